@@ -1,0 +1,41 @@
+PYTHON ?= python3
+UV := .venv/bin/uv
+RUN := .venv/bin/python
+export UV_COMPILE_BYTECODE := 1
+
+.PHONY: run test lint install peers bench lock
+
+run: install
+	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
+
+test: install
+	$(RUN) -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: install
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+bench: peers
+	$(RUN) benchmarks/throughput.py --workload medium $(ARGS)
+
+install: .venv/.installed
+
+# torch and transformers, for the benchmark's peer and the tests that compare with it.
+peers: .venv/.peers
+
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command "make lock" --group dev pyproject.toml -o requirements.lock
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(RUN) -m pip install --quiet uv
+
+.venv/.installed: pyproject.toml requirements.lock | $(UV)
+	$(UV) pip install --quiet --python $(RUN) -r requirements.lock -e .
+	touch $@
+
+.venv/.peers: benchmarks/requirements.txt .venv/.installed
+	$(RUN) -m pip install --quiet -r benchmarks/requirements.txt
+	touch $@

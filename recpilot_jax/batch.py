@@ -1,0 +1,34 @@
+"""The arrays that pass from the data to the policy and the learner.
+
+Axis names used throughout the package: B histories, G samples of each, L history positions,
+T session positions, S items of a true session, E model width, V vocabulary.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Int
+
+AnyArray = Array | np.ndarray
+
+
+class History(NamedTuple):
+    """What the encoder reads, oldest first and padded on the right."""
+
+    tokens: Int[AnyArray, "B L"]
+    action: Int[AnyArray, "B L"]
+    count: Int[AnyArray, "B L"]
+    age: Int[AnyArray, "B L"]
+    """Days before the history's last event."""
+
+
+class Batch(NamedTuple):
+    """Histories, and the sessions that followed them. A row whose target is all padding is dead."""
+
+    history: History
+    target: Int[AnyArray, "B T"]
+    """The session as action runs. It ends with EOS only if it ends in a purchase."""
+    session_items: Int[AnyArray, "B S"]
+    """Items of the whole session, before it was cut to T tokens, purchases first."""
+    bought: Bool[AnyArray, "B S"]

@@ -1,0 +1,49 @@
+"""A softmax over the item table, described without computing its logits."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+# Finite, so that a fully masked tile gives zeros where -inf would give NaNs.
+MASKED = -1e30
+
+
+class Head(NamedTuple):
+    """R distributions over V tokens for each of B histories.
+
+    A token's logit is `hidden . table[token]`, unless the history lists it among its X extras,
+    whose logits are given outright. The action tokens, the copy head's merged items and the masks
+    on both all arrive as extras. Temperature is already divided in.
+    """
+
+    hidden: Float[Array, "B R E"]
+    table: Float[Array, "V E"]
+    table_open: Bool[Array, "B R"]
+    """False where only extras may be chosen. Such rows cost no work on the table."""
+    extra_ids: Int[Array, "B X"]
+    """Distinct within a history. An unused slot holds -1, and its logit is MASKED."""
+    extra_logits: Float[Array, "B R X"]
+
+
+def whole_logits(head: Head) -> Float[Array, "B R V"]:
+    """The logits that a head stands for. Only the plain formulas call this."""
+    logits = jnp.einsum("bre,ve->brv", head.hidden, head.table).astype(jnp.float32)
+    logits = jnp.where(head.table_open[..., None], logits, MASKED)
+    ids = jnp.where(head.extra_ids < 0, len(head.table), head.extra_ids)
+    histories = jnp.arange(len(ids))[:, None]
+    return logits.at[histories, :, ids].set(head.extra_logits.swapaxes(1, 2), mode="drop")
+
+
+def table_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
+    """The table's logits for a few tokens, whether or not they are extras."""
+    rows = head.table[ids].astype(head.hidden.dtype).astype(jnp.float32)
+    logits = (head.hidden[:, :, None].astype(jnp.float32) * rows).sum(-1)
+    return jnp.where(head.table_open[..., None], logits, MASKED)
+
+
+def token_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
+    """`whole_logits` at a few tokens."""
+    match_BxRxKxX = ids[..., None] == head.extra_ids[:, None, None]
+    as_extra = jnp.where(match_BxRxKxX, head.extra_logits[:, :, None], 0).sum(-1)
+    return jnp.where(match_BxRxKxX.any(-1), as_extra, table_logits(head, ids))

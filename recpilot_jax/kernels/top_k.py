@@ -1,0 +1,40 @@
+"""The best K tokens for each history, pooled over its rows, without [tokens, items] logits."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from recpilot_jax.kernels.head import MASKED, Head, whole_logits
+from recpilot_jax.kernels.tiles import Tile, Tiles, Tiling, matmul
+
+Pool = Callable[..., Array]
+"""A reduction that takes `axis`, such as max or log-sum-exp."""
+Ranking = tuple[Float[Array, "B K"], Int[Array, "B K"]]
+
+
+def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) -> Ranking:
+    scores, ids = lax.top_k(pool(whole_logits(head) + offsets[..., None], axis=1), k)
+    return scores, ids
+
+
+def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, tiling: Tiling) -> Ranking:
+    """Scores and ids by `pool(logit + offset)` over the rows, best first; ties go to the low id."""
+    tiles = Tiles(head, offsets.size, tiling)
+    table_offsets = jnp.where(head.table_open, offsets, MASKED)[..., None]
+
+    def visit(tile: Tile, best: Ranking) -> Ranking:
+        pooled = pool(matmul(head.hidden, tile.weights.T) + table_offsets, axis=1) + tile.bias
+        scores, columns = lax.top_k(pooled, min(k, tiles.width))
+        return _merge(best, (scores, tile.start + columns), k)
+
+    nothing = jnp.full((len(offsets), k), -jnp.inf), jnp.zeros((len(offsets), k), jnp.int32)
+    extras = pool(head.extra_logits + offsets[..., None], axis=1), head.extra_ids
+    return tiles.fold(visit, _merge(nothing, extras, k))
+
+
+def _merge(left: Ranking, right: Ranking, k: int) -> Ranking:
+    scores, ids = (jnp.concatenate(pair, -1) for pair in zip(left, right, strict=True))
+    negated, ids = lax.sort((-scores, ids), num_keys=2)
+    return -negated[:, :k], ids[:, :k]

@@ -1,0 +1,1 @@
+"""Training: the supervised stage, GRPO, and the loop and checkpoints around them."""

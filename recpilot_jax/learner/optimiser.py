@@ -1,0 +1,59 @@
+"""The state that training changes, and the update that changes it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jaxtyping import Array, Int, Key, UInt32
+
+from recpilot_jax.learner.config import StageConfig
+from recpilot_jax.learner.mesh import DATA
+from recpilot_jax.policy.network import Params
+
+Metrics = dict[str, Array]
+
+
+class TrainState(NamedTuple):
+    params: Params
+    opt_state: optax.OptState
+    step: Int[Array, ""]
+    """Steps done in this stage."""
+    key_data: UInt32[Array, "2"]
+
+    def step_key(self) -> Key[Array, ""]:
+        return jax.random.fold_in(jax.random.wrap_key_data(self.key_data), self.step)
+
+
+def make_optimiser(config: StageConfig, updates_per_step: int = 1) -> optax.GradientTransformation:
+    updates = max(config.steps, 1) * updates_per_step
+    warmup = int(config.warmup_share * updates)
+    schedule = optax.warmup_cosine_decay_schedule(
+        config.learning_rate / (warmup + 1), config.learning_rate, warmup, updates
+    )
+    return optax.chain(
+        optax.clip_by_global_norm(config.max_grad_norm),
+        optax.adamw(schedule, weight_decay=config.weight_decay),
+    )
+
+
+def initial_state(params: Params, config: StageConfig, key: Key[Array, ""]) -> TrainState:
+    """Copies the weights, because steps donate their state's buffers."""
+    params = jax.tree.map(jnp.copy, params)
+    opt_state = make_optimiser(config).init(params)
+    return TrainState(params, opt_state, jnp.int32(0), jax.random.key_data(key))
+
+
+def descend(
+    state: TrainState,
+    loss: Callable[[Params], tuple[Array, Metrics]],
+    optimiser: optax.GradientTransformation,
+) -> tuple[TrainState, Metrics]:
+    """One update. `loss` gives this device's terms, which are summed over the devices."""
+    (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+    grads, metrics = lax.psum((grads, {"loss": value, **metrics}), DATA)
+    updates, opt_state = optimiser.update(grads, state.opt_state, state.params)
+    state = state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
+    return state, {**metrics, "grad_norm": optax.tree.norm(grads)}

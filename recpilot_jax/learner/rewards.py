@@ -1,0 +1,58 @@
+"""The paper's four rewards."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from recpilot_jax.batch import Batch
+from recpilot_jax.kernels.max_sim import max_sim
+from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.sampling import last_item_position
+from recpilot_jax.tokens import EOS, PAD
+
+LENGTH_DECAY = 0.2
+
+Sessions = Int[Array, "B G T"]
+Reward = Float[Array, "B G"]
+
+
+def outcome_reward(
+    sessions: Sessions, items: Int[Array, "B S"], bought: Bool[Array, "B S"], first_item: int
+) -> Reward:
+    """1 if the last item is one that was really bought."""
+    last = jnp.take_along_axis(sessions, last_item_position(sessions, first_item)[..., None], -1)
+    return ((last == items[:, None]) & bought[:, None]).any(-1).astype(jnp.float32)
+
+
+def process_reward(
+    sessions: Sessions, items: Int[Array, "B S"], embeddings: Float[Array, "V E"], first_item: int
+) -> Reward:
+    return max_sim(embeddings, sessions, sessions >= first_item, items, items >= first_item)
+
+
+def length_reward(sessions: Sessions, target: Int[Array, "B T"]) -> Reward:
+    return jnp.exp(-LENGTH_DECAY * jnp.abs(_length(sessions) - _length(target)[:, None]))
+
+
+def format_reward(sessions: Sessions, grammar: Grammar) -> Reward:
+    """-1 for two actions in a row, or for opening with a purchase where no real session does."""
+    is_action = grammar.is_action(sessions)
+    broken = (is_action[..., 1:] & is_action[..., :-1]).any(-1)
+    if not grammar.opens_with_purchase:
+        broken |= sessions[..., 0] == grammar.tokens.purchase
+    return jnp.where(broken, -1.0, 0.0)
+
+
+def reward_parts(
+    sessions: Sessions, batch: Batch, embeddings: Float[Array, "V E"], grammar: Grammar
+) -> dict[str, Reward]:
+    items, first_item = jnp.asarray(batch.session_items), grammar.tokens.first_item
+    return {
+        "outcome": outcome_reward(sessions, items, jnp.asarray(batch.bought), first_item),
+        "process": process_reward(sessions, items, embeddings, first_item),
+        "length": length_reward(sessions, jnp.asarray(batch.target)),
+        "format": format_reward(sessions, grammar),
+    }
+
+
+def _length(sessions: Int[Array, "*shape T"]) -> Int[Array, "*shape"]:
+    return ((sessions != PAD) & (sessions != EOS)).sum(-1)

@@ -1,0 +1,1 @@
+"""The policy: a T5 network, its output head, the grammar of sessions, and sampling from them."""

@@ -1,0 +1,68 @@
+"""From a history to ranked items, by way of sampled trajectories."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, UInt32
+
+from recpilot_jax.batch import History
+from recpilot_jax.kernels.head import MASKED, token_logits
+from recpilot_jax.kernels.log_probs import log_normaliser
+from recpilot_jax.kernels.top_k import top_k
+from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.sampling import fold_each, last_item_position, sample_group
+
+SCORINGS = ("mean", "trajectory")
+
+
+def explore(
+    spec: PolicySpec,
+    config: CandidateConfig,
+    params: Params,
+    history: History,
+    seed: UInt32[Array, ""],
+) -> dict[str, Array]:
+    """Samples N trajectories for each history, and ranks the items that could end them.
+
+    Both scorings read the state that chose each trajectory's last item. `trajectory` is the
+    paper's: an item's best log-likelihood as the end of any trajectory. `mean` is the log of its
+    mean probability as that last item.
+
+    Returns `tokens` [B, N, T] and `log_prob` [B, N], and for each scoring `NAME/items`,
+    `NAME/scores` and `NAME/trajectory` (the one that supports the item most), all [B, K].
+    """
+    policy, first_item = spec.bind(params), spec.tokens.first_item
+    encoding = policy.encode(history)
+    keys = fold_each(jax.random.key(seed), _fingerprint(history))
+    samples = sample_group(policy, encoding, keys, config.samples, config.temperature, config.top_p)
+
+    end = last_item_position(samples.tokens, first_item)
+
+    def at_end(x: Array) -> Array:
+        return jax.vmap(jax.vmap(lambda row, i: row[i]))(x, end)
+
+    allowed = jax.tree.map(at_end, spec.grammar.along(samples.tokens))
+    allowed = allowed._replace(items=jnp.ones_like(allowed.items))
+    head = policy.head(encoding, at_end(samples.states), allowed, config.temperature)
+    specials = jax.nn.logsumexp(head.extra_logits[..., :first_item], -1)
+    head = head._replace(extra_logits=head.extra_logits.at[..., :first_item].set(MASKED))
+    items, _ = log_normaliser(head, spec.tiling)
+    before_end = jnp.arange(samples.tokens.shape[-1]) < end[..., None]
+    prefix = jnp.where(before_end, samples.log_probs, 0).sum(-1)
+
+    found = {"tokens": samples.tokens, "log_prob": samples.log_probs.sum(-1)}
+    for name, pool, offsets in (
+        ("mean", jax.nn.logsumexp, -items - jnp.log(config.samples)),
+        ("trajectory", jnp.max, prefix - jnp.logaddexp(items, specials)),
+    ):
+        scores, ids = top_k(head, offsets, pool, min(config.k, spec.tokens.num_items), spec.tiling)
+        support = token_logits(head, ids[:, None]) + offsets[..., None]
+        found[f"{name}/items"], found[f"{name}/scores"] = ids, scores
+        found[f"{name}/trajectory"] = support.argmax(1)
+    return found
+
+
+def _fingerprint(history: History) -> UInt32[Array, "B"]:
+    """Seeds a history's samples from its content, so that its place in a batch plays no part."""
+    tokens = jnp.asarray(history.tokens, jnp.uint32)
+    return (tokens * jnp.cumprod(jnp.full(tokens.shape[1], 16777619, jnp.uint32))).sum(-1)

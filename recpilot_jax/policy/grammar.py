@@ -1,0 +1,77 @@
+"""Which tokens may come next, so that every session is `(action item+)* purchase item+ EOS`.
+
+An action never follows a run of itself, since a run is written once. The ending is forced in time
+to fit the length limit.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int
+
+from recpilot_jax.tokens import BOS, EOS, FIRST_ACTION, PAD, Tokens
+
+
+class Allowed(NamedTuple):
+    specials: Bool[Array, "*shape first_item"]
+    """For each marker and action token."""
+    items: Bool[Array, "*shape"]
+
+    def is_choice(self) -> Bool[Array, "*shape"]:
+        """False where one token is forced, as padding is after EOS."""
+        return self.items | (self.specials.sum(-1) > 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Grammar:
+    tokens: Tokens
+    length: int
+    opens_with_purchase: bool
+    """Whether any training session does."""
+    enforced: bool = True
+    """If not, any action, item or EOS may come anywhere, as in the paper."""
+
+    def allowed(
+        self, previous: Int[Array, "*shape"], run: Int[Array, "*shape"], position: Int[Array, "..."]
+    ) -> Allowed:
+        """What may stand at `position`, after the token `previous`, in a run of action `run`."""
+        special = jnp.arange(self.tokens.first_item)
+        is_action, is_purchase = special >= FIRST_ACTION, special == self.tokens.purchase
+        ended = ((previous == EOS) | (previous == PAD))[..., None]
+        if not self.enforced:
+            return Allowed(
+                jnp.where(ended, special == PAD, is_action | (special == EOS)), ~ended[..., 0]
+            )
+
+        previous, run = previous[..., None], run[..., None]
+        room = (self.length - 1 - position)[..., None]
+        at_start, after_item = previous == BOS, previous >= self.tokens.first_item
+        buying = run == self.tokens.purchase
+        # A token is allowed only if the shortest ending still fits in the room after it.
+        items = ~ended & ~at_start & (room >= jnp.where(buying, 1, 3))
+        actions = is_action & (special != run) & (room >= jnp.where(is_purchase, 2, 4))
+        actions &= after_item | (at_start & (~is_purchase | self.opens_with_purchase))
+        specials = actions | ((special == EOS) & after_item & buying) | ((special == PAD) & ended)
+        return Allowed(specials, items[..., 0])
+
+    def next_run(
+        self, run: Int[Array, "*shape"], token: Int[Array, "*shape"]
+    ) -> Int[Array, "*shape"]:
+        return jnp.where(self.is_action(token), token, run)
+
+    def is_action(self, token: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
+        return (token >= FIRST_ACTION) & (token < self.tokens.first_item)
+
+    def along(self, sessions: Int[Array, "*shape T"]) -> Allowed:
+        """What was allowed at each position of whole sessions. Padding is always forced."""
+        previous, positions = shift_right(sessions), jnp.arange(sessions.shape[-1])
+        run_start = lax.cummax(jnp.where(self.is_action(previous), positions, 0), sessions.ndim - 1)
+        run = jnp.take_along_axis(previous, run_start, -1)
+        return self.allowed(jnp.where(sessions == PAD, PAD, previous), run, positions)
+
+
+def shift_right(sessions: Int[Array, "*shape T"]) -> Int[Array, "*shape T"]:
+    """The decoder's input for these sessions."""
+    return jnp.concatenate([jnp.full_like(sessions[..., :1], BOS), sessions[..., :-1]], -1)

@@ -1,0 +1,128 @@
+"""T5's layers, with T5X's parameter names, shapes and initial scales."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int, Key
+
+from recpilot_jax.policy.config import PolicyConfig
+
+RELATIVE_BUCKETS = 32
+RELATIVE_MAX_DISTANCE = 128
+
+
+class Dropout:
+    """Masks drawn from each history's own key, so they do not depend on batch or device.
+
+    As in T5X, one mask serves all positions of a sequence. With no keys it does nothing.
+    """
+
+    def __init__(self, rate: float = 0.0, keys: Key[Array, "B"] | None = None) -> None:
+        self._rate, self._keys, self._calls = rate, keys, 0
+
+    def __call__(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
+        if self._keys is None or self._rate == 0:
+            return x
+        self._calls += 1
+        shape = (*x.shape[1:-2], 1, x.shape[-1])
+
+        def mask(key: Key[Array, ""]) -> Array:
+            return jax.random.bernoulli(jax.random.fold_in(key, self._calls), 1 - self._rate, shape)
+
+        return x * (jax.vmap(mask)(self._keys) / (1 - self._rate)).astype(x.dtype)
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, scale: float = 1.0) -> None:
+        noise = jax.random.normal(rngs.params(), (inputs, outputs))
+        self.kernel = nnx.Param(noise * scale / math.sqrt(inputs))
+
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
+        flat = x.reshape(-1, x.shape[-1]) @ self.kernel[...].astype(x.dtype)
+        return flat.reshape(*x.shape[:-1], -1)
+
+
+class Embed(nnx.Module):
+    def __init__(self, count: int, width: int, rngs: nnx.Rngs) -> None:
+        self.embedding = nnx.Param(jax.random.normal(rngs.params(), (count, width)))
+
+    def __call__(self, ids: Int[Array, "*shape"]) -> Float[Array, "*shape E"]:
+        return self.embedding[...][ids]
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, width: int) -> None:
+        self.scale = nnx.Param(jnp.ones(width))
+
+    def __call__(self, x: Float[Array, "*rows E"]) -> Float[Array, "*rows E"]:
+        wide = x.astype(jnp.float32)
+        unit = wide * jax.lax.rsqrt((wide * wide).mean(-1, keepdims=True) + 1e-6)
+        return (unit * self.scale[...]).astype(x.dtype)
+
+
+class Mlp(nnx.Module):
+    def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
+        self.wi = Dense(config.width, config.mlp_width, rngs)
+        self.wo = Dense(config.mlp_width, config.width, rngs)
+
+    def __call__(self, x: Float[Array, "B *rows E"], drop: Dropout) -> Float[Array, "B *rows E"]:
+        return self.wo(drop(jax.nn.relu(self.wi(x))))
+
+
+class RelativePositionBias(nnx.Module):
+    def __init__(self, heads: int, bidirectional: bool, rngs: nnx.Rngs) -> None:
+        init = nnx.initializers.variance_scaling(1.0, "fan_avg", "uniform")
+        self.rel_embedding = nnx.Param(init(rngs.params(), (heads, RELATIVE_BUCKETS)))
+        self.bidirectional = bidirectional
+
+    def __call__(self, length: int) -> Float[Array, "H length length"]:
+        ahead = np.arange(length)[None, :] - np.arange(length)[:, None]
+        buckets = RELATIVE_BUCKETS // 2 if self.bidirectional else RELATIVE_BUCKETS
+        distance = np.abs(ahead) if self.bidirectional else np.maximum(-ahead, 0)
+        # Half the buckets hold one distance each; the rest widen logarithmically.
+        exact = buckets // 2
+        growth = np.log(np.maximum(distance, 1) / exact) / np.log(RELATIVE_MAX_DISTANCE / exact)
+        far = np.minimum(exact + (growth * (buckets - exact) + 1e-6).astype(int), buckets - 1)
+        bucket = np.where(distance < exact, distance, far)
+        if self.bidirectional:
+            bucket += buckets * (ahead > 0)
+        return self.rel_embedding[...][:, bucket]
+
+
+class KeysValues(NamedTuple):
+    keys: Float[Array, "*batch H K D"]
+    values: Float[Array, "*batch H K D"]
+
+
+class Attention(nnx.Module):
+    def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
+        inner = config.heads * config.head_width
+        # T5 has no 1 / sqrt(D) in attention: it is folded into the query's initial scale.
+        self.query = Dense(config.width, inner, rngs, scale=config.head_width**-0.5)
+        self.key = Dense(config.width, inner, rngs)
+        self.value = Dense(config.width, inner, rngs)
+        self.out = Dense(inner, config.width, rngs)
+        self.heads = config.heads
+
+    def keys_values(self, x: Float[Array, "*batch K E"]) -> KeysValues:
+        return KeysValues(self._split(self.key(x)), self._split(self.value(x)))
+
+    def __call__(
+        self,
+        x: Float[Array, "*batch Q E"],
+        source: KeysValues,
+        bias: Float[Array, "*#batch #H #Q K"],
+        drop: Dropout,
+    ) -> Float[Array, "*batch Q E"]:
+        queries = self._split(self.query(x))
+        scores = jnp.einsum("...qd,...kd->...qk", queries, source.keys).astype(jnp.float32)
+        weights = drop(jax.nn.softmax(scores + bias).astype(x.dtype))
+        mixed = (weights @ source.values).swapaxes(-2, -3)
+        return self.out(mixed.reshape(*x.shape[:-1], -1))
+
+    def _split(self, x: Float[Array, "*batch Q HD"]) -> Float[Array, "*batch H Q D"]:
+        return x.reshape(*x.shape[:-1], self.heads, -1).swapaxes(-2, -3)

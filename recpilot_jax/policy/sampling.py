@@ -1,0 +1,101 @@
+"""Drawing a group of sessions for each history, and scoring given sessions the same way."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int, Key
+
+from recpilot_jax.kernels.log_probs import log_probs
+from recpilot_jax.kernels.top_p import draw
+from recpilot_jax.policy.grammar import Allowed
+from recpilot_jax.policy.layers import Dropout
+from recpilot_jax.policy.network import Encoding, Policy
+from recpilot_jax.policy.t5 import Cache
+from recpilot_jax.tokens import BOS, EOS, PAD
+
+
+class Samples(NamedTuple):
+    tokens: Int[Array, "B G T"]
+    log_probs: Float[Array, "B G T"]
+    """With temperature, grammar and copy head, but no top-p cut. 0 for forced tokens."""
+    states: Float[Array, "B G T E"]
+    """The decoder states that chose the tokens."""
+
+
+class _Loop(NamedTuple):
+    position: Int[Array, ""]
+    previous: Int[Array, "B G"]
+    run: Int[Array, "B G"]
+    cache: Cache
+    samples: Samples
+
+
+def fold_each(keys: Key[Array, "*shape"], numbers: Int[Array, "..."]) -> Key[Array, "*shape"]:
+    """`fold_in`, broadcast."""
+    return jnp.vectorize(jax.random.fold_in)(keys, numbers)
+
+
+def sample_group(
+    policy: Policy,
+    encoding: Encoding,
+    keys: Key[Array, "B"],
+    group: int,
+    temperature: float,
+    top_p: float,
+) -> Samples:
+    """G sessions for each history, in one loop that stops when all have ended."""
+    spec, grammar = policy.spec, policy.spec.grammar
+    sample_keys = fold_each(keys[:, None], jnp.arange(group))
+
+    def unfinished(loop: _Loop) -> Array:
+        going = (loop.previous != EOS) & (loop.previous != PAD)
+        return going.any() & (loop.position < grammar.length)
+
+    def step(loop: _Loop) -> _Loop:
+        states, cache = policy.decode_step(encoding, loop.previous, loop.cache, loop.position)
+        allowed = grammar.allowed(loop.previous, loop.run, loop.position)
+        head = policy.head(encoding, states, allowed, temperature)
+        token, log_prob = draw(head, fold_each(sample_keys, loop.position), top_p, spec.tiling)
+        samples = jax.tree.map(
+            lambda so_far, new: lax.dynamic_update_index_in_dim(so_far, new, loop.position, 2),
+            loop.samples,
+            Samples(token, log_prob, states),
+        )
+        return _Loop(loop.position + 1, token, grammar.next_run(loop.run, token), cache, samples)
+
+    shape = (len(keys), group, grammar.length)
+    empty = Samples(
+        jnp.full(shape, PAD, jnp.int32),
+        jnp.zeros(shape),
+        jnp.zeros((*shape, spec.config.width), spec.dtype),
+    )
+    start = jnp.full(shape[:2], BOS, jnp.int32)
+    first = _Loop(jnp.int32(0), start, start, policy.empty_cache(*shape[:2]), empty)
+    return lax.while_loop(unfinished, step, first).samples
+
+
+def score_sessions(
+    policy: Policy,
+    encoding: Encoding,
+    sessions: Int[Array, "B G T"],
+    allowed: Allowed,
+    temperature: float = 1.0,
+    *,
+    drop: Dropout | None = None,
+    with_entropy: bool = False,
+) -> tuple[Float[Array, "B G T"], Float[Array, "B G T"]]:
+    """Each token's log-probability, as `sample_group` reports it, and each position's entropy."""
+    states = policy.decode(encoding, sessions, drop)
+    states, allowed, tokens = jax.tree.map(
+        lambda x: lax.collapse(x, 1, 3), (states, allowed, sessions)
+    )
+    head = policy.head(encoding, states, allowed, temperature)
+    chosen, entropy = log_probs(head, tokens, policy.spec.tiling, with_entropy=with_entropy)
+    return chosen.reshape(sessions.shape), entropy.reshape(sessions.shape)
+
+
+def last_item_position(sessions: Int[Array, "*shape T"], first_item: int) -> Int[Array, "*shape"]:
+    """0 for a session with no item, which only a policy with no grammar writes."""
+    return jnp.where(sessions >= first_item, jnp.arange(sessions.shape[-1]), 0).max(-1)

@@ -1,0 +1,135 @@
+"""T5X's encoder and decoder stacks. The decoder runs G samples against one encoding."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from recpilot_jax.kernels.head import MASKED
+from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.layers import (
+    Attention,
+    Dropout,
+    KeysValues,
+    Mlp,
+    RelativePositionBias,
+    RMSNorm,
+)
+
+Cache = tuple[KeysValues, ...]
+"""Keys and values, one pair for each decoder layer."""
+
+
+def _padding_bias(present: Bool[Array, "B L"]) -> Float[Array, "B 1 1 L"]:
+    return jnp.where(present, 0.0, MASKED)[:, None, None]
+
+
+class EncoderLayer(nnx.Module):
+    def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
+        self.pre_attention_layer_norm = RMSNorm(config.width)
+        self.attention = Attention(config, rngs)
+        self.pre_mlp_layer_norm = RMSNorm(config.width)
+        self.mlp = Mlp(config, rngs)
+
+    def __call__(
+        self, x: Float[Array, "B L E"], bias: Float[Array, "B H L L"], drop: Dropout
+    ) -> Float[Array, "B L E"]:
+        y = self.pre_attention_layer_norm(x)
+        x += drop(self.attention(y, self.attention.keys_values(y), bias, drop))
+        return x + drop(self.mlp(self.pre_mlp_layer_norm(x), drop))
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
+        self.relpos_bias = RelativePositionBias(config.heads, True, rngs)
+        self.depth = config.encoder_layers
+        for i in range(self.depth):
+            setattr(self, f"layers_{i}", EncoderLayer(config, rngs))
+        self.encoder_norm = RMSNorm(config.width)
+
+    def __call__(
+        self, x: Float[Array, "B L E"], present: Bool[Array, "B L"], drop: Dropout
+    ) -> Float[Array, "B L E"]:
+        bias = self.relpos_bias(x.shape[1]) + _padding_bias(present)
+        x = drop(x)
+        for i in range(self.depth):
+            x = getattr(self, f"layers_{i}")(x, bias, drop)
+        return drop(self.encoder_norm(x))
+
+
+class DecoderLayer(nnx.Module):
+    def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
+        self.pre_self_attention_layer_norm = RMSNorm(config.width)
+        self.self_attention = Attention(config, rngs)
+        self.pre_cross_attention_layer_norm = RMSNorm(config.width)
+        self.encoder_decoder_attention = Attention(config, rngs)
+        self.pre_mlp_layer_norm = RMSNorm(config.width)
+        self.mlp = Mlp(config, rngs)
+
+    def __call__(
+        self,
+        x: Float[Array, "B G T E"],
+        causal_bias: Float[Array, "H T K"],
+        history: KeysValues,
+        history_bias: Float[Array, "B 1 1 L"],
+        drop: Dropout,
+        cache: KeysValues | None = None,
+        position: Int[Array, ""] | int = 0,
+    ) -> tuple[Float[Array, "B G T E"], KeysValues]:
+        y = self.pre_self_attention_layer_norm(x)
+        own = self.self_attention.keys_values(y)
+        if cache is not None:
+            own = jax.tree.map(
+                lambda old, new: lax.dynamic_update_slice_in_dim(old, new, position, 3), cache, own
+            )
+        x += drop(self.self_attention(y, own, causal_bias, drop))
+        # The group's positions become one long query, so the history's keys are never repeated.
+        y = self.pre_cross_attention_layer_norm(x).reshape(len(x), -1, x.shape[-1])
+        x += drop(self.encoder_decoder_attention(y, history, history_bias, drop).reshape(x.shape))
+        return x + drop(self.mlp(self.pre_mlp_layer_norm(x), drop)), own
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
+        self.relpos_bias = RelativePositionBias(config.heads, False, rngs)
+        self.depth = config.decoder_layers
+        for i in range(self.depth):
+            setattr(self, f"layers_{i}", DecoderLayer(config, rngs))
+        self.decoder_norm = RMSNorm(config.width)
+
+    def read(self, encoded: Float[Array, "B L E"]) -> Cache:
+        """Each layer's cross-attention keys and values."""
+        return tuple(layer.encoder_decoder_attention.keys_values(encoded) for layer in self._layers)
+
+    def __call__(
+        self, x: Float[Array, "B G T E"], history: Cache, present: Bool[Array, "B L"], drop: Dropout
+    ) -> Float[Array, "B G T E"]:
+        bias = self._causal_bias(x.shape[2])
+        x = drop(x)
+        for layer, source in zip(self._layers, history, strict=True):
+            x, _ = layer(x, bias, source, _padding_bias(present), drop)
+        return drop(self.decoder_norm(x))
+
+    def step(
+        self,
+        x: Float[Array, "B G 1 E"],
+        history: Cache,
+        present: Bool[Array, "B L"],
+        cache: Cache,
+        position: Int[Array, ""],
+    ) -> tuple[Float[Array, "B G 1 E"], Cache]:
+        """One position of `__call__`, given the cache of those before it."""
+        bias = lax.dynamic_slice_in_dim(self._causal_bias(cache[0].keys.shape[3]), position, 1, 1)
+        updated = []
+        for layer, source, own in zip(self._layers, history, cache, strict=True):
+            x, own = layer(x, bias, source, _padding_bias(present), Dropout(), own, position)
+            updated.append(own)
+        return self.decoder_norm(x), tuple(updated)
+
+    @property
+    def _layers(self) -> list[DecoderLayer]:
+        return [getattr(self, f"layers_{i}") for i in range(self.depth)]
+
+    def _causal_bias(self, length: int) -> Float[Array, "H length length"]:
+        return jnp.where(jnp.tri(length, dtype=bool), self.relpos_bias(length), MASKED)

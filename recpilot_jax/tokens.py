@@ -1,0 +1,27 @@
+"""The layout of the vocabulary: four markers, then the actions, then one token for each item."""
+
+import dataclasses
+
+PAD, EOS, UNKNOWN, BOS = range(4)
+FIRST_ACTION = 4
+ACTIONS = ("click", "favorite", "cart", "purchase")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokens:
+    """Token numbers for a catalogue. Actions are in funnel order, so the purchase is the last."""
+
+    num_items: int
+    num_actions: int = len(ACTIONS)
+
+    @property
+    def first_item(self) -> int:
+        return FIRST_ACTION + self.num_actions
+
+    @property
+    def purchase(self) -> int:
+        return self.first_item - 1
+
+    @property
+    def size(self) -> int:
+        return self.first_item + self.num_items
