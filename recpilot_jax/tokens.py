@@ -5,6 +5,8 @@ import dataclasses
 PAD, EOS, UNKNOWN, BOS = range(4)
 FIRST_ACTION = 4
 ACTIONS = ("click", "favorite", "cart", "purchase")
+PURCHASE = len(ACTIONS) - 1
+"""Its place among the actions; `Tokens.purchase` is its token."""
 
 
 @dataclasses.dataclass(frozen=True)

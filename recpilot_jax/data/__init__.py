@@ -1,0 +1,1 @@
+"""From an event log to batches: sessions, split, vocabulary, store and examples."""

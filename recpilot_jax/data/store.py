@@ -1,0 +1,77 @@
+"""Prepared data on disk: NumPy arrays that are mapped rather than read, and JSON beside them."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.timeline import Rows, Timeline
+from recpilot_jax.errors import RecPilotError
+from recpilot_jax.files import read_json, read_manifest
+from recpilot_jax.tokens import Tokens
+
+VERSION = 1
+MANIFEST = "dataset.json"
+STEP_ARRAYS = tuple(f"step_{name}" for name in Timeline._fields)
+SESSION_ARRAYS = ("session_start", "session_user", "session_role", "session_buys", "user_start")
+CATALOGUE = "catalogue.parquet"
+FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE} | {
+    f"{name}.npy" for name in STEP_ARRAYS + SESSION_ARRAYS
+}
+
+
+class Dataset:
+    """A prepared folder. Sessions are numbered by user and then by day."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        manifest = read_manifest(folder / MANIFEST, VERSION, "prepared data")
+        self.config = DataConfig(**manifest["config"])
+        self.format: str = manifest["format"]
+        self.fingerprint: str = manifest["fingerprint"]
+        """Of the steps, split and ids, so it is the same however the log was saved."""
+        self.source: str = manifest["source"]
+        """Of the files' bytes and the settings, so it can be checked without preparing."""
+        self.made_up: bool = manifest["made_up"]
+        self.opens_with_purchase: bool = manifest["opens_with_purchase"]
+        self.summary: dict[str, Any] = read_json(folder / "summary.json")
+        self.tokens = Tokens(self.summary["items"])
+        self.timeline = Timeline(*map(self._array, STEP_ARRAYS))
+        self._start, self.user, self.role, self._buys, self._user_start = map(
+            self._array, SESSION_ARRAYS
+        )
+
+    @functools.cached_property
+    def item_ids(self) -> list[str]:
+        """The vocabulary's, and after them the rare items'."""
+        return read_json(self.folder / "items.json")
+
+    @functools.cached_property
+    def user_ids(self) -> list[str]:
+        return read_json(self.folder / "users.json")
+
+    def sessions(self, role: Role) -> Rows:
+        return np.flatnonzero(self.role == role)
+
+    def training_sessions(self, *, browsing: bool) -> Rows:
+        """Those that buy a known item; with `browsing`, all that hold one."""
+        sessions = self.sessions(Role.TRAIN)
+        first, stop = self.timeline.known_span(*self.span(sessions))
+        return sessions[stop > first if browsing else self._buys[sessions]]
+
+    def span(self, sessions: Rows) -> tuple[Rows, Rows]:
+        return self._start[sessions], self._start[sessions + 1]
+
+    def history_span(self, sessions: Rows) -> tuple[Rows, Rows]:
+        """All of the user's steps before each session."""
+        return self._user_start[self.user[sessions]], self._start[sessions]
+
+    def _array(self, name: str) -> np.ndarray:
+        path = self.folder / f"{name}.npy"
+        try:
+            return np.asarray(np.load(path, mmap_mode="r"))
+        except (ValueError, EOFError) as error:
+            raise RecPilotError(f"{path} is damaged. Prepare the log again.") from error

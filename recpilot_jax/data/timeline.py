@@ -1,0 +1,93 @@
+"""All users' steps end to end, and histories cut from them without copying the rest."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from recpilot_jax.batch import History
+from recpilot_jax.tokens import FIRST_ACTION, PAD, Tokens
+
+Column = Int[np.ndarray, "N"]
+Rows = Int[np.ndarray, "B"]
+
+
+class Timeline(NamedTuple):
+    """Steps by user and then by time. A span is a pair of positions in it, the end left out."""
+
+    item: Column
+    action: Column
+    count: Column
+    day: Column
+    known: Int[np.ndarray, "K"]
+    """The positions of the steps whose item is in the vocabulary."""
+
+    def known_span(self, start: Rows, end: Rows) -> tuple[Rows, Rows]:
+        """The same spans, as places in `known`."""
+        return np.searchsorted(self.known, start), np.searchsorted(self.known, end)
+
+    def known_steps(self, start: Rows, end: Rows) -> tuple[Column, Column]:
+        """For each known step of the spans: which span it is in, and its position."""
+        row, place = spread(*self.known_span(start, end))
+        return row, self.known[place]
+
+
+def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
+    """Every number in the spans, in order, each beside the number of its span."""
+    sizes = end - start
+    row = np.repeat(np.arange(len(sizes)), sizes)
+    return row, np.arange(len(row)) + (start - sizes.cumsum() + sizes)[row]
+
+
+def histories(
+    timeline: Timeline, start: Rows, end: Rows, tokens: Tokens, length: int, *, features: bool
+) -> History:
+    """The last known steps of each span, as the encoder reads them.
+
+    With features a step is one token. Without, as in the paper, each session is action runs.
+    """
+    first, stop = timeline.known_span(start, end)
+    first = np.maximum(first, stop - length)
+    row, place = spread(first, stop)
+    steps, column = timeline.known[place], place - first[row]
+
+    def grid(values: Column) -> Int[np.ndarray, "B L"]:
+        filled = np.zeros((len(start), length), np.int32)
+        filled[row, column] = values
+        return filled
+
+    day = timeline.day[steps]
+    age = grid(day[(stop - first).cumsum()[row] - 1] - day)
+    items, action = grid(timeline.item[steps] + tokens.first_item), grid(timeline.action[steps])
+    if features:
+        return History(items, action, grid(timeline.count[steps]), age)
+
+    opens = run_starts(action) | run_starts(age)
+    cost = (items != PAD) * (1 + opens)
+    # The oldest step that is kept needs an action token, whether or not it opened its run.
+    kept = (items != PAD) & (cost[:, ::-1].cumsum(1)[:, ::-1] + ~opens <= length)
+    nothing = np.zeros_like(items)
+    runs = as_runs(items, action, kept, opens | run_starts(kept), length)
+    return History(runs, nothing, nothing, nothing)
+
+
+def run_starts(values: np.ndarray) -> Bool[np.ndarray, "*rows L"]:
+    starts = np.ones(values.shape, bool)
+    starts[..., 1:] = values[..., 1:] != values[..., :-1]
+    return starts
+
+
+def as_runs(
+    items: Int[np.ndarray, "B S"],
+    action: Int[np.ndarray, "B S"],
+    kept: Bool[np.ndarray, "B S"],
+    opens: Bool[np.ndarray, "B S"],
+    length: int,
+) -> Int[np.ndarray, "B length"]:
+    """Writes the kept steps' item tokens, with an action token before each that opens a run."""
+    opens = opens & kept
+    column = (kept.astype(int) + opens).cumsum(1) - 1
+    written = np.full((len(items), length), PAD, np.int32)
+    written[kept.nonzero()[0], column[kept]] = items[kept]
+    written[opens.nonzero()[0], column[opens] - 1] = action[opens] + FIRST_ACTION
+    return written
