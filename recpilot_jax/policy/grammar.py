@@ -32,6 +32,8 @@ class Grammar:
     """Whether any training session does."""
     enforced: bool = True
     """If not, any action, item or EOS may come anywhere, as in the paper."""
+    may_end: bool = True
+    """If neither this nor `enforced`, every session fills the length, as benchmarks need."""
 
     def allowed(
         self, previous: Int[Array, "*shape"], run: Int[Array, "*shape"], position: Int[Array, "..."]
@@ -41,9 +43,8 @@ class Grammar:
         is_action, is_purchase = special >= FIRST_ACTION, special == self.tokens.purchase
         ended = ((previous == EOS) | (previous == PAD))[..., None]
         if not self.enforced:
-            return Allowed(
-                jnp.where(ended, special == PAD, is_action | (special == EOS)), ~ended[..., 0]
-            )
+            free = is_action | ((special == EOS) & self.may_end)
+            return Allowed(jnp.where(ended, special == PAD, free), ~ended[..., 0])
 
         previous, run = previous[..., None], run[..., None]
         room = (self.length - 1 - position)[..., None]

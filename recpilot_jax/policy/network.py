@@ -35,12 +35,12 @@ class PolicySpec:
     tokens: Tokens
     opens_with_purchase: bool
     tiling: Tiling = dataclasses.field(default_factory=Tiling.for_backend)
+    may_end: bool = True
 
     @property
     def grammar(self) -> Grammar:
-        return Grammar(
-            self.tokens, self.config.session_length, self.opens_with_purchase, self.config.grammar
-        )
+        length, enforced = self.config.session_length, self.config.grammar
+        return Grammar(self.tokens, length, self.opens_with_purchase, enforced, self.may_end)
 
     @property
     def dtype(self) -> jnp.dtype:
