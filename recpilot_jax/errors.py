@@ -5,6 +5,10 @@ class RecPilotError(Exception):
     """A problem that the user can fix: bad data, a bad setting, or a run that diverged."""
 
 
+class Diverged(RecPilotError):
+    """Training met a number that is not finite."""
+
+
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise RecPilotError(message)

@@ -1,6 +1,7 @@
 """The layout of the vocabulary: four markers, then the actions, then one token for each item."""
 
 import dataclasses
+from collections.abc import Iterable, Iterator
 
 PAD, EOS, UNKNOWN, BOS = range(4)
 FIRST_ACTION = 4
@@ -27,3 +28,12 @@ class Tokens:
     @property
     def size(self) -> int:
         return self.first_item + self.num_items
+
+    def steps(self, session: Iterable[int]) -> Iterator[tuple[int, int]]:
+        """Action runs as (action, item) numbers. Items before any action are clicks."""
+        action = 0
+        for token in session:
+            if token >= self.first_item:
+                yield action, token - self.first_item
+            elif token >= FIRST_ACTION:
+                action = token - FIRST_ACTION

@@ -4,13 +4,14 @@ import glob
 from collections.abc import Iterable
 from pathlib import Path
 
-from recpilot_jax.data.tables import Connection, connect, load_csv, one_row, quoted
+from recpilot_jax.data.tables import Connection, connect, load_csv, one_row, quoted, require_columns
 from recpilot_jax.errors import RecPilotError
 
 
 def store_catalogue(connection: Connection, path: Path, stored: Path) -> dict[str, int]:
     """Writes the file as Parquet, and counts how it covers the vocabulary in `items`."""
-    columns = load_csv(connection, path, "listed", ("item", "title"))
+    columns = load_csv(connection, path, "listed")
+    require_columns(path, columns, ("item", "title"))
     cleaned = ", ".join(
         f"nullif(trim({quoted(column)}), '') AS {quoted(name)}" for name, column in columns.items()
     )

@@ -24,6 +24,10 @@ class LogFormat:
     year: int | None = None
     """For a log whose times have no year."""
 
+    @property
+    def columns(self) -> tuple[str, str, str, str]:
+        return self.user, self.item, self.action, self.time
+
 
 FORMATS = {
     "default": LogFormat(),

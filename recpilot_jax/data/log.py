@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from recpilot_jax.data.formats import FORMATS, LogFormat
-from recpilot_jax.data.tables import Connection, load_csv, one_row, quoted
+from recpilot_jax.data.tables import Connection, load_csv, one_row, quoted, require_columns
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.tokens import ACTIONS
 
@@ -22,14 +22,18 @@ _EPOCH_OR_ISO = """CASE
 END"""
 
 
-def read_log(connection: Connection, path: Path, layout: LogFormat) -> int:
-    """Creates `events` from a CSV file. Returns the number of empty rows that it passed over."""
-    names = [getattr(layout, field) for field in FIELDS]
-    advice = f"--format names other layouts: {', '.join(FORMATS)}."
-    columns = load_csv(connection, path, "file", names, advice)
+def read_log(connection: Connection, path: Path, *layouts: LogFormat) -> int:
+    """Creates `events` from a CSV file, by the first layout whose columns it has.
+
+    Returns the number of empty rows that it passed over.
+    """
+    columns = load_csv(connection, path, "file")
+    layout = next((x for x in layouts if columns.keys() >= set(x.columns)), layouts[0])
+    advice = f" --format names other layouts: {', '.join(FORMATS)}."
+    require_columns(path, columns, layout.columns, advice)
     chosen = ", ".join(
         f"nullif(trim({quoted(columns[name])}), '') AS {quoted(field)}"
-        for name, field in zip(names, FIELDS, strict=True)
+        for name, field in zip(layout.columns, FIELDS, strict=True)
     )
     connection.execute(f"""CREATE VIEW written AS
         FROM (SELECT rowid + 1 AS row, {chosen} FROM file)

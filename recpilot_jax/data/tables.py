@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +34,7 @@ def quoted(column: str) -> str:
     return '"' + column.replace('"', '""') + '"'
 
 
-def load_csv(
-    connection: Connection, path: Path, table: str, needed: Sequence[str], advice: str = ""
-) -> dict[str, str]:
+def load_csv(connection: Connection, path: Path, table: str) -> dict[str, str]:
     """Loads a file as text, in its own order. Returns its columns by their lower-case names."""
     require(path.exists(), f"There is no file {path}.")
     require(path.is_file(), f"{path} is not a file.")
@@ -53,11 +51,15 @@ def load_csv(
     except duckdb.Error as error:
         cause = " ".join(str(error).split("Possible")[0].split("The search space")[0].split())
         raise RecPilotError(f"Cannot read {path} as UTF-8 CSV. {cause[:400]}") from error
-    columns = {name.strip().lower(): name for name in connection.table(table).columns}
+    return {name.strip().lower(): name for name in connection.table(table).columns}
+
+
+def require_columns(
+    path: Path, columns: Collection[str], needed: Sequence[str], advice: str = ""
+) -> None:
     missing = [name for name in needed if name not in columns]
     require(
         not missing,
         f"{path} has no column {', '.join(map(repr, missing))}. "
-        f"Its columns are: {', '.join(columns)[:300]}. {advice}".strip(),
+        f"Its columns are: {', '.join(columns)[:300]}.{advice}",
     )
-    return columns

@@ -5,6 +5,8 @@ import dataclasses
 from recpilot_jax.errors import require_positive, require_range
 from recpilot_jax.kernels.top_p import MIN_TOP_P
 
+STAGE_NAMES = {"sl": "supervised", "grpo": "GRPO"}
+
 
 @dataclasses.dataclass(frozen=True)
 class StageConfig:

@@ -1,0 +1,26 @@
+"""`recpilot NAME`, which is `python -m recpilot_jax.NAME`."""
+
+import argparse
+import importlib
+import sys
+
+COMMANDS = {
+    "prepare": "turn an event log into prepared data",
+    "train": "prepare, train both stages, test and export; run it again to resume",
+    "evaluate": "test a run's best checkpoints beside the baselines",
+    "export": "write a run's best checkpoint as a self-contained model",
+    "infer": "write a trajectory record for each user of a log",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="recpilot", description="RecPilot in JAX.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    command = parser.parse_args(sys.argv[1:2]).command
+    importlib.import_module(f"recpilot_jax.{command}").main(sys.argv[2:])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Training progress: a bar in a terminal, and plain lines anywhere else."""
+
+import datetime
+import time
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from recpilot_jax.learner.config import STAGE_NAMES
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class TrainingDisplay:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(bar_width=None),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[status]}"),
+            console=console,
+            disable=not console.is_interactive,
+            refresh_per_second=2,
+        )
+
+    def __enter__(self) -> "TrainingDisplay":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def stage_began(self, stage: str, done: int, steps: int) -> None:
+        self._name, self._steps = STAGE_NAMES[stage], steps
+        self._first: tuple[int, float] | None = None
+        self._last_line = -float("inf")
+        self._task = self._bar.add_task(self._name, total=steps, completed=done, status="compiling")
+        if done:
+            self._console.print(f"Resuming the {self._name} stage after step {done}.")
+        elif self._bar.disable:
+            self._console.print(f"{self._name}: compiling")
+
+    def stepped(self, step: int, metrics: dict[str, float]) -> None:
+        now = time.monotonic()
+        first_step, began = self._first = self._first or (step, now)
+        # Once it can be, the pace is taken from the clock, which counts validation too.
+        pace = (step - first_step) / (now - began) if now > began else metrics["steps_per_second"]
+        left = datetime.timedelta(seconds=round((self._steps - step) / pace))
+        shown = "reward" if "reward" in metrics else "loss"
+        status = f"{shown} {metrics[shown]:.3f}  {metrics['tokens_per_second']:,.0f} tokens/s  {left} left"
+        self._bar.update(self._task, completed=step, status=status)
+        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._console.print(f"{self._name} {step}/{self._steps}  {status}")
+            self._last_line = now
+
+    def validated(self, step: int, ndcg: float, is_best: bool) -> None:
+        note = "  (best of the stage)" if is_best else ""
+        self._console.print(
+            f"{self._name} {step}/{self._steps}  validation NDCG@10 {ndcg:.4f}{note}"
+        )

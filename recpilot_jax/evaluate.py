@@ -1,0 +1,23 @@
+"""Tests a run's best checkpoints beside the baselines, and rewrites its results and summary."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.summaries import make_console, print_results
+from recpilot_jax.run.examiner import Examiner
+from recpilot_jax.run.folder import load_run
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("evaluate", __doc__)
+    parser.add_argument("--run_dir", type=Path, required=True, metavar="RUN")
+    run = load_run(parser.parse_args(argv).run_dir)
+
+    progress, examiner = run.trained(), Examiner(run)
+    print_results(make_console(), examiner.test(progress, examiner.best(progress)))
+
+
+if __name__ == "__main__":
+    main()

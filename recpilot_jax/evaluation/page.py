@@ -1,0 +1,110 @@
+"""`summary.html`: one file, with no scripts and nothing to fetch."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from jaxtyping import Int
+
+from recpilot_jax.data import catalogue, store
+from recpilot_jax.data.timeline import spread
+from recpilot_jax.evaluation import charts, labels
+from recpilot_jax.evaluation.protocol import HeldOut, Ranked
+from recpilot_jax.files import write_text
+from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.tokens import ACTIONS
+
+USERS_SHOWN, HISTORY_SHOWN, SAMPLES_SHOWN, CANDIDATES_SHOWN = 4, 8, 3, 5
+
+
+def write_page(
+    path: Path,
+    results: dict[str, Any],
+    metrics: list[dict[str, Any]],
+    test: HeldOut,
+    samples: Int[np.ndarray, "users N T"],
+    ranked: Ranked,
+) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("recpilot_jax.evaluation", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    users = _users(test, samples, ranked)
+    named = {item for user in users for item in user["items"]}
+    page = environment.get_template("summary.html.jinja").render(
+        name=path.resolve().parent.name,
+        results=results,
+        data=test.dataset.summary,
+        charts=_charts(metrics),
+        users=users,
+        titles=catalogue.titles(test.dataset.folder / store.CATALOGUE, named),
+        labels=labels,
+        frame=charts,
+    )
+    write_text(path, page)
+
+
+def _charts(metrics: list[dict[str, Any]]) -> list[charts.Chart]:
+    def series(stage: str, name: str, offset: int = 0) -> list[tuple[float, float]]:
+        return [(r["step"] + offset, r[name]) for r in metrics if r["stage"] == stage and name in r]
+
+    sl_steps = max((row["step"] for row in metrics if row["stage"] == "sl"), default=0)
+
+    def both_stages(name: str) -> dict[str, list[tuple[float, float]]]:
+        return {
+            label: series(stage, name, sl_steps * (stage == "grpo"))
+            for stage, label in STAGE_NAMES.items()
+        }
+
+    parts = ("outcome", "process", "length", "format")
+    shares = {"with a hit": "groups_with_hit", "tied": "tied_groups"}
+    drawn = (
+        ("Validation NDCG@10", "It chooses the checkpoint.", both_stages("validation/ndcg@10")),
+        ("Supervised loss", "Nats for each token.", {"loss": series("sl", "loss")}),
+        ("Tokens a second", "Of targets, then of samples.", both_stages("tokens_per_second")),
+        ("GRPO reward", "The weighted sum of its parts.", {"reward": series("grpo", "reward")}),
+        ("Reward parts", "Before weighting.", {p: series("grpo", f"reward/{p}") for p in parts}),
+        (
+            "Share of groups",
+            "A tied group teaches nothing.",
+            {label: series("grpo", name) for label, name in shares.items()},
+        ),
+        ("KL to the reference", "Nats for each token.", {"KL": series("grpo", "kl")}),
+        ("Entropy", "Nats for each token.", {"entropy": series("grpo", "entropy")}),
+        (
+            "Share of tokens clipped",
+            "0 with one update a batch.",
+            {"clipped": series("grpo", "clipped_share")},
+        ),
+    )
+    return [chart for spec in drawn if (chart := charts.line_chart(*spec))]
+
+
+def _users(
+    test: HeldOut, samples: Int[np.ndarray, "users N T"], ranked: Ranked
+) -> list[dict[str, Any]]:
+    """Evenly spaced among the test users, whether the policy did well on them or not."""
+    dataset, ids, users = test.dataset, test.dataset.item_ids, []
+    for row in np.unique(np.linspace(0, len(ranked) - 1, USERS_SHOWN).astype(int)):
+        session = test.sessions[row : row + 1]
+        steps = spread(*dataset.history_span(session))[1][-HISTORY_SHOWN:]
+        history = zip(dataset.timeline.action[steps], dataset.timeline.item[steps], strict=True)
+        paths = [history, *map(dataset.tokens.steps, samples[row, :SAMPLES_SHOWN])]
+        past, *simulated = [[(ACTIONS[a], ids[item]) for a, item in path] for path in paths]
+        bought = [ids[item] for item in test.bought(row)]
+        candidates = [ids[item] for item in ranked[row, :CANDIDATES_SHOWN]]
+        users.append(
+            {
+                "id": dataset.user_ids[dataset.user[session[0]]],
+                "history": past,
+                "simulated": simulated,
+                "candidates": candidates,
+                "bought": bought,
+                "items": bought + candidates + [i for path in (past, *simulated) for _, i in path],
+            }
+        )
+    return users

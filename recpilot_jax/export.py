@@ -1,0 +1,27 @@
+"""Writes a run's best checkpoint, of either stage, as a self-contained model folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.evaluation.labels import choice_sentence
+from recpilot_jax.run.examiner import Examiner
+from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.publish import export_best
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("export", __doc__)
+    parser.add_argument("--run_dir", type=Path, required=True, metavar="RUN")
+    parser.add_argument("--out", type=Path, required=True, metavar="MODEL")
+    flags = parser.parse_args(argv)
+
+    run = load_run(flags.run_dir)
+    progress = run.trained()
+    export_best(run, progress, Examiner(run).best(progress), flags.out)
+    print(f"{choice_sentence(progress.best_stage, progress.best)}\nWrote {flags.out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Writes a trajectory record for each user of a log: simulated next sessions and ranked items."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from recpilot_jax import load
+from recpilot_jax.cli.command import add_format_flag, errors_as_messages, make_parser
+from recpilot_jax.errors import require
+from recpilot_jax.files import replacing
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("infer", __doc__)
+    parser.add_argument("--model", type=Path, required=True, help="an export folder")
+    parser.add_argument("--data", type=Path, required=True, metavar="LOG")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.jsonl")
+    add_format_flag(parser)
+    flags = parser.parse_args(argv)
+    out = flags.out.resolve()
+    require(out.is_file() or not out.exists(), f"--out {flags.out} is not a plain file.")
+    require(out != flags.data.resolve(), f"--out would overwrite the log {flags.data}.")
+    require(out.parent != flags.model.resolve(), f"--out is inside the model {flags.model}.")
+
+    users = unread_users = unread_events = 0
+    unknown: set[str] = set()
+    records = load(flags.model).recommend_log(flags.data, flags.format)
+    with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
+        for record in records:
+            file.write(json.dumps(record) + "\n")
+            own = set(record["unknown_items"])
+            unread = sum(event["item"] in own for event in record["history"])
+            unknown |= own
+            users += 1
+            unread_events += unread
+            unread_users += unread == len(record["history"])
+    print(f"Wrote records for {users:,} users to {flags.out}")
+    if unknown:
+        print(
+            f"Unknown items: {len(unknown):,}, in {unread_events:,} events, which the model did not "
+            f"read. Users with no known item, answered as new visitors: {unread_users:,}."
+        )
+
+
+if __name__ == "__main__":
+    main()

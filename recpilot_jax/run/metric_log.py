@@ -1,0 +1,43 @@
+"""A run's metrics, as `metrics.jsonl` and as TensorBoard events."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tensorboardX import SummaryWriter
+
+from recpilot_jax.files import write_text
+from recpilot_jax.learner.checkpoints import Progress
+
+VERSION = 1
+FILE = "metrics.jsonl"
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """Whole lines only: a killed run may have left part of one."""
+    path = folder / FILE
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+class MetricLog:
+    """Starts from a checkpoint, dropping the rows after it, since their steps will be run again."""
+
+    def __init__(self, folder: Path, progress: Progress) -> None:
+        self._path = folder / FILE
+        kept = [row for row in read_metrics(folder) if row["step"] <= progress.steps[row["stage"]]]
+        write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
+        self._events = SummaryWriter(
+            str(folder / "tensorboard"), purge_step=progress.total_steps + 1, flush_secs=10
+        )
+
+    def write(self, stage: str, step: int, run_step: int, values: dict[str, float]) -> None:
+        row = {"version": VERSION, "stage": stage, "step": step} | values
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(row) + "\n")
+        for name, value in values.items():
+            tag = name if name.startswith("validation/") else f"{stage}/{name}"
+            self._events.add_scalar(tag, value, run_step)
+
+    def close(self) -> None:
+        self._events.close()

@@ -1,0 +1,1 @@
+"""The exported model and its loader. They need neither the learner, Flax nor gin."""

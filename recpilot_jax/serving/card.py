@@ -1,0 +1,27 @@
+"""`config.json` of an export: all that defines the model except its weights and item ids."""
+
+import dataclasses
+
+from recpilot_jax.data.config import DataConfig
+from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
+from recpilot_jax.tokens import Tokens
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    policy: PolicyConfig
+    candidates: CandidateConfig
+    data: DataConfig
+    format: str
+    """Of the log that it was trained on."""
+    num_items: int
+    opens_with_purchase: bool
+    seed: int
+    made_up_data: bool
+    stage: str
+    step: int
+    validation_ndcg: float
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.num_items)

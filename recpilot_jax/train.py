@@ -1,0 +1,78 @@
+"""Does whatever is still to do in a run: prepare, supervised stage, GRPO, test and export."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from recpilot_jax.cli.command import add_source_flags, errors_as_messages, make_parser
+from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.progress import TrainingDisplay
+from recpilot_jax.cli.summaries import make_console, print_data, print_results
+from recpilot_jax.data.prepare import Source
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors import require
+from recpilot_jax.files import read_json, write_text
+from recpilot_jax.run.config import changes
+from recpilot_jax.run.examiner import Examiner
+from recpilot_jax.run.folder import open_run
+from recpilot_jax.run.publish import export_best
+from recpilot_jax.run.trainer import Trainer
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("train", __doc__)
+    parser.add_argument(
+        "--data", type=Path, metavar="LOG_OR_DIR", help="default: a made-up demo shop"
+    )
+    parser.add_argument("--run_dir", type=Path, metavar="RUN", help="default: runs/<data's name>")
+    add_source_flags(parser)
+    flags = parse_with_gin_flags(parser, argv)
+    config, resolved_gin = configure(flags, "grpo.gin")
+    folder = flags.run_dir or Path("runs", flags.data.resolve().stem if flags.data else "demo")
+    results, page, export = (folder / name for name in ("results.json", "summary.html", "export"))
+
+    console = make_console()
+    with open_run(folder, _data(flags), config) as (run, changed):
+        print_data(console, run.dataset)
+        for name in changes(config.data, run.config.data):
+            console.print(f"{name} stays as it was when {flags.data} was prepared.")
+        for change in changed:
+            console.print(f"Since the last command, {change}.")
+        if run.finished and all(path.exists() for path in (results, page, export)):
+            console.print(f"Nothing is left to do in {folder}.")
+        else:
+            write_text(folder / "config.gin", resolved_gin)
+            console.print(
+                f"Training in {folder}, on {run.mesh.size} x {run.mesh.devices[0].device_kind}."
+            )
+            examiner = Examiner(run)
+            with TrainingDisplay(console) as display:
+                trainer = Trainer(run, examiner, display)
+                trainer.train()
+            console.print("Testing and exporting.")
+            examiner.test(trainer.progress, trainer.best)
+            export_best(run, trainer.progress, trainer.best, export)
+            run.finished = True
+            run.write_manifest()
+    print_results(console, read_json(results))
+    console.print(f"Model: {export}\nSummary: {page}")
+
+
+def _data(flags: argparse.Namespace) -> Source | Dataset | None:
+    if flags.data is None:
+        require(not (flags.format or flags.items), "--format and --items need --data.")
+        return None
+    if not flags.data.is_dir():
+        return Source(flags.data, flags.format or "default", flags.items)
+    dataset = Dataset(flags.data)
+    require(
+        flags.format in (None, dataset.format)
+        and (not flags.items or "catalogue" in dataset.summary),
+        f"{flags.data} is already prepared. Give --format and --items to `prepare` instead.",
+    )
+    return dataset
+
+
+if __name__ == "__main__":
+    main()
