@@ -37,8 +37,8 @@ def whole_logits(head: Head) -> Float[Array, "B R V"]:
 
 def table_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
     """The table's logits for a few tokens, whether or not they are extras."""
-    rows = head.table[ids].astype(head.hidden.dtype).astype(jnp.float32)
-    logits = (head.hidden[:, :, None].astype(jnp.float32) * rows).sum(-1)
+    rows = head.table[ids].astype(head.hidden.dtype)
+    logits = jnp.matmul(rows, head.hidden[..., None], preferred_element_type=jnp.float32)[..., 0]
     return jnp.where(head.table_open[..., None], logits, MASKED)
 
 

@@ -25,11 +25,21 @@ class Tiling:
     rows: int = 512
     items: int = 1024
     segment: int = 128
+    widens: bool = True
 
     @staticmethod
     def for_backend() -> "Tiling":
         """Tiles that stay in cache on a CPU, and that fill an accelerator."""
         return Tiling() if jax.default_backend() == "cpu" else Tiling(rows=4096, items=8192)
+
+    def for_drawing(self, items: int) -> "Tiling":
+        """Tiles whose edges do not move with the number of rows, or samples would with the mesh.
+
+        A draw looks at every segment's total and at one segment's items, so a small table gets
+        small segments.
+        """
+        segment = min(self.segment, max(16, 2 ** (items.bit_length() // 2 - 1)))
+        return Tiling(_ceil(self.rows, 2), 4 * self.items, segment, widens=False)
 
     def block_rows(self, rows: int) -> int:
         # Up to four blocks even of a short input, so that dead rows have blocks to leave out.
@@ -37,7 +47,7 @@ class Tiling:
         return _ceil(rows, blocks)
 
     def tile_items(self, rows: int, items: int) -> int:
-        widest = max(self.items, self.rows * self.items // rows)
+        widest = max(self.items, self.rows * self.items // rows) if self.widens else self.items
         return _ceil(_ceil(items, _ceil(items, widest)), self.segment) * self.segment
 
 

@@ -34,13 +34,16 @@ def draw(
 
     A row's token depends on its own key and logits alone.
     """
+    tiling = tiling.for_drawing(len(head.table))
     rows = LiveRows(head, tiling)
     parts = jnp.concatenate([head.extra_logits, _segment_totals(rows, tiling.segment)], -1)
     normaliser = jax.nn.logsumexp(parts, -1)
+    shares = jnp.exp(parts - normaliser[..., None])
+    ladder = shares, shares.cumsum(-1)
 
     def propose(attempt: Int[Array, ""] | int, count: int) -> tuple[Array, Array]:
         fold = jax.vmap(jax.vmap(lambda key: jax.random.fold_in(key, attempt)))
-        return _propose(head, parts, rows.tiles, tiling.segment, fold(keys), count)
+        return _propose(head, ladder, rows.tiles, tiling.segment, fold(keys), count)
 
     if top_p >= 1:
         tokens, logits = propose(0, 1)
@@ -83,24 +86,25 @@ def _segment_totals(rows: LiveRows, segment: int) -> Float[Array, "B R segments"
 
 def _propose(
     head: Head,
-    parts: Float[Array, "B R X+segments"],
+    ladder: tuple[Float[Array, "B R X+segments"], Float[Array, "B R X+segments"]],
     tiles: Tiles,
     segment: int,
     keys: Key[Array, "B R"],
     count: int,
 ) -> tuple[Int[Array, "B R P"], Float[Array, "B R P"]]:
     """P draws from the whole distribution: an extra or a segment, then an item of the segment."""
-    num_parts, num_extras = parts.shape[-1], head.extra_ids.shape[-1]
-    gumbel = jax.vmap(jax.vmap(lambda key: jax.random.gumbel(key, (count, num_parts + segment))))
-    part_noise, item_noise = jnp.split(gumbel(keys), [num_parts], -1)
-    part = (parts[:, :, None] + part_noise).argmax(-1)
+    num_extras = head.extra_ids.shape[-1]
+    uniform = jax.vmap(jax.vmap(lambda key: jax.random.uniform(key, (count, 2))))(keys)
+    part = _pick(ladder[0][:, :, None], ladder[1][:, :, None], uniform[..., 0])
 
     tile, place = jnp.divmod(jnp.maximum(part - num_extras, 0), tiles.width // segment)
     first = tiles.start(tile) + place * segment
     ids = first[..., None] + jnp.arange(segment)
     logits = table_logits(head, ids.reshape(*keys.shape, -1)).reshape(ids.shape)
     allowed = tiles.owns(tile[..., None], ids) & ~_is_extra(head, first, segment)
-    item = (jnp.where(allowed, logits, MASKED) + item_noise).argmax(-1)
+    shares = jax.nn.softmax(jnp.where(allowed, logits, MASKED))
+    running = jnp.matmul(shares, jnp.tri(segment).T, precision=lax.Precision.HIGHEST)
+    item = _pick(shares, running, uniform[..., 1])
 
     extra = jnp.minimum(part, num_extras - 1)
     tokens = jnp.where(
@@ -111,6 +115,16 @@ def _propose(
         jnp.take_along_axis(head.extra_logits, extra, -1),
         jnp.take_along_axis(logits, item[..., None], -1)[..., 0],
     )
+
+
+def _pick(
+    shares: Float[Array, "*#shape N"],
+    running: Float[Array, "*#shape N"],
+    at: Float[Array, "*shape"],
+) -> Int[Array, "*shape"]:
+    """The share in which a uniform number falls. Rounding can never make it an empty one."""
+    total = jnp.where(shares > 0, running, 0).max(-1)
+    return ((running >= (at * total)[..., None]) & (shares > 0)).argmax(-1)
 
 
 def _is_extra(head: Head, first: Int[Array, "B R P"], segment: int) -> Bool[Array, "B R P segment"]:

@@ -33,5 +33,5 @@ def merge(
     scores = jnp.where(items.holds.any(-1)[:, None], position_scores, MASKED)
     peak = lax.stop_gradient(scores.max(-1, keepdims=True))
     mass = jnp.matmul(jnp.exp(scores - peak), items.holds, precision=lax.Precision.HIGHEST)
-    copied = jnp.where(mass > 1e-30, peak + jnp.log(jnp.maximum(mass, 1e-30)), MASKED)
-    return jnp.logaddexp(own_logits, copied)
+    top = lax.stop_gradient(jnp.maximum(own_logits, peak))
+    return top + jnp.log(jnp.maximum(jnp.exp(own_logits - top) + mass * jnp.exp(peak - top), 1e-30))
