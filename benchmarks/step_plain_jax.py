@@ -30,7 +30,7 @@ def _logits(policy: Policy, states: Float[Array, "*rows E"]) -> Float[Array, "*r
     return logits.reshape(*states.shape[:-1], -1)
 
 
-def _cut_to_top_p(logits: Float[Array, "*rows V"], top_p: float) -> Float[Array, "*rows V"]:
+def cut_to_top_p(logits: Float[Array, "*rows V"], top_p: float) -> Float[Array, "*rows V"]:
     """Finds, a bit at a time, the highest float32 with at least `top_p` of mass at or above it."""
     probs = jax.nn.softmax(logits)
 
@@ -53,7 +53,7 @@ def _sample(
         states, cache = policy.decode_step(encoding, *carry, position)
         logits = _logits(policy, states)
         if workload.top_p < 1:
-            logits = _cut_to_top_p(logits, workload.top_p)
+            logits = cut_to_top_p(logits, workload.top_p)
         token = jax.random.categorical(jax.random.fold_in(key, position), logits)
         return (token, cache), token
 

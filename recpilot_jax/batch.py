@@ -18,7 +18,7 @@ class History(NamedTuple):
 
     tokens: Int[AnyArray, "B L"]
     action: Int[AnyArray, "B L"]
-    count: Int[AnyArray, "B L"]
+    repeats: Int[AnyArray, "B L"]
     age: Int[AnyArray, "B L"]
     """Days before the history's last event."""
 

@@ -38,8 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"Wrote records for {users:,} users to {flags.out}")
     if unknown:
         print(
-            f"Unknown items: {len(unknown):,}, in {unread_events:,} events, which the model did not "
-            f"read. Users with no known item, answered as new visitors: {unread_users:,}."
+            f"Unknown items: {len(unknown):,}, in {unread_events:,} events, which the model "
+            f"did not read. Users with no known item, answered as new visitors: {unread_users:,}."
         )
 
 

@@ -39,12 +39,8 @@ def errors_as_messages() -> Iterator[None]:
     logging.getLogger("absl").setLevel(logging.ERROR)
     try:
         yield
-    except RecPilotError as error:
+    except (RecPilotError, OSError) as error:
         sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(
-            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
-        )
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import difflib
+import logging
 import re
 import sys
 import tokenize
@@ -39,6 +40,8 @@ def _find(name: str) -> Path | None:
     return next((root / name for root in _search_paths if (root / name).is_file()), None)
 
 
+# Gin first looks for a file among Python packages, and logs each miss as an error.
+logging.getLogger().addFilter(lambda record: record.module != "resource_reader")
 gin.config.register_file_reader(
     lambda name: (_find(name) or Path(name)).open(encoding="utf-8-sig"),
     lambda name: _find(name) is not None,

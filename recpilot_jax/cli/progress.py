@@ -49,14 +49,13 @@ class TrainingDisplay:
         pace = (step - first_step) / (now - began) if now > began else metrics["steps_per_second"]
         left = datetime.timedelta(seconds=round((self._steps - step) / pace))
         shown = "reward" if "reward" in metrics else "loss"
-        status = f"{shown} {metrics[shown]:.3f}  {metrics['tokens_per_second']:,.0f} tokens/s  {left} left"
+        rate = metrics["tokens_per_second"]
+        status = f"{shown} {metrics[shown]:.3f}  {rate:,.0f} tokens/s  {left} left"
         self._bar.update(self._task, completed=step, status=status)
         if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._console.print(f"{self._name} {step}/{self._steps}  {status}")
             self._last_line = now
 
     def validated(self, step: int, ndcg: float, is_best: bool) -> None:
-        note = "  (best of the stage)" if is_best else ""
-        self._console.print(
-            f"{self._name} {step}/{self._steps}  validation NDCG@10 {ndcg:.4f}{note}"
-        )
+        score = f"validation NDCG@10 {ndcg:.4f}" + "  (best of the stage)" * is_best
+        self._console.print(f"{self._name} {step}/{self._steps}  {score}")

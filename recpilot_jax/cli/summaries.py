@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -40,7 +39,7 @@ def print_data(console: Console, dataset: Dataset) -> None:
 def print_results(console: Console, results: dict[str, Any]) -> None:
     made_up = "made-up " if results["made_up_data"] else ""
     console.print(f"\nTest on {results['test_users']:,} {made_up}users, with 95% intervals:")
-    table = Table("", *METRIC_LABELS.values(), box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+    table = Table("", *METRIC_LABELS.values(), box=None, pad_edge=False, padding=(0, 1, 0, 0))
     for name, row in results["test"].items():
         spans = results["intervals"][name]
         margins = {m: max(row[m] - low, high - row[m]) for m, (low, high) in spans.items()}

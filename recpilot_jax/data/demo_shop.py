@@ -1,7 +1,7 @@
 """A made-up appliance shop. Its brands, products and shoppers do not exist.
 
 A shopper has a budget, a favourite brand and some care for energy use. They shop for one kind of
-appliance at a time: they compare a shortlist over a few days, and mostly buy the one they like best.
+appliance at a time: they compare a shortlist over a few days, and mostly buy their favourite.
 """
 
 import csv

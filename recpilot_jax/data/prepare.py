@@ -23,7 +23,7 @@ from recpilot_jax.tokens import ACTIONS, PURCHASE
 _ARRAYS = {
     "step_item": "SELECT item FROM timeline",
     "step_action": "SELECT action FROM timeline",
-    "step_count": "SELECT count FROM timeline",
+    "step_repeats": "SELECT count FROM timeline",
     "step_day": "SELECT day FROM timeline",
     "step_known": "SELECT rowid FROM timeline WHERE known ORDER BY 1",
     "session_start": """SELECT min(rowid) FROM timeline GROUP BY session

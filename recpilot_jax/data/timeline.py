@@ -17,7 +17,7 @@ class Timeline(NamedTuple):
 
     item: Column
     action: Column
-    count: Column
+    repeats: Column
     day: Column
     known: Int[np.ndarray, "K"]
     """The positions of the steps whose item is in the vocabulary."""
@@ -60,7 +60,7 @@ def histories(
     age = grid(day[(stop - first).cumsum()[row] - 1] - day)
     items, action = grid(timeline.item[steps] + tokens.first_item), grid(timeline.action[steps])
     if features:
-        return History(items, action, grid(timeline.count[steps]), age)
+        return History(items, action, grid(timeline.repeats[steps]), age)
 
     opens = run_starts(action) | run_starts(age)
     cost = (items != PAD) * (1 + opens)

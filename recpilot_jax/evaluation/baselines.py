@@ -26,7 +26,7 @@ class Baselines:
         row, step = timeline.known_steps(*dataset.span(sessions))
         item = timeline.item[step]
         self._sales = np.bincount(
-            item, timeline.count[step] * (timeline.action[step] == PURCHASE), items
+            item, timeline.repeats[step] * (timeline.action[step] == PURCHASE), items
         )
         self._best_sellers = np.argsort(-self._sales, kind="stable")[:DEPTH]
         shape = (int(dataset.user[-1]) + 1, items)
@@ -43,7 +43,7 @@ class Baselines:
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
         row, step = timeline.known_steps(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]
-        weight = timeline.count[step] * ACTION_WEIGHTS[timeline.action[step]]
+        weight = timeline.repeats[step] * ACTION_WEIGHTS[timeline.action[step]]
         scores = weight * 0.5 ** np.minimum(age / HALF_LIFE_DAYS, 1000)
         shape = (len(sessions), len(self._sales))
         return sparse.csr_array((scores, (row, timeline.item[step])), shape)

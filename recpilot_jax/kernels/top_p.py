@@ -54,7 +54,7 @@ def draw(
     # Sound logits outlast this many rounds less than once in 1e12 draws; NaNs always would.
     most_rounds = math.ceil(math.log(1e-12) / (count * math.log1p(-top_p)))
 
-    def try_again(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def try_again(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         attempt, pending, token, logit = state
         tokens, logits = propose(attempt, count)
         waiting = head._replace(table_open=head.table_open & pending)

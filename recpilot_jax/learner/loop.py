@@ -24,6 +24,8 @@ def run_steps(
 ) -> TrainState:
     """Runs the numbered steps, and reports their mean metrics every so often and at the end."""
     window: list[dict[str, np.ndarray]] = []
+    state, metrics = step(state, next(batches))
+    since = time.perf_counter()  # Dispatch has returned, so compiling is not counted.
 
     def collect(number: int, metrics: Metrics) -> None:
         nonlocal since
@@ -38,8 +40,6 @@ def run_steps(
             window.clear()
             since = time.perf_counter()
 
-    state, metrics = step(state, next(batches))
-    since = time.perf_counter()  # Dispatch has returned, so compiling is not counted.
     for number in numbers[:-1]:
         # The next step is on its way before this one's metrics are fetched.
         state, upcoming = step(state, next(batches))

@@ -44,7 +44,7 @@ class RunConfig:
 
 def changes(old: Any, new: Any) -> dict[str, str]:
     """The settings that differ between two configs of one class, by their gin names."""
-    found = {}
+    found: dict[str, str] = {}
     for field in dataclasses.fields(old):
         before, after = getattr(old, field.name), getattr(new, field.name)
         name = f"{type(old).__name__}.{field.name}"

@@ -97,8 +97,9 @@ class Recommender:
         known = [{"item": i, "token": self._numbers[i]} for (i,) in named if i in self._numbers]
         steps = connection.execute(
             """SELECT number, token, action, count, day FROM steps JOIN users USING ("user")
-            JOIN (SELECT unnest($known::JSON::STRUCT(item VARCHAR, token INTEGER)[], recursive := true))
-                USING (item)
+            JOIN (SELECT unnest(
+                $known::JSON::STRUCT(item VARCHAR, token INTEGER)[], recursive := true
+            )) USING (item)
             ORDER BY number, place""",
             {"known": json.dumps(known)},
         )

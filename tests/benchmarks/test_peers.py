@@ -1,0 +1,71 @@
+import dataclasses
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import step_plain_jax
+from workloads import PAPER_NETWORK, Workload
+
+from recpilot_jax.kernels.head import whole_logits
+from recpilot_jax.kernels.top_p import top_p_formula
+from recpilot_jax.learner.grpo import grpo_loss, roll_out
+from recpilot_jax.learner.mesh import WHOLE, data_mesh, on_each_device
+from tests.fixtures import assert_trees_close, random_head, random_weights
+
+# So few items that samples hit the bought one, and break the format.
+WORKLOAD = Workload(12, 3, 3, dataclasses.replace(PAPER_NETWORK, dtype="float32"))
+BATCH = WORKLOAD.batch()
+PARAMS, REFERENCE = (random_weights(WORKLOAD.spec, seed) for seed in (0, 1))
+
+
+@pytest.fixture(scope="module")
+def ours():
+    def run(params, reference):
+        spec, config, keys = WORKLOAD.spec, WORKLOAD.grpo, jax.random.split(jax.random.key(0), 3)
+        rollout, metrics = roll_out(spec, config, params, reference, BATCH, keys)
+        loss, grads = jax.value_and_grad(lambda p: grpo_loss(spec, config, p, rollout)[0])(params)
+        return rollout.sessions, metrics, loss, grads
+
+    mesh = data_mesh(jax.devices()[:1])
+    sessions, metrics, *result = jax.device_get(
+        jax.jit(on_each_device(run, mesh, (WHOLE, WHOLE), WHOLE))(PARAMS, REFERENCE)
+    )
+    assert (sessions > 3).all() and metrics["reward/outcome"] > 0 > metrics["reward/format"]
+    return sessions, *result
+
+
+def test_plain_jax_has_our_loss_and_gradient(ours):
+    sessions, *expected = ours
+    peer = jax.jit(jax.value_and_grad(functools.partial(step_plain_jax.loss, WORKLOAD)))
+    assert_trees_close(list(peer(PARAMS, REFERENCE, BATCH, sessions)), expected, 1e-4)
+
+
+def test_transformers_has_our_loss_and_gradient(ours):
+    pytest.importorskip("transformers")
+    import torch
+    from step_transformers import loss, make_model, torch_names
+
+    sessions, value, grads = ours
+    model, reference = (make_model(WORKLOAD.spec, weights) for weights in (PARAMS, REFERENCE))
+    found = loss(WORKLOAD, model, reference, BATCH, torch.tensor(sessions).long())
+    found.backward()
+    assert found.item() == pytest.approx(value, abs=1e-5)
+    theirs = {name: weight.grad.numpy() for name, weight in model.named_parameters()}
+    assert_trees_close(theirs, torch_names(grads), 1e-4)
+
+
+def test_the_binary_search_keeps_the_top_p_set():
+    head = random_head(0, 4, 4, 100, 3)
+    cut = step_plain_jax.cut_to_top_p(whole_logits(head), 0.9)
+    np.testing.assert_allclose(jax.nn.softmax(cut), top_p_formula(head, 0.9), atol=1e-6)
+
+
+def test_the_benchmark_needs_no_gin_grain_duckdb_or_pydantic():
+    script = """import sys, throughput, step_ours, step_plain_jax
+print({"gin", "grain", "duckdb", "pydantic"} & set(sys.modules))"""
+    folder = Path(step_plain_jax.__file__).parent
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=folder) == b"set()\n"

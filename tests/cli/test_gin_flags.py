@@ -1,0 +1,71 @@
+import argparse
+
+import pytest
+
+from recpilot_jax import RecPilotError
+from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.run.config import RunConfig
+
+
+def configured(*flags):
+    return configure(parse_with_gin_flags(argparse.ArgumentParser(), flags), "grpo.gin")
+
+
+def test_the_built_in_files():
+    assert configured("--gin_file=grpo.gin")[0] == RunConfig()
+    assert configured("--gin_file=gin_configs/sl.gin")[0].grpo.steps == 0
+    paper = configured("--gin_file=grpo.gin", "--gin_file=models/paper.gin")[0].policy
+    assert not (paper.copy_head or paper.history_features or paper.grammar)
+    assert configured("--gin_file=sl.gin", "--gin_file=data/global_time.gin")[0].data.holdout_days
+
+
+def test_bindings_apply_after_files_and_the_later_wins(tmp_path):
+    (tmp_path / "mine.gin").write_text("\ufeffinclude 'grpo.gin'\r\nSEED = 3\r\nSL_STEPS = 4\r\n")
+    config, _ = configured(
+        "--gin.SL_STEPS=5",
+        "--gin_bindings=BATCH_SIZE = 6",
+        "--gin.BATCH_SIZE=7",
+        "--gin_file=mine.gin",
+        f"--gin_search_paths=nowhere,{tmp_path}",
+    )
+    assert (config.seed, config.sl.steps, config.sl.batch_size, config.grpo.batch_size) == (
+        3,
+        5,
+        7,
+        7,
+    )
+
+
+def test_the_resolved_config_stands_alone(tmp_path):
+    config, resolved = configured("--gin.PolicyConfig.dtype='bfloat16'", "--gin.GRPO_STEPS=9")
+    (tmp_path / "config.gin").write_text(resolved)
+    assert "include" not in resolved and "GrpoConfig.top_p = 1.0" in resolved
+    assert configured(f"--gin_file={tmp_path}/config.gin")[0] == config
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--gin_file=grop.gin", "no gin file grop.gin.*grpo.gin"),
+        ("--gin.SL_STEP=5", "Unknown gin binding SL_STEP. Did you mean SL_STEPS"),
+        ("--gin.PolicyConfig.widht=5", "widht.*Did you mean PolicyConfig.width"),
+        ("--gin.Policy.width=5", "Did you mean PolicyConfig.width"),
+        ("--gin.train/PolicyConfig.width=5", "Unknown gin binding train/PolicyConfig.width"),
+        ("--gin.SL_STEPS='many'", "SL_STEPS .* integer, not 'many'"),
+        ("--gin.SL_STEPS=2.5", "SL_STEPS .* integer"),
+        ("--gin.SL_STEPS=True", "SL_STEPS .* integer"),
+        ("--gin.BATCH_SIZE=[1]", "BATCH_SIZE .* integer"),
+        ("--gin.BATCH_SIZE=0", "BATCH_SIZE .* above 0"),
+        ("--gin.GrpoConfig.top_p=1.5", "top_p must be between"),
+        ("--gin.GrpoConfig.clip=1e999", "clip should be a finite number"),
+        ("--gin.PolicyConfig.dtype='half'", "dtype should be 'auto'"),
+        ("--gin.PolicyConfig.dtype=bfloat16", "text needs quotes"),
+        ("--gin.SEED='1", "Cannot parse"),
+        ("--gin.SEED", "Cannot parse"),
+        ("--gin.SEED=%OTHER", "%OTHER is used but never set"),
+        ("--gin.SEED=%SEED", "refers to itself"),
+    ],
+)
+def test_a_bad_binding_names_its_cause(flag, message):
+    with pytest.raises(RecPilotError, match=message):
+        configured(flag)

@@ -1,0 +1,78 @@
+import os
+import shutil
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS") or "cpu"
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+import hypothesis
+import jax
+import pytest
+
+from recpilot_jax import train
+from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.demo_shop import write_demo_shop
+from recpilot_jax.data.prepare import Source, prepare
+from tests.fixtures import TINY_GIN
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_default_matmul_precision", "highest")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_each_program_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("xla")))
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    """Prepares (user, item, action, time) rows, keeping every item unless told otherwise."""
+
+    def prepare_rows(rows, **settings):
+        log = tmp_path / "log.csv"
+        lines = [",".join(map(str, row)) for row in [("user", "item", "action", "time"), *rows]]
+        log.write_text("\n".join(lines) + "\n")
+        config = DataConfig(**{"min_item_events": 1} | settings)
+        return prepare(Source(log), tmp_path / "prepared", config)
+
+    return prepare_rows
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    return write_demo_shop(tmp_path_factory.mktemp("shop"), shoppers=60)
+
+
+@pytest.fixture(scope="session")
+def shop_data(shop, tmp_path_factory):
+    return prepare(shop, tmp_path_factory.mktemp("shop_data"), DataConfig(min_item_events=2))
+
+
+@pytest.fixture(scope="session")
+def tmall_log():
+    path = Path(__file__).parents[2] / "shared/data/tmall2014/t_alibaba_data.csv"
+    if not path.exists():
+        pytest.skip("the tmall2014 log is not beside the project")
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(shop, tmp_path_factory):
+    gin_file = tmp_path_factory.mktemp("gin") / "tiny.gin"
+    gin_file.write_text(TINY_GIN)
+    return [f"--gin_file={gin_file}", f"--data={shop.log}", f"--items={shop.catalogue}"]
+
+
+@pytest.fixture(scope="session")
+def finished_run(tiny_flags, tmp_path_factory):
+    """Shared: a test that writes takes `run_copy`."""
+    folder = tmp_path_factory.mktemp("finished") / "run"
+    train.main([*tiny_flags, f"--run_dir={folder}"])
+    return folder
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    return Path(shutil.copytree(finished_run, tmp_path / "run"))

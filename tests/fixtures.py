@@ -1,0 +1,130 @@
+"""Small inputs and checks that several test files share."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from recpilot_jax.batch import Batch, History
+from recpilot_jax.kernels.head import MASKED, Head
+from recpilot_jax.kernels.tiles import Tiling
+from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.tokens import EOS, Tokens
+
+DAY = 86_400
+CLICK, FAVORITE, CART, BUY = range(4, 8)
+FIRST_ITEM = 8
+SMALL_TILES = Tiling(rows=8, items=16, segment=8)
+TINY = PolicyConfig(
+    width=16,
+    mlp_width=32,
+    head_width=8,
+    encoder_layers=1,
+    decoder_layers=1,
+    dtype="float32",
+    history_length=12,
+    session_length=8,
+)
+TINY_GIN = """
+include 'grpo.gin'
+SL_STEPS = 12
+GRPO_STEPS = 6
+BATCH_SIZE = 6
+MIN_ITEM_EVENTS = 2
+RunConfig.log_every = 2
+RunConfig.validation_users = 20
+SupervisedConfig.validate_every = 4
+GrpoConfig.validate_every = 3
+GrpoConfig.group_size = 4
+CandidateConfig.samples = 4
+PolicyConfig.width = 16
+PolicyConfig.mlp_width = 32
+PolicyConfig.head_width = 8
+PolicyConfig.encoder_layers = 1
+PolicyConfig.decoder_layers = 1
+PolicyConfig.history_length = 16
+PolicyConfig.session_length = 8
+"""
+
+
+def tiny_policy(items=50, seed=0, opens_with_purchase=False, **settings):
+    config = dataclasses.replace(TINY, **settings)
+    spec = PolicySpec(config, Tokens(items), opens_with_purchase, SMALL_TILES)
+    return spec, random_weights(spec, seed)
+
+
+def random_weights(spec, seed):
+    """Norm scales are random too, so that a test notices one that is misplaced."""
+    random = np.random.default_rng(seed)
+
+    def draw(path, leaf):
+        noise = random.normal(size=leaf.shape).astype(np.float32)
+        scale = {"kernel": 0.7 * leaf.shape[0] ** -0.5, "scale": 0.2}.get(path[-1].key, 1.0)
+        return noise * np.float32(scale) + (path[-1].key == "scale")
+
+    return jax.tree.map_with_path(draw, jax.eval_shape(spec.init, jax.random.key(0)))
+
+
+def random_batch(spec, rows, seed=0):
+    """Histories of uneven length with repeated items, and `click a b, buy a` as each session."""
+    random, length = np.random.default_rng(seed), spec.config.history_length
+    present = np.arange(length) < random.integers(3, length + 1, (rows, 1))
+
+    def column(low, high):
+        return random.integers(low, high, (rows, length), np.int32) * present
+
+    history = History(
+        column(FIRST_ITEM, spec.tokens.size), column(0, 4), column(1, 9), column(0, 9)
+    )
+    history.tokens[:, 2] = history.tokens[:, 0]
+    items = history.tokens[:, :2]
+    target = np.zeros((rows, spec.config.session_length), np.int32)
+    target[:, :6] = [[CLICK, a, b, BUY, a, EOS] for a, b in items]
+    return Batch(history, target, items.copy(), np.tile([True, False], (rows, 1)))
+
+
+def random_head(seed, histories, rows, items, extras, closed_share=0.3):
+    """Every history's first extra is usable, so that a closed row still has a choice."""
+    random = np.random.default_rng(seed)
+    ids = np.array(
+        [random.choice(items, extras, replace=False) for _ in range(histories)], np.int32
+    )
+    ids[:, 1:][random.random((histories, extras - 1)) < 0.3] = -1
+    logits = np.where(ids[:, None] >= 0, random.normal(0, 2, (histories, rows, extras)), MASKED)
+    return jax.device_put(
+        Head(
+            hidden=random.normal(0, 0.7, (histories, rows, 8)).astype(np.float32),
+            table=random.normal(size=(items, 8)).astype(np.float32),
+            table_open=random.random((histories, rows)) >= closed_share,
+            extra_ids=ids,
+            extra_logits=logits.astype(np.float32),
+        )
+    )
+
+
+def assert_trees_close(found, expected, atol=1e-5):
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=atol, rtol=atol), found, expected
+    )
+
+
+def assert_frequencies(draws, probabilities):
+    """Within 4.5 standard errors of each probability, and never an impossible token."""
+    counts = np.bincount(np.ravel(draws), minlength=len(probabilities))
+    expected = np.asarray(probabilities, np.float64) * counts.sum()
+    assert not counts[expected == 0].any()
+    assert (np.abs(counts - expected) <= 4.5 * np.sqrt(expected) + 1).all(), (counts, expected)
+
+
+def refusal(command, *flags):
+    """The message with which a command exits."""
+    with pytest.raises(SystemExit) as stop:
+        command.main([str(flag) for flag in flags])
+    assert str(stop.value.code).startswith("error: ")
+    return stop.value.code
+
+
+def contents(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -1,0 +1,101 @@
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from recpilot_jax.learner.config import GrpoConfig
+from recpilot_jax.learner.grpo import grpo_loss, make_grpo_step, roll_out
+from recpilot_jax.learner.mesh import (
+    DATA,
+    SPLIT,
+    WHOLE,
+    data_mesh,
+    on_each_device,
+    replicate,
+    row_keys,
+    split_rows,
+)
+from recpilot_jax.learner.optimiser import initial_state
+from recpilot_jax.policy.sampling import score_sessions
+from tests.fixtures import assert_trees_close, random_batch, random_weights, tiny_policy
+
+CONFIG = GrpoConfig(temperature=0.7, top_p=0.9, group_size=4)
+SPEC, _ = tiny_policy(items=20)
+PARAMS, REFERENCE = (random_weights(SPEC, seed) for seed in (0, 1))
+
+
+@functools.cache
+def first_update_on(devices):
+    """Returns the rollout, and the metrics and gradient of the first update on it."""
+    mesh = data_mesh(jax.devices()[:devices])
+
+    def run(batch, params, reference):
+        keys = row_keys(jax.random.key(0), len(batch.target))
+        rollout, sampled = roll_out(SPEC, CONFIG, params, reference, batch, keys)
+        loss = functools.partial(grpo_loss, SPEC, CONFIG)
+        (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, rollout)
+        return rollout, jax.lax.psum((sampled | metrics | {"loss": value}, grads), DATA)
+
+    jitted = jax.jit(on_each_device(run, mesh, (SPLIT, WHOLE, WHOLE), (SPLIT, WHOLE)))
+    return lambda batch, reference: jax.device_get(
+        jitted(split_rows(batch, mesh), PARAMS, reference)
+    )
+
+
+def test_on_the_first_update_every_ratio_is_one_and_the_loss_but_not_its_gradient_is_zero():
+    rollout, (metrics, grads) = first_update_on(1)(random_batch(SPEC, 6), PARAMS)
+
+    @jax.jit
+    def new_log_probs(params):
+        policy, allowed = SPEC.bind(params), SPEC.grammar.along(rollout.sessions)
+        encoding = policy.encode(rollout.history)
+        return score_sessions(policy, encoding, rollout.sessions, allowed, 0.7)[0]
+
+    np.testing.assert_allclose(np.exp(new_log_probs(PARAMS) - rollout.old_log_probs), 1, atol=1e-4)
+    np.testing.assert_allclose(rollout.reference_log_probs, rollout.old_log_probs, atol=1e-4)
+    assert abs(metrics["loss"]) < 1e-5 and metrics["kl"] < 1e-8 and metrics["clipped_share"] == 0
+    assert optax.tree.norm(grads) > 0.05
+
+
+def test_four_devices_with_two_padded_rows_give_the_samples_and_gradient_of_one():
+    batch = random_batch(SPEC, 6)
+    (one, expected), (four, found) = (first_update_on(n)(batch, REFERENCE) for n in (1, 4))
+    np.testing.assert_array_equal(four.sessions[:6], one.sessions)
+    assert not four.sessions[6:].any()
+    assert_trees_close(found, expected)
+
+
+def test_one_history_gets_different_samples_on_each_device():
+    batch = jax.tree.map(lambda x: x.repeat(6, 0), random_batch(SPEC, 1))
+    rollout, _ = first_update_on(4)(batch, REFERENCE)
+    assert len(np.unique(rollout.sessions[:6], axis=0)) == 6
+
+
+def test_forced_tokens_and_padding_have_no_part_in_the_loss_or_in_kl():
+    rollout, (metrics, _) = first_update_on(1)(random_batch(SPEC, 6), REFERENCE)
+    counted = np.asarray(SPEC.grammar.along(rollout.sessions).is_choice())
+    assert (counted < (rollout.sessions > 0)).any() and (rollout.sessions == 0).any()
+    gap = rollout.reference_log_probs - rollout.old_log_probs
+    kl = np.ma.masked_array(np.exp(gap) - gap - 1, ~counted)
+    assert metrics["kl"] == pytest.approx(kl.mean(), rel=1e-4)
+    expected = (CONFIG.kl_weight * kl.mean(-1) - rollout.advantages).mean()
+    assert metrics["loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_it_finds_the_best_policy_of_a_small_task_with_several_updates_a_batch():
+    # The best policy clicks and buys the one bought item, in five tokens: a reward of 3.
+    spec, params = tiny_policy(items=10, session_length=7)
+    config = GrpoConfig(steps=150, learning_rate=5e-3, kl_weight=0.0, updates_per_batch=2)
+    batch, mesh = random_batch(spec, 8), data_mesh(jax.devices()[:1])
+    batch.session_items[:] = 9
+    step, batch = make_grpo_step(spec, config, mesh), split_rows(batch, mesh)
+    state = replicate(initial_state(params, config, jax.random.key(0)), mesh)
+    history = []
+    for _ in range(config.steps):
+        state, metrics = step(state, batch, params)
+        history.append(jax.device_get(metrics))
+    assert history[0]["reward"] < 1.8 and history[-1]["reward"] > 2.9
+    assert max(metrics["clipped_share"] for metrics in history) > 0
+    assert optax.tree.get(state.opt_state, "ScaleByAdamState").count == 2 * state.step == 300

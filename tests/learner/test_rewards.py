@@ -1,0 +1,36 @@
+import jax.numpy as jnp
+import numpy as np
+
+from recpilot_jax.batch import Batch
+from recpilot_jax.learner.rewards import format_reward, reward_parts
+from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.tokens import EOS, Tokens
+from tests.fixtures import BUY, CART, CLICK
+
+A, B, C, D = range(8, 12)
+SESSIONS = jnp.array(
+    [
+        [
+            [CLICK, A, BUY, A, EOS, 0, 0],
+            [CLICK, A, D, BUY, A, C, EOS],
+            [BUY, B, EOS, 0, 0, 0, 0],
+            [CLICK, CART, EOS, 0, 0, 0, 0],
+        ]
+    ]
+)
+
+
+def test_the_four_parts_by_hand():
+    # A and B were bought and C was clicked. D has a cosine of 0.6 with A, and padding would have 1.
+    embeddings = jnp.array([[3.0, 0, 0, 4]] * 8 + [*np.eye(4)[:3] * 2, [3.0, 0, 0, 4]])
+    target = np.array([[CLICK, C, BUY, A, B, EOS, 0]])
+    batch = Batch(None, target, np.array([[A, B, C, 0]]), np.array([[True, True, False, False]]))
+    parts = reward_parts(SESSIONS, batch, embeddings, Grammar(Tokens(4), 7, False))
+    assert parts["outcome"].tolist() == [[1, 0, 1, 0]]
+    np.testing.assert_allclose(parts["process"], [[1, 3.6 / 4, 1, 0]], atol=1e-6)
+    np.testing.assert_allclose(parts["length"], np.exp(-0.2 * np.array([[1, 1, 3, 3]])), atol=1e-6)
+    assert parts["format"].tolist() == [[0, 0, -1, -1]]
+
+
+def test_opening_with_a_purchase_is_free_where_the_data_does_it():
+    assert format_reward(SESSIONS, Grammar(Tokens(4), 7, True)).tolist() == [[0, 0, 0, -1]]

@@ -1,0 +1,40 @@
+import functools
+
+import jax
+import numpy as np
+
+from recpilot_jax.policy.candidates import explore
+from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.sampling import score_sessions
+from tests.fixtures import FIRST_ITEM, random_batch, tiny_policy
+
+
+def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
+    spec, params = tiny_policy(items=30)
+    history, config = random_batch(spec, 2).history, CandidateConfig(samples=5, k=6)
+    found = jax.device_get(jax.jit(functools.partial(explore, spec, config))(params, history, 0))
+
+    end = ((found["tokens"] > 0).sum(-1) - 2)[:, :, None, None]
+    position, item = np.arange(8), np.arange(FIRST_ITEM, FIRST_ITEM + 30)[:, None]
+    endings = np.where(position == end, item, found["tokens"][:, :, None]).reshape(2, -1, 8)
+
+    @jax.jit
+    def score(params):
+        policy = spec.bind(params)
+        return score_sessions(policy, policy.encode(history), endings, spec.grammar.along(endings))
+
+    log_probs = np.asarray(score(params)[0]).reshape(2, 5, 30, 8)
+    last = jax.nn.softmax((log_probs * (position == end)).sum(-1))
+    whole = (log_probs * (position <= end)).sum(-1)
+    for name, each, pooled in (
+        ("mean", last, np.log(last.mean(1))),
+        ("trajectory", whole, whole.max(1)),
+    ):
+        best = np.argsort(-pooled)[:, :6]
+        np.testing.assert_array_equal(found[f"{name}/items"], best + FIRST_ITEM)
+        np.testing.assert_allclose(
+            found[f"{name}/scores"], np.take_along_axis(pooled, best, 1), atol=1e-4
+        )
+        np.testing.assert_array_equal(
+            found[f"{name}/trajectory"], np.take_along_axis(np.argmax(each, 1), best, 1)
+        )

@@ -1,0 +1,106 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import traverse_util
+
+from recpilot_jax.batch import History
+from recpilot_jax.kernels.head import whole_logits
+from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.grammar import Allowed, shift_right
+from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.tokens import Tokens
+from tests.fixtures import FIRST_ITEM, random_batch, random_weights, tiny_policy
+
+PAPER = PolicyConfig(copy_head=False, history_features=False, grammar=False, dtype="float32")
+
+
+def all_logits(spec, params, history, sessions):
+    def run(params, history, sessions):
+        policy = spec.bind(params)
+        encoding = policy.encode(history)
+        states = policy.decode(encoding, sessions[:, None])[:, 0]
+        anything = Allowed(
+            jnp.ones((*sessions.shape, FIRST_ITEM), bool), jnp.ones(sessions.shape, bool)
+        )
+        return whole_logits(policy.head(encoding, states, anything, 1.0))
+
+    return np.asarray(jax.jit(run)(params, history, sessions))
+
+
+def test_logits_equal_those_of_transformers_t5():
+    pytest.importorskip("transformers")
+    import torch
+    from step_transformers import make_model
+
+    # Long enough for every relative position bucket, and for distances past the last.
+    config = dataclasses.replace(PAPER, history_length=200, session_length=140)
+    spec = PolicySpec(config, Tokens(300), False)
+    params, history = random_weights(spec, 0), random_batch(spec, 3).history
+    sessions = np.random.default_rng(0).integers(4, 308, (3, 140))
+    theirs = make_model(spec, params)(
+        torch.tensor(history.tokens),
+        attention_mask=torch.tensor(history.tokens > 0),
+        decoder_input_ids=torch.tensor(np.asarray(shift_right(sessions))),
+    )
+    np.testing.assert_allclose(
+        all_logits(spec, params, history, sessions), theirs.logits.detach(), atol=1e-4
+    )
+
+
+def test_weights_have_t5x_names_and_shapes():
+    spec = PolicySpec(PAPER, Tokens(92), False)
+    shapes = traverse_util.flatten_dict(jax.eval_shape(spec.init, jax.random.key(0)), sep="/")
+    expected = {
+        "token_embedder/embedding": (100, 64),
+        "encoder/relpos_bias/rel_embedding": (2, 32),
+        "encoder/layers_1/attention/query/kernel": (64, 128),
+        "encoder/layers_0/mlp/wi/kernel": (64, 256),
+        "decoder/layers_0/encoder_decoder_attention/out/kernel": (128, 64),
+        "decoder/layers_1/pre_cross_attention_layer_norm/scale": (64,),
+        "decoder/decoder_norm/scale": (64,),
+    }
+    assert {name: shapes[name].shape for name in expected} == expected
+    assert len(shapes) == 1 + 2 * 2 + 2 * 8 + 2 * 13
+
+
+def test_more_padding_changes_no_logit_even_for_an_empty_history():
+    spec, params = tiny_policy()
+    batch = random_batch(spec, 3)
+    for column in batch.history:
+        column[0] = 0
+    wider = History(*(np.pad(column, ((0, 0), (0, 9))) for column in batch.history))
+    np.testing.assert_allclose(
+        all_logits(spec, params, wider, batch.target),
+        all_logits(spec, params, batch.history, batch.target),
+        atol=1e-5,
+    )
+
+
+def test_an_item_gets_its_own_share_and_that_of_each_position():
+    spec, params = tiny_policy()
+    batch, policy = random_batch(spec, 3), spec.bind(jax.device_put(params))
+
+    @jax.jit
+    def one_softmax_over_items_and_positions():
+        encoding = policy.encode(batch.history)
+        states = policy.decode(encoding, batch.target[:, None])[:, 0]
+        own = states @ params["token_embedder"]["embedding"].T / 4
+        positions = policy.copy_query(states) @ encoding.copy_keys.swapaxes(1, 2)
+        positions = jnp.where(encoding.present[:, None], positions, -jnp.inf)
+        shares = jax.nn.softmax(jnp.concatenate([own, positions], -1))
+        holds = jax.nn.one_hot(batch.history.tokens, spec.tokens.size)
+        return shares[..., : spec.tokens.size] + shares[..., spec.tokens.size :] @ holds
+
+    found = jax.nn.softmax(all_logits(spec, params, batch.history, batch.target))
+    np.testing.assert_allclose(found, one_softmax_over_items_and_positions(), atol=1e-5)
+
+
+def test_bfloat16_stays_near_float32():
+    spec, params = tiny_policy()
+    batch = random_batch(spec, 3)
+    exact = all_logits(spec, params, batch.history, batch.target)
+    rough = all_logits(tiny_policy(dtype="bfloat16")[0], params, batch.history, batch.target)
+    assert 0 < np.abs(rough - exact).mean() < 0.05

@@ -1,0 +1,55 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from recpilot_jax.kernels.head import Head
+from recpilot_jax.kernels.top_p import draw
+from recpilot_jax.policy import copy_head
+from recpilot_jax.policy.sampling import sample_group, score_sessions
+from tests.fixtures import SMALL_TILES, assert_frequencies, random_batch, tiny_policy
+
+
+def sample_and_rescore(spec, params, history):
+    def run(params, history):
+        policy = spec.bind(params)
+        encoding = policy.encode(history)
+        keys = jax.random.split(jax.random.key(0), len(history.tokens))
+        samples = sample_group(policy, encoding, keys, 16, 0.7, 0.9)
+        allowed = spec.grammar.along(samples.tokens)
+        scored, _ = score_sessions(policy, encoding, samples.tokens, allowed, 0.7)
+        return samples, scored, policy.decode(encoding, samples.tokens)
+
+    return jax.device_get(jax.jit(run)(params, history))
+
+
+@pytest.mark.parametrize("paper", [False, True])
+def test_cached_decoding_gives_the_uncached_states_and_log_probs(paper):
+    switches = dict.fromkeys(("copy_head", "history_features", "grammar"), not paper)
+    spec, params = tiny_policy(items=12, decoder_layers=2, **switches)
+    samples, scored, states = sample_and_rescore(spec, params, random_batch(spec, 5).history)
+    live = samples.tokens > 0
+    assert 0 < live.mean() < 1
+    np.testing.assert_allclose(samples.states[live], states[live], atol=1e-5)
+    np.testing.assert_allclose(samples.log_probs, scored, atol=1e-4)
+    assert not samples.log_probs[~live].any()
+
+    texts = ["".join("_.??cfkbi"[min(t, 8)] for t in s) for s in samples.tokens.reshape(-1, 8)]
+    assert all(re.fullmatch(r"[cfkbi]*(\._*)?", text) for text in texts)
+    assert all(re.fullmatch(r"([cfkb]i+)+bi+\._*", text) for text in texts) != paper
+
+
+def test_an_item_enters_the_top_p_set_by_its_row_and_two_positions_together():
+    # Item 2 has 0.1 from each of its three sources. Alone, each is outside the top 0.6.
+    own = jnp.log(jnp.array([0.4, 0.25, 0.1, 0.05]))
+    items = copy_head.copyable(jnp.array([[2, 2]]), first_item=0)
+    merged = copy_head.merge(own[items.ids][:, None], jnp.full((1, 1, 2), jnp.log(0.1)), items)
+    extra_logits = jnp.where(items.ids[:, None] >= 0, merged, -1e30).repeat(7000, 1)
+    head = Head(
+        jnp.ones((1, 7000, 1)), own[:, None], jnp.ones((1, 7000), bool), items.ids, extra_logits
+    )
+    keys = jax.random.split(jax.random.key(0), (1, 7000))
+    tokens, _ = jax.jit(lambda head: draw(head, keys, 0.6, SMALL_TILES))(head)
+    assert_frequencies(tokens, [4 / 7, 0, 3 / 7, 0])

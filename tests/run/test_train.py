@@ -1,0 +1,200 @@
+import dataclasses
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from recpilot_jax import evaluate, export, prepare, train
+from recpilot_jax.data.prepare import Source
+from recpilot_jax.evaluation.metrics import METRICS
+from recpilot_jax.learner.checkpoints import Checkpoints
+from recpilot_jax.run.folder import load_run, open_run
+from recpilot_jax.run.metric_log import read_metrics
+from tests.fixtures import contents, refusal
+
+
+def saved(folder):
+    run = load_run(folder)
+    progress = run.trained()
+    return (
+        dataclasses.asdict(progress),
+        run.checkpoints.state(progress),
+        run.checkpoints.best(progress),
+    )
+
+
+def untimed_metrics(folder):
+    return [{k: v for k, v in r.items() if "second" not in k} for r in read_metrics(folder)]
+
+
+def assert_same_run(found, expected):
+    jax.tree.map(np.testing.assert_array_equal, saved(found), saved(expected))
+    assert untimed_metrics(found) == untimed_metrics(expected)
+    assert (found / "results.json").read_text() == (expected / "results.json").read_text()
+
+
+def test_a_run_tests_both_stages_beside_the_baselines_and_exports_the_best(finished_run):
+    results, rows = (
+        json.loads((finished_run / "results.json").read_text()),
+        read_metrics(finished_run),
+    )
+    assert list(results["test"]) == [
+        *("grpo", "sl", "recent", "item_knn", "popularity", "grpo/trajectory", "sl/trajectory")
+    ]
+    for name, row in results["test"].items():
+        assert tuple(row) == METRICS
+        assert all(low <= row[m] <= high for m, (low, high) in results["intervals"][name].items())
+    assert results["validation"]["grpo"]["step"] > 0 and results["validation_users"] == 20
+    best = max(
+        (r for r in rows if "validation/ndcg@10" in r), key=lambda r: r["validation/ndcg@10"]
+    )
+    card = json.loads((finished_run / "export/config.json").read_text())
+    assert (card["stage"], card["step"]) == (results["best"], best["step"])
+    assert best["stage"] == results["best"]
+
+
+def test_a_run_logs_what_shows_that_grpo_is_working(finished_run):
+    row = next(row for row in read_metrics(finished_run) if row["stage"] == "grpo")
+    assert {"kl", "entropy", "clipped_share", "tied_groups", "tokens_per_second"} < set(row)
+    parts = [row[f"reward/{part}"] for part in ("outcome", "process", "length", "format")]
+    assert row["reward"] == pytest.approx(sum(parts), abs=1e-5)
+    events = b"".join(contents(finished_run / "tensorboard").values())
+    assert b"grpo/reward/process" in events and b"validation/ndcg" in events
+    assert "SL_STEPS = 12" in (finished_run / "config.gin").read_text()
+
+
+def test_stopped_in_each_stage_and_between_them_it_ends_as_an_unbroken_run(
+    tiny_flags, finished_run, tmp_path, monkeypatch
+):
+    save, stops = Checkpoints.save, [8, 15, 18]
+
+    def save_unless_stopped(self, progress, *rest):
+        if progress.total_steps in stops[:1]:
+            stops.pop(0)
+            raise KeyboardInterrupt
+        save(self, progress, *rest)
+
+    monkeypatch.setattr(Checkpoints, "save", save_unless_stopped)
+    for last_saved in (4, 12, 15):
+        with pytest.raises(SystemExit, match="130"):
+            train.main([*tiny_flags, f"--run_dir={tmp_path}"])
+        assert load_run(tmp_path).trained().total_steps == last_saved
+    train.main([*tiny_flags, f"--run_dir={tmp_path}"])
+    assert_same_run(tmp_path, finished_run)
+
+
+def test_killed_outright_the_same_command_resumes(tiny_flags, finished_run, tmp_path):
+    command = [
+        sys.executable,
+        "-u",
+        "-m",
+        "recpilot_jax.train",
+        *tiny_flags,
+        f"--run_dir={tmp_path}",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if "validation NDCG" in line)
+        process.send_signal(signal.SIGKILL)
+    with (tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"half a li')
+    train.main([*tiny_flags, f"--run_dir={tmp_path}"])
+    # It began on one device and ended on four, so sums were rounded differently.
+    for found, expected in zip(*map(untimed_metrics, (tmp_path, finished_run)), strict=True):
+        assert found["stage"] == "grpo" or found == pytest.approx(expected, rel=1e-3)
+
+
+def test_prepare_then_sl_then_grpo_equals_one_command(tiny_flags, finished_run, tmp_path):
+    prepare.main([*tiny_flags, f"--out={tmp_path}/data"])
+    flags = [tiny_flags[0], f"--data={tmp_path}/data", f"--run_dir={tmp_path}/run"]
+    train.main([*flags, "--gin.GRPO_STEPS=0"])
+    assert "grpo" not in json.loads((tmp_path / "run/results.json").read_text())["test"]
+    train.main(flags)
+    assert_same_run(tmp_path / "run", finished_run)
+
+
+def test_a_finished_run_is_left_alone_even_if_its_log_was_saved_anew(
+    tiny_flags, shop, run_copy, tmp_path, capsys
+):
+    (tmp_path / "log.csv").write_text(shop.log.read_text().replace(",", ";"))
+    before = contents(run_copy)
+    train.main([tiny_flags[0], f"--data={tmp_path}/log.csv", f"--run_dir={run_copy}"])
+    assert "Nothing is left to do" in capsys.readouterr().out
+    assert contents(run_copy) == before
+
+
+def test_evaluate_and_export_repeat_what_train_wrote(finished_run, run_copy, tmp_path, capsys):
+    (run_copy / "results.json").unlink()
+    evaluate.main([f"--run_dir={run_copy}"])
+    assert "item-kNN" in capsys.readouterr().out
+    assert_same_run(run_copy, finished_run)
+    export.main([f"--run_dir={run_copy}", f"--out={tmp_path}/model"])
+    for name in ("weights.safetensors", "items.json", "config.json"):
+        assert (tmp_path / "model" / name).read_bytes() == (run_copy / "export" / name).read_bytes()
+    assert "holds other files" in refusal(export, f"--run_dir={run_copy}", f"--out={tmp_path}")
+    assert "not a run folder" in refusal(evaluate, f"--run_dir={tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--gin.PolicyConfig.width=32", "another model: PolicyConfig.width was 16 and is now 32"),
+        ("--gin.MIN_ITEM_EVENTS=3", "other data: DataConfig.min_item_events was 2"),
+        ("--gin.SEED=1", "another seed"),
+        ("--gin.SL_STEPS=20", "past its supervised stage"),
+        ("--gin.GRPO_STEPS=2", "has done 6 GRPO steps"),
+        ("--gin.GrpoConfig.clip=0.1", "has finished its GRPO stage"),
+        ("--gin.GRPO_STEP=9", "Unknown gin binding"),
+        ("--data=missing.csv", "no file missing.csv"),
+        ("--format=tmall", "Unknown format 'tmall'"),
+    ],
+)
+def test_a_command_that_does_not_fit_the_folder_changes_nothing(
+    tiny_flags, run_copy, flag, message
+):
+    before = contents(run_copy)
+    assert message in refusal(train, *tiny_flags, f"--run_dir={run_copy}", flag)
+    assert contents(run_copy) == before
+
+
+def test_another_log_is_refused(tiny_flags, shop, run_copy, tmp_path):
+    (tmp_path / "log.csv").write_text(shop.log.read_text() + "new,0100,click,0\n")
+    flags = [*tiny_flags, f"--run_dir={run_copy}", f"--data={tmp_path}/log.csv"]
+    assert "made from other data" in refusal(train, *flags)
+
+
+def test_someone_elses_files_and_a_busy_folder_are_refused(tiny_flags, shop, run_copy, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    assert "would overwrite its results.json" in refusal(
+        train, *tiny_flags, f"--run_dir={tmp_path}"
+    )
+    with open_run(run_copy, Source(shop.log), load_run(run_copy).config):
+        assert "Another run is using" in refusal(train, *tiny_flags, f"--run_dir={run_copy}")
+
+
+def test_a_log_that_is_too_small_leaves_no_folder(tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,action,time\nu,a,click,0\nu,a,purchase,99999\n")
+    flags = [f"--data={tmp_path}/log.csv", f"--run_dir={tmp_path}/run", "--gin.MIN_ITEM_EVENTS=1"]
+    assert "0 for validation and 1 for the test" in refusal(train, *flags)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tiny_flags, run_copy):
+    before = contents(run_copy / "checkpoints")
+    flags = ["--gin.GRPO_STEPS=12", "--gin.GrpoConfig.learning_rate=1e38", f"--run_dir={run_copy}"]
+    message = refusal(train, *tiny_flags, *flags)
+    assert "non-finite at step 8" in message and "GRPO step 6 is kept" in message
+    assert contents(run_copy / "checkpoints") == before
+
+
+def test_the_summary_page_keeps_titles_as_text(tiny_flags, shop, run_copy, tmp_path):
+    items = shutil.copy(shop.catalogue, tmp_path / "items.csv")
+    items.write_text("item,title\n" + "".join(f"{n:04},<script>{n}\n" for n in range(100, 900)))
+    train.main([*tiny_flags, f"--items={items}", f"--run_dir={run_copy}"])
+    page = (run_copy / "summary.html").read_text()
+    assert "&lt;script&gt;" in page and "<script" not in page
+    assert all(text in page for text in ("Reward parts", "Simulated 1", "<polyline", "item-kNN"))
