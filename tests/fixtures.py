@@ -61,13 +61,15 @@ def random_weights(spec, seed):
 
     def draw(path, leaf):
         noise = random.normal(size=leaf.shape).astype(np.float32)
-        scale = {"kernel": 0.7 * leaf.shape[0] ** -0.5, "scale": 0.2}.get(path[-1].key, 1.0)
+        scale = {"kernel": 0.7 * leaf.shape[0] ** -0.5, "scale": 0.2, "embedding": 0.4}.get(
+            path[-1].key, 1.0
+        )
         return noise * np.float32(scale) + (path[-1].key == "scale")
 
     return jax.tree.map_with_path(draw, jax.eval_shape(spec.init, jax.random.key(0)))
 
 
-def random_batch(spec, rows, seed=0):
+def random_batch(spec, rows, seed=0, rare=False):
     """Histories of uneven length with repeated items, and `click a b, buy a` as each session."""
     random, length = np.random.default_rng(seed), spec.config.history_length
     present = np.arange(length) < random.integers(3, length + 1, (rows, 1))
@@ -78,6 +80,8 @@ def random_batch(spec, rows, seed=0):
     history = History(
         column(FIRST_ITEM, spec.tokens.size), column(0, 4), column(1, 9), column(0, 9)
     )
+    if rare:
+        history.tokens[:, 0] = spec.tokens.size + 1
     history.tokens[:, 2] = history.tokens[:, 0]
     items = history.tokens[:, :2]
     target = np.zeros((rows, spec.config.session_length), np.int32)

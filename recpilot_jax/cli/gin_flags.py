@@ -120,7 +120,11 @@ def _suggestion(name: str) -> str:
 
 def _build(cls: type, **parts: Any) -> Any:
     types, rules = typing.get_type_hints(cls), pydantic.ConfigDict(strict=True, allow_inf_nan=False)
-    for field, value in gin.get_bindings(cls.__name__).items():
+    try:
+        bindings = gin.get_bindings(cls.__name__)
+    except RecursionError as error:
+        raise RecPilotError(f"A gin macro that {cls.__name__} uses refers to itself.") from error
+    for field, value in bindings.items():
         name = f"{cls.__name__}.{field}"
         try:
             pydantic.TypeAdapter(types[field], config=rules).validate_python(value)

@@ -24,7 +24,8 @@ def print_data(console: Console, dataset: Dataset) -> None:
     )
     if rare["items"]:
         console.print(
-            f"Dropped {rare['items']:,} items and their {rare['events']:,} events: {rare['why']}."
+            f"The vocabulary has {summary['items']:,} items. The other {rare['items']:,} "
+            f"({rare['events']:,} events) have {rare['why']}."
         )
     if empty := summary["dropped"]["empty_rows"]["rows"]:
         console.print(f"Passed over {empty:,} empty rows.")

@@ -113,7 +113,7 @@ def _summary(connection: Connection, config: DataConfig, empty_rows: int) -> dic
         "read": read | {"actions": {name: actions.get(i, 0) for i, name in enumerate(ACTIONS)}},
         "dropped": {
             "rare_items": {name: read[name] - kept[name] for name in read}
-            | {"why": f"the item has fewer than {config.min_item_events} training events"},
+            | {"why": f"fewer than {config.min_item_events} training events, so no token"},
             "empty_rows": {"rows": empty_rows, "why": "no user, item, action or time"},
         },
         "sessions": {role.name.lower(): roles.get(role, 0) for role in Role},
@@ -132,9 +132,10 @@ def _require_usable(summary: dict[str, Any], source: Source, config: DataConfig)
 
 
 def _opens_with_purchase(connection: Connection) -> bool:
+    """Whether a target could: it keeps all of a session's known steps, and perhaps no rare one."""
     query = f"""SELECT count(*) > 0 FROM (
-        SELECT 1 FROM timeline WHERE known AND role = {Role.TRAIN}
-        GROUP BY session HAVING arg_min(action, rowid) = {PURCHASE})"""
+        SELECT 1 FROM timeline WHERE role = {Role.TRAIN} GROUP BY session HAVING bool_or(known)
+            AND arg_min(action, rowid) FILTER (known OR action = {PURCHASE}) = {PURCHASE})"""
     return one_row(connection, query)[0]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from recpilot_jax.batch import History
+from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.tokens import FIRST_ACTION, PAD, Tokens
 
 Column = Int[np.ndarray, "N"]
@@ -40,16 +41,17 @@ def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
 
 
 def histories(
-    timeline: Timeline, start: Rows, end: Rows, tokens: Tokens, length: int, *, features: bool
+    timeline: Timeline, start: Rows, end: Rows, tokens: Tokens, config: PolicyConfig
 ) -> History:
-    """The last known steps of each span, as the encoder reads them.
+    """The last steps of each span, in global tokens. Only a copy head has a use for rare items.
 
     With features a step is one token. Without, as in the paper, each session is action runs.
     """
-    first, stop = timeline.known_span(start, end)
+    length = config.history_length
+    first, stop = (start, end) if config.copy_head else timeline.known_span(start, end)
     first = np.maximum(first, stop - length)
     row, place = spread(first, stop)
-    steps, column = timeline.known[place], place - first[row]
+    steps, column = place if config.copy_head else timeline.known[place], place - first[row]
 
     def grid(values: Column) -> Int[np.ndarray, "B L"]:
         filled = np.zeros((len(start), length), np.int32)
@@ -59,7 +61,7 @@ def histories(
     day = timeline.day[steps]
     age = grid(day[(stop - first).cumsum()[row] - 1] - day)
     items, action = grid(timeline.item[steps] + tokens.first_item), grid(timeline.action[steps])
-    if features:
+    if config.history_features:
         return History(items, action, grid(timeline.repeats[steps]), age)
 
     opens = run_starts(action) | run_starts(age)

@@ -1,4 +1,7 @@
-"""Three ways to recommend by counting. Each sees the training events, and then a history."""
+"""Three ways to recommend by counting. Each sees the training events, and then a history.
+
+Like the default policy, they can name any item of the vocabulary or of the user's own history.
+"""
 
 import numpy as np
 from jaxtyping import Float
@@ -6,7 +9,7 @@ from scipy import sparse
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.data.timeline import Rows
+from recpilot_jax.data.timeline import Rows, spread
 from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
 from recpilot_jax.tokens import PURCHASE
@@ -21,19 +24,22 @@ class Baselines:
     """Each method scores some items for a user. The best sellers break ties and fill the list."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, timeline, items = dataset, dataset.timeline, dataset.tokens.num_items
+        self._dataset, timeline, items = dataset, dataset.timeline, len(dataset.item_ids)
         sessions = dataset.sessions(Role.TRAIN)
         row, step = timeline.known_steps(*dataset.span(sessions))
         item = timeline.item[step]
         self._sales = np.bincount(
             item, timeline.repeats[step] * (timeline.action[step] == PURCHASE), items
         )
-        self._best_sellers = np.argsort(-self._sales, kind="stable")[:DEPTH]
+        self._best_sellers = np.argsort(-self._sales[: dataset.tokens.num_items], kind="stable")[
+            :DEPTH
+        ]
         shape = (int(dataset.user[-1]) + 1, items)
         seen = sparse.csr_array((np.ones(len(row)), (dataset.user[sessions[row]], item)), shape)
         seen.data[:] = 1
         self._unit_columns = seen.multiply(np.maximum(seen.sum(0), 1) ** -0.5).tocsr()
         self._unit_rows = self._unit_columns.T.tocsr()
+        self._is_rare = np.arange(items) >= dataset.tokens.num_items
 
     def popularity(self, sessions: Rows) -> sparse.csr_array:
         return sparse.csr_array((len(sessions), len(self._sales)))
@@ -41,7 +47,7 @@ class Baselines:
     def recent(self, sessions: Rows) -> sparse.csr_array:
         """The user's own items by their events, each halved for every three days of age."""
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
-        row, step = timeline.known_steps(start, end)
+        row, step = spread(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]
         weight = timeline.repeats[step] * ACTION_WEIGHTS[timeline.action[step]]
         scores = weight * 0.5 ** np.minimum(age / HALF_LIFE_DAYS, 1000)
@@ -50,7 +56,9 @@ class Baselines:
 
     def item_knn(self, sessions: Rows) -> sparse.csr_array:
         """Each item's cosine, over training users, with the items that `recent` weighs."""
-        return self.recent(sessions) @ self._unit_rows @ self._unit_columns
+        own = self.recent(sessions)
+        # A rare item has no neighbours but itself.
+        return (own @ self._unit_rows @ self._unit_columns + own.multiply(self._is_rare)).tocsr()
 
     def rank(self, name: str, sessions: Rows) -> Ranked:
         ranked = []
@@ -67,4 +75,4 @@ class Baselines:
             items, scores = items[contends], scores[contends]
         best = items[np.lexsort((items, -self._sales[items], -scores))][:DEPTH]
         others = self._best_sellers[~np.isin(self._best_sellers, best)]
-        return np.concatenate([best, others])[:DEPTH]
+        return np.concatenate([best, others, np.full(DEPTH, -1)])[:DEPTH]

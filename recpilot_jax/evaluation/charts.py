@@ -44,6 +44,7 @@ def line_chart(
 
 def _ticks(low: float, high: float) -> list[float]:
     """Round numbers that enclose the range."""
+    high = high if low or high else 1
     rough = max(high - low, abs(high) / 100, 1e-4) / 5
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)

@@ -10,7 +10,7 @@ from recpilot_jax.evaluation.metrics import CUTOFFS, PerUser, ndcg, recall
 from recpilot_jax.tokens import PURCHASE
 
 Ranked = Int[np.ndarray, "users K"]
-"""Item numbers, best first."""
+"""Item numbers, best first. A list that runs out of items ends in -1."""
 
 
 class HeldOut:

@@ -30,12 +30,17 @@ class PolicyRanker:
         self._examples, self._mesh, self._seed = examples, mesh, np.uint32(seed)
 
     def __call__(self, params: Params, sessions: Rows) -> dict[str, np.ndarray]:
-        """What `explore` returns, with a row for each session."""
+        """What `explore` returns, in global tokens, with a row for each session."""
         size = ROWS_ON_A_DEVICE * self._mesh.size
         padded = np.pad(sessions, (0, -len(sessions) % size), "edge").reshape(-1, size)
-        batches = (split_rows(self._examples.history(rows), self._mesh) for rows in padded)
-        parts = [jax.device_get(self._explore(params, batch, self._seed)) for batch in batches]
+        parts = [self._explore_batch(params, rows) for rows in padded]
         found = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(sessions)], *parts)
         if not all(np.isfinite(values).all() for values in found.values()):
             raise Diverged("The policy's scores are not finite")
         return found
+
+    def _explore_batch(self, params: Params, sessions: Rows) -> dict[str, np.ndarray]:
+        history, local = self._examples.history(sessions)
+        found = jax.device_get(self._explore(params, split_rows(history, self._mesh), self._seed))
+        named = [name for name in found if name.endswith(("tokens", "items"))]
+        return found | {name: local.to_global(found[name]) for name in named}

@@ -22,7 +22,8 @@ class Head(NamedTuple):
     table_open: Bool[Array, "B R"]
     """False where only extras may be chosen. Such rows cost no work on the table."""
     extra_ids: Int[Array, "B X"]
-    """Distinct within a history. An unused slot holds -1, and its logit is MASKED."""
+    """Distinct within a history. An unused slot holds -1, and its logit is MASKED. An id
+    may lie past the table, for a token that has no row."""
     extra_logits: Float[Array, "B R X"]
 
 

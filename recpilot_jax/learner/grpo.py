@@ -47,7 +47,7 @@ def roll_out(
     live = jnp.asarray(batch.target[:, 0] != PAD)
     sessions = jnp.where(live[:, None, None], samples.tokens, PAD)
 
-    parts = reward_parts(sessions, batch, frozen.token_embedder.embedding[...], spec.grammar)
+    parts = reward_parts(sessions, batch, frozen.embeddings(), spec.grammar)
     rewards = jnp.stack([getattr(config, f"{name}_weight") * parts[name] for name in parts]).sum(0)
     reference_log_probs, _ = score_sessions(
         frozen,

@@ -18,6 +18,8 @@ class PolicyConfig:
     encoder_layers: int = 2
     decoder_layers: int = 2
     dropout: float = 0.1
+    item_dropout: float = 0.2
+    """The share of a history's items that training shows as rare ones. It needs the copy head."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the arithmetic; weights stay float32. `auto` is float32 on a CPU, bfloat16 elsewhere."""
     history_length: int = 128
@@ -30,6 +32,7 @@ class PolicyConfig:
         require_positive(self, "width", "mlp_width", "heads", "head_width")
         require_positive(self, "encoder_layers", "decoder_layers")
         require_range(self, "dropout", 0, 0.9)
+        require_range(self, "item_dropout", 0, 1)
         require_range(self, "history_length", 4, 4096)
         require_range(self, "session_length", 5, 256)
 

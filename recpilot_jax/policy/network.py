@@ -83,10 +83,27 @@ class Policy(nnx.Module):
             self.age_embedder = Embed(len(AGE_EDGES) + 1, config.width, rngs)
         if config.copy_head:
             self.copy_query = Dense(config.width, config.width, rngs, scale=config.width**-0.5)
+            self.local_embedder = Embed(config.history_length, config.width, rngs)
+
+    def embed(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape E"]:
+        """Tokens past the vocabulary are the local tokens of a history's rare items."""
+        size = self.spec.tokens.size
+        rows = self.token_embedder(jnp.minimum(tokens, size - 1))
+        if self.spec.config.copy_head:
+            local = self.local_embedder(jnp.maximum(tokens - size, 0))
+            rows = jnp.where(tokens[..., None] < size, rows, local)
+        return rows
+
+    def embeddings(self) -> Float[Array, "V+L E"]:
+        """A row for every token that `embed` takes."""
+        table = self.token_embedder.embedding[...]
+        if not self.spec.config.copy_head:
+            return table
+        return jnp.concatenate([table, self.local_embedder.embedding[...]])
 
     def encode(self, history: History, drop: Dropout | None = None) -> Encoding:
         tokens, action, count, age = map(jnp.asarray, history)
-        x = self.token_embedder(tokens)
+        x = self.embed(tokens)
         if self.spec.config.history_features:
             x += self.action_embedder(action)
             x += self.count_embedder((count[..., None] >= jnp.array(COUNT_EDGES)).sum(-1))
@@ -100,14 +117,14 @@ class Policy(nnx.Module):
         if self.spec.config.copy_head:
             copy_keys, copyable = encoded, copy_head.copyable(tokens, first_item)
             ids = jnp.concatenate([ids, copyable.ids], -1)
-        rows = self.token_embedder(jnp.maximum(ids, 0)).astype(self.spec.dtype)
+        rows = self.embed(jnp.maximum(ids, 0)).astype(self.spec.dtype)
         return Encoding(present, self.decoder.read(encoded), copy_keys, copyable, ids, rows)
 
     def decode(
         self, encoding: Encoding, sessions: Int[Array, "B G T"], drop: Dropout | None = None
     ) -> Float[Array, "B G T E"]:
         """The states that choose each token of the sessions."""
-        x = self.token_embedder(shift_right(sessions)).astype(self.spec.dtype)
+        x = self.embed(shift_right(sessions)).astype(self.spec.dtype)
         return self.decoder(x, encoding.keys_values, encoding.present, drop or Dropout())
 
     def empty_cache(self, histories: int, group: int) -> Cache:
@@ -123,7 +140,7 @@ class Policy(nnx.Module):
         cache: Cache,
         position: Int[Array, ""],
     ) -> tuple[Float[Array, "B G E"], Cache]:
-        x = self.token_embedder(previous[..., None]).astype(self.spec.dtype)
+        x = self.embed(previous[..., None]).astype(self.spec.dtype)
         x, cache = self.decoder.step(x, encoding.keys_values, encoding.present, cache, position)
         return x[:, :, 0], cache
 

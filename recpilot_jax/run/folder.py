@@ -192,6 +192,7 @@ def _move_in(run: Run, scratch: Path) -> None:
         )
         if (scratch / "data" / store.CATALOGUE).exists():
             data.rename(scratch / "earlier")
+            run.finished = False
     for name in ("demo_shop", "data"):
         if (scratch / name).exists() and not (run.folder / name).exists():
             (scratch / name).rename(run.folder / name)

@@ -24,4 +24,5 @@ def export_best(run: Run, progress: Progress, best: dict[str, Params], out: Path
         step=progress.best[stage]["step"],
         validation_ndcg=progress.best[stage]["ndcg@10"],
     )
-    write_bundle(out, card, best[stage], dataset.item_ids[: card.num_items])
+    readable = dataset.item_ids if card.policy.copy_head else dataset.item_ids[: card.num_items]
+    write_bundle(out, card, best[stage], readable)

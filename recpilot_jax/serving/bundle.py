@@ -22,6 +22,7 @@ ARTEFACT = "explore.jaxexport"
 class Bundle(NamedTuple):
     card: Card
     item_ids: list[str]
+    """The vocabulary's, and then those of the rare items that a copy head can point at."""
     weights: dict[str, jax.Array]
     program: jax.stages.Compiled
     batch: int
@@ -52,7 +53,7 @@ def read_bundle(folder: Path) -> Bundle:
     except (pydantic.ValidationError, safetensors.SafetensorError, OSError) as error:
         raise RecPilotError(f"The export in {folder} is damaged: {error}") from error
     require(
-        len(item_ids) == card.num_items,
+        len(item_ids) >= card.num_items,
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
     try:

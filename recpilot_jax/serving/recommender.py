@@ -9,7 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from recpilot_jax.batch import History
 from recpilot_jax.data.formats import named_format
+from recpilot_jax.data.local_tokens import LocalTokens
 from recpilot_jax.data.log import read_log, read_rows
 from recpilot_jax.data.sessions import event_order, make_steps
 from recpilot_jax.data.tables import Connection, connect
@@ -78,17 +80,22 @@ class Recommender:
         first = 0
         while rows := users.fetchmany(bundle.batch):
             starts = np.searchsorted(owner, first + np.arange(bundle.batch + 1))
-            length, features = card.policy.history_length, card.policy.history_features
-            history = histories(
-                timeline, starts[:-1], starts[1:], card.tokens, length, features=features
+            found = self._explore(
+                histories(timeline, starts[:-1], starts[1:], card.tokens, card.policy)
             )
-            found = bundle.program(bundle.weights, tuple(history), np.uint32(card.seed))
-            found = jax.device_get(found)
             for row, (user, events) in enumerate(rows):
                 own = {name: values[row] for name, values in found.items()}
                 unknown = {item for _, item, _ in events or () if item not in self._numbers}
                 yield make_record(user, events or [], unknown, own, card.tokens, bundle.item_ids)
             first += len(rows)
+
+    def _explore(self, history: History) -> dict[str, np.ndarray]:
+        """Takes and gives global tokens."""
+        bundle, card = self._bundle, self._bundle.card
+        local = LocalTokens(np.asarray(history.tokens), card.tokens)
+        inputs = (local.history(), *history[1:])
+        found = jax.device_get(bundle.program(bundle.weights, inputs, np.uint32(card.seed)))
+        return found | {name: local.to_global(found[name]) for name in ("tokens", "items")}
 
     def _timeline(self, connection: Connection, order: str) -> tuple[np.ndarray, Timeline]:
         """The steps whose items the model knows, and the number of each one's user."""
@@ -104,4 +111,5 @@ class Recommender:
             {"known": json.dumps(known)},
         )
         owner, item, action, count, day = map(np.asarray, steps.fetchnumpy().values())
-        return owner, Timeline(item, action, count, day, np.arange(len(owner)))
+        in_vocabulary = np.flatnonzero(item < self._bundle.card.num_items)
+        return owner, Timeline(item, action, count, day, in_vocabulary)

@@ -63,11 +63,20 @@ def test_baselines_by_hand(prepared):
     rows += [("v", "seller", "purchase", day * DAY) for day in range(3)]
     dataset = prepared(rows)
     baselines, session = Baselines(dataset), dataset.sessions(Role.TEST)[:1]
-    ranked = {n: [dataset.item_ids[i] for i in baselines.rank(n, session)[0]] for n in NAMES}
+    ranked = {n: [dataset.item_ids[i] for i in baselines.rank(n, session)[0, :6]] for n in NAMES}
     assert ranked["recent"][:4] == ["carted", "new", "old", "seller"]
     assert ranked["item_knn"][3:5] == ["similar", "seller"]
     assert ranked["popularity"][0] == "seller"
     assert all(sorted(items) == sorted(dataset.item_ids) for items in ranked.values())
+
+
+def test_baselines_can_name_the_rare_items_of_a_history_and_no_others(prepared):
+    rows = [("u", "common", "click", 0)] * 2 + [("v", "elsewhere", "click", 0)]
+    rows += [("u", "rare", "cart", DAY), ("u", "rare", "purchase", 2 * DAY)]
+    dataset = prepared(rows, min_item_events=2)
+    for name in ("recent", "item_knn"):
+        (ranked,) = Baselines(dataset).rank(name, dataset.sessions(Role.TEST))
+        assert [dataset.item_ids[item] for item in ranked if item >= 0] == ["rare", "common"]
 
 
 def test_no_baseline_changes_when_the_test_sessions_do(shop_data):

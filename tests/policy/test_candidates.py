@@ -11,11 +11,12 @@ from tests.fixtures import FIRST_ITEM, random_batch, tiny_policy
 
 def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
     spec, params = tiny_policy(items=30)
-    history, config = random_batch(spec, 2).history, CandidateConfig(samples=5, k=6)
+    history, config = random_batch(spec, 2, rare=True).history, CandidateConfig(samples=5, k=6)
     found = jax.device_get(jax.jit(functools.partial(explore, spec, config))(params, history, 0))
 
     end = ((found["tokens"] > 0).sum(-1) - 2)[:, :, None, None]
-    position, item = np.arange(8), np.arange(FIRST_ITEM, FIRST_ITEM + 30)[:, None]
+    items = np.array([*range(FIRST_ITEM, spec.tokens.size), history.tokens[0, 0]])
+    position, item = np.arange(8), items[:, None]
     endings = np.where(position == end, item, found["tokens"][:, :, None]).reshape(2, -1, 8)
 
     @jax.jit
@@ -23,7 +24,7 @@ def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
         policy = spec.bind(params)
         return score_sessions(policy, policy.encode(history), endings, spec.grammar.along(endings))
 
-    log_probs = np.asarray(score(params)[0]).reshape(2, 5, 30, 8)
+    log_probs = np.asarray(score(params)[0]).reshape(2, 5, 31, 8)
     last = jax.nn.softmax((log_probs * (position == end)).sum(-1))
     whole = (log_probs * (position <= end)).sum(-1)
     for name, each, pooled in (
@@ -31,7 +32,8 @@ def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
         ("trajectory", whole, whole.max(1)),
     ):
         best = np.argsort(-pooled)[:, :6]
-        np.testing.assert_array_equal(found[f"{name}/items"], best + FIRST_ITEM)
+        np.testing.assert_array_equal(found[f"{name}/items"], items[best])
+        assert items[-1] in items[best]
         np.testing.assert_allclose(
             found[f"{name}/scores"], np.take_along_axis(pooled, best, 1), atol=1e-4
         )

@@ -29,7 +29,9 @@ def sample_and_rescore(spec, params, history):
 def test_cached_decoding_gives_the_uncached_states_and_log_probs(paper):
     switches = dict.fromkeys(("copy_head", "history_features", "grammar"), not paper)
     spec, params = tiny_policy(items=12, decoder_layers=2, **switches)
-    samples, scored, states = sample_and_rescore(spec, params, random_batch(spec, 5).history)
+    history = random_batch(spec, 5, rare=not paper).history
+    samples, scored, states = sample_and_rescore(spec, params, history)
+    assert (samples.tokens >= spec.tokens.size).any() != paper
     live = samples.tokens > 0
     assert 0 < live.mean() < 1
     np.testing.assert_allclose(samples.states[live], states[live], atol=1e-5)

@@ -96,7 +96,7 @@ def test_bad_input_is_named_and_the_earlier_output_stays(finished_run, model, tm
     out.write_text("earlier")
     flags = [f"--model={finished_run}/export", f"--data={log}", f"--out={out}"]
     assert "unknown action 'wave'" in refusal(infer, *flags)
-    assert "not an exported model" in refusal(infer, *flags, f"--model={tmp_path}")
+    assert "not an exported model" in refusal(infer, *flags, f"--model={finished_run}")
     assert "would overwrite the log" in refusal(infer, *flags, f"--out={log}")
     assert out.read_text() == "earlier"
     with pytest.raises(recpilot_jax.RecPilotError, match="Event 1: the time is missing"):

@@ -105,7 +105,8 @@ def test_killed_outright_the_same_command_resumes(tiny_flags, finished_run, tmp_
     train.main([*tiny_flags, f"--run_dir={tmp_path}"])
     # It began on one device and ended on four, so sums were rounded differently.
     for found, expected in zip(*map(untimed_metrics, (tmp_path, finished_run)), strict=True):
-        assert found["stage"] == "grpo" or found == pytest.approx(expected, rel=1e-3)
+        assert found.pop("stage") == (stage := expected.pop("stage"))
+        assert stage == "grpo" or found == pytest.approx(expected, rel=1e-3)
 
 
 def test_prepare_then_sl_then_grpo_equals_one_command(tiny_flags, finished_run, tmp_path):
