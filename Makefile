@@ -3,13 +3,20 @@ UV := .venv/bin/uv
 RUN := .venv/bin/python
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: run test lint install peers bench lock
+.PHONY: run test lint install peers bench lock test-tfds test-seqio
 
 run: install
 	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
 
 test: install
 	$(RUN) -m pytest -n 2 --dist loadfile $(ARGS)
+
+# Each extra gets an environment of its own: SeqIO brings TensorFlow, and TFDS must work without it.
+test-tfds test-seqio: test-%: $(UV)
+	$(UV) venv --quiet --allow-existing --python $(RUN) .venv/$*
+	$(UV) pip install --quiet --python .venv/$* --group dev -e '.[$*]'
+	.venv/$*/bin/python -c "import $(if $(filter tfds,$*),tensorflow_datasets,seqio)"
+	.venv/$*/bin/python -m pytest tests/interop/test_$*.py $(ARGS)
 
 lint: install
 	$(RUN) -m ruff check .

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from flax import traverse_util
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
@@ -14,53 +15,19 @@ from transformers import T5Config, T5ForConditionalGeneration
 from workloads import Workload
 
 from recpilot_jax.batch import Batch
+from recpilot_jax.interop.transformers_names import t5_config, to_theirs
 from recpilot_jax.policy.network import Params, PolicySpec
-from recpilot_jax.tokens import BOS, EOS, FIRST_ACTION, PAD
-
-_SUBLAYERS = {
-    "encoder": [("pre_attention", "attention", "SelfAttention")],
-    "decoder": [
-        ("pre_self_attention", "self_attention", "SelfAttention"),
-        ("pre_cross_attention", "encoder_decoder_attention", "EncDecAttention"),
-    ],
-}
+from recpilot_jax.tokens import EOS, FIRST_ACTION, PAD
 
 
-def torch_names(params: Params) -> dict[str, np.ndarray]:
+def torch_names(spec: PolicySpec, params: Params) -> dict[str, np.ndarray]:
     """Our weights, or their gradients, as transformers names and lays them out."""
-    named = {"shared": params["token_embedder"]["embedding"]}
-    for side, attentions in _SUBLAYERS.items():
-        stack = params[side]
-        named[f"{side}.final_layer_norm"] = stack[f"{side}_norm"]["scale"]
-        bias = f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias"
-        named[bias] = stack["relpos_bias"]["rel_embedding"].T
-        for i in range(len(stack) - 2):
-            layer = stack[f"layers_{i}"]
-            for j, (norm, ours, theirs) in enumerate(
-                [*attentions, ("pre_mlp", "mlp", "DenseReluDense")]
-            ):
-                prefix = f"{side}.block.{i}.layer.{j}"
-                named[f"{prefix}.layer_norm"] = layer[f"{norm}_layer_norm"]["scale"]
-                for name, dense in layer[ours].items():
-                    short = name if ours == "mlp" else name[0]
-                    named[f"{prefix}.{theirs}.{short}"] = dense["kernel"].T
-    return {f"{name}.weight": np.array(value) for name, value in named.items()}
+    return to_theirs(spec.config, traverse_util.flatten_dict(params, sep="/"))
 
 
 def make_model(spec: PolicySpec, params: Params) -> T5ForConditionalGeneration:
-    ours = spec.config
-    config = T5Config(
-        vocab_size=spec.tokens.size,
-        d_model=ours.width,
-        d_kv=ours.head_width,
-        d_ff=ours.mlp_width,
-        num_heads=ours.heads,
-        num_layers=ours.encoder_layers,
-        num_decoder_layers=ours.decoder_layers,
-        dropout_rate=0.0,
-        decoder_start_token_id=BOS,
-    )
-    model, weights = T5ForConditionalGeneration(config).eval(), torch_names(params)
+    config = T5Config.from_dict(t5_config(spec.config, spec.tokens.size))
+    model, weights = T5ForConditionalGeneration(config).eval(), torch_names(spec, params)
     for name, parameter in model.named_parameters():
         parameter.data.copy_(torch.from_numpy(weights[name]))
     return model

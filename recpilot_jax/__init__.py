@@ -1,19 +1,61 @@
-"""RecPilot in JAX. The public Python interface is `load`, what it returns, and `RecPilotError`."""
+"""RecPilot in JAX. The public interface is `__all__`, and the methods of what `load` returns.
+
+Each function imports what it needs when it is called, so that importing the package is quick.
+"""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.errors import RecPilotError
 
 if TYPE_CHECKING:
     from recpilot_jax.serving.recommender import Recommender
 
-__all__ = ["RecPilotError", "load"]
+__all__ = ["RecPilotError", "load", "prepare_log", "register_seqio_task"]
 
 
 def load(folder: str | os.PathLike[str]) -> "Recommender":
     """Opens an exported model."""
-    # Imported here, so that importing the package does not import JAX.
     from recpilot_jax.serving.recommender import Recommender
 
     return Recommender(folder)
+
+
+def prepare_log(
+    log: Any,
+    out: str | os.PathLike[str],
+    format: str = "default",
+    *,
+    items: Any = None,
+    skip_bad_rows: bool = False,
+    memory_limit: str = "3GB",
+    **options: Any,
+) -> dict[str, Any]:
+    """Does what the `prepare` command does, and returns the summary.
+
+    `log` and `items` are each a path, a glob, `tfds:NAME`, or a pandas, Polars or Arrow table.
+    The options are the command's other flags, with dicts for the mappings, and the fields of
+    `DataConfig`, such as `min_item_events`.
+    """
+    from pathlib import Path
+
+    from recpilot_jax.data.config import DataConfig
+    from recpilot_jax.data.prepare import Source, prepare
+    from recpilot_jax.data.reading.formats import named_format
+
+    settings = {name: options.pop(name) for name in options.keys() & vars(DataConfig()).keys()}
+    layout = named_format(format).with_options(**options)
+    source = Source(log, layout, items, skip_bad_rows=skip_bad_rows, memory_limit=memory_limit)
+    return prepare(source, Path(out), DataConfig(**settings)).summary
+
+
+def register_seqio_task(
+    name: str, data: str | os.PathLike[str], *, browsing_sessions: bool = True, **policy: Any
+) -> Any:
+    """Registers prepared data as a SeqIO Task, and returns it. It needs the `seqio` extra.
+
+    `policy` takes the fields of `PolicyConfig`, such as `history_length`.
+    """
+    from recpilot_jax.interop.seqio_task import register
+
+    return register(name, data, browsing_sessions, policy)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recpilot_jax import load
-from recpilot_jax.cli.command import add_format_flag, errors_as_messages, make_parser
+from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.data_flags import add_log_flags, format_options
+from recpilot_jax.data.reading.sources import files_of
 from recpilot_jax.errors import require
 from recpilot_jax.files import replacing
 
@@ -14,18 +16,25 @@ from recpilot_jax.files import replacing
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("infer", __doc__)
     parser.add_argument("--model", type=Path, required=True, help="an export folder")
-    parser.add_argument("--data", type=Path, required=True, metavar="LOG")
+    parser.add_argument("--data", required=True, metavar="LOG")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.jsonl")
-    add_format_flag(parser)
+    add_log_flags(parser)
     flags = parser.parse_args(argv)
     out = flags.out.resolve()
     require(out.is_file() or not out.exists(), f"--out {flags.out} is not a plain file.")
-    require(out != flags.data.resolve(), f"--out would overwrite the log {flags.data}.")
+    logs = [path.resolve() for path in files_of(flags.data)]
+    require(out not in logs, f"--out would overwrite the log {flags.data}.")
     require(out.parent != flags.model.resolve(), f"--out is inside the model {flags.model}.")
 
     users = unread_users = unread_events = 0
     unknown: set[str] = set()
-    records = load(flags.model).recommend_log(flags.data, flags.format)
+    records = load(flags.model).recommend_log(
+        flags.data,
+        flags.format,
+        skip_bad_rows=flags.skip_bad_rows,
+        memory_limit=flags.memory_limit,
+        **format_options(flags),
+    )
     with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
         for record in records:
             file.write(json.dumps(record) + "\n")

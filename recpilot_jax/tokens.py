@@ -6,8 +6,6 @@ from collections.abc import Iterable, Iterator
 PAD, EOS, UNKNOWN, BOS = range(4)
 FIRST_ACTION = 4
 ACTIONS = ("click", "favorite", "cart", "purchase")
-PURCHASE = len(ACTIONS) - 1
-"""Its place among the actions; `Tokens.purchase` is its token."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """Does whatever is still to do in a run: prepare, supervised stage, GRPO, test and export."""
 
 import argparse
+import contextlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from recpilot_jax.cli.command import add_source_flags, errors_as_messages, make_parser
+from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.data_flags import add_source_flags, format_options, source_of
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
-from recpilot_jax.cli.progress import TrainingDisplay
+from recpilot_jax.cli.progress import PreparingDisplay, TrainingDisplay
 from recpilot_jax.cli.summaries import make_console, print_data, print_results
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.data.store import Dataset
@@ -22,18 +25,20 @@ from recpilot_jax.run.trainer import Trainer
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("train", __doc__)
-    parser.add_argument(
-        "--data", type=Path, metavar="LOG_OR_DIR", help="default: a made-up demo shop"
-    )
+    parser.add_argument("--data", metavar="LOG_OR_DIR", help="default: a made-up demo shop")
     parser.add_argument("--run_dir", type=Path, metavar="RUN", help="default: runs/<data's name>")
     add_source_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
     config, resolved_gin = configure(flags, "grpo.gin")
-    folder = flags.run_dir or Path("runs", flags.data.resolve().stem if flags.data else "demo")
+    folder = flags.run_dir or Path("runs", _run_name(flags.data))
     results, page, export = (folder / name for name in ("results.json", "summary.html", "export"))
 
     console = make_console()
-    with open_run(folder, _data(flags), config) as (run, changed):
+    with (
+        contextlib.closing(PreparingDisplay(console)) as preparing,
+        open_run(folder, _data(flags), config, preparing) as (run, changed),
+    ):
+        preparing.close()
         print_data(console, run.dataset)
         for name in changes(config.data, run.config.data):
             console.print(f"{name} stays as it was when {flags.data} was prepared.")
@@ -59,17 +64,26 @@ def main(argv: Sequence[str] | None = None) -> None:
     console.print(f"Model: {export}\nSummary: {page}")
 
 
+def _run_name(data: str | None) -> str:
+    if data is None:
+        return "demo"
+    return re.sub(r"[^\w-]+", "", Path(data).resolve().name.partition(".")[0]) or "run"
+
+
 def _data(flags: argparse.Namespace) -> Source | Dataset | None:
     if flags.data is None:
-        require(not (flags.format or flags.items), "--format and --items need --data.")
+        described = flags.format or flags.items or format_options(flags)
+        require(not described, "The flags that describe a log or a catalogue need --data.")
         return None
-    if not flags.data.is_dir():
-        return Source(flags.data, flags.format or "default", flags.items)
-    dataset = Dataset(flags.data)
+    if not Path(flags.data).is_dir():
+        return source_of(flags)
+    dataset = Dataset(Path(flags.data))
     require(
-        flags.format in (None, dataset.format)
+        flags.format in (None, dataset.format.name)
+        and dataset.format.with_options(**format_options(flags)) == dataset.format
         and (not flags.items or "catalogue" in dataset.summary),
-        f"{flags.data} is already prepared. Give --format and --items to `prepare` instead.",
+        f"{flags.data} is already prepared. Give the flags that describe a log or a catalogue "
+        "to `prepare` instead.",
     )
     return dataset
 

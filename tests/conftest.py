@@ -51,11 +51,16 @@ def shop_data(shop, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tmall_log():
-    path = Path(__file__).parents[2] / "shared/data/tmall2014/t_alibaba_data.csv"
+def real_data():
+    path = Path(__file__).parents[2] / "shared/data"
     if not path.exists():
-        pytest.skip("the tmall2014 log is not beside the project")
+        pytest.skip("the real data is not beside the project")
     return path
+
+
+@pytest.fixture(scope="session")
+def tmall_log(real_data):
+    return real_data / "tmall2014/t_alibaba_data.csv"
 
 
 @pytest.fixture(scope="session")

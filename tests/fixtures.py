@@ -3,13 +3,15 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from recpilot_jax.batch import Batch, History
-from recpilot_jax.kernels.head import MASKED, Head
+from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.tiles import Tiling
 from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.grammar import Allowed
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.tokens import EOS, Tokens
 
@@ -69,6 +71,14 @@ def random_weights(spec, seed):
     return jax.tree.map_with_path(draw, jax.eval_shape(spec.init, jax.random.key(0)))
 
 
+def ending_early(params):
+    """Makes the purchase and EOS likely from any state, so that sessions have uneven lengths."""
+    table = params["token_embedder"]["embedding"].copy()
+    table[:, 0] += 4
+    table[[EOS, BUY], 0] += 3
+    return params | {"token_embedder": {"embedding": table}}
+
+
 def random_batch(spec, rows, seed=0, rare=False):
     """Histories of uneven length with repeated items, and `click a b, buy a` as each session."""
     random, length = np.random.default_rng(seed), spec.config.history_length
@@ -106,6 +116,19 @@ def random_head(seed, histories, rows, items, extras, closed_share=0.3):
             extra_logits=logits.astype(np.float32),
         )
     )
+
+
+def all_logits(spec, params, history, sessions):
+    def run(params, history, sessions):
+        policy = spec.bind(params)
+        encoding = policy.encode(history)
+        states = policy.decode(encoding, sessions[:, None])[:, 0]
+        anything = Allowed(
+            jnp.ones((*sessions.shape, FIRST_ITEM), bool), jnp.ones(sessions.shape, bool)
+        )
+        return whole_logits(policy.head(encoding, states, anything, 1.0))
+
+    return np.asarray(jax.jit(run)(params, history, sessions))
 
 
 def assert_trees_close(found, expected, atol=1e-5):

@@ -18,7 +18,7 @@ import pydantic
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.run.config import PARTS, RunConfig
 
-MACROS = ("SEED", "SL_STEPS", "GRPO_STEPS", "BATCH_SIZE", "MIN_ITEM_EVENTS")
+MACROS = ("SEED", "SL_STEPS", "GRPO_STEPS", "BATCH_SIZE", "MIN_ITEM_EVENTS", "MIXTURE_OR_TASK_NAME")
 _PACKAGE = Path(__file__).parent.parent
 BUILT_IN = next(path for root in (_PACKAGE, _PACKAGE.parent) for path in root.glob("gin_configs"))
 """Inside the package in a wheel, and beside it in a checkout."""

@@ -1,14 +1,45 @@
-"""Training progress: a bar in a terminal, and plain lines anywhere else."""
+"""Progress: a bar in a terminal, and plain lines anywhere else."""
 
 import datetime
 import time
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from recpilot_jax.learner.config import STAGE_NAMES
 
 SECONDS_BETWEEN_LINES = 10
+
+
+class PreparingDisplay:
+    """Stays silent about work that is over in a moment."""
+
+    def __init__(self, console: Console) -> None:
+        self._console, self._began = console, time.monotonic()
+        self._last_line = self._began - SECONDS_BETWEEN_LINES + 2
+        self._bar = Progress(
+            TextColumn("{task.description}"),
+            BarColumn(),
+            TimeElapsedColumn(),
+            console=console,
+            disable=not console.is_interactive,
+            transient=True,
+        )
+        self._task = self._bar.add_task("", total=1)
+
+    def __call__(self, doing: str, share: float) -> None:
+        self._bar.update(self._task, description=doing, completed=share)
+        self._bar.start()
+        if (
+            self._bar.disable
+            and (now := time.monotonic()) - self._last_line >= SECONDS_BETWEEN_LINES
+        ):
+            self._console.print(f"{doing} ({share:.0%} done after {now - self._began:.0f} s)")
+            self._last_line = now
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
 
 
 class TrainingDisplay:

@@ -16,25 +16,47 @@ def make_console() -> Console:
 
 def print_data(console: Console, dataset: Dataset) -> None:
     summary = dataset.summary
-    read, rare, sessions = summary["read"], summary["dropped"]["rare_items"], summary["sessions"]
+    read, dropped, sessions = summary["read"], dict(summary["dropped"]), summary["sessions"]
+    rare = dropped.pop("rare_items")
+    by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
+    lines = [
+        ("Events", f"{read['events']:,}: {by_action}"),
+        (
+            "Time",
+            f"{summary['first_time'][:16]} to {summary['last_time'][:16]} UTC".replace("T", " ", 2),
+        ),
+        ("Users", f"{read['users']:,}"),
+        ("Items", f"{read['items']:,}, of which {summary['items']:,} are in the vocabulary"),
+        (
+            "Sessions",
+            f"{sum(sessions.values()):,}: {sessions['train']:,} training, "
+            f"{sessions['validation']:,} validation, {sessions['test']:,} test, "
+            f"{sessions['context']:,} only as history",
+        ),
+        (
+            "Purchases",
+            f"{summary['purchases_seen_before']:.0%} are of an item seen in an earlier session",
+        ),
+    ]
+    if rare["items"]:
+        lines.append(
+            ("Rare items", f"{rare['items']:,} ({rare['events']:,} events): {rare['why']}")
+        )
+    lines += [
+        ("Left out", f"{r['rows']:,} row(s): {r['why']}") for r in dropped.values() if r["rows"]
+    ]
+    if listed := summary.get("catalogue"):
+        notes = [
+            f"{n:,} {kind.replace('_', ' ')} left out" for kind, n in listed["dropped"].items() if n
+        ]
+        notes += [
+            f"{n:,} of the log's items not listed" for n in [listed["log_items_not_listed"]] if n
+        ]
+        lines.append(("Catalogue", ", ".join([f"{listed['items']:,} items", *notes])))
     if dataset.made_up:
         console.print("This is the demo shop: all of its data is made up. --data names a real log.")
-    console.print(
-        f"Read {read['events']:,} events of {read['users']:,} users on {read['items']:,} items."
-    )
-    if rare["items"]:
-        console.print(
-            f"The vocabulary has {summary['items']:,} items. The other {rare['items']:,} "
-            f"({rare['events']:,} events) have {rare['why']}."
-        )
-    if empty := summary["dropped"]["empty_rows"]["rows"]:
-        console.print(f"Passed over {empty:,} empty rows.")
-    if unlisted := summary.get("catalogue", {}).get("vocabulary_items_not_listed"):
-        console.print(f"The catalogue lacks {unlisted:,} of the {summary['items']:,} items kept.")
-    console.print(
-        f"Sessions: {sessions['train']:,} for training, {sessions['validation']:,} for validation "
-        f"and {sessions['test']:,} for the test."
-    )
+    for label, text in lines:
+        console.print(f"{label:11}{text}")
 
 
 def print_results(console: Console, results: dict[str, Any]) -> None:

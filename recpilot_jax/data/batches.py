@@ -1,7 +1,7 @@
 """Batches of examples, in a seeded order that can resume."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import grain
 import numpy as np
@@ -9,13 +9,15 @@ import numpy as np
 from recpilot_jax.batch import Batch, History
 from recpilot_jax.data.local_tokens import LocalTokens
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.data.targets import Steps, session_items, targets
+from recpilot_jax.data.targets import Sessions, session_items, targets
 from recpilot_jax.data.timeline import Rows, histories, spread
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.tokens import PAD
 
 SESSION_ITEMS = 64
 """The most items of a true session that the rewards see."""
+BLOCK = 512
+"""At least this many examples are made at once, since NumPy's overhead outweighs a small batch."""
 
 
 class Examples:
@@ -44,20 +46,34 @@ class Examples:
         history, local = self.history(sessions, random)
         row, step = spread(*data.span(sessions))
         token = local.to_local(row, data.timeline.item[step] + data.tokens.first_item)
-        steps = Steps(*(x[token != PAD] for x in (row, data.timeline.action[step], token)))
+        named, action = token != PAD, data.timeline.action[step]
+        steps = Sessions(row[named], action[named], token[named], len(data.actions) - 1)
         target = targets(steps, self._config.session_length)
         return Batch(history, target, *session_items(steps, SESSION_ITEMS))
 
 
 def training_batches(
-    dataset: Dataset, config: PolicyConfig, sessions: Rows, batch_size: int, seed: int
-) -> grain.DatasetIterator:
-    """Endless, and shuffled anew for each epoch. `get_state` and `set_state` give its position."""
-    batches = (
+    dataset: Dataset,
+    config: PolicyConfig,
+    sessions: Rows,
+    batch_size: int,
+    seed: int,
+    start: int = 0,
+) -> Iterator[Batch]:
+    """Endless, and shuffled anew for each epoch. Starting at a later batch costs nothing."""
+    in_a_block = -(-BLOCK // batch_size)
+    blocks = (
         grain.MapDataset.source(sessions)
         .shuffle(seed=seed)
         .repeat()
-        .batch(batch_size, batch_fn=list)
+        .batch(batch_size * in_a_block, batch_fn=list)
         .random_map(Examples(dataset, config, sessions).batch, seed=seed)
     )
-    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)))
+    ahead = iter(blocks.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)))
+    ahead.set_state({"next_index": start // in_a_block})
+    first = start % in_a_block
+    for history, *rest in ahead:
+        for number in range(first, in_a_block):
+            rows = slice(number * batch_size, (number + 1) * batch_size)
+            yield Batch(History(*(x[rows] for x in history)), *(x[rows] for x in rest))
+        first = 0

@@ -1,12 +1,19 @@
-"""The settings that prepared data depends on."""
+"""The settings that prepared data depends on, apart from the log's format."""
 
 import dataclasses
 
-from recpilot_jax.errors import require_positive, require_range
+from recpilot_jax.errors import require, require_positive, require_range
+from recpilot_jax.tokens import ACTIONS
+
+MOST_ACTIONS = 32
+SKIP = "skip"
+"""What a log's action is mapped to if its rows are to be left out."""
 
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
+    actions: tuple[str, ...] = ACTIONS
+    """In funnel order. The last plays the part of the purchase."""
     min_item_events: int = 5
     """Items with fewer training events get no token."""
     holdout_days: int = 0
@@ -17,5 +24,11 @@ class DataConfig:
     """Of those hashes. It is apart from the run's seed, so that runs can share prepared data."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "actions", tuple(self.actions))  # JSON gives a list.
+        require(
+            0 < len(set(self.actions) - {SKIP, ""}) == len(self.actions) <= MOST_ACTIONS,
+            f"DataConfig.actions must be 1 to {MOST_ACTIONS} different names, and not {SKIP!r}.",
+        )
         require_positive(self, "min_item_events")
         require_range(self, "holdout_days", 0, 36500)
+        require_range(self, "seed", 0)

@@ -37,7 +37,7 @@ KINDS = {
 BRANDS = ("Arvenna", "Brulo", "Coldwick", "Dovrin", "Elquist", "Fenmoor")
 ENERGY_CLASSES = "EDCBA"
 MODELS_OF_A_KIND = 40
-SHOPPERS = 1000
+SHOPPERS = 600
 FIRST_DAY = 20_089  # 1 January 2025
 
 

@@ -1,151 +1,142 @@
 """From a log to a prepared folder."""
 
 import dataclasses
+import datetime
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from recpilot_jax.data import store
-from recpilot_jax.data.catalogue import store_catalogue
 from recpilot_jax.data.config import DataConfig
-from recpilot_jax.data.formats import named_format
-from recpilot_jax.data.log import read_log
-from recpilot_jax.data.sessions import event_order, make_steps
-from recpilot_jax.data.split import Role, number_items, split_sessions
-from recpilot_jax.data.tables import Connection, connect, one_row
+from recpilot_jax.data.ordering import OrderedLog
+from recpilot_jax.data.reading.catalogue import read_catalogue
+from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.log import LeftOut, read_log
+from recpilot_jax.data.reading.sources import files_of
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.writing import Writer
 from recpilot_jax.errors import require
 from recpilot_jax.files import replacing, require_replaceable, write_json
-from recpilot_jax.tokens import ACTIONS, PURCHASE
 
-_ARRAYS = {
-    "step_item": "SELECT item FROM timeline",
-    "step_action": "SELECT action FROM timeline",
-    "step_repeats": "SELECT count FROM timeline",
-    "step_day": "SELECT day FROM timeline",
-    "step_known": "SELECT rowid FROM timeline WHERE known ORDER BY 1",
-    "session_start": """SELECT min(rowid) FROM timeline GROUP BY session
-        UNION ALL SELECT count(*) FROM timeline ORDER BY 1""",
-    "session_user": "SELECT user_number FROM sessions ORDER BY session",
-    "session_role": "SELECT role FROM sessions ORDER BY session",
-    "session_buys": f"""SELECT bool_or(known AND action = {PURCHASE}) FROM timeline
-        GROUP BY session ORDER BY session""",
-    "user_start": "SELECT min(rowid) FROM timeline GROUP BY user_number ORDER BY 1",
-}
-_IDS = {
-    "items": "SELECT item FROM items ORDER BY number",
-    "users": 'SELECT DISTINCT "user" FROM sessions ORDER BY 1',
-}
+Report = Callable[[str, float], None]
+"""Is told what is being done, and roughly what share of the work lies before it."""
+
+
+def quiet(doing: str, share: float) -> None:
+    """The `Report` that shows nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A log, and how to read it."""
+    """A log and its catalogue, each a path, a glob, `tfds:NAME` or a table."""
 
-    log: Path
-    format: str = "default"
-    catalogue: Path | None = None
+    log: Any
+    layout: LogFormat = dataclasses.field(default_factory=LogFormat)
+    catalogue: Any = None
     made_up: bool = False
+    skip_bad_rows: bool = False
+    memory_limit: str = MEMORY_LIMIT
 
-    def digest(self, config: DataConfig) -> str:
-        files = [path for path in (self.log, self.catalogue) if path]
-        for path in files:
-            require(path.is_file(), f"There is no file {path}.")
-        return _digest(files, self.format + json.dumps(dataclasses.asdict(config)))
+    def digest(self, config: DataConfig) -> str | None:
+        """Of the files' bytes and the settings. None unless all the data is in files."""
+        groups = [files_of(data) for data in (self.log, self.catalogue) if data is not None]
+        settings = [dataclasses.asdict(self.layout), dataclasses.asdict(config), self.skip_bad_rows]
+        files = [path for group in groups for path in group]
+        return _digest(files, json.dumps(settings)) if all(groups) else None
 
 
-def prepare(source: Source, folder: Path, config: DataConfig) -> store.Dataset:
+def prepare(
+    source: Source, folder: Path, config: DataConfig, report: Report = quiet
+) -> store.Dataset:
     """Writes the folder whole or not at all."""
-    layout, digest = named_format(source.format), source.digest(config)
     require_replaceable(folder, store.FILES, store.MANIFEST, "prepared data")
-    with connect() as connection:
-        empty_rows = read_log(connection, source.log, layout)
-        _make_timeline(connection, config)
-        summary = _summary(connection, config, empty_rows)
-        _require_usable(summary, source, config)
-        with replacing(folder) as draft:
-            draft.mkdir()
-            if source.catalogue:
-                summary["catalogue"] = store_catalogue(
-                    connection, source.catalogue, draft / store.CATALOGUE
-                )
-            manifest = {
-                "version": store.VERSION,
-                "format": source.format,
-                "config": dataclasses.asdict(config),
-                "made_up": source.made_up,
-                "opens_with_purchase": _opens_with_purchase(connection),
-                "fingerprint": _digest(_write_contents(connection, draft), ""),
-                "source": digest,
-            }
-            write_json(draft / "summary.json", summary)
-            write_json(draft / store.MANIFEST, manifest)
+    report("Reading", 0)
+    layout, digest = source.layout, source.digest(config)
+    actions = config.actions if layout.action else config.actions[-1:]
+    with replacing(folder) as draft, connect(source.memory_limit, draft.parent) as database:
+        draft.mkdir()
+        extra = {}
+        if source.catalogue is not None:
+            listed = read_catalogue(database, source.catalogue, layout, source.skip_bad_rows)
+            database.connection.table("catalogue").write_parquet(str(draft / store.CATALOGUE))
+        left_out = read_log(database, source.log, layout, actions, source.skip_bad_rows)
+        events, *span = database.row("SELECT count(*), min(time), max(time) FROM events")
+        report(f"Sorting {events:,} events", 0.3)
+        log = OrderedLog(database, layout, config, for_training=True)
+        writer = Writer(log, layout, config, len(actions), database.scratch)
+        report("Making sessions", 0.7)
+        writer.write(draft, lambda done: report("Making sessions", 0.7 + 0.25 * done / events))
+        write_json(draft / "items.json", writer.item_ids)
+        if source.catalogue is not None:
+            extra["catalogue"] = listed | {"log_items_not_listed": _unlisted(database)}
+
+        summary = _summary(writer, config, actions, left_out, span) | extra
+        _require_usable(summary, config, actions)
+        contents = [f"{name}.npy" for name in store.ARRAYS] + ["items.json", "users.json"]
+        manifest = {
+            "version": store.VERSION,
+            "format": dataclasses.asdict(layout),
+            "config": dataclasses.asdict(config),
+            "actions": actions,
+            "made_up": source.made_up,
+            "opens_with_purchase": writer.counts["opens with a purchase"] > 0,
+            "fingerprint": _digest([draft / name for name in contents], json.dumps(actions)),
+            "source": digest,
+        }
+        write_json(draft / "summary.json", summary)
+        write_json(draft / store.MANIFEST, manifest)
     return store.Dataset(folder)
 
 
-def _make_timeline(connection: Connection, config: DataConfig) -> None:
-    make_steps(connection, event_order(config, for_training=True))
-    split_sessions(connection, config)
-    number_items(connection, config)
-    connection.execute("""CREATE TABLE timeline AS
-        SELECT session, user_number, role, day, action, number AS item, known, count
-        FROM steps JOIN sessions USING ("user", day) JOIN items USING (item)
-        ORDER BY session, place""")
+def _unlisted(database: Database) -> int:
+    return database.row("SELECT count(*) FROM items ANTI JOIN catalogue USING (item)")[0]
 
 
-def _summary(connection: Connection, config: DataConfig, empty_rows: int) -> dict[str, Any]:
-    def counts(condition: str) -> dict[str, int]:
-        query = f"""SELECT coalesce(sum(count), 0), count(DISTINCT user_number),
-            count(DISTINCT item) FROM timeline WHERE {condition}"""
-        return dict(zip(("events", "users", "items"), one_row(connection, query), strict=True))
-
-    def totals(query: str) -> dict[int, int]:
-        return dict(connection.execute(query).fetchall())
-
-    read, kept = counts("true"), counts("known")
-    actions = totals("SELECT action, sum(count) FROM timeline GROUP BY action")
-    roles = totals("SELECT role, count(*) FROM sessions GROUP BY role")
+def _summary(
+    writer: Writer, config: DataConfig, actions: tuple[str, ...], left_out: LeftOut, span: list[int]
+) -> dict[str, Any]:
+    counts, epoch = writer.counts, datetime.datetime.fromtimestamp(0, datetime.UTC)
+    kept = {name: counts[name] for name in ("events", "users", "items")}
+    read = {
+        "events": counts["events read"],
+        "users": counts["users read"],
+        "items": len(writer.item_ids),
+    }
+    first, last = ((epoch + datetime.timedelta(microseconds=time)).isoformat() for time in span)
+    rare = f"fewer than {config.min_item_events} training events, so no token"
     return {
         "version": store.VERSION,
         **kept,
-        "read": read | {"actions": {name: actions.get(i, 0) for i, name in enumerate(ACTIONS)}},
-        "dropped": {
-            "rare_items": {name: read[name] - kept[name] for name in read}
-            | {"why": f"fewer than {config.min_item_events} training events, so no token"},
-            "empty_rows": {"rows": empty_rows, "why": "no user, item, action or time"},
-        },
-        "sessions": {role.name.lower(): roles.get(role, 0) for role in Role},
+        "read": read | {"actions": {name: counts["action", i] for i, name in enumerate(actions)}},
+        "first_time": first,
+        "last_time": last,
+        "sessions": {role.name.lower(): counts["role", role] for role in Role},
+        "purchases_seen_before": counts["bought and seen before"] / max(counts["bought"], 1),
+        "dropped": {"rare_items": {name: read[name] - kept[name] for name in read} | {"why": rare}}
+        | left_out.reasons(),
     }
 
 
-def _require_usable(summary: dict[str, Any], source: Source, config: DataConfig) -> None:
+def _require_usable(summary: dict[str, Any], config: DataConfig, actions: tuple[str, ...]) -> None:
     read = summary["read"]
-    found = f"{read['events']:,} events, {read['users']:,} users and {read['items']:,} items"
-    require(read["actions"]["purchase"] > 0, f"{source.log} has no purchases among its {found}.")
+    by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
+    found = (
+        f"It has {read['events']:,} events ({by_action}), {read['users']:,} users "
+        f"and {read['items']:,} items"
+    )
+    require(
+        read["actions"][actions[-1]] > 0,
+        f"The log has no purchases: it is too small, or --action_names must say which action "
+        f"is the {actions[-1]}. {found}.",
+    )
     require(
         summary["items"] > 0,
-        f"{source.log} is too small. It has {found}, and no item has MIN_ITEM_EVENTS = "
+        f"The log is too small. {found}, and no item has MIN_ITEM_EVENTS = "
         f"{config.min_item_events} events outside the held-out sessions.",
     )
-
-
-def _opens_with_purchase(connection: Connection) -> bool:
-    """Whether a target could: it keeps all of a session's known steps, and perhaps no rare one."""
-    query = f"""SELECT count(*) > 0 FROM (
-        SELECT 1 FROM timeline WHERE role = {Role.TRAIN} GROUP BY session HAVING bool_or(known)
-            AND arg_min(action, rowid) FILTER (known OR action = {PURCHASE}) = {PURCHASE})"""
-    return one_row(connection, query)[0]
-
-
-def _write_contents(connection: Connection, folder: Path) -> list[Path]:
-    for name, query in _ARRAYS.items():
-        (column,) = connection.execute(query).fetchnumpy().values()
-        np.save(folder / f"{name}.npy", np.asarray(column))
-    for name, query in _IDS.items():
-        write_json(folder / f"{name}.json", [row[0] for row in connection.sql(query).fetchall()])
-    return [folder / f"{name}.npy" for name in _ARRAYS] + [folder / f"{n}.json" for n in _IDS]
 
 
 def _digest(files: list[Path], settings: str) -> str:

@@ -1,27 +1,48 @@
-"""From `events` to `steps`: a session is a user's day, and a step one (action, item) in it."""
+"""From events to steps: one for each (action, item) of a session."""
 
-from recpilot_jax.data.config import DataConfig
-from recpilot_jax.data.tables import Connection
+from typing import NamedTuple
 
-DAY_MICROSECONDS = 86_400_000_000
+import numpy as np
+from jaxtyping import Bool
 
-
-def event_order(config: DataConfig, *, for_training: bool) -> str:
-    """The SQL sort key of a user's events.
-
-    In training the hash takes in the user and time, or tied items would have one order everywhere
-    and a model could learn it. At inference it leaves them out, so that an answer depends on the
-    history and not on whose it is.
-    """
-    if config.keep_file_order:
-        return "(time, row)"
-    salt = '"user", time, ' if for_training else ""
-    return f"(time, action, md5_number(concat_ws('/', {config.seed}, {salt}item)))"
+from recpilot_jax.data.config import MOST_ACTIONS
+from recpilot_jax.data.ordering import Events
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.timeline import Column, run_starts
 
 
-def make_steps(connection: Connection, order: str) -> None:
+class Steps(NamedTuple):
+    user: Column
+    session: Column
+    """From 0, in order."""
+    item: Column
+    action: Column
+    repeats: Column
+    day: Column
+
+
+def make_steps(events: Events, layout: LogFormat) -> Steps:
     """Repeats of an (action, item) collapse into the first of them, and are counted."""
-    connection.execute(f"""CREATE TABLE steps AS
-        SELECT "user", day, action, item, count(*)::INTEGER AS count, min({order}) AS place
-        FROM (SELECT *, floor(time / {DAY_MICROSECONDS})::INTEGER AS day FROM events)
-        GROUP BY "user", day, action, item""")
+    session = _session_starts(events, layout).cumsum(dtype=np.int32) - 1
+    items = int(events.item.max()) + 1
+    keys = (session.astype(np.int64) * items + events.item) * MOST_ACTIONS + events.action
+    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    repeats = np.zeros(len(keys), np.int32)
+    repeats[first] = counts
+    columns = events.user, session, events.item, events.action, repeats, events.day
+    return Steps(*(column[repeats > 0] for column in columns))
+
+
+def _session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
+    if layout.sessions == "event":
+        return np.ones(len(events.user), bool)
+    if layout.sessions == "column":
+        # Sessions that overlap in time become one, or a history would hold its target's future.
+        _, number = np.unique(events.session, return_inverse=True)
+        place, last = np.arange(len(number)), np.zeros(len(number), int)
+        np.maximum.at(last, number, place)
+        return np.roll(np.maximum.accumulate(last[number]) == place, 1)
+    if layout.gap_seconds is None:
+        return run_starts(events.user) | run_starts(events.day)
+    idle = np.diff(events.time, prepend=0)
+    return run_starts(events.user) | (idle > layout.gap_seconds * 10**6)

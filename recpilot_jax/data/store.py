@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.timeline import Rows, Timeline
 from recpilot_jax.errors import RecPilotError
@@ -15,34 +16,47 @@ from recpilot_jax.tokens import Tokens
 
 VERSION = 1
 MANIFEST = "dataset.json"
-STEP_ARRAYS = tuple(f"step_{name}" for name in Timeline._fields)
-SESSION_ARRAYS = ("session_start", "session_user", "session_role", "session_buys", "user_start")
+ARRAYS = {
+    "step_item": "<i4",
+    "step_action": "|i1",
+    "step_repeats": "<i4",
+    "step_day": "<i4",
+    "step_session": "<i4",
+    "step_known": "<i8",
+    "session_start": "<i8",
+    "session_user": "<i4",
+    "session_role": "|i1",
+    "session_buys": "|b1",
+    "user_start": "<i8",
+}
 CATALOGUE = "catalogue.parquet"
 FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE} | {
-    f"{name}.npy" for name in STEP_ARRAYS + SESSION_ARRAYS
+    f"{name}.npy" for name in ARRAYS
 }
 
 
 class Dataset:
-    """A prepared folder. Sessions are numbered by user and then by day."""
+    """A prepared folder. Sessions are numbered by user and then by time."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         manifest = read_manifest(folder / MANIFEST, VERSION, "prepared data")
         self.config = DataConfig(**manifest["config"])
-        self.format: str = manifest["format"]
+        self.format = LogFormat(**manifest["format"])
+        self.actions: tuple[str, ...] = tuple(manifest["actions"])
         self.fingerprint: str = manifest["fingerprint"]
         """Of the steps, split and ids, so it is the same however the log was saved."""
-        self.source: str = manifest["source"]
+        self.source: str | None = manifest["source"]
         """Of the files' bytes and the settings, so it can be checked without preparing."""
         self.made_up: bool = manifest["made_up"]
         self.opens_with_purchase: bool = manifest["opens_with_purchase"]
         self.summary: dict[str, Any] = read_json(folder / "summary.json")
-        self.tokens = Tokens(self.summary["items"])
-        self.timeline = Timeline(*map(self._array, STEP_ARRAYS))
-        self._start, self.user, self.role, self._buys, self._user_start = map(
-            self._array, SESSION_ARRAYS
-        )
+        self.tokens = Tokens(self.summary["items"], len(self.actions))
+        self.timeline = Timeline(*(self._array(f"step_{name}") for name in Timeline._fields))
+        self.user, self.role = self._array("session_user"), self._array("session_role")
+        self.buys = self._array("session_buys")
+        """Whether a session buys an item of the vocabulary."""
+        self._start, self._user_start = self._array("session_start"), self._array("user_start")
 
     @functools.cached_property
     def item_ids(self) -> list[str]:
@@ -60,7 +74,7 @@ class Dataset:
         """Those that buy a known item; with `browsing`, all that hold one."""
         sessions = self.sessions(Role.TRAIN)
         first, stop = self.timeline.known_span(*self.span(sessions))
-        return sessions[stop > first if browsing else self._buys[sessions]]
+        return sessions[stop > first if browsing else self.buys[sessions]]
 
     def span(self, sessions: Rows) -> tuple[Rows, Rows]:
         return self._start[sessions], self._start[sessions + 1]

@@ -20,6 +20,7 @@ class Timeline(NamedTuple):
     action: Column
     repeats: Column
     day: Column
+    session: Column
     known: Int[np.ndarray, "K"]
     """The positions of the steps whose item is in the vocabulary."""
 
@@ -53,9 +54,11 @@ def histories(
     row, place = spread(first, stop)
     steps, column = place if config.copy_head else timeline.known[place], place - first[row]
 
+    cells = row * length + column
+
     def grid(values: Column) -> Int[np.ndarray, "B L"]:
         filled = np.zeros((len(start), length), np.int32)
-        filled[row, column] = values
+        filled.ravel()[cells] = values
         return filled
 
     day = timeline.day[steps]
@@ -64,7 +67,7 @@ def histories(
     if config.history_features:
         return History(items, action, grid(timeline.repeats[steps]), age)
 
-    opens = run_starts(action) | run_starts(age)
+    opens = run_starts(action) | run_starts(grid(timeline.session[steps]))
     cost = (items != PAD) * (1 + opens)
     # The oldest step that is kept needs an action token, whether or not it opened its run.
     kept = (items != PAD) & (cost[:, ::-1].cumsum(1)[:, ::-1] + ~opens <= length)

@@ -12,10 +12,9 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows, spread
 from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
-from recpilot_jax.tokens import PURCHASE
 
-ACTION_WEIGHTS = np.array([1.0, 2.0, 3.0, 2.0])
-"""Of a click, a favorite, a cart and a purchase."""
+ACTION_WEIGHTS = {"favorite": 2.0, "cart": 3.0, "purchase": 2.0}
+"""Any other action counts 1."""
 HALF_LIFE_DAYS = 3
 NAMES = ("recent", "item_knn", "popularity")
 
@@ -29,7 +28,9 @@ class Baselines:
         row, step = timeline.known_steps(*dataset.span(sessions))
         item = timeline.item[step]
         self._sales = np.bincount(
-            item, timeline.repeats[step] * (timeline.action[step] == PURCHASE), items
+            item,
+            timeline.repeats[step] * (timeline.action[step] == len(dataset.actions) - 1),
+            items,
         )
         self._best_sellers = np.argsort(-self._sales[: dataset.tokens.num_items], kind="stable")[
             :DEPTH
@@ -49,7 +50,8 @@ class Baselines:
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
         row, step = spread(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]
-        weight = timeline.repeats[step] * ACTION_WEIGHTS[timeline.action[step]]
+        weights = np.array([ACTION_WEIGHTS.get(name, 1.0) for name in self._dataset.actions])
+        weight = timeline.repeats[step] * weights[timeline.action[step]]
         scores = weight * 0.5 ** np.minimum(age / HALF_LIFE_DAYS, 1000)
         shape = (len(sessions), len(self._sales))
         return sparse.csr_array((scores, (row, timeline.item[step])), shape)

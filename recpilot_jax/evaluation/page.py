@@ -7,13 +7,13 @@ import jinja2
 import numpy as np
 from jaxtyping import Int
 
-from recpilot_jax.data import catalogue, store
+from recpilot_jax.data import store
+from recpilot_jax.data.reading import catalogue
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation import charts, labels
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.files import write_text
 from recpilot_jax.learner.config import STAGE_NAMES
-from recpilot_jax.tokens import ACTIONS
 
 USERS_SHOWN, HISTORY_SHOWN, SAMPLES_SHOWN, CANDIDATES_SHOWN = 4, 8, 3, 5
 
@@ -94,7 +94,7 @@ def _users(
         steps = spread(*dataset.history_span(session))[1][-HISTORY_SHOWN:]
         history = zip(dataset.timeline.action[steps], dataset.timeline.item[steps], strict=True)
         paths = [history, *map(dataset.tokens.steps, samples[row, :SAMPLES_SHOWN])]
-        past, *simulated = [[(ACTIONS[a], ids[item]) for a, item in path] for path in paths]
+        past, *simulated = [[(dataset.actions[a], ids[item]) for a, item in path] for path in paths]
         bought = [ids[item] for item in test.bought(row)]
         candidates = [ids[item] for item in ranked[row, :CANDIDATES_SHOWN]]
         users.append(

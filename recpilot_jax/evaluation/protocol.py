@@ -7,7 +7,6 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation.metrics import CUTOFFS, PerUser, ndcg, recall
-from recpilot_jax.tokens import PURCHASE
 
 Ranked = Int[np.ndarray, "users K"]
 """Item numbers, best first. A list that runs out of items ends in -1."""
@@ -22,7 +21,7 @@ class HeldOut:
             random = np.random.default_rng(dataset.config.seed)
             self.sessions = np.sort(random.choice(self.sessions, most_users, replace=False))
         row, step = spread(*dataset.span(self.sessions))
-        bought = dataset.timeline.action[step] == PURCHASE
+        bought = dataset.timeline.action[step] == len(dataset.actions) - 1
         self._row, self._item = row[bought], dataset.timeline.item[step[bought]]
 
     def bought(self, row: int) -> Int[np.ndarray, "items"]:

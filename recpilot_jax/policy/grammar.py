@@ -65,12 +65,16 @@ class Grammar:
     def is_action(self, token: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
         return (token >= FIRST_ACTION) & (token < self.tokens.first_item)
 
-    def along(self, sessions: Int[Array, "*shape T"]) -> Allowed:
-        """What was allowed at each position of whole sessions. Padding is always forced."""
+    def runs(self, sessions: Int[Array, "*shape T"]) -> Int[Array, "*shape T"]:
+        """The last action before each position."""
         previous, positions = shift_right(sessions), jnp.arange(sessions.shape[-1])
         run_start = lax.cummax(jnp.where(self.is_action(previous), positions, 0), sessions.ndim - 1)
-        run = jnp.take_along_axis(previous, run_start, -1)
-        return self.allowed(jnp.where(sessions == PAD, PAD, previous), run, positions)
+        return jnp.take_along_axis(previous, run_start, -1)
+
+    def along(self, sessions: Int[Array, "*shape T"]) -> Allowed:
+        """What was allowed at each position of whole sessions. Padding is always forced."""
+        previous = jnp.where(sessions == PAD, PAD, shift_right(sessions))
+        return self.allowed(previous, self.runs(sessions), jnp.arange(sessions.shape[-1]))
 
 
 def shift_right(sessions: Int[Array, "*shape T"]) -> Int[Array, "*shape T"]:

@@ -23,6 +23,8 @@ class RunConfig:
     validation_users: int = 1000
     """The most users that a validation ranks, or 0 for all. The test ranks all."""
     log_every: int = 10
+    seqio_task: str = ""
+    """A SeqIO Task or Mixture to take training examples from, in place of the prepared data."""
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     policy: PolicyConfig = dataclasses.field(default_factory=PolicyConfig)
     sl: SupervisedConfig = dataclasses.field(default_factory=SupervisedConfig)

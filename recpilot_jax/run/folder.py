@@ -11,7 +11,7 @@ from pathlib import Path
 
 from recpilot_jax.data import store
 from recpilot_jax.data.demo_shop import write_demo_shop
-from recpilot_jax.data.prepare import Source, prepare
+from recpilot_jax.data.prepare import Report, Source, prepare, quiet
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
@@ -77,7 +77,7 @@ def load_run(folder: Path) -> Run:
 
 @contextlib.contextmanager
 def open_run(
-    folder: Path, data: Source | Dataset | None, config: RunConfig
+    folder: Path, data: Source | Dataset | None, config: RunConfig, report: Report = quiet
 ) -> Iterator[tuple[Run, list[str]]]:
     """Starts a run, or takes up the one in the folder. No data means the demo shop.
 
@@ -91,9 +91,13 @@ def open_run(
             held.callback(_remove_if_empty, folder)
         held.enter_context(_sole_writer(folder))
         with tempfile.TemporaryDirectory(prefix=".preparing.", dir=folder) as scratch:
-            dataset = _prepared(data, config, folder, Path(scratch))
+            dataset = _prepared(data, config, folder, Path(scratch), report)
             _require_trainable(dataset)
             run = Run(folder, dataclasses.replace(config, data=dataset.config), dataset)
+            if config.seqio_task:
+                from recpilot_jax.interop.seqio_source import task_batches
+
+                next(task_batches(config.seqio_task, run.spec, True, config.sl.batch_size, 0))
             changed = _take_up(run) if (folder / MANIFEST).exists() else _start(run)
             _move_in(run, Path(scratch))
         run.write_manifest()
@@ -120,16 +124,16 @@ def _sole_writer(folder: Path) -> Iterator[None]:
 
 
 def _prepared(
-    data: Source | Dataset | None, config: RunConfig, folder: Path, scratch: Path
+    data: Source | Dataset | None, config: RunConfig, folder: Path, scratch: Path, report: Report
 ) -> Dataset:
     if isinstance(data, Dataset):
         return data
     source = data or write_demo_shop(scratch / "demo_shop")
     if (folder / "data" / store.MANIFEST).exists():
         earlier = Dataset(folder / "data")
-        if earlier.source == source.digest(config.data):
+        if earlier.source and earlier.source == source.digest(config.data):
             return earlier
-    return prepare(source, scratch / "data", config.data)
+    return prepare(source, scratch / "data", config.data, report)
 
 
 def _require_trainable(dataset: Dataset) -> None:
@@ -139,7 +143,7 @@ def _require_trainable(dataset: Dataset) -> None:
         min(training, validation, test) > 0,
         f"The log is too small to train on. It has {training} training sessions that buy an item "
         f"of the vocabulary, {validation} for validation and {test} for the test, and needs some "
-        "of each. That takes users who buy on at least three different days.",
+        "of each. That takes users who buy in at least three sessions.",
     )
 
 
@@ -166,6 +170,8 @@ def _take_up(run: Run) -> list[str]:
         raise RecPilotError(f"{run.folder} was made from other data. {_ELSEWHERE}")
     refuse("holds another model", changes(old.policy, new.policy))
     refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))
+    other_task = dataclasses.replace(old, seqio_task=new.seqio_task)
+    refuse("was made from other data", changes(old, other_task))
     progress = run.checkpoints.progress() or Progress()
     if progress.stage == "grpo":
         refuse("is past its supervised stage", changes(old.sl, new.sl))

@@ -16,6 +16,7 @@ def export_best(run: Run, progress: Progress, best: dict[str, Params], out: Path
         candidates=run.config.candidates,
         data=dataset.config,
         format=dataset.format,
+        actions=dataset.actions,
         num_items=dataset.tokens.num_items,
         opens_with_purchase=dataset.opens_with_purchase,
         seed=run.config.seed,

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 
+from recpilot_jax.batch import Batch
 from recpilot_jax.data.batches import training_batches
 from recpilot_jax.errors import Diverged
 from recpilot_jax.learner.checkpoints import Progress
@@ -46,17 +48,10 @@ class Trainer:
 
     def _train_stage(self, stage: str, log: MetricLog) -> None:
         run, progress, config = self._run, self.progress, self._run.config.stage(stage)
-        sessions = run.dataset.training_sessions(
-            browsing=stage == "sl" and run.config.sl.browsing_sessions
+        batches = (split_rows(batch, run.mesh) for batch in self._batches(stage))
+        state = (
+            run.checkpoints.state(progress) if progress.steps[stage] else self._first_state(stage)
         )
-        seed = run.config.seed + (stage == "grpo")
-        order = training_batches(run.dataset, run.config.policy, sessions, config.batch_size, seed)
-        batches = (split_rows(batch, run.mesh) for batch in order)
-        if progress.steps[stage]:
-            state = run.checkpoints.state(progress)
-            order.set_state(progress.data_position)
-        else:
-            state = self._first_state(stage)
         step, earlier = self._step(stage), progress.total_steps - progress.steps[stage]
 
         def report(number: int, metrics: dict[str, float]) -> None:
@@ -77,9 +72,23 @@ class Trainer:
                 progress.best[stage] = {"step": until, "ndcg@10": ndcg}
                 self.best[stage] = jax.tree.map(jnp.copy, state.params)
             progress.stage, progress.steps[stage] = stage, until
-            progress.data_position = order.get_state()
             run.checkpoints.save(progress, state, self.best)
             self._watcher.validated(until, ndcg, is_best)
+
+    def _batches(self, stage: str) -> Iterator[Batch]:
+        run, config = self._run, self._run.config
+        browsing = stage == "sl" and config.sl.browsing_sessions
+        order = (
+            config.stage(stage).batch_size,
+            config.seed + (stage == "grpo"),
+            self.progress.steps[stage],
+        )
+        if config.seqio_task:
+            from recpilot_jax.interop.seqio_source import task_batches
+
+            return task_batches(config.seqio_task, run.spec, browsing, *order)
+        sessions = run.dataset.training_sessions(browsing=browsing)
+        return training_batches(run.dataset, config.policy, sessions, *order)
 
     def _first_state(self, stage: str) -> TrainState:
         run = self._run

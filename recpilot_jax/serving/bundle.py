@@ -44,11 +44,11 @@ def write_bundle(folder: Path, card: Card, params: dict[str, Any], item_ids: lis
         (draft / ARTEFACT).write_bytes(artefact.build(card).serialize())
 
 
-def read_bundle(folder: Path) -> Bundle:
+def read_lasting_parts(folder: Path) -> tuple[Card, list[str], dict[str, np.ndarray]]:
     manifest = read_manifest(folder / CARD, VERSION, "an exported model")
     try:
         card = pydantic.TypeAdapter(Card).validate_python(manifest)
-        weights = jax.device_put(safetensors.numpy.load_file(folder / WEIGHTS))
+        weights = safetensors.numpy.load_file(folder / WEIGHTS)
         item_ids = read_json(folder / ITEMS)
     except (pydantic.ValidationError, safetensors.SafetensorError, OSError) as error:
         raise RecPilotError(f"The export in {folder} is damaged: {error}") from error
@@ -56,6 +56,12 @@ def read_bundle(folder: Path) -> Bundle:
         len(item_ids) >= card.num_items,
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
+    return card, item_ids, weights
+
+
+def read_bundle(folder: Path) -> Bundle:
+    card, item_ids, stored = read_lasting_parts(folder)
+    weights = jax.device_put(stored)
     try:
         exported = jax.export.deserialize(bytearray((folder / ARTEFACT).read_bytes()))
         return Bundle(card, item_ids, weights, *_compile(exported, weights))

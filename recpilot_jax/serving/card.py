@@ -3,6 +3,7 @@
 import dataclasses
 
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 from recpilot_jax.tokens import Tokens
 
@@ -12,16 +13,18 @@ class Card:
     policy: PolicyConfig
     candidates: CandidateConfig
     data: DataConfig
-    format: str
+    format: LogFormat
     """Of the log that it was trained on."""
+    actions: tuple[str, ...]
     num_items: int
     opens_with_purchase: bool
     seed: int
     made_up_data: bool
     stage: str
+    """`sl`, `grpo` or `imported`."""
     step: int
-    validation_ndcg: float
+    validation_ndcg: float | None
 
     @property
     def tokens(self) -> Tokens:
-        return Tokens(self.num_items)
+        return Tokens(self.num_items, len(self.actions))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recpilot_jax.tokens import ACTIONS, Tokens
+from recpilot_jax.serving.card import Card
 
 VERSION = 1
 
@@ -17,17 +17,18 @@ def make_record(
     events: Sequence[tuple[int, str, int]],
     unknown_items: set[str],
     found: dict[str, np.ndarray],
-    tokens: Tokens,
+    card: Card,
     item_ids: Sequence[str],
 ) -> Record:
     """From (action, item, microseconds) events, and one row of the exported program's outputs."""
+    tokens = card.tokens
     ranking = (found[name].tolist() for name in ("items", "scores", "trajectory"))
     sampled = zip(found["log_prob"].tolist(), found["tokens"].tolist(), strict=True)
     return {
         "version": VERSION,
         "user": user,
         "history": [
-            {"action": ACTIONS[action], "item": item, "time": _seconds(time)}
+            {"action": card.actions[action], "item": item, "time": _seconds(time)}
             for action, item, time in events
         ],
         "unknown_items": sorted(unknown_items),
@@ -39,7 +40,7 @@ def make_record(
             {
                 "log_prob": round(log_prob, 4),
                 "steps": [
-                    {"action": ACTIONS[action], "item": item_ids[item]}
+                    {"action": card.actions[action], "item": item_ids[item]}
                     for action, item in tokens.steps(session)
                 ],
             }

@@ -55,7 +55,7 @@ def test_transformers_has_our_loss_and_gradient(ours):
     found.backward()
     assert found.item() == pytest.approx(value, abs=1e-5)
     theirs = {name: weight.grad.numpy() for name, weight in model.named_parameters()}
-    assert_trees_close(theirs, torch_names(grads), 1e-4)
+    assert_trees_close(theirs, torch_names(WORKLOAD.spec, grads), 1e-4)
 
 
 def test_the_binary_search_keeps_the_top_p_set():

@@ -9,26 +9,26 @@ from hypothesis import strategies as st
 from recpilot_jax.data.batches import Examples, training_batches
 from recpilot_jax.data.local_tokens import LocalTokens
 from recpilot_jax.data.split import Role
-from recpilot_jax.data.targets import Steps, session_items, targets
+from recpilot_jax.data.targets import Sessions, session_items, targets
 from recpilot_jax.data.timeline import Timeline, histories
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.tokens import EOS, PURCHASE, Tokens
+from recpilot_jax.tokens import EOS, Tokens
 from tests.fixtures import BUY, CART, CLICK, TINY
 
-TOKENS = Tokens(20)
+TOKENS, PURCHASE = Tokens(20), 3
 STEPS = st.tuples(st.integers(0, 3), st.integers(0, 19))
 """An action and an item."""
 
 
 def steps_of(*sessions):
     rows = [(row, action, item + 8) for row, s in enumerate(sessions) for action, item in s]
-    return Steps(*np.array(rows).T)
+    return Sessions(*np.array(rows).T, PURCHASE)
 
 
 def history_of(sessions, days, **settings):
     """Items from 20 up are rare."""
     action, item = np.array([step for session in sessions for step in session]).T
-    timeline = Timeline(item, action, item + 1, np.array(days), np.flatnonzero(item < 20))
+    timeline = Timeline(item, action, item + 1, *[np.array(days)] * 2, np.flatnonzero(item < 20))
     edges = np.cumsum([0, *map(len, sessions)])
     return histories(timeline, edges[:-1], edges[1:], TOKENS, dataclasses.replace(TINY, **settings))
 
@@ -72,7 +72,7 @@ def test_a_history_is_the_last_steps_aged_from_its_own_end():
     assert history.age.tolist() == [[8, 6, 1, 0], [0, 0, 0, 0], [0, 0, 0, 0]]
 
 
-def test_the_papers_history_is_action_runs_that_restart_each_day_without_rare_items():
+def test_the_papers_history_is_action_runs_that_restart_each_session_without_rare_items():
     steps = [(0, 1), (0, 2), (0, 3), (0, 22), (2, 3), (2, 4)]
     paper = {"history_length": 7, "history_features": False, "copy_head": False}
     history = history_of([steps], [0, 0, 0, 0, 0, 1], **paper)
@@ -134,12 +134,12 @@ def test_batches_are_seeded_cover_each_epoch_and_resume(shop_data):
     def take(order, count):
         return [target for _ in range(count) for target in next(order).target.tolist()]
 
-    order = training_batches(shop_data, config, sessions, 5, seed=0)
-    head, position, rest = take(order, 4), order.get_state(), take(order, 8)
-    everything = Examples(shop_data, TINY, sessions).batch(sessions).target.tolist()
-    assert sorted(head + rest[:10]) == sorted(rest[10:]) == sorted(everything)
-    assert head + rest[:10] != rest[10:]
-    resumed = training_batches(shop_data, config, sessions, 5, seed=0)
-    resumed.set_state(position)
-    assert take(resumed, 8) == rest
-    assert take(training_batches(shop_data, config, sessions, 5, seed=1), 4) != head
+    head = take(training_batches(shop_data, config, sessions, 5, seed=0), 12)
+    everything = Examples(shop_data, config, sessions).batch(sessions).target.tolist()
+    assert sorted(head[:30]) == sorted(head[30:]) == sorted(everything) and head[:30] != head[30:]
+    assert take(training_batches(shop_data, config, sessions, 5, seed=1), 12) != head
+
+    whole = take(training_batches(shop_data, TINY, sessions, 100, seed=0), 14)
+    for start in (4, 6, 7):  # Within the first block of six batches, at its end, and past it.
+        resumed = training_batches(shop_data, TINY, sessions, 100, seed=0, start=start)
+        assert take(resumed, 14 - start) == whole[100 * start :]

@@ -10,6 +10,7 @@ from recpilot_jax import RecPilotError
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.data.prepare import Source, prepare
+from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.tokens import ACTIONS
@@ -89,7 +90,7 @@ def test_the_vocabulary_comes_from_training_events_alone(prepared):
 
 
 def test_tmall2014_equals_an_independent_count(tmall_log, tmp_path):
-    dataset = prepare(Source(tmall_log, "tmall2014"), tmp_path, DataConfig())
+    dataset = prepare(Source(tmall_log, FORMATS["tmall2014"]), tmp_path, DataConfig())
     with tmall_log.open() as file:
         rows = [
             (*row[:3], tuple(map(int, row[3].split("-")))) for row in list(csv.reader(file))[1:]
@@ -105,6 +106,23 @@ def test_tmall2014_equals_an_independent_count(tmall_log, tmp_path):
     assert dataset.summary["events"] == sum(row[1] in vocabulary for row in rows)
     assert dataset.summary["read"]["events"] == 182_880
     assert len(dataset.sessions(Role.TEST)) == 734
+
+
+def test_parts_of_any_size_give_the_same_folder(shop, shop_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("recpilot_jax.data.ordering.BYTES_FOR_AN_EVENT", 3 * 10**7)
+    shares = []
+    small = prepare(shop, tmp_path, shop_data.config, lambda _, share: shares.append(share))
+    assert len(shares) > 15 and shares == sorted(shares)
+    assert contents(small.folder) == contents(shop_data.folder)
+
+
+def test_the_summary_says_what_was_found(prepared):
+    rows = [("u", "a", "click", 0), ("u", "a", "purchase", DAY), ("u", "b", "click", DAY)]
+    summary = prepared([*rows, ("u", "b", "purchase", DAY + 1), ("", "", "", "")]).summary
+    assert summary["read"]["actions"] == {"click": 2, "favorite": 0, "cart": 0, "purchase": 2}
+    assert summary["last_time"] == "1970-01-02T00:00:01+00:00"
+    assert summary["purchases_seen_before"] == 0.5
+    assert summary["dropped"]["empty_rows"]["rows"] == 1
 
 
 def test_a_failure_leaves_the_earlier_data_whole(prepared):
@@ -130,24 +148,9 @@ def test_arrays_are_mapped_and_an_unknown_version_is_refused(prepared):
         Dataset(dataset.folder)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("item,name\n1,a\n", "no column 'title'"),
-        ("item,title\n1,a\n1,b\n", "disagree about the item '1'"),
-        ("item,title\n,a\n", "a row with no item"),
-    ],
-)
-def test_a_bad_catalogue_is_refused_and_nothing_is_written(shop, tmp_path, text, message):
-    (tmp_path / "items.csv").write_text(text)
-    with pytest.raises(RecPilotError, match=message):
-        prepare(Source(shop.log, catalogue=tmp_path / "items.csv"), tmp_path / "out", DataConfig())
-    assert [path.name for path in tmp_path.iterdir()] == ["items.csv"]
-
-
 def test_the_demo_shop_is_seeded_labelled_and_describes_its_fridges(shop, shop_data, tmp_path):
     write_demo_shop(tmp_path, shoppers=60)
     assert contents(tmp_path) == contents(shop.log.parent)
-    assert shop_data.made_up and shop_data.summary["catalogue"]["vocabulary_items_not_listed"] == 0
+    assert shop_data.made_up and shop_data.summary["catalogue"]["log_items_not_listed"] == 0
     fridge = next(csv.DictReader(shop.catalogue.read_text().splitlines()))
     assert all(fridge[name] for name in ("doors", "litres", "energy_class", "price"))

@@ -5,6 +5,7 @@ import pytest
 from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.prepare import Source, prepare
+from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.baselines import NAMES, Baselines
 from recpilot_jax.evaluation.metrics import interval
@@ -92,6 +93,8 @@ def test_no_baseline_changes_when_the_test_sessions_do(shop_data):
 
 
 def test_recent_on_tmall2014(tmall_log, tmp_path):
-    test = HeldOut(prepare(Source(tmall_log, "tmall2014"), tmp_path, DataConfig()), Role.TEST)
+    test = HeldOut(
+        prepare(Source(tmall_log, FORMATS["tmall2014"]), tmp_path, DataConfig()), Role.TEST
+    )
     scores = test.score(Baselines(test.dataset).rank("recent", test.sessions))
     assert scores["ndcg@10"].mean() == pytest.approx(0.247, abs=0.003)

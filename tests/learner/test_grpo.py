@@ -19,11 +19,20 @@ from recpilot_jax.learner.mesh import (
 )
 from recpilot_jax.learner.optimiser import initial_state
 from recpilot_jax.policy.sampling import score_sessions
-from tests.fixtures import assert_trees_close, random_batch, random_weights, tiny_policy
+from recpilot_jax.tokens import EOS
+from tests.fixtures import (
+    BUY,
+    CLICK,
+    assert_trees_close,
+    ending_early,
+    random_batch,
+    random_weights,
+    tiny_policy,
+)
 
 CONFIG = GrpoConfig(temperature=0.7, top_p=0.9, group_size=4)
 SPEC, _ = tiny_policy(items=20)
-PARAMS, REFERENCE = (random_weights(SPEC, seed) for seed in (0, 1))
+PARAMS, REFERENCE = (ending_early(random_weights(SPEC, seed)) for seed in (0, 1))
 
 
 @functools.cache
@@ -85,11 +94,11 @@ def test_forced_tokens_and_padding_have_no_part_in_the_loss_or_in_kl():
 
 
 def test_it_finds_the_best_policy_of_a_small_task_with_several_updates_a_batch():
-    # The best policy clicks and buys the one bought item, in five tokens: a reward of 3.
+    # The best policy clicks and buys the one bought item, and does no more: a reward of 3.
     spec, params = tiny_policy(items=10, session_length=7)
     config = GrpoConfig(steps=150, learning_rate=5e-3, kl_weight=0.0, updates_per_batch=2)
     batch, mesh = random_batch(spec, 8), data_mesh(jax.devices()[:1])
-    batch.session_items[:] = 9
+    batch.session_items[:], batch.target[:] = 9, [CLICK, 9, BUY, 9, EOS, 0, 0]
     step, batch = make_grpo_step(spec, config, mesh), split_rows(batch, mesh)
     state = replicate(initial_state(params, config, jax.random.key(0)), mesh)
     history = []

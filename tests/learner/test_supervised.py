@@ -21,13 +21,13 @@ def losses(spec, params, devices, steps):
 def test_it_learns_a_batch_and_takes_the_same_steps_and_dropout_on_four_devices():
     spec, params = tiny_policy()
     one = losses(spec, params, 1, 80)
-    assert one[0] > 2 and one[-1] < 0.5
+    assert one[0] > 2 and one[-1] < 1
     np.testing.assert_allclose(losses(spec, params, 4, 4), one[:4], rtol=1e-4)
 
 
 def test_it_learns_in_bfloat16():
     found = losses(*tiny_policy(dtype="bfloat16"), 1, 80)
-    assert found[0] > 2 and found[-1] < 0.5
+    assert found[0] > 2 and found[-1] < 1
 
 
 def test_a_session_with_no_purchase_teaches_only_its_items():

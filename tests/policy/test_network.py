@@ -7,27 +7,13 @@ import pytest
 from flax import traverse_util
 
 from recpilot_jax.batch import History
-from recpilot_jax.kernels.head import whole_logits
 from recpilot_jax.policy.config import PolicyConfig
-from recpilot_jax.policy.grammar import Allowed, shift_right
+from recpilot_jax.policy.grammar import shift_right
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.tokens import Tokens
-from tests.fixtures import FIRST_ITEM, random_batch, random_weights, tiny_policy
+from tests.fixtures import all_logits, random_batch, random_weights, tiny_policy
 
 PAPER = PolicyConfig(copy_head=False, history_features=False, grammar=False, dtype="float32")
-
-
-def all_logits(spec, params, history, sessions):
-    def run(params, history, sessions):
-        policy = spec.bind(params)
-        encoding = policy.encode(history)
-        states = policy.decode(encoding, sessions[:, None])[:, 0]
-        anything = Allowed(
-            jnp.ones((*sessions.shape, FIRST_ITEM), bool), jnp.ones(sessions.shape, bool)
-        )
-        return whole_logits(policy.head(encoding, states, anything, 1.0))
-
-    return np.asarray(jax.jit(run)(params, history, sessions))
 
 
 def test_logits_equal_those_of_transformers_t5():

@@ -9,7 +9,7 @@ from recpilot_jax.kernels.head import Head
 from recpilot_jax.kernels.top_p import draw
 from recpilot_jax.policy import copy_head
 from recpilot_jax.policy.sampling import sample_group, score_sessions
-from tests.fixtures import SMALL_TILES, assert_frequencies, random_batch, tiny_policy
+from tests.fixtures import SMALL_TILES, assert_frequencies, ending_early, random_batch, tiny_policy
 
 
 def sample_and_rescore(spec, params, history):
@@ -30,7 +30,7 @@ def test_cached_decoding_gives_the_uncached_states_and_log_probs(paper):
     switches = dict.fromkeys(("copy_head", "history_features", "grammar"), not paper)
     spec, params = tiny_policy(items=12, decoder_layers=2, **switches)
     history = random_batch(spec, 5, rare=not paper).history
-    samples, scored, states = sample_and_rescore(spec, params, history)
+    samples, scored, states = sample_and_rescore(spec, ending_early(params), history)
     assert (samples.tokens >= spec.tokens.size).any() != paper
     live = samples.tokens > 0
     assert 0 < live.mean() < 1

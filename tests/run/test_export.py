@@ -99,7 +99,7 @@ def test_bad_input_is_named_and_the_earlier_output_stays(finished_run, model, tm
     assert "not an exported model" in refusal(infer, *flags, f"--model={finished_run}")
     assert "would overwrite the log" in refusal(infer, *flags, f"--out={log}")
     assert out.read_text() == "earlier"
-    with pytest.raises(recpilot_jax.RecPilotError, match="Event 1: the time is missing"):
+    with pytest.raises(recpilot_jax.RecPilotError, match="event 1: the time is missing"):
         model.recommend([{"item": "a", "action": "click"}])
 
 

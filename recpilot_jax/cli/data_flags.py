@@ -1,0 +1,86 @@
+"""The flags that say how to read a log and a catalogue."""
+
+import argparse
+from typing import Any
+
+from recpilot_jax.data.prepare import Source
+from recpilot_jax.data.reading.database import MEMORY_LIMIT
+from recpilot_jax.data.reading.formats import FORMATS, named_format
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(name.strip() and sign for name, sign, _ in pairs):
+        raise argparse.ArgumentTypeError(f"expected A=B,C=D and got {text!r}")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+class _Merge(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, (getattr(namespace, self.dest) or {}) | values)
+
+
+_MAPPING = {"type": _pairs, "action": _Merge}
+_LOG_OPTIONS: dict[str, dict[str, Any]] = {
+    "columns": _MAPPING
+    | {
+        "metavar": "FIELD=COLUMN,...",
+        "help": "for user, item, action, time and session; action= makes every row a purchase",
+    },
+    "action_names": _MAPPING
+    | {"metavar": "THEIRS=OURS,...", "help": "as in view=click,buy=purchase,remove=skip"},
+    "time_format": {"metavar": "PATTERN", "help": "a strptime pattern, or epoch"},
+    "time_zone": {"metavar": "ZONE", "help": "of the days, and of times that name none"},
+    "sessions": {"metavar": "RULE", "help": "day, event, column, or an idle gap such as 30m"},
+    "header": {
+        "type": lambda text: text.split(","),
+        "metavar": "NAME,...",
+        "help": "the columns of a file that has no header",
+    },
+    "nested": {"metavar": "COLUMN", "help": "a column that holds a list of events"},
+    "encoding": {"metavar": "NAME", "help": "of a text file that is not UTF-8"},
+}
+_CATALOGUE_OPTIONS: dict[str, dict[str, Any]] = {
+    "item_columns": _MAPPING | {"metavar": "FIELD=COLUMN,...", "help": "for item and title"},
+    "item_encoding": {"metavar": "NAME", "help": "of a catalogue that is not UTF-8"},
+}
+
+
+def add_log_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the log", "The others adjust the --format.")
+    group.add_argument("--format", metavar="NAME", help=", ".join(FORMATS))
+    for name, settings in _LOG_OPTIONS.items():
+        group.add_argument(f"--{name}", **settings)
+    group.add_argument("--skip_bad_rows", action="store_true", help="count them, and go on")
+    group.add_argument("--memory_limit", default=MEMORY_LIMIT, metavar="SIZE", help="default: 3GB")
+
+
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep_file_order",
+        action="append_const",
+        dest="bindings",
+        const="DataConfig.keep_file_order = True",
+        help="order events that share a time stamp as the file does",
+    )
+    add_log_flags(parser)
+    group = parser.add_argument_group("reading the catalogue")
+    group.add_argument("--items", metavar="CATALOGUE", help="with the columns item and title")
+    for name, settings in _CATALOGUE_OPTIONS.items():
+        group.add_argument(f"--{name}", **settings)
+
+
+def format_options(flags: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given."""
+    names = _LOG_OPTIONS.keys() | _CATALOGUE_OPTIONS.keys()
+    return {name: value for name, value in vars(flags).items() if name in names and value}
+
+
+def source_of(flags: argparse.Namespace) -> Source:
+    return Source(
+        flags.data,
+        named_format(flags.format or "default").with_options(**format_options(flags)),
+        flags.items,
+        skip_bad_rows=flags.skip_bad_rows,
+        memory_limit=flags.memory_limit,
+    )

@@ -1,0 +1,52 @@
+"""Carries the paper's network to T5X or transformers and back, and prepared data to TFDS."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors import require
+from recpilot_jax.files import replacing
+from recpilot_jax.interop import t5x_checkpoint, transformers_t5
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("convert", __doc__)
+    parser.add_argument("--to", required=True, choices=("t5x", "transformers", "recpilot", "tfds"))
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="new or empty")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "--model", type=Path, help="an export; for --to recpilot, a transformers T5 folder"
+    )
+    source.add_argument(
+        "--data", type=Path, metavar="DIR", help="prepared data; gin shapes its examples"
+    )
+    flags = parse_with_gin_flags(parser, argv)
+    needed = "data" if flags.to == "tfds" else "model"
+    require(getattr(flags, needed) is not None, f"--to {flags.to} takes --{needed}.")
+    require(flags.to == "tfds" or not (flags.gin_file or flags.bindings), "Gin is for --to tfds.")
+    require(
+        not flags.out.is_file() and not any(flags.out.glob("*")),
+        f"{flags.out} is in use. Name a new or empty folder for --out.",
+    )
+
+    with replacing(flags.out) as draft:
+        draft.mkdir()
+        if flags.to == "tfds":
+            from recpilot_jax.interop.tfds_dataset import write_dataset
+
+            config, _ = configure(flags, "sl.gin")
+            write_dataset(Dataset(flags.data), config.policy, config.sl.browsing_sessions, draft)
+        elif flags.to == "t5x":
+            t5x_checkpoint.write(flags.model, draft)
+        elif flags.to == "transformers":
+            transformers_t5.write(flags.model, draft)
+        else:
+            transformers_t5.read(flags.model, draft)
+    print(f"Wrote {flags.out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""The catalogue: a title and any attributes for each item, all kept as text."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from recpilot_jax.data.reading.database import Database, connect, identifier
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.sources import reading, tables
+from recpilot_jax.data.reading.table import Table, Wanted, cleaned
+from recpilot_jax.errors import RecPilotError, require
+
+
+def read_catalogue(
+    database: Database, data: Any, layout: LogFormat, skip_bad_rows: bool
+) -> dict[str, Any]:
+    """Creates the table `catalogue`, and returns its counts. Rows that repeat exactly are one."""
+    columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
+    wanted, parts = Wanted(columns, layout.catalogue_encoding, "--item_"), []
+    counts = {"title_lines": 0, "empty_rows": 0, "repeated_rows": 0, "bad_rows": 0}
+    database.execute("CREATE TABLE listed_so_far (item VARCHAR)")
+    for table in tables(database, data, wanted):
+        parts.append(part := f"listed_{len(parts)}")
+        with reading(table.name):
+            _load(database, table, wanted, layout.catalogue_unread, part)
+        for kind, rows, row, fault in database.rows(
+            f"SELECT _kind, count(*), min(_row), arg_min(_fault, _row) FROM {part} "
+            "WHERE _kind NOTNULL GROUP BY _kind"
+        ):
+            if kind == "bad_rows" and not skip_bad_rows:
+                raise RecPilotError(
+                    f"{table.name}, {table.locate(row)}: {fault}. "
+                    f"Broken rows: {rows:,}; --skip_bad_rows leaves them out."
+                )
+            counts[kind] += rows
+        counts["title_lines"] += table.title_lines
+        database.execute(f"INSERT INTO listed_so_far SELECT item FROM {part} WHERE _kind ISNULL")
+    kept = (f"SELECT * EXCLUDE (_row, _kind, _fault) FROM {p} WHERE _kind ISNULL" for p in parts)
+    database.execute(f"CREATE TABLE catalogue AS {' UNION ALL BY NAME '.join(kept)} ORDER BY item")
+    (items,) = database.row("SELECT count(*) FROM catalogue")
+    require(items > 0, "The catalogue has no items.")
+    return {"items": items, "dropped": counts}
+
+
+def _load(
+    database: Database, table: Table, wanted: Wanted, unread: tuple[str, ...], part: str
+) -> None:
+    item, title = table.find(wanted)
+    named = [("item", item), ("title", title)]
+    named += [
+        (name.lower(), text)
+        for name, text in table.columns
+        if text not in (item, title) and name.lower() not in unread
+    ]
+    values = ", ".join(f"{cleaned(text)} AS {identifier(name)}" for name, text in named)
+    database.execute(f"""CREATE OR REPLACE TABLE listed AS
+        SELECT {values}, {table.fault}::VARCHAR AS _shape FROM {table.relation}""")
+    fields = ", ".join(map(identifier, database.connection.table("listed").columns[:-1]))
+    database.execute(f"""CREATE TABLE {part} AS
+        WITH hashed AS (
+            SELECT rowid AS _row, item, _shape, hash({fields}) AS content,
+                coalesce({fields}) ISNULL AS empty FROM listed
+        ), judged AS (
+            SELECT _row, CASE
+                WHEN _shape NOTNULL THEN _shape
+                WHEN empty THEN NULL
+                WHEN item ISNULL THEN 'the item is missing'
+                WHEN content != first(content) OVER same OR item IN (FROM listed_so_far)
+                    THEN 'an earlier row describes the item ''' || left(item, 80) || ''' too'
+            END AS _fault, empty, _row != first(_row) OVER same AS repeated
+            FROM hashed WINDOW same AS (PARTITION BY item ORDER BY _shape NOTNULL, _row)
+        )
+        SELECT listed.* EXCLUDE (_shape), _row, _fault, CASE
+            WHEN _fault NOTNULL THEN 'bad_rows'
+            WHEN judged.empty THEN 'empty_rows'
+            WHEN judged.repeated THEN 'repeated_rows'
+        END AS _kind
+        FROM listed JOIN judged ON listed.rowid = _row""")
+
+
+def titles(stored: Path, items: Iterable[str]) -> dict[str, str]:
+    """Of those items that have one."""
+    if not stored.exists():
+        return {}
+    with connect() as database:
+        query = "SELECT item, title FROM read_parquet($path) WHERE item IN $items AND title NOTNULL"
+        return dict(database.rows(query, {"path": glob.escape(str(stored)), "items": list(items)}))

@@ -1,0 +1,69 @@
+"""A scratch DuckDB database that spills to disk."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pydantic
+
+from recpilot_jax.errors import RecPilotError, require
+
+MEMORY_LIMIT = "3GB"
+LEAST_MEMORY = 10**9
+
+
+class Database:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path, memory: int) -> None:
+        self.connection, self.scratch, self.memory = connection, scratch, memory
+        self.execute = connection.execute
+
+    def rows(self, query: str, parameters: object = None) -> list[tuple[Any, ...]]:
+        return self.execute(query, parameters).fetchall()
+
+    def row(self, query: str, parameters: object = None) -> tuple[Any, ...]:
+        return self.rows(query, parameters)[0]
+
+
+@contextlib.contextmanager
+def connect(memory_limit: str = MEMORY_LIMIT, beside: Path | None = None) -> Iterator[Database]:
+    """DuckDB gets 40% of the limit, and the arrays made from its results the rest."""
+    try:
+        memory = int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(memory_limit))
+    except pydantic.ValidationError:
+        memory = 0
+    require(memory >= LEAST_MEMORY, f"--memory_limit must be 1GB or more, not {memory_limit!r}.")
+    with tempfile.TemporaryDirectory(prefix=".recpilot-", dir=beside) as scratch:
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "temp_directory": str(Path(scratch, "spill")),
+            "memory_limit": f"{memory * 2 // 5}B",
+        }
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            # Each thread needs memory that cannot spill.
+            connection.execute(
+                f"SET threads = least(current_setting('threads'), {memory // 500_000_000})"
+            )
+            try:
+                yield Database(connection, Path(scratch), memory)
+            except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+                raise RecPilotError(
+                    f"Ran out of memory or of disk space in {Path(scratch).parent} "
+                    f"(--memory_limit is {memory_limit}): {cause_of(error)}"
+                ) from error
+
+
+def cause_of(error: duckdb.Error) -> str:
+    """DuckDB's message, without its advice on options that our users cannot set."""
+    return " ".join(str(error).split("Possible")[0].split("LINE ")[0].split())[:400]
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"

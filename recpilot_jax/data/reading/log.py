@@ -1,0 +1,159 @@
+"""Reading a log into the view `events`: row, user, item, action, time and session.
+
+Ids stay text, an action is its place in the funnel, and time is microseconds since 1970.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from recpilot_jax.data.config import SKIP
+from recpilot_jax.data.reading import times
+from recpilot_jax.data.reading.database import Database, identifier, literal
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.sources import reading, tables
+from recpilot_jax.data.reading.table import Table, Wanted, cleaned, name_key
+from recpilot_jax.errors import RecPilotError, require
+
+_EMPTY, _SKIPPED = "empty", "skipped"
+_UNKNOWN_ACTION, _BAD_TIME = "unknown action ", "cannot read the time "
+
+
+@dataclasses.dataclass
+class LeftOut:
+    """What reading left out. Nothing else is."""
+
+    title_lines: int = 0
+    empty_rows: int = 0
+    skipped_actions: int = 0
+    bad_rows: int = 0
+    first_bad_row: str = ""
+
+    def reasons(self) -> dict[str, dict[str, Any]]:
+        broken = f"broken; the first is {self.first_bad_row}" if self.bad_rows else "broken"
+        return {
+            "title_lines": {"rows": self.title_lines, "why": "above the header"},
+            "empty_rows": {"rows": self.empty_rows, "why": "no user, item, action or time"},
+            "skipped_actions": {
+                "rows": self.skipped_actions,
+                "why": "the action is mapped to skip",
+            },
+            "bad_rows": {"rows": self.bad_rows, "why": broken.rstrip(".")},
+        }
+
+
+def wanted_of(layout: LogFormat) -> Wanted:
+    return Wanted(
+        tuple(layout.columns.values()), layout.encoding, "--", layout.header, layout.nested
+    )
+
+
+def read_log(
+    database: Database, data: Any, layout: LogFormat, actions: Sequence[str], skip_bad_rows: bool
+) -> LeftOut:
+    sources = tables(database, data, wanted_of(layout))
+    left_out = read_tables(database, sources, layout, actions, skip_bad_rows)
+    skipped = f" The first broken row: {left_out.first_bad_row}" if left_out.bad_rows else ""
+    require(bool(database.rows("FROM events LIMIT 1")), f"The log has no events.{skipped}")
+    return left_out
+
+
+def read_tables(
+    database: Database,
+    sources: Iterable[Table],
+    layout: LogFormat,
+    actions: Sequence[str],
+    skip_bad_rows: bool | None,
+) -> LeftOut:
+    """`skip_bad_rows` is None where the caller has no such option."""
+    times.set_zone(database, layout.time_zone)
+    database.execute("""CREATE OR REPLACE TABLE read (
+        "user" VARCHAR, item VARCHAR, action TINYINT, time BIGINT, session VARCHAR, fault VARCHAR);
+        CREATE OR REPLACE VIEW events AS
+        SELECT rowid AS row, * EXCLUDE (fault) FROM read WHERE fault ISNULL""")
+    left_out, first = LeftOut(), 0
+    for table in sources:
+        with reading(table.name):
+            texts = _texts(table, layout)
+            if not layout.time_formats:
+                sample = database.rows(f"SELECT time FROM {texts} WHERE time NOTNULL LIMIT 1000")
+                times.refuse_ambiguous_numbers(table.name, [time for (time,) in sample])
+            (rows,) = database.row(f"INSERT INTO read {_parsed(database, texts, layout, actions)}")
+        empty, skipped, bad, row, fault = database.row(f"""SELECT
+                count(*) FILTER (fault = '{_EMPTY}'), count(*) FILTER (fault = '{_SKIPPED}'),
+                count(*) FILTER (bad), min(row) FILTER (bad), arg_min(fault, row) FILTER (bad)
+            FROM (SELECT rowid - {first} AS row, fault, fault NOT IN ('{_EMPTY}', '{_SKIPPED}') AS bad
+                FROM read WHERE rowid >= {first} AND fault NOTNULL)""")
+        if bad and not left_out.bad_rows:
+            left_out.first_bad_row = f"{table.name}, {table.locate(row)}: {fault}."
+        if bad and not skip_bad_rows:
+            parts = [left_out.first_bad_row, _advice(fault, layout, actions)]
+            if skip_bad_rows is not None:
+                parts.append(f"Broken rows: {bad:,} of {rows:,}; --skip_bad_rows leaves them out.")
+            raise RecPilotError(" ".join(filter(None, parts)))
+        left_out.title_lines += table.title_lines
+        left_out.empty_rows += empty
+        left_out.skipped_actions += skipped
+        left_out.bad_rows += bad
+        first += rows
+    return left_out
+
+
+def _texts(table: Table, layout: LogFormat) -> str:
+    found = dict(zip(layout.columns, table.find(wanted_of(layout)), strict=True))
+    raw = ", ".join(f"{text} AS {identifier(field)}" for field, text in found.items())
+    tidy = ", ".join(f"{cleaned(identifier(field))} AS {identifier(field)}" for field in found)
+    rows = f"SELECT {raw}, {table.fault} AS fault FROM {table.relation}"
+    return f"(SELECT {tidy}, fault FROM ({rows}))"
+
+
+def _parsed(database: Database, texts: str, layout: LogFormat, actions: Sequence[str]) -> str:
+    fields = [identifier(field) for field in layout.columns]
+    missing = " ".join(
+        f"WHEN {identifier(field)} ISNULL THEN 'the {field} is missing'" for field in layout.columns
+    )
+    place, action = (
+        (_place(layout, actions), "action") if layout.action else (len(actions) - 1, "''")
+    )
+    session = "session" if "session" in layout.columns else "NULL"
+    micros = times.microseconds(database, layout)
+    return f"""SELECT "user", item, place, micros, {session},
+        CASE
+            WHEN fault NOTNULL THEN fault
+            WHEN coalesce({", ".join(fields)}) ISNULL THEN '{_EMPTY}'
+            WHEN place < 0 THEN '{_SKIPPED}'
+            {missing}
+            WHEN place ISNULL THEN '{_UNKNOWN_ACTION}''' || left({action}, 80) || ''''
+            WHEN micros ISNULL OR micros NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
+                THEN '{_BAD_TIME}''' || left(time, 80) || ''''
+        END
+        FROM (SELECT *, {place} AS place, {micros} AS micros FROM {texts})"""
+
+
+def _place(layout: LogFormat, actions: Sequence[str]) -> str:
+    """SQL for an action's place in the funnel: -1 if it is skipped, NULL if it is unknown."""
+    ours = {name_key(action): place for place, action in enumerate(actions)} | {SKIP: -1}
+    places = {action: place for place, action in enumerate(actions)}
+    for name, action in layout.action_names.items():
+        require(
+            name_key(action) in ours,
+            f"The action {name!r} is mapped to {action!r}, which is not among DataConfig.actions "
+            f"({', '.join(actions)}). Map it to one of them, or to {SKIP}, with --action_names.",
+        )
+        places[str(name)] = ours[name_key(action)]
+    by_key = {name_key(name): place for name, place in places.items()}
+    exact = " ".join(f"WHEN {literal(name)} THEN {by_key[name_key(name)]}" for name in places)
+    keyed = " ".join(f"WHEN {literal(key)} THEN {place}" for key, place in by_key.items())
+    key = r"regexp_replace(lower(action), '[\s_-]|\.0$', '', 'g')"
+    return f"CASE action {exact} ELSE CASE {key} {keyed} END END"
+
+
+def _advice(fault: str, layout: LogFormat, actions: Sequence[str]) -> str:
+    value = fault.partition("'")[2][:-1]
+    if fault.startswith(_BAD_TIME):
+        return times.advice(layout, value)
+    if fault.startswith(_UNKNOWN_ACTION):
+        known = ", ".join(dict.fromkeys([*layout.action_names, *actions]))
+        example = f"--action_names '{value}={actions[0]}' or '{value}={SKIP}'"
+        return f"The actions are {known}. Say what it means, as in {example}, or name a --format."
+    return ""

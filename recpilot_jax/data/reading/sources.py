@@ -1,0 +1,93 @@
+"""Files, globs, TFDS datasets and tables in memory, each as one or more `Table`s."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from recpilot_jax.data.reading.database import Database, cause_of, identifier, literal
+from recpilot_jax.data.reading.table import Table, Wanted, name_key
+from recpilot_jax.data.reading.text_files import json_table, text_table
+from recpilot_jax.errors import RecPilotError, require
+
+TFDS = "tfds:"
+_UNREAD = (".zip", ".tar", ".tgz", ".xlsx", ".xls", ".ods", ".pkl", ".pickle")
+
+
+def files_of(data: Any) -> list[Path]:
+    """Empty for a source that is not a file or a glob."""
+    if not isinstance(data, str | os.PathLike) or str(data).startswith(TFDS):
+        return []
+    path = Path(data)
+    found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    require(bool(found), f"There is no file {path}.")
+    for file in found:
+        require(file.is_file(), f"{file} is not a file. A glob such as '{file}/*' names several.")
+        require(
+            not set(_UNREAD) & set(map(str.lower, file.suffixes)),
+            f"Cannot read {file}. Unpack it, or save it as CSV, Parquet or JSON lines.",
+        )
+    return found
+
+
+def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
+    """Each table can be read only until the next is asked for."""
+    if files := files_of(data):
+        for path in files:
+            with reading(str(path)):
+                if path.suffix.lower() in (".parquet", ".pq"):
+                    relation = f"read_parquet({literal(glob.escape(str(path.resolve())))})"
+                    yield _typed_table(database, relation, str(path), wanted)
+                else:
+                    yield text_table(database, path, wanted)
+    elif isinstance(data, str | os.PathLike):
+        from recpilot_jax.interop.tfds_source import write_json_lines
+
+        write_json_lines(str(data).removeprefix(TFDS), database.scratch / "text")
+        yield json_table(database, database.scratch / "text", str(data), wanted, "record")
+    else:
+        try:
+            database.connection.register("given", data)
+        except duckdb.Error as error:
+            raise RecPilotError(
+                f"Give a path or a pandas, Polars or Arrow table, not {type(data).__name__}."
+            ) from error
+        yield _typed_table(database, "given", "The table", wanted)
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise
+    except duckdb.Error as error:
+        raise RecPilotError(f"Cannot read {name}. {cause_of(error)}") from error
+
+
+def _typed_table(database: Database, relation: str, name: str, wanted: Wanted) -> Table:
+    def described(relation: str) -> list[tuple[str, str]]:
+        return [row[:2] for row in database.rows(f"DESCRIBE FROM {relation}")]
+
+    unit = "row"
+    for column, _ in described(relation):
+        if wanted.nested and name_key(column) == name_key(wanted.nested):
+            events, unit = identifier(column), "event"
+            relation = (
+                f"(SELECT * EXCLUDE ({events}), unnest({events}, max_depth := 2) FROM {relation})"
+            )
+    columns = [(column, _as_text(identifier(column), kind)) for column, kind in described(relation)]
+    return Table(name, relation, columns, lambda row: f"{unit} {row + 1}")
+
+
+def _as_text(column: str, kind: str) -> str:
+    if kind in ("FLOAT", "DOUBLE"):
+        # One missing value makes pandas hold a column of whole numbers as floats.
+        return rf"nullif(regexp_replace({column}::VARCHAR, '\.0$', ''), 'nan')"
+    if kind.endswith(("]", ")")) and not kind.startswith(("DECIMAL", "ENUM")):
+        return f"to_json({column})::VARCHAR"
+    return f"decode({column})" if kind == "BLOB" else f"{column}::VARCHAR"

@@ -1,0 +1,76 @@
+"""Any source as columns of text."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable
+
+from recpilot_jax.errors import RecPilotError
+
+
+class MissingColumns(RecPilotError):
+    """The source has some other layout."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """What a reader has to know of a source's layout."""
+
+    columns: tuple[str, ...]
+    encoding: str
+    flag_prefix: str
+    """`--` for a log and `--item_` for a catalogue, so that a message names the right flag."""
+    header: tuple[str, ...] = ()
+    nested: str = ""
+
+    def missing_from(self, names: Iterable[str]) -> list[str]:
+        keys = set(map(name_key, names))
+        return [c for c in self.columns if keys.isdisjoint(map(name_key, c.split("|")))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    name: str
+    relation: str
+    """SQL for the rows, in the source's own order."""
+    columns: list[tuple[str, str]]
+    """Each column's name, and SQL for its text."""
+    locate: Callable[[int], str]
+    """Where a row, counted from 0, is in the source, as in `line 7`."""
+    fault: str = "NULL"
+    """SQL for what is wrong with a row's shape."""
+    title_lines: int = 0
+
+    def find(self, wanted: Wanted) -> list[str]:
+        """SQL for each wanted column."""
+        names, flag = [name for name, _ in self.columns], f"{wanted.flag_prefix}columns"
+        if missing := wanted.missing_from(names):
+            raise MissingColumns(
+                f"{self.name} has no column {', '.join(map(repr, missing))}. Its columns are "
+                f"{', '.join(map(repr, names))[:300]}. Name its layout with --format, "
+                f"or its columns with {flag} item=NAME,..."
+                + (" (and --header if it has no header)." if flag == "--columns" else "")
+            )
+        return [self._find_one(column) for column in wanted.columns]
+
+    def _find_one(self, column: str) -> str:
+        for key in map(name_key, column.split("|")):
+            found = [text for name, text in self.columns if name_key(name) == key]
+            if len(found) > 1:
+                raise RecPilotError(f"{self.name} has {len(found)} columns named {column!r}.")
+            if found:
+                break
+        return found[0]
+
+
+def name_key(name: str) -> str:
+    """What is compared when two names of columns or actions are."""
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def cleaned(text: str) -> str:
+    """SQL for a value without the spaces around it, and NULL if nothing is left."""
+    spaces = "' \t\u00a0'"
+    # `trim` is the slowest part of reading, so it runs only where it could change something.
+    return f"""CASE WHEN ascii({text}) > 32 AND ascii({text}) != 160 AND NOT suffix({text}, ' ')
+        AND NOT suffix({text}, '\t') AND NOT suffix({text}, '\u00a0') THEN {text}
+        ELSE nullif(trim({text}, {spaces}), '') END"""

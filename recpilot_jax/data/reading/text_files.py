@@ -1,0 +1,165 @@
+"""Delimited text and JSON lines as tables."""
+
+import csv
+import glob
+import itertools
+import json
+import mmap
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import fsspec
+
+from recpilot_jax.data.reading.database import Database, literal
+from recpilot_jax.data.reading.table import Table, Wanted, name_key
+from recpilot_jax.errors import RecPilotError, require
+
+DELIMITERS = ",;\t|"
+HEAD_LINES = 30
+"""The header is looked for in this many lines."""
+SPARE_COLUMNS = 8
+LONGEST_LINE = 2_000_000
+JSON_SAMPLE = 10_000
+"""Keys are looked for in this many lines."""
+_END = "\x04"
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+
+
+def text_table(database: Database, path: Path, wanted: Wanted) -> Table:
+    """Works on a plain UTF-8 copy, in which a line has the number that it has in the file."""
+    copy = database.scratch / "text"
+    flag = f"{wanted.flag_prefix}encoding"
+    encoding = "utf-8-sig" if name_key(wanted.encoding) == "utf8" else wanted.encoding
+    try:
+        with (
+            fsspec.filesystem("file").open(
+                path, "rt", compression="infer", encoding=encoding
+            ) as file,
+            copy.open("w", encoding="utf-8", newline="\n") as out,
+        ):
+            head = [line for _ in range(HEAD_LINES) if (line := file.readline(LONGEST_LINE + 1))]
+            first = next((line.strip() for line in head if line.strip()), "")
+            require(bool(first), f"{path} is empty.")
+            require(
+                max(map(len, head)) <= LONGEST_LINE,
+                f"{path} has a line of over {LONGEST_LINE:,} characters.",
+            )
+            if "\0" in first:
+                raise UnicodeError("it holds zero bytes")
+            is_json = first.startswith("{")
+            require(
+                not first.startswith("[{") and first != "[",
+                f"{path} is a JSON array. Save it as JSON lines, with one object on each line.",
+            )
+            start, delimiter, names = (0, "", []) if is_json else _find_header(head, wanted)
+            out.writelines(["\n"] * start + head[start:])
+            shutil.copyfileobj(file, out, 2**22)
+    except UnicodeError as error:
+        raise RecPilotError(
+            f"{path} is not {wanted.encoding.upper()} text ({getattr(error, 'reason', error)}). "
+            f"Name its encoding, as in {flag} cp1252, {flag} gbk or {flag} utf-16."
+        ) from error
+    except RecPilotError:
+        raise
+    except Exception as error:  # Each decompressor has an error of its own.
+        raise RecPilotError(f"Cannot read {path}: {error}") from error
+    if is_json:
+        return json_table(database, copy, str(path), wanted)
+    title_lines = sum(bool(line.strip(DELIMITERS + " \n")) for line in head[: max(start - 1, 0)])
+    return _delimited_table(copy, str(path), delimiter, names, title_lines)
+
+
+def _find_header(head: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
+    """The number of lines before the data, the delimiter, and the names of the columns."""
+    readings = [
+        (
+            number + 1,
+            delimiter,
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)),
+        )
+        for number, line in enumerate(head)
+        for delimiter in DELIMITERS
+    ]
+    if wanted.header:
+        _, delimiter, _ = min(readings, key=lambda r: abs(len(r[2]) - len(wanted.header)))
+        return 0, delimiter, list(wanted.header)
+    # If no line has every column, the nearest is the one to show in the message.
+    return min(readings, key=lambda r: (len(wanted.missing_from(r[2])), len(r[2]) < 2))
+
+
+def _delimited_table(
+    copy: Path, name: str, delimiter: str, names: list[str], title_lines: int
+) -> Table:
+    width = len(names) + SPARE_COLUMNS
+    with copy.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        quoted = text.find(b'"') >= 0  # DuckDB cannot pad rows in parallel if they span lines.
+    if quoted:
+        # DuckDB lets a quote that is never closed run to the end of the file. This last row makes
+        # that an error.
+        with copy.open("a", encoding="utf-8") as end:
+            end.write(f'\n"{_END}"\n')
+    relation = f"""(FROM read_csv({literal(glob.escape(str(copy)))}, auto_detect = false, header = false,
+        columns = {{{", ".join(f"c{i}: 'VARCHAR'" for i in range(width))}}},
+        delim = {literal(delimiter)}, quote = '"', escape = '"', null_padding = true,
+        parallel = {not quoted}, max_line_size = {LONGEST_LINE}, hive_partitioning = false)
+        WHERE c0 IS DISTINCT FROM '{_END}')"""
+    spare = ", ".join(f"c{i}" for i in range(len(names), width))
+
+    def first_lines() -> Iterator[int]:
+        with copy.open(encoding="utf-8") as file:
+            reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=True), 0
+            for fields in reader:
+                if fields:
+                    yield line + 1
+                line = reader.line_num
+
+    return Table(
+        name,
+        relation,
+        [(column.strip(), f"c{i}") for i, column in enumerate(names) if column.strip()],
+        lambda row: f"line {next(itertools.islice(first_lines(), row, None))}",
+        f"""CASE WHEN coalesce({spare}) NOTNULL AND trim(concat({spare})) != ''
+            THEN 'it has more than {len(names)} fields' END""",
+        title_lines,
+    )
+
+
+def json_table(
+    database: Database, path: Path, name: str, wanted: Wanted, unit: str = "line"
+) -> Table:
+    """Values are taken as text, so that no id is ever read as a number."""
+    lines = f"""(SELECT row_number() OVER () AS line, text,
+            CASE WHEN json_valid(text) AND prefix(ltrim(text), '{{') THEN text END AS object
+        FROM read_csv({literal(glob.escape(str(path)))}, auto_detect = false, header = false,
+            columns = {{text: 'VARCHAR'}}, delim = '', quote = '', escape = '',
+            max_line_size = {LONGEST_LINE}, hive_partitioning = false))"""
+
+    def keys(objects: str) -> list[str]:
+        query = f"SELECT DISTINCT unnest(json_keys(x)) FROM ({objects} LIMIT {JSON_SAMPLE}) t(x)"
+        return sorted(key for (key,) in database.rows(query))
+
+    def pointer(key: str) -> str:
+        return literal("/" + key.replace("~", "~0").replace("/", "~1"))
+
+    outer = keys(f"SELECT object FROM {lines}")
+    columns = {key: f"(object ->> {pointer(key)})" for key in outer}
+    relation = f"(FROM {lines} WHERE trim(text) != '')"
+    for nested in (
+        key for key in outer if wanted.nested and name_key(key) == name_key(wanted.nested)
+    ):
+        # The list is cut out of the object first, or each event would carry a copy of it.
+        events = f"try_cast(object -> {pointer(nested)} AS JSON[])"
+        without = literal(json.dumps({nested: None}))
+        relation = f"""(SELECT line,
+            CASE WHEN object NOTNULL THEN json_merge_patch(object, {without}) END AS object,
+            unnest(if(len({events}) > 0, {events}, [NULL])) AS event FROM {relation})"""
+        inner = keys(f"SELECT event FROM {relation}")
+        columns |= {key: f"(event ->> {pointer(key)})" for key in inner}
+        break
+
+    def locate(row: int) -> str:
+        return f"{unit} {database.row(f'SELECT line FROM {relation} LIMIT 1 OFFSET {row}')[0]}"
+
+    fault = "CASE WHEN object ISNULL THEN 'it is not a JSON object' END"
+    return Table(name, relation, list(columns.items()), locate, fault)

@@ -1,0 +1,85 @@
+"""SQL that turns the text `time` into microseconds since 1970, and those into days."""
+
+import re
+
+import duckdb
+
+from recpilot_jax.data.reading.database import Database, cause_of, literal
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.errors import RecPilotError, require
+
+DAY = 86_400_000_000
+EARLIEST, LATEST = -25_567 * DAY, 84_006 * DAY
+"""The years 1900 and 2200. A time outside them was misread."""
+
+# The unit follows from the size: 1e11 seconds would lie beyond the year 5000. A number with an
+# exponent is what a spreadsheet leaves after rounding one.
+_EPOCH = """CASE WHEN NOT (contains(time, 'e') OR contains(time, 'E')) THEN try_cast(
+    time::DOUBLE * CASE WHEN abs(time::DOUBLE) < 1e11 THEN 1e6
+        WHEN abs(time::DOUBLE) < 1e14 THEN 1e3 WHEN abs(time::DOUBLE) < 1e17 THEN 1 ELSE 1e-3
+    END AS BIGINT) END"""
+# The year has to come first and whole, or DuckDB would read 03/04/20 as a day of the year 3.
+_ISO = r"""CASE WHEN regexp_matches(time, '^\d{4}[-/]') THEN epoch_us(coalesce(
+    try_cast(time AS TIMESTAMPTZ), try_cast(regexp_replace(time, ' ([+-])', '\1') AS TIMESTAMPTZ)
+)) END"""
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
+
+
+def set_zone(database: Database, zone: str) -> None:
+    known = zone == "UTC" or database.rows(
+        "SELECT 1 FROM pg_timezone_names() WHERE name = $1", [zone]
+    )
+    require(bool(known), f"Unknown --time_zone {zone!r}. Give a name such as Europe/Berlin or UTC.")
+    database.execute(f"SET TimeZone = {literal(zone)}")
+
+
+def microseconds(database: Database, layout: LogFormat) -> str:
+    """NULL where the time cannot be read."""
+    if layout.time_formats in ((), ("epoch",)):
+        return f"CASE WHEN try_cast(time AS DOUBLE) NOTNULL THEN {_EPOCH} ELSE {_ISO} END"
+    tries = []
+    for pattern in layout.time_formats:
+        year, prefix = ("", "") if re.search("%[YyGcx]", pattern) else (f"{layout.year} ", "%Y ")
+        parsed = f"try_strptime({literal(year)} || time, {literal(prefix + pattern)})"
+        try:
+            database.execute(f"SELECT {parsed} ISNULL FROM (SELECT '' AS time)")
+        except duckdb.Error as error:
+            raise RecPilotError(f"Bad --time_format {pattern!r}. {cause_of(error)}") from error
+        tries.append(f"epoch_us({parsed}::TIMESTAMPTZ)")
+    return f"coalesce({', '.join(tries)}, {_ISO})"
+
+
+def day(layout: LogFormat) -> str:
+    local = "time" if layout.time_zone == "UTC" else "epoch_us(make_timestamptz(time)::TIMESTAMP)"
+    return f"floor({local} / {DAY})::INTEGER"
+
+
+def advice(layout: LogFormat, value: str) -> str:
+    """What settles a time that could not be read."""
+    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", value) and not layout.time_formats:
+        mark = re.sub(r"\d", "", value)[0]
+        year = "%Y" if re.match(r"\d+\D\d+\D\d{4}", value) else "%y"
+        clock = ":".join(["%H", "%M", "%S"][: value.count(":") + 1]) if ":" in value else ""
+        day_first, month_first = (
+            f"{a}{mark}{b}{mark}{year} {clock}".strip() for a, b in (("%d", "%m"), ("%m", "%d"))
+        )
+        return (
+            f"Say whether day or month comes first: --time_format '{day_first}' or '{month_first}'."
+        )
+    expected = " or ".join(layout.time_formats) or "epoch numbers or ISO 8601"
+    return f"Times are read as {expected}; --time_format takes another strptime pattern."
+
+
+def refuse_ambiguous_numbers(name: str, sample: list[str]) -> None:
+    """As epoch seconds, dates like 20140604 or 41794 would silently become one day of 1970."""
+    if sample and all(map(_COMPACT_DATE.fullmatch, sample)):
+        pattern = "%Y%m%d%H%M%S"[: len(sample[0]) - 2]
+        cause = f"a date. Pass --time_format {pattern}"
+    elif sample and all(re.fullmatch(r"[345]\d{4}(\.\d+)?", value) for value in sample):
+        cause = "a spreadsheet's day number. Save the times as dates"
+    else:
+        return
+    raise RecPilotError(
+        f"{name}: the time {sample[0]} could be {cause}, "
+        "or pass --time_format epoch if it is seconds."
+    )

@@ -1,0 +1,37 @@
+"""Prepared data as single examples with no padding, which is how TFDS and SeqIO hold them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from recpilot_jax.data.batches import BLOCK, Examples
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.timeline import Rows
+from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.tokens import PAD
+
+HISTORY = ("inputs", "input_actions", "input_repeats", "input_ages")
+FEATURES = (*HISTORY, "targets", "session_items", "bought")
+
+Example = dict[str, np.ndarray]
+
+
+def splits(dataset: Dataset, browsing: bool) -> dict[str, Rows]:
+    """Each split's sessions. A held-out one that buys no item of the vocabulary has no target."""
+    found = {"train": dataset.training_sessions(browsing=browsing)}
+    for role in (Role.VALIDATION, Role.TEST):
+        sessions = dataset.sessions(role)
+        found[role.name.lower()] = sessions[dataset.buys[sessions]]
+    return {name: sessions for name, sessions in found.items() if len(sessions)}
+
+
+def examples(dataset: Dataset, config: PolicyConfig, sessions: Rows) -> Iterator[Example]:
+    maker = Examples(dataset, config, sessions)
+    for first in range(0, len(sessions), BLOCK):
+        history, target, items, bought = maker.batch(sessions[first : first + BLOCK])
+        columns = [np.asarray(x, np.int32) for x in (*history, target, items, bought)]
+        present = [np.asarray(x != PAD) for x in (*[history.tokens] * 4, target, items, items)]
+        for row in range(len(target)):
+            values = (x[row, kept[row]] for x, kept in zip(columns, present, strict=True))
+            yield dict(zip(FEATURES, values, strict=True))

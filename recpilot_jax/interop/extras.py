@@ -1,0 +1,16 @@
+"""Importing a package that only an extra installs."""
+
+import importlib
+from typing import Any
+
+from recpilot_jax.errors import RecPilotError
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise RecPilotError(
+            f"This needs the {extra} extra ({error}). "
+            f"Install it with: pip install 'recpilot-jax[{extra}]'"
+        ) from error

@@ -1,0 +1,21 @@
+"""An export that is a plain T5, which is all that other T5 libraries can run."""
+
+from pathlib import Path
+
+import numpy as np
+
+from recpilot_jax.errors import require
+from recpilot_jax.interop.vocabulary import to_words
+from recpilot_jax.serving.bundle import read_lasting_parts
+from recpilot_jax.serving.card import Card
+
+
+def read_plain_t5(folder: Path) -> tuple[Card, list[str], dict[str, np.ndarray]]:
+    """The card, the vocabulary as words, and the flat weights."""
+    card, item_ids, weights = read_lasting_parts(folder)
+    require(
+        not (card.policy.copy_head or card.policy.history_features),
+        f"{folder} has a copy head or history features. A plain T5 has no place for them, and the "
+        "other weights mean nothing without them. Train with --gin_file=models/paper.gin.",
+    )
+    return card, to_words(card.actions, item_ids), weights

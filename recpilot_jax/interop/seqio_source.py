@@ -1,0 +1,118 @@
+"""Training batches from a user's SeqIO Task or Mixture, whose examples are in our tokens."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from recpilot_jax.batch import Batch, History
+from recpilot_jax.data.batches import SESSION_ITEMS
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.interop.examples import HISTORY
+from recpilot_jax.interop.extras import import_extra
+from recpilot_jax.learner.supervised import choices
+from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.tokens import EOS, PAD
+
+seqio = import_extra("seqio", "seqio")
+tf = import_extra("tensorflow", "seqio")
+tf.config.set_visible_devices([], "GPU")  # Its memory is JAX's.
+
+LOOK_AHEAD = 10_000
+"""A Task with no purchase among this many examples is taken to have none."""
+
+
+def task_batches(
+    name: str, spec: PolicySpec, browsing: bool, batch_size: int, seed: int, start: int = 0
+) -> Iterator[Batch]:
+    """Endless and seeded. It reaches `start` by reading the examples before it."""
+    require(
+        name in {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()},
+        f"No SeqIO Task or Mixture is named {name!r}. Import the module that registers it, "
+        "as in --gin_bindings='import my_tasks'.",
+    )
+    task, config = seqio.get_mixture_or_task(name), spec.config
+    lengths = dict.fromkeys(
+        HISTORY if config.history_features else HISTORY[:1], config.history_length
+    )
+    lengths["targets"] = config.session_length
+    missing = sorted(lengths.keys() - task.output_features.keys())
+    require(
+        not missing,
+        f"{name} lacks the features {', '.join(missing)}. With models/paper.gin, inputs and "
+        "targets are enough.",
+    )
+    if {"session_items", "bought"} <= task.output_features.keys():
+        lengths |= {"session_items": SESSION_ITEMS, "bought": SESSION_ITEMS}
+
+    # Cutting a target would cut off its purchase, so one token more is read, to be refused.
+    limits = dict.fromkeys(task.output_features) | {"targets": config.session_length + 1}
+    try:
+        stream = task.get_dataset(limits, split="train", shuffle=True, seed=seed, num_epochs=None)
+        buying = stream.map(lambda example: tf.reduce_any(example["targets"] == EOS))
+        require(
+            any(buying.take(LOOK_AHEAD).as_numpy_iterator()),
+            f"{name} has no target that ends in a purchase and EOS (token {EOS}).",
+        )
+        if not browsing:
+            stream = stream.filter(lambda example: tf.reduce_any(example["targets"] == EOS))
+        stream = stream.map(lambda example: {feature: example[feature] for feature in lengths})
+        rows = stream.skip(start * batch_size).as_numpy_iterator()
+        while True:
+            yield _batch([next(rows) for _ in range(batch_size)], lengths, spec, name)
+    except (ValueError, tf.errors.OpError) as error:
+        raise RecPilotError(f"Cannot read the train split of {name}: {str(error)[:600]}") from error
+
+
+def _batch(
+    rows: list[dict[str, np.ndarray]], lengths: dict[str, int], spec: PolicySpec, name: str
+) -> Batch:
+    columns = {feature: np.zeros((len(rows), n), np.int32) for feature, n in lengths.items()}
+    for number, row in enumerate(rows):
+        require(
+            len(row["targets"]) <= lengths["targets"],
+            f"{name} has a target longer than PolicyConfig.session_length ({lengths['targets']}).",
+        )
+        for feature, length in lengths.items():
+            values = row[feature][-length:] if feature in HISTORY else row[feature][:length]
+            columns[feature][number, : len(values)] = values
+
+    inputs, target = columns["inputs"], columns["targets"]
+    size = spec.tokens.size + spec.config.history_length * spec.config.copy_head
+    for feature, limit in (
+        ("inputs", size),
+        ("targets", size),
+        ("session_items", size),
+        ("input_actions", spec.tokens.num_actions),
+    ):
+        values = columns.get(feature, np.zeros(1))
+        require(
+            0 <= values.min() <= values.max() < limit,
+            f"{name} has {feature} outside 0 to {limit - 1}. They must be tokens of the data "
+            "given as --data.",
+        )
+    is_legal, is_bought = map(np.asarray, _parse(spec.grammar, target))
+    is_legal = is_legal & (
+        (target < spec.tokens.size) | (target[..., None] == inputs[:, None]).any(-1)
+    )
+    require(
+        bool(is_legal.all()),
+        f"{name} has the target {target[is_legal.all(-1).argmin()].tolist()}, which the policy "
+        "cannot write. A target is action runs, and one with EOS ends in a purchase.",
+    )
+    history = History(*(columns.get(feature, np.zeros_like(inputs)) for feature in HISTORY))
+    items = columns.get("session_items", np.where(target >= spec.tokens.first_item, target, PAD))
+    return Batch(history, target, items, columns.get("bought", is_bought) > 0)
+
+
+@jax.jit(static_argnums=0)
+def _parse(grammar: Grammar, target: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Whether each token can be written where it stands, and whether it is a bought item."""
+    allowed, is_item = choices(grammar, target), target >= grammar.tokens.first_item
+    special = (allowed.specials & (target[..., None] == np.arange(grammar.tokens.first_item))).any(
+        -1
+    )
+    return special | (is_item & allowed.items), is_item & (
+        grammar.runs(target) == grammar.tokens.purchase
+    )

@@ -1,0 +1,41 @@
+"""Prepared data as a SeqIO Task."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.interop.examples import FEATURES, examples, splits
+from recpilot_jax.interop.extras import import_extra
+from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.tokens import EOS
+
+seqio = import_extra("seqio", "seqio")
+tf = import_extra("tensorflow", "seqio")
+
+
+def register(
+    name: str, data: str | os.PathLike[str], browsing: bool, policy: dict[str, Any]
+) -> Any:
+    dataset, config = Dataset(Path(data)), PolicyConfig(**policy)
+    sessions = splits(dataset, browsing)
+
+    def dataset_fn(split: str, shuffle_files: bool, seed: int | None = None) -> Any:
+        # SeqIO's own shuffle has a buffer of 1,000, and sessions are stored by user.
+        random, rows = np.random.default_rng(seed), sessions[split]
+        return tf.data.Dataset.from_generator(
+            lambda: examples(dataset, config, random.permutation(rows) if shuffle_files else rows),
+            output_signature={feature: tf.TensorSpec([None], tf.int32) for feature in FEATURES},
+        )
+
+    local_tokens = config.history_length if config.copy_head else 0
+    vocabulary = seqio.PassThroughVocabulary(dataset.tokens.size + local_tokens, eos_id=EOS)
+    sizes = {split: len(rows) for split, rows in sessions.items()}
+    return seqio.TaskRegistry.add(
+        name,
+        source=seqio.FunctionDataSource(dataset_fn, list(sessions), num_input_examples=sizes),
+        # A session that ends in a purchase has its EOS already, and one that does not must not.
+        output_features={feature: seqio.Feature(vocabulary, add_eos=False) for feature in FEATURES},
+    )

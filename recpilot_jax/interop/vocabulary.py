@@ -1,0 +1,27 @@
+"""Tokens as words, for tools that want a vocabulary of text."""
+
+import urllib.parse
+from collections.abc import Sequence
+
+from recpilot_jax.errors import require
+
+MARKERS = ("<pad>", "</s>", "<unk>", "<s>")
+
+
+def to_words(actions: Sequence[str], item_ids: Sequence[str]) -> list[str]:
+    """In token order. Names are percent-encoded, so none has a space or looks like an action."""
+    quote = urllib.parse.quote
+    return [*MARKERS, *(f"<{quote(action)}>" for action in actions), *map(quote, item_ids)]
+
+
+def from_words(words: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    """The actions and the item ids."""
+    rest, unquote = words[len(MARKERS) :], urllib.parse.unquote
+    actions = tuple(unquote(word[1:-1]) for word in rest if word.startswith("<"))
+    require(
+        tuple(words[: len(MARKERS)]) == MARKERS
+        and 0 < len(actions) < len(rest)
+        and all(word.startswith("<") for word in rest[: len(actions)]),
+        f"The vocabulary must be {' '.join(MARKERS)}, then actions such as <click>, then items.",
+    )
+    return actions, [unquote(word) for word in rest[len(actions) :]]
