@@ -1,7 +1,9 @@
 """Batches of examples, in a seeded order that can resume."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+import sys
+from collections.abc import Iterator
 
 import grain
 import numpy as np
@@ -15,7 +17,7 @@ from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.tokens import PAD
 
 SESSION_ITEMS = 64
-"""The most items of a true session that the rewards see."""
+"""The most steps of a true session that the rewards see."""
 BLOCK = 512
 """At least this many examples are made at once, since NumPy's overhead outweighs a small batch."""
 
@@ -36,13 +38,11 @@ class Examples:
         history = histories(data.timeline, *data.history_span(sessions), data.tokens, config)
         dropout = config.item_dropout if config.copy_head else 0.0
         local = LocalTokens(np.asarray(history.tokens), data.tokens, dropout, random)
-        return history._replace(tokens=local.history()), local
+        return history._replace(tokens=local.history), local
 
-    def batch(
-        self, numbers: Sequence[int] | Rows, random: np.random.Generator | None = None
-    ) -> Batch:
+    def batch(self, sessions: Rows, random: np.random.Generator | None = None) -> Batch:
         """Of each session, the steps whose items the policy can name."""
-        data, sessions = self._dataset, np.asarray(numbers)
+        data = self._dataset
         history, local = self.history(sessions, random)
         row, step = spread(*data.span(sessions))
         token = local.to_local(row, data.timeline.item[step] + data.tokens.first_item)
@@ -62,13 +62,19 @@ def training_batches(
 ) -> Iterator[Batch]:
     """Endless, and shuffled anew for each epoch. Starting at a later batch costs nothing."""
     in_a_block = -(-BLOCK // batch_size)
-    blocks = (
-        grain.MapDataset.source(sessions)
-        .shuffle(seed=seed)
-        .repeat()
-        .batch(batch_size * in_a_block, batch_fn=list)
-        .random_map(Examples(dataset, config, sessions).batch, seed=seed)
-    )
+    examples, size = Examples(dataset, config, sessions), batch_size * in_a_block
+
+    # Grain's own shuffle would cost as much for each example as making it does.
+    @functools.lru_cache(2)
+    def shuffled(epoch: int) -> Rows:
+        return np.random.default_rng([seed, epoch]).permutation(sessions)
+
+    def block(number: int, random: np.random.Generator) -> Batch:
+        epoch, place = np.divmod(number * size + np.arange(size), len(sessions))
+        rows = [shuffled(e)[place[epoch == e]] for e in range(epoch[0], epoch[-1] + 1)]
+        return examples.batch(np.concatenate(rows), random)
+
+    blocks = grain.MapDataset.range(sys.maxsize).random_map(block, seed=seed)
     ahead = iter(blocks.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)))
     ahead.set_state({"next_index": start // in_a_block})
     first = start % in_a_block

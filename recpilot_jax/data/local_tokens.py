@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from recpilot_jax.tokens import PAD, Tokens
 
-_ROW = 2**32
+_ROW, _COLUMN = 2**32, 2**12
 
 
 class LocalTokens:
@@ -29,13 +29,23 @@ class LocalTokens:
         """
         self._history, self._size = history, tokens.size
         self._last = (history != PAD).sum(-1) - 1
-        row, column = (index[::-1] for index in (history >= tokens.first_item).nonzero())
-        keys, latest = np.unique(row * _ROW + history[row, column], return_index=True)
-        local = keys % _ROW >= tokens.size
+        row, column = (history >= tokens.first_item).nonzero()
+        # Sorting packed numbers is several times as fast as finding the order of keys.
+        packed = np.sort((row * _ROW + history[row, column]) * _COLUMN + column)
+        keys, row, column = packed // _COLUMN, packed // (_ROW * _COLUMN), packed & (_COLUMN - 1)
+        (latest,) = (np.diff(keys, append=-1) != 0).nonzero()
+        keys, token = keys[latest], keys[latest] & (_ROW - 1)
+        local = token >= tokens.size
         if random is not None:
             local |= random.random(len(keys)) < dropout
-        self._keys = np.append(keys[local], len(history) * _ROW)
-        self._tokens = np.append(tokens.size + (self._last[row] - column)[latest][local], PAD)
+        token = np.where(local, tokens.size + self._last[row[latest]] - column[latest], token)
+        self._keys, self._tokens = (
+            np.append(keys[local], len(history) * _ROW),
+            np.append(token[local], PAD),
+        )
+        self.history = history.astype(np.int32)
+        """The same history, in local tokens."""
+        self.history[row, column] = token.repeat(np.diff(latest, prepend=-1))
 
     def to_local(
         self, row: Int[np.ndarray, "*#shape"], token: Int[np.ndarray, "*shape"]
@@ -45,9 +55,6 @@ class LocalTokens:
         place = np.searchsorted(self._keys, keys)
         otherwise = np.where(token < self._size, token, PAD)
         return np.where(self._keys[place] == keys, self._tokens[place], otherwise).astype(np.int32)
-
-    def history(self) -> Int[np.ndarray, "B L"]:
-        return self.to_local(np.arange(len(self._history))[:, None], self._history)
 
     def to_global(self, tokens: Int[np.ndarray, "B *rest"]) -> Int[np.ndarray, "B *rest"]:
         flat = tokens.reshape(len(tokens), -1)

@@ -24,10 +24,6 @@ class Sessions(NamedTuple):
     def size(self) -> int:
         return self.row[-1] + 1
 
-    @property
-    def row_and_item(self) -> Column:
-        return self.row * 2**32 + self.token
-
 
 def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
     """Each session as action runs, up to its last purchase, with EOS if it has one.
@@ -35,54 +31,61 @@ def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
     Of a session that is too long, steps are kept in this order: the last purchase, the opening
     step, each bought item's steps (the latest item first), and then the latest of the rest.
     """
-    purchased = np.where(steps.action == steps.purchase, np.arange(len(steps.row)), -1)
-    last_purchase = _highest_in_group(purchased, steps.row)
-    item_purchase = _highest_in_group(purchased, steps.row_and_item)
-    step = np.arange(len(steps.row))
-    opening = run_starts(steps.row)
-    order = np.lexsort((-step, -item_purchase, ~opening, step != last_purchase, steps.row))
-    order = order[((step <= last_purchase) | (last_purchase < 0))[order]]
-    by_worth = _first_of_each_row(steps.row[order], order, steps.size, length, _NONE)
+    by_worth = _by_worth(steps, length - 2)
+    chosen = np.sort(by_worth)
+    size, long = np.zeros(steps.size, int), np.arange(steps.size)
+    for dropped in range(1, length):
+        present = chosen[long] != _NONE
+        opens = run_starts(steps.action[chosen[long] * present])
+        size[long] = present.sum(-1) + (opens & present).sum(-1)
+        if not len(long := long[size[long] >= length]):
+            break
+        by_worth[long, -dropped] = _NONE
+        chosen[long] = np.sort(by_worth[long])
 
-    # Every prefix of that order, back in the order of time. The longest that fits is the target.
-    cuts = np.sort(np.where(np.tri(length, dtype=bool), by_worth[:, None], _NONE), -1)
-    kept = cuts != _NONE
-    cuts = np.where(kept, cuts, 0)
-    action = steps.action[cuts]
-    sizes = (kept * (1 + run_starts(action))).sum(-1)
-    best = np.arange(steps.size), (sizes < length).sum(-1) - 1
-    items = steps.token[cuts[best]]
-    written = as_runs(items, action[best], kept[best], run_starts(action[best]), length)
+    kept = chosen != _NONE
+    action = steps.action[chosen * kept]
+    written = as_runs(steps.token[chosen * kept], action, kept, run_starts(action), length)
     (buying,) = (written == FIRST_ACTION + steps.purchase).any(-1).nonzero()
-    written[buying, sizes[best][buying]] = EOS
+    written[buying, size[buying]] = EOS
     return written
+
+
+def _by_worth(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
+    """The steps that each target should keep, most wanted first."""
+    row, step, opening = steps.row, np.arange(len(steps.row)), run_starts(steps.row)
+    (purchases,) = (steps.action == steps.purchase).nonzero()
+    last = np.flatnonzero(np.roll(opening, -1))
+    final = purchases[np.diff(row[purchases], append=-1) != 0]
+    last[row[final]] = final
+
+    item = row * 2**32 + steps.token
+    purchases = np.append(purchases[np.argsort(item[purchases])], 0)
+    its_purchase = purchases[np.searchsorted(item[purchases[:-1]], item)]
+    is_bought = (item[its_purchase] == item) & (steps.action[its_purchase] == steps.purchase)
+    rank = np.where(is_bought, len(step) - its_purchase, len(step) + 1)
+    rank[opening], rank[final] = 0, -1
+
+    age = last[row] - step
+    wanted = np.flatnonzero((age >= 0) & ((rank <= len(step)) | (age < most)))[::-1]
+    wanted = wanted[np.argsort(row[wanted] * (len(step) + 3) + rank[wanted], kind="stable")]
+    return _first_of_each_row(row[wanted], wanted, steps.size, most, _NONE)
 
 
 def session_items(
     steps: Sessions, most: int
 ) -> tuple[Int[np.ndarray, "B most"], Bool[np.ndarray, "B most"]]:
-    """Each session's distinct items, purchases first and then the latest, and which were bought."""
+    """Each step's item, purchases first and then the latest; and which those are."""
     bought = steps.action == steps.purchase
-    order = np.lexsort((-np.arange(len(bought)), ~bought, steps.row))
-    _, first = np.unique(steps.row_and_item[order], return_index=True)
-    order = order[np.sort(first)]
-    return (
-        _first_of_each_row(steps.row[order], steps.token[order], steps.size, most, PAD),
-        _first_of_each_row(steps.row[order], bought[order], steps.size, most, False),
-    )
-
-
-def _highest_in_group(values: Column, group: Column) -> Column:
-    _, number = np.unique(group, return_inverse=True)
-    highest = np.full(len(values), -1)
-    np.maximum.at(highest, number, values)
-    return highest[number]
+    order = np.argsort(bought - 2 * steps.row, kind="stable")[::-1]
+    items = _first_of_each_row(steps.row, steps.token[order], steps.size, most, PAD)
+    return items, np.arange(most) < np.bincount(steps.row[bought], minlength=steps.size)[:, None]
 
 
 def _first_of_each_row(
     row: Column, values: np.ndarray, rows: int, width: int, fill: int
 ) -> np.ndarray:
-    column = np.arange(len(row)) - np.searchsorted(row, row)
-    grid = np.full((rows, width), fill, values.dtype)
-    grid[row[column < width], column[column < width]] = values[column < width]
-    return grid
+    """`row` is sorted."""
+    edges = np.searchsorted(row, np.arange(rows + 1))
+    place = edges[:-1, None] + np.arange(width)
+    return np.where(place < edges[1:, None], values.take(place, mode="clip"), fill)

@@ -102,7 +102,7 @@ class Recommender:
         """Takes and gives global tokens."""
         bundle, card = self._bundle, self._bundle.card
         local = LocalTokens(np.asarray(history.tokens), card.tokens)
-        inputs = (local.history(), *history[1:])
+        inputs = (local.history, *history[1:])
         found = jax.device_get(bundle.program(bundle.weights, inputs, np.uint32(card.seed)))
         found |= {name: local.to_global(found[name]) for name in ("tokens", "items")}
         return [

@@ -59,9 +59,9 @@ def test_any_target_is_part_of_its_session_and_ends_as_it_does(sessions, length)
         assert not purchases or kept[-1] == purchases[-1]
 
 
-def test_rewards_see_each_item_once_with_the_purchases_first():
+def test_rewards_see_the_sessions_items_with_the_purchases_first():
     items, bought = session_items(steps_of([(0, 1), (3, 1), (0, 2), (0, 3)]), 4)
-    assert (items.tolist(), bought.tolist()) == ([[9, 11, 10, 0]], [[True, False, False, False]])
+    assert (items.tolist(), bought.tolist()) == ([[9, 11, 10, 9]], [[True, False, False, False]])
 
 
 def test_a_history_is_the_last_steps_aged_from_its_own_end():
@@ -82,16 +82,16 @@ def test_the_papers_history_is_action_runs_that_restart_each_session_without_rar
 def test_a_rare_item_has_a_token_only_beside_a_history_that_holds_it():
     history = np.array([[70, 9, 50, 70, 0], [50, 0, 0, 0, 0], [0, 0, 0, 0, 0]])
     local = LocalTokens(history, TOKENS)
-    assert local.history().tolist() == [[28, 9, 29, 28, 0], [28, 0, 0, 0, 0], [0] * 5]
+    assert local.history.tolist() == [[28, 9, 29, 28, 0], [28, 0, 0, 0, 0], [0] * 5]
     assert local.to_local(np.array([0, 1, 1, 2]), np.array([70, 70, 9, 50])).tolist() == [
         28,
         0,
         9,
         0,
     ]
-    np.testing.assert_array_equal(local.to_global(local.history()), history)
+    np.testing.assert_array_equal(local.to_global(local.history), history)
     dropped = LocalTokens(history, TOKENS, 1.0, np.random.default_rng(0))
-    assert dropped.history()[0].tolist() == [28, 30, 29, 28, 0]
+    assert dropped.history[0].tolist() == [28, 30, 29, 28, 0]
 
 
 def test_every_training_target_is_one_that_the_grammar_allows(shop_data):
