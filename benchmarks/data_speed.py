@@ -24,7 +24,7 @@ _LOG = """COPY (
             (hash(range, 3) % ($users * 2 // 7) + second // 86400 * ($users // 14)) % $users AS shopper
         FROM range($events))
     SELECT 'u' || shopper AS "user",
-        CASE WHEN n % 3 = 0 THEN hash(shopper, hash(n, 4) % 10) % $items
+        CASE WHEN n < $items THEN n WHEN n % 3 = 0 THEN hash(shopper, hash(n, 4) % 10) % $items
             ELSE floor(popularity ** 3 * $items)::BIGINT END AS item,
         CASE WHEN funnel < 89 THEN 'click' WHEN funnel < 92 THEN 'favorite'
             WHEN funnel < 98 THEN 'cart' ELSE 'purchase' END AS action,
@@ -55,24 +55,30 @@ def time_prepare(log: Path, out: Path) -> dict[str, Any]:
     }
 
 
-def time_loader(folder: Path, examples: int = 200_000, batch_size: int = 32) -> dict[str, float]:
-    """The batches that `train` takes in its supervised stage, on one core."""
+def time_loader(folder: Path) -> dict[str, dict[str, float]]:
+    """Batches of 32 on one core: `train`'s own, and those of the sessions with most history."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     from recpilot_jax.data.batches import training_batches
+    from recpilot_jax.data.split import Role
     from recpilot_jax.data.store import Dataset
     from recpilot_jax.policy.config import PolicyConfig
 
-    dataset = Dataset(folder)
-    sessions = dataset.training_sessions(browsing=True)
-    batches = training_batches(dataset, PolicyConfig(), sessions, batch_size, seed=0)
-    warm_up = list(itertools.islice(batches, 200))
-    start = time.perf_counter()
-    made = sum(len(batch.target) for batch in itertools.islice(batches, examples // batch_size))
-    return {
-        "examples_per_second": made / (time.perf_counter() - start),
-        "mean_history_length": sum((b.history.tokens > 0).sum(-1).mean() for b in warm_up) / 200,
-    }
+    dataset, figures = Dataset(folder), {}
+    test = dataset.sessions(Role.TEST)
+    for name, sessions in (
+        ("training", dataset.training_sessions(browsing=True)),
+        ("long_histories", test[dataset.buys[test]]),
+    ):
+        batches = training_batches(dataset, PolicyConfig(), sessions, 32, seed=0)
+        lengths = [(b.history.tokens > 0).sum(-1).mean() for b in itertools.islice(batches, 200)]
+        start = time.perf_counter()
+        made = sum(len(batch.target) for batch in itertools.islice(batches, 8000))
+        figures[name] = {
+            "examples_per_second": made / (time.perf_counter() - start),
+            "mean_history_length": float(sum(lengths) / len(lengths)),
+        }
+    return figures
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
-"""Sorting `events` by user and time, and handing them over a few users at a time."""
+"""Dealing `events` into parts of whole users that fit in memory, and sorting one at a time."""
 
 import functools
+import glob
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading import times
-from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.timeline import Column
 
@@ -25,7 +26,7 @@ class Events(NamedTuple):
     time: Column
     day: Column
     session: Column
-    """A hash of the user and the log's own session id."""
+    """A hash of the log's own session id."""
 
 
 class OrderedLog:
@@ -36,24 +37,27 @@ class OrderedLog:
         self, database: Database, layout: LogFormat, config: DataConfig, *, for_training: bool
     ) -> None:
         self._database = database
-        own_session = layout.sessions == "column"
+        self._folder = database.scratch / "parts"
         # In training the hash takes in the user and time, or tied items would have one order
         # everywhere and a model could learn it. At inference it leaves them out, so that an answer
         # depends on the history and not on whose it is.
         salt = '"user", time, ' if for_training else ""
         tie = f"md5_number_lower(concat_ws('/', {config.seed}, {salt}item))"
-        ties = "row" if config.keep_file_order else f"{'session, ' * own_session}action, {tie}"
-        session = 'hash("user", session)' if own_session else "0::TINYINT"
+        session = "md5_number_lower(session)" if layout.sessions == "column" else "0::TINYINT"
+        self._ties = "tie" if config.keep_file_order else "session_hash, action, tie"
+        size = database.memory // BYTES_FOR_AN_EVENT
         database.execute(f"""
             CREATE TABLE users AS
-                SELECT "user", count(*) AS events FROM events GROUP BY 1 ORDER BY 1;
+                SELECT "user", ((sum(n) OVER (ORDER BY "user") - n) // {size})::INTEGER AS part
+                FROM (SELECT "user", count(*) AS n FROM events GROUP BY 1) ORDER BY 1;
             CREATE TABLE items AS FROM (SELECT DISTINCT item FROM events)
                 ORDER BY md5_number(concat_ws('/', {config.seed}, 'item', item));
-            CREATE TABLE ordered AS
+            COPY (
                 SELECT users.rowid::INTEGER AS user_number, items.rowid::INTEGER AS item_number,
-                    action, time, {times.day(layout)} AS day, {session} AS session_hash
+                    action, time, {times.day(layout)} AS day, {session} AS session_hash,
+                    {"row" if config.keep_file_order else tie} AS tie, part
                 FROM events JOIN users USING ("user") JOIN items USING (item)
-                ORDER BY user_number, time, {ties};
+            ) TO {literal(self._folder)} (FORMAT parquet, PARTITION_BY part, DICTIONARY_SIZE_LIMIT 0);
             DROP VIEW events; DROP TABLE read""")
 
     def item_ids(self) -> list[str]:
@@ -65,15 +69,14 @@ class OrderedLog:
 
     @functools.cached_property
     def last_day(self) -> int:
-        return self._database.row("SELECT max(day) FROM ordered")[0]
+        return self._database.row(f"SELECT max(day) FROM {self._files('*')}")[0]
 
     def parts(self) -> Iterator[Events]:
-        """A user is never cut in two."""
-        ends = self._database.execute("SELECT events FROM users").fetchnumpy()["events"].cumsum()
-        size = self._database.memory // BYTES_FOR_AN_EVENT
-        first = 0
-        while first < len(ends):
-            last = int(np.searchsorted(ends, (ends[first - 1] if first else 0) + size))
-            query = f"FROM ordered WHERE user_number BETWEEN {first} AND {last}"
+        for (part,) in self._database.rows("SELECT DISTINCT part FROM users ORDER BY 1"):
+            query = f"""SELECT user_number, item_number, action, time, day, session_hash
+                FROM {self._files(part)} ORDER BY user_number, time, {self._ties}"""
             yield Events(*map(np.asarray, self._database.execute(query).fetchnumpy().values()))
-            first = last + 1
+
+    def _files(self, part: object) -> str:
+        pattern = f"{glob.escape(str(self._folder))}/part={part}/*"
+        return f"read_parquet({literal(pattern)}, hive_partitioning = false)"

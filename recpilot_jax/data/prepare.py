@@ -64,11 +64,11 @@ def prepare(
             database.connection.table("catalogue").write_parquet(str(draft / store.CATALOGUE))
         left_out = read_log(database, source.log, layout, actions, source.skip_bad_rows)
         events, *span = database.row("SELECT count(*), min(time), max(time) FROM events")
-        report(f"Sorting {events:,} events", 0.3)
+        report(f"Grouping {events:,} events by user", 0.3)
         log = OrderedLog(database, layout, config, for_training=True)
         writer = Writer(log, layout, config, len(actions), database.scratch)
-        report("Making sessions", 0.7)
-        writer.write(draft, lambda done: report("Making sessions", 0.7 + 0.25 * done / events))
+        report("Making sessions", 0.6)
+        writer.write(draft, lambda done: report("Making sessions", 0.6 + 0.35 * done / events))
         write_json(draft / "items.json", writer.item_ids)
         if source.catalogue is not None:
             extra["catalogue"] = listed | {"log_items_not_listed": _unlisted(database)}

@@ -38,7 +38,8 @@ def _session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
         return np.ones(len(events.user), bool)
     if layout.sessions == "column":
         # Sessions that overlap in time become one, or a history would hold its target's future.
-        _, number = np.unique(events.session, return_inverse=True)
+        _, named = np.unique(events.session, return_inverse=True)
+        _, number = np.unique(events.user.astype(int) * len(named) + named, return_inverse=True)
         place, last = np.arange(len(number)), np.zeros(len(number), int)
         np.maximum.at(last, number, place)
         return np.roll(np.maximum.accumulate(last[number]) == place, 1)
