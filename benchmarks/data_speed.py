@@ -21,7 +21,8 @@ _LOG = """COPY (
     WITH drawn AS (
         SELECT range AS n, range * 1209600 // $events AS second,
             (hash(range, 1) % 1000003) / 1000003 AS popularity, hash(range, 2) % 100 AS funnel,
-            (hash(range, 3) % ($users * 2 // 7) + second // 86400 * ($users // 14)) % $users AS shopper
+            (hash(range, 3) % ($users * 2 // 7) + second // 86400 * ($users // 14))
+                % $users AS shopper
         FROM range($events))
     SELECT 'u' || shopper AS "user",
         CASE WHEN n < $items THEN n WHEN n % 3 = 0 THEN hash(shopper, hash(n, 4) % 10) % $items

@@ -15,6 +15,7 @@ from recpilot_jax.data.timeline import Column
 
 BYTES_FOR_AN_EVENT = 1000
 """Of the memory limit, when sizing parts. Making sessions peaks at about a fifth of this."""
+_PRIME = 2**31 - 1
 
 
 class Events(NamedTuple):
@@ -41,31 +42,37 @@ class OrderedLog:
         # In training the hash takes in the user and time, or tied items would have one order
         # everywhere and a model could learn it. At inference it leaves them out, so that an answer
         # depends on the history and not on whose it is.
-        salt = '"user", time, ' if for_training else ""
-        tie = f"md5_number_lower(concat_ws('/', {config.seed}, {salt}item))"
+        salt = f"(users.key + abs(time) % {_PRIME} * 48271) % {_PRIME}" if for_training else "1"
+        tie = f"(items.key * ({salt}) % {_PRIME})::INTEGER"
+
+        def key(column: str) -> str:
+            return f"(md5_number_lower('{config.seed}/tie/' || {column}) % {_PRIME})::BIGINT AS key"
+
         session = "md5_number_lower(session)" if layout.sessions == "column" else "0::TINYINT"
-        self._ties = "tie" if config.keep_file_order else "session_hash, action, tie"
+        self._ties = "tie" if config.keep_file_order else "session_hash, action, tie, item_number"
         size = database.memory // BYTES_FOR_AN_EVENT
         database.execute(f"""
             CREATE TABLE users AS
-                SELECT "user", ((sum(n) OVER (ORDER BY "user") - n) // {size})::INTEGER AS part
-                FROM (SELECT "user", count(*) AS n FROM events GROUP BY 1) ORDER BY 1;
-            CREATE TABLE items AS FROM (SELECT DISTINCT item FROM events)
+                SELECT "user", {key("counted.user")},
+                    ((sum(n) OVER (ORDER BY "user") - n) // {size})::INTEGER AS part
+                FROM (SELECT "user", count(*) AS n FROM events GROUP BY 1) counted ORDER BY 1;
+            CREATE TABLE items AS SELECT item, {key("item")} FROM (SELECT DISTINCT item FROM events)
                 ORDER BY md5_number(concat_ws('/', {config.seed}, 'item', item));
             COPY (
                 SELECT users.rowid::INTEGER AS user_number, items.rowid::INTEGER AS item_number,
                     action, time, {times.day(layout)} AS day, {session} AS session_hash,
                     {"row" if config.keep_file_order else tie} AS tie, part
                 FROM events JOIN users USING ("user") JOIN items USING (item)
-            ) TO {literal(self._folder)} (FORMAT parquet, PARTITION_BY part, DICTIONARY_SIZE_LIMIT 0);
+            ) TO {literal(self._folder)} (FORMAT parquet, PARTITION_BY part);
             DROP VIEW events; DROP TABLE read""")
 
     def item_ids(self) -> list[str]:
         return [item for (item,) in self._database.rows("SELECT item FROM items")]
 
     def user_ids(self, events: Events) -> list[str]:
-        query = f"FROM users WHERE rowid BETWEEN {events.user[0]} AND {events.user[-1]}"
-        return [user for user, _ in self._database.rows(query)]
+        first, last = events.user[[0, -1]]
+        query = f"SELECT users.user FROM users WHERE rowid BETWEEN {first} AND {last}"
+        return [user for (user,) in self._database.rows(query)]
 
     @functools.cached_property
     def last_day(self) -> int:

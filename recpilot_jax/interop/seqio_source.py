@@ -1,6 +1,7 @@
 """Training batches from a user's SeqIO Task or Mixture, whose examples are in our tokens."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -48,19 +49,30 @@ def task_batches(
 
     # Cutting a target would cut off its purchase, so one token more is read, to be refused.
     limits = dict.fromkeys(task.output_features) | {"targets": config.session_length + 1}
+
+    def examples() -> Any:
+        # A cache would freeze the first epoch's order, and breaks if it is left half read.
+        return task.get_dataset(
+            limits, split="train", shuffle=True, seed=seed, num_epochs=None, try_in_mem_cache=False
+        )
+
     try:
-        stream = task.get_dataset(limits, split="train", shuffle=True, seed=seed, num_epochs=None)
-        buying = stream.map(lambda example: tf.reduce_any(example["targets"] == EOS))
+        buying = examples().map(lambda example: tf.reduce_any(example["targets"] == EOS))
         require(
             any(buying.take(LOOK_AHEAD).as_numpy_iterator()),
             f"{name} has no target that ends in a purchase and EOS (token {EOS}).",
         )
+        stream = examples()
         if not browsing:
             stream = stream.filter(lambda example: tf.reduce_any(example["targets"] == EOS))
         stream = stream.map(lambda example: {feature: example[feature] for feature in lengths})
         rows = stream.skip(start * batch_size).as_numpy_iterator()
         while True:
             yield _batch([next(rows) for _ in range(batch_size)], lengths, spec, name)
+    except StopIteration as error:
+        raise RecPilotError(
+            f"{name} ran out of examples, though it was asked to repeat."
+        ) from error
     except (ValueError, tf.errors.OpError) as error:
         raise RecPilotError(f"Cannot read the train split of {name}: {str(error)[:600]}") from error
 

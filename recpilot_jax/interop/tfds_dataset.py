@@ -1,6 +1,6 @@
 """Prepared data as a TFDS dataset in ArrayRecord files, which need no TensorFlow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,19 +26,45 @@ def write_dataset(dataset: Dataset, config: PolicyConfig, browsing: bool, out: P
 
     features = {name: tfds.features.Tensor(shape=(None,), dtype=np.int32) for name in FEATURES}
     made_up = " The data is made up." * dataset.made_up
-    builder = tfds.dataset_builders.AdhocBuilder(
-        name="recpilot",
-        version=VERSION,
-        features=tfds.features.FeaturesDict(features | {"user": tfds.features.Text()}),
-        split_datasets={name: keyed(rows) for name, rows in splits(dataset, browsing).items()},
-        data_dir=out,
-        description=f"Shoppers' histories and next sessions, as RecPilot tokens.{made_up}",
-        file_format="array_record",
-        disable_shuffling=True,
-    )
-    # Left on, TFDS would ask a cloud bucket whether it has this dataset.
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    folder = build(
+        out,
+        features | {"user": tfds.features.Text()},
+        {name: keyed(sessions) for name, sessions in splits(dataset, browsing).items()},
+        f"Shoppers' histories and next sessions, as RecPilot tokens.{made_up}",
     )
     words = to_words(dataset.actions, dataset.item_ids[: dataset.tokens.num_items])
-    Path(builder.data_dir, "vocabulary.txt").write_text("\n".join(words) + "\n", encoding="utf-8")
+    (folder / "vocabulary.txt").write_text("\n".join(words) + "\n", encoding="utf-8")
+
+
+def build(
+    out: Path,
+    features: dict[str, Any],
+    keyed_examples: dict[str, Iterable[tuple[int, dict[str, Any]]]],
+    description: str,
+    file_format: str = "array_record",
+) -> Path:
+    """Writes each split in the order of its keys, and returns the dataset's own folder."""
+
+    # TFDS's ready-made builder for data in hand imports TensorFlow.
+    class Recpilot(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore
+        VERSION = tfds.core.Version(VERSION)
+
+        def _info(self) -> Any:
+            return tfds.core.DatasetInfo(
+                builder=self,
+                description=description,
+                features=tfds.features.FeaturesDict(features),
+                disable_shuffling=True,
+            )
+
+        def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+            return {name: self._generate_examples(name) for name in keyed_examples}
+
+        def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
+            yield from keyed_examples[split]
+
+    builder = Recpilot(data_dir=out, file_format=file_format)
+    # Left on, this would ask a cloud bucket whether it has the dataset.
+    offline = tfds.download.DownloadConfig(try_download_gcs=False)
+    builder.download_and_prepare(download_config=offline)
+    return Path(builder.data_dir)

@@ -1,6 +1,7 @@
 """A built TFDS dataset as JSON lines, which the log's reader then takes. No TensorFlow is used."""
 
 import json
+import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +21,9 @@ def write_json_lines(name: str, path: Path) -> None:
         if Path(name).is_dir():
             builder = tfds.builder_from_directory(name)
         else:
-            builder = tfds.core.read_only_builder.builder_from_files(name)
+            builder = tfds.core.read_only_builder.builder_from_files(
+                name, data_dir=os.environ.get("TFDS_DATA_DIR")
+            )
     except (OSError, ValueError, tfds.core.registered.DatasetNotFoundError) as error:
         raise RecPilotError(
             f"There is no built TFDS dataset {name!r}. Give its folder (the one that holds "
@@ -38,18 +41,30 @@ def write_json_lines(name: str, path: Path) -> None:
 
 
 def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
-    if builder.info.file_format != tfds.core.FileFormat.TFRECORD:
-        yield from builder.as_data_source(split)
-        return
-    # TFDS reads TFRecord only through TensorFlow. A record is its length, a checksum, its bytes
-    # and another checksum.
-    for path in builder.info.splits[split].filepaths:
-        with Path(path).open("rb") as file:
-            while head := file.read(12):
-                (length,) = struct.unpack_from("<Q", head)
-                record = file.read(length + 4)
-                require(len(record) == length + 4, f"{path} is cut short.")
-                yield builder.info.features.deserialize_example_np(record[:-4])
+    info, read = builder.info.splits[split], 0
+    if builder.info.file_format == tfds.core.FileFormat.TFRECORD:
+        records = (record for path in info.filepaths for record in _tfrecords(Path(path)))
+        examples = map(builder.info.features.deserialize_example_np, records)
+    else:
+        examples = builder.as_data_source(split)
+    for example in examples:
+        read += 1
+        yield example
+    require(
+        read == info.num_examples,
+        f"The split {split!r} of {builder.name} lists {info.num_examples:,} examples, and its "
+        f"files hold {read:,}. Build it again.",
+    )
+
+
+def _tfrecords(path: Path) -> Iterator[bytes]:
+    """TFDS reads these only through TensorFlow. Each is a length, a checksum, bytes, a checksum."""
+    with path.open("rb") as file:
+        while head := file.read(12):
+            (length,) = struct.unpack_from("<Q", head)
+            record = file.read(length + 4)
+            require(len(record) == length + 4, f"{path} is cut short.")
+            yield record[:-4]
 
 
 def _plain(value: Any, *, top: bool = True) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.reading.log import read_log, read_tables
-from recpilot_jax.data.reading.table import MissingColumns, Table
+from recpilot_jax.data.reading.table import OtherLayout, Table
 from recpilot_jax.errors import require
 from recpilot_jax.serving.card import Card
 
@@ -61,7 +61,7 @@ def read_any_log(
     for layout in (layout.with_options(**options) for layout in layouts):
         try:
             left_out = read_log(database, log, layout, card.actions, skip_bad_rows)
-        except MissingColumns as error:
+        except OtherLayout as error:
             refusals.append(error)
             continue
         for reason in left_out.reasons().values():

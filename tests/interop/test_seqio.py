@@ -81,7 +81,8 @@ def test_both_stages_train_from_a_users_mixture(tiny_flags, shop_data, tmp_path,
 import recpilot_jax, seqio
 for name, browsing in (("all", True), ("buying", False)):
     recpilot_jax.register_seqio_task(
-        name, {str(shop_data.folder)!r}, browsing_sessions=browsing, history_length=16, session_length=8
+        name, {str(shop_data.folder)!r}, browsing_sessions=browsing,
+        history_length=16, session_length=8
     )
 seqio.MixtureRegistry.add("mine", [("all", 1), ("buying", 3)])
 """)

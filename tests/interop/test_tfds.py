@@ -13,18 +13,10 @@ tfds = pytest.importorskip("tensorflow_datasets")
 
 
 def build(folder, features, examples, file_format):
-    builder = tfds.dataset_builders.AdhocBuilder(
-        name="events",
-        version="1.0.0",
-        features=tfds.features.FeaturesDict(features),
-        split_datasets={"a": list(enumerate(examples[::2])), "b": list(enumerate(examples[1::2]))},
-        data_dir=folder,
-        file_format=file_format,
-    )
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
-    return builder.data_dir
+    from recpilot_jax.interop import tfds_dataset
+
+    splits = {"a": enumerate(examples[::2]), "b": enumerate(examples[1::2])}
+    return tfds_dataset.build(folder, features, splits, "Made-up events.", file_format)
 
 
 def test_prepared_data_as_a_dataset_holds_our_examples(shop_data, tmp_path):
@@ -43,13 +35,23 @@ def test_prepared_data_as_a_dataset_holds_our_examples(shop_data, tmp_path):
     assert "tensorflow" not in sys.modules
 
 
-@pytest.mark.parametrize("file_format", ["array_record", "parquet"])
-def test_a_dataset_of_events_prepares_as_its_log_does(shop, shop_data, tmp_path, file_format):
+def test_a_dataset_of_events_prepares_as_its_log_does(shop, shop_data, tmp_path):
     rows = [r | {"time": int(r["time"])} for r in csv.DictReader(shop.log.read_text().splitlines())]
     features = dict.fromkeys(("user", "item", "action"), tfds.features.Text()) | {"time": np.int64}
-    folder = build(tmp_path / "tfds", features, rows, file_format)
+    folder = build(tmp_path / "tfds", features, rows, "array_record")
     prepare_log(f"tfds:{folder}", tmp_path / "out", min_item_events=2)
     assert Dataset(tmp_path / "out").fingerprint == shop_data.fingerprint
+
+
+def test_parquet_files_are_read_and_must_hold_all_that_the_dataset_lists(tmp_path):
+    rows = [{"user": n % 2, "item": 7, "time": n * 10**5} for n in range(8)]
+    folder = build(tmp_path / "tfds", dict.fromkeys(rows[0], np.int64), rows, "parquet")
+    options = {"columns": {"action": ""}, "min_item_events": 1}
+    assert prepare_log(f"tfds:{folder}", tmp_path / "out", **options)["events"] == 8
+    info = folder / "dataset_info.json"
+    info.write_text(info.read_text().replace('"4"', '"5"'))
+    with pytest.raises(RecPilotError, match="lists 5 examples, and its files hold 4"):
+        prepare_log(f"tfds:{folder}", tmp_path / "out", **options)
 
 
 def test_sequences_of_events_by_name(tmp_path, monkeypatch):
@@ -63,7 +65,7 @@ def test_sequences_of_events_by_name(tmp_path, monkeypatch):
     build(tmp_path, features, [{"user": user, "steps": steps} for user in range(3)], "array_record")
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     options = {"nested": "steps", "action_names": {"0": "click", "1": "purchase"}}
-    summary = prepare_log("tfds:events", tmp_path / "out", min_item_events=1, **options)
+    summary = prepare_log("tfds:recpilot", tmp_path / "out", min_item_events=1, **options)
     assert (summary["events"], summary["users"], summary["sessions"]["test"]) == (6, 3, 3)
     with pytest.raises(RecPilotError, match="no built TFDS dataset 'absent'"):
         prepare_log("tfds:absent", tmp_path / "out")

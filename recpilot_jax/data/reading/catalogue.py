@@ -17,7 +17,8 @@ def read_catalogue(
 ) -> dict[str, Any]:
     """Creates the table `catalogue`, and returns its counts. Rows that repeat exactly are one."""
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
-    wanted, parts = Wanted(columns, layout.catalogue_encoding, "--item_"), []
+    wanted = Wanted(columns, layout.catalogue_encoding, "--item_")
+    parts: list[str] = []
     counts = {"title_lines": 0, "empty_rows": 0, "repeated_rows": 0, "bad_rows": 0}
     database.execute("CREATE TABLE listed_so_far (item VARCHAR)")
     for table in tables(database, data, wanted):

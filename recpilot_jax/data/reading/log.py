@@ -82,7 +82,8 @@ def read_tables(
         empty, skipped, bad, row, fault = database.row(f"""SELECT
                 count(*) FILTER (fault = '{_EMPTY}'), count(*) FILTER (fault = '{_SKIPPED}'),
                 count(*) FILTER (bad), min(row) FILTER (bad), arg_min(fault, row) FILTER (bad)
-            FROM (SELECT rowid - {first} AS row, fault, fault NOT IN ('{_EMPTY}', '{_SKIPPED}') AS bad
+            FROM (SELECT rowid - {first} AS row, fault,
+                    fault NOT IN ('{_EMPTY}', '{_SKIPPED}') AS bad
                 FROM read WHERE rowid >= {first} AND fault NOTNULL)""")
         if bad and not left_out.bad_rows:
             left_out.first_bad_row = f"{table.name}, {table.locate(row)}: {fault}."

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from recpilot_jax.errors import RecPilotError
 
 
-class MissingColumns(RecPilotError):
-    """The source has some other layout."""
+class OtherLayout(RecPilotError):
+    """The source has other columns, or another encoding, than it was said to."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Table:
         """SQL for each wanted column."""
         names, flag = [name for name, _ in self.columns], f"{wanted.flag_prefix}columns"
         if missing := wanted.missing_from(names):
-            raise MissingColumns(
+            raise OtherLayout(
                 f"{self.name} has no column {', '.join(map(repr, missing))}. Its columns are "
                 f"{', '.join(map(repr, names))[:300]}. Name its layout with --format, "
                 f"or its columns with {flag} item=NAME,..."

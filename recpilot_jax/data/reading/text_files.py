@@ -12,7 +12,7 @@ from pathlib import Path
 import fsspec
 
 from recpilot_jax.data.reading.database import Database, literal
-from recpilot_jax.data.reading.table import Table, Wanted, name_key
+from recpilot_jax.data.reading.table import OtherLayout, Table, Wanted, name_key
 from recpilot_jax.errors import RecPilotError, require
 
 DELIMITERS = ",;\t|"
@@ -56,7 +56,7 @@ def text_table(database: Database, path: Path, wanted: Wanted) -> Table:
             out.writelines(["\n"] * start + head[start:])
             shutil.copyfileobj(file, out, 2**22)
     except UnicodeError as error:
-        raise RecPilotError(
+        raise OtherLayout(
             f"{path} is not {wanted.encoding.upper()} text ({getattr(error, 'reason', error)}). "
             f"Name its encoding, as in {flag} cp1252, {flag} gbk or {flag} utf-16."
         ) from error
@@ -99,7 +99,8 @@ def _delimited_table(
         # that an error.
         with copy.open("a", encoding="utf-8") as end:
             end.write(f'\n"{_END}"\n')
-    relation = f"""(FROM read_csv({literal(glob.escape(str(copy)))}, auto_detect = false, header = false,
+    relation = f"""(FROM read_csv({literal(glob.escape(str(copy)))},
+        auto_detect = false, header = false,
         columns = {{{", ".join(f"c{i}: 'VARCHAR'" for i in range(width))}}},
         delim = {literal(delimiter)}, quote = '"', escape = '"', null_padding = true,
         parallel = {not quoted}, max_line_size = {LONGEST_LINE}, hive_partitioning = false)
