@@ -8,7 +8,7 @@ from typing import Any
 from recpilot_jax.data.reading.database import Database, connect, identifier
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
-from recpilot_jax.data.reading.table import Table, Wanted, cleaned
+from recpilot_jax.data.reading.table import Table, Wanted, cleaned, shown
 from recpilot_jax.errors import RecPilotError, require
 
 
@@ -68,7 +68,7 @@ def _load(
                 WHEN empty THEN NULL
                 WHEN item ISNULL THEN 'the item is missing'
                 WHEN content != first(content) OVER same OR item IN (FROM listed_so_far)
-                    THEN 'an earlier row describes the item ''' || left(item, 80) || ''' too'
+                    THEN 'an earlier row describes the item ' || {shown("item")} || ' too'
             END AS _fault, empty, _row != first(_row) OVER same AS repeated
             FROM hashed WINDOW same AS (PARTITION BY item ORDER BY _shape NOTNULL, _row)
         )

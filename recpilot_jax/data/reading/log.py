@@ -12,7 +12,7 @@ from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.database import Database, identifier, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
-from recpilot_jax.data.reading.table import Table, Wanted, cleaned, name_key
+from recpilot_jax.data.reading.table import Table, Wanted, cleaned, name_key, shown
 from recpilot_jax.errors import RecPilotError, require
 
 _EMPTY, _SKIPPED = "empty", "skipped"
@@ -124,9 +124,9 @@ def _parsed(database: Database, texts: str, layout: LogFormat, actions: Sequence
             WHEN coalesce({", ".join(fields)}) ISNULL THEN '{_EMPTY}'
             WHEN place < 0 THEN '{_SKIPPED}'
             {missing}
-            WHEN place ISNULL THEN '{_UNKNOWN_ACTION}''' || left({action}, 80) || ''''
+            WHEN place ISNULL THEN '{_UNKNOWN_ACTION}' || {shown(action)}
             WHEN micros ISNULL OR micros NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
-                THEN '{_BAD_TIME}''' || left(time, 80) || ''''
+                THEN '{_BAD_TIME}' || {shown("time")}
         END
         FROM (SELECT *, {place} AS place, {micros} AS micros FROM {texts})"""
 

@@ -67,6 +67,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
 
 
+def shown(text: str) -> str:
+    """SQL for a value as a message quotes it: short, and with nothing that a terminal acts on."""
+    return rf"'''' || regexp_replace(left({text}, 80), '\p{{Cc}}', '?', 'g') || ''''"
+
+
 def cleaned(text: str) -> str:
     """SQL for a value without the spaces around it, and NULL if nothing is left."""
     spaces = "' \t\u00a0'"

@@ -47,7 +47,9 @@ def text_table(database: Database, path: Path, wanted: Wanted) -> Table:
             )
             if "\0" in first:
                 raise UnicodeError("it holds zero bytes")
-            is_json = first.startswith("{")
+            is_json = first.startswith("{") or all(
+                line.startswith('{"') for line in head[1:3] or [""]
+            )
             require(
                 not first.startswith("[{") and first != "[",
                 f"{path} is a JSON array. Save it as JSON lines, with one object on each line.",

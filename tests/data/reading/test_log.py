@@ -173,6 +173,7 @@ def test_tmall2014_in_both_spellings_of_its_dates(tmp_path):
         (CLEAN + "u2,a,click,yesterday\n", "line 4: cannot read the time 'yesterday'"),
         (CLEAN + "u2,a,click,03/04/20 9:30\n", "--time_format '%d/%m/%y %H:%M' or '%m/%d"),
         (CLEAN + "u2,a,click,1.51154E+09\n", "line 4: cannot read the time"),
+        (HEADER + "u2,a,\x1b[2J,5\n", r"unknown action '\?\[2J'"),
         (HEADER + "u2,a,0,5\n", "unknown action '0'.*--action_names"),
         (HEADER + "u2,a,click,43063.72\n", "spreadsheet's day number"),
         ("user,item,Item,action,time\nu,a,b,click,1\n", "2 columns named 'item'"),
