@@ -17,7 +17,7 @@ from recpilot_jax.errors import require
 from recpilot_jax.files import read_json, write_text
 from recpilot_jax.run.config import changes
 from recpilot_jax.run.examiner import Examiner
-from recpilot_jax.run.folder import open_run
+from recpilot_jax.run.opening import open_run
 from recpilot_jax.run.publish import export_best
 from recpilot_jax.run.trainer import Trainer
 

@@ -13,8 +13,9 @@ from recpilot_jax import evaluate, export, prepare, train
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.checkpoints import Checkpoints
-from recpilot_jax.run.folder import load_run, open_run
+from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.metric_log import read_metrics
+from recpilot_jax.run.opening import open_run
 from tests.fixtures import contents, refusal
 
 

@@ -1,0 +1,155 @@
+"""Starting a run, or taking up an earlier one if the command fits it."""
+
+import contextlib
+import dataclasses
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from recpilot_jax.data import store
+from recpilot_jax.data.demo_shop import write_demo_shop
+from recpilot_jax.data.prepare import Report, Source, prepare, quiet
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.files import read_manifest
+from recpilot_jax.learner.checkpoints import Progress
+from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.run.config import RunConfig, changes
+from recpilot_jax.run.folder import MANIFEST, VERSION, Run
+
+OUTPUTS = ("checkpoints", "export", "metrics.jsonl", "results.json", "summary.html", "config.gin")
+_ELSEWHERE = "Name another --run_dir."
+
+
+@contextlib.contextmanager
+def open_run(
+    folder: Path, data: Source | Dataset | None, config: RunConfig, report: Report = quiet
+) -> Iterator[tuple[Run, list[str]]]:
+    """Starts a run, or takes up the one in the folder. No data means the demo shop.
+
+    Also yields the settings that have changed. Until every check has passed, nothing is written
+    but a scratch folder.
+    """
+    require(not folder.is_file(), f"{folder} is a file. {_ELSEWHERE}")
+    with contextlib.ExitStack() as held:
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            held.callback(_remove_if_empty, folder)
+        held.enter_context(_sole_writer(folder))
+        with tempfile.TemporaryDirectory(prefix=".preparing.", dir=folder) as scratch:
+            dataset = _prepared(data, config, folder, Path(scratch), report)
+            _require_trainable(dataset)
+            run = Run(folder, dataclasses.replace(config, data=dataset.config), dataset)
+            if config.seqio_task:
+                from recpilot_jax.interop.seqio_source import task_batches
+
+                next(task_batches(config.seqio_task, run.spec, True, config.sl.batch_size, 0))
+            changed = _take_up(run) if (folder / MANIFEST).exists() else _start(run)
+            _move_in(run, Path(scratch))
+        run.write_manifest()
+        yield run, changed
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+@contextlib.contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
+    """The lock is the kernel's, so a killed run leaves none behind."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise RecPilotError(f"Another run is using {folder}. {_ELSEWHERE}") from error
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _prepared(
+    data: Source | Dataset | None, config: RunConfig, folder: Path, scratch: Path, report: Report
+) -> Dataset:
+    if isinstance(data, Dataset):
+        return data
+    source = data or write_demo_shop(scratch / "demo_shop")
+    if (folder / "data" / store.MANIFEST).exists():
+        earlier = Dataset(folder / "data")
+        if earlier.source and earlier.source == source.digest(config.data):
+            return earlier
+    return prepare(source, scratch / "data", config.data, report)
+
+
+def _require_trainable(dataset: Dataset) -> None:
+    training = len(dataset.training_sessions(browsing=False))
+    validation, test = (len(dataset.sessions(role)) for role in (Role.VALIDATION, Role.TEST))
+    require(
+        min(training, validation, test) > 0,
+        f"The log is too small to train on. It has {training} training sessions that buy an item "
+        f"of the vocabulary, {validation} for validation and {test} for the test, and needs some "
+        "of each. That takes users who buy in at least three sessions.",
+    )
+
+
+def _start(run: Run) -> list[str]:
+    taken = [name for name in OUTPUTS if (run.folder / name).exists()]
+    require(
+        not taken,
+        f"{run.folder} is not a run folder, and a run would overwrite its "
+        f"{', '.join(taken)}. {_ELSEWHERE}",
+    )
+    return []
+
+
+def _take_up(run: Run) -> list[str]:
+    manifest = read_manifest(run.folder / MANIFEST, VERSION, "a run folder")
+    old, new = RunConfig.from_dict(manifest["config"]), run.config
+
+    def refuse(what: str, differences: dict[str, str]) -> None:
+        listed = "; ".join(differences.values())
+        require(not differences, f"{run.folder} {what}: {listed}. {_ELSEWHERE}")
+
+    if manifest["fingerprint"] != run.dataset.fingerprint:
+        refuse("was made from other data", changes(old.data, new.data))
+        raise RecPilotError(f"{run.folder} was made from other data. {_ELSEWHERE}")
+    refuse("holds another model", changes(old.policy, new.policy))
+    refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))
+    other_task = dataclasses.replace(old, seqio_task=new.seqio_task)
+    refuse("was made from other data", changes(old, other_task))
+    progress = run.checkpoints.progress() or Progress()
+    if progress.stage == "grpo":
+        refuse("is past its supervised stage", changes(old.sl, new.sl))
+    for stage, done in progress.steps.items():
+        name, asked = STAGE_NAMES[stage], new.stage(stage).steps
+        require(
+            asked >= done,
+            f"{run.folder} has done {done} {name} steps, and this asks for {asked}. {_ELSEWHERE}",
+        )
+        if 0 < done == asked:
+            refuse(f"has finished its {name} stage", changes(old.stage(stage), new.stage(stage)))
+    run.finished = manifest["finished"] and old == new
+    return list(changes(old, new).values())
+
+
+def _move_in(run: Run, scratch: Path) -> None:
+    """Keeps what was prepared. Data that is there already takes only a new catalogue."""
+    fresh, data = run.dataset.folder == scratch / "data", run.folder / "data"
+    if fresh and data.exists():
+        require(
+            (data / store.MANIFEST).exists()
+            and Dataset(data).fingerprint == run.dataset.fingerprint,
+            f"{data} holds something other than this log's prepared data. {_ELSEWHERE}",
+        )
+        if (scratch / "data" / store.CATALOGUE).exists():
+            data.rename(scratch / "earlier")
+            run.finished = False
+    for name in ("demo_shop", "data"):
+        if (scratch / name).exists() and not (run.folder / name).exists():
+            (scratch / name).rename(run.folder / name)
+    if fresh:
+        run.dataset = Dataset(data)
