@@ -39,14 +39,21 @@ def prepare_log(
     """
     from pathlib import Path
 
+    import pydantic
+
     from recpilot_jax.data.config import DataConfig
     from recpilot_jax.data.prepare import Source, prepare
     from recpilot_jax.data.reading.formats import named_format
 
     settings = {name: options.pop(name) for name in options.keys() & vars(DataConfig()).keys()}
-    layout = named_format(format).with_options(**options)
+    try:
+        layout = pydantic.validate_call(named_format(format).with_options)(**options)
+        config = pydantic.TypeAdapter(DataConfig).validate_python(settings)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        raise RecPilotError(f"The option {fault['loc'][0]}: {fault['msg']}.") from error
     source = Source(log, layout, items, skip_bad_rows=skip_bad_rows, memory_limit=memory_limit)
-    return prepare(source, Path(out), DataConfig(**settings)).summary
+    return prepare(source, Path(out), config).summary
 
 
 def register_seqio_task(

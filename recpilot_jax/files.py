@@ -15,18 +15,28 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to create, which takes the place of `path` if the block succeeds."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        draft = Path(scratch, "new")
+    # A mount point cannot be renamed, and renaming the working folder would strand the shell.
+    stays = path.is_dir() and (path.is_mount() or path == Path.cwd())
+    parent = path if stays else path.parent
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=parent) as scratch:
+        draft, old = Path(scratch, "new"), Path(scratch, "old")
         yield draft
+        if stays:
+            old.mkdir()
+            for child in set(path.iterdir()) - {Path(scratch)}:
+                child.rename(old / child.name)
+            for child in list(draft.iterdir()):
+                child.rename(path / child.name)
+            return
         if draft.is_dir() and path.is_dir():
-            path.rename(Path(scratch, "old"))
+            path.rename(old)
         draft.replace(path)
 
 
 def require_replaceable(folder: Path, own_files: set[str], marker: str, what: str) -> None:
     """Refuses a folder that holds anything but an earlier `what`, since all of it would go."""
     require(not folder.is_file(), f"{folder} is a file. Name a folder for the {what}.")
-    present = {path.name for path in folder.glob("*")}
+    present = {path.name for path in folder.glob("*")} - {".DS_Store", "Thumbs.db"}
     foreign = sorted(present - own_files if marker in present else present)
     require(
         not foreign,

@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         print_data(console, run.dataset)
         for name in changes(config.data, run.config.data):
             console.print(f"{name} stays as it was when {flags.data} was prepared.")
+        if flags.items and Path(flags.data).is_dir():
+            console.print(f"--items is not read: {flags.data} has its catalogue already.")
         for change in changed:
             console.print(f"Since the last command, {change}.")
         if run.finished and all(path.exists() for path in (results, page, export)):

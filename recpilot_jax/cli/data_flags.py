@@ -39,6 +39,7 @@ _LOG_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "nested": {"metavar": "COLUMN", "help": "a column that holds a list of events"},
     "encoding": {"metavar": "NAME", "help": "of a text file that is not UTF-8"},
+    "no_quotes": {"action": "store_true", "help": 'take " as plain text, in the catalogue too'},
 }
 _CATALOGUE_OPTIONS: dict[str, dict[str, Any]] = {
     "item_columns": _MAPPING | {"metavar": "FIELD=COLUMN,...", "help": "for item and title"},

@@ -79,7 +79,7 @@ def configure(flags: argparse.Namespace, default_file: str) -> tuple[RunConfig, 
         _parse(gin.parse_config_file, file, f"the gin file {file}")
     for binding in flags.bindings or ():
         _parse(gin.parse_config, binding, f"the gin binding {binding!r}")
-    _refuse_unused_bindings(gin.config_str())
+    _refuse_unused_bindings(gin.config_str(), flags.bindings or [])
     parts = {name: _build(cls) for name, cls in PARTS.items()}
     return _build(RunConfig, **parts), gin.operative_config_str()
 
@@ -102,12 +102,19 @@ def _parse(parse: Any, text: str, what: str) -> None:
         raise RecPilotError(f"In {what}: {cause}{hint}") from error
 
 
-def _refuse_unused_bindings(config: str) -> None:
+def _refuse_unused_bindings(config: str, typed: list[str]) -> None:
     """Gin accepts any macro or scope, so a mistyped one would silently change nothing."""
     bound = set(re.findall(r"^([\w./]+) =", config, re.MULTILINE))
     referred_to = set(re.findall(r"%([\w./]+)", config))
     for name in sorted(bound - referred_to - {*MACROS, *_SETTINGS}):
         raise RecPilotError(f"Unknown gin binding {name}.{_suggestion(name)}")
+    given = {binding.partition("=")[0].strip() for binding in typed}
+    # A file may override what a built-in macro feeds, but then it has included the others.
+    for name in sorted((given if referred_to & {*MACROS} else bound) & {*MACROS} - referred_to):
+        raise RecPilotError(
+            f"{name} would change nothing, because no setting refers to it. "
+            "Give --gin_file=grpo.gin or sl.gin first, or include one of them."
+        )
     for name in sorted(referred_to - bound):
         raise RecPilotError(f"The gin macro %{name} is used but never set.")
 

@@ -24,6 +24,7 @@ class DataConfig:
     """Of those hashes. It is apart from the run's seed, so that runs can share prepared data."""
 
     def __post_init__(self) -> None:
+        require(not isinstance(self.actions, str), "DataConfig.actions must be a tuple of names.")
         object.__setattr__(self, "actions", tuple(self.actions))  # JSON gives a list.
         require(
             0 < len(set(self.actions) - {SKIP, ""}) == len(self.actions) <= MOST_ACTIONS,

@@ -35,7 +35,8 @@ def make_steps(events: Events, layout: LogFormat) -> Steps:
 
 def _session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
     if layout.sessions == "event":
-        return np.ones(len(events.user), bool)
+        # A row that is in the log twice stays one session, or it would be its own history.
+        return np.any([run_starts(column) for column in events[:4]], 0)
     if layout.sessions == "column":
         # Sessions that overlap in time become one, or a history would hold its target's future.
         _, named = np.unique(events.session, return_inverse=True)

@@ -24,6 +24,8 @@ class Progress:
     stage: str = "sl"
     steps: dict[str, int] = dataclasses.field(default_factory=lambda: {"sl": 0, "grpo": 0})
     """Done in each stage. It is also the position in the stage's seeded order of batches."""
+    settings: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """Those under which each stage took its latest steps."""
     best: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """For each stage that has been validated: the best `step`, and its `ndcg@10`."""
     validated_by: dict[str, Any] | None = None

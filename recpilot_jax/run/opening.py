@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from recpilot_jax.learner.checkpoints import Progress
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.run.config import RunConfig, changes
 from recpilot_jax.run.folder import MANIFEST, VERSION, Run
+from recpilot_jax.serving.bundle import require_room
 
 OUTPUTS = ("checkpoints", "export", "metrics.jsonl", "results.json", "summary.html", "config.gin")
 _ELSEWHERE = "Name another --run_dir."
@@ -48,6 +50,7 @@ def open_run(
 
                 next(task_batches(config.seqio_task, run.spec, True, config.sl.batch_size, 0))
             changed = _take_up(run) if (folder / MANIFEST).exists() else _start(run)
+            require_room(folder / "export")
             _move_in(run, Path(scratch))
         run.write_manifest()
         yield run, changed
@@ -117,27 +120,30 @@ def _take_up(run: Run) -> list[str]:
     if manifest["fingerprint"] != run.dataset.fingerprint:
         refuse("was made from other data", changes(old.data, new.data))
         raise RecPilotError(f"{run.folder} was made from other data. {_ELSEWHERE}")
-    refuse("holds another model", changes(old.policy, new.policy))
-    refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))
-    other_task = dataclasses.replace(old, seqio_task=new.seqio_task)
-    refuse("was made from other data", changes(old, other_task))
     progress = run.checkpoints.progress() or Progress()
-    if progress.stage == "grpo":
-        refuse("is past its supervised stage", changes(old.sl, new.sl))
-    for stage, done in progress.steps.items():
-        name, asked = STAGE_NAMES[stage], new.stage(stage).steps
+    if progress.total_steps:
+        refuse("holds another model", changes(old.policy, new.policy))
+        refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))
+        other_task = dataclasses.replace(old, seqio_task=new.seqio_task)
+        refuse("was made from other data", changes(old, other_task))
+    for stage, settings in progress.settings.items():
+        name, done, asked = STAGE_NAMES[stage], progress.steps[stage], new.stage(stage)
         require(
-            asked >= done,
-            f"{run.folder} has done {done} {name} steps, and this asks for {asked}. {_ELSEWHERE}",
+            asked.steps >= done,
+            f"{run.folder} has done {done} {name} steps, and this asks for {asked.steps}. "
+            + _ELSEWHERE,
         )
-        if 0 < done == asked:
-            refuse(f"has finished its {name} stage", changes(old.stage(stage), new.stage(stage)))
+        trained = dataclasses.replace(asked, **settings | {"steps": done})
+        if stage != progress.stage:
+            refuse(f"is past its {name} stage", changes(trained, asked))
+        elif done == asked.steps:
+            refuse(f"has finished its {name} stage", changes(trained, asked))
     run.finished = manifest["finished"] and old == new
     return list(changes(old, new).values())
 
 
 def _move_in(run: Run, scratch: Path) -> None:
-    """Keeps what was prepared. Data that is there already takes only a new catalogue."""
+    """Keeps what was prepared. Data that is there gives way to a new mapping or catalogue."""
     fresh, data = run.dataset.folder == scratch / "data", run.folder / "data"
     if fresh and data.exists():
         require(
@@ -145,7 +151,10 @@ def _move_in(run: Run, scratch: Path) -> None:
             and Dataset(data).fingerprint == run.dataset.fingerprint,
             f"{data} holds something other than this log's prepared data. {_ELSEWHERE}",
         )
-        if (scratch / "data" / store.CATALOGUE).exists():
+        catalogue = scratch / "data" / store.CATALOGUE
+        if catalogue.exists() or Dataset(data).format != run.dataset.format:
+            if not catalogue.exists() and (data / store.CATALOGUE).exists():
+                shutil.copy(data / store.CATALOGUE, catalogue)
             data.rename(scratch / "earlier")
             run.finished = False
     for name in ("demo_shop", "data"):

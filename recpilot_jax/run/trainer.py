@@ -1,6 +1,7 @@
 """The two stages of a run, from wherever its last checkpoint left them."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Protocol
@@ -72,6 +73,7 @@ class Trainer:
                 progress.best[stage] = {"step": until, "ndcg@10": ndcg}
                 self.best[stage] = jax.tree.map(jnp.copy, state.params)
             progress.stage, progress.steps[stage] = stage, until
+            progress.settings[stage] = dataclasses.asdict(config)
             run.checkpoints.save(progress, state, self.best)
             self._watcher.validated(until, ndcg, is_best)
 

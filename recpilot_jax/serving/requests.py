@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -25,23 +26,31 @@ def read_histories(
     """The users are named by their place among the histories."""
     rows = []
     for user, history in enumerate(histories):
+        require(isinstance(history, Iterable), f"A history is a list of events, not {history!r}.")
         for event in history:
             require(
                 isinstance(event, Mapping),
                 f"An event is a mapping with an action, an item and a time, not {event!r}.",
             )
             values = [user, *map(event.get, _FIELDS)]
-            rows.append([None if value is None else str(value) for value in values])
+            rows.append(list(map(_as_text, values)))
     database.execute(
         "CREATE TABLE given AS SELECT unnest($1::JSON::VARCHAR[][]) AS event", [json.dumps(rows)]
     )
     columns = [(name, f"event[{i}]") for i, name in enumerate(("user", *_FIELDS), 1)]
     table = Table("The history", "given", columns, lambda row: f"event {row + 1}")
-    layout = dataclasses.replace(_default_columns(card.format), time_formats=("epoch",))
+    layout = _default_columns(card.format)
     if any(row[-1] for row in rows):
         layout = dataclasses.replace(layout, sessions=card.format.sessions)
     read_tables(database, [table], layout, card.actions, None)
     return layout
+
+
+def _as_text(value: object) -> str | None:
+    """Floats are taken as a table's are: NaN is missing, and 7.0 is 7."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else str(value).removesuffix(".0")
+    return None if value is None else str(value)
 
 
 def read_any_log(
@@ -53,10 +62,12 @@ def read_any_log(
     skip_bad_rows: bool,
 ) -> LogFormat:
     layouts = [card.format, _default_columns(card.format)]
+    if not card.format.action:
+        layouts.append(dataclasses.replace(layouts[-1], action=""))
     if name and name != card.format.name:
         layouts = [named_format(name)]
     elif card.format.header:  # Any file would pass for one with no header, so that is tried last.
-        layouts.reverse()
+        layouts.append(layouts.pop(0))
     refusals = []
     for layout in (layout.with_options(**options) for layout in layouts):
         try:

@@ -36,6 +36,12 @@ def test_bindings_apply_after_files_and_the_later_wins(tmp_path):
     )
 
 
+def test_a_macro_that_nothing_reads_is_refused():
+    with pytest.raises(RecPilotError, match="SL_STEPS would change nothing"):
+        configured("--gin_file=models/paper.gin", "--gin.SL_STEPS=4")
+    assert configured("--gin.SupervisedConfig.steps=4")[0].sl.steps == 4
+
+
 def test_the_resolved_config_stands_alone(tmp_path):
     config, resolved = configured("--gin.PolicyConfig.dtype='bfloat16'", "--gin.GRPO_STEPS=9")
     (tmp_path / "config.gin").write_text(resolved)

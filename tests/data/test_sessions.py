@@ -1,8 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from recpilot_jax import prepare_log
+from recpilot_jax import RecPilotError, prepare_log
 from recpilot_jax.data.store import Dataset
 from tests.fixtures import DAY
 
@@ -32,6 +34,20 @@ def test_each_rule_for_sessions(options, expected, tmp_path):
     items = np.array(dataset.item_ids)[dataset.timeline.item]
     spans = zip(*dataset.span(np.arange(len(dataset.role))), strict=True)
     assert ["".join(items[start:end]) for start, end in spans] == expected.split() * 2
+
+
+def test_a_row_that_is_in_the_log_twice_is_never_its_own_history(tmp_path):
+    summary = prepare_log(pd.concat([LOG, LOG]), tmp_path, sessions="event", min_item_events=1)
+    assert sum(summary["sessions"].values()) == len(LOG)
+
+
+def test_it_can_prepare_into_the_working_folder_and_names_a_bad_option(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for floor in (2, 1):
+        prepare_log(pd.concat([LOG, LOG]), ".", min_item_events=floor)
+    assert Dataset(Path()).config.min_item_events == 1
+    with pytest.raises(RecPilotError, match="The option session:"):
+        prepare_log(LOG, ".", session="30m")
 
 
 def test_a_session_that_runs_into_the_held_out_days_is_not_trained_on(tmp_path):

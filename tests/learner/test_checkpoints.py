@@ -13,7 +13,7 @@ from recpilot_jax.learner.optimiser import initial_state
 from tests.fixtures import random_weights, tiny_policy
 
 SPEC, PARAMS = tiny_policy()
-PROGRESS = Progress("sl", {"sl": 7, "grpo": 0}, {"sl": {"step": 5}})
+PROGRESS = Progress("sl", {"sl": 7, "grpo": 0}, best={"sl": {"step": 5}})
 
 
 @pytest.fixture

@@ -163,6 +163,25 @@ def test_a_command_that_does_not_fit_the_folder_changes_nothing(
     assert contents(run_copy) == before
 
 
+def test_an_attempt_that_saved_nothing_binds_no_later_command(shop, run_copy, tmp_path):
+    config, source = load_run(run_copy).config, Source(shop.log)
+    longer = dataclasses.replace(config.grpo, steps=99, clip=0.1)
+    wider = dataclasses.replace(config.policy, width=32)
+    for folder, attempt in ((run_copy, {"grpo": longer}), (tmp_path / "new", {"policy": wider})):
+        with open_run(folder, source, dataclasses.replace(config, **attempt)):
+            pass
+        with open_run(folder, source, config) as (run, changed):
+            assert changed and not run.finished
+
+
+def test_a_stray_file_in_the_export_is_found_before_training(tiny_flags, run_copy):
+    for name in (".DS_Store", "notes.txt"):
+        (run_copy / "export" / name).touch()
+    flags = [*tiny_flags, f"--run_dir={run_copy}", "--gin.GRPO_STEPS=9"]
+    assert "other files (notes.txt)" in refusal(train, *flags)
+    assert load_run(run_copy).trained().steps["grpo"] == 6
+
+
 def test_another_log_is_refused(tiny_flags, shop, run_copy, tmp_path):
     (tmp_path / "log.csv").write_text(shop.log.read_text() + "new,0100,click,0\n")
     flags = [*tiny_flags, f"--run_dir={run_copy}", f"--data={tmp_path}/log.csv"]

@@ -17,7 +17,7 @@ def read_catalogue(
 ) -> dict[str, Any]:
     """Creates the table `catalogue`, and returns its counts. Rows that repeat exactly are one."""
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
-    wanted = Wanted(columns, layout.catalogue_encoding, "--item_")
+    wanted = Wanted(columns, layout.catalogue_encoding, "--item_", quotes=layout.quotes)
     parts: list[str] = []
     counts = {"title_lines": 0, "empty_rows": 0, "repeated_rows": 0, "bad_rows": 0}
     database.execute("CREATE TABLE listed_so_far (item VARCHAR)")
@@ -50,7 +50,7 @@ def _load(
     item, title = table.find(wanted)
     named = [("item", item), ("title", title)]
     named += [
-        (name.lower(), text)
+        (_attribute(name), text)
         for name, text in table.columns
         if text not in (item, title) and name.lower() not in unread
     ]
@@ -78,6 +78,12 @@ def _load(
             WHEN judged.repeated THEN 'repeated_rows'
         END AS _kind
         FROM listed JOIN judged ON listed.rowid = _row""")
+
+
+def _attribute(column: str) -> str:
+    """A name that is neither DuckDB's `rowid` nor one of the working columns above."""
+    name = column.lower().lstrip("_") or "unnamed"
+    return "row_id" if name == "rowid" else name
 
 
 def titles(stored: Path, items: Iterable[str]) -> dict[str, str]:

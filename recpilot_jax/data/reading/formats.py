@@ -27,10 +27,12 @@ class LogFormat:
     nested: str = ""
     """A column that holds a list of events, which inherit the other columns."""
     encoding: str = "utf-8"
+    quotes: bool = True
+    """Whether `"` encloses a field of the log or the catalogue, or is plain text."""
     action_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """The log's name for an action, and ours. Our own names need no entry."""
     time_formats: tuple[str, ...] = ()
-    """`strptime` patterns, or `epoch`. ISO 8601 is always read."""
+    """`strptime` patterns, or `epoch`. ISO 8601 is read as well."""
     year: int = 2000
     """For a pattern with no year."""
     time_zone: str = "UTC"
@@ -77,6 +79,7 @@ class LogFormat:
         header: Sequence[str] | None = None,
         nested: str | None = None,
         encoding: str | None = None,
+        no_quotes: bool = False,
         item_encoding: str | None = None,
     ) -> "LogFormat":
         """Applies a user's options, which are named as the flags are. None changes nothing."""
@@ -99,6 +102,7 @@ class LogFormat:
             "header": header,
             "nested": nested,
             "encoding": encoding,
+            "quotes": self.quotes and not no_quotes,
         }
         given = {name: value for name, value in changed.items() if value is not None}
         return dataclasses.replace(self, **given)
@@ -152,6 +156,7 @@ FORMATS = {
     "recbole": LogFormat(
         *("user_id:token", "item_id:token", "", "timestamp:float"),
         sessions="event",
+        quotes=False,
         catalogue_item="item_id:token",
         catalogue_title="title:token_seq|title:token|movie_title:token_seq",
     ),

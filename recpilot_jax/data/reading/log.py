@@ -12,7 +12,7 @@ from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.database import Database, identifier, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
-from recpilot_jax.data.reading.table import Table, Wanted, cleaned, name_key, shown
+from recpilot_jax.data.reading.table import SEPARATORS, Table, Wanted, cleaned, name_key, shown
 from recpilot_jax.errors import RecPilotError, require
 
 _EMPTY, _SKIPPED = "empty", "skipped"
@@ -44,7 +44,12 @@ class LeftOut:
 
 def wanted_of(layout: LogFormat) -> Wanted:
     return Wanted(
-        tuple(layout.columns.values()), layout.encoding, "--", layout.header, layout.nested
+        tuple(layout.columns.values()),
+        layout.encoding,
+        "--",
+        layout.header,
+        layout.nested,
+        layout.quotes,
     )
 
 
@@ -65,7 +70,7 @@ def read_tables(
     actions: Sequence[str],
     skip_bad_rows: bool | None,
 ) -> LeftOut:
-    """`skip_bad_rows` is None where the caller has no such option."""
+    """`skip_bad_rows` is None where the caller has no flags to be advised of."""
     times.set_zone(database, layout.time_zone)
     database.execute("""CREATE OR REPLACE TABLE read (
         "user" VARCHAR, item VARCHAR, action TINYINT, time BIGINT, session VARCHAR, fault VARCHAR);
@@ -75,10 +80,12 @@ def read_tables(
     for table in sources:
         with reading(table.name):
             texts = _texts(table, layout)
+            earliest = times.EARLIEST
             if not layout.time_formats:
                 sample = database.rows(f"SELECT time FROM {texts} WHERE time NOTNULL LIMIT 1000")
-                times.refuse_ambiguous_numbers(table.name, [time for (time,) in sample])
-            (rows,) = database.row(f"INSERT INTO read {_parsed(database, texts, layout, actions)}")
+                earliest = times.check_numbers(table.name, [time for (time,) in sample])
+            parsed = _parsed(database, texts, layout, actions, earliest, table.has_empty_rows)
+            (rows,) = database.row(f"INSERT INTO read {parsed}")
         empty, skipped, bad, row, fault = database.row(f"""SELECT
                 count(*) FILTER (fault = '{_EMPTY}'), count(*) FILTER (fault = '{_SKIPPED}'),
                 count(*) FILTER (bad), min(row) FILTER (bad), arg_min(fault, row) FILTER (bad)
@@ -88,10 +95,10 @@ def read_tables(
         if bad and not left_out.bad_rows:
             left_out.first_bad_row = f"{table.name}, {table.locate(row)}: {fault}."
         if bad and not skip_bad_rows:
-            parts = [left_out.first_bad_row, _advice(fault, layout, actions)]
-            if skip_bad_rows is not None:
-                parts.append(f"Broken rows: {bad:,} of {rows:,}; --skip_bad_rows leaves them out.")
-            raise RecPilotError(" ".join(filter(None, parts)))
+            advice = _advice(fault, layout, actions)
+            advice += f" Broken rows: {bad:,} of {rows:,}; --skip_bad_rows leaves them out."
+            told = "" if skip_bad_rows is None else advice.strip()
+            raise RecPilotError(f"{left_out.first_bad_row} {told}".strip())
         left_out.title_lines += table.title_lines
         left_out.empty_rows += empty
         left_out.skipped_actions += skipped
@@ -108,7 +115,14 @@ def _texts(table: Table, layout: LogFormat) -> str:
     return f"(SELECT {tidy}, fault FROM ({rows}))"
 
 
-def _parsed(database: Database, texts: str, layout: LogFormat, actions: Sequence[str]) -> str:
+def _parsed(
+    database: Database,
+    texts: str,
+    layout: LogFormat,
+    actions: Sequence[str],
+    earliest: int,
+    has_empty_rows: bool,
+) -> str:
     fields = [identifier(field) for field in layout.columns]
     missing = " ".join(
         f"WHEN {identifier(field)} ISNULL THEN 'the {field} is missing'" for field in layout.columns
@@ -116,16 +130,21 @@ def _parsed(database: Database, texts: str, layout: LogFormat, actions: Sequence
     place, action = (
         (_place(layout, actions), "action") if layout.action else (len(actions) - 1, "''")
     )
+    rounded = " ".join(
+        rf"""WHEN contains({field}, '+') AND regexp_full_match({field}, '\d\.\d+[eE]\+\d+')
+            THEN 'the id ' || {shown(field)} || ' was rounded by being held as a number'"""
+        for field in fields[:2]
+    )
     session = "session" if "session" in layout.columns else "NULL"
     micros = times.microseconds(database, layout)
     return f"""SELECT "user", item, place, micros, {session},
         CASE
             WHEN fault NOTNULL THEN fault
-            WHEN coalesce({", ".join(fields)}) ISNULL THEN '{_EMPTY}'
+            WHEN {has_empty_rows} AND coalesce({", ".join(fields)}) ISNULL THEN '{_EMPTY}'
             WHEN place < 0 THEN '{_SKIPPED}'
-            {missing}
+            {missing} {rounded}
             WHEN place ISNULL THEN '{_UNKNOWN_ACTION}' || {shown(action)}
-            WHEN micros ISNULL OR micros NOT BETWEEN {times.EARLIEST} AND {times.LATEST}
+            WHEN micros ISNULL OR micros NOT BETWEEN {earliest} AND {times.LATEST}
                 THEN '{_BAD_TIME}' || {shown("time")}
         END
         FROM (SELECT *, {place} AS place, {micros} AS micros FROM {texts})"""
@@ -145,7 +164,7 @@ def _place(layout: LogFormat, actions: Sequence[str]) -> str:
     by_key = {name_key(name): place for name, place in places.items()}
     exact = " ".join(f"WHEN {literal(name)} THEN {by_key[name_key(name)]}" for name in places)
     keyed = " ".join(f"WHEN {literal(key)} THEN {place}" for key, place in by_key.items())
-    key = r"regexp_replace(lower(action), '[\s_-]|\.0$', '', 'g')"
+    key = rf"regexp_replace(lower(action), '{SEPARATORS}|\.0$', '', 'g')"
     return f"CASE action {exact} ELSE CASE {key} {keyed} END END"
 
 

@@ -23,7 +23,9 @@ def files_of(data: Any) -> list[Path]:
     if not isinstance(data, str | os.PathLike) or str(data).startswith(TFDS):
         return []
     path = Path(data)
-    found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    # Spark and Hadoop leave an empty marker beside their files.
+    found = [path] if path.exists() else [file for file in matches if file.name != "_SUCCESS"]
     require(bool(found), f"There is no file {path}.")
     for file in found:
         require(file.is_file(), f"{file} is not a file. A glob such as '{file}/*' names several.")
@@ -39,7 +41,7 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
     if files := files_of(data):
         for path in files:
             with reading(str(path)):
-                if path.suffix.lower() in (".parquet", ".pq"):
+                if {".parquet", ".pq"} & set(map(str.lower, path.suffixes)):
                     relation = f"read_parquet({literal(glob.escape(str(path.resolve())))})"
                     yield _typed_table(database, relation, str(path), wanted)
                 else:
@@ -66,7 +68,8 @@ def reading(name: str) -> Iterator[None]:
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
-        raise RecPilotError(f"Cannot read {name}. {cause_of(error)}") from error
+        advice = ' If " is plain text in it, pass --no_quotes.' * ("quote" in cause_of(error))
+        raise RecPilotError(f"Cannot read {name}. {cause_of(error)}{advice}") from error
 
 
 def _typed_table(database: Database, relation: str, name: str, wanted: Wanted) -> Table:
@@ -87,7 +90,10 @@ def _typed_table(database: Database, relation: str, name: str, wanted: Wanted) -
 def _as_text(column: str, kind: str) -> str:
     if kind in ("FLOAT", "DOUBLE"):
         # One missing value makes pandas hold a column of whole numbers as floats.
-        return rf"nullif(regexp_replace({column}::VARCHAR, '\.0$', ''), 'nan')"
+        # Past its last exact whole number, it is written with an exponent, which is refused.
+        return rf"""CASE WHEN isnan({column}) THEN NULL
+            WHEN abs({column}) > {2**24 if kind == "FLOAT" else 2**53} THEN printf('%e', {column})
+            ELSE regexp_replace({column}::VARCHAR, '\.0$', '') END"""
     if kind.endswith(("]", ")")) and not kind.startswith(("DECIMAL", "ENUM")):
         return f"to_json({column})::VARCHAR"
     return f"decode({column})" if kind == "BLOB" else f"{column}::VARCHAR"

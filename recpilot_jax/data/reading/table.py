@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable
 
 from recpilot_jax.errors import RecPilotError
 
+SEPARATORS = r"[\s_]|\b-"
+"""A leading hyphen is a sign, as in the action code -1."""
+
 
 class OtherLayout(RecPilotError):
     """The source has other columns, or another encoding, than it was said to."""
@@ -21,6 +24,7 @@ class Wanted:
     """`--` for a log and `--item_` for a catalogue, so that a message names the right flag."""
     header: tuple[str, ...] = ()
     nested: str = ""
+    quotes: bool = True
 
     def missing_from(self, names: Iterable[str]) -> list[str]:
         keys = set(map(name_key, names))
@@ -39,6 +43,7 @@ class Table:
     fault: str = "NULL"
     """SQL for what is wrong with a row's shape."""
     title_lines: int = 0
+    has_empty_rows: bool = True
 
     def find(self, wanted: Wanted) -> list[str]:
         """SQL for each wanted column."""
@@ -64,7 +69,7 @@ class Table:
 
 def name_key(name: str) -> str:
     """What is compared when two names of columns or actions are."""
-    return re.sub(r"[\s_-]", "", name.lower())
+    return re.sub(SEPARATORS, "", name.lower())
 
 
 def shown(text: str) -> str:

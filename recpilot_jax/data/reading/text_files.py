@@ -69,7 +69,7 @@ def text_table(database: Database, path: Path, wanted: Wanted) -> Table:
     if is_json:
         return json_table(database, copy, str(path), wanted)
     title_lines = sum(bool(line.strip(DELIMITERS + " \n")) for line in head[: max(start - 1, 0)])
-    return _delimited_table(copy, str(path), delimiter, names, title_lines)
+    return _delimited_table(copy, str(path), delimiter, names, title_lines, wanted.quotes)
 
 
 def _find_header(head: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
@@ -91,11 +91,13 @@ def _find_header(head: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
 
 
 def _delimited_table(
-    copy: Path, name: str, delimiter: str, names: list[str], title_lines: int
+    copy: Path, name: str, delimiter: str, names: list[str], title_lines: int, quotes: bool
 ) -> Table:
     width = len(names) + SPARE_COLUMNS
     with copy.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        quoted = text.find(b'"') >= 0  # DuckDB cannot pad rows in parallel if they span lines.
+        # DuckDB cannot pad rows in parallel if they span lines.
+        quoted = quotes and text.find(b'"') >= 0
+    quote = literal('"' * quotes)
     if quoted:
         # DuckDB lets a quote that is never closed run to the end of the file. This last row makes
         # that an error.
@@ -104,14 +106,17 @@ def _delimited_table(
     relation = f"""(FROM read_csv({literal(glob.escape(str(copy)))},
         auto_detect = false, header = false,
         columns = {{{", ".join(f"c{i}: 'VARCHAR'" for i in range(width))}}},
-        delim = {literal(delimiter)}, quote = '"', escape = '"', null_padding = true,
+        delim = {literal(delimiter)}, quote = {quote}, escape = {quote}, null_padding = true,
         parallel = {not quoted}, max_line_size = {LONGEST_LINE}, hive_partitioning = false)
         WHERE c0 IS DISTINCT FROM '{_END}')"""
     spare = ", ".join(f"c{i}" for i in range(len(names), width))
 
+    repeats_header = " AND ".join(f"c{i} = {literal(name)}" for i, name in enumerate(names[:3]))
+
     def first_lines() -> Iterator[int]:
         with copy.open(encoding="utf-8") as file:
-            reader, line = csv.reader(file, delimiter=delimiter, skipinitialspace=True), 0
+            line, mark = 0, '"' if quotes else None
+            reader = csv.reader(file, delimiter=delimiter, quotechar=mark, skipinitialspace=True)
             for fields in reader:
                 if fields:
                     yield line + 1
@@ -123,7 +128,8 @@ def _delimited_table(
         [(column.strip(), f"c{i}") for i, column in enumerate(names) if column.strip()],
         lambda row: f"line {next(itertools.islice(first_lines(), row, None))}",
         f"""CASE WHEN coalesce({spare}) NOTNULL AND trim(concat({spare})) != ''
-            THEN 'it has more than {len(names)} fields' END""",
+            THEN 'it has more than {len(names)} fields'
+            WHEN {repeats_header} THEN 'it repeats the header' END""",
         title_lines,
     )
 
@@ -165,4 +171,4 @@ def json_table(
         return f"{unit} {database.row(f'SELECT line FROM {relation} LIMIT 1 OFFSET {row}')[0]}"
 
     fault = "CASE WHEN object ISNULL THEN 'it is not a JSON object' END"
-    return Table(name, relation, list(columns.items()), locate, fault)
+    return Table(name, relation, list(columns.items()), locate, fault, has_empty_rows=False)

@@ -19,10 +19,13 @@ _EPOCH = """CASE WHEN NOT (contains(time, 'e') OR contains(time, 'E')) THEN try_
         WHEN abs(time::DOUBLE) < 1e14 THEN 1e3 WHEN abs(time::DOUBLE) < 1e17 THEN 1 ELSE 1e-3
     END AS BIGINT) END"""
 # The year has to come first and whole, or DuckDB would read 03/04/20 as a day of the year 3.
-_ISO = r"""CASE WHEN regexp_matches(time, '^\d{4}[-/]') THEN epoch_us(coalesce(
-    try_cast(time AS TIMESTAMPTZ), try_cast(regexp_replace(time, ' ([+-])', '\1') AS TIMESTAMPTZ)
-)) END"""
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])(\d\d){0,3}")
+# A zone such as BST or CST names several, so only offsets, full names and UTC are read.
+_ISO = r"""CASE WHEN regexp_matches(time, ' [A-Z]{3}$') AND right(time, 3) NOT IN ('UTC', 'GMT')
+        THEN NULL
+    WHEN regexp_matches(time, '^\d{4}[-/]') THEN epoch_us(coalesce(try_cast(time AS TIMESTAMPTZ),
+        try_cast(regexp_replace(time, ' ([+-])', '\1') AS TIMESTAMPTZ)))
+    ELSE epoch_us(try_strptime(replace(time, 'Z', '+00'), '%Y%m%dT%H%M%S%z')) END"""
+_COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])(\d\d){0,3}(\.0)?"
 
 
 def set_zone(database: Database, zone: str) -> None:
@@ -46,7 +49,9 @@ def microseconds(database: Database, layout: LogFormat) -> str:
         except duckdb.Error as error:
             raise RecPilotError(f"Bad --time_format {pattern!r}. {cause_of(error)}") from error
         tries.append(f"epoch_us({parsed}::TIMESTAMPTZ)")
-    return f"coalesce({', '.join(tries)}, {_ISO})"
+    if not any(re.match("%Y.%-?d", pattern) for pattern in layout.time_formats):
+        tries.append(_ISO)
+    return f"coalesce({', '.join(tries)})"
 
 
 def day(layout: LogFormat) -> str:
@@ -60,6 +65,8 @@ def advice(layout: LogFormat, value: str) -> str:
         mark = re.sub(r"\d", "", value)[0]
         year = "%Y" if re.match(r"\d+\D\d+\D\d{4}", value) else "%y"
         clock = ":".join(["%H", "%M", "%S"][: value.count(":") + 1]) if ":" in value else ""
+        if value.upper().endswith(("AM", "PM")):
+            clock = clock.replace("%H", "%I") + " %p"
         day_first, month_first = (
             f"{a}{mark}{b}{mark}{year} {clock}".strip() for a, b in (("%d", "%m"), ("%m", "%d"))
         )
@@ -70,16 +77,27 @@ def advice(layout: LogFormat, value: str) -> str:
     return f"Times are read as {expected}; --time_format takes another strptime pattern."
 
 
-def refuse_ambiguous_numbers(name: str, sample: list[str]) -> None:
-    """As epoch seconds, dates like 20140604 or 41794 would silently become one day of 1970."""
-    if sample and all(map(_COMPACT_DATE.fullmatch, sample)):
-        pattern = "%Y%m%d%H%M%S"[: len(sample[0]) - 2]
-        cause = f"a date. Pass --time_format {pattern}"
-    elif sample and all(re.fullmatch(r"[345]\d{4}(\.\d+)?", value) for value in sample):
+def check_numbers(name: str, sample: list[str]) -> int:
+    """Refuses dates like 20140604, 0604 or 41794, which as epoch seconds would all fall in 1970.
+
+    Returns the earliest time to believe: among modern epochs, a 0 or a cut-off number is not one.
+    """
+
+    def most(pattern: str) -> list[str]:
+        found = [value for value in sample if re.fullmatch(pattern, value)]
+        return found if len(found) > len(sample) / 2 else []
+
+    padded = [value for value in sample if re.fullmatch(r"0\d{3,7}", value)]
+    if dates := most(_COMPACT_DATE):
+        pattern = "%Y%m%d%H%M%S"[: len(dates[0].removesuffix(".0")) - 2]
+        cause = f"a date. Pass --time_format {pattern}{'.0' * dates[0].endswith('.0')}"
+    elif dates := padded:
+        cause = "a date. Pass its pattern, as in --time_format %m%d"
+    elif (dates := most(r"[345]\d{4}(\.\d+)?")) and dates == sample:
         cause = "a spreadsheet's day number. Save the times as dates"
     else:
-        return
+        return 10**14 if most(r"\d{10,}(\.\d+)?") else EARLIEST
     raise RecPilotError(
-        f"{name}: the time {sample[0]} could be {cause}, "
+        f"{name}: the time {dates[0]} could be {cause}, "
         "or pass --time_format epoch if it is seconds."
     )

@@ -36,6 +36,11 @@ def test_a_catalogue_as_people_save_it(stored, items):
     assert stored(items)[0] == ROWS
 
 
+def test_attributes_may_have_any_name(shop, tmp_path):
+    items = pd.DataFrame({"item": ["a", "b"], "title": "x", "rowid": 0, "_kind": 1, "_row": 2})
+    assert prepare_log(shop.log, tmp_path, items=items)["catalogue"]["items"] == 2
+
+
 def test_its_own_columns_and_encoding(stored):
     items = CLEAN.replace("item,title", "sku,name").encode("cp1252")
     with pytest.raises(RecPilotError, match="--item_encoding"):

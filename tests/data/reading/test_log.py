@@ -34,6 +34,7 @@ def events(tmp_path, text, layout="default", name="log.csv", **options):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";"),
+        CLEAN.replace("1511544070", "20171124T172110Z"),
         CLEAN.replace(",", "|").replace("\n", "\r"),
         CLEAN.replace("\n", "\r\n", 2),
         'Shop export, "March"\r\n\r\nsep=;\n' + CLEAN.replace(",", ";"),
@@ -114,6 +115,27 @@ def test_flags_settle_columns_actions_times_zones_and_encodings(tmp_path):
         assert events(tmp_path, text.encode(encoding), encoding=encoding, **options) == EVENTS
 
 
+def test_a_negative_code_is_its_own_action(tmp_path):
+    text = HEADER + "u,a,1,1\nu,a,-1,2\nu,a,-1.0,2\n"
+    found = events(tmp_path, text, action_names={"1": "purchase", "-1": "click"})
+    assert [event[2] for event in found] == [3, 0, 0]
+
+
+def test_floats_that_have_lost_digits_are_refused():
+    table = pd.DataFrame({"user": ["u"], "item": [7], "action": "click", "time": 1511544070})
+    with pytest.raises(RecPilotError, match="cannot read the time"):
+        read(table.astype({"time": "float32"}))
+    with pytest.raises(RecPilotError, match="was rounded"):
+        read(table.assign(item=2.0**60))
+
+
+def test_quotes_as_plain_text(tmp_path):
+    text = CLEAN.replace("\n", ',"Weird" Al\n').replace(',"Weird" Al', ",note", 1)
+    with pytest.raises(RecPilotError, match="--no_quotes"):
+        events(tmp_path, text)
+    assert events(tmp_path, text, no_quotes=True) == EVENTS
+
+
 def test_broken_rows_are_named_by_their_line_or_skipped_and_counted(tmp_path):
     text = 'A title\n\nuser,item,action,time,note\nu1,007,click,1511544070,"two\nlines"\n\n,,\n'
     text += "u1,x,click,1,a,b\nu1,é,purchase,1511544071\nu1,y,click\n"
@@ -174,6 +196,14 @@ def test_tmall2014_in_both_spellings_of_its_dates(tmp_path):
         (CLEAN + "u2,a,click,03/04/20 9:30\n", "--time_format '%d/%m/%y %H:%M' or '%m/%d"),
         (CLEAN + "u2,a,click,1.51154E+09\n", "line 4: cannot read the time"),
         (HEADER + "u2,a,\x1b[2J,5\n", r"unknown action '\?\[2J'"),
+        (CLEAN + "u2,a,click,0\n", "line 4: cannot read the time '0'"),
+        (CLEAN + "u2,a,click,2020-07-01 12:00:00 BST\n", "line 4: cannot read the time"),
+        (CLEAN + "u2,a,click,7/1/2020 3:00 PM\n", "%I:%M %p"),
+        (CLEAN + "u2,1.23457E+12,click,1511544070\n", "line 4: the id .* was rounded"),
+        (CLEAN + CLEAN, "line 4: it repeats the header"),
+        (HEADER + "u,a,click,1111\nu,a,click,0829\n", "0829 could be a date"),
+        (HEADER + "u,a,click,20200304.0\n", "--time_format %Y%m%d.0,"),
+        ('{"user":1,"item":1,"action":"click","time":1}\n{"uid":1}', "line 2: the user is missing"),
         (HEADER + "u2,a,0,5\n", "unknown action '0'.*--action_names"),
         (HEADER + "u2,a,click,43063.72\n", "spreadsheet's day number"),
         ("user,item,Item,action,time\nu,a,b,click,1\n", "2 columns named 'item'"),
