@@ -183,7 +183,7 @@ def test_a_stray_file_in_the_export_is_found_before_training(tiny_flags, run_cop
 
 
 def test_another_log_is_refused(tiny_flags, shop, run_copy, tmp_path):
-    (tmp_path / "log.csv").write_text(shop.log.read_text() + "new,0100,click,0\n")
+    (tmp_path / "log.csv").write_text(shop.log.read_text() + "new,0100,click,1735715623\n")
     flags = [*tiny_flags, f"--run_dir={run_copy}", f"--data={tmp_path}/log.csv"]
     assert "made from other data" in refusal(train, *flags)
 

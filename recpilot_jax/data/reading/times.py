@@ -73,6 +73,8 @@ def advice(layout: LogFormat, value: str) -> str:
         return (
             f"Say whether day or month comes first: --time_format '{day_first}' or '{month_first}'."
         )
+    if re.fullmatch(r"-?\d{1,8}", value) and not layout.time_formats:
+        return "It lies decades before the others. If it is right, pass --time_format epoch."
     expected = " or ".join(layout.time_formats) or "epoch numbers or ISO 8601"
     return f"Times are read as {expected}; --time_format takes another strptime pattern."
 

@@ -196,7 +196,7 @@ def test_tmall2014_in_both_spellings_of_its_dates(tmp_path):
         (CLEAN + "u2,a,click,03/04/20 9:30\n", "--time_format '%d/%m/%y %H:%M' or '%m/%d"),
         (CLEAN + "u2,a,click,1.51154E+09\n", "line 4: cannot read the time"),
         (HEADER + "u2,a,\x1b[2J,5\n", r"unknown action '\?\[2J'"),
-        (CLEAN + "u2,a,click,0\n", "line 4: cannot read the time '0'"),
+        (CLEAN + "u2,a,click,0\n", "line 4: cannot read the time '0'.*--time_format epoch"),
         (CLEAN + "u2,a,click,2020-07-01 12:00:00 BST\n", "line 4: cannot read the time"),
         (CLEAN + "u2,a,click,7/1/2020 3:00 PM\n", "%I:%M %p"),
         (CLEAN + "u2,1.23457E+12,click,1511544070\n", "line 4: the id .* was rounded"),
