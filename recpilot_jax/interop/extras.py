@@ -12,5 +12,5 @@ def import_extra(module: str, extra: str) -> Any:
     except ImportError as error:
         raise RecPilotError(
             f"This needs the {extra} extra ({error}). "
-            f"Install it with: pip install 'recpilot-jax[{extra}]'"
+            f"In the project's folder, run: pip install '.[{extra}]'"
         ) from error
