@@ -73,8 +73,8 @@ def configure(flags: argparse.Namespace, default_file: str) -> tuple[RunConfig, 
     roots = [*filter(None, flags.gin_search_paths.split(",")), *(Path(f).parent for f in files)]
     _search_paths[:] = [Path(), *map(Path, roots), BUILT_IN, BUILT_IN.parent]
     gin.clear_config()
+    built_in = ", ".join(sorted(str(p.relative_to(BUILT_IN)) for p in BUILT_IN.rglob("*.gin")))
     for file in files:
-        built_in = ", ".join(sorted(str(p.relative_to(BUILT_IN)) for p in BUILT_IN.rglob("*.gin")))
         require(_find(file) is not None, f"There is no gin file {file}. Built in are: {built_in}.")
         _parse(gin.parse_config_file, file, f"the gin file {file}")
     for binding in flags.bindings or ():

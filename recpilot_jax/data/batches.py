@@ -47,7 +47,7 @@ class Examples:
         row, step = spread(*data.span(sessions))
         token = local.to_local(row, data.timeline.item[step] + data.tokens.first_item)
         named, action = token != PAD, data.timeline.action[step]
-        steps = Sessions(row[named], action[named], token[named], len(data.actions) - 1)
+        steps = Sessions(row[named], action[named], token[named], data.purchase)
         target = targets(steps, self._config.session_length)
         return Batch(history, target, *session_items(steps, SESSION_ITEMS))
 

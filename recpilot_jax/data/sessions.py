@@ -20,6 +20,9 @@ class Steps(NamedTuple):
     repeats: Column
     day: Column
 
+    def only(self, kept: Bool[np.ndarray, "N"]) -> "Steps":
+        return Steps(*(column[kept] for column in self))
+
 
 def make_steps(events: Events, layout: LogFormat) -> Steps:
     """Repeats of an (action, item) collapse into the first of them, and are counted."""
@@ -30,7 +33,7 @@ def make_steps(events: Events, layout: LogFormat) -> Steps:
     repeats = np.zeros(len(keys), np.int32)
     repeats[first] = counts
     columns = events.user, session, events.item, events.action, repeats, events.day
-    return Steps(*(column[repeats > 0] for column in columns))
+    return Steps(*columns).only(repeats > 0)
 
 
 def _session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:

@@ -44,6 +44,8 @@ class Dataset:
         self.config = DataConfig(**manifest["config"])
         self.format = LogFormat(**manifest["format"])
         self.actions: tuple[str, ...] = tuple(manifest["actions"])
+        self.purchase = len(self.actions) - 1
+        """Its place among the actions; `tokens.purchase` is its token."""
         self.fingerprint: str = manifest["fingerprint"]
         """Of the steps, split and ids, so it is the same however the log was saved."""
         self.source: str | None = manifest["source"]
@@ -73,8 +75,10 @@ class Dataset:
     def training_sessions(self, *, browsing: bool) -> Rows:
         """Those that buy a known item; with `browsing`, all that hold one."""
         sessions = self.sessions(Role.TRAIN)
+        if not browsing:
+            return sessions[self.buys[sessions]]
         first, stop = self.timeline.known_span(*self.span(sessions))
-        return sessions[stop > first if browsing else self.buys[sessions]]
+        return sessions[stop > first]
 
     def span(self, sessions: Rows) -> tuple[Rows, Rows]:
         return self._start[sessions], self._start[sessions + 1]

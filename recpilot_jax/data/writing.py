@@ -64,6 +64,7 @@ class Writer:
 
         known = training_events >= self._config.min_item_events
         order = np.argsort(~known, kind="stable")
+        numbers = np.argsort(order)
         self.item_ids = [self.item_ids[item] for item in order.tolist()]
         self.counts["items"] = int(known.sum())
         with contextlib.ExitStack() as stack:
@@ -72,7 +73,7 @@ class Writer:
                 for name, dtype in store.ARRAYS.items()
             }
             for path in self._parts:
-                self._append(path, np.argsort(order), arrays)
+                self._append(path, numbers, arrays)
             arrays["session_start"].extend(np.array([arrays["step_item"].length]))
 
     def _split(self, steps: Steps) -> np.ndarray:

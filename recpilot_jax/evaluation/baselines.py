@@ -29,7 +29,7 @@ class Baselines:
         item = timeline.item[step]
         self._sales = np.bincount(
             item,
-            timeline.repeats[step] * (timeline.action[step] == len(dataset.actions) - 1),
+            timeline.repeats[step] * (timeline.action[step] == dataset.purchase),
             items,
         )
         self._best_sellers = np.argsort(-self._sales[: dataset.tokens.num_items], kind="stable")[

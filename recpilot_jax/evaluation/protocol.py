@@ -21,7 +21,7 @@ class HeldOut:
             random = np.random.default_rng(dataset.config.seed)
             self.sessions = np.sort(random.choice(self.sessions, most_users, replace=False))
         row, step = spread(*dataset.span(self.sessions))
-        bought = dataset.timeline.action[step] == len(dataset.actions) - 1
+        bought = dataset.timeline.action[step] == dataset.purchase
         self._row, self._item = row[bought], dataset.timeline.item[step[bought]]
 
     def bought(self, row: int) -> Int[np.ndarray, "items"]:

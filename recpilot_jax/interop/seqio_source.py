@@ -57,14 +57,14 @@ def task_batches(
         )
 
     try:
-        buying = examples().map(lambda example: tf.reduce_any(example["targets"] == EOS))
+        buying = examples().map(_ends_in_eos)
         require(
             any(buying.take(LOOK_AHEAD).as_numpy_iterator()),
             f"{name} has no target that ends in a purchase and EOS (token {EOS}).",
         )
         stream = examples()
         if not browsing:
-            stream = stream.filter(lambda example: tf.reduce_any(example["targets"] == EOS))
+            stream = stream.filter(_ends_in_eos)
         stream = stream.map(lambda example: {feature: example[feature] for feature in lengths})
         rows = stream.skip(start * batch_size).as_numpy_iterator()
         while True:
@@ -75,6 +75,10 @@ def task_batches(
         ) from error
     except (ValueError, tf.errors.OpError) as error:
         raise RecPilotError(f"Cannot read the train split of {name}: {str(error)[:600]}") from error
+
+
+def _ends_in_eos(example: dict[str, Any]) -> Any:
+    return tf.reduce_any(example["targets"] == EOS)
 
 
 def _batch(

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pydantic
 import safetensors.flax
@@ -116,7 +115,7 @@ def _weights(folder: Path, card: Card) -> dict[str, np.ndarray]:
         f"{folder} has an output layer of its own, and our network's is tied to the table.",
     )
     spec = PolicySpec(card.policy, card.tokens, card.opens_with_purchase)
-    shapes = traverse_util.flatten_dict(jax.eval_shape(spec.init, jax.random.key(0)), sep="/")
+    shapes = traverse_util.flatten_dict(spec.shapes(), sep="/")
     weights = {}
     for ours, name in names.weight_names(card.policy).items():
         weights[ours] = names.turned(ours, theirs[name])

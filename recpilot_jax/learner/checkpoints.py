@@ -63,10 +63,10 @@ class Checkpoints:
 
     def progress(self) -> Progress | None:
         """Of the newest checkpoint, if there is one."""
-        if not self._folder.is_dir() or not ocp.utils.checkpoint_steps(self._folder):
+        steps = ocp.utils.checkpoint_steps(self._folder) if self._folder.is_dir() else []
+        if not steps:
             return None
-        step = max(ocp.utils.checkpoint_steps(self._folder))
-        fields = self._restore(step, "progress", ocp.args.JsonRestore())
+        fields = self._restore(max(steps), "progress", ocp.args.JsonRestore())
         version = fields.pop("version")
         require(
             version == VERSION,
@@ -76,7 +76,7 @@ class Checkpoints:
         return Progress(**fields)
 
     def best(self, progress: Progress) -> dict[str, Params]:
-        shapes = dict.fromkeys(progress.best, jax.eval_shape(self._spec.init, jax.random.key(0)))
+        shapes = dict.fromkeys(progress.best, self._spec.shapes())
         return self._restore_arrays(progress, "best", shapes)
 
     def state(self, progress: Progress) -> TrainState:

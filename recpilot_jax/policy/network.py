@@ -51,6 +51,10 @@ class PolicySpec:
     def init(self, key: Key[Array, ""]) -> Params:
         return nnx.to_pure_dict(nnx.state(Policy(self, nnx.Rngs(key))))
 
+    def shapes(self) -> Params:
+        """What `init` would give, with no weights made."""
+        return jax.eval_shape(self.init, jax.random.key(0))
+
     def bind(self, params: Params) -> "Policy":
         return nnx.merge(_structure(self), params)
 

@@ -40,7 +40,7 @@ def build(card: Card) -> jax.export.Exported:
             name: found[f"{card.candidates.scoring}/{name}"] for name in ranking
         }
 
-    weights = traverse_util.flatten_dict(jax.eval_shape(spec.init, jax.random.key(0)), sep="/")
+    weights = traverse_util.flatten_dict(spec.shapes(), sep="/")
     column = jax.ShapeDtypeStruct((BATCH, policy.history_length), jnp.int32)
     seed = jax.ShapeDtypeStruct((), jnp.uint32)
     return jax.export.export(jax.jit(program), platforms=PLATFORMS)(weights, (column,) * 4, seed)

@@ -13,7 +13,7 @@ from recpilot_jax.data.local_tokens import LocalTokens
 from recpilot_jax.data.ordering import Events, OrderedLog
 from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.data.sessions import Steps, make_steps
+from recpilot_jax.data.sessions import make_steps
 from recpilot_jax.data.timeline import Timeline, histories
 from recpilot_jax.serving import requests
 from recpilot_jax.serving.bundle import read_bundle
@@ -83,7 +83,7 @@ class Recommender:
         card, size = self._bundle.card, self._bundle.batch
         steps = make_steps(events, layout)
         steps = steps._replace(item=numbers[steps.item])
-        steps = Steps(*(column[steps.item >= 0] for column in steps))
+        steps = steps.only(steps.item >= 0)
         known = np.flatnonzero(steps.item < card.num_items)
         timeline = Timeline(
             steps.item, steps.action, steps.repeats, steps.day, steps.session, known

@@ -11,7 +11,7 @@ from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.reading.log import read_log, read_tables
 from recpilot_jax.data.reading.table import OtherLayout, Table
-from recpilot_jax.errors import require
+from recpilot_jax.errors import RecPilotError
 from recpilot_jax.serving.card import Card
 
 Event = Mapping[str, Any]
@@ -26,12 +26,13 @@ def read_histories(
     """The users are named by their place among the histories."""
     rows = []
     for user, history in enumerate(histories):
-        require(isinstance(history, Iterable), f"A history is a list of events, not {history!r}.")
+        if not isinstance(history, Iterable):
+            raise RecPilotError(f"A history is a list of events, not {history!r}.")
         for event in history:
-            require(
-                isinstance(event, Mapping),
-                f"An event is a mapping with an action, an item and a time, not {event!r}.",
-            )
+            if not isinstance(event, Mapping):
+                raise RecPilotError(
+                    f"An event is a mapping with an action, an item and a time, not {event!r}."
+                )
             values = [user, *map(event.get, _FIELDS)]
             rows.append(list(map(_as_text, values)))
     database.execute(

@@ -1,6 +1,7 @@
 """A scratch DuckDB database that spills to disk."""
 
 import contextlib
+import glob
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,3 +68,8 @@ def identifier(name: str) -> str:
 
 def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def file_literal(path: Path) -> str:
+    """DuckDB takes any path as a glob."""
+    return literal(glob.escape(str(path)))

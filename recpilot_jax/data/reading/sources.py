@@ -9,8 +9,8 @@ from typing import Any
 
 import duckdb
 
-from recpilot_jax.data.reading.database import Database, cause_of, identifier, literal
-from recpilot_jax.data.reading.table import Table, Wanted, name_key
+from recpilot_jax.data.reading.database import Database, cause_of, file_literal, identifier
+from recpilot_jax.data.reading.table import Table, Wanted
 from recpilot_jax.data.reading.text_files import json_table, text_table
 from recpilot_jax.errors import RecPilotError, require
 
@@ -23,9 +23,11 @@ def files_of(data: Any) -> list[Path]:
     if not isinstance(data, str | os.PathLike) or str(data).startswith(TFDS):
         return []
     path = Path(data)
-    matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    # Spark and Hadoop leave an empty marker beside their files.
-    found = [path] if path.exists() else [file for file in matches if file.name != "_SUCCESS"]
+    found = [path]
+    if not path.exists():
+        matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        # Spark and Hadoop leave an empty marker beside their files.
+        found = [file for file in matches if file.name != "_SUCCESS"]
     require(bool(found), f"There is no file {path}.")
     for file in found:
         require(file.is_file(), f"{file} is not a file. A glob such as '{file}/*' names several.")
@@ -42,7 +44,7 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
         for path in files:
             with reading(str(path)):
                 if {".parquet", ".pq"} & set(map(str.lower, path.suffixes)):
-                    relation = f"read_parquet({literal(glob.escape(str(path.resolve())))})"
+                    relation = f"read_parquet({file_literal(path.resolve())})"
                     yield _typed_table(database, relation, str(path), wanted)
                 else:
                     yield text_table(database, path, wanted)
@@ -78,7 +80,7 @@ def _typed_table(database: Database, relation: str, name: str, wanted: Wanted) -
 
     unit = "row"
     for column, _ in described(relation):
-        if wanted.nested and name_key(column) == name_key(wanted.nested):
+        if wanted.is_nested(column):
             events, unit = identifier(column), "event"
             relation = (
                 f"(SELECT * EXCLUDE ({events}), unnest({events}, max_depth := 2) FROM {relation})"

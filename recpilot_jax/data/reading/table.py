@@ -26,6 +26,9 @@ class Wanted:
     nested: str = ""
     quotes: bool = True
 
+    def is_nested(self, name: str) -> bool:
+        return bool(self.nested) and name_key(name) == name_key(self.nested)
+
     def missing_from(self, names: Iterable[str]) -> list[str]:
         keys = set(map(name_key, names))
         return [c for c in self.columns if keys.isdisjoint(map(name_key, c.split("|")))]

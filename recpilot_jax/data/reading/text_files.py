@@ -1,7 +1,6 @@
 """Delimited text and JSON lines as tables."""
 
 import csv
-import glob
 import itertools
 import json
 import mmap
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import fsspec
 
-from recpilot_jax.data.reading.database import Database, literal
+from recpilot_jax.data.reading.database import Database, file_literal, literal
 from recpilot_jax.data.reading.table import OtherLayout, Table, Wanted, name_key
 from recpilot_jax.errors import RecPilotError, require
 
@@ -103,7 +102,7 @@ def _delimited_table(
         # that an error.
         with copy.open("a", encoding="utf-8") as end:
             end.write(f'\n"{_END}"\n')
-    relation = f"""(FROM read_csv({literal(glob.escape(str(copy)))},
+    relation = f"""(FROM read_csv({file_literal(copy)},
         auto_detect = false, header = false,
         columns = {{{", ".join(f"c{i}: 'VARCHAR'" for i in range(width))}}},
         delim = {literal(delimiter)}, quote = {quote}, escape = {quote}, null_padding = true,
@@ -140,7 +139,7 @@ def json_table(
     """Values are taken as text, so that no id is ever read as a number."""
     lines = f"""(SELECT row_number() OVER () AS line, text,
             CASE WHEN json_valid(text) AND prefix(ltrim(text), '{{') THEN text END AS object
-        FROM read_csv({literal(glob.escape(str(path)))}, auto_detect = false, header = false,
+        FROM read_csv({file_literal(path)}, auto_detect = false, header = false,
             columns = {{text: 'VARCHAR'}}, delim = '', quote = '', escape = '',
             max_line_size = {LONGEST_LINE}, hive_partitioning = false))"""
 
@@ -154,9 +153,7 @@ def json_table(
     outer = keys(f"SELECT object FROM {lines}")
     columns = {key: f"(object ->> {pointer(key)})" for key in outer}
     relation = f"(FROM {lines} WHERE trim(text) != '')"
-    for nested in (
-        key for key in outer if wanted.nested and name_key(key) == name_key(wanted.nested)
-    ):
+    if nested := next(filter(wanted.is_nested, outer), None):
         # The list is cut out of the object first, or each event would carry a copy of it.
         events = f"try_cast(object -> {pointer(nested)} AS JSON[])"
         without = literal(json.dumps({nested: None}))
@@ -165,7 +162,6 @@ def json_table(
             unnest(if(len({events}) > 0, {events}, [NULL])) AS event FROM {relation})"""
         inner = keys(f"SELECT event FROM {relation}")
         columns |= {key: f"(event ->> {pointer(key)})" for key in inner}
-        break
 
     def locate(row: int) -> str:
         return f"{unit} {database.row(f'SELECT line FROM {relation} LIMIT 1 OFFSET {row}')[0]}"
