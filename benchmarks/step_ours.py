@@ -27,7 +27,7 @@ def make_step(workload: Workload) -> Callable[[], int]:
 
     def run() -> int:
         nonlocal state
-        state, metrics = jax.block_until_ready(step(state, batch, reference))
+        state, metrics = jax.block_until_ready(step(state, batch, None, reference))
         return int(metrics["tokens"])
 
     return run
@@ -40,5 +40,5 @@ def _learn_session_lengths(workload: Workload, params: Params) -> Params:
     state = replicate(initial_state(params, config, jax.random.key(3)), mesh)
     small = dataclasses.replace(workload, histories=16, histories_on_cpu=16)
     for seed in range(config.steps):
-        state, _ = step(state, split_rows(small.batch(seed + 1), mesh))
+        state, _ = step(state, split_rows(small.batch(seed + 1), mesh), None)
     return state.params

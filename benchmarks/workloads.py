@@ -11,7 +11,18 @@ from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.network import Params, PolicySpec
 from recpilot_jax.tokens import EOS, FIRST_ACTION, Tokens
 
-PAPER_NETWORK = PolicyConfig(copy_head=False, history_features=False, grammar=False, dropout=0.0)
+PAPER_NETWORK = PolicyConfig(
+    mlp_width=256,
+    head_width=64,
+    encoder_layers=2,
+    decoder_layers=2,
+    history_length=128,
+    copy_head=False,
+    grammar=False,
+)
+PAPER_GRPO = GrpoConfig(
+    steps=10**6, learning_rate=1e-4, warmup_share=0.0, table_epsilon=1e-8, intent_weight=0.0
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +40,8 @@ class Workload:
     @property
     def grpo(self) -> GrpoConfig:
         rows = self.histories_on_cpu if jax.default_backend() == "cpu" else self.histories
-        return GrpoConfig(batch_size=rows, top_p=self.top_p, warmup_share=0.0, steps=10**6)
+        recipe = GrpoConfig(10**6) if self.policy.copy_head else PAPER_GRPO
+        return dataclasses.replace(recipe, batch_size=rows, top_p=self.top_p)
 
     def weights(self) -> tuple[Params, Params]:
         """Random, and a reference that differs from them in every weight."""

@@ -10,6 +10,7 @@ COMMANDS = {
     "evaluate": "test a run's best checkpoints beside the baselines",
     "export": "write a run's best checkpoint as a self-contained model",
     "infer": "write a trajectory record for each user of a log",
+    "add_items": "add a catalogue's new items to an exported model, with no training",
     "convert": "carry models to and from transformers and T5X, and prepared data to TFDS",
 }
 

@@ -7,7 +7,8 @@ from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.evaluation.labels import choice_sentence
 from recpilot_jax.run.examiner import Examiner
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.publish import export_best
+from recpilot_jax.run.publish import chosen_model
+from recpilot_jax.serving.bundle import write_bundle
 
 
 @errors_as_messages()
@@ -19,8 +20,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     run = load_run(flags.run_dir)
     progress = run.trained()
-    export_best(run, progress, Examiner(run).best(progress), flags.out)
-    print(f"{choice_sentence(progress.best_stage, progress.best)}\nWrote {flags.out}")
+    model = chosen_model(run, progress, Examiner(run).best(progress))
+    write_bundle(flags.out, model)
+    print(f"{choice_sentence(model.card.stage, progress.best)}\nWrote {flags.out}")
 
 
 if __name__ == "__main__":

@@ -18,8 +18,9 @@ from recpilot_jax.files import read_json, write_text
 from recpilot_jax.run.config import changes
 from recpilot_jax.run.examiner import Examiner
 from recpilot_jax.run.opening import open_run
-from recpilot_jax.run.publish import export_best
+from recpilot_jax.run.publish import chosen_model
 from recpilot_jax.run.trainer import Trainer
+from recpilot_jax.serving.bundle import write_bundle
 
 
 @errors_as_messages()
@@ -27,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("train", __doc__)
     parser.add_argument("--data", metavar="LOG_OR_DIR", help="default: a made-up demo shop")
     parser.add_argument("--run_dir", type=Path, metavar="RUN", help="default: runs/<data's name>")
+    parser.add_argument(
+        "--init_from", metavar="MODEL", help="an export whose weights to start from"
+    )
     add_source_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
     config, resolved_gin = configure(flags, "grpo.gin")
@@ -36,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     console = make_console()
     with (
         contextlib.closing(PreparingDisplay(console)) as preparing,
-        open_run(folder, _data(flags), config, preparing) as (run, changed),
+        open_run(folder, _data(flags), config, preparing, flags.init_from) as (run, changed),
     ):
         preparing.close()
         print_data(console, run.dataset)
@@ -57,9 +61,9 @@ def main(argv: Sequence[str] | None = None) -> None:
             with TrainingDisplay(console) as display:
                 trainer = Trainer(run, examiner, display)
                 trainer.train()
-            console.print("Testing and exporting.")
+            console.print("Testing and exporting." if run.config.data.holds_out else "Exporting.")
             examiner.test(trainer.progress, trainer.best)
-            export_best(run, trainer.progress, trainer.best, export)
+            write_bundle(export, chosen_model(run, trainer.progress, trainer.best))
             run.finished = True
             run.write_manifest()
     print_results(console, read_json(results))

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from recpilot_jax.batch import Batch, History
+from recpilot_jax.items.rows import POPULARITY
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.tiles import Tiling
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.grammar import Allowed
 from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.tokens import EOS, Tokens
+from recpilot_jax.tokens import EOS, UNKNOWN, Tokens
 
 DAY = 86_400
 CLICK, FAVORITE, CART, BUY = range(4, 8)
@@ -27,6 +28,8 @@ TINY = PolicyConfig(
     decoder_layers=1,
     dtype="float32",
     history_length=12,
+    memory_slots=8,
+    encoder_slots=6,
     session_length=8,
 )
 TINY_GIN = """
@@ -46,7 +49,9 @@ PolicyConfig.mlp_width = 32
 PolicyConfig.head_width = 8
 PolicyConfig.encoder_layers = 1
 PolicyConfig.decoder_layers = 1
-PolicyConfig.history_length = 16
+PolicyConfig.history_length = 24
+PolicyConfig.memory_slots = 12
+PolicyConfig.encoder_slots = 8
 PolicyConfig.session_length = 8
 """
 
@@ -72,10 +77,14 @@ def random_weights(spec, seed):
 
 
 def ending_early(params):
-    """Makes the purchase and EOS likely from any state, so that sessions have uneven lengths."""
+    """Evens the odds of items and endings, so that sessions have uneven lengths."""
     table = params["token_embedder"]["embedding"].copy()
-    table[:, 0] += 4
-    table[[EOS, BUY], 0] += 3
+    if "copy_head" in params:  # Its actions start as likely as all of a real table's items.
+        table[:, POPULARITY] += 2.5
+        table[UNKNOWN, POPULARITY] += 3
+    else:
+        table[:, 0] += 4
+        table[[EOS, BUY], 0] += 3
     return params | {"token_embedder": {"embedding": table}}
 
 

@@ -65,8 +65,14 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
         help="order events that share a time stamp as the file does",
     )
     add_log_flags(parser)
+    add_catalogue_flags(parser)
+
+
+def add_catalogue_flags(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
     group = parser.add_argument_group("reading the catalogue")
-    group.add_argument("--items", metavar="CATALOGUE", help="with the columns item and title")
+    group.add_argument(
+        "--items", required=required, metavar="CATALOGUE", help="with the columns item and title"
+    )
     for name, settings in _CATALOGUE_OPTIONS.items():
         group.add_argument(f"--{name}", **settings)
 

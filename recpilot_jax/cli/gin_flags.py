@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import difflib
-import logging
 import re
 import sys
 import tokenize
@@ -40,12 +39,14 @@ def _find(name: str) -> Path | None:
     return next((root / name for root in _search_paths if (root / name).is_file()), None)
 
 
-# Gin first looks for a file among Python packages, and logs each miss as an error.
-logging.getLogger().addFilter(lambda record: record.module != "resource_reader")
-gin.config.register_file_reader(
-    lambda name: (_find(name) or Path(name)).open(encoding="utf-8-sig"),
-    lambda name: _find(name) is not None,
-)
+# This replaces gin's own readers. One of them looks among Python packages, and fails on
+# `include 'data/x.gin'` if the working directory has a folder named `data`.
+gin.config._FILE_READERS[:] = [
+    (
+        lambda name: (_find(name) or Path(name)).open(encoding="utf-8-sig"),
+        lambda name: _find(name) is not None,
+    )
+]
 
 
 def parse_with_gin_flags(

@@ -87,6 +87,8 @@ class TrainingDisplay:
             self._console.print(f"{self._name} {step}/{self._steps}  {status}")
             self._last_line = now
 
-    def validated(self, step: int, ndcg: float, is_best: bool) -> None:
-        score = f"validation NDCG@10 {ndcg:.4f}" + "  (best of the stage)" * is_best
-        self._console.print(f"{self._name} {step}/{self._steps}  {score}")
+    def validated(self, step: int, ndcg: float | None, is_best: bool) -> None:
+        score = "saved" if ndcg is None else f"validation NDCG@10 {ndcg:.4f}"
+        self._console.print(
+            f"{self._name} {step}/{self._steps}  {score}" + "  (best of the stage)" * is_best
+        )

@@ -6,7 +6,12 @@ from rich.console import Console
 from rich.table import Table
 
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.evaluation.labels import METRIC_LABELS, choice_sentence, method_label
+from recpilot_jax.evaluation.labels import (
+    METRIC_LABELS,
+    choice_sentence,
+    method_label,
+    paired_sentence,
+)
 
 
 def make_console() -> Console:
@@ -60,6 +65,12 @@ def print_data(console: Console, dataset: Dataset) -> None:
 
 
 def print_results(console: Console, results: dict[str, Any]) -> None:
+    if results["test"]:
+        _print_test(console, results)
+    console.print(choice_sentence(results["best"], results["validation"]))
+
+
+def _print_test(console: Console, results: dict[str, Any]) -> None:
     made_up = "made-up " if results["made_up_data"] else ""
     console.print(f"\nTest on {results['test_users']:,} {made_up}users, with 95% intervals:")
     table = Table("", *METRIC_LABELS.values(), box=None, pad_edge=False, padding=(0, 1, 0, 0))
@@ -70,4 +81,5 @@ def print_results(console: Console, results: dict[str, Any]) -> None:
             method_label(name), *(f"{row[m]:.3f} ±{margins[m]:.3f}" for m in METRIC_LABELS)
         )
     console.print(table, soft_wrap=False)
-    console.print(choice_sentence(results["best"], results["validation"]))
+    for pair in results["paired"]:
+        console.print(paired_sentence(pair))

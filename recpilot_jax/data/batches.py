@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import sys
 from collections.abc import Iterator
 
@@ -9,15 +10,14 @@ import grain
 import numpy as np
 
 from recpilot_jax.batch import Batch, History
-from recpilot_jax.data.local_tokens import LocalTokens
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.targets import Sessions, session_items, targets
 from recpilot_jax.data.timeline import Rows, histories, spread
 from recpilot_jax.policy.config import PolicyConfig
-from recpilot_jax.tokens import PAD
 
 SESSION_ITEMS = 64
 """The most steps of a true session that the rewards see."""
+MOST_REPEATS = 8
 BLOCK = 512
 """At least this many examples are made at once, since NumPy's overhead outweighs a small batch."""
 
@@ -27,29 +27,34 @@ class Examples:
 
     def __init__(self, dataset: Dataset, config: PolicyConfig, sessions: Rows) -> None:
         start, end = dataset.history_span(sessions)
-        longest = int((end - start).max(initial=1)) * (1 if config.history_features else 2)
+        longest = int((end - start).max(initial=1)) * (1 if config.copy_head else 2)
         length = min(config.history_length, longest + -longest % 8)
         self._dataset, self._config = dataset, dataclasses.replace(config, history_length=length)
 
-    def history(
-        self, sessions: Rows, random: np.random.Generator | None = None
-    ) -> tuple[History, LocalTokens]:
-        data, config = self._dataset, self._config
-        history = histories(data.timeline, *data.history_span(sessions), data.tokens, config)
-        dropout = config.item_dropout if config.copy_head else 0.0
-        local = LocalTokens(np.asarray(history.tokens), data.tokens, dropout, random)
-        return history._replace(tokens=local.history), local
-
-    def batch(self, sessions: Rows, random: np.random.Generator | None = None) -> Batch:
-        """Of each session, the steps whose items the policy can name."""
+    def history(self, sessions: Rows) -> History:
         data = self._dataset
-        history, local = self.history(sessions, random)
+        return histories(data.timeline, *data.history_span(sessions), data.tokens, self._config)
+
+    def batch(self, sessions: Rows) -> Batch:
+        """Of each session, the steps whose item is in the vocabulary or in the history."""
+        data, history = self._dataset, self.history(sessions)
         row, step = spread(*data.span(sessions))
-        token = local.to_local(row, data.timeline.item[step] + data.tokens.first_item)
-        named, action = token != PAD, data.timeline.action[step]
+        token, action = (
+            data.timeline.item[step] + data.tokens.first_item,
+            data.timeline.action[step],
+        )
+        named = token < data.tokens.size
+        named[~named] = (np.asarray(history.tokens)[row[~named]] == token[~named, None]).any(-1)
         steps = Sessions(row[named], action[named], token[named], data.purchase)
         target = targets(steps, self._config.session_length)
         return Batch(history, target, *session_items(steps, SESSION_ITEMS))
+
+
+def balanced_sessions(dataset: Dataset, browsing: bool) -> Rows:
+    """Those with a purchase are repeated until they are about half: they are what is tested."""
+    sessions, buying = (dataset.training_sessions(browsing=b) for b in (browsing, False))
+    repeats = min(round(len(sessions) / len(buying)) - 2, MOST_REPEATS)
+    return np.concatenate([sessions, *[buying] * repeats])
 
 
 def training_batches(
@@ -59,22 +64,37 @@ def training_batches(
     batch_size: int,
     seed: int,
     start: int = 0,
+    folds: int = 1,
 ) -> Iterator[Batch]:
-    """Endless, and shuffled anew for each epoch. Starting at a later batch costs nothing."""
+    """Endless, and shuffled anew for each epoch. Starting at a later batch costs nothing.
+
+    Batch n holds sessions of fold n % `folds` alone.
+    """
+    examples = Examples(dataset, config, sessions)
+    streams = [
+        _batches(examples, some, batch_size, seed, len(range(fold, start, folds)))
+        for fold, some in enumerate(dataset.by_fold(sessions, folds))
+    ]
+    return (next(streams[number % folds]) for number in itertools.count(start))
+
+
+def _batches(
+    examples: Examples, sessions: Rows, batch_size: int, seed: int, start: int
+) -> Iterator[Batch]:
     in_a_block = -(-BLOCK // batch_size)
-    examples, size = Examples(dataset, config, sessions), batch_size * in_a_block
+    size = batch_size * in_a_block
 
     # Grain's own shuffle would cost as much for each example as making it does.
     @functools.lru_cache(2)
     def shuffled(epoch: int) -> Rows:
         return np.random.default_rng([seed, epoch]).permutation(sessions)
 
-    def block(number: int, random: np.random.Generator) -> Batch:
+    def block(number: int) -> Batch:
         epoch, place = np.divmod(number * size + np.arange(size), len(sessions))
         rows = [shuffled(e)[place[epoch == e]] for e in range(epoch[0], epoch[-1] + 1)]
-        return examples.batch(np.concatenate(rows), random)
+        return examples.batch(np.concatenate(rows))
 
-    blocks = grain.MapDataset.range(sys.maxsize).random_map(block, seed=seed)
+    blocks = grain.MapDataset.range(sys.maxsize).map(block)
     ahead = iter(blocks.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)))
     ahead.set_state({"next_index": start // in_a_block})
     first = start % in_a_block

@@ -16,6 +16,8 @@ class DataConfig:
     """In funnel order. The last plays the part of the purchase."""
     min_item_events: int = 5
     """Items with fewer training events get no token."""
+    holds_out: bool = True
+    """False trains on every session, which leaves none for validation or the test."""
     holdout_days: int = 0
     """0 holds out each user's last purchases. Above 0, the log's last days are held out."""
     keep_file_order: bool = False

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.reading.catalogue import Fields, stored_fields
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.timeline import Rows, Timeline
@@ -68,6 +69,14 @@ class Dataset:
     @functools.cached_property
     def user_ids(self) -> list[str]:
         return read_json(self.folder / "users.json")
+
+    def catalogue(self) -> Fields:
+        """Empty if there is none."""
+        return stored_fields(self.folder / CATALOGUE)
+
+    def by_fold(self, sessions: Rows, folds: int) -> list[Rows]:
+        """All of a user's sessions are in one fold."""
+        return [sessions[self.user[sessions] % folds == fold] for fold in range(folds)]
 
     def sessions(self, role: Role) -> Rows:
         return np.flatnonzero(self.role == role)

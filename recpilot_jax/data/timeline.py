@@ -44,9 +44,10 @@ def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
 def histories(
     timeline: Timeline, start: Rows, end: Rows, tokens: Tokens, config: PolicyConfig
 ) -> History:
-    """The last steps of each span, in global tokens. Only a copy head has a use for rare items.
+    """The last steps of each span.
 
-    With features a step is one token. Without, as in the paper, each session is action runs.
+    For a copy head a step is one token, and a rare item's is past the vocabulary. Otherwise, as in
+    the paper, each session is action runs of the known items.
     """
     length = config.history_length
     first, stop = (start, end) if config.copy_head else timeline.known_span(start, end)
@@ -64,7 +65,7 @@ def histories(
     day = timeline.day[steps]
     age = grid(day[(stop - first).cumsum()[row] - 1] - day)
     items, action = grid(timeline.item[steps] + tokens.first_item), grid(timeline.action[steps])
-    if config.history_features:
+    if config.copy_head:
         return History(items, action, grid(timeline.repeats[steps]), age)
 
     opens = run_starts(action) | run_starts(grid(timeline.session[steps]))

@@ -81,7 +81,9 @@ class Writer:
         starts = np.flatnonzero(run_starts(steps.session))
         bought = steps.action == self._purchase
         user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
-        if holdout := self._config.holdout_days:
+        if not self._config.holds_out:
+            role = np.full(len(starts), Role.TRAIN, np.int8)
+        elif holdout := self._config.holdout_days:
             days = steps.day[starts], np.maximum.reduceat(steps.day, starts)
             role = split.by_global_time(user, buys, days, self._log.last_day, holdout)
         else:

@@ -3,6 +3,8 @@
 Like the default policy, they can name any item of the vocabulary or of the user's own history.
 """
 
+import functools
+
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
@@ -15,7 +17,6 @@ from recpilot_jax.evaluation.protocol import Ranked
 
 ACTION_WEIGHTS = {"favorite": 2.0, "cart": 3.0, "purchase": 2.0}
 """Any other action counts 1."""
-HALF_LIFE_DAYS = 3
 NAMES = ("recent", "item_knn", "popularity")
 
 
@@ -32,49 +33,78 @@ class Baselines:
             timeline.repeats[step] * (timeline.action[step] == dataset.purchase),
             items,
         )
-        self._best_sellers = np.argsort(-self._sales[: dataset.tokens.num_items], kind="stable")[
-            :DEPTH
-        ]
+        self._by_sales = np.argsort(-self._sales[: dataset.tokens.num_items], kind="stable")
         shape = (int(dataset.user[-1]) + 1, items)
         seen = sparse.csr_array((np.ones(len(row)), (dataset.user[sessions[row]], item)), shape)
         seen.data[:] = 1
         self._unit_columns = seen.multiply(np.maximum(seen.sum(0), 1) ** -0.5).tocsr()
         self._unit_rows = self._unit_columns.T.tocsr()
         self._is_rare = np.arange(items) >= dataset.tokens.num_items
+        self._nearest = functools.cache(self._find_nearest)
 
-    def popularity(self, sessions: Rows) -> sparse.csr_array:
-        return sparse.csr_array((len(sessions), len(self._sales)))
+    def rank(
+        self,
+        name: str,
+        sessions: Rows,
+        half_life: float = 3,
+        neighbours: int = 0,
+        drops_seen: bool = False,
+    ) -> Ranked:
+        """`neighbours` is how many item-kNN keeps for each item, or 0 for all."""
+        ranked = []
+        for some in self._in_parts(sessions):
+            scores = own = self._recent(some, half_life)
+            if name == "popularity":
+                scores = sparse.csr_array(own.shape)
+            elif name == "item_knn":
+                scores = self._item_knn(own, neighbours)
+            for row in range(len(some)):
+                found = slice(*scores.indptr[row : row + 2])
+                seen = own.indices[slice(*own.indptr[row : row + 2])] if drops_seen else some[:0]
+                ranked.append(self._best(scores.indices[found], scores.data[found], seen))
+        return np.array(ranked)
 
-    def recent(self, sessions: Rows) -> sparse.csr_array:
-        """The user's own items by their events, each halved for every three days of age."""
+    def _in_parts(self, rows: Rows) -> list[Rows]:
+        """Rows of cosines can be nearly full, so only so many are held at once."""
+        return np.array_split(rows, min(len(rows), 1 + len(rows) * len(self._sales) // 2**24))
+
+    def _recent(self, sessions: Rows, half_life: float) -> sparse.csr_array:
+        """The user's own items by their events, each halved for every `half_life` days of age."""
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
         row, step = spread(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]
         weights = np.array([ACTION_WEIGHTS.get(name, 1.0) for name in self._dataset.actions])
         weight = timeline.repeats[step] * weights[timeline.action[step]]
-        scores = weight * 0.5 ** np.minimum(age / HALF_LIFE_DAYS, 1000)
+        scores = weight * 0.5 ** np.minimum(age / half_life, 1000)
         shape = (len(sessions), len(self._sales))
         return sparse.csr_array((scores, (row, timeline.item[step])), shape)
 
-    def item_knn(self, sessions: Rows) -> sparse.csr_array:
+    def _item_knn(self, own: sparse.csr_array, neighbours: int) -> sparse.csr_array:
         """Each item's cosine, over training users, with the items that `recent` weighs."""
-        own = self.recent(sessions)
-        # A rare item has no neighbours but itself.
-        return (own @ self._unit_rows @ self._unit_columns + own.multiply(self._is_rare)).tocsr()
+        if neighbours:
+            scores = own @ self._nearest(neighbours)
+        else:
+            scores = own @ self._unit_rows @ self._unit_columns
+        return (scores + own.multiply(self._is_rare)).tocsr()  # A rare item is its own neighbour.
 
-    def rank(self, name: str, sessions: Rows) -> Ranked:
-        ranked = []
-        # Item-kNN's rows can be nearly full, so only so many are held at once.
-        for some in np.array_split(sessions, 1 + len(sessions) * len(self._sales) // 2**24):
-            scores = getattr(self, name)(some)
-            for start, end in zip(scores.indptr, scores.indptr[1:], strict=False):
-                ranked.append(self._best(scores.indices[start:end], scores.data[start:end]))
-        return np.array(ranked)
+    def _find_nearest(self, neighbours: int) -> sparse.csr_array:
+        known, parts = self._dataset.tokens.num_items, []
+        columns = self._unit_columns[:, :known]
+        for some in self._in_parts(np.arange(known)):
+            cosines = (self._unit_rows[some] @ columns).toarray()
+            least = np.partition(cosines, -min(neighbours, known))[:, -min(neighbours, known)]
+            parts.append(sparse.csr_array(cosines * (cosines >= least[:, None])))
+        nearest = sparse.vstack(parts, "csr")
+        nearest.resize(len(self._sales), len(self._sales))
+        return nearest
 
-    def _best(self, items: Rows, scores: Float[np.ndarray, "items"]) -> Rows:
+    def _best(self, items: Rows, scores: Float[np.ndarray, "items"], banned: Rows) -> Rows:
+        allowed = ~np.isin(items, banned)
+        items, scores = items[allowed], scores[allowed]
         if len(items) > DEPTH:
             contends = scores >= np.partition(scores, -DEPTH)[-DEPTH]
             items, scores = items[contends], scores[contends]
         best = items[np.lexsort((items, -self._sales[items], -scores))][:DEPTH]
-        others = self._best_sellers[~np.isin(self._best_sellers, best)]
+        others = self._by_sales[: DEPTH + len(banned)]
+        others = others[~np.isin(others, np.concatenate([best, banned]))]
         return np.concatenate([best, others, np.full(DEPTH, -1)])[:DEPTH]

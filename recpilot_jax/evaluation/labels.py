@@ -17,12 +17,25 @@ def method_label(name: str) -> str:
 def choice_sentence(best: str, validation: dict[str, dict[str, Any]]) -> str:
     """Says which checkpoint is exported, and why."""
     score = validation[best]["ndcg@10"]
+    chosen = f"The checkpoint for export is {STAGE_NAMES[best]} step {validation[best]['step']}"
+    if score is None:
+        return f"{chosen}, the last. It was trained on every session, so it has not been tested."
     rivals = "".join(
         f", against {found['ndcg@10']:.4f} for {STAGE_NAMES[stage]} step {found['step']}"
         for stage, found in validation.items()
         if stage != best
     )
+    return f"{chosen}: its validation NDCG@10 is {score:.4f}{rivals}."
+
+
+def paired_sentence(pair: dict[str, Any]) -> str:
+    names = f"{method_label(pair['method'])} less {method_label(pair['against'])}"
     return (
-        f"The checkpoint for export is {STAGE_NAMES[best]} step {validation[best]['step']}: "
-        f"its validation NDCG@10 is {score:.4f}{rivals}."
+        f"NDCG@10 of {names}, user by user: "
+        + "{difference:+.3f} ({low:+.3f} to {high:+.3f}).".format(**pair)
     )
+
+
+def measure_label(name: str) -> str:
+    """For the keys of `trajectories` in the results."""
+    return name.replace("share/", "share of steps: ").replace("_", " ").capitalize()

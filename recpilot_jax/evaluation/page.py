@@ -7,8 +7,7 @@ import jinja2
 import numpy as np
 from jaxtyping import Int
 
-from recpilot_jax.data import store
-from recpilot_jax.data.reading import catalogue
+from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation import charts, labels
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
@@ -22,9 +21,8 @@ def write_page(
     path: Path,
     results: dict[str, Any],
     metrics: list[dict[str, Any]],
-    test: HeldOut,
-    samples: Int[np.ndarray, "users N T"],
-    ranked: Ranked,
+    dataset: Dataset,
+    users: list[dict[str, Any]],
 ) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("recpilot_jax.evaluation", "."),
@@ -33,15 +31,13 @@ def write_page(
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    users = _users(test, samples, ranked)
-    named = {item for user in users for item in user["items"]}
     page = environment.get_template("summary.html.jinja").render(
         name=path.resolve().parent.name,
         results=results,
-        data=test.dataset.summary,
+        data=dataset.summary,
         charts=_charts(metrics),
         users=users,
-        titles=catalogue.titles(test.dataset.folder / store.CATALOGUE, named),
+        titles={item: row["title"] for item, row in dataset.catalogue().items() if row["title"]},
         labels=labels,
         frame=charts,
     )
@@ -60,11 +56,13 @@ def _charts(metrics: list[dict[str, Any]]) -> list[charts.Chart]:
             for stage, label in STAGE_NAMES.items()
         }
 
-    parts = ("outcome", "process", "length", "format")
+    parts = ("outcome", "process", "length", "format", "own")
     shares = {"with a hit": "groups_with_hit", "tied": "tied_groups"}
+    losses = {part: series("sl", f"loss/{part}") for part in ("session", "intent")}
+    losses = losses if losses["intent"] else {"session": series("sl", "loss")}
     drawn = (
         ("Validation NDCG@10", "It chooses the checkpoint.", both_stages("validation/ndcg@10")),
-        ("Supervised loss", "Nats for each token.", {"loss": series("sl", "loss")}),
+        ("Supervised loss", "Nats for each token or item.", losses),
         ("Tokens a second", "Of targets, then of samples.", both_stages("tokens_per_second")),
         ("GRPO reward", "The weighted sum of its parts.", {"reward": series("grpo", "reward")}),
         ("Reward parts", "Before weighting.", {p: series("grpo", f"reward/{p}") for p in parts}),
@@ -84,7 +82,7 @@ def _charts(metrics: list[dict[str, Any]]) -> list[charts.Chart]:
     return [chart for spec in drawn if (chart := charts.line_chart(*spec))]
 
 
-def _users(
+def sampled_users(
     test: HeldOut, samples: Int[np.ndarray, "users N T"], ranked: Ranked
 ) -> list[dict[str, Any]]:
     """Evenly spaced among the test users, whether the policy did well on them or not."""
@@ -104,7 +102,6 @@ def _users(
                 "simulated": simulated,
                 "candidates": candidates,
                 "bought": bought,
-                "items": bought + candidates + [i for path in (past, *simulated) for _, i in path],
             }
         )
     return users

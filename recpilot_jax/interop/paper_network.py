@@ -6,16 +6,16 @@ import numpy as np
 
 from recpilot_jax.errors import require
 from recpilot_jax.interop.vocabulary import to_words
-from recpilot_jax.serving.bundle import read_lasting_parts
+from recpilot_jax.serving.bundle import read_model
 from recpilot_jax.serving.card import Card
 
 
 def read_plain_t5(folder: Path) -> tuple[Card, list[str], dict[str, np.ndarray]]:
     """The card, the vocabulary as words, and the flat weights."""
-    card, item_ids, weights = read_lasting_parts(folder)
+    card, item_ids, weights, _ = read_model(folder)
     require(
-        not (card.policy.copy_head or card.policy.history_features),
-        f"{folder} has a copy head or history features. A plain T5 has no place for them, and the "
-        "other weights mean nothing without them. Train with --gin_file=models/paper.gin.",
+        not card.policy.copy_head,
+        f"{folder} has a copy head. A plain T5 has no place for it, and the other weights mean "
+        "nothing without it. Train with --gin_file=models/paper.gin.",
     )
     return card, to_words(card.actions, item_ids), weights

@@ -34,9 +34,7 @@ def task_batches(
         "as in --gin_bindings='import my_tasks'.",
     )
     task, config = seqio.get_mixture_or_task(name), spec.config
-    lengths = dict.fromkeys(
-        HISTORY if config.history_features else HISTORY[:1], config.history_length
-    )
+    lengths = dict.fromkeys(HISTORY if config.copy_head else HISTORY[:1], config.history_length)
     lengths["targets"] = config.session_length
     missing = sorted(lengths.keys() - task.output_features.keys())
     require(
@@ -95,7 +93,7 @@ def _batch(
             columns[feature][number, : len(values)] = values
 
     inputs, target = columns["inputs"], columns["targets"]
-    size = spec.tokens.size + spec.config.history_length * spec.config.copy_head
+    size = 2**31 if spec.config.copy_head else spec.tokens.size  # Rare items lie past the table.
     for feature, limit in (
         ("inputs", size),
         ("targets", size),

@@ -30,8 +30,8 @@ def register(
             output_signature={feature: tf.TensorSpec([None], tf.int32) for feature in FEATURES},
         )
 
-    local_tokens = config.history_length if config.copy_head else 0
-    vocabulary = seqio.PassThroughVocabulary(dataset.tokens.size + local_tokens, eos_id=EOS)
+    items = len(dataset.item_ids) if config.copy_head else dataset.tokens.num_items
+    vocabulary = seqio.PassThroughVocabulary(dataset.tokens.first_item + items, eos_id=EOS)
     sizes = {split: len(rows) for split, rows in sessions.items()}
     return seqio.TaskRegistry.add(
         name,

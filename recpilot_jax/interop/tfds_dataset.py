@@ -32,7 +32,8 @@ def write_dataset(dataset: Dataset, config: PolicyConfig, browsing: bool, out: P
         {name: keyed(sessions) for name, sessions in splits(dataset, browsing).items()},
         f"Shoppers' histories and next sessions, as RecPilot tokens.{made_up}",
     )
-    words = to_words(dataset.actions, dataset.item_ids[: dataset.tokens.num_items])
+    named = dataset.item_ids[: None if config.copy_head else dataset.tokens.num_items]
+    words = to_words(dataset.actions, named)
     (folder / "vocabulary.txt").write_text("\n".join(words) + "\n", encoding="utf-8")
 
 

@@ -23,8 +23,6 @@ from recpilot_jax.serving import bundle
 from recpilot_jax.serving.card import Card
 from recpilot_jax.tokens import BOS, EOS, PAD, UNKNOWN
 
-_PLAIN = {"copy_head": False, "history_features": False}
-
 
 def write(model: Path, out: Path) -> None:
     card, words, weights = read_plain_t5(model)
@@ -80,14 +78,14 @@ def read(folder: Path, out: Path) -> None:
         weights = _weights(folder, card)
     except (KeyError, TypeError, pydantic.ValidationError, safetensors.SafetensorError) as error:
         raise RecPilotError(f"The T5 in {folder} is damaged or incomplete: {error}") from error
-    bundle.write_bundle(out, card, traverse_util.unflatten_dict(weights, sep="/"), item_ids)
+    bundle.write_bundle(out, bundle.Model(card, item_ids, weights))
 
 
 def _card(config: dict[str, Any], actions: tuple[str, ...], items: int) -> Card:
     """What the folder does not say of sessions and sampling is as in `models/paper.gin`."""
     defaults = {
         "version": bundle.VERSION,
-        "policy": vars(PolicyConfig(grammar=False)),
+        "policy": vars(PolicyConfig(history_length=128, dropout=0.1, grammar=False)),
         "candidates": CandidateConfig(scoring="trajectory"),
         "data": DataConfig(actions),
         "format": LogFormat(),
@@ -97,7 +95,9 @@ def _card(config: dict[str, Any], actions: tuple[str, ...], items: int) -> Card:
     }
     fields = defaults | config.get("recpilot", {})
     require(fields["version"] == bundle.VERSION, f"Unknown format version {fields['version']}.")
-    fields["policy"] |= _PLAIN | {ours: config[theirs] for ours, theirs in names.SIZES.items()}
+    fields["policy"] |= {"copy_head": False} | {
+        ours: config[theirs] for ours, theirs in names.SIZES.items()
+    }
     fields |= {"stage": "imported", "step": 0, "validation_ndcg": None}
     return pydantic.TypeAdapter(Card).validate_python(
         fields | {"actions": actions, "num_items": items}

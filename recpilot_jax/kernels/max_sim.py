@@ -19,8 +19,13 @@ def max_sim(
     true: Int[Array, "B S"],
     is_true: Bool[Array, "B S"],
 ) -> Float[Array, "B G"]:
-    """For whole groups at once, touching only the rows named. 0 where either side has no item."""
-    cosines = jnp.einsum("bgte,bse->bgts", _unit(table[generated]), _unit(table[true]))
+    """For whole groups at once, touching only the rows named. 0 where either side has no item.
+
+    An id past the table has no row, and resembles only itself.
+    """
+    rows = (_unit(table.at[ids].get(mode="fill", fill_value=0)) for ids in (generated, true))
+    cosines = jnp.einsum("bgte,bse->bgts", *rows)
+    cosines = jnp.where(generated[..., None] == true[:, None, None], 1, cosines)
     best = jnp.where(is_true[:, None, None], cosines, -jnp.inf).max(-1)
     counted = is_generated & is_true.any(-1)[:, None, None]
     return jnp.where(counted, best, 0).sum(-1) / jnp.maximum(counted.sum(-1), 1)

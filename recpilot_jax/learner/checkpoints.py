@@ -10,7 +10,7 @@ import orbax.checkpoint as ocp
 from jax.sharding import Mesh, NamedSharding
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.learner.config import StageConfig
+from recpilot_jax.learner.config import StageConfig, SupervisedConfig
 from recpilot_jax.learner.mesh import WHOLE
 from recpilot_jax.learner.optimiser import TrainState, initial_state, make_optimiser
 from recpilot_jax.policy.network import Params, PolicySpec
@@ -27,7 +27,7 @@ class Progress:
     settings: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """Those under which each stage took its latest steps."""
     best: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """For each stage that has been validated: the best `step`, and its `ndcg@10`."""
+    """For each stage that has been validated: the kept `step`, and its `ndcg@10` or None."""
     validated_by: dict[str, Any] | None = None
     """The settings under which those scores were taken."""
 
@@ -35,10 +35,10 @@ class Progress:
     def total_steps(self) -> int:
         return sum(self.steps.values())
 
-    @property
-    def best_stage(self) -> str:
-        """The supervised stage wins a tie."""
-        return max(self.best, key=lambda stage: (self.best[stage]["ndcg@10"], stage == "sl"))
+    def has_stalled(self, config: SupervisedConfig) -> bool:
+        """Whether the supervised stage has run out of patience."""
+        waited = self.steps["sl"] - self.best["sl"]["step"] if self.best else 0
+        return 0 < config.patience * config.validate_every <= waited
 
 
 class Checkpoints:

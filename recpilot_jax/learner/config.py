@@ -12,38 +12,52 @@ STAGE_NAMES = {"sl": "supervised", "grpo": "GRPO"}
 class StageConfig:
     """AdamW with a linear warm-up and cosine decay."""
 
-    steps: int = 1500
+    steps: int | None = None
+    """None asks for a number that suits the data."""
     batch_size: int = 32
     """Histories in a step, over all devices."""
-    learning_rate: float = 1e-3
+    learning_rate: float = 5e-3
     warmup_share: float = 0.05
     weight_decay: float = 0.01
     max_grad_norm: float = 1.0
+    table_epsilon: float = 1e-3
+    """Adam's, for the item table. At the usual 1e-8, one event moves a rare item's row too far."""
     validate_every: int = 250
     """A checkpoint is written at each validation."""
 
     def __post_init__(self) -> None:
         require_positive(self, "batch_size", "learning_rate", "max_grad_norm", "validate_every")
-        require_range(self, "steps", 0)
+        require_positive(self, "table_epsilon")
         require_range(self, "warmup_share", 0, 0.9)
         require_range(self, "weight_decay", 0)
+        if self.steps is not None:
+            require_range(self, "steps", 0)
+
+    @property
+    def length(self) -> int:
+        """`steps`, once `RunConfig.for_data` has settled it."""
+        return self.steps or 0
 
 
 @dataclasses.dataclass(frozen=True)
 class SupervisedConfig(StageConfig):
     browsing_sessions: bool = True
     """Also learn which items are looked at in sessions that end in no purchase."""
+    session_weight: float = 0.3
+    """Of the session's tokens in a copy policy's loss. The intent's is 1."""
+    patience: int = 8
+    """The stage ends after this many validations with no new best. 0 never ends it early."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "steps")
+        require_positive(self, "session_weight", *["steps"] * (self.steps is not None))
+        require_range(self, "patience", 0)
 
 
 @dataclasses.dataclass(frozen=True)
 class GrpoConfig(StageConfig):
-    steps: int = 200
-    learning_rate: float = 1e-4
-    validate_every: int = 50
+    learning_rate: float = 1e-3
+    validate_every: int = 100
     group_size: int = 8
     temperature: float = 1.0
     top_p: float = 1.0
@@ -55,6 +69,11 @@ class GrpoConfig(StageConfig):
     process_weight: float = 1.0
     length_weight: float = 1.0
     format_weight: float = 1.0
+    own_rewards: dict[str, float] = dataclasses.field(default_factory=dict)
+    """Weights, by the dotted name of each reward's function."""
+    intent_weight: float = 1.0
+    """Of the dense outcome reward, which a copy policy's intent earns with no sampling."""
+    intent_focus: float = 0.4
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -62,3 +81,5 @@ class GrpoConfig(StageConfig):
         require_range(self, "group_size", 2)
         require_range(self, "top_p", MIN_TOP_P, 1)
         require_range(self, "kl_weight", 0)
+        require_range(self, "intent_weight", 0)
+        require_range(self, "intent_focus", 0, 1)

@@ -10,13 +10,24 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Key
 
 from recpilot_jax.batch import Batch, History
+from recpilot_jax.items.rows import DIRECTION
 from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import GrpoConfig
+from recpilot_jax.learner.intent import expected_reward, intent_loss
 from recpilot_jax.learner.mesh import DATA, SPLIT, WHOLE, on_each_device, row_keys, share_of_mean
-from recpilot_jax.learner.optimiser import Metrics, TrainState, descend, make_optimiser
+from recpilot_jax.learner.optimiser import (
+    Metrics,
+    Shift,
+    TrainState,
+    descend,
+    make_optimiser,
+    shifted,
+)
+from recpilot_jax.learner.own_rewards import OwnReward
 from recpilot_jax.learner.rewards import reward_parts
+from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.network import Params, PolicySpec
-from recpilot_jax.policy.sampling import sample_group, score_sessions
+from recpilot_jax.policy.sampling import fold_each, sample_group, score_sessions
 from recpilot_jax.tokens import PAD
 
 
@@ -38,6 +49,7 @@ def roll_out(
     reference: Params,
     batch: Batch,
     keys: Key[Array, "B"],
+    own_reward: OwnReward | None = None,
 ) -> tuple[Rollout, Metrics]:
     policy, frozen = spec.bind(params), spec.bind(reference)
     encoding = policy.encode(batch.history)
@@ -47,8 +59,13 @@ def roll_out(
     live = jnp.asarray(batch.target[:, 0] != PAD)
     sessions = jnp.where(live[:, None, None], samples.tokens, PAD)
 
-    parts = reward_parts(sessions, batch, frozen.embeddings(), spec.grammar)
+    table = frozen.token_embedder.embedding[...]
+    embeddings = table[:, DIRECTION] if spec.config.copy_head else table
+    parts = reward_parts(sessions, batch, embeddings, spec.grammar)
     rewards = jnp.stack([getattr(config, f"{name}_weight") * parts[name] for name in parts]).sum(0)
+    if own_reward:
+        parts["own"] = own_reward(sessions, batch)
+        rewards += parts["own"]
     reference_log_probs, _ = score_sessions(
         frozen,
         frozen.encode(batch.history),
@@ -94,21 +111,49 @@ def grpo_loss(
     }
 
 
+def dense_loss(
+    spec: PolicySpec,
+    config: GrpoConfig,
+    params: Params,
+    batch: Batch,
+    keys: Key[Array, "B"],
+    own_reward: OwnReward | None,
+) -> Array:
+    """The intent is one choice, so its expected reward can be summed rather than sampled."""
+    policy, drop = spec.bind(params), Dropout(spec.config.dropout, keys)
+    head = policy.intent(policy.encode(batch.history, drop), drop)
+    loss = intent_loss(spec, head, batch, config.intent_focus)
+    return loss - expected_reward(spec, head, batch, own_reward) if own_reward else loss
+
+
 def make_grpo_step(
-    spec: PolicySpec, config: GrpoConfig, mesh: Mesh
-) -> Callable[[TrainState, Batch, Params], tuple[TrainState, Metrics]]:
-    """The step takes the state, a batch and the frozen reference."""
+    spec: PolicySpec, config: GrpoConfig, mesh: Mesh, own_reward: OwnReward | None = None
+) -> Callable[[TrainState, Batch, Shift, Params], tuple[TrainState, Metrics]]:
+    """The step's last argument is the frozen reference."""
     optimiser = make_optimiser(config, config.updates_per_batch)
 
-    def step(state: TrainState, batch: Batch, reference: Params) -> tuple[TrainState, Metrics]:
+    def step(
+        state: TrainState, batch: Batch, shift: Shift, reference: Params
+    ) -> tuple[TrainState, Metrics]:
         keys = row_keys(state.step_key(), len(batch.target))
-        rollout, sampled = roll_out(spec, config, state.params, reference, batch, keys)
+        old, frozen = shifted(state.params, shift), shifted(reference, shift)
+        rollout, sampled = roll_out(spec, config, old, frozen, batch, keys, own_reward)
 
-        def update(state: TrainState, _: None) -> tuple[TrainState, Metrics]:
-            return descend(state, lambda p: grpo_loss(spec, config, p, rollout), optimiser)
+        def loss(params: Params) -> tuple[Array, Metrics]:
+            params = shifted(params, shift)
+            value, metrics = grpo_loss(spec, config, params, rollout)
+            if spec.config.copy_head and config.intent_weight:
+                # The numbers below this one have seeded the samples.
+                unused = fold_each(keys, jnp.int32(config.group_size))
+                metrics["loss/intent"] = dense_loss(spec, config, params, batch, unused, own_reward)
+                value += config.intent_weight * metrics["loss/intent"]
+            return value, metrics
 
-        state, updates = lax.scan(update, state, length=config.updates_per_batch)
+        state, updates = lax.scan(
+            lambda state, _: descend(state, loss, optimiser), state, length=config.updates_per_batch
+        )
         metrics = lax.psum(sampled, DATA) | jax.tree.map(jnp.mean, updates)
         return state._replace(step=state.step + 1), metrics
 
-    return jax.jit(on_each_device(step, mesh, (WHOLE, SPLIT, WHOLE), WHOLE), donate_argnums=0)
+    inputs = (WHOLE, SPLIT, WHOLE, WHOLE)
+    return jax.jit(on_each_device(step, mesh, inputs, WHOLE), donate_argnums=0)

@@ -8,23 +8,23 @@ import numpy as np
 
 from recpilot_jax.batch import Batch
 from recpilot_jax.errors import Diverged
-from recpilot_jax.learner.optimiser import Metrics, TrainState
+from recpilot_jax.learner.optimiser import Metrics, Shift, TrainState
 
-Step = Callable[[TrainState, Batch], tuple[TrainState, Metrics]]
+Step = Callable[[TrainState, Batch, Shift], tuple[TrainState, Metrics]]
 Report = Callable[[int, dict[str, float]], None]
 
 
 def run_steps(
     step: Step,
     state: TrainState,
-    batches: Iterator[Batch],
+    batches: Iterator[tuple[Batch, Shift]],
     numbers: range,
     log_every: int,
     report: Report,
 ) -> TrainState:
     """Runs the numbered steps, and reports their mean metrics every so often and at the end."""
     window: list[dict[str, np.ndarray]] = []
-    state, metrics = step(state, next(batches))
+    state, metrics = step(state, *next(batches))
     since = time.perf_counter()  # Dispatch has returned, so compiling is not counted.
 
     def collect(number: int, metrics: Metrics) -> None:
@@ -42,7 +42,7 @@ def run_steps(
 
     for number in numbers[:-1]:
         # The next step is on its way before this one's metrics are fetched.
-        state, upcoming = step(state, next(batches))
+        state, upcoming = step(state, *next(batches))
         collect(number, metrics)
         metrics = upcoming
     collect(numbers[-1], metrics)

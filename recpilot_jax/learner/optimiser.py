@@ -7,13 +7,16 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array, Int, Key, UInt32
+from jaxtyping import Array, Float, Int, Key, UInt32
 
 from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import DATA
 from recpilot_jax.policy.network import Params
 
 Metrics = dict[str, Array]
+Shift = Float[Array, "V E"] | None
+"""Added to the item table for one step: see `items/priors.py`."""
+ADAM_EPSILON = 1e-8
 
 
 class TrainState(NamedTuple):
@@ -28,14 +31,17 @@ class TrainState(NamedTuple):
 
 
 def make_optimiser(config: StageConfig, updates_per_step: int = 1) -> optax.GradientTransformation:
-    updates = max(config.steps, 1) * updates_per_step
+    updates = max(config.length, 1) * updates_per_step
     warmup = int(config.warmup_share * updates)
     schedule = optax.warmup_cosine_decay_schedule(
         config.learning_rate / (warmup + 1), config.learning_rate, warmup, updates
     )
+    # Shrinking a gradient is the same to Adam as raising its epsilon, and needs no second state.
+    shrink = optax.scale(ADAM_EPSILON / config.table_epsilon)
     return optax.chain(
         optax.clip_by_global_norm(config.max_grad_norm),
-        optax.adamw(schedule, weight_decay=config.weight_decay),
+        optax.masked(shrink, lambda params: {name: name == "token_embedder" for name in params}),
+        optax.adamw(schedule, eps=ADAM_EPSILON, weight_decay=config.weight_decay),
     )
 
 
@@ -44,6 +50,12 @@ def initial_state(params: Params, config: StageConfig, key: Key[Array, ""]) -> T
     params = jax.tree.map(jnp.copy, params)
     opt_state = make_optimiser(config).init(params)
     return TrainState(params, opt_state, jnp.int32(0), jax.random.key_data(key))
+
+
+def shifted(params: Params, shift: Shift) -> Params:
+    if shift is None:
+        return params
+    return params | {"token_embedder": {"embedding": params["token_embedder"]["embedding"] + shift}}
 
 
 def descend(

@@ -1,7 +1,7 @@
 """The paper's four rewards."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from recpilot_jax.batch import Batch
 from recpilot_jax.kernels.max_sim import max_sim
@@ -15,12 +15,15 @@ Sessions = Int[Array, "B G T"]
 Reward = Float[Array, "B G"]
 
 
-def outcome_reward(
-    sessions: Sessions, items: Int[Array, "B S"], bought: Bool[Array, "B S"], first_item: int
-) -> Reward:
+def last_item(sessions: Sessions, first_item: int) -> Int[Array, "B G"]:
+    position = last_item_position(sessions, first_item)
+    return jnp.take_along_axis(sessions, position[..., None], -1)[..., 0]
+
+
+def outcome_reward(sessions: Sessions, batch: Batch, first_item: int) -> Reward:
     """1 if the last item is one that was really bought."""
-    last = jnp.take_along_axis(sessions, last_item_position(sessions, first_item)[..., None], -1)
-    return ((last == items[:, None]) & bought[:, None]).any(-1).astype(jnp.float32)
+    same = last_item(sessions, first_item)[..., None] == batch.session_items[:, None]
+    return (same & batch.bought[:, None]).any(-1).astype(jnp.float32)
 
 
 def process_reward(
@@ -47,7 +50,7 @@ def reward_parts(
 ) -> dict[str, Reward]:
     items, first_item = jnp.asarray(batch.session_items), grammar.tokens.first_item
     return {
-        "outcome": outcome_reward(sessions, items, jnp.asarray(batch.bought), first_item),
+        "outcome": outcome_reward(sessions, batch, first_item),
         "process": process_reward(sessions, items, embeddings, first_item),
         "length": length_reward(sessions, jnp.asarray(batch.target)),
         "format": format_reward(sessions, grammar),

@@ -1,4 +1,4 @@
-"""From a history to ranked items, by way of sampled trajectories."""
+"""From a history to ranked items, and the sampled trajectories that lead to them."""
 
 import jax
 import jax.numpy as jnp
@@ -7,12 +7,18 @@ from jaxtyping import Array, UInt32
 from recpilot_jax.batch import History
 from recpilot_jax.kernels.head import MASKED, token_logits
 from recpilot_jax.kernels.log_probs import log_normaliser
-from recpilot_jax.kernels.top_k import top_k
+from recpilot_jax.kernels.top_k import Ranking, top_k
 from recpilot_jax.policy.config import CandidateConfig
-from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.copy_head import Written
+from recpilot_jax.policy.network import Encoding, Params, Policy, PolicySpec
 from recpilot_jax.policy.sampling import fold_each, last_item_position, sample_group
 
-SCORINGS = ("mean", "trajectory")
+
+def by_intent(policy: Policy, encoding: Encoding, k: int) -> Ranking:
+    """The likeliest purchases and their log-probabilities. It takes no sampling."""
+    spec, head = policy.spec, policy.intent(encoding)
+    normaliser, _ = log_normaliser(head, spec.tiling)
+    return top_k(head, -normaliser, jnp.max, min(k, spec.tokens.num_items), spec.tiling)
 
 
 def explore(
@@ -24,9 +30,9 @@ def explore(
 ) -> dict[str, Array]:
     """Samples N trajectories for each history, and ranks the items that could end them.
 
-    Both scorings read the state that chose each trajectory's last item. `trajectory` is the
+    Two scorings read the state that chose each trajectory's last item. `trajectory` is the
     paper's: an item's best log-likelihood as the end of any trajectory. `mean` is the log of its
-    mean probability as that last item.
+    mean probability as that last item. A copy policy also has `intent`.
 
     Returns `tokens` [B, N, T] and `log_prob` [B, N], and for each scoring `NAME/items`,
     `NAME/scores` and `NAME/trajectory` (the one that supports the item most), all [B, K].
@@ -43,23 +49,28 @@ def explore(
 
     allowed = jax.tree.map(at_end, spec.grammar.along(samples.tokens))
     allowed = allowed._replace(items=jnp.ones_like(allowed.items))
-    head = policy.head(encoding, at_end(samples.states), allowed, config.temperature)
+    written = Written(samples.tokens, end[..., None])
+    head = policy.head(encoding, at_end(samples.states), allowed, config.temperature, written)
     specials = jax.nn.logsumexp(head.extra_logits[..., :first_item], -1)
     head = head._replace(extra_logits=head.extra_logits.at[..., :first_item].set(MASKED))
     items, _ = log_normaliser(head, spec.tiling)
     before_end = jnp.arange(samples.tokens.shape[-1]) < end[..., None]
     prefix = jnp.where(before_end, samples.log_probs, 0).sum(-1)
 
-    found = {"tokens": samples.tokens, "log_prob": samples.log_probs.sum(-1)}
-    for name, pool, offsets in (
-        ("mean", jax.nn.logsumexp, -items - jnp.log(config.samples)),
-        ("trajectory", jnp.max, prefix - jnp.logaddexp(items, specials)),
-    ):
-        scores, ids = top_k(head, offsets, pool, min(config.k, spec.tokens.num_items), spec.tiling)
+    k, found = min(config.k, spec.tokens.num_items), {}
+    as_last = -items - jnp.log(config.samples)
+    as_path = prefix - jnp.logaddexp(items, specials)
+    rankings = {
+        "mean": (top_k(head, as_last, jax.nn.logsumexp, k, spec.tiling), as_last),
+        "trajectory": (top_k(head, as_path, jnp.max, k, spec.tiling), as_path),
+    }
+    if spec.config.copy_head:
+        rankings["intent"] = by_intent(policy, encoding, k), as_last
+    for name, ((scores, ids), offsets) in rankings.items():
         support = token_logits(head, ids[:, None]) + offsets[..., None]
         found[f"{name}/items"], found[f"{name}/scores"] = ids, scores
         found[f"{name}/trajectory"] = support.argmax(1)
-    return found
+    return found | {"tokens": samples.tokens, "log_prob": samples.log_probs.sum(-1)}
 
 
 def _fingerprint(history: History) -> UInt32[Array, "B"]:

@@ -9,27 +9,31 @@ from recpilot_jax.kernels.top_p import MIN_TOP_P
 
 @dataclasses.dataclass(frozen=True)
 class PolicyConfig:
-    """The network and the shape of what it reads and writes. Sizes are the paper's."""
+    """The network and the shape of what it reads and writes."""
 
     width: int = 64
-    mlp_width: int = 256
+    mlp_width: int = 128
     heads: int = 2
-    head_width: int = 64
-    encoder_layers: int = 2
-    decoder_layers: int = 2
-    dropout: float = 0.1
-    item_dropout: float = 0.2
+    head_width: int = 32
+    encoder_layers: int = 1
+    decoder_layers: int = 1
+    dropout: float = 0.0
+    item_dropout: float = 0.1
     """The share of a history's items that training shows as rare ones. It needs the copy head."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the arithmetic; weights stay float32. `auto` is float32 on a CPU, bfloat16 elsewhere."""
-    history_length: int = 128
+    history_length: int = 512
+    memory_slots: int = 128
+    """The distinct items of a history that the copy head can point at."""
+    encoder_slots: int = 32
+    """The first of those, which the encoder reads too."""
     session_length: int = 16
     copy_head: bool = True
-    history_features: bool = True
     grammar: bool = True
 
     def __post_init__(self) -> None:
-        require_positive(self, "width", "mlp_width", "heads", "head_width")
+        require_positive(self, "mlp_width", "heads", "head_width", "memory_slots", "encoder_slots")
+        require_range(self, "width", 4)
         require_positive(self, "encoder_layers", "decoder_layers")
         require_range(self, "dropout", 0, 0.9)
         require_range(self, "item_dropout", 0, 1)
@@ -39,13 +43,13 @@ class PolicyConfig:
 
 @dataclasses.dataclass(frozen=True)
 class CandidateConfig:
-    """How trajectories become a ranked list, in validation, in the test and in the export."""
+    """How the ranked list and its trajectories are made: in validation, the test and the export."""
 
     samples: int = 16
     top_p: float = 0.95
     temperature: float = 1.0
     k: int = 10
-    scoring: Literal["mean", "trajectory"] = "mean"
+    scoring: Literal["intent", "mean", "trajectory"] = "intent"
 
     def __post_init__(self) -> None:
         require_positive(self, "samples", "temperature", "k")

@@ -1,37 +1,93 @@
-"""The copy head: history positions compete with the table in one softmax.
+"""The copy head: what the history and the session so far say about particular items.
 
-An item's probability is its own row's share plus that of every position that holds it.
+A remembered item's logit is its popularity plus a learned term, which may be negative: people
+buy groceries again, and do not rate a film twice. An item that the session has already named
+gets further mass for that, as in a pointer network.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from recpilot_jax.items.rows import LOG_TOTAL, POPULARITY
 from recpilot_jax.kernels.head import MASKED
+from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.layers import Dense, scores
+from recpilot_jax.tokens import FIRST_ACTION
+
+REPEAT_PENALTY = 30.0
+"""No real session names an item twice in one run."""
 
 
-class Copyable(NamedTuple):
-    ids: Int[Array, "B L"]
-    """Each distinct item at its first position; -1 elsewhere."""
-    holds: Float[Array, "B L L"]
-    """1 where position i holds the item `ids[j]`."""
+class Slots(NamedTuple):
+    ids: Int[Array, "B M"]
+    """-1 where empty."""
+    rows: Float[Array, "B M E"]
+    keys: Float[Array, "B M E"]
 
 
-def copyable(tokens: Int[Array, "B L"], first_item: int) -> Copyable:
-    same = tokens[:, :, None] == tokens[:, None, :]
-    is_first = same.argmax(1) == jnp.arange(tokens.shape[1])
-    ids = jnp.where(is_first & (tokens >= first_item), tokens, -1)
-    return Copyable(ids, (tokens[:, :, None] == ids[:, None, :]).astype(jnp.float32))
+class Written(NamedTuple):
+    """The sessions so far, as seen from P positions of each."""
+
+    sessions: Int[Array, "B G T"]
+    positions: Int[Array, "#B #G P"]
 
 
-def merge(
-    own_logits: Float[Array, "B R L"], position_scores: Float[Array, "B R L"], items: Copyable
-) -> Float[Array, "B R L"]:
-    """The logit of each of `items.ids`: its own, and those of its positions, summed as mass."""
-    scores = jnp.where(items.holds.any(-1)[:, None], position_scores, MASKED)
-    peak = lax.stop_gradient(scores.max(-1, keepdims=True))
-    mass = jnp.matmul(jnp.exp(scores - peak), items.holds, precision=lax.Precision.HIGHEST)
-    top = lax.stop_gradient(jnp.maximum(own_logits, peak))
-    return top + jnp.log(jnp.maximum(jnp.exp(own_logits - top) + mass * jnp.exp(peak - top), 1e-30))
+def new_items(sessions: Int[Array, "B G T"], slots: Slots, first_item: int) -> Int[Array, "B GT"]:
+    """Each item of a group's sessions that has no slot, once; -1 elsewhere."""
+    tokens = lax.collapse(sessions, 1)
+    earlier = jnp.tri(tokens.shape[1], k=-1, dtype=bool) & (tokens[..., None] == tokens[:, None])
+    in_slots = (tokens[..., None] == slots.ids[:, None]).any(-1)
+    return jnp.where((tokens >= first_item) & ~earlier.any(-1) & ~in_slots, tokens, -1)
+
+
+class CopyHead(nnx.Module):
+    def __init__(self, width: int, actions: int, rngs: nnx.Rngs) -> None:
+        self.slot_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
+        self.taste_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
+        self.row_query = Dense(width, width, rngs, scale=0.1 * width**-0.5)
+        self.gates = Dense(width, 2 + actions, rngs, scale=0.1)
+
+    def query(self, states: Float[Array, "B R E"], slots: Slots) -> Float[Array, "B R E"]:
+        """What is multiplied with a row. It starts as item-kNN, times popularity."""
+        width, present = states.shape[-1], slots.ids[:, None] >= 0
+        by_rank = -jnp.log(2.0 + jnp.arange(slots.ids.shape[1]))
+        attention = scores(self.taste_query(states), slots.keys) + by_rank
+        weights = jax.nn.softmax(jnp.where(present, attention, MASKED)) * present
+        taste = (weights.astype(states.dtype) @ slots.rows) * (8 / width)
+        query = (1 + self.gates(states)[..., :1]) * taste.at[..., POPULARITY].set(0)
+        return (query + 0.3 * self.row_query(states)).at[..., POPULARITY].add(1)
+
+    def slot_terms(self, states: Float[Array, "B R E"], slots: Slots) -> Float[Array, "B R M"]:
+        return scores(self.slot_query(states), slots.keys) + 3 * self.gates(states)[..., 1:2]
+
+    def with_mentions(
+        self,
+        logits: Float[Array, "B GP X"],
+        ids: Int[Array, "B X"],
+        states: Float[Array, "B GP E"],
+        written: Written,
+        grammar: Grammar,
+    ) -> Float[Array, "B GP X"]:
+        sessions, positions = written
+        place = jnp.arange(sessions.shape[-1])
+        before_BxGxPxT = place < positions[..., None]
+        is_action = grammar.is_action(sessions)[:, :, None]
+        run_start = jnp.where(is_action & before_BxGxPxT, place, 0).max(-1, keepdims=True)
+        in_run = before_BxGxPxT & (place >= run_start)
+
+        # A mention's weight depends on the action under which it was made.
+        under_BxGxTxA = jax.nn.one_hot(
+            grammar.runs(sessions) - FIRST_ACTION, grammar.tokens.num_actions
+        )
+        gates = self.gates(states)[..., 2:].astype(jnp.float32)
+        weights = jnp.exp(jnp.minimum(3 * gates, 20)).reshape(*in_run.shape[:3], -1)
+        weights = jnp.einsum("bgpa,bgta->bgpt", weights, under_BxGxTxA) * before_BxGxPxT
+        names_BxGxTxX = (sessions[..., None] == ids[:, None, None]).astype(jnp.float32)
+        mass, repeated = (lax.collapse(x @ names_BxGxTxX, 1, 3) for x in (weights, in_run * 1.0))
+        pointed = jnp.where(mass > 0, jnp.log(jnp.maximum(mass, 1e-30)) + LOG_TOTAL, MASKED)
+        return jnp.logaddexp(logits, pointed) - REPEAT_PENALTY * (repeated > 0)

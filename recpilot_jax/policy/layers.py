@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int, Key
 
 from recpilot_jax.policy.config import PolicyConfig
 
@@ -27,13 +27,18 @@ class Dropout:
     def __call__(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
         if self._keys is None or self._rate == 0:
             return x
+        dropped = self.some(self._rate, (*x.shape[:-2], 1, x.shape[-1]))
+        return x * (~dropped / (1 - self._rate)).astype(x.dtype)
+
+    def some(self, share: float, shape: tuple[int, ...]) -> Bool[Array, "B *rest"]:
+        if self._keys is None:
+            return jnp.zeros(shape, bool)
         self._calls += 1
-        shape = (*x.shape[1:-2], 1, x.shape[-1])
 
         def mask(key: Key[Array, ""]) -> Array:
-            return jax.random.bernoulli(jax.random.fold_in(key, self._calls), 1 - self._rate, shape)
+            return jax.random.bernoulli(jax.random.fold_in(key, self._calls), share, shape[1:])
 
-        return x * (jax.vmap(mask)(self._keys) / (1 - self._rate)).astype(x.dtype)
+        return jax.vmap(mask)(self._keys)
 
 
 class Dense(nnx.Module):
@@ -91,6 +96,10 @@ class RelativePositionBias(nnx.Module):
         if self.bidirectional:
             bucket += buckets * (ahead > 0)
         return self.rel_embedding[...][:, bucket]
+
+
+def scores(queries: Float[Array, "B R E"], keys: Float[Array, "B X E"]) -> Float[Array, "B R X"]:
+    return jnp.einsum("bre,bxe->brx", queries, keys, preferred_element_type=jnp.float32)
 
 
 class KeysValues(NamedTuple):

@@ -1,4 +1,4 @@
-"""The policy: T5 over action and item tokens, with history features and the copy head."""
+"""The policy: T5 over action and item tokens, with a memory of the history and a copy head."""
 
 import dataclasses
 import functools
@@ -10,21 +10,19 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from recpilot_jax.batch import History
+from recpilot_jax.items.rows import LOG_TOTAL, POPULARITY, STATISTICS
 from recpilot_jax.kernels.head import MASKED, Head
 from recpilot_jax.kernels.tiles import Tiling
-from recpilot_jax.policy import copy_head
 from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.copy_head import CopyHead, Slots, Written, new_items
 from recpilot_jax.policy.grammar import Allowed, Grammar, shift_right
-from recpilot_jax.policy.layers import Dense, Dropout, Embed, KeysValues
+from recpilot_jax.policy.layers import Dense, Dropout, Embed, KeysValues, scores
+from recpilot_jax.policy.memory import feature_count, remember
 from recpilot_jax.policy.t5 import Cache, Decoder, Encoder
-from recpilot_jax.tokens import PAD, Tokens
+from recpilot_jax.tokens import BOS, PAD, UNKNOWN, Tokens
 
 Params = dict[str, Any]
 """Nested weights, named as in T5X."""
-
-# A feature's bucket is the number of these edges that it has reached.
-COUNT_EDGES = (2, 3, 4, 6, 9, 14, 22)
-AGE_EDGES = (1, 2, 3, 4, 6, 8, 11, 15, 21, 30, 45, 65, 90, 180, 365)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,66 +67,66 @@ class Encoding(NamedTuple):
 
     present: Bool[Array, "B L"]
     keys_values: Cache
-    copy_keys: Float[Array, "B L E"] | None
-    copyable: copy_head.Copyable | None
-    extra_ids: Int[Array, "B X"]
-    extra_rows: Float[Array, "B X E"]
+    slots: Slots | None
 
 
 class Policy(nnx.Module):
     def __init__(self, spec: PolicySpec, rngs: nnx.Rngs) -> None:
-        self.spec, config = spec, spec.config
+        self.spec, config, actions = spec, spec.config, spec.tokens.num_actions
         self.token_embedder = Embed(spec.tokens.size, config.width, rngs)
         self.encoder = Encoder(config, rngs)
         self.decoder = Decoder(config, rngs)
-        if config.history_features:
-            self.action_embedder = Embed(spec.tokens.num_actions, config.width, rngs)
-            self.count_embedder = Embed(len(COUNT_EDGES) + 1, config.width, rngs)
-            self.age_embedder = Embed(len(AGE_EDGES) + 1, config.width, rngs)
         if config.copy_head:
-            self.copy_query = Dense(config.width, config.width, rngs, scale=config.width**-0.5)
-            self.local_embedder = Embed(config.history_length, config.width, rngs)
+            self.slot_in = Dense(feature_count(actions) + STATISTICS + 2, config.width, rngs)
+            self.slot_mid = Dense(config.width, config.width, rngs)
+            self.copy_head = CopyHead(config.width, actions, rngs)
+            # The table learns slowly on purpose, which does not suit the actions' rows.
+            self.specials_out = Dense(config.width, spec.tokens.first_item, rngs, scale=0.01)
 
     def embed(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape E"]:
-        """Tokens past the vocabulary are the local tokens of a history's rare items."""
-        size = self.spec.tokens.size
-        rows = self.token_embedder(jnp.minimum(tokens, size - 1))
-        if self.spec.config.copy_head:
-            local = self.local_embedder(jnp.maximum(tokens - size, 0))
-            rows = jnp.where(tokens[..., None] < size, rows, local)
-        return rows
-
-    def embeddings(self) -> Float[Array, "V+L E"]:
-        """A row for every token that `embed` takes."""
-        table = self.token_embedder.embedding[...]
-        if not self.spec.config.copy_head:
-            return table
-        return jnp.concatenate([table, self.local_embedder.embedding[...]])
+        """An item past the vocabulary has no row of its own."""
+        known = jnp.where(tokens < self.spec.tokens.size, tokens, UNKNOWN)
+        return self.token_embedder(known).astype(self.spec.dtype)
 
     def encode(self, history: History, drop: Dropout | None = None) -> Encoding:
-        tokens, action, count, age = map(jnp.asarray, history)
-        x = self.embed(tokens)
-        if self.spec.config.history_features:
-            x += self.action_embedder(action)
-            x += self.count_embedder((count[..., None] >= jnp.array(COUNT_EDGES)).sum(-1))
-            x += self.age_embedder((age[..., None] >= jnp.array(AGE_EDGES)).sum(-1))
-        present = tokens != PAD
-        encoded = self.encoder(x.astype(self.spec.dtype), present, drop or Dropout())
-
-        first_item = self.spec.tokens.first_item
-        ids = jnp.tile(jnp.arange(first_item), (len(tokens), 1))
-        copy_keys = copyable = None
+        drop = drop or Dropout()
         if self.spec.config.copy_head:
-            copy_keys, copyable = encoded, copy_head.copyable(tokens, first_item)
-            ids = jnp.concatenate([ids, copyable.ids], -1)
-        rows = self.embed(jnp.maximum(ids, 0)).astype(self.spec.dtype)
-        return Encoding(present, self.decoder.read(encoded), copy_keys, copyable, ids, rows)
+            slots, read = self._slots(history, drop), slice(self.spec.config.encoder_slots)
+            x, present = slots.keys[:, read] + 0.3 * slots.rows[:, read], slots.ids[:, read] >= 0
+        else:
+            tokens = jnp.asarray(history.tokens)
+            slots, x, present = None, self.embed(tokens), tokens != PAD
+        return Encoding(present, self.decoder.read(self.encoder(x, present, drop)), slots)
+
+    def _slots(self, history: History, drop: Dropout) -> Slots:
+        config, vocabulary = self.spec.config, self.spec.tokens
+        tokens, features = remember(history, config.memory_slots, vocabulary.num_actions)
+        # In training data an item is rare only if it hardly comes again. With no others among
+        # them, the policy would learn never to copy one.
+        rare = (tokens >= vocabulary.size) | drop.some(config.item_dropout, tokens.shape)
+        rows = self.embed(jnp.where(rare, UNKNOWN, tokens))
+        of_item = jnp.concatenate(
+            [rows[..., -STATISTICS:], jnp.stack([rare, jnp.ones(rare.shape)], -1)], -1
+        )
+        x = self.slot_in(jnp.concatenate([features, of_item], -1).astype(rows.dtype))
+        x = jax.nn.gelu(x)
+        keys = x + jax.nn.gelu(self.slot_mid(x))
+        return Slots(jnp.where(tokens == PAD, -1, tokens), rows, keys)
+
+    def _decoder_input(
+        self, encoding: Encoding, previous: Int[Array, "B G T"]
+    ) -> Float[Array, "B G T E"]:
+        x = self.embed(previous)
+        if encoding.slots is None:
+            return x
+        in_slot = previous[..., None] == encoding.slots.ids[:, None, None]
+        return x + jnp.einsum("bgtm,bme->bgte", in_slot.astype(x.dtype), encoding.slots.keys)
 
     def decode(
         self, encoding: Encoding, sessions: Int[Array, "B G T"], drop: Dropout | None = None
     ) -> Float[Array, "B G T E"]:
         """The states that choose each token of the sessions."""
-        x = self.embed(shift_right(sessions)).astype(self.spec.dtype)
+        x = self._decoder_input(encoding, shift_right(sessions))
         return self.decoder(x, encoding.keys_values, encoding.present, drop or Dropout())
 
     def empty_cache(self, histories: int, group: int) -> Cache:
@@ -144,36 +142,51 @@ class Policy(nnx.Module):
         cache: Cache,
         position: Int[Array, ""],
     ) -> tuple[Float[Array, "B G E"], Cache]:
-        x = self.embed(previous[..., None]).astype(self.spec.dtype)
+        x = self._decoder_input(encoding, previous[..., None])
         x, cache = self.decoder.step(x, encoding.keys_values, encoding.present, cache, position)
         return x[:, :, 0], cache
+
+    def intent(self, encoding: Encoding, drop: Dropout | None = None) -> Head:
+        """What the session will buy, from the state that has yet to write any of it."""
+        rows = len(encoding.present)
+        states = self.decode(encoding, jnp.full((rows, 1, 1), BOS), drop)[:, 0]
+        no_specials = jnp.zeros((rows, 1, self.spec.tokens.first_item), bool)
+        return self.head(encoding, states, Allowed(no_specials, jnp.ones((rows, 1), bool)))
 
     def head(
         self,
         encoding: Encoding,
         states: Float[Array, "B R E"],
         allowed: Allowed,
-        temperature: float,
+        temperature: float = 1.0,
+        written: Written | None = None,
     ) -> Head:
-        """The distribution of the next token from each state."""
-        first_item = self.spec.tokens.first_item
-        scale = self.spec.config.width**-0.5  # T5's factor for tied logits
-        logits = scale * _scores(states, encoding.extra_rows)
-        if encoding.copyable is not None and encoding.copy_keys is not None:
-            positions = _scores(self.copy_query(states), encoding.copy_keys)
-            merged = copy_head.merge(logits[..., first_item:], positions, encoding.copyable)
-            logits = jnp.concatenate([logits[..., :first_item], merged], -1)
-        items = allowed.items[..., None] & (encoding.extra_ids[:, None, first_item:] >= 0)
+        """The distribution of the next token from each state. `written` has the same R rows."""
+        first_item, slots = self.spec.tokens.first_item, encoding.slots
+        ids = jnp.tile(jnp.arange(first_item), (len(states), 1))
+        if slots is None:
+            hidden = states * self.spec.config.width**-0.5  # T5's factor for tied logits
+            logits = scores(hidden, self.embed(ids))
+        else:
+            logits = self.specials_out(states).astype(jnp.float32) + LOG_TOTAL
+            hidden = self.copy_head.query(states, slots)
+            items = slots.ids
+            of_items = slots.rows[:, None, :, POPULARITY] + self.copy_head.slot_terms(states, slots)
+            if written is not None:
+                new = new_items(written.sessions, slots, first_item)
+                items = jnp.concatenate([items, new], -1)
+                of_items = jnp.concatenate([of_items, scores(hidden, self.embed(new))], -1)
+                of_items = self.copy_head.with_mentions(
+                    of_items, items, states, written, self.spec.grammar
+                )
+            ids, logits = jnp.concatenate([ids, items], -1), jnp.concatenate([logits, of_items], -1)
+        is_open = allowed.items[..., None] & (ids[:, None, first_item:] >= 0)
         return Head(
-            hidden=states * (scale / temperature),
+            hidden=hidden / temperature,
             table=self.token_embedder.embedding[...],
             table_open=allowed.items,
-            extra_ids=encoding.extra_ids,
+            extra_ids=ids,
             extra_logits=jnp.where(
-                jnp.concatenate([allowed.specials, items], -1), logits / temperature, MASKED
+                jnp.concatenate([allowed.specials, is_open], -1), logits / temperature, MASKED
             ),
         )
-
-
-def _scores(queries: Float[Array, "B R E"], keys: Float[Array, "B X E"]) -> Float[Array, "B R X"]:
-    return jnp.einsum("bre,bxe->brx", queries, keys, preferred_element_type=jnp.float32)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from recpilot_jax.kernels.log_probs import log_probs
 from recpilot_jax.kernels.top_p import draw
+from recpilot_jax.policy.copy_head import Written
 from recpilot_jax.policy.grammar import Allowed
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.network import Encoding, Policy
@@ -56,7 +57,8 @@ def sample_group(
     def step(loop: _Loop) -> _Loop:
         states, cache = policy.decode_step(encoding, loop.previous, loop.cache, loop.position)
         allowed = grammar.allowed(loop.previous, loop.run, loop.position)
-        head = policy.head(encoding, states, allowed, temperature)
+        written = Written(loop.samples.tokens, loop.position.reshape(1, 1, 1))
+        head = policy.head(encoding, states, allowed, temperature, written)
         token, log_prob = draw(head, fold_each(sample_keys, loop.position), top_p, spec.tiling)
         samples = jax.tree.map(
             lambda so_far, new: lax.dynamic_update_index_in_dim(so_far, new, loop.position, 2),
@@ -91,7 +93,8 @@ def score_sessions(
     states, allowed, tokens = jax.tree.map(
         lambda x: lax.collapse(x, 1, 3), (states, allowed, sessions)
     )
-    head = policy.head(encoding, states, allowed, temperature)
+    written = Written(sessions, jnp.arange(sessions.shape[-1])[None, None])
+    head = policy.head(encoding, states, allowed, temperature, written)
     chosen, entropy = log_probs(head, tokens, policy.spec.tiling, with_entropy=with_entropy)
     return chosen.reshape(sessions.shape), entropy.reshape(sessions.shape)
 

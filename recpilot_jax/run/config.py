@@ -1,13 +1,17 @@
 """All the settings of a run."""
 
 import dataclasses
-from typing import Any
+import math
+from typing import Any, Literal
 
 from recpilot_jax.data.config import DataConfig
-from recpilot_jax.errors import require_positive, require_range
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 
+EXAMPLES_FOR_ROOT_OF_SESSIONS = 280
+GRPO_SHARE = 0.125
 PARTS: dict[str, type] = {
     "data": DataConfig,
     "policy": PolicyConfig,
@@ -20,8 +24,10 @@ PARTS: dict[str, type] = {
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
     seed: int = 0
-    validation_users: int = 1000
+    validation_users: int = 5000
     """The most users that a validation ranks, or 0 for all. The test ranks all."""
+    keeps: Literal["best", "last"] = "best"
+    """Which checkpoint of a stage is tested, and which stage is exported."""
     log_every: int = 10
     seqio_task: str = ""
     """A SeqIO Task or Mixture to take training examples from, in place of the prepared data."""
@@ -35,6 +41,26 @@ class RunConfig:
         require_range(self, "seed", 0, 2**31 - 2)
         require_range(self, "validation_users", 0)
         require_positive(self, "log_every")
+        require(
+            self.policy.copy_head or self.candidates.scoring != "intent",
+            "CandidateConfig.scoring = 'intent' needs PolicyConfig.copy_head. "
+            "Set it to 'mean', or give --gin_file=models/paper.gin.",
+        )
+
+    def for_data(self, dataset: Dataset) -> "RunConfig":
+        """With the data's own settings, and with a number for each `steps` that was None."""
+        sessions = len(dataset.training_sessions(browsing=self.sl.browsing_sessions))
+        # More data is worth more steps, but fewer passes over it.
+        examples = EXAMPLES_FOR_ROOT_OF_SESSIONS * math.sqrt(sessions)
+        sl, grpo = (
+            dataclasses.replace(
+                stage, steps=50 * math.ceil(share * examples / stage.batch_size / 50)
+            )
+            if stage.steps is None
+            else stage
+            for stage, share in ((self.sl, 1), (self.grpo, GRPO_SHARE))
+        )
+        return dataclasses.replace(self, data=dataset.config, sl=sl, grpo=grpo)  # type: ignore[arg-type]
 
     def stage(self, name: str) -> StageConfig:
         return self.sl if name == "sl" else self.grpo

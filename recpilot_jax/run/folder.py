@@ -21,6 +21,8 @@ class Run:
     folder: Path
     config: RunConfig
     dataset: Dataset
+    init_from: str | None = None
+    """The model that it carried on, as the command named it."""
     finished: bool = False
     """Whether the results and the export are those of this config."""
 
@@ -35,6 +37,18 @@ class Run:
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / "checkpoints", self.spec, self.mesh)
 
+    @property
+    def keeps_last(self) -> bool:
+        return self.config.keeps == "last" or not self.config.data.holds_out
+
+    def chosen_stage(self, progress: Progress) -> str:
+        """For export. By validation, the supervised stage wins a tie."""
+        if self.keeps_last:
+            return progress.stage
+        return max(
+            progress.best, key=lambda stage: (progress.best[stage]["ndcg@10"], stage == "sl")
+        )
+
     def trained(self) -> Progress:
         progress = self.checkpoints.progress()
         if progress is None:
@@ -48,6 +62,7 @@ class Run:
             "data": str(data.relative_to(folder) if data.is_relative_to(folder) else data),
             "fingerprint": self.dataset.fingerprint,
             "config": dataclasses.asdict(self.config),
+            "init_from": self.init_from,
             "finished": self.finished,
         }
         write_json(self.folder / MANIFEST, manifest)
@@ -60,4 +75,5 @@ def load_run(folder: Path) -> Run:
         dataset.fingerprint == manifest["fingerprint"],
         f"{dataset.folder} no longer holds the data that {folder} was trained on.",
     )
-    return Run(folder, RunConfig.from_dict(manifest["config"]), dataset, manifest["finished"])
+    config = RunConfig.from_dict(manifest["config"])
+    return Run(folder, config, dataset, manifest["init_from"], manifest["finished"])

@@ -17,18 +17,36 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.files import read_manifest
 from recpilot_jax.learner.checkpoints import Progress
-from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
 from recpilot_jax.run.config import RunConfig, changes
 from recpilot_jax.run.folder import MANIFEST, VERSION, Run
-from recpilot_jax.serving.bundle import require_room
+from recpilot_jax.run.start import START_FILE, make_start
+from recpilot_jax.run.trainer import own_reward
+from recpilot_jax.serving.bundle import Model, read_model, require_room
 
-OUTPUTS = ("checkpoints", "export", "metrics.jsonl", "results.json", "summary.html", "config.gin")
+OUTPUTS = (
+    *("checkpoints", "export", "metrics.jsonl"),
+    *("results.json", "summary.html", "config.gin", START_FILE),
+)
+_SHAPES_WEIGHTS = (
+    "width",
+    "mlp_width",
+    "heads",
+    "head_width",
+    "encoder_layers",
+    "decoder_layers",
+    "copy_head",
+)
 _ELSEWHERE = "Name another --run_dir."
 
 
 @contextlib.contextmanager
 def open_run(
-    folder: Path, data: Source | Dataset | None, config: RunConfig, report: Report = quiet
+    folder: Path,
+    data: Source | Dataset | None,
+    config: RunConfig,
+    report: Report = quiet,
+    init_from: str | None = None,
 ) -> Iterator[tuple[Run, list[str]]]:
     """Starts a run, or takes up the one in the folder. No data means the demo shop.
 
@@ -44,15 +62,22 @@ def open_run(
         with tempfile.TemporaryDirectory(prefix=".preparing.", dir=folder) as scratch:
             dataset = _prepared(data, config, folder, Path(scratch), report)
             _require_trainable(dataset)
-            run = Run(folder, dataclasses.replace(config, data=dataset.config), dataset)
+            run = Run(folder, config.for_data(dataset), dataset, init_from)
+            own_reward(run)
             if config.seqio_task:
                 from recpilot_jax.interop.seqio_source import task_batches
 
                 next(task_batches(config.seqio_task, run.spec, True, config.sl.batch_size, 0))
             changed = _take_up(run) if (folder / MANIFEST).exists() else _start(run)
             require_room(folder / "export")
+            start = None
+            if not run.checkpoints.progress():
+                report("Counting the items' starting rows", 0.95)
+                start = make_start(dataset, run.spec, run.config, _earlier_model(run))
             _move_in(run, Path(scratch))
         run.write_manifest()
+        if start:
+            start.write(folder)
         yield run, changed
 
 
@@ -92,11 +117,23 @@ def _require_trainable(dataset: Dataset) -> None:
     training = len(dataset.training_sessions(browsing=False))
     validation, test = (len(dataset.sessions(role)) for role in (Role.VALIDATION, Role.TEST))
     require(
-        min(training, validation, test) > 0,
+        training > 0 and (min(validation, test) > 0 or not dataset.config.holds_out),
         f"The log is too small to train on. It has {training} training sessions that buy an item "
         f"of the vocabulary, {validation} for validation and {test} for the test, and needs some "
         "of each. That takes users who buy in at least three sessions.",
     )
+
+
+def _earlier_model(run: Run) -> Model | None:
+    if run.init_from is None:
+        return None
+    model = read_model(Path(run.init_from))
+    differing = changes(model.card.policy, run.config.policy)
+    unfit = [text for name, text in differing.items() if name.partition(".")[2] in _SHAPES_WEIGHTS]
+    if model.card.actions != run.dataset.actions:
+        unfit.append(f"its actions are {model.card.actions} and this log's {run.dataset.actions}")
+    require(not unfit, f"The model {run.init_from} cannot be carried on: {'; '.join(unfit)}.")
+    return model
 
 
 def _start(run: Run) -> list[str]:
@@ -124,16 +161,23 @@ def _take_up(run: Run) -> list[str]:
     if progress.total_steps:
         refuse("holds another model", changes(old.policy, new.policy))
         refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))
+        refuse("keeps other checkpoints", changes(old, dataclasses.replace(old, keeps=new.keeps)))
+        require(
+            run.init_from in (None, manifest["init_from"]),
+            f"{run.folder} did not start from {run.init_from}. {_ELSEWHERE}",
+        )
+        run.init_from = manifest["init_from"]
         other_task = dataclasses.replace(old, seqio_task=new.seqio_task)
         refuse("was made from other data", changes(old, other_task))
     for stage, settings in progress.settings.items():
         name, done, asked = STAGE_NAMES[stage], progress.steps[stage], new.stage(stage)
         require(
-            asked.steps >= done,
+            asked.length >= done,
             f"{run.folder} has done {done} {name} steps, and this asks for {asked.steps}. "
             + _ELSEWHERE,
         )
-        trained = dataclasses.replace(asked, **settings | {"steps": done})
+        stalled = stage == "sl" and progress.has_stalled(SupervisedConfig(**settings))
+        trained = dataclasses.replace(asked, **settings | ({} if stalled else {"steps": done}))
         if stage != progress.stage:
             refuse(f"is past its {name} stage", changes(trained, asked))
         elif done == asked.steps:

@@ -1,16 +1,19 @@
-"""Exporting a run's best weights."""
+"""Exporting a run's chosen weights."""
 
-from pathlib import Path
-
+from recpilot_jax.items.text import TextModel
 from recpilot_jax.learner.checkpoints import Progress
 from recpilot_jax.policy.network import Params
 from recpilot_jax.run.folder import Run
-from recpilot_jax.serving.bundle import write_bundle
+from recpilot_jax.run.start import Start, catalogue_text
+from recpilot_jax.serving.artefact import flatten
+from recpilot_jax.serving.bundle import TABLE, Model
 from recpilot_jax.serving.card import Card
+from recpilot_jax.serving.growth import with_described_items, with_rows
 
 
-def export_best(run: Run, progress: Progress, best: dict[str, Params], out: Path) -> None:
-    dataset, stage = run.dataset, progress.best_stage
+def chosen_model(run: Run, progress: Progress, best: dict[str, Params]) -> Model:
+    """With rows too for an earlier model's other items, and for listed ones that have no events."""
+    dataset, stage = run.dataset, run.chosen_stage(progress)
     card = Card(
         policy=run.config.policy,
         candidates=run.config.candidates,
@@ -26,4 +29,11 @@ def export_best(run: Run, progress: Progress, best: dict[str, Params], out: Path
         validation_ndcg=progress.best[stage]["ndcg@10"],
     )
     readable = dataset.item_ids if card.policy.copy_head else dataset.item_ids[: card.num_items]
-    write_bundle(out, card, best[stage], readable)
+    weights, start = flatten(best[stage]), Start.read(run.folder)
+    model = with_rows(Model(card, readable, weights), start.carried_ids, start.carried_rows)
+    if (text := catalogue_text(dataset, run.spec)) is None:
+        return model
+    vectors = text.regression.fit(weights[TABLE][card.tokens.first_item :])
+    logged = set(dataset.item_ids)
+    unseen = {item: words for item, words in text.texts.items() if item not in logged}
+    return with_described_items(model._replace(text=TextModel(text.pieces, vectors)), unseen)

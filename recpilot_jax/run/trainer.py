@@ -8,9 +8,10 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 
 from recpilot_jax.batch import Batch
-from recpilot_jax.data.batches import training_batches
+from recpilot_jax.data.batches import balanced_sessions, training_batches
 from recpilot_jax.errors import Diverged
 from recpilot_jax.learner.checkpoints import Progress
 from recpilot_jax.learner.config import STAGE_NAMES
@@ -18,10 +19,12 @@ from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.loop import Step, run_steps
 from recpilot_jax.learner.mesh import replicate, split_rows
 from recpilot_jax.learner.optimiser import TrainState, initial_state
+from recpilot_jax.learner.own_rewards import Items, OwnReward, load_rewards
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.run.examiner import Examiner
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.metric_log import MetricLog
+from recpilot_jax.run.start import Start
 
 
 class Watcher(Protocol):
@@ -29,7 +32,14 @@ class Watcher(Protocol):
 
     def stage_began(self, stage: str, done: int, steps: int) -> None: ...
     def stepped(self, step: int, metrics: dict[str, float]) -> None: ...
-    def validated(self, step: int, ndcg: float, is_best: bool) -> None: ...
+    def validated(self, step: int, ndcg: float | None, is_best: bool) -> None: ...
+
+
+def own_reward(run: Run) -> OwnReward | None:
+    if not (weights := run.config.grpo.own_rewards):
+        return None
+    items = Items(run.dataset.item_ids, run.dataset.actions, run.dataset.catalogue())
+    return load_rewards(weights, items, run.spec.grammar)
 
 
 class Trainer:
@@ -37,19 +47,28 @@ class Trainer:
         self._run, self._examiner, self._watcher = run, examiner, watcher
         self.progress = run.checkpoints.progress() or Progress()
         self.best = examiner.best(self.progress)
+        self._start = Start.read(run.folder)
 
     def train(self) -> None:
         with contextlib.closing(MetricLog(self._run.folder, self.progress)) as log:
             for stage in STAGE_NAMES:
-                if self.progress.steps[stage] < self._run.config.stage(stage).steps:
+                if self._is_unfinished(stage):
                     try:
                         self._train_stage(stage, log)
                     except Diverged as error:
                         raise Diverged(self._explain(error, stage)) from error
 
+    def _is_unfinished(self, stage: str) -> bool:
+        stalled = stage == "sl" and self.progress.has_stalled(self._run.config.sl)
+        return self.progress.steps[stage] < self._run.config.stage(stage).length and not stalled
+
     def _train_stage(self, stage: str, log: MetricLog) -> None:
         run, progress, config = self._run, self.progress, self._run.config.stage(stage)
-        batches = (split_rows(batch, run.mesh) for batch in self._batches(stage))
+        shifts = replicate(list(self._start.shifts), run.mesh) or [None]
+        batches = (
+            (split_rows(batch, run.mesh), shifts[number % len(shifts)])
+            for number, batch in enumerate(self._batches(stage, len(shifts)), progress.steps[stage])
+        )
         state = (
             run.checkpoints.state(progress) if progress.steps[stage] else self._first_state(stage)
         )
@@ -59,17 +78,18 @@ class Trainer:
             log.write(stage, number, earlier + number, metrics)
             self._watcher.stepped(number, metrics)
 
-        self._watcher.stage_began(stage, progress.steps[stage], config.steps)
-        while (done := progress.steps[stage]) < config.steps:
-            until = min(done - done % config.validate_every + config.validate_every, config.steps)
+        self._watcher.stage_began(stage, progress.steps[stage], config.length)
+        while self._is_unfinished(stage):
+            done = progress.steps[stage]
+            until = min(done - done % config.validate_every + config.validate_every, config.length)
             numbers = range(done + 1, until + 1)
             state = run_steps(step, state, batches, numbers, run.config.log_every, report)
             scores = self._examiner.validate(state.params)
             log.write(stage, until, earlier + until, {f"validation/{k}": scores[k] for k in scores})
 
-            ndcg = scores["ndcg@10"]
-            is_best = stage not in progress.best or ndcg > progress.best[stage]["ndcg@10"]
-            if is_best:
+            ndcg, kept = scores.get("ndcg@10"), progress.best.get(stage)
+            is_best = not run.keeps_last and (kept is None or ndcg > kept["ndcg@10"])
+            if is_best or run.keeps_last:
                 progress.best[stage] = {"step": until, "ndcg@10": ndcg}
                 self.best[stage] = jax.tree.map(jnp.copy, state.params)
             progress.stage, progress.steps[stage] = stage, until
@@ -77,7 +97,7 @@ class Trainer:
             run.checkpoints.save(progress, state, self.best)
             self._watcher.validated(until, ndcg, is_best)
 
-    def _batches(self, stage: str) -> Iterator[Batch]:
+    def _batches(self, stage: str, folds: int) -> Iterator[Batch]:
         run, config = self._run, self._run.config
         browsing = stage == "sl" and config.sl.browsing_sessions
         order = (
@@ -89,23 +109,24 @@ class Trainer:
             from recpilot_jax.interop.seqio_source import task_batches
 
             return task_batches(config.seqio_task, run.spec, browsing, *order)
-        sessions = run.dataset.training_sessions(browsing=browsing)
-        return training_batches(run.dataset, config.policy, sessions, *order)
+        sessions = balanced_sessions(run.dataset, browsing)
+        return training_batches(run.dataset, config.policy, sessions, *order, folds)
 
     def _first_state(self, stage: str) -> TrainState:
         run = self._run
-        init_key, sl_key, grpo_key = jax.random.split(jax.random.key(run.config.seed), 3)
+        sl_key, grpo_key = jax.random.split(jax.random.key(run.config.seed))
         start = jax.jit(functools.partial(initial_state, config=run.config.stage(stage)))
         if stage == "sl":
-            return replicate(start(jax.jit(run.spec.init)(init_key), key=sl_key), run.mesh)
+            params = traverse_util.unflatten_dict(self._start.weights, sep="/")
+            return replicate(start(params, key=sl_key), run.mesh)
         return replicate(start(self.best["sl"], key=grpo_key), run.mesh)
 
     def _step(self, stage: str) -> Step:
         run = self._run
         if stage == "sl":
             return make_supervised_step(run.spec, run.config.sl, run.mesh)
-        step = make_grpo_step(run.spec, run.config.grpo, run.mesh)
-        return lambda state, batch: step(state, batch, self.best["sl"])
+        step = make_grpo_step(run.spec, run.config.grpo, run.mesh, own_reward(run))
+        return lambda state, batch, shift: step(state, batch, shift, self.best["sl"])
 
     def _explain(self, error: Diverged, stage: str) -> str:
         last = self.progress

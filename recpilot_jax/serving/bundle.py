@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,55 +12,82 @@ import safetensors.numpy
 
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.files import read_json, read_manifest, replacing, require_replaceable, write_json
+from recpilot_jax.items.text import Pieces, TextModel
 from recpilot_jax.serving.card import Card
 
 VERSION = 1
 CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
 ARTEFACT = "explore.jaxexport"
+PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
+TABLE = "token_embedder/embedding"
+
+
+class Model(NamedTuple):
+    """The parts of an export that last."""
+
+    card: Card
+    item_ids: list[str]
+    """The vocabulary's, and then those of the rare items that a copy head can point at."""
+    weights: dict[str, np.ndarray]
+    text: TextModel | None = None
 
 
 class Bundle(NamedTuple):
     card: Card
     item_ids: list[str]
-    """The vocabulary's, and then those of the rare items that a copy head can point at."""
     weights: dict[str, jax.Array]
     program: jax.stages.Compiled
     batch: int
 
 
 def require_room(folder: Path) -> None:
-    require_replaceable(folder, {CARD, ITEMS, WEIGHTS, ARTEFACT}, WEIGHTS, "export")
+    own_files = {CARD, ITEMS, WEIGHTS, ARTEFACT, PIECES, PIECE_VECTORS}
+    require_replaceable(folder, own_files, WEIGHTS, "export")
 
 
-def write_bundle(folder: Path, card: Card, params: dict[str, Any], item_ids: list[str]) -> None:
+def write_bundle(folder: Path, model: Model) -> None:
     from recpilot_jax.serving import artefact
 
     require_room(folder)
     with replacing(folder) as draft:
         draft.mkdir()
-        write_json(draft / CARD, {"version": VERSION, **dataclasses.asdict(card)})
-        write_json(draft / ITEMS, item_ids)
-        (draft / WEIGHTS).write_bytes(safetensors.numpy.save(artefact.flatten(params)))
-        (draft / ARTEFACT).write_bytes(artefact.build(card).serialize())
+        write_json(draft / CARD, {"version": VERSION, **dataclasses.asdict(model.card)})
+        write_json(draft / ITEMS, model.item_ids)
+        save_arrays(draft / WEIGHTS, model.weights)
+        (draft / ARTEFACT).write_bytes(artefact.build(model.card).serialize())
+        if text := model.text:
+            (draft / PIECES).write_bytes(text.pieces.model)
+            save_arrays(
+                draft / PIECE_VECTORS, {"weights": text.pieces.weights, "vectors": text.vectors}
+            )
 
 
-def read_lasting_parts(folder: Path) -> tuple[Card, list[str], dict[str, np.ndarray]]:
-    manifest = read_manifest(folder / CARD, VERSION, "an exported model")
+def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Safetensors would write a column-major array's memory as if it were row-major."""
+    path.write_bytes(safetensors.numpy.save(jax.tree.map(np.ascontiguousarray, arrays)))
+
+
+def read_model(folder: Path) -> Model:
+    manifest, text = read_manifest(folder / CARD, VERSION, "an exported model"), None
     try:
         card = pydantic.TypeAdapter(Card).validate_python(manifest)
         weights = safetensors.numpy.load_file(folder / WEIGHTS)
         item_ids = read_json(folder / ITEMS)
+        if (folder / PIECES).exists():
+            arrays = safetensors.numpy.load_file(folder / PIECE_VECTORS)
+            pieces = Pieces((folder / PIECES).read_bytes(), arrays["weights"])
+            text = TextModel(pieces, arrays["vectors"])
     except (pydantic.ValidationError, safetensors.SafetensorError, OSError) as error:
         raise RecPilotError(f"The export in {folder} is damaged: {error}") from error
     require(
         len(item_ids) >= card.num_items,
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
-    return card, item_ids, weights
+    return Model(card, item_ids, weights, text)
 
 
 def read_bundle(folder: Path) -> Bundle:
-    card, item_ids, stored = read_lasting_parts(folder)
+    card, item_ids, stored, _ = read_model(folder)
     weights = jax.device_put(stored)
     try:
         exported = jax.export.deserialize(bytearray((folder / ARTEFACT).read_bytes()))

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from recpilot_jax.batch import History
-from recpilot_jax.data.local_tokens import LocalTokens
 from recpilot_jax.data.ordering import Events, OrderedLog
 from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
@@ -99,12 +98,8 @@ class Recommender:
         return self._explore(History(empty, empty, empty, empty))[0]
 
     def _explore(self, history: History) -> list[Found]:
-        """Takes and gives global tokens."""
-        bundle, card = self._bundle, self._bundle.card
-        local = LocalTokens(np.asarray(history.tokens), card.tokens)
-        inputs = (local.history, *history[1:])
-        found = jax.device_get(bundle.program(bundle.weights, inputs, np.uint32(card.seed)))
-        found |= {name: local.to_global(found[name]) for name in ("tokens", "items")}
+        bundle, seed = self._bundle, np.uint32(self._bundle.card.seed)
+        found = jax.device_get(bundle.program(bundle.weights, tuple(history), seed))
         return [
             {name: values[row] for name, values in found.items()} for row in range(bundle.batch)
         ]

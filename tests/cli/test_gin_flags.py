@@ -1,9 +1,11 @@
 import argparse
+import dataclasses
 
 import pytest
+from workloads import PAPER_GRPO, PAPER_NETWORK
 
 from recpilot_jax import RecPilotError
-from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.gin_flags import BUILT_IN, configure, parse_with_gin_flags
 from recpilot_jax.run.config import RunConfig
 
 
@@ -15,8 +17,28 @@ def test_the_built_in_files():
     assert configured("--gin_file=grpo.gin")[0] == RunConfig()
     assert configured("--gin_file=gin_configs/sl.gin")[0].grpo.steps == 0
     paper = configured("--gin_file=grpo.gin", "--gin_file=models/paper.gin")[0].policy
-    assert not (paper.copy_head or paper.history_features or paper.grammar)
+    assert not (paper.copy_head or paper.grammar)
     assert configured("--gin_file=sl.gin", "--gin_file=data/global_time.gin")[0].data.holdout_days
+
+
+@pytest.mark.parametrize("path", sorted(BUILT_IN.rglob("*.gin")), ids=lambda path: path.name)
+def test_every_built_in_file_can_follow_the_run_file(path):
+    config, _ = configured("--gin_file=grpo.gin", f"--gin_file={path.relative_to(BUILT_IN)}")
+    defaults = ("grpo.gin", "copy.gin", "last_purchase.gin")
+    assert (config == RunConfig()) == (path.name in defaults)
+
+
+def test_the_benchmarks_time_the_papers_own_files():
+    paper, _ = configured("--gin_file=grpo.gin", "--gin_file=models/paper.gin")
+    assert dataclasses.replace(paper.policy, dropout=0.0) == PAPER_NETWORK
+    assert dataclasses.replace(paper.grpo, steps=10**6, warmup_share=0.0) == PAPER_GRPO
+
+
+def test_a_folder_named_data_in_the_working_folder_is_harmless(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert configured()[0] == RunConfig()
 
 
 def test_bindings_apply_after_files_and_the_later_wins(tmp_path):
@@ -66,6 +88,8 @@ def test_the_resolved_config_stands_alone(tmp_path):
         ("--gin.GrpoConfig.clip=1e999", "clip should be a finite number"),
         ("--gin.PolicyConfig.dtype='half'", "dtype should be 'auto'"),
         ("--gin.PolicyConfig.dtype=bfloat16", "text needs quotes"),
+        ("--gin.PolicyConfig.copy_head=False", "'intent' needs PolicyConfig.copy_head"),
+        ("--gin.GrpoConfig.own_rewards=['a.b']", "own_rewards should be a valid dictionary"),
         ("--gin.SEED='1", "Cannot parse"),
         ("--gin.SEED", "Cannot parse"),
         ("--gin.SEED=%OTHER", "%OTHER is used but never set"),

@@ -6,14 +6,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recpilot_jax.data.batches import Examples, training_batches
-from recpilot_jax.data.local_tokens import LocalTokens
+from recpilot_jax.data.batches import Examples, balanced_sessions, training_batches
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.targets import Sessions, session_items, targets
 from recpilot_jax.data.timeline import Timeline, histories
 from recpilot_jax.policy.grammar import Grammar
 from recpilot_jax.tokens import EOS, Tokens
-from tests.fixtures import BUY, CART, CLICK, TINY
+from tests.fixtures import BUY, CART, CLICK, DAY, TINY
 
 TOKENS, PURCHASE = Tokens(20), 3
 STEPS = st.tuples(st.integers(0, 3), st.integers(0, 19))
@@ -74,35 +73,27 @@ def test_a_history_is_the_last_steps_aged_from_its_own_end():
 
 def test_the_papers_history_is_action_runs_that_restart_each_session_without_rare_items():
     steps = [(0, 1), (0, 2), (0, 3), (0, 22), (2, 3), (2, 4)]
-    paper = {"history_length": 7, "history_features": False, "copy_head": False}
+    paper = {"history_length": 7, "copy_head": False}
     history = history_of([steps], [0, 0, 0, 0, 0, 1], **paper)
     assert history.tokens.tolist() == [[CLICK, 10, 11, CART, 11, CART, 12]]
 
 
-def test_a_rare_item_has_a_token_only_beside_a_history_that_holds_it():
-    history = np.array([[70, 9, 50, 70, 0], [50, 0, 0, 0, 0], [0, 0, 0, 0, 0]])
-    local = LocalTokens(history, TOKENS)
-    assert local.history.tolist() == [[28, 9, 29, 28, 0], [28, 0, 0, 0, 0], [0] * 5]
-    assert local.to_local(np.array([0, 1, 1, 2]), np.array([70, 70, 9, 50])).tolist() == [
-        28,
-        0,
-        9,
-        0,
-    ]
-    np.testing.assert_array_equal(local.to_global(local.history), history)
-    dropped = LocalTokens(history, TOKENS, 1.0, np.random.default_rng(0))
-    assert dropped.history[0].tolist() == [28, 30, 29, 28, 0]
-
-
 def test_every_training_target_is_one_that_the_grammar_allows(shop_data):
     sessions = shop_data.training_sessions(browsing=False)
-    batch = Examples(shop_data, TINY, sessions).batch(sessions, np.random.default_rng(0))
+    batch = Examples(shop_data, TINY, sessions).batch(sessions)
     allowed = Grammar(shop_data.tokens, 8, shop_data.opens_with_purchase).along(batch.target)
     choices = np.concatenate([allowed.specials, allowed.items[..., None]], -1)
     assert np.take_along_axis(choices, np.minimum(batch.target, 8)[..., None], -1).all()
     in_history = (batch.target[..., None] == batch.history.tokens[:, None]).any(-1)
-    is_local = batch.target >= shop_data.tokens.size
-    assert is_local.any() and in_history[is_local].all()
+    assert in_history[batch.target >= shop_data.tokens.size].all()
+
+
+def test_a_rare_item_is_a_target_only_beside_a_history_that_holds_it(prepared):
+    rows = [("u", "common", "click", 0)] * 3 + [("u", "seen", "click", 0)]
+    rows += [("u", item, "purchase", DAY) for item in ("seen", "unseen")]
+    dataset = prepared(rows, min_item_events=3, holds_out=False)
+    batch = Examples(dataset, TINY, np.arange(2)).batch(np.array([1]))
+    assert batch.target[0, :4].tolist() == [BUY, dataset.item_ids.index("seen") + 8, EOS, 0]
 
 
 def test_no_training_example_changes_when_the_held_out_sessions_do(shop_data):
@@ -121,7 +112,7 @@ def test_no_training_example_changes_when_the_held_out_sessions_do(shop_data):
 def test_a_test_history_ends_before_its_session(shop_data):
     sessions = shop_data.sessions(Role.TEST)
     config = dataclasses.replace(TINY, history_length=999)
-    lengths = (Examples(shop_data, config, sessions).history(sessions)[0].tokens > 0).sum(-1)
+    lengths = (Examples(shop_data, config, sessions).history(sessions).tokens > 0).sum(-1)
     for session, length in zip(sessions, lengths, strict=True):
         earlier = np.flatnonzero(shop_data.user[:session] == shop_data.user[session])
         assert length == np.diff(shop_data.span(earlier), axis=0).sum()
@@ -129,17 +120,37 @@ def test_a_test_history_ends_before_its_session(shop_data):
 
 def test_batches_are_seeded_cover_each_epoch_and_resume(shop_data):
     sessions = shop_data.training_sessions(browsing=True)[:30]
-    config = dataclasses.replace(TINY, item_dropout=0.0)
 
     def take(order, count):
         return [target for _ in range(count) for target in next(order).target.tolist()]
 
-    head = take(training_batches(shop_data, config, sessions, 5, seed=0), 12)
-    everything = Examples(shop_data, config, sessions).batch(sessions).target.tolist()
+    head = take(training_batches(shop_data, TINY, sessions, 5, seed=0), 12)
+    everything = Examples(shop_data, TINY, sessions).batch(sessions).target.tolist()
     assert sorted(head[:30]) == sorted(head[30:]) == sorted(everything) and head[:30] != head[30:]
-    assert take(training_batches(shop_data, config, sessions, 5, seed=1), 12) != head
+    assert take(training_batches(shop_data, TINY, sessions, 5, seed=1), 12) != head
 
     whole = take(training_batches(shop_data, TINY, sessions, 100, seed=0), 14)
     for start in (4, 6, 7):  # Within the first block of six batches, at its end, and past it.
         resumed = training_batches(shop_data, TINY, sessions, 100, seed=0, start=start)
         assert take(resumed, 14 - start) == whole[100 * start :]
+
+
+def test_a_batch_holds_the_users_of_one_fold_even_after_resuming(shop_data):
+    sessions = shop_data.training_sessions(browsing=True)
+    examples = Examples(shop_data, TINY, sessions)
+
+    def rows(batch):
+        return set(map(tuple, np.hstack([batch.history.tokens, batch.target]).tolist()))
+
+    folds = [rows(examples.batch(some)) for some in shop_data.by_fold(sessions, 3)]
+    whole = list(itertools.islice(training_batches(shop_data, TINY, sessions, 9, 0, folds=3), 8))
+    assert all(rows(batch) < folds[number % 3] for number, batch in enumerate(whole))
+    resumed = training_batches(shop_data, TINY, sessions, 9, 0, start=4, folds=3)
+    assert list(map(rows, itertools.islice(resumed, 4))) == list(map(rows, whole[4:]))
+
+
+def test_sessions_with_a_purchase_are_repeated_to_about_half(prepared):
+    rows = [("u", "a", "click" if day % 6 else "purchase", day * DAY) for day in range(72)]
+    dataset = prepared(rows, holds_out=False)
+    assert dataset.buys[balanced_sessions(dataset, browsing=True)].mean() == 0.5
+    assert len(balanced_sessions(dataset, browsing=False)) == 12

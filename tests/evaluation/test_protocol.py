@@ -8,12 +8,12 @@ from recpilot_jax.data.prepare import Source, prepare
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.baselines import NAMES, Baselines
-from recpilot_jax.evaluation.metrics import interval
+from recpilot_jax.evaluation.metrics import interval, paired
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.ranker import PolicyRanker
 from recpilot_jax.learner.mesh import data_mesh
 from recpilot_jax.policy.config import CandidateConfig
-from tests.fixtures import DAY, FIRST_ITEM, tiny_policy
+from tests.fixtures import DAY, tiny_policy
 
 
 def test_metrics_by_hand_with_a_bought_item_that_has_no_token(prepared):
@@ -35,6 +35,24 @@ def test_the_interval_covers_the_true_mean_nineteen_times_in_twenty():
     assert np.mean(covered) == pytest.approx(0.95, abs=0.02)
 
 
+def test_pairing_finds_a_small_steady_gain_that_the_separate_intervals_hide():
+    random = np.random.default_rng(0)
+    theirs = random.random(300)
+    ours = theirs + random.normal(0.01, 0.02, 300)
+    assert interval(ours)[0] < interval(theirs)[1]
+    assert 0 < paired(ours, theirs)["low"] < 0.01 < paired(ours, theirs)["high"] < 0.02
+    assert paired(theirs, ours)["high"] < 0
+
+
+def test_recall_is_split_by_what_the_history_held(prepared):
+    rows = [("u", "again", "purchase", 0), ("u", "seen", "click", 0), ("u", "too", "cart", 0)]
+    rows += [("v", "seen", "click", 0)]
+    dataset = prepared(rows + [("u", i, "purchase", DAY) for i in ("again", "seen", "too", "new")])
+    ranked = np.array([[dataset.item_ids.index(item) for item in ("again", "too")]])
+    found = HeldOut(dataset, Role.TEST).recall_by_kind(ranked)
+    assert found == {"bought before": [1], "seen before": [0.5], "new": [0]}
+
+
 def test_validation_can_be_capped_to_a_fixed_sample(shop_data):
     first, second = (HeldOut(shop_data, Role.VALIDATION, 20).sessions.tolist() for _ in range(2))
     everyone = shop_data.sessions(Role.VALIDATION).tolist()
@@ -51,8 +69,8 @@ def test_a_policy_that_scores_all_items_alike_is_at_chance(prepared):
     spec, params = tiny_policy(items=400, copy_head=False)
     test = HeldOut(dataset, Role.TEST)
     examples = Examples(dataset, spec.config, test.sessions)
-    ranker = PolicyRanker(spec, CandidateConfig(samples=2), examples, data_mesh(), 0)
-    ranked = ranker(jax.tree.map(np.zeros_like, params), test.sessions)["mean/items"] - FIRST_ITEM
+    ranker = PolicyRanker(spec, CandidateConfig(2, scoring="mean"), examples, data_mesh(), 0)
+    ranked = ranker.rank(jax.tree.map(np.zeros_like, params), test.sessions)
     assert (ranked == np.arange(10)).all()
     assert 0 < test.score(ranked)["recall@10"].mean() < 0.1
 

@@ -17,7 +17,7 @@ import tensorflow as tf  # noqa: E402
 
 from recpilot_jax.interop.seqio_source import task_batches  # noqa: E402
 
-PAPER = tiny_policy(copy_head=False, history_features=False)[0]
+PAPER = tiny_policy(copy_head=False)[0]
 
 
 def register_own(name, target):
@@ -82,7 +82,7 @@ import recpilot_jax, seqio
 for name, browsing in (("all", True), ("buying", False)):
     recpilot_jax.register_seqio_task(
         name, {str(shop_data.folder)!r}, browsing_sessions=browsing,
-        history_length=16, session_length=8
+        history_length=24, session_length=8
     )
 seqio.MixtureRegistry.add("mine", [("all", 1), ("buying", 3)])
 """)

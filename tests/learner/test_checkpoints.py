@@ -54,10 +54,3 @@ def test_a_damaged_checkpoint_is_named(saved, tmp_path):
             path.write_bytes(b"")
     with pytest.raises(RecPilotError, match="7 is damaged"):
         Checkpoints(tmp_path, SPEC, data_mesh()).state(PROGRESS)
-
-
-def test_the_supervised_stage_wins_only_a_tie_or_better():
-    def best_stage(grpo):
-        return Progress(best={"sl": {"ndcg@10": 0.2}, "grpo": {"ndcg@10": grpo}}).best_stage
-
-    assert [best_stage(score) for score in (0.1, 0.2, 0.3)] == ["sl", "sl", "grpo"]

@@ -95,16 +95,18 @@ def test_forced_tokens_and_padding_have_no_part_in_the_loss_or_in_kl():
 
 def test_it_finds_the_best_policy_of_a_small_task_with_several_updates_a_batch():
     # The best policy clicks the one true item and buys it: a reward of 3.
-    spec, params = tiny_policy(items=10, session_length=7)
+    spec, params = tiny_policy(items=10, session_length=7, copy_head=False)
     params = ending_early(params)
-    config = GrpoConfig(steps=150, learning_rate=5e-3, kl_weight=0.0, updates_per_batch=2)
+    config = GrpoConfig(
+        150, learning_rate=5e-3, table_epsilon=1e-8, kl_weight=0.0, updates_per_batch=2
+    )
     batch, mesh = random_batch(spec, 8), data_mesh(jax.devices()[:1])
     batch.session_items[:], batch.target[:] = 9, [CLICK, 9, BUY, 9, EOS, 0, 0]
     step, batch = make_grpo_step(spec, config, mesh), split_rows(batch, mesh)
     state = replicate(initial_state(params, config, jax.random.key(0)), mesh)
     history = []
     for _ in range(config.steps):
-        state, metrics = step(state, batch, params)
+        state, metrics = step(state, batch, None, params)
         history.append(jax.device_get(metrics))
     assert history[0]["reward"] < 2 and history[-1]["reward"] > 2.9
     assert max(metrics["clipped_share"] for metrics in history) > 0

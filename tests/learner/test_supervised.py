@@ -13,7 +13,7 @@ def losses(spec, params, devices, steps):
     step, batch = make_supervised_step(spec, config, mesh), split_rows(random_batch(spec, 6), mesh)
     state, found = replicate(initial_state(params, config, jax.random.key(0)), mesh), []
     for _ in range(steps):
-        state, metrics = step(state, batch)
+        state, metrics = step(state, batch, None)
         found.append(float(metrics["loss"]))
     return found
 

@@ -3,14 +3,15 @@ import functools
 import jax
 import numpy as np
 
-from recpilot_jax.policy.candidates import explore
+from recpilot_jax.policy.candidates import by_intent, explore
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.sampling import score_sessions
-from tests.fixtures import FIRST_ITEM, random_batch, tiny_policy
+from tests.fixtures import FIRST_ITEM, ending_early, random_batch, tiny_policy
 
 
 def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
     spec, params = tiny_policy(items=30)
+    params = ending_early(params)
     history, config = random_batch(spec, 2, rare=True).history, CandidateConfig(samples=5, k=6)
     found = jax.device_get(jax.jit(functools.partial(explore, spec, config))(params, history, 0))
 
@@ -40,3 +41,17 @@ def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
         np.testing.assert_array_equal(
             found[f"{name}/trajectory"], np.take_along_axis(np.argmax(each, 1), best, 1)
         )
+
+
+def test_the_intent_is_a_distribution_over_the_vocabulary_and_the_rare_items_of_the_history():
+    spec, params = tiny_policy(items=30)
+    history, rare = random_batch(spec, 2, rare=True).history, spec.tokens.size + 1
+
+    @jax.jit
+    def run(params):
+        policy = spec.bind(params)
+        return by_intent(policy, policy.encode(history), 30)
+
+    for scores, items in zip(*jax.device_get(run(params)), strict=True):
+        assert rare in items and set(items) < {*range(FIRST_ITEM, spec.tokens.size), rare}
+        assert 0 < 1 - np.exp(scores).sum() < np.exp(scores[-1])  # One item is left over.

@@ -1,19 +1,18 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import traverse_util
+from workloads import PAPER_NETWORK
 
 from recpilot_jax.batch import History
-from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.grammar import shift_right
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.tokens import Tokens
 from tests.fixtures import all_logits, random_batch, random_weights, tiny_policy
 
-PAPER = PolicyConfig(copy_head=False, history_features=False, grammar=False, dtype="float32")
+PAPER = dataclasses.replace(PAPER_NETWORK, dtype="float32")
 
 
 def test_logits_equal_those_of_transformers_t5():
@@ -52,8 +51,9 @@ def test_weights_have_t5x_names_and_shapes():
     assert len(shapes) == 1 + 2 * 2 + 2 * 8 + 2 * 13
 
 
-def test_more_padding_changes_no_logit_even_for_an_empty_history():
-    spec, params = tiny_policy()
+@pytest.mark.parametrize("copy_head", [False, True])
+def test_more_padding_changes_no_logit_even_for_an_empty_history(copy_head):
+    spec, params = tiny_policy(copy_head=copy_head)
     batch = random_batch(spec, 3)
     for column in batch.history:
         column[0] = 0
@@ -63,25 +63,6 @@ def test_more_padding_changes_no_logit_even_for_an_empty_history():
         all_logits(spec, params, batch.history, batch.target),
         atol=1e-5,
     )
-
-
-def test_an_item_gets_its_own_share_and_that_of_each_position():
-    spec, params = tiny_policy()
-    batch, policy = random_batch(spec, 3), spec.bind(jax.device_put(params))
-
-    @jax.jit
-    def one_softmax_over_items_and_positions():
-        encoding = policy.encode(batch.history)
-        states = policy.decode(encoding, batch.target[:, None])[:, 0]
-        own = states @ params["token_embedder"]["embedding"].T / 4
-        positions = policy.copy_query(states) @ encoding.copy_keys.swapaxes(1, 2)
-        positions = jnp.where(encoding.present[:, None], positions, -jnp.inf)
-        shares = jax.nn.softmax(jnp.concatenate([own, positions], -1))
-        holds = jax.nn.one_hot(batch.history.tokens, spec.tokens.size)
-        return shares[..., : spec.tokens.size] + shares[..., spec.tokens.size :] @ holds
-
-    found = jax.nn.softmax(all_logits(spec, params, batch.history, batch.target))
-    np.testing.assert_allclose(found, one_softmax_over_items_and_positions(), atol=1e-5)
 
 
 def test_bfloat16_stays_near_float32():

@@ -1,15 +1,11 @@
 import re
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from recpilot_jax.kernels.head import Head
-from recpilot_jax.kernels.top_p import draw
-from recpilot_jax.policy import copy_head
 from recpilot_jax.policy.sampling import sample_group, score_sessions
-from tests.fixtures import SMALL_TILES, assert_frequencies, ending_early, random_batch, tiny_policy
+from tests.fixtures import ending_early, random_batch, tiny_policy
 
 
 def sample_and_rescore(spec, params, history):
@@ -27,7 +23,7 @@ def sample_and_rescore(spec, params, history):
 
 @pytest.mark.parametrize("paper", [False, True])
 def test_cached_decoding_gives_the_uncached_states_and_log_probs(paper):
-    switches = dict.fromkeys(("copy_head", "history_features", "grammar"), not paper)
+    switches = dict.fromkeys(("copy_head", "grammar"), not paper)
     spec, params = tiny_policy(items=12, decoder_layers=2, **switches)
     history = random_batch(spec, 5, rare=not paper).history
     samples, scored, states = sample_and_rescore(spec, ending_early(params), history)
@@ -41,17 +37,3 @@ def test_cached_decoding_gives_the_uncached_states_and_log_probs(paper):
     texts = ["".join("_.??cfkbi"[min(t, 8)] for t in s) for s in samples.tokens.reshape(-1, 8)]
     assert all(re.fullmatch(r"[cfkbi]*(\._*)?", text) for text in texts)
     assert all(re.fullmatch(r"([cfkb]i+)+bi+\._*", text) for text in texts) != paper
-
-
-def test_an_item_enters_the_top_p_set_by_its_row_and_two_positions_together():
-    # Item 2 has 0.1 from each of its three sources. Alone, each is outside the top 0.6.
-    own = jnp.log(jnp.array([0.4, 0.25, 0.1, 0.05]))
-    items = copy_head.copyable(jnp.array([[2, 2]]), first_item=0)
-    merged = copy_head.merge(own[items.ids][:, None], jnp.full((1, 1, 2), jnp.log(0.1)), items)
-    extra_logits = jnp.where(items.ids[:, None] >= 0, merged, -1e30).repeat(7000, 1)
-    head = Head(
-        jnp.ones((1, 7000, 1)), own[:, None], jnp.ones((1, 7000), bool), items.ids, extra_logits
-    )
-    keys = jax.random.split(jax.random.key(0), (1, 7000))
-    tokens, _ = jax.jit(lambda head: draw(head, keys, 0.6, SMALL_TILES))(head)
-    assert_frequencies(tokens, [4 / 7, 0, 3 / 7, 0])

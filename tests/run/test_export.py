@@ -57,14 +57,16 @@ def test_the_export_ranks_as_the_tested_checkpoint_did(finished_run, histories, 
     data, progress, sessions = run.dataset, run.trained(), run.dataset.sessions(Role.TEST)
     examples = Examples(data, run.config.policy, sessions)
     ranker = PolicyRanker(run.spec, run.config.candidates, examples, run.mesh, run.config.seed)
-    tested = ranker(run.checkpoints.best(progress)[progress.best_stage], sessions)
+    tested = ranker.rank(run.checkpoints.best(progress)[run.chosen_stage(progress)], sessions)
     users, days = data.user[sessions], data.timeline.day[data.span(sessions)[0]]
     earlier = {
         user: [event for event in histories[data.user_ids[user]] if event["time"] < day * DAY]
         for user, day in zip(users, days.tolist(), strict=True)
     }
     served = [[c["item"] for c in r["candidates"]] for r in model.recommend_many(earlier)]
-    assert served == np.array(data.item_ids)[tested["mean/items"] - 8].tolist()
+    for found, expected in zip(served, np.array(data.item_ids)[tested].tolist(), strict=True):
+        logged = [item for item in found if item in data.item_ids]  # The export knows more items.
+        assert len(logged) > 5 and logged == expected[: len(logged)]
 
 
 def test_an_answer_depends_on_the_history_alone(histories, model):

@@ -36,3 +36,13 @@ def test_the_export_remembers_a_logs_own_layout_and_actions(tiny_flags, shop, tm
         == list(loaded.recommend_log(plain))
         == [loaded.recommend(first["history"], first["user"])]
     )
+
+
+def test_a_log_with_one_kind_of_action_trains_with_no_flags_but_its_columns(
+    tiny_flags, shop, tmp_path
+):
+    flags = [tiny_flags[0], f"--data={shop.log}", f"--run_dir={tmp_path}", "--columns=action="]
+    train.main([*flags, "--gin.SL_STEPS=4", "--gin.GRPO_STEPS=2"])
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["test"]["grpo"]["recall@10"] > 0
+    assert results["trajectories"]["grpo"]["share/purchase"] == 1

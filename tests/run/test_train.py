@@ -12,7 +12,10 @@ import pytest
 from recpilot_jax import evaluate, export, prepare, train
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.evaluation.metrics import METRICS
-from recpilot_jax.learner.checkpoints import Checkpoints
+from recpilot_jax.learner.checkpoints import Checkpoints, Progress
+from recpilot_jax.learner.config import SupervisedConfig
+from recpilot_jax.run.config import EXAMPLES_FOR_ROOT_OF_SESSIONS, RunConfig
+from recpilot_jax.run.examiner import Examiner
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.metric_log import read_metrics
 from recpilot_jax.run.opening import open_run
@@ -45,7 +48,8 @@ def test_a_run_tests_both_stages_beside_the_baselines_and_exports_the_best(finis
         read_metrics(finished_run),
     )
     assert list(results["test"]) == [
-        *("grpo", "sl", "recent", "item_knn", "popularity", "grpo/trajectory", "sl/trajectory")
+        *("grpo", "sl", "recent", "item_knn", "popularity"),
+        *("grpo/mean", "grpo/trajectory", "sl/mean", "sl/trajectory"),
     ]
     for name, row in results["test"].items():
         assert tuple(row) == METRICS
@@ -57,6 +61,43 @@ def test_a_run_tests_both_stages_beside_the_baselines_and_exports_the_best(finis
     card = json.loads((finished_run / "export/config.json").read_text())
     assert (card["stage"], card["step"]) == (results["best"], best["step"])
     assert best["stage"] == results["best"]
+
+
+def test_a_run_measures_its_trajectories_and_pairs_its_methods(finished_run):
+    results = json.loads((finished_run / "results.json").read_text())
+    assert list(results["trajectories"]) == ["real", "grpo", "sl"]
+    assert results["trajectories"]["sl"]["well_formed"] == 1
+    for pair in results["paired"]:
+        ours, theirs = (results["test"][pair[side]]["ndcg@10"] for side in ("method", "against"))
+        assert pair["low"] <= pair["difference"] == pytest.approx(ours - theirs)
+
+
+def test_the_supervised_stage_wins_only_a_tie_or_better(finished_run):
+    def chosen(grpo):
+        best = {"sl": {"ndcg@10": 0.2}, "grpo": {"ndcg@10": grpo}}
+        return load_run(finished_run).chosen_stage(Progress(best=best))
+
+    assert [chosen(score) for score in (0.1, 0.2, 0.3)] == ["sl", "sl", "grpo"]
+
+
+def test_steps_grow_with_the_root_of_the_data_unless_they_are_given(shop_data):
+    small, large = (RunConfig(sl=SupervisedConfig(batch_size=n)) for n in (1, 4))
+    steps = [config.for_data(shop_data).sl.steps for config in (small, large)]
+    assert steps[0] == pytest.approx(4 * steps[1], rel=0.05)
+    sessions = len(shop_data.training_sessions(browsing=True))
+    assert steps[0] == pytest.approx(EXAMPLES_FOR_ROOT_OF_SESSIONS * sessions**0.5, abs=50)
+    assert RunConfig(sl=SupervisedConfig(7)).for_data(shop_data).sl.steps == 7
+
+
+def test_a_supervised_stage_that_stalls_ends_early_and_stays_ended(
+    tiny_flags, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(Examiner, "validate", lambda *_: {"ndcg@10": 0.1})
+    flags = [*tiny_flags, f"--run_dir={tmp_path}", "--gin.SupervisedConfig.patience=1"]
+    for _ in range(2):
+        train.main(flags)
+        assert load_run(tmp_path).trained().steps == {"sl": 8, "grpo": 6}
+    assert "Nothing is left to do" in capsys.readouterr().out
 
 
 def test_a_run_logs_what_shows_that_grpo_is_working(finished_run):

@@ -1,15 +1,19 @@
 """The catalogue: a title and any attributes for each item, all kept as text."""
 
 import glob
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import duckdb
 
 from recpilot_jax.data.reading.database import Database, connect, identifier
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import Table, Wanted, cleaned, shown
 from recpilot_jax.errors import RecPilotError, require
+
+Fields = dict[str, dict[str, str | None]]
+"""For each item, its title and attributes."""
 
 
 def read_catalogue(
@@ -86,10 +90,19 @@ def _attribute(column: str) -> str:
     return "row_id" if name == "rowid" else name
 
 
-def titles(stored: Path, items: Iterable[str]) -> dict[str, str]:
-    """Of those items that have one."""
+def read_fields(data: Any, layout: LogFormat, skip_bad_rows: bool) -> Fields:
+    with connect() as database:
+        read_catalogue(database, data, layout, skip_bad_rows)
+        return _fields(database.connection.table("catalogue"))
+
+
+def stored_fields(stored: Path) -> Fields:
     if not stored.exists():
         return {}
     with connect() as database:
-        query = "SELECT item, title FROM read_parquet($path) WHERE item IN $items AND title NOTNULL"
-        return dict(database.rows(query, {"path": glob.escape(str(stored)), "items": list(items)}))
+        return _fields(database.connection.read_parquet(glob.escape(str(stored))))
+
+
+def _fields(table: duckdb.DuckDBPyRelation) -> Fields:
+    names = table.columns[1:]
+    return {item: dict(zip(names, values, strict=True)) for item, *values in table.fetchall()}

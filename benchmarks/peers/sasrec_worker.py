@@ -1,0 +1,59 @@
+"""Trains SASRec, and after every few epochs saves its lists and prints a line of JSON."""
+
+import json
+import logging
+import os
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from pytorch_lightning import seed_everything
+from rectools.dataset import Dataset
+from rectools.models import SASRecModel
+
+SECONDS = 200
+EPOCHS_BETWEEN_SNAPSHOTS = 3
+DEPTH = 10
+
+
+def _dataset(user: np.ndarray, item: np.ndarray) -> Dataset:
+    order = pd.to_datetime(np.arange(len(user)), unit="s")
+    table = pd.DataFrame({"user_id": user, "item_id": item, "weight": 1, "datetime": order})
+    return Dataset.construct(table)
+
+
+def main() -> None:
+    folder, settings, seed = Path(sys.argv[1]), json.loads(sys.argv[2]), int(sys.argv[3])
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    seed_everything(seed)
+    log = np.load(folder / "log.npz")
+    # RecTools trains on the end of each sequence alone, so a long one is given as several.
+    piece = log["from_end"] // (settings["session_max_len"] + 1)
+    training = _dataset(log["user"].astype(np.int64) * 2**20 + piece, log["item"])
+    asked = _dataset(log["history_row"], log["history_item"])
+    rows = np.unique(log["history_row"])
+    pairs = log["user"].astype(np.int64) * 2**32 + log["item"]
+    never_repeats = len(np.unique(pairs)) == len(pairs)
+
+    model = SASRecModel(n_factors=64, n_heads=2, loss="softmax", batch_size=32, **settings)
+    spent, epochs = 0.0, 0
+    while spent < SECONDS:
+        began = time.process_time()
+        model.fit_partial(training, EPOCHS_BETWEEN_SNAPSHOTS, EPOCHS_BETWEEN_SNAPSHOTS)
+        spent += time.process_time() - began
+        epochs += EPOCHS_BETWEEN_SNAPSHOTS
+        found = model.recommend(rows, asked, DEPTH, never_repeats, on_unsupported_targets="ignore")
+        ranked = np.full((len(rows), DEPTH), -1)
+        ranked[found["user_id"].astype(int), found["rank"] - 1] = found["item_id"]
+        np.save(folder / f"{epochs}.npy", ranked)
+        print(json.dumps({"epochs": epochs, "drops_seen": never_repeats}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""Adds a catalogue's new items to an exported model, from their titles and attributes alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.data_flags import add_catalogue_flags, format_options
+from recpilot_jax.data.reading.catalogue import read_fields
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.table import OtherLayout
+from recpilot_jax.errors import require
+from recpilot_jax.items.text import item_text
+from recpilot_jax.serving.bundle import read_model, require_room, write_bundle
+from recpilot_jax.serving.growth import with_described_items
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("add_items", __doc__)
+    parser.add_argument("--model", type=Path, required=True, help="an export folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="may be the same")
+    parser.add_argument("--skip_bad_rows", action="store_true", help="leave them out, and go on")
+    add_catalogue_flags(parser, required=True)
+    flags = parser.parse_args(argv)
+
+    require_room(flags.out)
+    model, options = read_model(flags.model), format_options(flags)
+    require(
+        model.text is not None,
+        f"{flags.model} cannot read an item's text. Train the default policy with --items.",
+    )
+    try:
+        layout = model.card.format.with_options(**options)
+        listed = read_fields(flags.items, layout, flags.skip_bad_rows)
+    except OtherLayout:
+        listed = read_fields(flags.items, LogFormat().with_options(**options), flags.skip_bad_rows)
+    grown = with_described_items(model, {item: item_text(listed[item]) for item in listed})
+    write_bundle(flags.out, grown)
+    added = grown.card.num_items - model.card.num_items
+    print(f"Added {added:,} items; {len(listed) - added:,} had a row already. Wrote {flags.out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""How simulated sessions compare with the real ones that followed the same histories."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Int
+
+from recpilot_jax.data.targets import Sessions, targets
+from recpilot_jax.data.timeline import spread
+from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.tokens import EOS
+
+Steps = list[tuple[int, int]]
+
+
+def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:
+    """Of the real sessions, cut to the length that the policy writes."""
+    dataset = held_out.dataset
+    row, step = spread(*dataset.span(held_out.sessions))
+    token = dataset.timeline.item[step] + dataset.tokens.first_item
+    real = Sessions(row, dataset.timeline.action[step], token, dataset.purchase)
+    sessions = targets(real, grammar.length).tolist()
+    return _shape([list(dataset.tokens.steps(tokens)) for tokens in sessions], dataset.actions)
+
+
+def simulated_measures(
+    held_out: HeldOut, grammar: Grammar, samples: Int[np.ndarray, "users N T"]
+) -> dict[str, float]:
+    dataset, tokens, per_user, sessions = held_out.dataset, grammar.tokens, [], []
+    for row, session in enumerate(held_out.sessions):
+        group = [list(tokens.steps(sample)) for sample in samples[row].tolist()]
+        real = set(dataset.timeline.item[slice(*dataset.span(session))].tolist())
+        named = [{item for _, item in steps} for steps in group]
+        ends = [steps[-1][1] if steps else -1 for steps in group]
+        sessions += group
+        per_user.append(
+            {
+                "ends_in_real_purchase": np.isin(ends, held_out.bought(row)).mean(),
+                "items_in_real_session": np.mean([len(n & real) / max(len(n), 1) for n in named]),
+                "real_items_reached": len(real & set().union(*named)) / len(real),
+                "distinct_endings": len(set(ends)) / len(ends),
+            }
+        )
+    used = np.unique(samples[(samples >= tokens.first_item) & (samples < tokens.size)])
+    return (
+        {"well_formed": _well_formed(grammar, samples, sessions)}
+        | _shape(sessions, dataset.actions)
+        | {name: float(np.mean([user[name] for user in per_user])) for name in per_user[0]}
+        | {"coverage": len(used) / tokens.num_items}
+    )
+
+
+def _well_formed(
+    grammar: Grammar, samples: Int[np.ndarray, "users N T"], sessions: list[Steps]
+) -> float:
+    """The share that the grammar could have written, and that name no item twice in a run."""
+    flat = samples.reshape(len(sessions), -1)
+    allowed = dataclasses.replace(grammar, enforced=True).along(flat)  # type: ignore[arg-type]
+    is_item = flat >= grammar.tokens.first_item
+    special = np.take_along_axis(np.asarray(allowed.specials), (flat * ~is_item)[..., None], -1)
+    legal = np.where(is_item, allowed.items, special[..., 0]).all(-1) & (flat == EOS).any(-1)
+    run = np.cumsum(~is_item, -1)
+    same = (flat[:, None] == flat[..., None]) & (run[:, None] == run[..., None]) & is_item[:, None]
+    return float((legal & (same.sum(-1) <= 1).all(-1)).mean())
+
+
+def _shape(sessions: list[Steps], actions: tuple[str, ...]) -> dict[str, float]:
+    counts = np.bincount([a for steps in sessions for a, _ in steps], minlength=len(actions))
+    shares = counts / max(counts.sum(), 1)
+    mix = {f"share/{name}": float(share) for name, share in zip(actions, shares, strict=True)}
+    return {"steps": float(counts.sum() / len(sessions))} | mix

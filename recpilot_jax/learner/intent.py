@@ -1,0 +1,46 @@
+"""Learning the intent: what the session will buy, judged before any of it is written."""
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from recpilot_jax.batch import Batch
+from recpilot_jax.kernels.head import Head, token_logits
+from recpilot_jax.kernels.log_probs import log_normaliser
+from recpilot_jax.kernels.top_k import top_k
+from recpilot_jax.learner.mesh import DATA, share_of_mean
+from recpilot_jax.learner.own_rewards import OwnReward, purchases
+from recpilot_jax.policy.network import PolicySpec
+
+DEPTH = 10
+STEERED = 32
+"""A user's own reward is weighed over this many of the likeliest items."""
+
+
+def intent_loss(spec: PolicySpec, head: Head, batch: Batch, focus: float = 0.0) -> Array:
+    """Minus the mean log-probability of the bought items, each weighed as NDCG would weigh it.
+
+    `focus` also weighs each by that power of its probability. At 1 the gradient is that of the
+    expected outcome reward, which ignores the purchases that no short list could have held.
+    """
+    items = jnp.asarray(batch.session_items)
+    named = (items < spec.tokens.size) | (items[..., None] == head.extra_ids[:, None]).any(-1)
+    counted = batch.bought & named
+    normaliser, _ = log_normaliser(head, spec.tiling)
+    log_probs = jnp.where(counted, token_logits(head, items[:, None])[:, 0] - normaliser, 0)
+
+    ideal = jnp.cumsum(1 / jnp.log2(jnp.arange(DEPTH) + 2))
+    weights = counted / ideal[jnp.clip(counted.sum(-1, keepdims=True) - 1, 0, DEPTH - 1)]
+    weights *= lax.stop_gradient(jnp.exp(focus * log_probs))
+    return -(weights * log_probs).sum() / jnp.maximum(lax.psum(weights.sum(), DATA), 1e-9)
+
+
+def expected_reward(spec: PolicySpec, head: Head, batch: Batch, reward: OwnReward) -> Array:
+    """Of the sessions that buy one of the likeliest items at once, by their probabilities."""
+    offsets: Float[Array, "B 1"] = jnp.zeros(head.table_open.shape)
+    count = min(STEERED, spec.tokens.num_items)
+    _, items = top_k(lax.stop_gradient(head), offsets, jnp.max, count, spec.tiling)
+    logits = token_logits(head, items[:, None])[:, 0]
+    shares = jnp.exp(logits - lax.stop_gradient(logits[:, :1]))
+    rewards = reward(purchases(items, spec.grammar), batch)
+    return share_of_mean((shares * rewards).sum(-1) / shares.sum(-1), head.table_open[:, 0])

@@ -1,0 +1,36 @@
+"""Giving an export rows for more items, with no training."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import logsumexp
+
+from recpilot_jax.items.rows import POPULARITY, ItemRows
+from recpilot_jax.serving.bundle import TABLE, Model
+
+NEW_SHARE = 0.1
+"""Items added together get at most this share of the others' popularity, however many they are."""
+
+
+def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
+    """The ids join the vocabulary. Those that were rare items stop being so."""
+    known, added = model.card.num_items, set(ids)
+    rare = [item for item in model.item_ids[known:] if item not in added]
+    return model._replace(
+        card=dataclasses.replace(model.card, num_items=known + len(ids)),
+        item_ids=[*model.item_ids[:known], *ids, *rare],
+        weights=model.weights | {TABLE: np.concatenate([model.weights[TABLE], rows])},
+    )
+
+
+def with_described_items(model: Model, texts: Mapping[str, str]) -> Model:
+    """Adds those of these items that have no row yet, each from its text."""
+    known = set(model.item_ids[: model.card.num_items])
+    ids = [item for item in texts if item not in known]
+    if not ids or model.text is None:
+        return model
+    rows = model.text.rows([texts[item] for item in ids])
+    others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
+    rows[:, POPULARITY] -= max(logsumexp(rows[:, POPULARITY]) - others - np.log(NEW_SHARE), 0)
+    return with_rows(model, ids, rows)

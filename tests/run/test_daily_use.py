@@ -1,0 +1,114 @@
+"""Training on everything, carrying a model on, and adding items to an export."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+import recpilot_jax
+from recpilot_jax import add_items, evaluate, train
+from recpilot_jax.items.rows import DIRECTION
+from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.start import Start
+from recpilot_jax.serving.bundle import TABLE, read_model
+from tests.fixtures import DAY, contents, refusal
+
+GONE = 3
+
+
+def rows_of(model):
+    return dict(zip(model.item_ids, model.weights[TABLE][8:], strict=False))
+
+
+@pytest.fixture(scope="module")
+def next_day(tiny_flags, shop, finished_run, tmp_path_factory):
+    """Its log has one new item, and has lost a few of the earlier ones."""
+    folder, gone = tmp_path_factory.mktemp("next"), load_run(finished_run).dataset.item_ids[:GONE]
+    header, *rows = csv.reader(shop.log.read_text().splitlines())
+    last = max(int(row[3]) for row in rows)
+    rows = [row for row in rows if row[1] not in gone]
+    rows += [[user, "fresh", "purchase", last + DAY] for user in sorted({r[0] for r in rows})[:9]]
+    (folder / "log.csv").write_text("".join(",".join(map(str, r)) + "\n" for r in [header, *rows]))
+    flags = [*tiny_flags, "--gin_file=data/everything.gin", f"--data={folder}/log.csv"]
+    flags += [f"--run_dir={folder}/run", "--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"]
+    train.main([*flags, f"--init_from={finished_run}/export"])
+    return folder / "run", flags
+
+
+def test_with_nothing_held_out_the_last_checkpoint_is_exported_untested(next_day, capsys):
+    run = load_run(next_day[0])
+    assert not run.dataset.role.any()
+    results = json.loads((run.folder / "results.json").read_text())
+    assert results["test"] == {} and results["validation"] == {"sl": {"step": 2, "ndcg@10": None}}
+    assert "has not been tested" in (run.folder / "summary.html").read_text()
+    evaluate.main([f"--run_dir={run.folder}"])
+    assert "has not been tested" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_model_is_carried_on_by_item_id_and_loses_no_item(next_day, finished_run):
+    old, new = (read_model(folder / "export") for folder in (finished_run, next_day[0]))
+    start, ids = Start.read(next_day[0]), load_run(next_day[0]).dataset.item_ids
+    before, after = rows_of(old), rows_of(new)
+    assert "fresh" in after.keys() - before.keys() and before.keys() < after.keys()
+    for name in old.weights.keys() - {TABLE}:
+        np.testing.assert_array_equal(start.weights[name], old.weights[name])
+    shared = [
+        (i, row) for i, row in zip(ids, start.weights[TABLE][8:], strict=False) if i in before
+    ]
+    assert [item for item, _ in shared] != old.item_ids[: len(shared)]
+    for item, row in [*shared, *((item, after[item]) for item in old.item_ids[:GONE])]:
+        np.testing.assert_array_equal(row[DIRECTION], before[item][DIRECTION])
+    event = {"item": "fresh", "action": "click", "time": 0}
+    assert not recpilot_jax.load(next_day[0] / "export").recommend([event])["unknown_items"]
+
+
+def test_a_model_that_does_not_fit_is_refused(next_day, finished_run, tmp_path):
+    folder, flags = next_day
+    assert "did not start from" in refusal(train, *flags, f"--init_from={folder}/export")
+    flags = [*flags, f"--run_dir={tmp_path}/run", f"--init_from={finished_run}/export"]
+    assert "width was 16 and is now 32" in refusal(train, *flags, "--gin.PolicyConfig.width=32")
+    assert "not an exported model" in refusal(train, *flags, f"--init_from={finished_run}")
+    assert not (tmp_path / "run").exists()
+
+
+def test_listed_items_with_no_events_have_rows(finished_run):
+    dataset = load_run(finished_run).dataset
+    unseen = dataset.catalogue().keys() - set(dataset.item_ids)
+    assert unseen and unseen < rows_of(read_model(finished_run / "export")).keys()
+
+
+def test_added_items_are_recommended_and_the_others_keep_their_rows(
+    finished_run, shop, tmp_path, capsys
+):
+    header, *rows = csv.reader(shop.catalogue.read_text().splitlines())
+    with (tmp_path / "new.csv").open("w") as file:
+        csv.writer(file).writerows([header, *([f"new {r[0]}", *r[1:]] for r in rows[::40])])
+    flags = [f"--items={tmp_path}/new.csv", f"--out={tmp_path}/grown"]
+    add_items.main([f"--model={finished_run}/export", *flags])
+    assert f"Added {len(rows[::40])} items" in capsys.readouterr().out
+
+    old, new = read_model(finished_run / "export"), read_model(tmp_path / "grown")
+    np.testing.assert_array_equal(new.weights[TABLE][: old.card.tokens.size], old.weights[TABLE])
+    assert set(old.item_ids) < set(new.item_ids)
+    item = f"new {rows[0][0]}"
+    record = recpilot_jax.load(tmp_path / "grown").recommend(
+        [{"item": item, "action": "cart", "time": 0}]
+    )
+    assert item in [candidate["item"] for candidate in record["candidates"]]
+
+    add_items.main([f"--model={tmp_path}/grown", *flags])
+    assert "Added 0 items" in capsys.readouterr().out
+    np.testing.assert_array_equal(read_model(tmp_path / "grown").weights[TABLE], new.weights[TABLE])
+
+
+def test_a_bad_catalogue_or_a_model_with_no_text_changes_nothing(run_copy, tmp_path):
+    model, items = run_copy / "export", tmp_path / "items.csv"
+    flags, before = [f"--model={model}", f"--out={model}", f"--items={items}"], contents(model)
+    items.write_text("item,title\n1,a\n1,b\n")
+    assert "line 3" in refusal(add_items, *flags)
+    items.write_text("sku,name\n1,a\n")
+    assert "--item_columns" in refusal(add_items, *flags)
+    assert contents(model) == before
+    (model / "pieces.model").unlink()
+    assert "Train the default policy with --items" in refusal(add_items, *flags)
