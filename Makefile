@@ -3,7 +3,7 @@ UV := .venv/bin/uv
 RUN := .venv/bin/python
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: run test lint install peers bench lock test-tfds test-seqio
+.PHONY: run test lint install peers quality-peers bench lock test-tfds test-seqio
 
 run: install
 	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
@@ -28,8 +28,14 @@ bench: peers
 
 install: .venv/.installed
 
-# torch and transformers, for the benchmark's peer and the tests that compare with it.
+# torch, transformers and LightGBM, for the benchmarks and the tests that compare with them.
 peers: .venv/.peers
+
+# SASRec too. RecTools pins an older NumPy, so it gets an environment of its own.
+quality-peers: peers
+	$(RUN) -m venv .venv/sasrec
+	.venv/sasrec/bin/python -m pip install --quiet $(shell grep ^torch benchmarks/requirements.txt)
+	$(UV) pip install --quiet --python .venv/sasrec 'rectools[torch]==0.19.0'
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \

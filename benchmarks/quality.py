@@ -1,0 +1,53 @@
+"""Measures the policy's recommendations on real logs, and prints Markdown tables.
+
+Whatever --out already holds is not measured again. Any other flag is a gin flag for the policy.
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from peers import sasrec
+from studies import ablation, comparison, hidden_items
+from studies.sets import SETS
+
+from recpilot_jax.cli.command import errors_as_messages
+from recpilot_jax.errors import require
+
+STUDIES = {"comparison": list(SETS), "ablation": ["tmall2014"], "hidden_items": ["completejourney"]}
+"""With the sets that each takes by default."""
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("study", nargs="?", choices=STUDIES, default="comparison")
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds the logs")
+    parser.add_argument("--out", type=Path, default=Path("runs/quality"))
+    parser.add_argument("--sets", nargs="+", choices=SETS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the comparison")
+    parser.add_argument(
+        "--methods", nargs="*", choices=comparison.METHODS, default=comparison.METHODS
+    )
+    flags, gin_flags = parser.parse_known_args(argv)
+    require(
+        flags.study != "comparison" or "sasrec" not in flags.methods or sasrec.PYTHON.exists(),
+        "SASRec is not installed. Run `make quality-peers`, or leave it out of --methods.",
+    )
+    names = flags.sets or STUDIES[flags.study]
+    datasets = {name: SETS[name].prepared(flags.data, flags.out / name / "data") for name in names}
+    for name, dataset in datasets.items():
+        folder = flags.out / name
+        if flags.study == "comparison":
+            comparison.measure(dataset, folder, flags.methods, flags.seeds, gin_flags)
+            text = comparison.report(dataset, folder)
+        elif flags.study == "ablation":
+            text = ablation.run(dataset, folder / flags.study, gin_flags)
+        else:
+            require(SETS[name].catalogue is not None, f"{name} has no catalogue.")
+            text = hidden_items.run(dataset, folder / flags.study, gin_flags)
+        print(f"\n### {SETS[name].title}\n\n{text}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""How well items are recommended from their text alone.
+
+A tenth of the catalogue is taken out of the training log and of the catalogue. `add_items` then
+gives it to the export, and the test's purchases of those items are looked for.
+"""
+
+from pathlib import Path
+
+import duckdb
+import jax
+import numpy as np
+from flax import traverse_util
+from jaxtyping import Array, Bool, Float, Int
+
+from recpilot_jax import add_items, train
+from recpilot_jax.batch import History
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import CATALOGUE, Dataset
+from recpilot_jax.data.timeline import Timeline, histories, spread
+from recpilot_jax.evaluation.metrics import DEPTH, interval
+from recpilot_jax.evaluation.protocol import HeldOut, Ranked
+from recpilot_jax.policy.candidates import by_intent
+from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.serving.bundle import Model, read_model
+from studies.tables import table
+
+SHARE = 0.1
+USERS_AT_ONCE = 64
+
+
+def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
+    listed = sorted(dataset.catalogue())
+    hidden = np.random.default_rng(0).choice(listed, round(SHARE * len(listed)), False)
+    is_hidden = np.isin(dataset.item_ids, hidden)
+    if not (folder / "grown").exists():
+        _write_files(dataset, hidden, is_hidden, folder)
+        train.main(
+            [
+                *("--gin_file=grpo.gin", "--gin_file=data/everything.gin", *flags),
+                *(f"--data={folder}/log.parquet", f"--items={folder}/known.parquet"),
+                *(f"--sessions={dataset.format.sessions}", f"--run_dir={folder}/run"),
+                *["--columns=action="] * (len(dataset.actions) == 1),
+            ]
+        )
+        export, items = f"--model={folder}/run/export", f"--items={folder}/hidden.parquet"
+        add_items.main([export, items, f"--out={folder}/grown"])
+
+    model, test = read_model(folder / "grown"), HeldOut(dataset, Role.TEST)
+    of_all, of_hidden = _rank(model, test, hidden)
+    row, step = spread(*dataset.history_span(test.sessions))
+    size, bought = len(dataset.item_ids), is_hidden[test.items]
+    is_new = ~np.isin(test.rows * size + test.items, row * size + dataset.timeline.item[step])
+    rows = []
+    for which, counted, ranked, among in (
+        ("All", bought, of_all, model.card.num_items),
+        ("New to the user", bought & is_new, of_all, model.card.num_items),
+        ("New to the user", bought & is_new, of_hidden, len(hidden)),
+    ):
+        if len(recall := test.recall_of(ranked, counted)):
+            found = "{:.4f} ({:.4f} to {:.4f})".format(recall.mean(), *interval(recall))
+            candidates = f"{'all' if ranked is of_all else 'the hidden'} {among:,}"
+            rows.append([which, f"{len(recall):,}", candidates, found, f"{DEPTH / among:.4f}"])
+    return table(["Hidden items bought", "Users", "Ranked among", "Recall@10", "Chance"], rows)
+
+
+def _write_files(
+    dataset: Dataset, hidden: np.ndarray, is_hidden: Bool[np.ndarray, "items"], folder: Path
+) -> None:
+    """The log holds the training sessions alone, with a second between the steps of a day."""
+    sessions, timeline = dataset.sessions(Role.TRAIN), dataset.timeline
+    row, step = spread(*dataset.span(sessions))
+    shown = ~is_hidden[timeline.item[step]]
+    user, step = dataset.user[sessions[row[shown]]], step[shown]
+    columns = {
+        "user": user,
+        "step": step,
+        "item": np.array(dataset.item_ids, object)[timeline.item[step]],
+        "action": np.array(dataset.actions, object)[timeline.action[step]],
+        "day": timeline.day[step],
+        "repeats": timeline.repeats[step],
+    }
+    folder.mkdir(exist_ok=True)
+    with duckdb.connect() as database:
+        database.register("steps", columns)
+        database.register("hidden", {"item": hidden.astype(object)})
+        database.read_parquet(str(dataset.folder / CATALOGUE)).create_view("catalogue")
+        time = 'day::BIGINT * 86400 + row_number() OVER (PARTITION BY "user", day ORDER BY step)'
+        for name, query in {
+            "log": f'SELECT "user", item, action, {time} AS time FROM steps, range(repeats)',
+            "known": "FROM catalogue ANTI JOIN hidden USING (item)",
+            "hidden": "FROM catalogue SEMI JOIN hidden USING (item)",
+        }.items():
+            database.sql(query).write_parquet(str(folder / f"{name}.parquet"))
+
+
+def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Ranked]:
+    """The export's own lists, and those of the hidden items that are not in a user's history."""
+    dataset, card, first_item = test.dataset, model.card, model.card.tokens.first_item
+    spec = PolicySpec(card.policy, card.tokens, card.opens_with_purchase)
+    ours, theirs = _numbers(dataset.item_ids, model.item_ids), _numbers(hidden, model.item_ids)
+
+    @jax.jit
+    def score(params: Params, history: History) -> tuple[Int[Array, "B K"], Float[Array, "B H"]]:
+        policy = spec.bind(params)
+        encoding = policy.encode(history)
+        head = policy.intent(encoding)
+        logits = head.hidden[:, 0] @ head.table[theirs + first_item].T
+        return by_intent(policy, encoding, DEPTH)[1] - first_item, logits
+
+    read = np.flatnonzero(ours[dataset.timeline.item] >= 0)
+    item, *others = (column[read] for column in dataset.timeline[:-1])
+    timeline = Timeline(ours[item], *others, np.flatnonzero(ours[item] < card.num_items))
+    params, of_all, of_hidden = traverse_util.unflatten_dict(model.weights, sep="/"), [], []
+    for first in range(0, len(test.sessions), USERS_AT_ONCE):
+        sessions = test.sessions[first : first + USERS_AT_ONCE]
+        spans = np.searchsorted(read, dataset.history_span(sessions))
+        best, logits = score(params, histories(timeline, *spans, card.tokens, card.policy))
+        seen = [np.isin(theirs, timeline.item[start:end]) for start, end in spans.T]
+        of_all.append(best)
+        of_hidden.append(theirs[np.argsort(np.where(seen, np.inf, -logits))[:, :DEPTH]])
+    back = _numbers(model.item_ids, dataset.item_ids)
+    return back[np.concatenate(of_all)], back[np.concatenate(of_hidden)]
+
+
+def _numbers(ids: list[str] | np.ndarray, among: list[str]) -> Int[np.ndarray, "ids"]:
+    """-1 for an id that is not there."""
+    places = {item: number for number, item in enumerate(among)}
+    return np.array([places.get(item, -1) for item in ids], np.int32)

@@ -1,0 +1,56 @@
+"""Training the policy as `train` does, and keeping each stage's lists for the test."""
+
+import argparse
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.progress import TrainingDisplay
+from recpilot_jax.cli.summaries import make_console
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
+from recpilot_jax.files import write_json
+from recpilot_jax.run.config import RunConfig
+from recpilot_jax.run.examiner import SAMPLED_USERS, Examiner
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.opening import open_run
+from recpilot_jax.run.trainer import Trainer
+
+
+def configured(flags: list[str]) -> RunConfig:
+    return configure(parse_with_gin_flags(argparse.ArgumentParser(), flags), "grpo.gin")[0]
+
+
+def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | None = None) -> None:
+    """Trains in the folder, and leaves `FOLDER.json`. It goes on from a supervised run `after`."""
+    if (result := folder.with_suffix(".json")).exists():
+        return
+    if after and not folder.exists():
+        shutil.copytree(after, folder)
+    began = time.monotonic()
+    with open_run(folder, dataset, configured(flags)) as (run, _):
+        examiner = Examiner(run)
+        with TrainingDisplay(make_console()) as display:
+            trainer = Trainer(run, examiner, display)
+            trainer.train()
+    found = {"flags": flags, "seconds": round(time.monotonic() - began)}
+    found |= {"validation": trainer.progress.best, "chosen": run.chosen_stage(trainer.progress)}
+    stages = {stage: trainer.best[stage] for stage in (["grpo"] if after else trainer.best)}
+    write_json(result, found | _tested(run, examiner, stages))
+
+
+def _tested(run: Run, examiner: Examiner, stages: dict[str, Any]) -> dict[str, Any]:
+    """`test` has lists for all the test's users, and `by_trajectory` for the sampled ones."""
+    some, grammar = HeldOut(run.dataset, Role.TEST, SAMPLED_USERS), run.spec.grammar
+    everyone, first_item = run.dataset.sessions(Role.TEST), grammar.tokens.first_item
+    test, by_trajectory, measures = {}, {}, {"real": real_measures(some, grammar)}
+    for stage, params in stages.items():
+        found = examiner.ranker.explore(params, some.sessions)
+        test[stage] = examiner.ranker.rank(params, everyone).tolist()
+        by_trajectory[stage] = (found["trajectory/items"] - first_item).tolist()
+        measures[stage] = simulated_measures(some, grammar, found["tokens"])
+    return {"test": test, "by_trajectory": by_trajectory, "trajectories": measures}

@@ -1,0 +1,65 @@
+"""The quality benchmark, on the made-up shop."""
+
+import duckdb
+import numpy as np
+import pytest
+import quality
+from peers import Snapshot, tuning
+from studies import comparison, hidden_items
+
+from recpilot_jax.data.split import Role
+from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.files import read_json
+from recpilot_jax.run.folder import load_run
+from tests.fixtures import refusal
+
+
+def test_the_policys_row_is_what_train_reports(finished_run, tiny_flags, tmp_path):
+    dataset = load_run(finished_run).dataset
+    comparison.measure(dataset, tmp_path, ["policy", "recent", "item_knn"], [0], tiny_flags[:1])
+    results, text = read_json(finished_run / "results.json"), comparison.report(dataset, tmp_path)
+    row = next(line for line in text.splitlines() if line.startswith("| RecPilot"))
+    expected = list(results["test"][results["best"]].values())
+    assert list(map(float, row.split("|")[3:7])) == pytest.approx(expected, abs=5e-4)
+    assert "NDCG@10 less" in text and "Well formed" in text
+
+
+def test_a_peer_is_tuned_and_stopped_by_validation_alone(shop_data, tmp_path, monkeypatch):
+    held_out = [HeldOut(shop_data, role) for role in (Role.VALIDATION, Role.TEST)]
+    right = [np.array([[x.bought(row)[0]] for row in range(len(x.sessions))]) for x in held_out]
+
+    def fit(self, settings, seed):
+        yield Snapshot(np.concatenate([right[0] * 0 - 1, right[1]]), {"at": 0})
+        if settings["drops_seen"]:
+            yield Snapshot(np.concatenate([right[0], right[1] * 0 - 1]), {"at": 1})
+
+    monkeypatch.setattr("peers.counting.Popularity.fit", fit)
+    monkeypatch.setattr("peers.counting.Popularity.PATIENCE", 2)
+    tuning.run_peer("popularity", shop_data, [0, 1], tmp_path)
+    found = read_json(tmp_path / "0.json")
+    assert (found["settings"], found["reached"]) == ({"drops_seen": True}, {"at": 1})
+    assert np.max(found["test"]) == -1
+
+
+def test_the_boosted_trees_beat_popularity(shop_data, tmp_path):
+    pytest.importorskip("lightgbm")
+    comparison.measure(shop_data, tmp_path, ["lightgbm", "popularity"], [0], [])
+    trees, popular = (read_json(tmp_path / name / "0.json") for name in ("lightgbm", "popularity"))
+    assert trees["validation"] > 2 * popular["validation"]
+
+
+def test_hidden_items_are_in_no_file_that_training_reads(shop_data, tiny_flags, tmp_path):
+    text = hidden_items.run(shop_data, tmp_path, [tiny_flags[0], "--gin.GRPO_STEPS=0"])
+    hidden = {
+        item for (item,) in duckdb.sql(f"SELECT item FROM '{tmp_path}/hidden.parquet'").fetchall()
+    }
+    assert len(hidden) == round(len(shop_data.catalogue()) / 10)
+    assert not hidden & set(read_json(tmp_path / "run/export/items.json"))
+    assert hidden < set(read_json(tmp_path / "grown/items.json"))
+    *_, recall, chance, _ = text.splitlines()[2].split("|")
+    assert float(recall.split()[0]) > 5 * float(chance)
+
+
+def test_a_missing_log_is_named(tmp_path):
+    flags = [f"--data={tmp_path}", f"--out={tmp_path}/out", "--methods=recent"]
+    assert "t_alibaba_data.csv" in refusal(quality, *flags)
