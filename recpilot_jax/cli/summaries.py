@@ -7,6 +7,7 @@ from rich.table import Table
 
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.labels import (
+    CARRIED_ON,
     METRIC_LABELS,
     choice_sentence,
     method_label,
@@ -83,3 +84,5 @@ def _print_test(console: Console, results: dict[str, Any]) -> None:
     console.print(table, soft_wrap=False)
     for pair in results["paired"]:
         console.print(paired_sentence(pair))
+    if results["carried_on"]:
+        console.print(CARRIED_ON)

@@ -6,6 +6,10 @@ from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.config import STAGE_NAMES
 
 METRIC_LABELS = {m: m.replace("recall", "Recall").replace("ndcg", "NDCG") for m in METRICS}
+CARRIED_ON = (
+    "This run started from an earlier model. If that model was trained on the sessions held out "
+    "here, these scores are too high."
+)
 
 
 def method_label(name: str) -> str:

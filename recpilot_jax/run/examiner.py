@@ -56,6 +56,7 @@ class Examiner:
         results = {
             "version": RESULTS_VERSION,
             "made_up_data": run.dataset.made_up,
+            "carried_on": run.init_from is not None,
             "test_users": len(self._test.sessions),
             "scoring": run.config.candidates.scoring,
             "test": {},

@@ -8,6 +8,7 @@ import pytest
 
 import recpilot_jax
 from recpilot_jax import add_items, evaluate, train
+from recpilot_jax.evaluation.labels import CARRIED_ON
 from recpilot_jax.items.rows import DIRECTION
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.start import Start
@@ -61,6 +62,16 @@ def test_a_model_is_carried_on_by_item_id_and_loses_no_item(next_day, finished_r
         np.testing.assert_array_equal(row[DIRECTION], before[item][DIRECTION])
     event = {"item": "fresh", "action": "click", "time": 0}
     assert not recpilot_jax.load(next_day[0] / "export").recommend([event])["unknown_items"]
+
+
+def test_the_scores_of_a_model_carried_on_come_with_a_warning(
+    tiny_flags, finished_run, tmp_path, capsys
+):
+    flags = [f"--run_dir={tmp_path}", "--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"]
+    train.main([*tiny_flags, *flags, f"--init_from={finished_run}/export"])
+    assert CARRIED_ON in capsys.readouterr().out
+    assert CARRIED_ON in (tmp_path / "summary.html").read_text()
+    assert CARRIED_ON not in (finished_run / "summary.html").read_text()
 
 
 def test_a_model_that_does_not_fit_is_refused(next_day, finished_run, tmp_path):
