@@ -8,7 +8,7 @@ from recpilot_jax.cli.data_flags import add_catalogue_flags, format_options
 from recpilot_jax.data.reading.catalogue import read_fields
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.table import OtherLayout
-from recpilot_jax.errors import require
+from recpilot_jax.errors import RecPilotError
 from recpilot_jax.items.text import item_text
 from recpilot_jax.serving.bundle import read_model, require_room, write_bundle
 from recpilot_jax.serving.growth import with_described_items
@@ -25,19 +25,24 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     require_room(flags.out)
     model, options = read_model(flags.model), format_options(flags)
-    require(
-        model.text is not None,
-        f"{flags.model} cannot read an item's text. Train the default policy with --items.",
-    )
+    if model.text is None:
+        raise RecPilotError(
+            f"{flags.model} cannot read an item's text. Train the default policy with --items, "
+            "on a catalogue that describes the log's items."
+        )
     try:
         layout = model.card.format.with_options(**options)
         listed = read_fields(flags.items, layout, flags.skip_bad_rows)
     except OtherLayout:
         listed = read_fields(flags.items, LogFormat().with_options(**options), flags.skip_bad_rows)
-    grown = with_described_items(model, {item: item_text(listed[item]) for item in listed})
+    texts = {item: item_text(fields) for item, fields in listed.items()}
+    grown = with_described_items(model, texts)
     write_bundle(flags.out, grown)
-    added = grown.card.num_items - model.card.num_items
-    print(f"Added {added:,} items; {len(listed) - added:,} had a row already. Wrote {flags.out}")
+    added = grown.item_ids[model.card.num_items : grown.card.num_items]
+    others = len(listed) - len(added)
+    print(f"Added {len(added):,} items; {others:,} had a row already. Wrote {flags.out}")
+    if added and (blank := model.text.pieces.unreadable([texts[item] for item in added])):
+        print(f"{blank:,} have no text that the model can read, and got an average item's row.")
 
 
 if __name__ == "__main__":

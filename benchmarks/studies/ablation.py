@@ -11,7 +11,10 @@ from studies.policy import configured, run_policy
 from studies.tables import difference, figure, over_seeds, table
 
 ABLATIONS = [f"ablations/no_{part}.gin" for part in ("process", "constraints", "grammar")]
-VARIANTS = {"models/paper.gin": ABLATIONS, "models/copy.gin": [*ABLATIONS, "rewards/paper.gin"]}
+VARIANTS = {
+    "models/paper.gin": ABLATIONS,
+    "models/copy.gin": [*ABLATIONS, "grpo.gin", "rewards/paper.gin", "ablations/dense_only.gin"],
+}
 
 
 def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:

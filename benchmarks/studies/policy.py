@@ -11,9 +11,10 @@ from recpilot_jax.cli.progress import TrainingDisplay
 from recpilot_jax.cli.summaries import make_console
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors import require
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
-from recpilot_jax.files import write_json
+from recpilot_jax.files import read_json, write_json
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.examiner import SAMPLED_USERS, Examiner
 from recpilot_jax.run.folder import Run
@@ -28,6 +29,8 @@ def configured(flags: list[str]) -> RunConfig:
 def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | None = None) -> None:
     """Trains in the folder, and leaves `FOLDER.json`. It goes on from a supervised run `after`."""
     if (result := folder.with_suffix(".json")).exists():
+        earlier = read_json(result)["flags"]
+        require(earlier == flags, f"{result} was run with {' '.join(earlier)}. Name another --out.")
         return
     if after and not folder.exists():
         shutil.copytree(after, folder)

@@ -59,6 +59,17 @@ def print_data(console: Console, dataset: Dataset) -> None:
             f"{n:,} of the log's items not listed" for n in [listed["log_items_not_listed"]] if n
         ]
         lines.append(("Catalogue", ", ".join([f"{listed['items']:,} items", *notes])))
+        if listed["log_items_not_listed"] == read["items"]:
+            lines.append(("Warning", "The catalogue has none of the log's ids, so it is not used."))
+    buying = len(dataset.training_sessions(browsing=False))
+    if buying < sessions["test"] and not dataset.config.holdout_days:
+        lines.append(
+            (
+                "Warning",
+                f"Only {buying:,} training sessions buy, as the split holds out each user's last "
+                "two that do. --gin_file=data/global_time.gin would leave more to learn from.",
+            )
+        )
     if dataset.made_up:
         console.print("This is the demo shop: all of its data is made up. --data names a real log.")
     for label, text in lines:

@@ -4,6 +4,7 @@ A target must not be predicted from rows that counted it, or the policy learns t
 too much. So the users are dealt into folds, and a fold is trained on rows counted without it.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class _Counts(NamedTuple):
 
 def priors(
     dataset: Dataset, folds: int, width: int, text: PieceRegression | None
-) -> tuple[ItemRows, list[ItemRows]]:
+) -> tuple[ItemRows, Iterator[ItemRows]]:
     """The rows from all training users, and for each fold those from the others."""
     sessions, random = dataset.sessions(Role.TRAIN), np.random.default_rng(dataset.config.seed)
     share = MOST_STEPS / len(dataset.timeline.known)
@@ -41,7 +42,7 @@ def priors(
     whole = _Counts(*(sum(field[1:], field[0]) for field in zip(*parts, strict=True)))
     basis = _basis(_cosines(whole.together), width - STATISTICS, random)
     others = (_Counts(*(a - b for a, b in zip(whole, part, strict=True))) for part in parts)
-    return _rows(whole, basis, text), [_rows(counts, basis, text) for counts in others]
+    return _rows(whole, basis, text), (_rows(counts, basis, text) for counts in others)
 
 
 def _count(dataset: Dataset, sessions: Rows, sampled: np.ndarray) -> _Counts:

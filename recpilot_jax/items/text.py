@@ -1,7 +1,9 @@
 """Titles and attributes as bags of SentencePiece pieces, and the rows that those predict."""
 
+import functools
 import io
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,11 +21,18 @@ FIELD_CHARACTERS = 200
 """The rest of a field is not read, or a description would drown the title."""
 
 
+@functools.cache
+def _word() -> re.Pattern[str]:
+    """`re` takes marks for no part of a word, and Hindi and Thai write their vowels with them."""
+    marks = "".join(c for c in map(chr, range(2**16)) if unicodedata.category(c).startswith("M"))
+    return re.compile(rf"[\w{marks}]+")
+
+
 def item_text(fields: Mapping[str, str | None]) -> str:
     """A value of one word is joined to its column's name, since `4` or `yes` says nothing alone."""
     parts: list[str] = []
     for name, value in sorted(fields.items()):
-        words = re.findall(r"\w+", (value or "")[:FIELD_CHARACTERS])
+        words = _word().findall((value or "")[:FIELD_CHARACTERS])
         parts += [f"{name}:{words[0]}"] if len(words) == 1 and name != "title" else words
     return " ".join(parts)
 
@@ -52,6 +61,12 @@ class Pieces(NamedTuple):
         )
         uses = _contains(model.getvalue(), sample).sum(0)
         return Pieces(model.getvalue(), np.log((len(sample) + 1) / (uses + 1)).astype(np.float32))
+
+    def unreadable(self, texts: Sequence[str]) -> int:
+        """How many of the texts hold no letter or digit that a piece knows."""
+        processor = sentencepiece.SentencePieceProcessor(model_proto=self.model)
+        read = processor.decode(processor.encode(list(texts)))
+        return sum(not _word().search(text) for text in read)
 
     def bags(self, texts: Sequence[str]) -> sparse.csr_array:
         """[texts, pieces + 1]: of unit length, and then a constant for the intercept."""

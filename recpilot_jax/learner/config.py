@@ -43,6 +43,8 @@ class StageConfig:
 class SupervisedConfig(StageConfig):
     browsing_sessions: bool = True
     """Also learn which items are looked at in sessions that end in no purchase."""
+    browsing_weight: float | None = None
+    """Of those sessions in the intent's loss. None is 0, unless the log has few purchases."""
     session_weight: float = 0.3
     """Of the session's tokens in a copy policy's loss. The intent's is 1."""
     patience: int = 8
@@ -52,6 +54,8 @@ class SupervisedConfig(StageConfig):
         super().__post_init__()
         require_positive(self, "session_weight", *["steps"] * (self.steps is not None))
         require_range(self, "patience", 0)
+        if self.browsing_weight is not None:
+            require_range(self, "browsing_weight", 0, 1)
 
 
 @dataclasses.dataclass(frozen=True)

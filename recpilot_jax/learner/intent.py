@@ -17,21 +17,25 @@ STEERED = 32
 """A user's own reward is weighed over this many of the likeliest items."""
 
 
-def intent_loss(spec: PolicySpec, head: Head, batch: Batch, focus: float = 0.0) -> Array:
+def intent_loss(
+    spec: PolicySpec, head: Head, batch: Batch, focus: float = 0.0, browsing: float = 0.0
+) -> Array:
     """Minus the mean log-probability of the bought items, each weighed as NDCG would weigh it.
 
     `focus` also weighs each by that power of its probability. At 1 the gradient is that of the
     expected outcome reward, which ignores the purchases that no short list could have held.
+    `browsing` is the weight of a session that buys nothing, whose items stand in for purchases.
     """
     items = jnp.asarray(batch.session_items)
     named = (items < spec.tokens.size) | (items[..., None] == head.extra_ids[:, None]).any(-1)
-    counted = batch.bought & named
+    buys = batch.bought.any(-1, keepdims=True)
+    counted = jnp.where(buys, batch.bought, items >= spec.tokens.first_item) & named
     normaliser, _ = log_normaliser(head, spec.tiling)
     log_probs = jnp.where(counted, token_logits(head, items[:, None])[:, 0] - normaliser, 0)
 
     ideal = jnp.cumsum(1 / jnp.log2(jnp.arange(DEPTH) + 2))
     weights = counted / ideal[jnp.clip(counted.sum(-1, keepdims=True) - 1, 0, DEPTH - 1)]
-    weights *= lax.stop_gradient(jnp.exp(focus * log_probs))
+    weights *= jnp.where(buys, 1, browsing) * lax.stop_gradient(jnp.exp(focus * log_probs))
     return -(weights * log_probs).sum() / jnp.maximum(lax.psum(weights.sum(), DATA), 1e-9)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax.batch import Batch
+from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.learner.rewards import Reward, last_item, outcome_reward
 from recpilot_jax.policy.grammar import Grammar
@@ -27,12 +28,19 @@ class Items(NamedTuple):
 
     def numbers(self, column: str) -> Float[Array, "items"]:
         """A column of the catalogue by item number, with 0 where an item has no value."""
+        columns = {name_key(name): name for name in next(iter(self.catalogue.values()), {})}
         require(
-            any(column in fields for fields in self.catalogue.values()),
-            f"The run has no catalogue with a column {column!r}.",
+            name_key(column) in columns,
+            f"The run has no catalogue with a column {column!r}. It has {list(columns.values())}.",
         )
-        values = (self.catalogue.get(item, {}).get(column) or 0 for item in self.ids)
-        return jnp.asarray(np.fromiter(map(float, values), np.float32))
+        name, numbers = columns[name_key(column)], np.zeros(len(self.ids), np.float32)
+        for place, item in enumerate(self.ids):
+            value = self.catalogue.get(item, {}).get(name) or 0
+            try:
+                numbers[place] = value
+            except ValueError:
+                raise RecPilotError(f"The {name} of {item!r} is {value!r}, no number.") from None
+        return jnp.asarray(numbers)
 
 
 class Sessions(NamedTuple):
@@ -48,18 +56,23 @@ class Sessions(NamedTuple):
 
 
 def load_rewards(weights: Mapping[str, float], items: Items, grammar: Grammar) -> OwnReward:
-    """The weighted sum of the named rewards. Each is tried at once, so that a fault shows early."""
-    rewards = {}
-    grid, row = jnp.zeros((2, 3, grammar.length), jnp.int32), jnp.zeros((2, 3), jnp.int32)
-    example = Sessions(grid, grid, row, row > 0)
+    """The weighted sum of the named rewards. Each is tried on every item, to fail early."""
+    rewards, last = {}, np.resize(np.arange(len(items.ids)), (-(-len(items.ids) // 8), 8))
+    named = jnp.where(jnp.arange(grammar.length) == 1, last[..., None], -1)
+    bought = jnp.where(named < 0, -1, len(items.actions) - 1)
+    one_purchase = Sessions(named, bought, jnp.asarray(last), jnp.ones(last.shape, bool))
     for name in weights:
         try:
             rewards[name] = pkgutil.resolve_name(name)(items)
-            shape = jax.eval_shape(rewards[name], example).shape
+            earned = np.asarray(jax.jit(rewards[name])(one_purchase), np.float32)
         except Exception as error:  # It is the user's code, and may raise anything.
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
             raise RecPilotError(f"The reward {name} failed with {cause}") from error
-        require(shape == row.shape, f"The reward {name} must have the shape of `sessions.hit`.")
+        require(
+            earned.shape == last.shape, f"The reward {name} must have the shape of `sessions.hit`."
+        )
+        if len(faulty := last[~np.isfinite(earned)]):
+            raise RecPilotError(f"The reward {name} is not finite for {items.ids[faulty[0]]!r}.")
 
     def total(tokens: Int[Array, "B G T"], batch: Batch) -> Reward:
         first_item = grammar.tokens.first_item

@@ -56,7 +56,8 @@ def supervised_loss(
     )
     if not spec.config.copy_head:
         return session, metrics
-    intent = intent_loss(spec, policy.intent(encoding, drop), batch)
+    browsing = config.browsing_weight or 0.0
+    intent = intent_loss(spec, policy.intent(encoding, drop), batch, browsing=browsing)
     return intent + config.session_weight * session, metrics | {
         "loss/session": session,
         "loss/intent": intent,

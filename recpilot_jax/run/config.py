@@ -12,6 +12,9 @@ from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 
 EXAMPLES_FOR_ROOT_OF_SESSIONS = 280
 GRPO_SHARE = 0.125
+MOST_GRPO_PASSES = 4
+FEW_PURCHASES = 2500
+"""With fewer training sessions that buy, the intent learns from browsing too."""
 PARTS: dict[str, type] = {
     "data": DataConfig,
     "policy": PolicyConfig,
@@ -48,19 +51,19 @@ class RunConfig:
         )
 
     def for_data(self, dataset: Dataset) -> "RunConfig":
-        """With the data's own settings, and with a number for each `steps` that was None."""
+        """With the data's own settings, and with a number for each setting that was None."""
         sessions = len(dataset.training_sessions(browsing=self.sl.browsing_sessions))
+        buying = len(dataset.training_sessions(browsing=False))
         # More data is worth more steps, but fewer passes over it.
         examples = EXAMPLES_FOR_ROOT_OF_SESSIONS * math.sqrt(sessions)
-        sl, grpo = (
-            dataclasses.replace(
-                stage, steps=50 * math.ceil(share * examples / stage.batch_size / 50)
-            )
-            if stage.steps is None
-            else stage
-            for stage, share in ((self.sl, 1), (self.grpo, GRPO_SHARE))
+        for_grpo = min(GRPO_SHARE * examples, MOST_GRPO_PASSES * buying)
+        sl = _settled(
+            self.sl,
+            steps=50 * math.ceil(examples / self.sl.batch_size / 50),
+            browsing_weight=max(FEW_PURCHASES - buying, 0) / FEW_PURCHASES,
         )
-        return dataclasses.replace(self, data=dataset.config, sl=sl, grpo=grpo)  # type: ignore[arg-type]
+        grpo = _settled(self.grpo, steps=50 * math.ceil(for_grpo / self.grpo.batch_size / 50))
+        return dataclasses.replace(self, data=dataset.config, sl=sl, grpo=grpo)
 
     def stage(self, name: str) -> StageConfig:
         return self.sl if name == "sl" else self.grpo
@@ -68,6 +71,11 @@ class RunConfig:
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "RunConfig":
         return RunConfig(**fields | {name: part(**fields[name]) for name, part in PARTS.items()})
+
+
+def _settled(config: Any, **suited: float) -> Any:
+    unset = {name: value for name, value in suited.items() if getattr(config, name) is None}
+    return dataclasses.replace(config, **unset)
 
 
 def changes(old: Any, new: Any) -> dict[str, str]:

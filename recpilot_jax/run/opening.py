@@ -132,6 +132,8 @@ def _earlier_model(run: Run) -> Model | None:
     unfit = [text for name, text in differing.items() if name.partition(".")[2] in _SHAPES_WEIGHTS]
     if model.card.actions != run.dataset.actions:
         unfit.append(f"its actions are {model.card.actions} and this log's {run.dataset.actions}")
+    if model.text and "catalogue" not in run.dataset.summary:
+        unfit.append("it was trained with a catalogue, so give --items again")
     require(not unfit, f"The model {run.init_from} cannot be carried on: {'; '.join(unfit)}.")
     return model
 
@@ -161,7 +163,9 @@ def _take_up(run: Run) -> list[str]:
     if progress.total_steps:
         refuse("holds another model", changes(old.policy, new.policy))
         refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))
-        refuse("keeps other checkpoints", changes(old, dataclasses.replace(old, keeps=new.keeps)))
+        if progress.steps["grpo"] or not new.grpo.steps:
+            other_keeps = dataclasses.replace(old, keeps=new.keeps)
+            refuse("keeps other checkpoints", changes(old, other_keeps))
         require(
             run.init_from in (None, manifest["init_from"]),
             f"{run.folder} did not start from {run.init_from}. {_ELSEWHERE}",

@@ -83,11 +83,11 @@ def make_start(
         folds = _fold_count(dataset)
         rows, without = priors(dataset, folds, spec.config.width, text.regression if text else None)
         if config.seqio_task or folds == 1:  # With no folds, only popularity is safe to count.
-            rows[:, :POPULARITY], without = 0, []
+            rows[:, :POPULARITY], folds = 0, 0
         table[first_item:], table[UNKNOWN] = rows, 0
         table[UNKNOWN, POPULARITY] = rows[:, POPULARITY].min()
-        shifts = np.zeros((len(without), *table.shape), np.float16)
-        for shift, others in zip(shifts, without, strict=True):
+        shifts = np.zeros((folds, *table.shape), np.float16)
+        for shift, others in zip(shifts, without, strict=False):
             shift[first_item:] = others - rows
         start = start._replace(shifts=shifts)
     return _carry_on(start, earlier, dataset) if earlier else start
@@ -100,9 +100,13 @@ def _fold_count(dataset: Dataset) -> int:
 
 
 def _carry_on(start: Start, earlier: Model, dataset: Dataset) -> Start:
-    """The earlier weights, with today's statistics, and today's rows for the items they lack."""
+    """The earlier weights, with today's statistics, and today's rows for the items they lack.
+
+    A row that came from text alone is not carried on: today's events or text make a better one.
+    """
     first_item, vocabulary = dataset.tokens.first_item, dataset.item_ids[: dataset.tokens.num_items]
-    old_ids, old = earlier.item_ids[: earlier.card.num_items], earlier.weights[TABLE]
+    trained = earlier.card.num_items - earlier.card.described_items
+    old_ids, old = earlier.item_ids[:trained], earlier.weights[TABLE]
     tokens = {item: first_item + number for number, item in enumerate(old_ids)}
     source = np.array([*range(first_item), *(tokens.pop(item, -1) for item in vocabulary)])
     shared = np.flatnonzero(source >= first_item)

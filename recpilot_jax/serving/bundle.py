@@ -77,7 +77,8 @@ def read_model(folder: Path) -> Model:
             arrays = safetensors.numpy.load_file(folder / PIECE_VECTORS)
             pieces = Pieces((folder / PIECES).read_bytes(), arrays["weights"])
             text = TextModel(pieces, arrays["vectors"])
-    except (pydantic.ValidationError, safetensors.SafetensorError, OSError) as error:
+            text.rows([""])
+    except (ValueError, RuntimeError, safetensors.SafetensorError, OSError) as error:
         raise RecPilotError(f"The export in {folder} is damaged: {error}") from error
     require(
         len(item_ids) >= card.num_items,

@@ -24,6 +24,8 @@ class Card:
     """`sl`, `grpo` or `imported`."""
     step: int
     validation_ndcg: float | None
+    described_items: int = 0
+    """So many of the last rows came from an item's text alone."""
 
     @property
     def tokens(self) -> Tokens:

@@ -15,6 +15,10 @@ NEW_SHARE = 0.1
 
 def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
     """The ids join the vocabulary. Those that were rare items stop being so."""
+    if ids and model.card.policy.copy_head:
+        others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
+        rows = rows.copy()
+        rows[:, POPULARITY] -= max(logsumexp(rows[:, POPULARITY]) - others - np.log(NEW_SHARE), 0)
     known, added = model.card.num_items, set(ids)
     rare = [item for item in model.item_ids[known:] if item not in added]
     return model._replace(
@@ -30,7 +34,6 @@ def with_described_items(model: Model, texts: Mapping[str, str]) -> Model:
     ids = [item for item in texts if item not in known]
     if not ids or model.text is None:
         return model
-    rows = model.text.rows([texts[item] for item in ids])
-    others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
-    rows[:, POPULARITY] -= max(logsumexp(rows[:, POPULARITY]) - others - np.log(NEW_SHARE), 0)
-    return with_rows(model, ids, rows)
+    model = with_rows(model, ids, model.text.rows([texts[item] for item in ids]))
+    described = model.card.described_items + len(ids)
+    return model._replace(card=dataclasses.replace(model.card, described_items=described))

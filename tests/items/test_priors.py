@@ -17,10 +17,10 @@ def with_one_item_in(dataset, sessions):
 
 def test_held_out_sessions_reach_no_row(shop_data):
     altered = with_one_item_in(shop_data, np.flatnonzero(shop_data.role != Role.TRAIN))
-    for found, expected in zip(
-        *(priors(x, 3, 16, None) for x in (altered, shop_data)), strict=True
-    ):
-        np.testing.assert_array_equal(found, expected)
+    found, expected = (
+        [rows, *without] for rows, without in (priors(x, 3, 16, None) for x in (altered, shop_data))
+    )
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_a_fold_is_trained_on_rows_that_did_not_count_it(prepared):

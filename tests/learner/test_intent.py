@@ -16,10 +16,10 @@ ITEMS, BOUGHT = np.array([[9, 10, 99], [11, 12, 0]]), np.array([[1, 1, 1], [1, 0
 WEIGHTS = np.array([1, 1, 1 + 1 / np.log2(3)])
 
 
-def loss_and_gradient(focus):
+def loss_and_gradient(focus, bought=BOUGHT, browsing=0.0):
     def loss(hidden):
         head = HEAD._replace(hidden=hidden)
-        return intent_loss(SPEC, head, Batch(None, None, ITEMS, BOUGHT), focus)
+        return intent_loss(SPEC, head, Batch(None, None, ITEMS, bought), focus, browsing)
 
     mesh = data_mesh(jax.devices()[:1])
     return jax.jit(on_each_device(jax.value_and_grad(loss), mesh, (WHOLE,), WHOLE))(HEAD.hidden)
@@ -38,3 +38,12 @@ def test_a_purchase_weighs_as_it_does_in_ndcg():
 def test_at_full_focus_it_climbs_the_expected_outcome_reward():
     expected = jax.grad(lambda hidden: -jnp.log(shares(hidden) @ WEIGHTS))(HEAD.hidden)
     np.testing.assert_allclose(loss_and_gradient(1.0)[1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("browsing", [0.0, 0.5])
+def test_a_session_that_buys_nothing_counts_by_its_weight(browsing):
+    every = jax.nn.softmax(whole_logits(HEAD))[:, 0]
+    losses = -np.log(every[np.array([0, 0, 1, 1]), np.array([9, 10, 11, 12])])
+    expected = np.average(losses, weights=[1, 1, browsing, browsing])
+    found, _ = loss_and_gradient(0.0, BOUGHT & np.array([[True], [False]]), browsing)
+    assert found == pytest.approx(expected, rel=1e-5)

@@ -14,11 +14,12 @@ from recpilot_jax.tokens import ACTIONS, EOS
 from tests.fixtures import BUY, CART, CLICK, ending_early, random_batch, tiny_policy
 
 SPEC, PARAMS = tiny_policy(items=10)
-ITEMS = Items("abcdefghij", ACTIONS, {"a": {"margin": "2.5"}, "b": {"margin": None, "size": "XL"}})
+LISTED = {"a": {"margin": "2.5", "size": None}, "b": {"margin": None, "size": "XL"}}
+ITEMS = Items("abcdefghij", ACTIONS, LISTED)
 
 
 def margin(items):
-    margins = items.numbers("margin")
+    margins = items.numbers("Margin")
     return lambda sessions: margins[sessions.last_item]
 
 
@@ -29,6 +30,10 @@ def carts_that_hit(items):
 
 def one_for_each_token(items):
     return lambda sessions: sessions.items
+
+
+def per_margin(items):
+    return lambda sessions: 1 / margin(items)(sessions)
 
 
 def by_size(items):
@@ -54,7 +59,8 @@ def test_rewards_are_weighted_and_summed():
     [
         ("missing", "has no attribute 'missing'"),
         ("one_for_each_token", "must have the shape"),
-        ("by_size", "'XL'"),
+        ("per_margin", "not finite for 'b'"),
+        ("by_size", "size of 'b' is 'XL'"),
         ("by_colour", "no catalogue with a column 'colour'"),
     ],
 )

@@ -9,10 +9,11 @@ import pytest
 import recpilot_jax
 from recpilot_jax import add_items, evaluate, train
 from recpilot_jax.evaluation.labels import CARRIED_ON
-from recpilot_jax.items.rows import DIRECTION
+from recpilot_jax.items.rows import DIRECTION, POPULARITY
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.start import Start
 from recpilot_jax.serving.bundle import TABLE, read_model
+from recpilot_jax.serving.growth import with_rows
 from tests.fixtures import DAY, contents, refusal
 
 GONE = 3
@@ -22,14 +23,20 @@ def rows_of(model):
     return dict(zip(model.item_ids, model.weights[TABLE][8:], strict=False))
 
 
+def only_listed(run):
+    dataset = load_run(run).dataset
+    return sorted(dataset.catalogue().keys() - set(dataset.item_ids))
+
+
 @pytest.fixture(scope="module")
 def next_day(tiny_flags, shop, finished_run, tmp_path_factory):
-    """Its log has one new item, and has lost a few of the earlier ones."""
+    """Its log has a new item and a listed one's first sales, and has lost a few earlier items."""
     folder, gone = tmp_path_factory.mktemp("next"), load_run(finished_run).dataset.item_ids[:GONE]
     header, *rows = csv.reader(shop.log.read_text().splitlines())
     last = max(int(row[3]) for row in rows)
     rows = [row for row in rows if row[1] not in gone]
-    rows += [[user, "fresh", "purchase", last + DAY] for user in sorted({r[0] for r in rows})[:9]]
+    users, sold = sorted({row[0] for row in rows})[:9], ("fresh", only_listed(finished_run)[0])
+    rows += [[user, item, "purchase", last + DAY] for user in users for item in sold]
     (folder / "log.csv").write_text("".join(",".join(map(str, r)) + "\n" for r in [header, *rows]))
     flags = [*tiny_flags, "--gin_file=data/everything.gin", f"--data={folder}/log.csv"]
     flags += [f"--run_dir={folder}/run", "--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"]
@@ -50,13 +57,14 @@ def test_with_nothing_held_out_the_last_checkpoint_is_exported_untested(next_day
 def test_a_model_is_carried_on_by_item_id_and_loses_no_item(next_day, finished_run):
     old, new = (read_model(folder / "export") for folder in (finished_run, next_day[0]))
     start, ids = Start.read(next_day[0]), load_run(next_day[0]).dataset.item_ids
-    before, after = rows_of(old), rows_of(new)
+    before, after, described = rows_of(old), rows_of(new), only_listed(finished_run)
     assert "fresh" in after.keys() - before.keys() and before.keys() < after.keys()
     for name in old.weights.keys() - {TABLE}:
         np.testing.assert_array_equal(start.weights[name], old.weights[name])
-    shared = [
-        (i, row) for i, row in zip(ids, start.weights[TABLE][8:], strict=False) if i in before
-    ]
+    first = dict(zip(ids, start.weights[TABLE][8:], strict=False))
+    shared = [(i, row) for i, row in first.items() if i in before and i not in described]
+    assert not np.allclose(first[described[0]][DIRECTION], before[described[0]][DIRECTION])
+    assert not set(described) & set(start.carried_ids)
     assert [item for item, _ in shared] != old.item_ids[: len(shared)]
     for item, row in [*shared, *((item, after[item]) for item in old.item_ids[:GONE])]:
         np.testing.assert_array_equal(row[DIRECTION], before[item][DIRECTION])
@@ -80,12 +88,20 @@ def test_a_model_that_does_not_fit_is_refused(next_day, finished_run, tmp_path):
     flags = [*flags, f"--run_dir={tmp_path}/run", f"--init_from={finished_run}/export"]
     assert "width was 16 and is now 32" in refusal(train, *flags, "--gin.PolicyConfig.width=32")
     assert "not an exported model" in refusal(train, *flags, f"--init_from={finished_run}")
+    assert "give --items again" in refusal(train, *(f for f in flags if "--items" not in f))
     assert not (tmp_path / "run").exists()
 
 
+def test_many_added_rows_share_a_tenth_of_the_popularity(finished_run):
+    model = read_model(finished_run / "export")
+    rows = model.weights[TABLE][8:]
+    added = with_rows(model, [f"new {n}" for n in range(len(rows))], rows).weights[TABLE]
+    totals = np.exp(added[8:, POPULARITY]).reshape(2, -1).sum(-1)
+    assert totals[1] / totals[0] == pytest.approx(0.1, rel=1e-4)
+
+
 def test_listed_items_with_no_events_have_rows(finished_run):
-    dataset = load_run(finished_run).dataset
-    unseen = dataset.catalogue().keys() - set(dataset.item_ids)
+    unseen = set(only_listed(finished_run))
     assert unseen and unseen < rows_of(read_model(finished_run / "export")).keys()
 
 
@@ -121,5 +137,7 @@ def test_a_bad_catalogue_or_a_model_with_no_text_changes_nothing(run_copy, tmp_p
     items.write_text("sku,name\n1,a\n")
     assert "--item_columns" in refusal(add_items, *flags)
     assert contents(model) == before
+    (model / "pieces.model").write_bytes(b"cut off")
+    assert "is damaged" in refusal(add_items, *flags)
     (model / "pieces.model").unlink()
     assert "Train the default policy with --items" in refusal(add_items, *flags)

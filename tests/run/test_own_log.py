@@ -2,7 +2,10 @@ import csv
 import json
 
 import recpilot_jax
-from recpilot_jax import infer, train
+from recpilot_jax import infer, prepare, train
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.run.config import RunConfig
+from tests.fixtures import DAY, refusal
 
 WORDS = {"click": "1", "favorite": "1", "cart": "2", "purchase": "3"}
 
@@ -46,3 +49,49 @@ def test_a_log_with_one_kind_of_action_trains_with_no_flags_but_its_columns(
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["test"]["grpo"]["recall@10"] > 0
     assert results["trajectories"]["grpo"]["share/purchase"] == 1
+
+
+def test_a_log_with_no_actions_or_one_of_its_own_is_told_the_flag(tmp_path):
+    for text in ("user,item,time\nu,a,0\n", "user,item,time,action\nu,a,1500000000,play\n"):
+        (tmp_path / "log.csv").write_text(text)
+        flags = [f"--data={tmp_path}/log.csv", f"--out={tmp_path}/out"]
+        assert "--columns action=." in refusal(prepare, *flags)
+
+
+def test_a_log_with_few_purchases_is_pointed_out_and_learns_from_browsing(tmp_path, capsys):
+    rows = [
+        f"{user},{user % 7},{'purchase' if day > 2 or user < 2 else 'click'},{(17000 + day) * DAY}"
+        for user in range(100)
+        for day in range(5)
+    ]
+    (tmp_path / "log.csv").write_text("\n".join(["user,item,action,time", *rows]))
+    (tmp_path / "items.csv").write_text("item,title\n007,Kettle\n")
+    prepare.main(
+        [
+            f"--{x}"
+            for x in (
+                f"data={tmp_path}/log.csv",
+                f"items={tmp_path}/items.csv",
+                f"out={tmp_path}/out",
+            )
+        ]
+    )
+    printed = capsys.readouterr().out
+    assert "Only 6 training sessions buy" in printed and "none of the log's ids" in printed
+    config = RunConfig().for_data(Dataset(tmp_path / "out"))
+    assert (config.sl.browsing_weight, config.grpo.steps) == (0.9976, 50)
+
+
+def price(items):
+    prices = items.numbers("price")
+    return lambda sessions: prices[sessions.last_item] / prices.mean()
+
+
+def test_a_reward_of_ones_own_can_follow_a_supervised_run(tiny_flags, tmp_path):
+    flags = [*tiny_flags, f"--run_dir={tmp_path}", "--gin.SL_STEPS=2"]
+    train.main([*flags, "--gin.GRPO_STEPS=0"])
+    flags += ["--gin.GRPO_STEPS=2", f"--gin.GrpoConfig.own_rewards={{'{__name__}.price': 0.5}}"]
+    train.main([*flags, "--gin.RunConfig.keeps='last'"])
+    assert json.loads((tmp_path / "export/config.json").read_text())["stage"] == "grpo"
+    assert "reward/own" in (tmp_path / "metrics.jsonl").read_text()
+    assert "keeps other checkpoints" in refusal(train, *flags)

@@ -175,5 +175,8 @@ def _advice(fault: str, layout: LogFormat, actions: Sequence[str]) -> str:
     if fault.startswith(_UNKNOWN_ACTION):
         known = ", ".join(dict.fromkeys([*layout.action_names, *actions]))
         example = f"--action_names '{value}={actions[0]}' or '{value}={SKIP}'"
-        return f"The actions are {known}. Say what it means, as in {example}, or name a --format."
+        return (
+            f"The actions are {known}. Say what it means, as in {example}, or name a --format. "
+            "If the log has one kind of action, give --columns action=."
+        )
     return ""

@@ -57,6 +57,7 @@ class Table:
                 f"{', '.join(map(repr, names))[:300]}. Name its layout with --format, "
                 f"or its columns with {flag} item=NAME,..."
                 + (" (and --header if it has no header)." if flag == "--columns" else "")
+                + " If every row is a purchase, give --columns action=." * (missing == ["action"])
             )
         return [self._find_one(column) for column in wanted.columns]
 
