@@ -11,6 +11,7 @@ from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfi
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 
 EXAMPLES_FOR_ROOT_OF_SESSIONS = 280
+MORE_FOR_RANDOM_ROWS = 3
 GRPO_SHARE = 0.125
 MOST_GRPO_PASSES = 4
 FEW_PURCHASES = 2500
@@ -56,6 +57,7 @@ class RunConfig:
         buying = len(dataset.training_sessions(browsing=False))
         # More data is worth more steps, but fewer passes over it.
         examples = EXAMPLES_FOR_ROOT_OF_SESSIONS * math.sqrt(sessions)
+        examples *= 1 if self.policy.copy_head else MORE_FOR_RANDOM_ROWS
         for_grpo = min(GRPO_SHARE * examples, MOST_GRPO_PASSES * buying)
         sl = _settled(
             self.sl,
