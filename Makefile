@@ -3,13 +3,16 @@ UV := .venv/bin/uv
 RUN := .venv/bin/python
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: run test lint install peers quality-peers bench lock test-tfds test-seqio
+.PHONY: run test lint install peers quality-peers bench lock test-tfds test-seqio test-pallas
 
 run: install
 	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
 
 test: install
-	$(RUN) -m pytest -n 2 --dist loadfile $(ARGS)
+	$(RUN) -m pytest -n 2 --dist loadfile -m "not pallas" $(ARGS)
+
+test-pallas: install
+	$(RUN) -m pytest -n 2 -m pallas $(ARGS)
 
 # Each extra gets an environment of its own: SeqIO brings TensorFlow, and TFDS must work without it.
 test-tfds test-seqio: test-%: $(UV)

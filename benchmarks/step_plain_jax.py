@@ -73,7 +73,7 @@ def loss(
         return -optax.softmax_cross_entropy_with_integer_labels(logits, sessions)
 
     spec, config = workload.spec, workload.grpo
-    parts = reward_parts(sessions, batch, reference["token_embedder"]["embedding"], spec.grammar)
+    parts = reward_parts(sessions, batch, reference["token_embedder"]["embedding"], spec)
     advantages = objective.group_advantages(sum(parts.values()))
     new = log_probs(spec.bind(params))
     ratio = jnp.exp(new - lax.stop_gradient(new))

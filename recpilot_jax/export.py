@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.evaluation.labels import choice_sentence
 from recpilot_jax.run.examiner import Examiner
@@ -18,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL")
     flags = parser.parse_args(argv)
 
+    keep_compiled_programs()
     run = load_run(flags.run_dir)
     progress = run.trained()
     model = chosen_model(run, progress, Examiner(run).best(progress))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recpilot_jax import load
+from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_log_flags, format_options
 from recpilot_jax.data.reading.sources import files_of
@@ -26,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     require(out not in logs, f"--out would overwrite the log {flags.data}.")
     require(out.parent != flags.model.resolve(), f"--out is inside the model {flags.model}.")
 
+    keep_compiled_programs()
     users = unread_users = unread_events = 0
     unknown: set[str] = set()
     records = load(flags.model).recommend_log(

@@ -6,11 +6,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_source_flags, format_options, source_of
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
 from recpilot_jax.cli.progress import PreparingDisplay, TrainingDisplay
-from recpilot_jax.cli.summaries import make_console, print_data, print_results
+from recpilot_jax.cli.summaries import (
+    make_console,
+    print_data,
+    print_kernels,
+    print_results,
+    print_traces,
+)
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
@@ -31,13 +38,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--init_from", metavar="MODEL", help="an export whose weights to start from"
     )
+    parser.add_argument(
+        "--profile", action="store_true", help="trace five steps of each stage, into RUN/profile"
+    )
     add_source_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
     config, resolved_gin = configure(flags, "grpo.gin")
     folder = flags.run_dir or Path("runs", _run_name(flags.data))
     results, page, export = (folder / name for name in ("results.json", "summary.html", "export"))
 
+    profile = folder / "profile" if flags.profile else None
     console = make_console()
+    keep_compiled_programs()
     with (
         contextlib.closing(PreparingDisplay(console)) as preparing,
         open_run(folder, _data(flags), config, preparing, flags.init_from) as (run, changed),
@@ -57,9 +69,14 @@ def main(argv: Sequence[str] | None = None) -> None:
             console.print(
                 f"Training in {folder}, on {run.mesh.size} x {run.mesh.devices[0].device_kind}."
             )
+            if run.kernels is None and config.kernels != "xla":
+                console.print(
+                    "Checking and timing the kernels. RunConfig.kernels = 'xla' skips this."
+                )
+            print_kernels(console, *run.settle_kernels())
             examiner = Examiner(run)
             with TrainingDisplay(console) as display:
-                trainer = Trainer(run, examiner, display)
+                trainer = Trainer(run, examiner, display, profile)
                 trainer.train()
             console.print("Testing and exporting." if run.config.data.holds_out else "Exporting.")
             examiner.test(trainer.progress, trainer.best)
@@ -68,6 +85,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             run.write_manifest()
     print_results(console, read_json(results))
     console.print(f"Model: {export}\nSummary: {page}")
+    if profile:
+        print_traces(console, profile)
 
 
 def _run_name(data: str | None) -> str:

@@ -9,8 +9,9 @@ import pytest
 
 from recpilot_jax.batch import Batch, History
 from recpilot_jax.items.rows import POPULARITY
+from recpilot_jax.kernels.choice import Kernels
+from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
-from recpilot_jax.kernels.tiles import Tiling
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.grammar import Allowed
 from recpilot_jax.policy.network import PolicySpec
@@ -19,7 +20,7 @@ from recpilot_jax.tokens import EOS, UNKNOWN, Tokens
 DAY = 86_400
 CLICK, FAVORITE, CART, BUY = range(4, 8)
 FIRST_ITEM = 8
-SMALL_TILES = Tiling(rows=8, items=16, segment=8)
+SMALL_TILES = Xla(rows=8, items=128)
 TINY = PolicyConfig(
     width=16,
     mlp_width=32,
@@ -38,6 +39,7 @@ SL_STEPS = 12
 GRPO_STEPS = 6
 BATCH_SIZE = 6
 MIN_ITEM_EVENTS = 2
+RunConfig.kernels = 'xla'
 RunConfig.log_every = 2
 RunConfig.validation_users = 20
 SupervisedConfig.validate_every = 4
@@ -58,7 +60,7 @@ PolicyConfig.session_length = 8
 
 def tiny_policy(items=50, seed=0, opens_with_purchase=False, **settings):
     config = dataclasses.replace(TINY, **settings)
-    spec = PolicySpec(config, Tokens(items), opens_with_purchase, SMALL_TILES)
+    spec = PolicySpec(config, Tokens(items), opens_with_purchase, Kernels.of(SMALL_TILES))
     return spec, random_weights(spec, seed)
 
 

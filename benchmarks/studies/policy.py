@@ -36,6 +36,7 @@ def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | N
         shutil.copytree(after, folder)
     began = time.monotonic()
     with open_run(folder, dataset, configured(flags)) as (run, _):
+        run.settle_kernels()
         examiner = Examiner(run)
         with TrainingDisplay(make_console()) as display:
             trainer = Trainer(run, examiner, display)

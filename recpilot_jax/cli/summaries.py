@@ -1,6 +1,7 @@
 """What the commands print about data and results."""
 
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -13,6 +14,10 @@ from recpilot_jax.evaluation.labels import (
     method_label,
     paired_sentence,
 )
+
+if TYPE_CHECKING:
+    from recpilot_jax.kernels.choice import Kernels
+    from recpilot_jax.kernels.trial import Verdicts
 
 
 def make_console() -> Console:
@@ -74,6 +79,23 @@ def print_data(console: Console, dataset: Dataset) -> None:
         console.print("This is the demo shop: all of its data is made up. --data names a real log.")
     for label, text in lines:
         console.print(f"{label:11}{text}")
+
+
+def print_kernels(console: Console, kernels: "Kernels", verdicts: "Verdicts") -> None:
+    for kernel, chosen in kernels.names().items():
+        tried = "; ".join(
+            f"{name} failed: {fault}" if seconds is None else f"{name} {1000 * seconds:.2f} ms"
+            for name, (seconds, fault) in verdicts.get(kernel, {}).items()
+        )
+        console.print(f"Kernel     {kernel}: {chosen}" + f" ({tried})" * bool(tried))
+
+
+def print_traces(console: Console, folder: Path) -> None:
+    traces = sorted(folder.rglob("perfetto_trace.json.gz"))
+    for trace in traces:
+        console.print(f"Profile: {trace}")
+    if not traces:
+        console.print("There is no profile: it takes a stage with at least two steps left to do.")
 
 
 def print_results(console: Console, results: dict[str, Any]) -> None:

@@ -1,16 +1,27 @@
 """Log-probabilities of chosen tokens, and their gradient, without [tokens, items] logits."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from recpilot_jax.kernels.forms.form import Form
 from recpilot_jax.kernels.head import MASKED, Head, token_logits, whole_logits
-from recpilot_jax.kernels.tiles import Block, LiveRows, Tile, Tiling, matmul
+from recpilot_jax.kernels.rows import Packing
 
 PerRow = Float[Array, "B R"]
+
+
+class Sums(NamedTuple):
+    """What only a pass over the table can tell about each row."""
+
+    normaliser: PerRow
+    """The log-sum-exp of its logits."""
+    entropy: PerRow
+    """0 unless asked for. It has no gradient."""
 
 
 def log_probs_formula(head: Head, tokens: Int[Array, "B R"]) -> tuple[PerRow, PerRow]:
@@ -21,84 +32,81 @@ def log_probs_formula(head: Head, tokens: Int[Array, "B R"]) -> tuple[PerRow, Pe
 
 
 def log_probs(
-    head: Head, tokens: Int[Array, "B R"], tiling: Tiling, *, with_entropy: bool = False
+    head: Head,
+    tokens: Int[Array, "B R"],
+    form: Form,
+    *,
+    with_entropy: bool = False,
+    known: Sums | None = None,
 ) -> tuple[PerRow, PerRow]:
-    """Each token's log-probability, and each row's entropy (0 unless asked for; no gradient)."""
-    normaliser, entropy = log_normaliser(head, tiling, with_entropy=with_entropy)
-    return token_logits(head, tokens[..., None])[..., 0] - normaliser, entropy
+    """Each token's log-probability, and each row's entropy.
+
+    With the sums `known` from a draw of the same distributions, only the gradient reads the table.
+    """
+    if known is None:
+        known = sums(lax.stop_gradient(head), form, with_entropy=with_entropy)
+    normaliser = _with_gradient(head, known.normaliser, form)
+    return token_logits(head, tokens[..., None])[..., 0] - normaliser, known.entropy
 
 
-def log_normaliser(
-    head: Head, tiling: Tiling, *, with_entropy: bool = False
-) -> tuple[PerRow, PerRow]:
-    """The log-sum-exp of each row's logits, and its entropy as in `log_probs`."""
-    table_total, table_mean = _table_total(head, tiling, with_entropy)
-    parts = jnp.concatenate([table_total[..., None], head.extra_logits], -1)
-    normaliser = jax.nn.logsumexp(parts, -1)
+def log_normaliser(head: Head, form: Form) -> PerRow:
+    return _with_gradient(head, sums(lax.stop_gradient(head), form).normaliser, form)
+
+
+def sums(head: Head, form: Form, *, with_entropy: bool = False) -> Sums:
+    packing, laid_out = Packing(head.table_open), form.lay_out(head.table, head.hidden.dtype)
+    return part_sums(head, form, packing, laid_out, by_segment=False, with_entropy=with_entropy)[1]
+
+
+def part_sums(
+    head: Head,
+    form: Form,
+    packing: Packing,
+    laid_out: Float[Array, "..."],
+    *,
+    by_segment: bool,
+    with_entropy: bool,
+) -> tuple[Float[Array, "B R X+S"], Sums]:
+    """Also the probability of each part: the extras, then the table's spans."""
+    with jax.named_scope("table totals"):
+        rows = packing.rows(head, laid_out)
+        totals = form.totals(rows, by_segment=by_segment, with_mean=with_entropy)
+    parts = jnp.concatenate([head.extra_logits, packing.unpack(totals.log_mass, MASKED)], -1)
+    peak = parts.max(-1, keepdims=True)
+    mass = jnp.exp(parts - peak)
+    total = mass.sum(-1, keepdims=True)
+    shares, normaliser = mass / total, (peak + jnp.log(total))[..., 0]
     if not with_entropy:
-        return normaliser, jnp.zeros_like(normaliser)
-    means = jnp.concatenate([table_mean[..., None], head.extra_logits], -1)
-    entropy = (jnp.exp(parts - normaliser[..., None]) * (normaliser[..., None] - means)).sum(-1)
-    return normaliser, lax.stop_gradient(entropy)
+        return shares, Sums(normaliser, jnp.zeros_like(normaliser))
+    means = jnp.concatenate([head.extra_logits, packing.unpack(totals.mean_logit)], -1)
+    return shares, Sums(normaliser, (shares * (normaliser[..., None] - means)).sum(-1))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _table_total(head: Head, tiling: Tiling, with_mean: bool) -> tuple[PerRow, PerRow]:
-    """Over the table less the extras: the log-sum-exp, and the expected logit."""
-    rows = LiveRows(head, tiling)
-
-    def visit(tile: Tile, block: Block, running: Float[Array, "N 3"]) -> Float[Array, "N 3"]:
-        old_peak, total, weighted = block.read(running).T
-        peak = jnp.maximum(old_peak, block.logits.max(-1))
-        mass = jnp.exp(block.logits - peak[:, None])
-        rescale = jnp.exp(old_peak - peak)
-        total = total * rescale + mass.sum(-1)
-        if with_mean:
-            weighted = weighted * rescale + (mass * block.logits).sum(-1)
-        return block.write(running, jnp.stack([peak, total, weighted], -1))
-
-    empty = jnp.tile(jnp.array([MASKED, 1.0, 0.0]), (rows.slots, 1))
-    peak, total, weighted = rows.sweep(visit, empty).T
-    return rows.unpack(peak + jnp.log(total), MASKED), rows.unpack(weighted / total)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _with_gradient(head: Head, normaliser: PerRow, form: Form) -> PerRow:
+    """The normaliser, as the function of the head that it is."""
+    return normaliser
 
 
-def _forward(
-    head: Head, tiling: Tiling, with_mean: bool
-) -> tuple[tuple[PerRow, PerRow], tuple[Head, PerRow]]:
-    total, mean = _table_total(head, tiling, with_mean)
-    return (total, mean), (head, total)
+def _forward(head: Head, normaliser: PerRow, form: Form) -> tuple[PerRow, tuple[Head, PerRow]]:
+    return normaliser, (head, normaliser)
 
 
-def _backward(
-    tiling: Tiling, with_mean: bool, saved: tuple[Head, PerRow], cotangents: tuple[PerRow, PerRow]
-) -> tuple[tuple[Array | None, ...]]:
-    """Recomputes each tile's probabilities from the saved normaliser."""
-    head, total = saved
-    rows = LiveRows(head, tiling)
-    tiles = rows.tiles
-    total_N, weight_N = rows.pack(total), rows.pack(cotangents[0])
-
-    def visit_tile(tile: Tile, grads: tuple[Array, Array]) -> tuple[Array, Array]:
-        def visit_block(block: Block, grads: tuple[Array, Array]) -> tuple[Array, Array]:
-            d_hidden, d_tile = grads
-            probs = jnp.exp(block.logits - block.read(total_N)[:, None])
-            d_logits = (probs * block.read(weight_N)[:, None]).astype(block.hidden.dtype)
-            d_hidden = block.write(d_hidden, block.read(d_hidden) + matmul(d_logits, tile.weights))
-            # [E, W] rather than [W, E]: it is the small operand that gets transposed.
-            return d_hidden, d_tile + matmul(block.hidden.T, d_logits)
-
-        d_hidden, d_table = grads
-        overlap = lax.dynamic_slice_in_dim(d_table, tile.start, tiles.width)
-        d_hidden, d_tile = rows.fold(tile, visit_block, (d_hidden, overlap.T))
-        return d_hidden, lax.dynamic_update_slice_in_dim(d_table, d_tile.T, tile.start, 0)
-
-    zeros = jnp.zeros((rows.slots, head.hidden.shape[-1])), jnp.zeros(tiles.table.shape)
-    d_hidden, d_table = tiles.fold(visit_tile, zeros)
+def _backward(form: Form, saved: tuple[Head, PerRow], weight: PerRow) -> tuple[Head, None]:
+    """Recomputes the probabilities from the saved normaliser."""
+    head, normaliser = saved
+    counts = weight != 0
+    packing = Packing(head.table_open & counts)
+    with jax.named_scope("table gradients"):
+        rows = packing.rows(head, form.lay_out(head.table, head.hidden.dtype))
+        d_hidden, d_table = form.gradients(rows, packing.pack(normaliser), packing.pack(weight))
+    d_extras = weight[..., None] * jnp.exp(head.extra_logits - normaliser[..., None])
     gradient = Head._make([None] * len(head))._replace(
-        hidden=rows.unpack(d_hidden).astype(head.hidden.dtype),
-        table=d_table[: len(head.table)].astype(head.table.dtype),
+        hidden=packing.unpack(d_hidden).astype(head.hidden.dtype),
+        table=d_table.astype(head.table.dtype),
+        extra_logits=jnp.where(counts[..., None], d_extras, 0),
     )
-    return (gradient,)
+    return gradient, None
 
 
-_table_total.defvjp(_forward, _backward)
+_with_gradient.defvjp(_forward, _backward)

@@ -1,7 +1,12 @@
 """Max-Sim: for each generated item, its highest cosine with any true item; then the mean."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
+
+from recpilot_jax.kernels.forms.form import Form, ItemSets
 
 
 def max_sim_formula(
@@ -12,24 +17,30 @@ def max_sim_formula(
     return (unit[generated] @ unit[true].T).max(-1).mean()
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))
 def max_sim(
-    table: Float[Array, "V E"],
-    generated: Int[Array, "B G T"],
-    is_generated: Bool[Array, "B G T"],
-    true: Int[Array, "B S"],
-    is_true: Bool[Array, "B S"],
+    table: Float[Array, "V E"], sets: ItemSets, form: Form, columns: int
 ) -> Float[Array, "B G"]:
-    """For whole groups at once, touching only the rows named. 0 where either side has no item.
+    """For whole groups at once, on the first `columns` of only the rows named.
 
-    An id past the table has no row, and resembles only itself.
+    It is 0 where either side has no item. An id past the table resembles only itself.
     """
-    rows = (_unit(table.at[ids].get(mode="fill", fill_value=0)) for ids in (generated, true))
-    cosines = jnp.einsum("bgte,bse->bgts", *rows)
-    cosines = jnp.where(generated[..., None] == true[:, None, None], 1, cosines)
-    best = jnp.where(is_true[:, None, None], cosines, -jnp.inf).max(-1)
-    counted = is_generated & is_true.any(-1)[:, None, None]
-    return jnp.where(counted, best, 0).sum(-1) / jnp.maximum(counted.sum(-1), 1)
+    return form.max_sim(table, sets, columns)
 
 
-def _unit(rows: Float[Array, "*shape E"]) -> Float[Array, "*shape E"]:
-    return rows / jnp.sqrt(jnp.maximum((rows * rows).sum(-1, keepdims=True), 1e-24))
+def _forward(
+    table: Float[Array, "V E"], sets: ItemSets, form: Form, columns: int
+) -> tuple[Float[Array, "B G"], tuple[Float[Array, "V E"], ItemSets]]:
+    return form.max_sim(table, sets, columns), (table, sets)
+
+
+def _backward(
+    form: Form, columns: int, saved: tuple[Float[Array, "V E"], ItemSets], weight: Array
+) -> tuple[Float[Array, "V E"], None]:
+    """XLA's for every form, since a reward takes no gradient in training."""
+    table, sets = saved
+    _, pull_back = jax.vjp(lambda table: Form.max_sim(form, table, sets, columns), table)
+    return pull_back(weight)[0], None
+
+
+max_sim.defvjp(_forward, _backward)

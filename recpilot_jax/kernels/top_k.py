@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from recpilot_jax.kernels.forms.xla import Tile, Tiles, Xla, matmul
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
-from recpilot_jax.kernels.tiles import Tile, Tiles, Tiling, matmul
+from recpilot_jax.kernels.rows import closed_bits
 
 Pool = Callable[..., Array]
 """A reduction that takes `axis`, such as max or log-sum-exp."""
@@ -19,13 +20,15 @@ def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) 
     return scores, ids
 
 
-def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, tiling: Tiling) -> Ranking:
+def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, form: Xla) -> Ranking:
     """Scores and ids by `pool(logit + offset)` over the rows, best first; ties go to the low id."""
-    tiles = Tiles(head, offsets.size, tiling)
+    width = form.tile_items(offsets.size, len(head.table))
+    tiles = Tiles(head.table, closed_bits(head), width, head.hidden.dtype)
     table_offsets = jnp.where(head.table_open, offsets, MASKED)[..., None]
 
     def visit(tile: Tile, best: Ranking) -> Ranking:
-        pooled = pool(matmul(head.hidden, tile.weights.T) + table_offsets, axis=1) + tile.bias
+        pooled = pool(matmul(head.hidden, tile.weights.T) + table_offsets, axis=1)
+        pooled = jnp.where(tile.is_closed(jnp.arange(len(offsets))), -jnp.inf, pooled)
         scores, columns = lax.top_k(pooled, min(k, tiles.width))
         return _merge(best, (scores, tile.start + columns), k)
 

@@ -6,17 +6,27 @@ try succeeds with probability at least p.
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from recpilot_jax.kernels.head import MASKED, Head, table_logits, whole_logits
-from recpilot_jax.kernels.tiles import Block, LiveRows, Tile, Tiles, Tiling
+from recpilot_jax.kernels.forms.form import Form, Proposals
+from recpilot_jax.kernels.head import MASKED, Head, whole_logits
+from recpilot_jax.kernels.log_probs import Sums, part_sums
+from recpilot_jax.kernels.rows import WORD, Packing, Rows
 
 MIN_TOP_P = 0.01
 """The work grows as 1 / p."""
+
+
+class Drawn(NamedTuple):
+    tokens: Int[Array, "B R"]
+    log_probs: Float[Array, "B R"]
+    """Before the top-p cut, as the sums are."""
+    sums: Sums
 
 
 def top_p_formula(head: Head, top_p: float) -> Float[Array, "B R V"]:
@@ -28,26 +38,31 @@ def top_p_formula(head: Head, top_p: float) -> Float[Array, "B R V"]:
 
 
 def draw(
-    head: Head, keys: Key[Array, "B R"], top_p: float, tiling: Tiling
-) -> tuple[Int[Array, "B R"], Float[Array, "B R"]]:
-    """One token for each row, and its log-probability before the top-p cut.
-
-    A row's token depends on its own key and logits alone.
-    """
-    tiling = tiling.for_drawing(len(head.table))
-    rows = LiveRows(head, tiling)
-    parts = jnp.concatenate([head.extra_logits, _segment_totals(rows, tiling.segment)], -1)
-    normaliser = jax.nn.logsumexp(parts, -1)
-    shares = jnp.exp(parts - normaliser[..., None])
-    ladder = shares, shares.cumsum(-1)
+    head: Head,
+    keys: Key[Array, "B R"],
+    top_p: float,
+    form: Form,
+    *,
+    laid_out: Float[Array, "..."] | None = None,
+    with_entropy: bool = False,
+) -> Drawn:
+    """One token for each row, which depends on its own key and logits alone."""
+    table = form.lay_out(head.table, head.hidden.dtype) if laid_out is None else laid_out
+    packing = Packing(head.table_open)
+    shares, sums = part_sums(head, form, packing, table, by_segment=True, with_entropy=with_entropy)
+    rows, running = packing.rows(head, table), shares.cumsum(-1)
 
     def propose(attempt: Int[Array, ""] | int, count: int) -> tuple[Array, Array]:
-        fold = jax.vmap(jax.vmap(lambda key: jax.random.fold_in(key, attempt)))
-        return _propose(head, ladder, rows.tiles, tiling.segment, fold(keys), count)
+        def numbers(key: Key[Array, ""]) -> Float[Array, "P 2"]:
+            return jax.random.uniform(jax.random.fold_in(key, attempt), (count, 2))
+
+        uniform = jax.vmap(jax.vmap(numbers))(keys)
+        part = _pick(shares[:, :, None], running[:, :, None], uniform[..., 0])
+        return _token_of_part(head, form, packing, rows, part, uniform[..., 1])
 
     if top_p >= 1:
         tokens, logits = propose(0, 1)
-        return tokens[..., 0], logits[..., 0] - normaliser
+        return Drawn(tokens[..., 0], logits[..., 0] - sums.normaliser, sums)
 
     # Enough proposals that one checking pass nearly always settles every row.
     count = min(8, math.ceil(math.log(2e-4) / math.log1p(-top_p)))
@@ -57,61 +72,50 @@ def draw(
     def try_again(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         attempt, pending, token, logit = state
         tokens, logits = propose(attempt, count)
-        waiting = head._replace(table_open=head.table_open & pending)
-        accepted = _likelier_mass(waiting, tokens, logits, normaliser, tiling) < top_p
+        proposals = _proposals(head, tokens, logits, shares, sums.normaliser, top_p)
+        accepted = _accepted(head, form, rows, proposals, pending)
         first = accepted.argmax(-1, keepdims=True)
         token = jnp.where(pending, jnp.take_along_axis(tokens, first, -1)[..., 0], token)
         logit = jnp.where(pending, jnp.take_along_axis(logits, first, -1)[..., 0], logit)
         return attempt + 1, pending & ~accepted.any(-1), token, logit
 
-    start = jnp.int32(0), jnp.ones(keys.shape, bool), jnp.zeros(keys.shape, jnp.int32), normaliser
+    nothing = jnp.zeros(keys.shape, jnp.int32)
     _, _, token, logit = lax.while_loop(
-        lambda state: state[1].any() & (state[0] < most_rounds), try_again, start
+        lambda state: state[1].any() & (state[0] < most_rounds),
+        try_again,
+        (jnp.int32(0), nothing == 0, nothing, sums.normaliser),
     )
-    return token, logit - normaliser
+    return Drawn(token, logit - sums.normaliser, sums)
 
 
-def _segment_totals(rows: LiveRows, segment: int) -> Float[Array, "B R segments"]:
-    """The log-sum-exp of each segment of each tile."""
-    per_tile = rows.tiles.width // segment
-
-    def visit(tile: Tile, block: Block, totals: Array) -> Array:
-        found = jax.nn.logsumexp(block.logits.reshape(-1, per_tile, segment), -1)
-        return lax.dynamic_update_slice(totals, found, (block.start, tile.number * per_tile))
-
-    return rows.unpack(
-        rows.sweep(visit, jnp.zeros((rows.slots, rows.tiles.count * per_tile))), MASKED
-    )
-
-
-def _propose(
+def _token_of_part(
     head: Head,
-    ladder: tuple[Float[Array, "B R X+segments"], Float[Array, "B R X+segments"]],
-    tiles: Tiles,
-    segment: int,
-    keys: Key[Array, "B R"],
-    count: int,
+    form: Form,
+    packing: Packing,
+    rows: Rows,
+    part: Int[Array, "B R P"],
+    uniform: Float[Array, "B R P"],
 ) -> tuple[Int[Array, "B R P"], Float[Array, "B R P"]]:
-    """P draws from the whole distribution: an extra or a segment, then an item of the segment."""
-    num_extras = head.extra_ids.shape[-1]
-    uniform = jax.vmap(jax.vmap(lambda key: jax.random.uniform(key, (count, 2))))(keys)
-    part = _pick(ladder[0][:, :, None], ladder[1][:, :, None], uniform[..., 0])
-
-    tile, place = jnp.divmod(jnp.maximum(part - num_extras, 0), tiles.width // segment)
-    first = tiles.start(tile) + place * segment
-    ids = first[..., None] + jnp.arange(segment)
-    logits = table_logits(head, ids.reshape(*keys.shape, -1)).reshape(ids.shape)
-    allowed = tiles.owns(tile[..., None], ids) & ~_is_extra(head, first, segment)
-    shares = jax.nn.softmax(jnp.where(allowed, logits, MASKED))
+    """An extra is its own token, and a segment gives one of its items. Also their logits."""
+    extras, items = head.extra_ids.shape[-1], len(head.table)
+    segment = form.segment(items)
+    first = (part - extras) * segment
+    logits = packing.unpack(form.segment_logits(rows, packing.pack(first)))
+    ids, history = (
+        first[..., None] + jnp.arange(segment),
+        jnp.arange(len(part))[:, None, None, None],
+    )
+    closed = rows.closed.at[history // WORD, ids].get(mode="clip") & (1 << history % WORD)
+    shares = jax.nn.softmax(jnp.where((closed == 0) & (ids < items), logits, MASKED))
     running = jnp.matmul(shares, jnp.tri(segment).T, precision=lax.Precision.HIGHEST)
-    item = _pick(shares, running, uniform[..., 1])
+    item = _pick(shares, running, uniform)
 
-    extra = jnp.minimum(part, num_extras - 1)
+    extra = jnp.minimum(part, extras - 1)
     tokens = jnp.where(
-        part < num_extras, jnp.take_along_axis(head.extra_ids[:, None], extra, -1), first + item
+        part < extras, jnp.take_along_axis(head.extra_ids[:, None], extra, -1), first + item
     )
     return tokens, jnp.where(
-        part < num_extras,
+        part < extras,
         jnp.take_along_axis(head.extra_logits, extra, -1),
         jnp.take_along_axis(logits, item[..., None], -1)[..., 0],
     )
@@ -127,41 +131,32 @@ def _pick(
     return ((running >= (at * total)[..., None]) & (shares > 0)).argmax(-1)
 
 
-def _is_extra(head: Head, first: Int[Array, "B R P"], segment: int) -> Bool[Array, "B R P segment"]:
-    """Which of the `segment` ids from `first` on are extras."""
-    offsets = head.extra_ids[:, None, None] - first[..., None]
-    # One bit for each id: a 32nd of the work of comparing every id with every extra.
-    bits = jnp.uint32(1) << (offsets & 31).astype(jnp.uint32)
-    in_word = (offsets >> 5)[..., None, :] == jnp.arange(-(-segment // 32))[:, None]
-    words = jnp.where(in_word, bits[..., None, :], 0).sum(-1)
-    marked = (words[..., None] >> jnp.arange(32, dtype=jnp.uint32)) & 1
-    return marked.reshape(*first.shape, -1)[..., :segment] > 0
-
-
-def _likelier_mass(
+def _proposals(
     head: Head,
     tokens: Int[Array, "B R P"],
     logits: Float[Array, "B R P"],
+    shares: Float[Array, "B R X+S"],
     normaliser: Float[Array, "B R"],
-    tiling: Tiling,
-) -> Float[Array, "B R P"]:
-    """The probability of all tokens strictly likelier than each proposal."""
-    rows = LiveRows(head, tiling)
-    # A proposal's logit and the tile's are summed in different orders. The margin keeps equal
+    top_p: float,
+) -> Proposals:
+    """Each one's room is what the likelier extras leave of p."""
+    # A proposal's logit and the pass's are summed in different orders. The margin keeps equal
     # logits equal, and the proposal itself is left out by id.
     bars = logits + 1e-6 * (1 + jnp.abs(logits))
-    tokens_N, bars_N, normaliser_N = rows.pack(tokens), rows.pack(bars), rows.pack(normaliser)
+    of_extras, of_table = jnp.split(shares, [head.extra_ids.shape[-1]], -1)
+    likelier = head.extra_logits[:, :, None] > bars[..., None]
+    room = top_p - jnp.where(likelier, of_extras[:, :, None], 0).sum(-1)
+    return Proposals(tokens, bars, room, normaliser, of_table.sum(-1))
 
-    def visit(tile: Tile, block: Block, mass: Float[Array, "N P"]) -> Float[Array, "N P"]:
-        probs = jnp.exp(block.logits - block.read(normaliser_N)[:, None])
-        ids = tile.start + jnp.arange(rows.tiles.width)
-        found = [
-            jnp.where((block.logits > bar[:, None]) & (ids != token[:, None]), probs, 0).sum(-1)
-            for bar, token in zip(block.read(bars_N).T, block.read(tokens_N).T, strict=True)
-        ]
-        return block.write(mass, block.read(mass) + jnp.stack(found, -1))
 
-    in_table = rows.unpack(rows.sweep(visit, jnp.zeros(bars_N.shape)))
-    extras = head.extra_logits[:, :, None]
-    extra_probs = jnp.exp(extras - normaliser[..., None, None])
-    return in_table + jnp.where(extras > bars[..., None], extra_probs, 0).sum(-1)
+def _accepted(
+    head: Head, form: Form, rows: Rows, proposals: Proposals, pending: Bool[Array, "B R"]
+) -> Bool[Array, "B R P"]:
+    """Whether each proposal is in the top-p set. It is right up to the first that is."""
+    # A row needs no pass if its first proposal would fit with the whole table above it.
+    in_doubt = head.table_open & pending & (proposals.table_share >= proposals.room[..., 0])
+    packing = Packing(in_doubt)
+    with jax.named_scope("table check"):
+        rows = packing.rows(head, rows.laid_out)._replace(closed=rows.closed)
+        mass = form.likelier_mass(rows, Proposals(*map(packing.pack, proposals)))
+    return packing.unpack(mass) < proposals.room

@@ -10,7 +10,6 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Key
 
 from recpilot_jax.batch import Batch, History
-from recpilot_jax.items.rows import DIRECTION
 from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import GrpoConfig
 from recpilot_jax.learner.intent import expected_reward, intent_loss
@@ -27,7 +26,7 @@ from recpilot_jax.learner.own_rewards import OwnReward
 from recpilot_jax.learner.rewards import reward_parts
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.network import Params, PolicySpec
-from recpilot_jax.policy.sampling import fold_each, sample_group, score_sessions
+from recpilot_jax.policy.sampling import Samples, fold_each, sample_group, score_sessions
 from recpilot_jax.tokens import PAD
 
 
@@ -37,7 +36,7 @@ class Rollout(NamedTuple):
     history: History
     sessions: Int[Array, "B G T"]
     """All padding in a dead row."""
-    old_log_probs: Float[Array, "B G T"]
+    samples: Samples
     reference_log_probs: Float[Array, "B G T"]
     advantages: Float[Array, "B G"]
 
@@ -53,26 +52,23 @@ def roll_out(
 ) -> tuple[Rollout, Metrics]:
     policy, frozen = spec.bind(params), spec.bind(reference)
     encoding = policy.encode(batch.history)
-    samples = sample_group(
-        policy, encoding, keys, config.group_size, config.temperature, config.top_p
-    )
+    drawing = config.group_size, config.temperature, config.top_p
+    with jax.named_scope("sampling"):
+        samples = sample_group(policy, encoding, keys, *drawing, with_entropy=True)
     live = jnp.asarray(batch.target[:, 0] != PAD)
     sessions = jnp.where(live[:, None, None], samples.tokens, PAD)
 
-    table = frozen.token_embedder.embedding[...]
-    embeddings = table[:, DIRECTION] if spec.config.copy_head else table
-    parts = reward_parts(sessions, batch, embeddings, spec.grammar)
+    with jax.named_scope("rewards"):
+        parts = reward_parts(sessions, batch, frozen.token_embedder.embedding[...], spec)
     rewards = jnp.stack([getattr(config, f"{name}_weight") * parts[name] for name in parts]).sum(0)
     if own_reward:
         parts["own"] = own_reward(sessions, batch)
         rewards += parts["own"]
-    reference_log_probs, _ = score_sessions(
-        frozen,
-        frozen.encode(batch.history),
-        sessions,
-        spec.grammar.along(sessions),
-        config.temperature,
-    )
+    with jax.named_scope("reference"):
+        allowed, encoding = spec.grammar.along(sessions), frozen.encode(batch.history)
+        reference_log_probs, _ = score_sessions(
+            frozen, encoding, sessions, allowed, config.temperature
+        )
 
     per_group = {f"reward/{name}": part.mean(-1) for name, part in parts.items()} | {
         "reward": rewards.mean(-1),
@@ -82,14 +78,17 @@ def roll_out(
     }
     metrics = {name: share_of_mean(values, live) for name, values in per_group.items()}
     advantages = objective.group_advantages(rewards)
-    rollout = Rollout(batch.history, sessions, samples.log_probs, reference_log_probs, advantages)
+    rollout = Rollout(batch.history, sessions, samples, reference_log_probs, advantages)
     return rollout, metrics | {"tokens": (sessions != PAD).sum()}
 
 
 def grpo_loss(
-    spec: PolicySpec, config: GrpoConfig, params: Params, rollout: Rollout
+    spec: PolicySpec, config: GrpoConfig, params: Params, rollout: Rollout, *, fresh: bool = False
 ) -> tuple[Array, Metrics]:
-    """The mean over trajectories of the mean over the tokens that were a choice."""
+    """The mean over trajectories of the mean over the tokens that were a choice.
+
+    It takes one pass less if the rollout is `fresh`: sampled by these very weights.
+    """
     policy, allowed = spec.bind(params), spec.grammar.along(rollout.sessions)
     log_probs, entropy = score_sessions(
         policy,
@@ -98,9 +97,11 @@ def grpo_loss(
         allowed,
         config.temperature,
         with_entropy=True,
+        sampled=rollout.samples if fresh else None,
     )
     counted = allowed.is_choice()
-    ratio = jnp.exp(jnp.where(counted, log_probs - rollout.old_log_probs, 0))
+    log_probs = jnp.where(counted, log_probs, 0)
+    ratio = jnp.exp(jnp.where(counted, log_probs - rollout.samples.log_probs, 0))
     gain = objective.clipped_objective(ratio, rollout.advantages, config.clip)
     kl = objective.k3_divergence(log_probs, rollout.reference_log_probs)
     per_trajectory = objective.trajectory_means(config.kl_weight * kl - gain, counted)
@@ -141,7 +142,9 @@ def make_grpo_step(
 
         def loss(params: Params) -> tuple[Array, Metrics]:
             params = shifted(params, shift)
-            value, metrics = grpo_loss(spec, config, params, rollout)
+            value, metrics = grpo_loss(
+                spec, config, params, rollout, fresh=config.updates_per_batch == 1
+            )
             if spec.config.copy_head and config.intent_weight:
                 # The numbers below this one have seeded the samples.
                 unused = fold_each(keys, jnp.int32(config.group_size))

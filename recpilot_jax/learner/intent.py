@@ -30,7 +30,7 @@ def intent_loss(
     named = (items < spec.tokens.size) | (items[..., None] == head.extra_ids[:, None]).any(-1)
     buys = batch.bought.any(-1, keepdims=True)
     counted = jnp.where(buys, batch.bought, items >= spec.tokens.first_item) & named
-    normaliser, _ = log_normaliser(head, spec.tiling)
+    normaliser = log_normaliser(head, spec.kernels.log_probs)
     log_probs = jnp.where(counted, token_logits(head, items[:, None])[:, 0] - normaliser, 0)
 
     ideal = jnp.cumsum(1 / jnp.log2(jnp.arange(DEPTH) + 2))
@@ -43,7 +43,7 @@ def expected_reward(spec: PolicySpec, head: Head, batch: Batch, reward: OwnRewar
     """Of the sessions that buy one of the likeliest items at once, by their probabilities."""
     offsets: Float[Array, "B 1"] = jnp.zeros(head.table_open.shape)
     count = min(STEERED, spec.tokens.num_items)
-    _, items = top_k(lax.stop_gradient(head), offsets, jnp.max, count, spec.tiling)
+    _, items = top_k(lax.stop_gradient(head), offsets, jnp.max, count, spec.kernels.top_k)
     logits = token_logits(head, items[:, None])[:, 0]
     shares = jnp.exp(logits - lax.stop_gradient(logits[:, :1]))
     rewards = reward(purchases(items, spec.grammar), batch)

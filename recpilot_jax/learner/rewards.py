@@ -4,8 +4,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from recpilot_jax.batch import Batch
+from recpilot_jax.items.rows import STATISTICS
+from recpilot_jax.kernels.forms.form import ItemSets
 from recpilot_jax.kernels.max_sim import max_sim
 from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.policy.sampling import last_item_position
 from recpilot_jax.tokens import EOS, PAD
 
@@ -27,9 +30,12 @@ def outcome_reward(sessions: Sessions, batch: Batch, first_item: int) -> Reward:
 
 
 def process_reward(
-    sessions: Sessions, items: Int[Array, "B S"], embeddings: Float[Array, "V E"], first_item: int
+    sessions: Sessions, items: Int[Array, "B S"], table: Float[Array, "V E"], spec: PolicySpec
 ) -> Reward:
-    return max_sim(embeddings, sessions, sessions >= first_item, items, items >= first_item)
+    first_item = spec.tokens.first_item
+    sets = ItemSets(sessions, sessions >= first_item, items, items >= first_item)
+    directions = table.shape[1] - STATISTICS * spec.config.copy_head
+    return max_sim(table, sets, spec.kernels.max_sim, directions)
 
 
 def length_reward(sessions: Sessions, target: Int[Array, "B T"]) -> Reward:
@@ -46,14 +52,14 @@ def format_reward(sessions: Sessions, grammar: Grammar) -> Reward:
 
 
 def reward_parts(
-    sessions: Sessions, batch: Batch, embeddings: Float[Array, "V E"], grammar: Grammar
+    sessions: Sessions, batch: Batch, table: Float[Array, "V E"], spec: PolicySpec
 ) -> dict[str, Reward]:
-    items, first_item = jnp.asarray(batch.session_items), grammar.tokens.first_item
+    items, first_item = jnp.asarray(batch.session_items), spec.tokens.first_item
     return {
         "outcome": outcome_reward(sessions, batch, first_item),
-        "process": process_reward(sessions, items, embeddings, first_item),
+        "process": process_reward(sessions, items, table, spec),
         "length": length_reward(sessions, jnp.asarray(batch.target)),
-        "format": format_reward(sessions, grammar),
+        "format": format_reward(sessions, spec.grammar),
     }
 
 

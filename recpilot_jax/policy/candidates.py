@@ -17,8 +17,8 @@ from recpilot_jax.policy.sampling import fold_each, last_item_position, sample_g
 def by_intent(policy: Policy, encoding: Encoding, k: int) -> Ranking:
     """The likeliest purchases and their log-probabilities. It takes no sampling."""
     spec, head = policy.spec, policy.intent(encoding)
-    normaliser, _ = log_normaliser(head, spec.tiling)
-    return top_k(head, -normaliser, jnp.max, min(k, spec.tokens.num_items), spec.tiling)
+    normaliser = log_normaliser(head, spec.kernels.log_probs)
+    return top_k(head, -normaliser, jnp.max, min(k, spec.tokens.num_items), spec.kernels.top_k)
 
 
 def explore(
@@ -53,7 +53,7 @@ def explore(
     head = policy.head(encoding, at_end(samples.states), allowed, config.temperature, written)
     specials = jax.nn.logsumexp(head.extra_logits[..., :first_item], -1)
     head = head._replace(extra_logits=head.extra_logits.at[..., :first_item].set(MASKED))
-    items, _ = log_normaliser(head, spec.tiling)
+    items = log_normaliser(head, spec.kernels.log_probs)
     before_end = jnp.arange(samples.tokens.shape[-1]) < end[..., None]
     prefix = jnp.where(before_end, samples.log_probs, 0).sum(-1)
 
@@ -61,8 +61,8 @@ def explore(
     as_last = -items - jnp.log(config.samples)
     as_path = prefix - jnp.logaddexp(items, specials)
     rankings = {
-        "mean": (top_k(head, as_last, jax.nn.logsumexp, k, spec.tiling), as_last),
-        "trajectory": (top_k(head, as_path, jnp.max, k, spec.tiling), as_path),
+        "mean": (top_k(head, as_last, jax.nn.logsumexp, k, spec.kernels.top_k), as_last),
+        "trajectory": (top_k(head, as_path, jnp.max, k, spec.kernels.top_k), as_path),
     }
     if spec.config.copy_head:
         rankings["intent"] = by_intent(policy, encoding, k), as_last

@@ -3,6 +3,9 @@
 import dataclasses
 from typing import Literal
 
+import jax
+import jax.numpy as jnp
+
 from recpilot_jax.errors import require_positive, require_range
 from recpilot_jax.kernels.top_p import MIN_TOP_P
 
@@ -39,6 +42,13 @@ class PolicyConfig:
         require_range(self, "item_dropout", 0, 1)
         require_range(self, "history_length", 4, 4096)
         require_range(self, "session_length", 5, 256)
+
+    @property
+    def arithmetic(self) -> jnp.dtype:
+        """`dtype`, settled for this machine."""
+        if self.dtype == "auto":
+            return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
+        return jnp.dtype(self.dtype)
 
 
 @dataclasses.dataclass(frozen=True)

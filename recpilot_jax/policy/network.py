@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from recpilot_jax.batch import History
 from recpilot_jax.items.rows import LOG_TOTAL, POPULARITY, STATISTICS
+from recpilot_jax.kernels.choice import Kernels
+from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.kernels.head import MASKED, Head
-from recpilot_jax.kernels.tiles import Tiling
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.copy_head import CopyHead, Slots, Written, new_items
 from recpilot_jax.policy.grammar import Allowed, Grammar, shift_right
@@ -32,7 +33,7 @@ class PolicySpec:
     config: PolicyConfig
     tokens: Tokens
     opens_with_purchase: bool
-    tiling: Tiling = dataclasses.field(default_factory=Tiling.for_backend)
+    kernels: Kernels = dataclasses.field(default_factory=lambda: Kernels.of(Xla.for_backend()))
     may_end: bool = True
 
     @property
@@ -42,9 +43,7 @@ class PolicySpec:
 
     @property
     def dtype(self) -> jnp.dtype:
-        if self.config.dtype == "auto":
-            return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
-        return jnp.dtype(self.config.dtype)
+        return self.config.arithmetic
 
     def init(self, key: Key[Array, ""]) -> Params:
         return nnx.to_pure_dict(nnx.state(Policy(self, nnx.Rngs(key))))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int, Key
 
-from recpilot_jax.kernels.log_probs import log_probs
+from recpilot_jax.kernels.log_probs import Sums, log_probs
 from recpilot_jax.kernels.top_p import draw
 from recpilot_jax.policy.copy_head import Written
 from recpilot_jax.policy.grammar import Allowed
@@ -23,6 +23,9 @@ class Samples(NamedTuple):
     """With temperature, grammar and copy head, but no top-p cut. 0 for forced tokens."""
     states: Float[Array, "B G T E"]
     """The decoder states that chose the tokens."""
+    normalisers: Float[Array, "B G T"]
+    entropies: Float[Array, "B G T"]
+    """0 unless asked for."""
 
 
 class _Loop(NamedTuple):
@@ -45,10 +48,14 @@ def sample_group(
     group: int,
     temperature: float,
     top_p: float,
+    *,
+    with_entropy: bool = False,
 ) -> Samples:
     """G sessions for each history, in one loop that stops when all have ended."""
     spec, grammar = policy.spec, policy.spec.grammar
     sample_keys = fold_each(keys[:, None], jnp.arange(group))
+    form = spec.kernels.draw
+    table = form.lay_out(policy.token_embedder.embedding[...], spec.dtype)
 
     def unfinished(loop: _Loop) -> Array:
         going = (loop.previous != EOS) & (loop.previous != PAD)
@@ -59,11 +66,14 @@ def sample_group(
         allowed = grammar.allowed(loop.previous, loop.run, loop.position)
         written = Written(loop.samples.tokens, loop.position.reshape(1, 1, 1))
         head = policy.head(encoding, states, allowed, temperature, written)
-        token, log_prob = draw(head, fold_each(sample_keys, loop.position), top_p, spec.tiling)
+        now = fold_each(sample_keys, loop.position)
+        token, log_prob, sums = draw(
+            head, now, top_p, form, laid_out=table, with_entropy=with_entropy
+        )
         samples = jax.tree.map(
             lambda so_far, new: lax.dynamic_update_index_in_dim(so_far, new, loop.position, 2),
             loop.samples,
-            Samples(token, log_prob, states),
+            Samples(token, log_prob, states, *sums),
         )
         return _Loop(loop.position + 1, token, grammar.next_run(loop.run, token), cache, samples)
 
@@ -72,6 +82,8 @@ def sample_group(
         jnp.full(shape, PAD, jnp.int32),
         jnp.zeros(shape),
         jnp.zeros((*shape, spec.config.width), spec.dtype),
+        jnp.zeros(shape),
+        jnp.zeros(shape),
     )
     start = jnp.full(shape[:2], BOS, jnp.int32)
     first = _Loop(jnp.int32(0), start, start, policy.empty_cache(*shape[:2]), empty)
@@ -87,15 +99,24 @@ def score_sessions(
     *,
     drop: Dropout | None = None,
     with_entropy: bool = False,
+    sampled: Samples | None = None,
 ) -> tuple[Float[Array, "B G T"], Float[Array, "B G T"]]:
-    """Each token's log-probability, as `sample_group` reports it, and each position's entropy."""
-    states = policy.decode(encoding, sessions, drop)
-    states, allowed, tokens = jax.tree.map(
-        lambda x: lax.collapse(x, 1, 3), (states, allowed, sessions)
+    """Each token's log-probability, as `sample_group` reports it, and each position's entropy.
+
+    If these very weights `sampled` the sessions, the sampler's sums save a pass over the table.
+    """
+    states, known = policy.decode(encoding, sessions, drop), None
+    if sampled is not None:
+        # The sums are of the sampler's states, which in bfloat16 are rounded differently.
+        states = sampled.states + (states - lax.stop_gradient(states))
+        known = Sums(sampled.normalisers, sampled.entropies)
+    states, allowed, tokens, known = jax.tree.map(
+        lambda x: lax.collapse(x, 1, 3), (states, allowed, sessions, known)
     )
     written = Written(sessions, jnp.arange(sessions.shape[-1])[None, None])
     head = policy.head(encoding, states, allowed, temperature, written)
-    chosen, entropy = log_probs(head, tokens, policy.spec.tiling, with_entropy=with_entropy)
+    form = policy.spec.kernels.log_probs
+    chosen, entropy = log_probs(head, tokens, form, with_entropy=with_entropy, known=known)
     return chosen.reshape(sessions.shape), entropy.reshape(sessions.shape)
 
 

@@ -33,6 +33,8 @@ class RunConfig:
     keeps: Literal["best", "last"] = "best"
     """Which checkpoint of a stage is tested, and which stage is exported."""
     log_every: int = 10
+    kernels: Literal["auto", "xla", "native", "mosaic_gpu", "pallas_tpu"] = "auto"
+    """The form of the work over the item table. `auto` checks and times them at the first start."""
     seqio_task: str = ""
     """A SeqIO Task or Mixture to take training examples from, in place of the prepared data."""
     data: DataConfig = dataclasses.field(default_factory=DataConfig)

@@ -7,10 +7,13 @@ from pathlib import Path
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.files import read_manifest, write_json
+from recpilot_jax.kernels.choice import Kernels
+from recpilot_jax.kernels.trial import Verdicts
 from recpilot_jax.learner.checkpoints import Checkpoints, Progress
 from recpilot_jax.learner.mesh import data_mesh
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.run.config import RunConfig
+from recpilot_jax.run.kernel_choice import choose_kernels, kept_kernels
 
 VERSION = 1
 MANIFEST = "run.json"
@@ -28,10 +31,23 @@ class Run:
 
     def __post_init__(self) -> None:
         self.mesh = data_mesh()
+        self.kernels = kept_kernels(self.folder, self.config)
+        """None until they have been chosen for this machine. XLA's stand in."""
 
     @functools.cached_property
-    def spec(self) -> PolicySpec:
+    def _with_xla(self) -> PolicySpec:
         return PolicySpec(self.config.policy, self.dataset.tokens, self.dataset.opens_with_purchase)
+
+    @property
+    def spec(self) -> PolicySpec:
+        return dataclasses.replace(self._with_xla, kernels=self.kernels or self._with_xla.kernels)
+
+    def settle_kernels(self) -> tuple[Kernels, Verdicts]:
+        """Chooses them unless that was done before, in which case there are no verdicts."""
+        if self.kernels:
+            return self.kernels, {}
+        self.kernels, verdicts = choose_kernels(self.folder, self.config, self.dataset.tokens.size)
+        return self.kernels, verdicts
 
     @property
     def checkpoints(self) -> Checkpoints:

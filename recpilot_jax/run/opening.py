@@ -20,13 +20,14 @@ from recpilot_jax.learner.checkpoints import Progress
 from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
 from recpilot_jax.run.config import RunConfig, changes
 from recpilot_jax.run.folder import MANIFEST, VERSION, Run
+from recpilot_jax.run.kernel_choice import KERNELS_FILE, require_usable
 from recpilot_jax.run.start import START_FILE, make_start
 from recpilot_jax.run.trainer import own_reward
 from recpilot_jax.serving.bundle import Model, read_model, require_room
 
 OUTPUTS = (
     *("checkpoints", "export", "metrics.jsonl"),
-    *("results.json", "summary.html", "config.gin", START_FILE),
+    *("results.json", "summary.html", "config.gin", START_FILE, KERNELS_FILE),
 )
 _SHAPES_WEIGHTS = (
     "width",
@@ -54,6 +55,7 @@ def open_run(
     but a scratch folder.
     """
     require(not folder.is_file(), f"{folder} is a file. {_ELSEWHERE}")
+    require_usable(config.kernels, config.policy.arithmetic)
     with contextlib.ExitStack() as held:
         if not folder.exists():
             folder.mkdir(parents=True)

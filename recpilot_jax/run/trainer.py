@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Protocol
 
 import jax
@@ -24,6 +25,7 @@ from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.run.examiner import Examiner
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.metric_log import MetricLog
+from recpilot_jax.run.profile import profiled
 from recpilot_jax.run.start import Start
 
 
@@ -43,7 +45,11 @@ def own_reward(run: Run) -> OwnReward | None:
 
 
 class Trainer:
-    def __init__(self, run: Run, examiner: Examiner, watcher: Watcher) -> None:
+    def __init__(
+        self, run: Run, examiner: Examiner, watcher: Watcher, profile: Path | None = None
+    ) -> None:
+        """`profile` is a folder for a trace of each stage."""
+        self._profile = profile
         self._run, self._examiner, self._watcher = run, examiner, watcher
         self.progress = run.checkpoints.progress() or Progress()
         self.best = examiner.best(self.progress)
@@ -54,7 +60,8 @@ class Trainer:
             for stage in STAGE_NAMES:
                 if self._is_unfinished(stage):
                     try:
-                        self._train_stage(stage, log)
+                        with self._step(stage) as step:
+                            self._train_stage(stage, step, log)
                     except Diverged as error:
                         raise Diverged(self._explain(error, stage)) from error
 
@@ -62,7 +69,7 @@ class Trainer:
         stalled = stage == "sl" and self.progress.has_stalled(self._run.config.sl)
         return self.progress.steps[stage] < self._run.config.stage(stage).length and not stalled
 
-    def _train_stage(self, stage: str, log: MetricLog) -> None:
+    def _train_stage(self, stage: str, step: Step, log: MetricLog) -> None:
         run, progress, config = self._run, self.progress, self._run.config.stage(stage)
         shifts = replicate(list(self._start.shifts), run.mesh) or [None]
         batches = (
@@ -72,7 +79,7 @@ class Trainer:
         state = (
             run.checkpoints.state(progress) if progress.steps[stage] else self._first_state(stage)
         )
-        step, earlier = self._step(stage), progress.total_steps - progress.steps[stage]
+        earlier = progress.total_steps - progress.steps[stage]
 
         def report(number: int, metrics: dict[str, float]) -> None:
             log.write(stage, number, earlier + number, metrics)
@@ -121,10 +128,19 @@ class Trainer:
             return replicate(start(params, key=sl_key), run.mesh)
         return replicate(start(self.best["sl"], key=grpo_key), run.mesh)
 
-    def _step(self, stage: str) -> Step:
+    def _step(self, stage: str) -> contextlib.AbstractContextManager[Step]:
         run = self._run
-        if stage == "sl":
-            return make_supervised_step(run.spec, run.config.sl, run.mesh)
+        step = (
+            make_supervised_step(run.spec, run.config.sl, run.mesh)
+            if stage == "sl"
+            else self._grpo()
+        )
+        return (
+            profiled(step, self._profile / stage) if self._profile else contextlib.nullcontext(step)
+        )
+
+    def _grpo(self) -> Step:
+        run = self._run
         step = make_grpo_step(run.spec, run.config.grpo, run.mesh, own_reward(run))
         return lambda state, batch, shift: step(state, batch, shift, self.best["sl"])
 

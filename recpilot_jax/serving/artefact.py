@@ -9,7 +9,8 @@ from flax import traverse_util
 from jaxtyping import Array, Int, UInt32
 
 from recpilot_jax.batch import History
-from recpilot_jax.kernels.tiles import Tiling
+from recpilot_jax.kernels.choice import Kernels
+from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.policy.candidates import explore
 from recpilot_jax.policy.network import Params, PolicySpec
 from recpilot_jax.serving.card import Card
@@ -28,7 +29,7 @@ def build(card: Card) -> jax.export.Exported:
     policy = card.policy
     if policy.dtype == "auto":  # One program has to suit all three platforms.
         policy = dataclasses.replace(policy, dtype="float32")
-    spec = PolicySpec(policy, card.tokens, card.opens_with_purchase, Tiling())
+    spec = PolicySpec(policy, card.tokens, card.opens_with_purchase, Kernels.of(Xla()))
 
     def program(
         weights: dict[str, Array], history: tuple[Int[Array, "B L"], ...], seed: UInt32[Array, ""]

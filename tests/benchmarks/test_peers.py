@@ -27,7 +27,8 @@ def ours():
     def run(params, reference):
         spec, config, keys = WORKLOAD.spec, WORKLOAD.grpo, jax.random.split(jax.random.key(0), 3)
         rollout, metrics = roll_out(spec, config, params, reference, BATCH, keys)
-        loss, grads = jax.value_and_grad(lambda p: grpo_loss(spec, config, p, rollout)[0])(params)
+        own_loss = functools.partial(grpo_loss, spec, config, fresh=True)
+        (loss, _), grads = jax.value_and_grad(own_loss, has_aux=True)(params, rollout)
         return rollout.sessions, metrics, loss, grads
 
     mesh = data_mesh(jax.devices()[:1])

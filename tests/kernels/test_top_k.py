@@ -12,7 +12,7 @@ from tests.fixtures import SMALL_TILES, assert_trees_close, random_head
 @given(
     seed=st.integers(0, 2**16),
     rows=st.integers(1, 5),
-    items=st.integers(12, 150),
+    items=st.integers(12, 1500),
     k=st.integers(1, 12),
     pool=st.sampled_from([jnp.max, jax.nn.logsumexp]),
 )

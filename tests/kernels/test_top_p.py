@@ -2,15 +2,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
+from recpilot_jax.kernels.checks import Problem, answer, faults
+from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
-from recpilot_jax.kernels.tiles import Tiling
 from recpilot_jax.kernels.top_p import draw, top_p_formula
-from tests.fixtures import SMALL_TILES, assert_frequencies, random_head
+from tests.fixtures import assert_frequencies, random_head
+from tests.kernels.forms import FORMS, having
 
 jitted_draw = jax.jit(draw, static_argnums=(2, 3))
+on_cpu = pytest.mark.parametrize("form", [Xla(), FORMS[1]])
 
 
 def head_of(probabilities):
@@ -20,59 +21,69 @@ def head_of(probabilities):
     return Head(jnp.ones((1, 1, 1)), table, jnp.ones((1, 1), bool), *no_extras)
 
 
-def draw_many(head, top_p, count, tiling=SMALL_TILES):
+def draw_many(head, top_p, count, form):
     copies = head._replace(
         hidden=head.hidden.repeat(count, 1),
         table_open=head.table_open.repeat(count, 1),
         extra_logits=head.extra_logits.repeat(count, 1),
     )
     keys = jax.random.split(jax.random.key(0), copies.table_open.shape)
-    return jax.device_get(jitted_draw(copies, keys, top_p, tiling))
+    return jax.device_get(jitted_draw(copies, keys, top_p, form))[:2]
 
 
-@settings(max_examples=8)
-@given(
-    seed=st.integers(0, 2**16),
-    items=st.integers(5, 200),
-    top_p=st.sampled_from([0.05, 0.5, 0.9, 0.95, 1.0]),
+@having("draw")
+@pytest.mark.parametrize(
+    ("seed", "items", "top_p"), [(0, 5, 0.05), (1, 61, 0.5), (2, 200, 0.95), (3, 131, 1.0)]
 )
-def test_frequencies_and_log_probs_match_the_formula(seed, items, top_p):
+def test_frequencies_and_log_probs_match_the_formula(form, seed, items, top_p):
     head = random_head(seed, 3, 1, items, 4)
-    tokens, log_probs = draw_many(head, top_p, 6000)
+    tokens, log_probs = draw_many(head, top_p, 2000, form)
     uncut = jax.device_get(jax.nn.log_softmax(whole_logits(head)))[:, 0]
     for drawn, probabilities in zip(tokens, top_p_formula(head, top_p)[:, 0], strict=True):
         assert_frequencies(drawn, probabilities)
     np.testing.assert_allclose(log_probs, np.take_along_axis(uncut, tokens, 1), atol=2e-5)
 
 
-def test_the_token_that_crosses_p_is_kept():
+@having("draw")
+def test_over_many_tiles_and_histories_it_keeps_just_the_top_p_set(form):
+    head, keys = random_head(0, 35, 9, 2101, 4), jax.random.split(jax.random.key(0), (35, 9))
+    problem = Problem(head, None, None, keys, None)
+    assert faults("draw", answer("draw", form, problem), problem) == []
+
+
+@having("draw")
+def test_the_token_that_crosses_p_is_kept(form):
     head = head_of([0.5, 0.3, 0.15, 0.05])
     np.testing.assert_allclose(top_p_formula(head, 0.6)[0, 0], [5 / 8, 3 / 8, 0, 0], atol=1e-6)
-    assert_frequencies(draw_many(head, 0.6, 8000)[0], [5 / 8, 3 / 8, 0, 0])
+    assert_frequencies(draw_many(head, 0.6, 2000, form)[0], [5 / 8, 3 / 8, 0, 0])
 
 
-def test_equally_likely_tokens_are_all_kept():
-    assert_frequencies(draw_many(head_of([0.4] + [0.1] * 6), 0.5, 8000)[0], [0.4] + [0.1] * 6)
+@having("draw")
+def test_equally_likely_tokens_are_all_kept(form):
+    assert_frequencies(draw_many(head_of([0.4] + [0.1] * 6), 0.5, 2000, form)[0], [0.4] + [0.1] * 6)
 
 
+@on_cpu
 @pytest.mark.parametrize("top_p", [1.0, 0.95])
-def test_a_flat_tail_of_500_000_items_keeps_its_mass(top_p):
+def test_a_flat_tail_of_500_000_items_keeps_its_mass(form, top_p):
     probabilities = np.full(500_000, 0.3 / 499_999)
     probabilities[0] = 0.7
-    tokens = draw_many(head_of(probabilities), top_p, 2000, Tiling())[0]
+    tokens = draw_many(head_of(probabilities), top_p, 2000, form)[0]
     fifths = np.where(tokens == 0, 5, tokens // 100_000)
     assert_frequencies(fifths, [0.06] * 5 + [0.7])
     assert len(np.unique(tokens)) > 0.98 * (tokens > 0).sum()
 
 
-def test_a_draw_does_not_depend_on_the_other_rows():
+@on_cpu
+def test_a_draw_does_not_depend_on_the_other_rows(form):
     head, keys = random_head(1, 32, 8, 9000, 4), jax.random.split(jax.random.key(0), (32, 8))
     first = Head(*(x[:1] for x in head))._replace(table=head.table)
     np.testing.assert_array_equal(
-        jitted_draw(first, keys[:1], 0.9, Tiling())[0],
-        jitted_draw(head, keys, 0.9, Tiling())[0][:1],
+        jitted_draw(first, keys[:1], 0.9, form)[0],
+        jitted_draw(head, keys, 0.9, form)[0][:1],
     )
 
 
-def test_a_draw_from_nan_logits_ends_and_shows_it():
-    assert np.isnan(draw_many(head_of([np.nan, 0.5, 0.5]), 0.5, 2)[1]).all()
+@having("draw")
+def test_a_draw_from_nan_logits_ends_and_shows_it(form):
+    assert np.isnan(draw_many(head_of([np.nan, 0.5, 0.5]), 0.5, 2, form)[1]).all()

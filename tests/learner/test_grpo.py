@@ -36,14 +36,14 @@ PARAMS, REFERENCE = (ending_early(random_weights(SPEC, seed)) for seed in (0, 1)
 
 
 @functools.cache
-def first_update_on(devices):
+def first_update_on(devices, fresh=True):
     """Returns the rollout, and the metrics and gradient of the first update on it."""
     mesh = data_mesh(jax.devices()[:devices])
 
     def run(batch, params, reference):
         keys = row_keys(jax.random.key(0), len(batch.target))
         rollout, sampled = roll_out(SPEC, CONFIG, params, reference, batch, keys)
-        loss = functools.partial(grpo_loss, SPEC, CONFIG)
+        loss = functools.partial(grpo_loss, SPEC, CONFIG, fresh=fresh)
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, rollout)
         return rollout, jax.lax.psum((sampled | metrics | {"loss": value}, grads), DATA)
 
@@ -62,10 +62,19 @@ def test_on_the_first_update_every_ratio_is_one_and_the_loss_but_not_its_gradien
         encoding = policy.encode(rollout.history)
         return score_sessions(policy, encoding, rollout.sessions, allowed, 0.7)[0]
 
-    np.testing.assert_allclose(np.exp(new_log_probs(PARAMS) - rollout.old_log_probs), 1, atol=1e-4)
-    np.testing.assert_allclose(rollout.reference_log_probs, rollout.old_log_probs, atol=1e-4)
+    np.testing.assert_allclose(
+        np.exp(new_log_probs(PARAMS) - rollout.samples.log_probs), 1, atol=1e-4
+    )
+    np.testing.assert_allclose(rollout.reference_log_probs, rollout.samples.log_probs, atol=1e-4)
     assert abs(metrics["loss"]) < 1e-5 and metrics["kl"] < 1e-8 and metrics["clipped_share"] == 0
     assert optax.tree.norm(grads) > 0.05
+
+
+def test_the_samplers_sums_give_the_loss_and_gradient_of_a_pass_of_their_own():
+    batch = random_batch(SPEC, 6)
+    assert_trees_close(
+        first_update_on(1)(batch, REFERENCE), first_update_on(1, False)(batch, REFERENCE)
+    )
 
 
 def test_four_devices_with_two_padded_rows_give_the_samples_and_gradient_of_one():
@@ -86,7 +95,7 @@ def test_forced_tokens_and_padding_have_no_part_in_the_loss_or_in_kl():
     rollout, (metrics, _) = first_update_on(1)(random_batch(SPEC, 6), REFERENCE)
     counted = np.asarray(SPEC.grammar.along(rollout.sessions).is_choice())
     assert (counted < (rollout.sessions > 0)).any() and (rollout.sessions == 0).any()
-    gap = rollout.reference_log_probs - rollout.old_log_probs
+    gap = rollout.reference_log_probs - rollout.samples.log_probs
     kl = np.ma.masked_array(np.exp(gap) - gap - 1, ~counted)
     assert metrics["kl"] == pytest.approx(kl.mean(), rel=1e-4)
     expected = (CONFIG.kl_weight * kl.mean(-1) - rollout.advantages).mean()

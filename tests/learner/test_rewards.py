@@ -5,7 +5,7 @@ from recpilot_jax.batch import Batch
 from recpilot_jax.learner.rewards import format_reward, reward_parts
 from recpilot_jax.policy.grammar import Grammar
 from recpilot_jax.tokens import EOS, Tokens
-from tests.fixtures import BUY, CART, CLICK
+from tests.fixtures import BUY, CART, CLICK, tiny_policy
 
 A, B, C, D = range(8, 12)
 SESSIONS = jnp.array(
@@ -25,7 +25,8 @@ def test_the_four_parts_by_hand():
     embeddings = jnp.array([[3.0, 0, 0, 4]] * 8 + [*np.eye(4)[:3] * 2, [3.0, 0, 0, 4]])
     target = np.array([[CLICK, C, BUY, A, B, EOS, 0]])
     batch = Batch(None, target, np.array([[A, B, C, 0]]), np.array([[True, True, False, False]]))
-    parts = reward_parts(SESSIONS, batch, embeddings, Grammar(Tokens(4), 7, False))
+    spec, _ = tiny_policy(items=4, session_length=7, copy_head=False)
+    parts = reward_parts(SESSIONS, batch, embeddings, spec)
     assert parts["outcome"].tolist() == [[1, 0, 1, 0]]
     np.testing.assert_allclose(parts["process"], [[1, 3.6 / 4, 1, 0]], atol=1e-6)
     np.testing.assert_allclose(parts["length"], np.exp(-0.2 * np.array([[1, 1, 3, 3]])), atol=1e-6)

@@ -64,5 +64,5 @@ def test_top_p_sees_an_item_once_with_all_its_mass():
     rows = ("hidden", "table_open", "extra_logits")
     many = head._replace(**{name: getattr(head, name).repeat(5000, 1) for name in rows})
     keys = jax.random.split(jax.random.key(0), (1, 5000))
-    tokens, _ = jax.jit(lambda head: draw(head, keys, 0.9, SMALL_TILES))(many)
+    tokens = jax.jit(lambda head: draw(head, keys, 0.9, SMALL_TILES))(many).tokens
     assert_frequencies(np.minimum(tokens, RARE - 1), shares * kept / shares[kept].sum())

@@ -1,0 +1,24 @@
+"""What is compiled once and kept for later commands. All of it is safe to delete."""
+
+import contextlib
+from pathlib import Path
+
+import jax
+
+MOST_PROGRAM_BYTES = 2**30
+
+
+def cache_folder() -> Path:
+    """Raises `OSError` if it cannot be made."""
+    import platformdirs  # A machine that only runs the kernels may lack it.
+
+    return platformdirs.user_cache_path("recpilot-jax", ensure_exists=True)
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent cache, unless the user has already set it up."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        with contextlib.suppress(OSError):  # With no folder to write to, it compiles each time.
+            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
+            jax.config.update("jax_compilation_cache_max_size", MOST_PROGRAM_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

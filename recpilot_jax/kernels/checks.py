@@ -1,0 +1,173 @@
+"""Each kernel on a made-up problem, and how far a form's answer lies from the formula's."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, Key
+
+from recpilot_jax.kernels.forms.form import Form, ItemSets
+from recpilot_jax.kernels.head import MASKED, Head, whole_logits
+from recpilot_jax.kernels.log_probs import log_probs, log_probs_formula
+from recpilot_jax.kernels.max_sim import max_sim, max_sim_formula
+from recpilot_jax.kernels.top_p import draw
+
+TOP_P = 0.8
+"""Low enough that a check sees many proposals refused."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    items: int
+    width: int
+    histories: int
+    group: int
+    length: int
+    dtype: str
+    extras: int = 8
+    closed_share: float = 0.25
+    """Of the rows."""
+
+
+class Problem(NamedTuple):
+    head: Head
+    tokens: Int[Array, "B GT"]
+    weights: Float[Array, "B GT"]
+    keys: Key[Array, "B G"]
+    sets: ItemSets
+
+    def first_step(self) -> Head:
+        """One row for each sample, as a sampler has."""
+        head, rows = self.head, np.s_[:, : self.keys.shape[1]]
+        return head._replace(
+            hidden=head.hidden[rows],
+            table_open=head.table_open[rows],
+            extra_logits=head.extra_logits[rows],
+        )
+
+
+def make_problem(sizes: Sizes, seed: int = 0) -> Problem:
+    """Its numbers are exact in bfloat16, so that no device's matrix unit rounds them."""
+    random, items = np.random.default_rng(seed), sizes.items
+    lists = sizes.histories, sizes.group, sizes.length
+    shape, extras = (sizes.histories, sizes.group * sizes.length), min(sizes.extras, items - 1)
+
+    def normal(spread: float, *shape: int) -> np.ndarray:
+        values = spread * random.standard_normal(shape, np.float32)
+        return values.astype(jnp.bfloat16).astype(np.float32)
+
+    ids = np.array([random.choice(items, extras, replace=False) for _ in range(shape[0])], np.int32)
+    is_open = random.random(shape) >= sizes.closed_share
+    # The extras hold about as much as the table, and the table's mass is uneven.
+    extra_logits = normal(1, *shape, extras) + np.float32(math.log(items / extras))
+    ids[:, 1::3], extra_logits[..., 1::3] = -1, MASKED
+    hidden = normal(2 * sizes.width**-0.5, *shape, sizes.width).astype(jnp.dtype(sizes.dtype))
+    head = Head._make((hidden, normal(1, items, sizes.width), is_open, ids, extra_logits))
+    tokens = np.where(is_open, random.integers(items, size=shape, dtype=np.int32), ids[:, :1])
+    generated, true = (random.integers(items, size=x, dtype=np.int32) for x in (lists, lists[::2]))
+    is_generated, is_true = random.random(lists) < 0.7, random.random(true.shape) < 0.7
+    is_generated[..., 0] = is_true[:, 0] = True
+    sets = ItemSets._make((generated, is_generated, true, is_true))
+    keys = jax.random.split(jax.random.key(seed), lists[:2])
+    return jax.device_put(Problem._make((head, tokens, normal(1, *shape), keys, sets)))
+
+
+def _with_gradients(kernel: Callable[..., Any], problem: Problem) -> dict[str, Array]:
+    def total(hidden: Array, table: Array, extra_logits: Array) -> tuple[Array, Any]:
+        head = problem.head._replace(hidden=hidden, table=table, extra_logits=extra_logits)
+        found = kernel(head, problem.tokens)
+        return (found[0] * problem.weights).sum(), found
+
+    head = problem.head
+    gradients, values = jax.grad(total, (0, 1, 2), has_aux=True)(*head[:2], head.extra_logits)
+    names = "log-probs", "entropy", "hidden gradient", "table gradient", "extras' gradient"
+    return dict(zip(names, (*values, *gradients), strict=True))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def answer(kernel: str, form: Form, problem: Problem) -> dict[str, Array]:
+    if kernel == "log_probs":
+        return _with_gradients(functools.partial(log_probs, form=form, with_entropy=True), problem)
+    if kernel == "max_sim":
+        table = problem.head.table
+        return {"reward": max_sim(table, problem.sets, form, table.shape[1])}
+    head = problem.first_step()
+    cut, uncut = (draw(head, problem.keys, p, form, with_entropy=True) for p in (TOP_P, 1.0))
+    tokens = jnp.stack([cut.tokens, uncut.tokens], -1)
+    return {"tokens": tokens, "log-probs": cut.log_probs, "entropy": cut.sums.entropy}
+
+
+def _by_history(formula: Callable[..., Any], head: Head, *rest: Any) -> Any:
+    """So that whole logits are held for only one."""
+
+    def one(own: tuple[Head, tuple[Array, ...]]) -> Any:
+        alone, others = jax.tree.map(lambda x: x[None], own)
+        alone = alone._replace(hidden=alone.hidden.astype(jnp.float32), table=head.table)
+        return jax.tree.map(lambda x: x[0], formula(alone, *others))
+
+    return lax.map(jax.checkpoint(one), (head._replace(table=None), rest))  # type: ignore[arg-type]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _formula(kernel: str, problem: Problem, tokens: Int[Array, "B G 2"] | None) -> dict[str, Array]:
+    if kernel == "log_probs":
+        return _with_gradients(functools.partial(_by_history, log_probs_formula), problem)
+    if kernel == "max_sim":
+        table, (generated, is_generated, true, is_true) = problem.head.table, problem.sets
+        true = jnp.where(is_true, true, true[:, :1])  # A repeat changes no maximum.
+        each = jnp.vectorize(max_sim_formula, excluded={0}, signature="(n),(m)->()")
+        best = each(table, generated[..., None], true[:, None, None])
+        return {"reward": best.mean(-1, where=is_generated)}
+
+    def about(head: Head, tokens: Int[Array, "1 G 2"]) -> dict[str, Array]:
+        probs = jax.nn.softmax(whole_logits(head))
+        own = jnp.take_along_axis(probs, tokens, -1)
+        above = jnp.where(probs[:, :, None] > own[..., None], probs[:, :, None], 0).sum(-1)
+        chosen, entropy = log_probs_formula(head, tokens[..., 0])
+        return {"log-probs": chosen, "entropy": entropy, "above": above, "own": own}
+
+    return _by_history(about, problem.first_step(), tokens)
+
+
+def faults(kernel: str, found: dict[str, Array], problem: Problem) -> list[str]:
+    """What is wrong with an `answer`."""
+    with jax.default_matmul_precision("highest"):
+        expected = jax.device_get(_formula(kernel, problem, found.get("tokens")))
+    exact = jax.default_backend() == "cpu" and problem.head.hidden.dtype == jnp.float32
+    listed = []
+    for name in sorted(found.keys() & expected.keys()):
+        ours, theirs = (np.asarray(x[name], np.float64) for x in (found, expected))
+        # Accelerators round probabilities and unit rows to bfloat16 before a product.
+        limit = 1e-4 if exact else 2e-2 if "gradient" in name or name == "reward" else 1e-3
+        error = np.abs(ours - theirs).max() / np.abs(theirs).max()
+        if not error <= limit:
+            listed.append(f"{name} off by {error:.1e} of the largest, where {limit:.0e} passes")
+    if kernel == "draw":
+        listed += _drawing_faults(np.asarray(found["tokens"]), expected["above"], expected["own"])
+    return listed
+
+
+def _drawing_faults(
+    tokens: Int[np.ndarray, "B G 2"],
+    above: Float[np.ndarray, "B G 2"],
+    own: Float[np.ndarray, "B G 2"],
+) -> list[str]:
+    """Of a draw at TOP_P, and of one at 1 from the same keys, which is its first proposal."""
+    # A token's place in the cumulative distribution has mean 1/2, and variance at most 1/12.
+    places = (above + own / 2)[..., 1]
+    holds = {
+        "it drew a token outside the top-p set": (above[..., 0] < TOP_P + 1e-3).all(),
+        "it refused a token of the top-p set": (
+            (tokens[..., 0] == tokens[..., 1]) | (above[..., 1] > TOP_P - 1e-3)
+        ).all(),
+        "its tokens are not as likely as they should be": (
+            abs(places.mean() - 0.5) < 4 / math.sqrt(12 * places.size)
+        ),
+    }
+    return [fault for fault, sound in holds.items() if not sound]

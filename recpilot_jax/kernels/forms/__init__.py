@@ -1,0 +1,1 @@
+"""The passes over the table, once for each kind of device."""

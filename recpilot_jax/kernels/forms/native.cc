@@ -1,0 +1,407 @@
+// The passes of form.py for a CPU, in float32. native.py compiles this for the machine it is on.
+//
+// A vector holds one item's logits for several rows. So the table is read as it is stored, a sum
+// over items is a sum of vectors, and a tile's logits never leave the first-level cache. Work is
+// cut in a way that does not depend on the number of threads, and so neither do the results.
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "xla/ffi/api/ffi.h"
+
+namespace {
+
+namespace ffi = xla::ffi;
+using Index = int64_t;
+using Floats = ffi::Buffer<ffi::F32>;
+using Ints = ffi::Buffer<ffi::S32>;
+using Result = ffi::ResultBuffer<ffi::F32>;
+
+// A product keeps kDepth x kAcross sums in registers.
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kDepth = 8;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kDepth = 6;
+#else
+constexpr int kLanes = 4, kDepth = 6;
+#endif
+constexpr int kAcross = 2;
+constexpr int kBlock = kAcross * kLanes;  // Rows.
+constexpr int kTile = 128;                // Items.
+constexpr int kMostProposals = 8;
+constexpr float kMasked = -1e30f;
+
+typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef int32_t IntVec __attribute__((vector_size(4 * kLanes)));
+
+Index CeilDiv(Index a, Index b) { return (a + b - 1) / b; }
+inline Vec Splat(float x) { return x - Vec{}; }
+inline Vec Select(IntVec mask, Vec a, Vec b) { return mask ? a : b; }
+inline Vec Max(Vec a, Vec b) { return a > b ? a : b; }
+
+inline Vec Load(const float* from) {
+  Vec loaded;
+  std::memcpy(&loaded, from, sizeof loaded);
+  return loaded;
+}
+
+// Within 3e-7 for x up to 88. It is exactly 0 below -88, and keeps NaN.
+inline Vec Exp(Vec x) {
+  constexpr float kRounds = 12582912.f + 127;  // Leaves a float's biased exponent in the low bits.
+  x = Max(Splat(-88.f), x);
+  Vec shifted = x * 1.44269504f + kRounds;
+  Vec n = shifted - kRounds;
+  Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  Vec p = r * 0.0082903094f + 0.041897972f;  // The quintic with the least relative error.
+  p = (((p * r + 0.16667637f) * r + 0.49999149f) * r + 0.99999971f) * r + 1.f;
+  return p * (Vec)((IntVec)shifted << 23);
+}
+
+// The threads of XLA's pool that are free help the caller, which never waits for one to start.
+void ParallelFor(ffi::ThreadPool& pool, Index count, const std::function<void(Index)>& task) {
+  struct Progress {
+    std::atomic<Index> next{0}, done{0};
+  };
+  auto progress = std::make_shared<Progress>();
+  auto work = [progress, count, &task] {
+    for (Index i; (i = progress->next++) < count; progress->done++) task(i);
+  };
+  for (Index i = std::min(pool.num_threads(), count); i > 1; i--) pool.Schedule(decltype(work)(work));
+  work();
+  while (progress->done < count) std::this_thread::yield();
+}
+
+// A matrix of scalars with any strides, and one whose rows are vectors.
+struct Scalars {
+  const float* at;
+  Index down, along;
+};
+template <typename V>
+struct Vectors {
+  V* at;
+  Index down;
+};
+
+template <int kHeight, bool kAdds>
+inline void Strip(Scalars a, Vectors<const Vec> b, Vectors<Vec> c, Index inner) {
+  Vec sums[kHeight][kAcross] = {};
+  for (Index k = 0; k < inner; k++, a.at += a.along, b.at += b.down) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kHeight; i++)
+      for (int j = 0; j < kAcross; j++) sums[i][j] += a.at[i * a.down] * b.at[j];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kHeight; i++)
+    for (int j = 0; j < kAcross; j++)
+      c.at[i * c.down + j] = kAdds ? c.at[i * c.down + j] + sums[i][j] : sums[i][j];
+}
+
+// c[height, kBlock] = a[height, inner] b[inner, kBlock], or is raised by that.
+template <bool kAdds>
+__attribute__((noinline)) void Multiply(Scalars a, Vectors<const Vec> b, Vectors<Vec> c,
+                                        Index height, Index inner) {
+  auto done = [&](int rows) { a.at += rows * a.down, c.at += rows * c.down, height -= rows; };
+  // Two strips of 4 keep the multipliers busy, where one of 6 and one of 2 would not.
+  for (; height >= kDepth && height != kDepth + 2; done(kDepth)) Strip<kDepth, kAdds>(a, b, c, inner);
+  for (; height >= 4; done(4)) Strip<4, kAdds>(a, b, c, inner);
+  for (; height >= 1; done(1)) Strip<1, kAdds>(a, b, c, inner);
+}
+
+// The arguments that every pass begins with: see `Rows` in rows.py.
+struct Rows {
+  Rows(Floats hidden, Ints history, Ints count, Ints closed, Floats table)
+      : hidden(hidden.typed_data()), table(table.typed_data()), history(history.typed_data()),
+        closed(closed.typed_data()), slots(hidden.dimensions()[0]), width(hidden.dimensions()[1]),
+        items(table.dimensions()[0]), live(*count.typed_data()) {}
+
+  const float *hidden, *table;
+  const int32_t *history, *closed;
+  Index slots, width, items, live;
+};
+
+// Some of the rows, transposed in blocks. The lanes after the last row hold zeros.
+class Blocks {
+ public:
+  Blocks(const Rows& rows, std::vector<Index> chosen)
+      : chosen(std::move(chosen)), count(CeilDiv(this->chosen.size(), kBlock)), rows_(rows),
+        hidden_(count * rows.width * kAcross), words_(count * kAcross), bits_(count * kAcross) {
+    for (Index i = 0; i < size(); i++) {
+      Index row = this->chosen[i], vector = i / kLanes, lane = i % kLanes;
+      for (Index e = 0; e < rows.width; e++)
+        hidden_[(i / kBlock * rows.width + e) * kAcross + vector % kAcross][lane] =
+            rows.hidden[row * rows.width + e];
+      words_[vector][lane] = rows.history[row] / 32;
+      bits_[vector][lane] = 1u << rows.history[row] % 32;
+    }
+  }
+  explicit Blocks(const Rows& rows) : Blocks(rows, Upto(rows.live)) {}
+
+  Index size() const { return chosen.size(); }
+
+  // One value for each row, in the rows' lanes.
+  template <typename V, typename T>
+  std::vector<V> Spread(const T* values, Index stride = 1) const {
+    std::vector<V> spread(count * kAcross);
+    for (Index i = 0; i < size(); i++) spread[i / kLanes][i % kLanes] = values[chosen[i] * stride];
+    return spread;
+  }
+
+  void Logits(Index block, Index first, Index items, Vectors<Vec> out) const {
+    Multiply<false>({rows_.table + first * rows_.width, rows_.width, 1},
+                    {&hidden_[block * rows_.width * kAcross], kAcross}, out, items, rows_.width);
+    Index last = std::min(size(), (block + 1) * kBlock) - 1;  // Rows are in order of history.
+    for (int32_t word = words_[block * kAcross][0]; word <= words_[last / kLanes][last % kLanes];
+         word++) {
+      const int32_t* closed = rows_.closed + word * rows_.items + first;
+      int32_t any = 0;
+      for (Index i = 0; i < items; i++) any |= closed[i];
+      if (!any) continue;
+      for (int j = 0; j < kAcross; j++) {
+        IntVec bits = bits_[block * kAcross + j] & (words_[block * kAcross + j] == word);
+        for (Index i = 0; i < items; i++) {
+          Vec& logit = out.at[i * out.down + j];
+          logit = Select((bits & closed[i]) != 0, Splat(kMasked), logit);
+        }
+      }
+    }
+  }
+
+  static std::vector<Index> Upto(Index count) {
+    std::vector<Index> all(count);
+    for (Index i = 0; i < count; i++) all[i] = i;
+    return all;
+  }
+
+  const std::vector<Index> chosen;
+  const Index count;
+
+ private:
+  const Rows& rows_;
+  std::vector<Vec> hidden_;
+  std::vector<IntVec> words_, bits_;
+};
+
+// Calls `visit(first, items)` for each tile from `begin` to `end`.
+template <typename Visit>
+void ForTiles(Index begin, Index end, Visit visit) {
+  for (Index first = begin; first < end; first += kTile)
+    visit(first, std::min<Index>(kTile, end - first));
+}
+
+// A softmax's sums for one vector of rows, relative to the highest logit so far.
+struct Running {
+  Vec peak = Splat(kMasked), mass = {}, weighted = {};
+
+  void Add(const Vec* logits, Index items) {
+    Vec peaks[4] = {peak, peak, peak, peak};  // Four chains, so that none waits on another.
+    Index i = 0;
+    for (; i + 4 <= items; i += 4)
+      for (int k = 0; k < 4; k++) peaks[k] = Max(peaks[k], logits[(i + k) * kAcross]);
+    for (; i < items; i++) peaks[0] = Max(peaks[0], logits[i * kAcross]);
+    Vec highest = Max(Max(peaks[0], peaks[1]), Max(peaks[2], peaks[3])), sum = {}, product = {};
+    for (i = 0; i < items; i++) {
+      Vec logit = logits[i * kAcross], share = Exp(logit - highest);
+      sum += share, product += share * logit;
+    }
+    Vec rescale = Exp(peak - highest);
+    peak = highest, mass = mass * rescale + sum, weighted = weighted * rescale + product;
+  }
+};
+
+// `span` divides a tile or is a whole number of them.
+ffi::Error Totals(ffi::ThreadPool pool, const Rows& rows, Index span, Result log_mass, Result mean) {
+  Blocks blocks(rows);
+  Index spans = log_mass->dimensions()[1], share = std::max<Index>(span, 4 * kTile);
+  ParallelFor(pool, rows.live ? CeilDiv(rows.items, share) : 0, [&](Index task) {
+    std::vector<Running> running(blocks.count * kAcross);
+    Vec logits[kTile * kAcross];
+    Index end = std::min(rows.items, (task + 1) * share);
+    ForTiles(task * share, end, [&](Index first, Index items) {
+      for (Index v = 0; v < blocks.count * kAcross; v++) {
+        if (v % kAcross == 0) blocks.Logits(v / kAcross, first, items, {logits, kAcross});
+        for (Index i = 0; i < items; i += span) {
+          Index taken = std::min(span, items - i), next = first + i + taken;
+          Running& sums = running[v];
+          sums.Add(logits + i * kAcross + v % kAcross, taken);
+          if (next % span && next < end) continue;
+          Vec means = sums.weighted / sums.mass;
+          for (Index lane = 0; lane < std::min<Index>(kLanes, rows.live - v * kLanes); lane++) {
+            Index place = (v * kLanes + lane) * spans + (first + i) / span;
+            log_mass->typed_data()[place] = sums.peak[lane] + std::log(sums.mass[lane]);
+            mean->typed_data()[place] = means[lane];
+          }
+          sums = Running();
+        }
+      }
+    });
+  });
+  return ffi::Error::Success();
+}
+
+// Each task has a span of the table to itself, and its own term of the rows' gradient.
+ffi::Error Gradients(ffi::ThreadPool pool, const Rows& rows, Floats normaliser, Floats weight,
+                     Index span, Result d_hidden, Result d_table) {
+  constexpr int kGroup = 64 / kBlock;  // Blocks whose terms of a tile's gradient are one product.
+  Blocks blocks(rows);
+  auto normalisers = blocks.Spread<Vec>(normaliser.typed_data());
+  auto weights = blocks.Spread<Vec>(weight.typed_data());
+  Index width = rows.width, wide = CeilDiv(width, kBlock) * kAcross, tasks = CeilDiv(rows.items, span);
+  std::vector<Vec> hidden(rows.live * wide);
+  for (Index row = 0; row < rows.live; row++)
+    std::memcpy(&hidden[row * wide], rows.hidden + row * width, width * sizeof(float));
+
+  std::vector<std::vector<Vec>> terms(tasks);
+  ParallelFor(pool, tasks, [&](Index task) {
+    terms[task].resize(blocks.count * width * kAcross);
+    std::vector<Vec> d_tile(kTile * wide), d_logits(kTile * kGroup * kAcross);
+    ForTiles(task * span, std::min(rows.items, (task + 1) * span), [&](Index first, Index items) {
+      std::fill(d_tile.begin(), d_tile.end(), Vec{});
+      for (Index group = 0; group < blocks.count; group += kGroup) {
+        for (Index block = group; block < std::min(group + kGroup, blocks.count); block++) {
+          Vectors<Vec> own = {&d_logits[(block - group) * kAcross], kGroup * kAcross};
+          blocks.Logits(block, first, items, own);
+          for (int j = 0; j < kAcross; j++) {
+            Vec less = normalisers[block * kAcross + j], times = weights[block * kAcross + j];
+            for (Vec* x = own.at + j; x < own.at + items * own.down; x += own.down)
+              *x = times * Exp(*x - less);
+          }
+          Multiply<true>({rows.table + first * width, 1, width}, {own.at, own.down},
+                         {&terms[task][block * width * kAcross], kAcross}, width, items);
+        }
+        Index row = group * kBlock, inner = std::min<Index>(kGroup * kBlock, rows.live - row);
+        for (Index j = 0; j < wide; j += kAcross)
+          Multiply<true>({reinterpret_cast<float*>(d_logits.data()), kGroup * kBlock, 1},
+                         {&hidden[row * wide + j], wide}, {&d_tile[j], wide}, items, inner);
+      }
+      for (Index i = 0; i < items; i++)
+        std::memcpy(d_table->typed_data() + (first + i) * width, &d_tile[i * wide],
+                    width * sizeof(float));
+    });
+  });
+
+  ParallelFor(pool, blocks.count, [&](Index block) {
+    Vec* sum = &terms[0][block * width * kAcross];
+    for (Index task = 1; task < tasks; task++)
+      for (Index i = 0; i < width * kAcross; i++) sum[i] += terms[task][block * width * kAcross + i];
+    for (Index i = 0; i < std::min<Index>(kBlock, rows.live - block * kBlock); i++)
+      for (Index e = 0; e < width; e++)
+        d_hidden->typed_data()[(block * kBlock + i) * width + e] =
+            sum[e * kAcross + i / kLanes][i % kLanes];
+  });
+  return ffi::Error::Success();
+}
+
+// The table is read in stages. A row leaves once its first proposal would fit its room even if all
+// the mass still unseen were above it, which most do after a small part of the table.
+ffi::Error LikelierMass(ffi::ThreadPool pool, const Rows& rows, Ints tokens, Floats bars,
+                        Floats room, Floats normaliser, Floats table_share, Result mass) {
+  constexpr Index kStages = 16, kTasks = 16;
+  constexpr float kRounding = 1e-4f;
+  Index proposals = bars.dimensions()[1], sums = proposals + 1;  // The last is of all items.
+  if (proposals > kMostProposals) return ffi::Error::InvalidArgument("Too many proposals");
+  Index span = std::max<Index>(2, CeilDiv(rows.items, kStages * kTasks * kTile)) * kTile;
+  std::vector<float> seen(rows.live);
+  std::fill_n(mass->typed_data(), mass->element_count(), 0.f);
+
+  std::vector<Index> pending = Blocks::Upto(rows.live);
+  for (Index begin = 0; begin < rows.items && !pending.empty(); begin += kTasks * span) {
+    Blocks blocks(rows, pending);
+    Index vectors = blocks.count * kAcross, tasks = std::min(kTasks, CeilDiv(rows.items - begin, span));
+    auto normalisers = blocks.Spread<Vec>(normaliser.typed_data());
+    std::vector<std::vector<Vec>> bar;
+    std::vector<std::vector<IntVec>> token;
+    for (Index p = 0; p < proposals; p++) {
+      bar.push_back(blocks.Spread<Vec>(bars.typed_data() + p, proposals));
+      token.push_back(blocks.Spread<IntVec>(tokens.typed_data() + p, proposals));
+    }
+    std::vector<Vec> terms(tasks * vectors * sums);
+    ParallelFor(pool, tasks, [&](Index task) {
+      Vec logits[kTile * kAcross], probs[kTile];
+      Index start = begin + task * span;
+      ForTiles(start, std::min(rows.items, start + span), [&](Index first, Index items) {
+        for (Index v = 0; v < vectors; v++) {
+          if (v % kAcross == 0) blocks.Logits(v / kAcross, first, items, {logits, kAcross});
+          const Vec* own = logits + v % kAcross;
+          Vec *term = &terms[(task * vectors + v) * sums], all = {}, less = normalisers[v];
+          for (Index i = 0; i < items; i++) all += probs[i] = Exp(own[i * kAcross] - less);
+          term[proposals] += all;
+          for (Index p = 0; p < proposals; p++) {
+            Vec above = {}, height = bar[p][v];
+            IntVec ahead = token[p][v] - int32_t(first);
+            for (Index i = 0; i < items; i++, ahead -= 1)
+              above += (Vec)((IntVec)probs[i] & (own[i * kAcross] > height) & (ahead != 0));
+            term[p] += above;
+          }
+        }
+      });
+    });
+
+    pending.clear();
+    for (Index i = 0; i < blocks.size(); i++) {
+      Index row = blocks.chosen[i];
+      float* above = mass->typed_data() + row * proposals;
+      for (Index task = 0; task < tasks; task++) {
+        const Vec* term = &terms[(task * vectors + i / kLanes) * sums];
+        for (Index p = 0; p < proposals; p++) above[p] += term[p][i % kLanes];
+        seen[row] += term[proposals][i % kLanes];
+      }
+      float at_most = above[0] + table_share.typed_data()[row] - seen[row] + kRounding;
+      if (at_most >= room.typed_data()[row * proposals]) pending.push_back(row);
+    }
+  }
+  return ffi::Error::Success();
+}
+
+ffi::Error SegmentLogits(ffi::ThreadPool pool, const Rows& rows, Ints first, Result logits) {
+  Index proposals = first.dimensions()[1], segment = logits->dimensions()[2], width = rows.width;
+  ParallelFor(pool, rows.live, [&](Index row) {
+    const float* hidden = rows.hidden + row * width;
+    for (Index p = row * proposals; p < (row + 1) * proposals; p++) {
+      Index begin = first.typed_data()[p];
+      float* out = logits->typed_data() + p * segment;
+      std::fill_n(out, segment, 0.f);
+      for (Index i = 0; begin >= 0 && i < std::min(segment, rows.items - begin); i++) {
+        const float* weights = rows.table + (begin + i) * width;
+        Vec products = {};
+        float sum = 0;
+        Index e = 0;
+        for (; e + kLanes <= width; e += kLanes) products += Load(weights + e) * Load(hidden + e);
+        for (; e < width; e++) sum += weights[e] * hidden[e];
+        for (int lane = 0; lane < kLanes; lane++) sum += products[lane];
+        out[i] = sum;
+      }
+    }
+  });
+  return ffi::Error::Success();
+}
+
+auto BindRows() {
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
+      .Arg<Floats>().Arg<Ints>().Arg<Ints>().Arg<Ints>().Arg<Floats>();
+}
+
+template <auto Pass>
+constexpr auto OnRows = [](ffi::ThreadPool pool, Floats hidden, Ints history, Ints count,
+                           Ints closed, Floats table, auto... rest) {
+  return Pass(pool, Rows(hidden, history, count, closed, table), rest...);
+};
+
+}  // namespace
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(totals, OnRows<Totals>,
+                              BindRows().Attr<Index>("span").Ret<Floats>().Ret<Floats>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    gradients, OnRows<Gradients>,
+    BindRows().Arg<Floats>().Arg<Floats>().Attr<Index>("span").Ret<Floats>().Ret<Floats>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    likelier_mass, OnRows<LikelierMass>,
+    BindRows().Arg<Ints>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Ret<Floats>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(segment_logits, OnRows<SegmentLogits>,
+                              BindRows().Arg<Ints>().Ret<Floats>());

@@ -1,0 +1,72 @@
+"""A head as a pass over the table sees it: live rows first, and one bit for each mask."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from recpilot_jax.kernels.head import Head
+
+WORD = 32
+
+
+class Rows(NamedTuple):
+    """N rows, of which the first `live` count. What a pass returns for the others is unread."""
+
+    hidden: Float[Array, "N E"]
+    history: Int[Array, "N"]
+    live: Int[Array, ""]
+    closed: Int[Array, "words V"]
+    """Bit `h % 32` of word `h // 32` is set where history h has the item as an extra."""
+    table: Float[Array, "V E"]
+    laid_out: Float[Array, "..."]
+    """The table as the form's `lay_out` gave it."""
+
+    def bits(self) -> Int[Array, "words N"]:
+        """Each row's own bit of `closed`."""
+        in_word = self.history // WORD == jnp.arange(len(self.closed))[:, None]
+        return jnp.where(in_word, 1 << (self.history % WORD), 0)
+
+
+class Packing:
+    """Moves the open rows to the front, so that a pass can stop after the last of them."""
+
+    def __init__(self, is_open: Bool[Array, "B R"]) -> None:
+        self._open = is_open
+        self._slot = jnp.cumsum(is_open.ravel()).reshape(is_open.shape) - 1
+        places = jnp.arange(is_open.size)
+        targets = jnp.where(is_open, self._slot, is_open.size).ravel()
+        self._row = jnp.full_like(places, is_open.size).at[targets].set(places, mode="drop")
+
+    def rows(self, head: Head, laid_out: Float[Array, "..."]) -> Rows:
+        history = jnp.minimum(self._row, self._open.size - 1) // self._open.shape[1]
+        hidden, live = self.pack(head.hidden), self._open.sum()
+        return Rows(hidden, history, live, closed_bits(head), head.table, laid_out)
+
+    def pack(self, values: Array) -> Array:
+        """[B, R, ...] to [N, ...], with zeros after the live rows."""
+        return values.reshape(-1, *values.shape[2:]).at[self._row].get(mode="fill", fill_value=0)
+
+    def unpack(self, packed: Array, fill: float = 0) -> Array:
+        """[N, ...] to [B, R, ...]."""
+        is_open = self._open.reshape(self._open.shape + (1,) * (packed.ndim - 1))
+        return jnp.where(is_open, packed[self._slot], fill)
+
+
+def closed_bits(head: Head) -> Int[Array, "words V"]:
+    """See `Rows.closed`."""
+    histories, items = jnp.arange(len(head.extra_ids))[:, None], len(head.table)
+    ids = jnp.where(head.extra_ids < 0, items, head.extra_ids)
+    nothing = jnp.zeros((ceil_div(len(histories), WORD), items), jnp.int32)
+    # A history's extras are distinct, so adding bits is the same as setting them.
+    return nothing.at[histories // WORD, ids].add(1 << (histories % WORD), mode="drop")
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def pad_to(values: Array, multiple: int, axis: int = 0, fill: float = 0) -> Array:
+    widths = [(0, 0)] * values.ndim
+    widths[axis] = (0, -values.shape[axis] % multiple)
+    return jnp.pad(values, widths, constant_values=fill)

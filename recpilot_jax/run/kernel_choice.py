@@ -1,0 +1,69 @@
+"""The forms that a run's kernels take: tried at its first start, and kept in its folder."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.files import read_manifest, write_json
+from recpilot_jax.kernels.choice import Kernels, form_named, forms_to_try
+from recpilot_jax.kernels.trial import Verdicts, on_slowest_host, trial_sizes, try_forms, winner
+from recpilot_jax.run.config import RunConfig
+
+VERSION = 1
+KERNELS_FILE = "kernels.json"
+_UNCHECKED = "RunConfig.kernels = 'xla' uses the tiled form with no check."
+
+
+def require_usable(setting: str, dtype: jnp.dtype) -> None:
+    if setting != "auto":
+        try:
+            form_named(setting).require_usable(dtype)
+        except RecPilotError as error:
+            raise RecPilotError(f"RunConfig.kernels cannot be '{setting}': {error}.") from error
+
+
+def kept_kernels(folder: Path, config: RunConfig) -> Kernels | None:
+    """The earlier choice, if it was made for this device and setting and can still be had."""
+    if not (folder / KERNELS_FILE).exists():
+        return None
+    record = read_manifest(folder / KERNELS_FILE, VERSION, "a run folder")
+    if record["for"] != _occasion(config):
+        return None
+    try:
+        for name in set(record["chosen"].values()):
+            form_named(name).require_usable(config.policy.arithmetic)
+    except RecPilotError:
+        return None
+    return Kernels.named(record["chosen"])
+
+
+def choose_kernels(folder: Path, config: RunConfig, items: int) -> tuple[Kernels, Verdicts]:
+    """Tries the forms that the setting allows, and keeps the choice."""
+    verdicts: Verdicts = {}
+    chosen = Kernels.of(form_named("xla")).names()
+    if config.kernels != "xla":
+        policy, histories = config.policy, config.grpo.batch_size // jax.device_count()
+        group, length = config.grpo.group_size, policy.session_length
+        sizes = trial_sizes(items, policy.width, histories, group, length, policy.arithmetic)
+        verdicts = on_slowest_host(try_forms(forms_to_try(config.kernels), sizes))
+    for kernel, by_form in verdicts.items():
+        faults = "; ".join(f"{name}: {verdict.fault}" for name, verdict in by_form.items())
+        best = winner(by_form)
+        require(bool(best or not by_form), f"The {kernel} kernel failed ({faults}). {_UNCHECKED}")
+        chosen[kernel] = best or "xla"
+    tried = {k: {name: v._asdict() for name, v in verdicts[k].items()} for k in verdicts}
+    record = {"version": VERSION, "for": _occasion(config), "chosen": chosen, "tried": tried}
+    write_json(folder / KERNELS_FILE, record)
+    return Kernels.named(chosen), verdicts
+
+
+def _occasion(config: RunConfig) -> dict[str, Any]:
+    return {
+        "setting": config.kernels,
+        "device": jax.devices()[0].device_kind,
+        "dtype": config.policy.arithmetic.name,
+        "width": config.policy.width,
+    }

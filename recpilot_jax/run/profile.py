@@ -1,0 +1,37 @@
+"""A trace of a few training steps, for Perfetto or XProf."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+
+from recpilot_jax.batch import Batch
+from recpilot_jax.learner.loop import Step
+from recpilot_jax.learner.optimiser import Metrics, Shift, TrainState
+
+TRACED_STEPS = 5
+
+
+@contextlib.contextmanager
+def profiled(step: Step, folder: Path) -> Iterator[Step]:
+    """Yields the same step, which traces a few calls after the one that compiles."""
+    calls, options = itertools.count(), jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+
+    def traced(state: TrainState, batch: Batch, shift: Shift) -> tuple[TrainState, Metrics]:
+        call = next(calls)
+        if call == 1:
+            jax.block_until_ready(state)
+            trace = jax.profiler.trace(folder, create_perfetto_trace=True, profiler_options=options)
+            tracing.enter_context(trace)
+        with jax.profiler.StepTraceAnnotation("step", step_num=call):
+            result = step(state, batch, shift)
+        if call == TRACED_STEPS:
+            jax.block_until_ready(result)
+            tracing.close()
+        return result
+
+    with contextlib.ExitStack() as tracing:
+        yield traced

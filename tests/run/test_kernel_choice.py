@@ -1,0 +1,85 @@
+import gzip
+import json
+import shutil
+
+import pytest
+
+from recpilot_jax import train
+from recpilot_jax.files import read_json, write_json
+from recpilot_jax.kernels.forms import native
+from recpilot_jax.run import kernel_choice
+from recpilot_jax.run.folder import load_run
+from tests.fixtures import refusal
+from tests.kernels.forms import needs_compiler
+
+AUTO = "--gin.RunConfig.kernels='auto'"
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    native._register.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def auto_run(tiny_flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("auto") / "run"
+    train.main([*tiny_flags, AUTO, "--profile", f"--run_dir={folder}"])
+    return folder
+
+
+@pytest.fixture
+def chose_native(auto_run, tmp_path):
+    folder = shutil.copytree(auto_run, tmp_path / "run")
+    record = read_json(folder / "kernels.json")
+    record["chosen"]["draw"] = "native"
+    write_json(folder / "kernels.json", record)
+    return folder
+
+
+@needs_compiler
+def test_auto_times_every_form_and_trains_as_xla_does(auto_run, finished_run):
+    tried = read_json(auto_run / "kernels.json")["tried"]
+    assert list(tried["log_probs"]) == list(tried["draw"]) == ["native", "xla"]
+    assert all(form["seconds"] > 0 for by_form in tried.values() for form in by_form.values())
+    ours, theirs = (
+        json.loads((run / "metrics.jsonl").read_text().splitlines()[0])
+        for run in (auto_run, finished_run)
+    )
+    assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-4)
+
+
+def test_the_profile_holds_five_steps_of_each_stage(auto_run):
+    for stage in ("sl", "grpo"):
+        (trace,) = (auto_run / "profile" / stage).rglob("perfetto_trace.json.gz")
+        events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+        assert sum("step_num" in event.get("args", {}) for event in events) == 5
+
+
+@needs_compiler
+def test_the_choice_is_kept_for_its_own_device(chose_native):
+    assert load_run(chose_native).spec.kernels.draw.name == "native"
+    record = read_json(chose_native / "kernels.json")
+    record["for"]["device"] = "TPU v5 lite"
+    write_json(chose_native / "kernels.json", record)
+    assert load_run(chose_native).spec.kernels.draw.name == "xla"
+
+
+def test_with_no_compiler_a_run_goes_on_in_xla_and_says_why(
+    tiny_flags, chose_native, no_compiler, capsys, monkeypatch
+):
+    train.main([*tiny_flags, AUTO, "--gin.RunConfig.log_every=3", f"--run_dir={chose_native}"])
+    assert "draw: xla (native failed: it needs a C++ compiler" in capsys.readouterr().out
+    monkeypatch.delattr(kernel_choice, "try_forms")
+    train.main([*tiny_flags, AUTO, f"--run_dir={chose_native}"])
+    assert "draw: xla\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("native", "no-such-compiler"), ("pallas_tpu", "TPU only"), ("mosaic_gpu", "Hopper GPU only")],
+)
+def test_a_named_form_that_cannot_run_is_refused(tiny_flags, tmp_path, no_compiler, name, cause):
+    flags = f"--gin.RunConfig.kernels='{name}'", f"--run_dir={tmp_path / 'run'}"
+    assert cause in refusal(train, *tiny_flags, *flags)
+    assert not (tmp_path / "run").exists()
