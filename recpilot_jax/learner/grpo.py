@@ -13,7 +13,14 @@ from recpilot_jax.batch import Batch, History
 from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import GrpoConfig
 from recpilot_jax.learner.intent import expected_reward, intent_loss
-from recpilot_jax.learner.mesh import DATA, SPLIT, WHOLE, on_each_device, row_keys, share_of_mean
+from recpilot_jax.learner.mesh import (
+    SPLIT,
+    WHOLE,
+    on_each_device,
+    row_keys,
+    share_of_mean,
+    summed,
+)
 from recpilot_jax.learner.optimiser import (
     Metrics,
     Shift,
@@ -132,6 +139,7 @@ def make_grpo_step(
 ) -> Callable[[TrainState, Batch, Shift, Params], tuple[TrainState, Metrics]]:
     """The step's last argument is the frozen reference."""
     optimiser = make_optimiser(config, config.updates_per_batch)
+    fresh = config.updates_per_batch == 1
 
     def step(
         state: TrainState, batch: Batch, shift: Shift, reference: Params
@@ -142,9 +150,7 @@ def make_grpo_step(
 
         def loss(params: Params) -> tuple[Array, Metrics]:
             params = shifted(params, shift)
-            value, metrics = grpo_loss(
-                spec, config, params, rollout, fresh=config.updates_per_batch == 1
-            )
+            value, metrics = grpo_loss(spec, config, params, rollout, fresh=fresh)
             if spec.config.copy_head and config.intent_weight:
                 # The numbers below this one have seeded the samples.
                 unused = fold_each(keys, jnp.int32(config.group_size))
@@ -152,10 +158,15 @@ def make_grpo_step(
                 value += config.intent_weight * metrics["loss/intent"]
             return value, metrics
 
-        state, updates = lax.scan(
-            lambda state, _: descend(state, loss, optimiser), state, length=config.updates_per_batch
-        )
-        metrics = lax.psum(sampled, DATA) | jax.tree.map(jnp.mean, updates)
+        if fresh:  # Outside a loop, the encoder's pass is shared with the sampler's.
+            state, updates = descend(state, loss, optimiser)
+        else:
+            state, updates = lax.scan(
+                lambda state, _: descend(state, loss, optimiser),
+                state,
+                length=config.updates_per_batch,
+            )
+        metrics = summed(sampled) | jax.tree.map(jnp.mean, updates)
         return state._replace(step=state.step + 1), metrics
 
     inputs = (WHOLE, SPLIT, WHOLE, WHOLE)

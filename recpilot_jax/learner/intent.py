@@ -8,7 +8,7 @@ from recpilot_jax.batch import Batch
 from recpilot_jax.kernels.head import Head, token_logits
 from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.kernels.top_k import top_k
-from recpilot_jax.learner.mesh import DATA, share_of_mean
+from recpilot_jax.learner.mesh import share_of_mean, summed
 from recpilot_jax.learner.own_rewards import OwnReward, purchases
 from recpilot_jax.policy.network import PolicySpec
 
@@ -36,7 +36,7 @@ def intent_loss(
     ideal = jnp.cumsum(1 / jnp.log2(jnp.arange(DEPTH) + 2))
     weights = counted / ideal[jnp.clip(counted.sum(-1, keepdims=True) - 1, 0, DEPTH - 1)]
     weights *= jnp.where(buys, 1, browsing) * lax.stop_gradient(jnp.exp(focus * log_probs))
-    return -(weights * log_probs).sum() / jnp.maximum(lax.psum(weights.sum(), DATA), 1e-9)
+    return -(weights * log_probs).sum() / jnp.maximum(summed(weights.sum()), 1e-9)
 
 
 def expected_reward(spec: PolicySpec, head: Head, batch: Batch, reward: OwnReward) -> Array:

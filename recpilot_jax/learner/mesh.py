@@ -49,6 +49,11 @@ def row_keys(key: Key[Array, ""], rows: int) -> Key[Array, "B"]:
     return fold_each(key, lax.axis_index(DATA) * rows + jnp.arange(rows))
 
 
+def summed(tree: Tree) -> Tree:
+    """Over the devices. On a single one, XLA's `psum` would still copy every array."""
+    return tree if lax.axis_size(DATA) == 1 else lax.psum(tree, DATA)
+
+
 def share_of_mean(values: Float[Array, "*shape"], counted: Bool[Array, "*shape"]) -> Array:
     """This device's term of a mean over all devices: the terms sum to it."""
-    return jnp.where(counted, values, 0).sum() / jnp.maximum(lax.psum(counted.sum(), DATA), 1)
+    return jnp.where(counted, values, 0).sum() / jnp.maximum(summed(counted.sum()), 1)

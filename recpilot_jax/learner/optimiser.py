@@ -6,11 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 from jaxtyping import Array, Float, Int, Key, UInt32
 
 from recpilot_jax.learner.config import StageConfig
-from recpilot_jax.learner.mesh import DATA
+from recpilot_jax.learner.mesh import summed
 from recpilot_jax.policy.network import Params
 
 Metrics = dict[str, Array]
@@ -65,7 +64,7 @@ def descend(
 ) -> tuple[TrainState, Metrics]:
     """One update. `loss` gives this device's terms, which are summed over the devices."""
     (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
-    grads, metrics = lax.psum((grads, {"loss": value, **metrics}), DATA)
+    grads, metrics = summed((grads, {"loss": value, **metrics}))
     updates, opt_state = optimiser.update(grads, state.opt_state, state.params)
     state = state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
     return state, {**metrics, "grad_norm": optax.tree.norm(grads)}

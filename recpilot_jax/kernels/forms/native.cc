@@ -73,7 +73,8 @@ void ParallelFor(ffi::ThreadPool& pool, Index count, const std::function<void(In
   auto work = [progress, count, &task] {
     for (Index i; (i = progress->next++) < count; progress->done++) task(i);
   };
-  for (Index i = std::min(pool.num_threads(), count); i > 1; i--) pool.Schedule(decltype(work)(work));
+  for (Index i = std::min(pool.num_threads(), count); i > 1; i--)
+    pool.Schedule(decltype(work)(work));
   work();
   while (progress->done < count) std::this_thread::yield();
 }
@@ -92,7 +93,9 @@ struct Vectors {
 template <int kHeight, bool kAdds>
 inline void Strip(Scalars a, Vectors<const Vec> b, Vectors<Vec> c, Index inner) {
   Vec sums[kHeight][kAcross] = {};
-  for (Index k = 0; k < inner; k++, a.at += a.along, b.at += b.down) {
+  const float* ahead = a.at + 32 * a.down;  // With few rows, logits would wait for the table.
+  for (Index k = 0; k < inner; k++, a.at += a.along, b.at += b.down, ahead += kHeight) {
+    if (!kAdds) __builtin_prefetch(ahead, 0, 2);
 #pragma GCC unroll 16
     for (int i = 0; i < kHeight; i++)
       for (int j = 0; j < kAcross; j++) sums[i][j] += a.at[i * a.down] * b.at[j];
