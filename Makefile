@@ -4,6 +4,7 @@ RUN := .venv/bin/python
 export UV_COMPILE_BYTECODE := 1
 
 .PHONY: run test lint install peers quality-peers bench lock test-tfds test-seqio test-pallas
+.PHONY: check-accelerator tpu-compile
 
 run: install
 	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
@@ -28,6 +29,18 @@ lint: install
 
 bench: peers
 	$(RUN) benchmarks/throughput.py --workload medium $(ARGS)
+
+# EXTRA is cuda or tpu.
+EXTRA ?= cuda
+check-accelerator: peers
+	$(UV) pip install --quiet --python $(RUN) --constraint requirements.lock -e '.[$(EXTRA)]'
+	$(RUN) benchmarks/accelerator.py $(ARGS)
+
+# libtpu is kept apart, so that nothing else loads it, and gets no network to look for a cloud on.
+tpu-compile: install
+	$(UV) pip install --quiet --python $(RUN) --target .venv/libtpu --constraint requirements.lock 'jax[tpu]'
+	unshare -rn env TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu PYTHONPATH=.venv/libtpu \
+		$(RUN) benchmarks/tpu_compile.py
 
 install: .venv/.installed
 

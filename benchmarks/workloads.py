@@ -1,13 +1,21 @@
 """The sizes that are timed, and the made-up weights and batches that every side starts from."""
 
 import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
+from sides import Call
 
 from recpilot_jax.batch import Batch, History
-from recpilot_jax.learner.config import GrpoConfig
-from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.kernels import trial
+from recpilot_jax.kernels.checks import Sizes
+from recpilot_jax.kernels.choice import Kernels
+from recpilot_jax.kernels.forms.form import KERNELS
+from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
+from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 from recpilot_jax.policy.network import Params, PolicySpec
 from recpilot_jax.tokens import EOS, FIRST_ACTION, Tokens
 
@@ -23,6 +31,8 @@ PAPER_NETWORK = PolicyConfig(
 PAPER_GRPO = GrpoConfig(
     steps=10**6, learning_rate=1e-4, warmup_share=0.0, table_epsilon=1e-8, intent_weight=0.0
 )
+PAPER_SUPERVISED = SupervisedConfig(10**6, learning_rate=1e-4, warmup_share=0.0, table_epsilon=1e-8)
+INFERENCE = CandidateConfig(scoring="trajectory")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,22 +42,63 @@ class Workload:
     histories_on_cpu: int
     policy: PolicyConfig = PAPER_NETWORK
     top_p: float = 0.95
+    group: int = 8
+    forms: dict[str, str] = dataclasses.field(default_factory=lambda: dict.fromkeys(KERNELS, "xla"))
 
     @property
     def spec(self) -> PolicySpec:
-        return PolicySpec(self.policy, Tokens(self.items), False, may_end=self.policy.grammar)
+        kernels = Kernels.named(self.forms)
+        return PolicySpec(self.policy, Tokens(self.items), False, kernels, self.policy.grammar)
 
     @property
     def grpo(self) -> GrpoConfig:
         rows = self.histories_on_cpu if jax.default_backend() == "cpu" else self.histories
         recipe = GrpoConfig(10**6) if self.policy.copy_head else PAPER_GRPO
-        return dataclasses.replace(recipe, batch_size=rows, top_p=self.top_p)
+        return dataclasses.replace(recipe, batch_size=rows, top_p=self.top_p, group_size=self.group)
+
+    @property
+    def _dimensions(self) -> tuple[int, int, int, int, int]:
+        policy = self.policy
+        return self.items, policy.width, self.grpo.batch_size, self.group, policy.session_length
+
+    @property
+    def sizes(self) -> Sizes:
+        """Of a kernel on its own, with no dead rows."""
+        return Sizes(*self._dimensions, self.spec.dtype.name, closed_share=0)
+
+    @property
+    def trial_sizes(self) -> Sizes:
+        return trial.trial_sizes(*self._dimensions, self.spec.dtype)
+
+    def rows(self, case: str) -> int:
+        """A draw and top-k see one position of each sample, and the other kernels all."""
+        length = 1 if case.startswith(("draw", "top_k")) else self.policy.session_length
+        return self.grpo.batch_size * self.group * length
 
     def weights(self) -> tuple[Params, Params]:
         """Random, and a reference that differs from them in every weight."""
         init = jax.jit(self.spec.init)
         params, other = init(jax.random.key(0)), init(jax.random.key(1))
-        return params, jax.tree.map(lambda a, b: 0.95 * a + 0.05 * b, params, other)
+        mix = jax.jit(
+            lambda *both: jax.tree.map(lambda a, b: 0.95 * a + 0.05 * b, *both), donate_argnums=1
+        )
+        return params, mix(params, other)
+
+    def repeating(self, function: Callable[..., Any]) -> Call:
+        """Jits `function(params, history, key)`, whose first result is the sampled tokens."""
+        params, history = self.weights()[0], jax.device_put(self.batch().history)
+        program, keys = jax.jit(function), map(jax.random.key, itertools.count())
+        return lambda: (
+            jax.tree.leaves(jax.block_until_ready(program(params, history, next(keys))))[0].size
+        )
+
+    def full_batch(self) -> Batch:
+        """Each target is all items, with no padding, so that no side has less to do."""
+        batch, tokens = self.batch(), self.spec.tokens
+        items = np.random.default_rng(1).integers(
+            tokens.first_item, tokens.size, batch.target.shape, np.int32
+        )
+        return batch._replace(target=items)
 
     def batch(self, seed: int = 0) -> Batch:
         """Full histories. The true sessions are 1 to 12 clicks, 3 on average, and a purchase."""
@@ -67,6 +118,11 @@ class Workload:
             numbers(tokens.first_item, tokens.size), numbers(0, 4), numbers(1, 9), numbers(0, 90)
         )
         return Batch(history, target, items, np.tile(np.arange(length) == 0, (rows, 1)))
+
+
+def with_kernels(workload: Workload, setting: str) -> Workload:
+    """With the forms that `train` would choose."""
+    return dataclasses.replace(workload, forms=trial.choose(setting, workload.trial_sizes)[0])
 
 
 WORKLOADS = {

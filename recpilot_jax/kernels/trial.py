@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
-from recpilot_jax.errors import RecPilotError
+from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels import checks
+from recpilot_jax.kernels.choice import forms_to_try
 from recpilot_jax.kernels.forms.form import KERNELS, Form
 
 TIMINGS = 7
@@ -94,9 +95,20 @@ def on_slowest_host(verdicts: Verdicts) -> Verdicts:
     }
 
 
-def winner(by_form: dict[str, Verdict]) -> str | None:
-    """None if no form passed."""
+def winner(by_form: dict[str, Verdict]) -> str:
+    """XLA's if the kernel has none of the forms that were tried."""
     times = {name: seconds for name, (seconds, _) in by_form.items() if seconds is not None}
-    if not times:
-        return None
-    return functools.reduce(lambda a, b: b if CLEAR_LEAD * times[b] < times[a] else a, times)
+    faults = "; ".join(f"{name}: {verdict.fault}" for name, verdict in by_form.items())
+    require(
+        bool(times or not by_form),
+        f"A kernel failed its check ({faults}). RunConfig.kernels = 'xla' skips the check.",
+    )
+    return functools.reduce(
+        lambda a, b: b if CLEAR_LEAD * times[b] < times[a] else a, times or ["xla"]
+    )
+
+
+def choose(setting: str, sizes: checks.Sizes) -> tuple[dict[str, str], Verdicts]:
+    """Each kernel's form by name, as `RunConfig.kernels` asks. `xla` is taken on trust."""
+    verdicts = {} if setting == "xla" else on_slowest_host(try_forms(forms_to_try(setting), sizes))
+    return {kernel: winner(verdicts.get(kernel, {})) for kernel in KERNELS}, verdicts

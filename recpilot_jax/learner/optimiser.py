@@ -65,6 +65,10 @@ def descend(
     """One update. `loss` gives this device's terms, which are summed over the devices."""
     (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
     grads, metrics = summed((grads, {"loss": value, **metrics}))
-    updates, opt_state = optimiser.update(grads, state.opt_state, state.params)
-    state = state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)
-    return state, {**metrics, "grad_norm": optax.tree.norm(grads)}
+    with jax.named_scope("optimiser"):
+        updates, opt_state = optimiser.update(grads, state.opt_state, state.params)
+        params = optax.apply_updates(state.params, updates)
+    return state._replace(params=params, opt_state=opt_state), {
+        **metrics,
+        "grad_norm": optax.tree.norm(grads),
+    }

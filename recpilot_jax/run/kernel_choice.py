@@ -6,15 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import RecPilotError
 from recpilot_jax.files import read_manifest, write_json
-from recpilot_jax.kernels.choice import Kernels, form_named, forms_to_try
-from recpilot_jax.kernels.trial import Verdicts, on_slowest_host, trial_sizes, try_forms, winner
+from recpilot_jax.kernels.choice import Kernels, form_named
+from recpilot_jax.kernels.trial import Verdicts, choose, trial_sizes
 from recpilot_jax.run.config import RunConfig
 
 VERSION = 1
 KERNELS_FILE = "kernels.json"
-_UNCHECKED = "RunConfig.kernels = 'xla' uses the tiled form with no check."
 
 
 def require_usable(setting: str, dtype: jnp.dtype) -> None:
@@ -42,18 +41,10 @@ def kept_kernels(folder: Path, config: RunConfig) -> Kernels | None:
 
 def choose_kernels(folder: Path, config: RunConfig, items: int) -> tuple[Kernels, Verdicts]:
     """Tries the forms that the setting allows, and keeps the choice."""
-    verdicts: Verdicts = {}
-    chosen = Kernels.of(form_named("xla")).names()
-    if config.kernels != "xla":
-        policy, histories = config.policy, config.grpo.batch_size // jax.device_count()
-        group, length = config.grpo.group_size, policy.session_length
-        sizes = trial_sizes(items, policy.width, histories, group, length, policy.arithmetic)
-        verdicts = on_slowest_host(try_forms(forms_to_try(config.kernels), sizes))
-    for kernel, by_form in verdicts.items():
-        faults = "; ".join(f"{name}: {verdict.fault}" for name, verdict in by_form.items())
-        best = winner(by_form)
-        require(bool(best or not by_form), f"The {kernel} kernel failed ({faults}). {_UNCHECKED}")
-        chosen[kernel] = best or "xla"
+    policy, histories = config.policy, config.grpo.batch_size // jax.device_count()
+    group, length = config.grpo.group_size, policy.session_length
+    sizes = trial_sizes(items, policy.width, histories, group, length, policy.arithmetic)
+    chosen, verdicts = choose(config.kernels, sizes)
     tried = {k: {name: v._asdict() for name, v in verdicts[k].items()} for k in verdicts}
     record = {"version": VERSION, "for": _occasion(config), "chosen": chosen, "tried": tried}
     write_json(folder / KERNELS_FILE, record)

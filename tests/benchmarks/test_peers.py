@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-import step_plain_jax
+from sides import plain_jax
 from workloads import PAPER_NETWORK, Workload
 
 from recpilot_jax.kernels.head import whole_logits
@@ -41,14 +41,14 @@ def ours():
 
 def test_plain_jax_has_our_loss_and_gradient(ours):
     sessions, *expected = ours
-    peer = jax.jit(jax.value_and_grad(functools.partial(step_plain_jax.loss, WORKLOAD)))
+    peer = jax.jit(jax.value_and_grad(functools.partial(plain_jax.loss, WORKLOAD)))
     assert_trees_close(list(peer(PARAMS, REFERENCE, BATCH, sessions)), expected, 1e-4)
 
 
 def test_transformers_has_our_loss_and_gradient(ours):
     pytest.importorskip("transformers")
     import torch
-    from step_transformers import loss, make_model, torch_names
+    from sides.torch_t5 import loss, make_model, torch_names
 
     sessions, value, grads = ours
     model, reference = (make_model(WORKLOAD.spec, weights) for weights in (PARAMS, REFERENCE))
@@ -61,12 +61,13 @@ def test_transformers_has_our_loss_and_gradient(ours):
 
 def test_the_binary_search_keeps_the_top_p_set():
     head = random_head(0, 4, 4, 100, 3)
-    cut = step_plain_jax.cut_to_top_p(whole_logits(head), 0.9)
+    cut = plain_jax.cut_to_top_p(whole_logits(head), 0.9)
     np.testing.assert_allclose(jax.nn.softmax(cut), top_p_formula(head, 0.9), atol=1e-6)
 
 
 def test_the_benchmark_needs_no_gin_grain_duckdb_or_pydantic():
-    script = """import sys, throughput, step_ours, step_plain_jax
+    script = """import sys, accelerator, throughput
+from sides import kernels_jax, ours, plain_jax
 print({"gin", "grain", "duckdb", "pydantic"} & set(sys.modules))"""
-    folder = Path(step_plain_jax.__file__).parent
+    folder = Path(plain_jax.__file__).parents[1]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=folder) == b"set()\n"

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from recpilot_jax.errors import RecPilotError
 from recpilot_jax.kernels import checks
 from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.kernels.trial import Verdict, try_forms, winner
@@ -40,7 +41,11 @@ def test_a_form_that_is_wrong_or_does_not_compile_is_named_and_loses():
 @pytest.mark.parametrize(("seconds", "chosen"), [(2, "fused"), (0.9, "fused"), (0.5, "xla")])
 def test_the_preferred_form_gives_way_only_to_a_clearly_faster_one(seconds, chosen):
     assert winner({"fused": Verdict(1), "xla": Verdict(seconds)}) == chosen
-    assert winner({"fused": Verdict(fault="no")}) is None
+
+
+def test_with_no_sound_form_the_faults_are_the_error():
+    with pytest.raises(RecPilotError, match="fused: wrong; xla: worse"):
+        winner({"fused": Verdict(fault="wrong"), "xla": Verdict(fault="worse")})
 
 
 def test_two_hosts_that_measure_differently_choose_alike():

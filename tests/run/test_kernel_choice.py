@@ -70,7 +70,7 @@ def test_with_no_compiler_a_run_goes_on_in_xla_and_says_why(
 ):
     train.main([*tiny_flags, AUTO, "--gin.RunConfig.log_every=3", f"--run_dir={chose_native}"])
     assert "draw: xla (native failed: it needs a C++ compiler" in capsys.readouterr().out
-    monkeypatch.delattr(kernel_choice, "try_forms")
+    monkeypatch.delattr(kernel_choice, "choose")
     train.main([*tiny_flags, AUTO, f"--run_dir={chose_native}"])
     assert "draw: xla\n" in capsys.readouterr().out
 
