@@ -34,9 +34,8 @@ class Packing:
     def __init__(self, is_open: Bool[Array, "B R"]) -> None:
         self._open = is_open
         self._slot = jnp.cumsum(is_open.ravel()).reshape(is_open.shape) - 1
-        places = jnp.arange(is_open.size)
-        targets = jnp.where(is_open, self._slot, is_open.size).ravel()
-        self._row = jnp.full_like(places, is_open.size).at[targets].set(places, mode="drop")
+        # Scattering the places aborts the TPU compiler when every row is known to be open.
+        self._row = jnp.flatnonzero(is_open, size=is_open.size, fill_value=is_open.size)
 
     def rows(self, head: Head, laid_out: Float[Array, "..."]) -> Rows:
         history = jnp.minimum(self._row, self._open.size - 1) // self._open.shape[1]
