@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from workloads import Workload
 
-NESTED_EXPS = 16
+EXPS = 16
 
 
 class Work(NamedTuple):
@@ -37,16 +37,15 @@ def measure_rates(workload: Workload) -> Work:
     square = jax.random.normal(jax.random.key(0), (side, side), workload.spec.dtype)
 
     def exps(x: Array) -> Array:
-        for _ in range(NESTED_EXPS):
-            x = jnp.exp(-x)
-        return x
+        """None waits for another's result."""
+        return sum(jnp.exp(x * (-0.1 * i)) for i in range(1, EXPS + 1)) / EXPS
 
     def product(x: Array) -> Array:
         return jnp.tanh(x @ x)
 
     return Work(
         2 * side**3 / _best_seconds(product, square),
-        NESTED_EXPS * cached / _best_seconds(exps, jnp.ones(cached)),
+        EXPS * cached / _best_seconds(exps, jnp.ones(cached)),
         2 * 4 * streamed / _best_seconds(lambda x: x + 1, jnp.ones(streamed)),
     )
 
