@@ -32,6 +32,7 @@ def varied(workload: Workload, axis: str, value: int) -> Workload:
 
 def draw(cases: dict[str, dict[str, Any]], width: int, title: str, path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
 
     figure = Figure((10, 5.5), layout="constrained")
     figure.suptitle(title)
@@ -53,9 +54,9 @@ def draw(cases: dict[str, dict[str, Any]], width: int, title: str, path: Path) -
             memory.plot(x, tables, label="the first, plus five tables' growth", **guide)
             time.set_ylabel("Seconds for a step")
             memory.set_ylabel("Peak memory, GB")
-            memory.set_ylim(0, 1.15 * max(peaks))
+            memory.set_ylim(0, 1.35 * max(peaks))
         time.yaxis.set_major_formatter("{x:g}")
-        memory.set_xticks(x, [f"{v // 1000:,}k" if v >= 1000 else str(v) for v in x])
+        memory.set_xticks(x, [EngFormatter(sep="")(value) for value in x])
         memory.set_xticks([], minor=True)
         memory.set_xlabel(axis)
         for panel in (time, memory):
