@@ -5,15 +5,18 @@ import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from sides import plain_jax
-from workloads import PAPER_NETWORK, Workload
+from sides import kernels_jax, plain_jax
+from workloads import PAPER_NETWORK, PAPER_SUPERVISED, Workload
 
-from recpilot_jax.kernels.head import whole_logits
+from recpilot_jax.kernels.checks import Sizes, make_problem
+from recpilot_jax.kernels.head import MASKED, whole_logits
 from recpilot_jax.kernels.top_p import top_p_formula
 from recpilot_jax.learner.grpo import grpo_loss, roll_out
 from recpilot_jax.learner.mesh import WHOLE, data_mesh, on_each_device
+from recpilot_jax.learner.supervised import supervised_loss
 from tests.fixtures import assert_trees_close, random_head, random_weights
 
 # So few items that samples hit the bought one, and break the format.
@@ -57,6 +60,31 @@ def test_transformers_has_our_loss_and_gradient(ours):
     assert found.item() == pytest.approx(value, abs=1e-5)
     theirs = {name: weight.grad.numpy() for name, weight in model.named_parameters()}
     assert_trees_close(theirs, torch_names(WORKLOAD.spec, grads), 1e-4)
+
+
+def test_all_sides_have_the_same_supervised_loss():
+    batch, keys = WORKLOAD.full_batch(), jax.random.split(jax.random.key(0), 3)
+    own_loss = functools.partial(supervised_loss, WORKLOAD.spec, PAPER_SUPERVISED)
+    on_one = on_each_device(own_loss, data_mesh(jax.devices()[:1]), (WHOLE,) * 3, WHOLE)
+    expected = pytest.approx(float(jax.jit(on_one)(PARAMS, batch, keys)[0]), rel=1e-5)
+    peer = jax.jit(functools.partial(plain_jax.supervised_loss, WORKLOAD))
+    assert float(peer(PARAMS, batch)) == expected
+
+    torch_t5 = pytest.importorskip("sides.torch_t5")
+    model = torch_t5.make_model(WORKLOAD.spec, PARAMS)
+    assert torch_t5.supervised_loss(WORKLOAD, model, batch).item() == expected
+
+
+@pytest.mark.parametrize("case", ["log_probs", "log_probs_gradient", "max_sim", "top_k"])
+def test_the_peers_kernels_compute_what_ours_do(case):
+    problem = make_problem(Sizes(300, 16, 2, 3, 4, "float32", closed_share=0))
+    no_extras = {"extra_ids": -jnp.ones((2, 1), int), "extra_logits": jnp.full((2, 12, 1), MASKED)}
+    problem = problem._replace(head=problem.head._replace(**no_extras))
+    expected = jax.jit(kernels_jax.our_kernels("xla")[case])(problem)
+    assert_trees_close(jax.jit(kernels_jax.plain_kernels()[case])(problem), expected, 1e-4)
+
+    found = pytest.importorskip("sides.kernels_torch").torch_kernels(problem)[case]()
+    assert_trees_close(jax.tree.map(lambda x: x.detach().numpy(), found), expected, 1e-4)
 
 
 def test_the_binary_search_keeps_the_top_p_set():
