@@ -11,7 +11,7 @@ from recpilot_jax.data.reading.table import OtherLayout
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.items.text import item_text
 from recpilot_jax.serving.bundle import read_model, require_room, write_bundle
-from recpilot_jax.serving.growth import with_described_items
+from recpilot_jax.serving.growth import with_added_items
 
 
 @errors_as_messages()
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except OtherLayout:
         listed = read_fields(flags.items, LogFormat().with_options(**options), flags.skip_bad_rows)
     texts = {item: item_text(fields) for item, fields in listed.items()}
-    grown = with_described_items(model, texts)
+    grown = with_added_items(model, texts)
     write_bundle(flags.out, grown)
     added = grown.item_ids[model.card.num_items : grown.card.num_items]
     others = len(listed) - len(added)

@@ -12,7 +12,7 @@ from recpilot_jax.serving.card import Card
 
 def read_plain_t5(folder: Path) -> tuple[Card, list[str], dict[str, np.ndarray]]:
     """The card, the vocabulary as words, and the flat weights."""
-    card, item_ids, weights, _ = read_model(folder)
+    card, item_ids, weights, *_ = read_model(folder)
     require(
         not card.policy.copy_head,
         f"{folder} has a copy head. A plain T5 has no place for it, and the other weights mean "

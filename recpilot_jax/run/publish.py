@@ -6,13 +6,13 @@ from recpilot_jax.policy.network import Params
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.start import Start, catalogue_text
 from recpilot_jax.serving.artefact import flatten
-from recpilot_jax.serving.bundle import TABLE, Model
+from recpilot_jax.serving.bundle import TABLE, Model, read_added
 from recpilot_jax.serving.card import Card
-from recpilot_jax.serving.growth import with_described_items, with_rows
+from recpilot_jax.serving.growth import with_added_items, with_described_items, with_rows
 
 
 def chosen_model(run: Run, progress: Progress, best: dict[str, Params]) -> Model:
-    """With rows too for an earlier model's other items, and for listed ones that have no events."""
+    """With rows too for an earlier model's other items, listed ones and those added in place."""
     dataset, stage = run.dataset, run.chosen_stage(progress)
     card = Card(
         policy=run.config.policy,
@@ -36,4 +36,5 @@ def chosen_model(run: Run, progress: Progress, best: dict[str, Params]) -> Model
     vectors = text.regression.fit(weights[TABLE][card.tokens.first_item :])
     logged = set(dataset.item_ids)
     unseen = {item: words for item, words in text.texts.items() if item not in logged}
-    return with_described_items(model._replace(text=TextModel(text.pieces, vectors)), unseen)
+    model = with_described_items(model._replace(text=TextModel(text.pieces, vectors)), unseen)
+    return with_added_items(model, read_added(run.folder / "export"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ VERSION = 1
 CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
 ARTEFACT = "explore.jaxexport"
 PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
+ADDED = "added.json"
 TABLE = "token_embedder/embedding"
 
 
@@ -30,6 +32,8 @@ class Model(NamedTuple):
     """The vocabulary's, and then those of the rare items that a copy head can point at."""
     weights: dict[str, np.ndarray]
     text: TextModel | None = None
+    added: Mapping[str, str] = {}
+    """The text of each item that `add_items` gave a row."""
 
 
 class Bundle(NamedTuple):
@@ -41,7 +45,7 @@ class Bundle(NamedTuple):
 
 
 def require_room(folder: Path) -> None:
-    own_files = {CARD, ITEMS, WEIGHTS, ARTEFACT, PIECES, PIECE_VECTORS}
+    own_files = {CARD, ITEMS, WEIGHTS, ARTEFACT, PIECES, PIECE_VECTORS, ADDED}
     require_replaceable(folder, own_files, WEIGHTS, "export")
 
 
@@ -55,6 +59,8 @@ def write_bundle(folder: Path, model: Model) -> None:
         write_json(draft / ITEMS, model.item_ids)
         save_arrays(draft / WEIGHTS, model.weights)
         (draft / ARTEFACT).write_bytes(artefact.build(model.card).serialize())
+        if model.added:
+            write_json(draft / ADDED, model.added)
         if text := model.text:
             (draft / PIECES).write_bytes(text.pieces.model)
             save_arrays(
@@ -84,11 +90,20 @@ def read_model(folder: Path) -> Model:
         len(item_ids) >= card.num_items,
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
-    return Model(card, item_ids, weights, text)
+    return Model(card, item_ids, weights, text, read_added(folder))
+
+
+def read_added(folder: Path) -> dict[str, str]:
+    try:
+        return pydantic.TypeAdapter(dict[str, str]).validate_json((folder / ADDED).read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise RecPilotError(f"{folder / ADDED} is damaged: it must map ids to texts.") from error
 
 
 def read_bundle(folder: Path) -> Bundle:
-    card, item_ids, stored, _ = read_model(folder)
+    card, item_ids, stored, *_ = read_model(folder)
     weights = jax.device_put(stored)
     try:
         exported = jax.export.deserialize(bytearray((folder / ARTEFACT).read_bytes()))

@@ -37,3 +37,10 @@ def with_described_items(model: Model, texts: Mapping[str, str]) -> Model:
     model = with_rows(model, ids, model.text.rows([texts[item] for item in ids]))
     described = model.card.described_items + len(ids)
     return model._replace(card=dataclasses.replace(model.card, described_items=described))
+
+
+def with_added_items(model: Model, texts: Mapping[str, str]) -> Model:
+    """The same, and keeps their text, from which other weights can give them rows again."""
+    grown = with_described_items(model, texts)
+    ids = grown.item_ids[model.card.num_items : grown.card.num_items]
+    return grown._replace(added={**model.added, **{item: texts[item] for item in ids}})
