@@ -1,6 +1,7 @@
 """What is compiled once and kept for later commands. All of it is safe to delete."""
 
 import contextlib
+import tempfile
 from pathlib import Path
 
 import jax
@@ -19,6 +20,9 @@ def keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, unless the user has already set it up."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):  # With no folder to write to, it compiles each time.
-            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
+            folder = cache_folder() / "xla"
+            folder.mkdir(exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_compilation_cache_max_size", MOST_PROGRAM_BYTES)
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -29,7 +29,7 @@ def kept_kernels(folder: Path, config: RunConfig) -> Kernels | None:
     if not (folder / KERNELS_FILE).exists():
         return None
     record = read_manifest(folder / KERNELS_FILE, VERSION, "a run folder")
-    if record["for"] != _occasion(config):
+    if record.get("for") != _occasion(config):
         return None
     try:
         for name in set(record["chosen"].values()):

@@ -82,7 +82,10 @@ def _register() -> None:
 
 def build() -> Path:
     """The library for this source, JAX, compiler and processor. `CXX` names the compiler."""
-    compiler, *own_flags = shlex.split(os.environ.get("CXX") or "c++")
+    try:
+        compiler, *own_flags = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    except ValueError as error:
+        raise RecPilotError(f"CXX cannot be read as a command: {error}") from error
     command = [compiler, *FLAGS, *own_flags]
     # The compiler's macros name its version, and every instruction set that it will use.
     macros = _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
@@ -102,5 +105,6 @@ def _run(command: list[str]) -> str:
     except FileNotFoundError as error:
         raise RecPilotError(f"it needs a C++ compiler, and there is no {command[0]}") from error
     faults = [line for line in done.stderr.splitlines() if "error" in line]
-    require(not done.returncode, f"{command[0]} failed: {(faults or [done.stderr])[0]}")
+    said = faults[0] if faults else done.stderr.strip() or f"exit status {done.returncode}"
+    require(not done.returncode, f"the C++ compiler {command[0]} failed: {said}")
     return done.stdout
