@@ -90,9 +90,8 @@ def print_kernels(console: Console, kernels: "Kernels", verdicts: "Verdicts") ->
         console.print(f"Kernel     {kernel}: {chosen}" + f" ({tried})" * bool(tried))
 
 
-def print_traces(console: Console, folder: Path) -> None:
-    traces = sorted(folder.rglob("perfetto_trace.json.gz"))
-    for trace in traces:
+def print_traces(console: Console, traces: set[Path]) -> None:
+    for trace in sorted(traces):
         console.print(f"Profile: {trace}")
     if not traces:
         console.print("There is no profile: it takes a stage with at least two steps left to do.")

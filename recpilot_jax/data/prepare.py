@@ -130,7 +130,7 @@ def _require_usable(summary: dict[str, Any], config: DataConfig, actions: tuple[
     require(
         read["actions"][actions[-1]] > 0,
         f"The log has no purchases: it is too small, or --action_names must say which action "
-        f"is the {actions[-1]}. {found}.",
+        f"is the {actions[-1]}. {found}. If it has one kind of action, give --columns action=.",
     )
     require(
         summary["items"] > 0,

@@ -28,6 +28,7 @@ class Items(NamedTuple):
 
     def numbers(self, column: str) -> Float[Array, "items"]:
         """A column of the catalogue by item number, with 0 where an item has no value."""
+        require(bool(self.catalogue), f"It needs a catalogue for {column!r}, so give --items.")
         columns = {name_key(name): name for name in next(iter(self.catalogue.values()), {})}
         require(
             name_key(column) in columns,
@@ -65,6 +66,8 @@ def load_rewards(weights: Mapping[str, float], items: Items, grammar: Grammar) -
         try:
             rewards[name] = pkgutil.resolve_name(name)(items)
             earned = np.asarray(jax.jit(rewards[name])(one_purchase), np.float32)
+        except RecPilotError as error:
+            raise RecPilotError(f"The reward {name} failed. {error}") from error
         except Exception as error:  # It is the user's code, and may raise anything.
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
             raise RecPilotError(f"The reward {name} failed with {cause}") from error

@@ -168,8 +168,11 @@ def _take_up(run: Run) -> list[str]:
         if progress.steps["grpo"] or not new.grpo.steps:
             other_keeps = dataclasses.replace(old, keeps=new.keeps)
             refuse("keeps other checkpoints", changes(old, other_keeps))
+        named, began = (
+            path and Path(path).resolve() for path in (run.init_from, manifest["init_from"])
+        )
         require(
-            run.init_from in (None, manifest["init_from"]),
+            named in (None, began),
             f"{run.folder} did not start from {run.init_from}. {_ELSEWHERE}",
         )
         run.init_from = manifest["init_from"]

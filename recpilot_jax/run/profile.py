@@ -35,3 +35,7 @@ def profiled(step: Step, folder: Path) -> Iterator[Step]:
 
     with contextlib.ExitStack() as tracing:
         yield traced
+
+
+def traces(folder: Path) -> set[Path]:
+    return set(folder.rglob("perfetto_trace.json.gz"))

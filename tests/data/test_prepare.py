@@ -128,7 +128,7 @@ def test_the_summary_says_what_was_found(prepared):
 def test_a_failure_leaves_the_earlier_data_whole(prepared):
     folder = prepared(LAST).folder
     before = contents(folder)
-    with pytest.raises(RecPilotError, match="no purchases"):
+    with pytest.raises(RecPilotError, match=r"no purchases.*--columns action="):
         prepared(LAST[:1])
     with pytest.raises(RecPilotError, match=r"too small.*2 events.*MIN_ITEM_EVENTS"):
         prepared(LAST, min_item_events=5)

@@ -82,6 +82,16 @@ def test_the_scores_of_a_model_carried_on_come_with_a_warning(
     assert CARRIED_ON not in (finished_run / "summary.html").read_text()
 
 
+def test_the_earlier_model_may_be_named_another_way(next_day, finished_run, capsys):
+    train.main([*next_day[1], f"--init_from={finished_run}/./export/"])
+    assert "Nothing is left to do" in capsys.readouterr().out
+
+
+def test_data_prepared_with_a_split_cannot_train_on_everything(shop_data, tmp_path):
+    flags = ["--gin_file=grpo.gin", "--gin_file=data/everything.gin", f"--run_dir={tmp_path}"]
+    assert "holds sessions out" in refusal(train, *flags, f"--data={shop_data.folder}")
+
+
 def test_a_model_that_does_not_fit_is_refused(next_day, finished_run, tmp_path):
     folder, flags = next_day
     assert "did not start from" in refusal(train, *flags, f"--init_from={folder}/export")
@@ -127,6 +137,17 @@ def test_added_items_are_recommended_and_the_others_keep_their_rows(
     add_items.main([f"--model={tmp_path}/grown", *flags])
     assert "Added 0 items" in capsys.readouterr().out
     np.testing.assert_array_equal(read_model(tmp_path / "grown").weights[TABLE], new.weights[TABLE])
+
+
+def test_items_added_in_place_outlast_more_training(tiny_flags, run_copy, tmp_path):
+    model, items = run_copy / "export", tmp_path / "items.csv"
+    for item in ("first", "second"):
+        items.write_text(f"item,title\n{item},A kettle\n")
+        add_items.main([f"--model={model}", f"--out={model}", f"--items={items}"])
+    train.main([*tiny_flags, f"--run_dir={run_copy}", "--gin.CandidateConfig.k=5"])
+    again = read_model(model)
+    assert again.card.candidates.k == 5
+    assert {"first", "second"} == again.added.keys() < rows_of(again).keys()
 
 
 def test_a_bad_catalogue_or_a_model_with_no_text_changes_nothing(run_copy, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from recpilot_jax import train
+from recpilot_jax import RecPilotError, train
 from recpilot_jax.files import read_json, write_json
 from recpilot_jax.kernels.forms import native
 from recpilot_jax.run import kernel_choice
@@ -83,3 +83,17 @@ def test_a_named_form_that_cannot_run_is_refused(tiny_flags, tmp_path, no_compil
     flags = f"--gin.RunConfig.kernels='{name}'", f"--run_dir={tmp_path / 'run'}"
     assert cause in refusal(train, *tiny_flags, *flags)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"), [("/opt/o'clock/c++", "CXX cannot be read"), ("false", "exit status 1")]
+)
+def test_a_broken_compiler_is_named(monkeypatch, command, cause):
+    monkeypatch.setenv("CXX", command)
+    with pytest.raises(RecPilotError, match=cause):
+        native.build()
+
+
+def test_a_profile_of_an_earlier_command_is_not_passed_off_as_new(tiny_flags, auto_run, capsys):
+    train.main([*tiny_flags, AUTO, "--profile", f"--run_dir={auto_run}"])
+    assert "There is no profile" in capsys.readouterr().out

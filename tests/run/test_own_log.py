@@ -95,3 +95,14 @@ def test_a_reward_of_ones_own_can_follow_a_supervised_run(tiny_flags, tmp_path):
     assert json.loads((tmp_path / "export/config.json").read_text())["stage"] == "grpo"
     assert "reward/own" in (tmp_path / "metrics.jsonl").read_text()
     assert "keeps other checkpoints" in refusal(train, *flags)
+
+
+def only_short(items):
+    """Finite for the one purchase that is tried before training."""
+    return lambda sessions: 1 / ((sessions.items >= 0).sum(-1) == 1)
+
+
+def test_a_reward_that_may_have_stopped_the_run_is_named(tiny_flags, tmp_path):
+    flags = [f"--run_dir={tmp_path}", "--gin.SL_STEPS=2", "--gin.GRPO_STEPS=2"]
+    flags += [f"--gin.GrpoConfig.own_rewards={{'{__name__}.only_short': 0.5}}"]
+    assert "only_short is finite for every session" in refusal(train, *tiny_flags, *flags)
