@@ -4,13 +4,16 @@ RUN := .venv/bin/python
 export UV_COMPILE_BYTECODE := 1
 
 .PHONY: run test lint install peers quality-peers bench lock test-tfds test-seqio test-pallas
-.PHONY: check-accelerator tpu-compile
+.PHONY: test-slow check-accelerator tpu-compile
 
 run: install
 	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
 
 test: install
-	$(RUN) -m pytest -n 2 --dist loadfile -m "not pallas" $(ARGS)
+	$(RUN) -m pytest -n 2 --dist loadfile -m "not pallas and not slow" $(ARGS)
+
+test-slow: install
+	$(RUN) -m pytest -n 2 --dist loadfile -m "slow and not pallas" $(ARGS)
 
 test-pallas: install
 	$(RUN) -m pytest -n 2 -m pallas $(ARGS)

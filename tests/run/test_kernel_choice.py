@@ -12,6 +12,8 @@ from recpilot_jax.run.folder import load_run
 from tests.fixtures import refusal
 from tests.kernels.forms import needs_compiler
 
+pytestmark = pytest.mark.slow
+
 AUTO = "--gin.RunConfig.kernels='auto'"
 
 

@@ -1,11 +1,15 @@
 import csv
 import json
 
+import pytest
+
 import recpilot_jax
 from recpilot_jax import infer, prepare, train
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.run.config import RunConfig
 from tests.fixtures import DAY, refusal
+
+pytestmark = pytest.mark.slow
 
 WORDS = {"click": "1", "favorite": "1", "cart": "2", "purchase": "3"}
 

@@ -130,6 +130,7 @@ def test_stopped_in_each_stage_and_between_them_it_ends_as_an_unbroken_run(
     assert_same_run(tmp_path, finished_run)
 
 
+@pytest.mark.slow
 def test_killed_outright_the_same_command_resumes(tiny_flags, finished_run, tmp_path):
     command = [
         sys.executable,
