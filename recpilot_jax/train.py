@@ -18,7 +18,6 @@ from recpilot_jax.cli.summaries import (
     print_results,
     print_traces,
 )
-from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
@@ -49,14 +48,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder = flags.run_dir or Path("runs", _run_name(flags.data))
     results, page, export = (folder / name for name in ("results.json", "summary.html", "export"))
 
-    data = _data(flags, config.data)
     profile = folder / "profile" if flags.profile else None
     earlier_traces = traces(profile) if profile else set()
     console = make_console()
     keep_compiled_programs()
     with (
         contextlib.closing(PreparingDisplay(console)) as preparing,
-        open_run(folder, data, config, preparing, flags.init_from) as (run, changed),
+        open_run(folder, _data(flags), config, preparing, flags.init_from) as (run, changed),
     ):
         preparing.close()
         print_data(console, run.dataset)
@@ -99,7 +97,7 @@ def _run_name(data: str | None) -> str:
     return re.sub(r"[^\w-]+", "", Path(data).resolve().name.partition(".")[0]) or "run"
 
 
-def _data(flags: argparse.Namespace, config: DataConfig) -> Source | Dataset | None:
+def _data(flags: argparse.Namespace) -> Source | Dataset | None:
     if flags.data is None:
         described = flags.format or flags.items or format_options(flags)
         require(not described, "The flags that describe a log or a catalogue need --data.")
@@ -113,11 +111,6 @@ def _data(flags: argparse.Namespace, config: DataConfig) -> Source | Dataset | N
         and (not flags.items or "catalogue" in dataset.summary),
         f"{flags.data} is already prepared. Give the flags that describe a log or a catalogue "
         "to `prepare` instead.",
-    )
-    require(
-        config.holds_out or not dataset.config.holds_out,
-        f"{flags.data} holds sessions out. To train on them all, give data/everything.gin to "
-        "`prepare` too, or give `train` the log.",
     )
     return dataset
 

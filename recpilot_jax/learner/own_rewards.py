@@ -29,7 +29,7 @@ class Items(NamedTuple):
     def numbers(self, column: str) -> Float[Array, "items"]:
         """A column of the catalogue by item number, with 0 where an item has no value."""
         require(bool(self.catalogue), f"It needs a catalogue for {column!r}, so give --items.")
-        columns = {name_key(name): name for name in next(iter(self.catalogue.values()), {})}
+        columns = {name_key(name): name for name in next(iter(self.catalogue.values()))}
         require(
             name_key(column) in columns,
             f"The run has no catalogue with a column {column!r}. It has {list(columns.values())}.",

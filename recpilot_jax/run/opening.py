@@ -106,6 +106,11 @@ def _prepared(
     data: Source | Dataset | None, config: RunConfig, folder: Path, scratch: Path, report: Report
 ) -> Dataset:
     if isinstance(data, Dataset):
+        require(
+            config.data.holds_out or not data.config.holds_out,
+            f"{data.folder} holds sessions out. To train on them all, give data/everything.gin to "
+            "`prepare` too, or give `train` the log.",
+        )
         return data
     source = data or write_demo_shop(scratch / "demo_shop")
     if (folder / "data" / store.MANIFEST).exists():
@@ -168,11 +173,8 @@ def _take_up(run: Run) -> list[str]:
         if progress.steps["grpo"] or not new.grpo.steps:
             other_keeps = dataclasses.replace(old, keeps=new.keeps)
             refuse("keeps other checkpoints", changes(old, other_keeps))
-        named, began = (
-            path and Path(path).resolve() for path in (run.init_from, manifest["init_from"])
-        )
         require(
-            named in (None, began),
+            _resolved(run.init_from) in (None, _resolved(manifest["init_from"])),
             f"{run.folder} did not start from {run.init_from}. {_ELSEWHERE}",
         )
         run.init_from = manifest["init_from"]
@@ -193,6 +195,10 @@ def _take_up(run: Run) -> list[str]:
             refuse(f"has finished its {name} stage", changes(trained, asked))
     run.finished = manifest["finished"] and old == new
     return list(changes(old, new).values())
+
+
+def _resolved(path: str | None) -> Path | None:
+    return None if path is None else Path(path).resolve()
 
 
 def _move_in(run: Run, scratch: Path) -> None:

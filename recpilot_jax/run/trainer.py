@@ -148,7 +148,8 @@ class Trainer:
         last = self.progress
         kept = f"The checkpoint of {STAGE_NAMES[last.stage]} step {last.steps[last.stage]} is kept"
         setting = f"{type(self._run.config.stage(stage)).__name__}.learning_rate"
-        if own := stage == "grpo" and ", ".join(self._run.config.grpo.own_rewards):
+        own = ", ".join(self._run.config.grpo.own_rewards)
+        if stage == "grpo" and own:
             setting += f", once {own} is finite for every session, even one that buys nothing"
         return (
             f"{error} in the {STAGE_NAMES[stage]} stage. "

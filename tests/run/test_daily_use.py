@@ -139,7 +139,7 @@ def test_added_items_are_recommended_and_the_others_keep_their_rows(
     np.testing.assert_array_equal(read_model(tmp_path / "grown").weights[TABLE], new.weights[TABLE])
 
 
-def test_items_added_in_place_outlast_more_training(tiny_flags, run_copy, tmp_path):
+def test_items_added_in_place_outlast_another_export(tiny_flags, run_copy, tmp_path):
     model, items = run_copy / "export", tmp_path / "items.csv"
     for item in ("first", "second"):
         items.write_text(f"item,title\n{item},A kettle\n")
