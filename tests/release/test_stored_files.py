@@ -1,0 +1,147 @@
+"""What version 1 of each format holds opens whole. `freeze.py` wrote the files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import recpilot_jax
+from recpilot_jax import evaluate, export, feedback, infer, memory, prepare, report, train
+from tests.fixtures import contents
+from tests.release.freeze import STOPS, TRAIN
+
+EXPORTS = {"finished/export": "records.jsonl", "paper_export": "paper_records.jsonl"}
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def assert_holds(found, stored, tolerance):
+    """All that was stored is there, with numbers as near as another CPU or JAX gives them."""
+    if isinstance(stored, dict):
+        for name in stored:
+            assert_holds(found[name], stored[name], tolerance)
+    elif isinstance(stored, list):
+        for pair in zip(found, stored, strict=True):
+            assert_holds(*pair, tolerance)
+    else:
+        assert found == (pytest.approx(stored, abs=tolerance) if type(stored) is float else stored)
+
+
+def assert_same_weights(export, stored):
+    found, expected = (
+        safetensors.numpy.load_file(f"{folder}/weights.safetensors") for folder in (export, stored)
+    )
+    assert found.keys() == expected.keys()
+    for name in found:  # The stored table has one more row, from `add_items`.
+        np.testing.assert_allclose(found[name], expected[name][: len(found[name])], atol=2e-4)
+
+
+def assert_same_results(run, stored):
+    """Baselines are left out, since a later release may make them stronger."""
+    found = json.loads(Path(run, "results.json").read_text())
+    assert stored.keys() <= found.keys() and stored["test"].keys() <= found["test"].keys()
+    for name in ("version", "test_users", "validation_users", "validation", "best", "trajectories"):
+        assert_holds(found[name], stored[name], 1e-4)
+    for table in ("test", "intervals", "recall_by_kind"):
+        policy = {name: row for name, row in stored[table].items() if name.startswith(("sl", "gr"))}
+        assert_holds(found[table], policy, 1e-4)
+
+
+@pytest.fixture
+def results(released):
+    return json.loads(Path("finished/results.json").read_text())
+
+
+def test_the_same_log_is_prepared_to_the_same_bytes(released):
+    prepare.main([*TRAIN, "--out=again"])
+    found, stored = contents(released / "again"), contents(released / "prepared")
+    assert found.keys() == stored.keys()
+    assert [str(name) for name in stored if found[name] != stored[name]] in (
+        [],
+        ["catalogue.parquet"],  # It names the DuckDB that wrote it.
+    )
+
+
+def test_prepared_data_trains_to_the_stored_model(results):
+    train.main([TRAIN[0], "--data=prepared", "--run_dir=again"])
+    assert_same_weights("again/export", "finished/export")
+    assert_same_results("again", results)
+
+
+@pytest.mark.parametrize("folder", STOPS)
+def test_a_stopped_run_resumes_under_the_same_command(results, folder, capsys):
+    train.main([*TRAIN, f"--run_dir={folder}"])
+    stage, step = ("supervised", 6) if folder == "stopped_in_sl" else ("GRPO", 4)
+    printed = capsys.readouterr().out
+    assert f"Resuming the {stage} stage after step {step}." in printed
+    assert "Since the last command" not in printed
+    assert_same_weights(f"{folder}/export", "finished/export")
+    assert_same_results(folder, results)
+    stored = [
+        {name: value for name, value in row.items() if "second" not in name}
+        for row in lines("finished/metrics.jsonl")
+    ]
+    assert_holds(lines(f"{folder}/metrics.jsonl"), stored, 2e-3)
+
+
+def test_a_finished_run_is_left_alone_under_its_command_and_under_its_own_config(released, capsys):
+    before = contents(released / "finished")
+    for gin_file in (TRAIN[0], "--gin_file=finished/config.gin"):
+        train.main([gin_file, *TRAIN[1:], "--run_dir=finished"])
+        printed = capsys.readouterr().out
+        assert "Nothing is left to do" in printed and "item-kNN" in printed
+    assert contents(released / "finished") == before
+
+
+def test_a_finished_run_is_tested_and_exported_again(results):
+    evaluate.main(["--run_dir=finished"])
+    assert_same_results("finished", results)
+    export.main(["--run_dir=finished", "--out=again"])
+    assert_same_weights("again", "finished/export")
+    assert "new" in json.loads(Path("again/items.json").read_text())
+
+
+@pytest.mark.parametrize("model", EXPORTS)
+def test_an_export_gives_its_stored_answers(released, model):
+    infer.main([f"--model={model}", "--data=asked.csv", "--out=again.jsonl"])
+    assert_holds(lines("again.jsonl"), lines(EXPORTS[model]), 1e-3)
+
+
+@pytest.mark.parametrize("model", EXPORTS)
+def test_an_export_gives_its_stored_answers_without_its_artefacts(released, model, caplog):
+    for artefact in list(Path(model).glob("*.jaxexport")):
+        artefact.unlink()
+    records = list(recpilot_jax.load(model).recommend_log("asked.csv"))
+    assert "being rebuilt" in caplog.text
+    assert_holds(records, lines(EXPORTS[model]), 1e-3)
+
+
+@pytest.mark.parametrize("records", ["records.jsonl", "records.parquet"])
+def test_stored_records_give_the_stored_reports(released, records):
+    report.main([f"--trajectories={records}", "--items=items.csv", "--out=again"])
+    stored = list(Path("reports").glob("*.json"))
+    assert len(stored) == 2
+    for path in stored:
+        found, expected = (json.loads(p.read_text()) for p in (Path("again", path.name), path))
+        for name in ("id", "user", "record", "ranking", "top_pick"):
+            assert_holds(found[name], expected[name], 1e-9)
+
+
+def test_memory_keeps_its_rubric_experiences_reports_and_feedback(released, capsys):
+    stored, flag = json.loads(Path("remembered.json").read_text()), "--memory=reports/memory.sqlite"
+    assert stored["rubric"] and stored["experiences"]
+    memory.main([flag, "--show=made-up-0000"])
+    assert_holds(json.loads(capsys.readouterr().out), stored, 1e-9)
+
+    item = lines("records.jsonl")[0]["candidates"][0]["item"]
+    bought = ["--user=made-up-0000", f"--bought={item}", f"--id=order-{item}"]
+    feedback.main([flag, "--items=items.csv", *bought])
+    assert json.loads(capsys.readouterr().out)["repeated"]
+
+    flags = ["--trajectories=records.jsonl", "--items=items.csv", "--out=reports"]
+    report.main([*flags, "--user=made-up-0001"])
+    assert "Reports written: 0. Already there: 1." in capsys.readouterr().out
