@@ -17,7 +17,7 @@ from typing import Any
 
 import speed_flags
 from throughput import TASKS
-from turns import apart, machine
+from timing import apart, machine
 from workloads import WORKLOADS
 
 

@@ -71,7 +71,7 @@ def time_loader(folder: Path) -> dict[str, dict[str, float]]:
         ("training", dataset.training_sessions(browsing=True)),
         ("long_histories", test[dataset.buys[test]]),
     ):
-        batches = training_batches(dataset, PolicyConfig(), sessions, 32, seed=0)
+        batches = (b for _, b in training_batches(dataset, PolicyConfig(), sessions, 32, seed=0))
         lengths = [(b.history.tokens > 0).sum(-1).mean() for b in itertools.islice(batches, 200)]
         start = time.perf_counter()
         made = sum(len(batch.target) for batch in itertools.islice(batches, 8000))

@@ -10,18 +10,18 @@ from report_studies import planting
 from report_studies.audit import unsupported
 from report_studies.setting import inputs, parser_for
 
+from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.cli.llm_flags import llm_of
 from recpilot_jax.data.reading.catalogue import Fields
-from recpilot_jax.files import write_text
+from recpilot_jax.records.schema import Record
 from recpilot_jax.reports import builtin, rendering
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.case import Case
-from recpilot_jax.reports.catalogue import Catalogue
 from recpilot_jax.reports.document import Report
 from recpilot_jax.reports.grounding import Grounding, Verdict
 from recpilot_jax.reports.memory import Memory
-from recpilot_jax.reports.record import Record
+from recpilot_jax.storage.files import write_text
 
 Judged = list[tuple[Case, int | None, Verdict]]
 

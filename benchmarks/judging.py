@@ -15,17 +15,17 @@ from report_studies.audit import unsupported
 from report_studies.rivals import RIVALS, asking, evidence
 from report_studies.setting import inputs, parser_for
 
+from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.cli.llm_flags import llm_of
 from recpilot_jax.data.reading.catalogue import Fields
-from recpilot_jax.files import write_json
 from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError, Unreachable
+from recpilot_jax.records.schema import Record
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.catalogue import Catalogue
 from recpilot_jax.reports.memory import Memory
-from recpilot_jax.reports.record import Record
+from recpilot_jax.storage.files import write_json
 
 OURS, JUDGE_KEY = "RecPilot", "RECPILOT_JUDGE_API_KEY"
 SCALES = {

@@ -4,12 +4,12 @@ import argparse
 import sys
 
 import speed_flags
-from turns import machine
+from timing import machine
 from workloads import WORKLOADS
 
+from recpilot_jax.kernels.autotune import try_backends
 from recpilot_jax.kernels.checks import Sizes
-from recpilot_jax.kernels.choice import forms_to_try
-from recpilot_jax.kernels.trial import try_forms
+from recpilot_jax.kernels.choice import backends_to_try
 
 
 def main() -> None:
@@ -19,12 +19,12 @@ def main() -> None:
         "awkward": Sizes(1301, 24, 37, 3, 5, own.dtype),
         flags.workload: own,
     }.items():
-        for kernel, by_form in try_forms(forms_to_try(flags.kernels), sizes).items():
+        for kernel, by_backend in try_backends(backends_to_try(flags.kernels), sizes).items():
             case = cases[f"{name} {kernel}"] = {}
-            for form, (seconds, fault) in by_form.items():
-                case[form] = {"error": fault} if fault else {"median_s": seconds}
+            for backend, (seconds, fault) in by_backend.items():
+                case[backend] = {"error": fault} if fault else {"median_s": seconds}
                 print(
-                    f"{name:9}{kernel:11}{form:12}{f'FAILED: {fault}' if fault else 'passed'}",
+                    f"{name:9}{kernel:11}{backend:12}{f'FAILED: {fault}' if fault else 'passed'}",
                     flush=True,
                 )
         speed_flags.write(flags.json, {"machine": machine(), "cases": cases})

@@ -5,11 +5,11 @@ import sys
 
 import speed_flags
 from roofline import rooflines
-from turns import Side, apart, machine, measure, print_table
+from timing import Implementation, apart, machine, measure, print_table
 from workloads import WORKLOADS
 
 from recpilot_jax.cli.command import errors_as_messages
-from recpilot_jax.kernels.choice import FUSED_FORMS, form_named
+from recpilot_jax.kernels.choice import FUSED_BACKENDS, backend_named
 
 CASES = {
     "log_probs": "log_probs",
@@ -31,17 +31,24 @@ def main() -> None:
         f"On {host['device']}: {rates.matmul_flops / 1e9:,.0f} GFLOP/s, "
         f"{rates.exps / 1e9:,.1f} billion exps a second, {rates.memory_bytes / 1e9:,.0f} GB/s"
     )
-    fused = FUSED_FORMS.get(host["platform"], "xla") if flags.kernels == "auto" else flags.kernels
+    fused = (
+        FUSED_BACKENDS.get(host["platform"], "xla") if flags.kernels == "auto" else flags.kernels
+    )
     about = {"workload": flags.workload, "machine": host, "rates": rates._asdict()}
 
     cases: dict[str, dict] = {}
     for case, kernel in CASES.items():
-        names = [fused] * (fused != "xla" and kernel in form_named(fused).kernels)
+        names = [fused] * (fused != "xla" and kernel in backend_named(fused).kernels)
         names += ["xla"] + ["plain_jax"] * ("plain_jax" in flags.peers)
-        sides = {name: Side("sides.kernels_jax.kernel", (workload, case, name)) for name in names}
+        implementations = {
+            name: Implementation("implementations.kernels_jax.kernel", (workload, case, name))
+            for name in names
+        }
         if "transformers" in flags.peers:
-            sides["transformers"] = Side("sides.kernels_torch.kernel", (workload, case))
-        cases[case], (least, kind) = measure(sides, flags.steps, host), bounds[case]
+            implementations["transformers"] = Implementation(
+                "implementations.kernels_torch.kernel", (workload, case)
+            )
+        cases[case], (least, kind) = measure(implementations, flags.steps, host), bounds[case]
         for row in cases[case].values():
             if "median_s" in row:
                 row["roofline_share"] = least / row["median_s"]

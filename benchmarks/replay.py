@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
-from report_studies.diaries import SETS, Day, open_shop
+from report_studies.diaries import SETS, Day, create_shop
 
+from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.data.reading.catalogue import read_fields
 from recpilot_jax.data.reading.formats import named_format
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.catalogue import Catalogue
 from recpilot_jax.reports.evolution import Feedback, learn
 from recpilot_jax.reports.memory import Memory
 from recpilot_jax.reports.scoring import Rubric, ndcg
@@ -96,7 +96,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     flags = parser.parse_args(argv)
     count = flags.shoppers
-    shop = open_shop(flags.set, flags.data, flags.work / flags.set, count * 3 // 2, flags.days + 1)
+    shop = create_shop(
+        flags.set, flags.data, flags.work / flags.set, count * 3 // 2, flags.days + 1
+    )
     catalogue = Catalogue(read_fields(shop.catalogue, named_format(shop.format), False))
     if flags.tune:
         tune(shop.diaries[count:], catalogue)

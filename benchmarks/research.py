@@ -23,11 +23,11 @@ from recpilot_jax.cli.research_flags import add_research_flags, budget_of, revie
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import Database, connect, literal
 from recpilot_jax.errors import require
-from recpilot_jax.files import read_json, write_json
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.research.agent import Question, Researcher
 from recpilot_jax.research.search import FullText
 from recpilot_jax.research.shop import Shop, read_sources
+from recpilot_jax.storage.files import read_json, write_json
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -32,9 +32,11 @@ def _best_seconds(function: Callable[[Array], Array], values: Array) -> float:
 
 def measure_rates(workload: Workload) -> Work:
     on_cpu = jax.default_backend() == "cpu"
-    side, cached, streamed = (3072, 2**21, 2**27) if on_cpu else (8192, 2**28, 2**29)
+    implementation, cached, streamed = (3072, 2**21, 2**27) if on_cpu else (8192, 2**28, 2**29)
     # Random numbers, as a GPU multiplies constants faster.
-    square = jax.random.normal(jax.random.key(0), (side, side), workload.spec.dtype)
+    square = jax.random.normal(
+        jax.random.key(0), (implementation, implementation), workload.spec.dtype
+    )
 
     def exps(x: Array) -> Array:
         """None waits for another's result."""
@@ -44,7 +46,7 @@ def measure_rates(workload: Workload) -> Work:
         return jnp.tanh(x @ x)
 
     return Work(
-        2 * side**3 / _best_seconds(product, square),
+        2 * implementation**3 / _best_seconds(product, square),
         EXPS * cached / _best_seconds(exps, jnp.ones(cached)),
         2 * 4 * streamed / _best_seconds(lambda x: x + 1, jnp.ones(streamed)),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import speed_flags
-from turns import Side, apart, machine, measure, print_table
+from timing import Implementation, apart, machine, measure, print_table
 from workloads import WORKLOADS, Workload, with_kernels
 
 from recpilot_jax.cli.command import errors_as_messages
@@ -79,8 +79,11 @@ def main() -> None:
 
     cases: dict[str, dict] = {}
     for axis, values in AXES.items():
-        sides = {str(x): Side("sides.ours.grpo", (varied(workload, axis, x),)) for x in values}
-        cases[axis] = measure(sides, flags.steps, host)
+        implementations = {
+            str(x): Implementation("implementations.ours.grpo", (varied(workload, axis, x),))
+            for x in values
+        }
+        cases[axis] = measure(implementations, flags.steps, host)
         print_table(f"{axis} (made-up data)", cases[axis])
         speed_flags.write(flags.json, {"workload": flags.workload, "machine": host, "cases": cases})
     where = f"{host['cores']} CPU cores" if host["platform"] == "cpu" else host["device"]

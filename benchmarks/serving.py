@@ -21,27 +21,27 @@ from typing import Any
 
 import jax
 import numpy as np
-from turns import machine
+from timing import machine
 
 from recpilot_jax import infer, serve
-from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.errors import require
+from recpilot_jax.model.filters import Filters
+from recpilot_jax.model.predictor import BATCH, Predictor
 from recpilot_jax.serving.deployment import Served
-from recpilot_jax.serving.explorer import BATCH, Explorer
-from recpilot_jax.serving.limits import Wishes
-from recpilot_jax.serving.plain_events import PlainReader
+from recpilot_jax.serving.plain_events import HistoryReader
+from recpilot_jax.storage.caches import keep_compiled_programs
 
 TARGET = 0.8
 
 
-def bare_sampler(explorer: Explorer, histories: list[list[Any]]) -> Callable[[], object]:
+def bare_sampler(predictor: Predictor, histories: list[list[Any]]) -> Callable[[], object]:
     """Its inputs are on the device already, and its outputs stay there."""
-    served = Served(explorer, PlainReader(explorer.card), explorer.limits(Wishes()), 1)
-    questions = [served.question(history, served.limits) for history in histories]
-    batches = [questions[first : first + BATCH] for first in range(0, len(questions), BATCH)]
-    inputs = jax.device_put([explorer.inputs(batch) for batch in batches])
-    program, weights = explorer.bundle.programs[BATCH], explorer.bundle.weights
+    served = Served(predictor, HistoryReader(predictor.card), predictor.filters(Filters()), 1)
+    queries = [served.query(history, served.filters) for history in histories]
+    batches = [queries[first : first + BATCH] for first in range(0, len(queries), BATCH)]
+    inputs = jax.device_put([predictor.inputs(batch) for batch in batches])
+    program, weights = predictor.bundle.programs[BATCH], predictor.bundle.weights
     return lambda: jax.block_until_ready([program(weights, *each) for each in inputs])
 
 
@@ -109,28 +109,31 @@ def same_share(records: list[dict[str, Any]], load: Load) -> float:
 
 def measure(flags: argparse.Namespace, out: Path) -> dict[str, Any]:
     given = infer.parse([f"--model={flags.model}", f"--data={flags.data}", f"--out={out}"])
-    explorer = Explorer(given.model)
-    infer.write(explorer, given)
+    predictor = Predictor(given.model)
+    infer.write(predictor, given)
     records = [json.loads(line) for line in out.read_text().splitlines()]
     bodies = [json.dumps({key: r[key] for key in ("user", "history")}).encode() for r in records]
     with service(flags.model) as port:
         load, alone = Load(port, bodies, flags.clients), Load(port, bodies[:200], 1)
-        sides = {
-            "sampler": bare_sampler(explorer, [record["history"] for record in records]),
-            "infer": lambda: infer.write(explorer, given),
+        implementations = {
+            "sampler": bare_sampler(predictor, [record["history"] for record in records]),
+            "infer": lambda: infer.write(predictor, given),
             "serve": load,
         }
-        sides["sampler"](), load()
+        implementations["sampler"](), load()
         load.seconds.clear()
-        turns = [{name: timed(call) for name, call in sides.items()} for _ in range(flags.turns)]
+        turns = [
+            {name: timed(call) for name, call in implementations.items()}
+            for _ in range(flags.turns)
+        ]
         alone()
-    rates = {name: [len(records) / turn[name] for turn in turns] for name in sides}
+    rates = {name: [len(records) / turn[name] for turn in turns] for name in implementations}
     median = {name: statistics.median(each) for name, each in rates.items()}
     return {
         "version": 1,
         "machine": machine(),
-        "made_up_data": explorer.card.made_up_data,
-        "items": explorer.card.num_items,
+        "made_up_data": predictor.card.made_up_data,
+        "items": predictor.card.num_items,
         "histories": len(records),
         "mean_events": statistics.mean(len(record["history"]) for record in records),
         "histories_per_second": median,

@@ -5,11 +5,11 @@ import statistics
 import time
 
 import numpy as np
-from turns import machine
+from timing import machine
 
+from recpilot_jax.catalogue.items import read_attributes
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.data.reading.formats import named_format
-from recpilot_jax.reports.catalogue import read_attributes
 from recpilot_jax.simulation.environment import Layout, Shop
 from recpilot_jax.simulation.recommenders import trained
 from recpilot_jax.simulation.shoppers.fast import FastShoppers

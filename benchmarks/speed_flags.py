@@ -8,7 +8,7 @@ from typing import Any
 
 from workloads import WORKLOADS
 
-from recpilot_jax.kernels.choice import FUSED_FORMS
+from recpilot_jax.kernels.choice import FUSED_BACKENDS
 
 PEERS = ("transformers", "plain_jax")
 
@@ -17,8 +17,8 @@ def parse(parser: argparse.ArgumentParser, *, with_peers: bool = True) -> argpar
     parser.add_argument("--workload", choices=WORKLOADS, default="medium")
     parser.add_argument("--json", type=Path, help="write the figures to this file")
     parser.add_argument("--steps", type=int, default=3, help="timed turns, after one to warm up")
-    forms = "auto", "xla", *FUSED_FORMS.values()
-    parser.add_argument("--kernels", choices=forms, default="auto", help="as RunConfig.kernels")
+    backends = "auto", "xla", *FUSED_BACKENDS.values()
+    parser.add_argument("--kernels", choices=backends, default="auto", help="as RunConfig.kernels")
     if with_peers:
         parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     flags = parser.parse_args()
@@ -41,4 +41,8 @@ def write(path: Path | None, figures: dict[str, Any]) -> None:
 
 
 def exit_status(cases: dict[str, dict[str, Any]]) -> int:
-    return int(any("error" in side for case in cases.values() for side in case.values()))
+    return int(
+        any(
+            "error" in implementation for case in cases.values() for implementation in case.values()
+        )
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 import speed_flags
-from sides.ours import grpo_inputs, one_device
+from implementations.ours import grpo_inputs, one_device
 from workloads import WORKLOADS, Workload, with_kernels
 
 from recpilot_jax.cli.command import errors_as_messages

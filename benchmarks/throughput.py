@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 
 import speed_flags
-from turns import Side, apart, machine, measure, print_table
+from timing import Implementation, apart, machine, measure, print_table
 from workloads import WORKLOADS, Workload, with_kernels
 
 from recpilot_jax.cli.command import errors_as_messages
@@ -15,16 +15,21 @@ TASKS = ("grpo", "supervised", "sampling", "inference")
 MODULES = {"ours": "ours", "transformers": "torch_t5", "plain_jax": "plain_jax"}
 
 
-def cases_of(task: str, workload: Workload, peers: list[str]) -> dict[str, dict[str, Side]]:
-    def sides(case: Workload, peers: list[str]) -> dict[str, Side]:
-        return {name: Side(f"sides.{MODULES[name]}.{task}", (case,)) for name in ("ours", *peers)}
+def cases_of(
+    task: str, workload: Workload, peers: list[str]
+) -> dict[str, dict[str, Implementation]]:
+    def implementations(case: Workload, peers: list[str]) -> dict[str, Implementation]:
+        return {
+            name: Implementation(f"implementations.{MODULES[name]}.{task}", (case,))
+            for name in ("ours", *peers)
+        }
 
     if task != "grpo":
-        return {task: sides(workload, peers)}
+        return {task: implementations(workload, peers)}
     return {
-        "top_p_0.95": sides(workload, peers),
-        "top_p_1": sides(replace(workload, top_p=1.0), peers),
-        "default_policy": sides(replace(workload, top_p=1.0, policy=PolicyConfig()), []),
+        "top_p_0.95": implementations(workload, peers),
+        "top_p_1": implementations(replace(workload, top_p=1.0), peers),
+        "default_policy": implementations(replace(workload, top_p=1.0, policy=PolicyConfig()), []),
     }
 
 
@@ -34,13 +39,13 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=["grpo"])
     flags = speed_flags.parse(parser)
     host, workload = apart(machine), apart(with_kernels, WORKLOADS[flags.workload], flags.kernels)
-    print(f"On {host['device']}, with the kernels {workload.forms}")
+    print(f"On {host['device']}, with the kernels {workload.backends}")
 
     cases: dict[str, dict] = {}
-    about = {"workload": flags.workload, "machine": host, "kernels": workload.forms}
+    about = {"workload": flags.workload, "machine": host, "kernels": workload.backends}
     for task in dict.fromkeys(flags.tasks):
-        for name, sides in cases_of(task, workload, flags.peers).items():
-            cases[name] = measure(sides, flags.steps, host)
+        for name, implementations in cases_of(task, workload, flags.peers).items():
+            cases[name] = measure(implementations, flags.steps, host)
             title = f"{flags.workload} ({workload.items:,} made-up items), {name}"
             print_table(title, cases[name])
             medians = {k: row.get("median_s") for k, row in cases.get("top_p_0.95", {}).items()}

@@ -6,7 +6,7 @@ import jax
 from jax.sharding import Mesh
 from workloads import WORKLOADS
 
-from recpilot_jax.kernels.forms.form import KERNELS
+from recpilot_jax.kernels.backends.interface import KERNELS
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.sizing.programs import Plan
 
@@ -14,11 +14,14 @@ PAPER = WORKLOADS["paper"]
 POLICIES = {"paper": PAPER.policy, "default": PolicyConfig()}
 
 
-def traced_step(policy: PolicyConfig, form: str, mesh: Mesh) -> jax.stages.Traced:
+def traced_step(policy: PolicyConfig, backend: str, mesh: Mesh) -> jax.stages.Traced:
     """Of `paper`, in bfloat16."""
-    policy, forms = dataclasses.replace(policy, dtype="bfloat16"), dict.fromkeys(KERNELS, form)
+    policy, backends = (
+        dataclasses.replace(policy, dtype="bfloat16"),
+        dict.fromkeys(KERNELS, backend),
+    )
     workload = dataclasses.replace(
-        PAPER, histories_on_cpu=PAPER.histories, policy=policy, forms=forms
+        PAPER, histories_on_cpu=PAPER.histories, policy=policy, backends=backends
     )
     spec = dataclasses.replace(workload.spec, item_shards=mesh.shape["items"])
     return Plan(spec, mesh).step(workload.grpo).traced

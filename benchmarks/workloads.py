@@ -7,17 +7,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from sides import Call
+from implementations import Call
 
-from recpilot_jax.batch import Batch, History
-from recpilot_jax.kernels import trial
+from recpilot_jax.kernels import autotune
+from recpilot_jax.kernels.backends.interface import KERNELS
 from recpilot_jax.kernels.checks import Sizes
 from recpilot_jax.kernels.choice import Kernels
-from recpilot_jax.kernels.forms.form import KERNELS
 from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
+from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 from recpilot_jax.policy.network import Params, PolicySpec
-from recpilot_jax.tokens import EOS, FIRST_ACTION, Tokens
+from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, Tokens
 
 PAPER_NETWORK = PolicyConfig(
     mlp_width=256,
@@ -43,11 +43,13 @@ class Workload:
     policy: PolicyConfig = PAPER_NETWORK
     top_p: float = 0.95
     group: int = 8
-    forms: dict[str, str] = dataclasses.field(default_factory=lambda: dict.fromkeys(KERNELS, "xla"))
+    backends: dict[str, str] = dataclasses.field(
+        default_factory=lambda: dict.fromkeys(KERNELS, "xla")
+    )
 
     @property
     def spec(self) -> PolicySpec:
-        kernels = Kernels.named(self.forms)
+        kernels = Kernels.named(self.backends)
         return PolicySpec(self.policy, Tokens(self.items), False, kernels, self.policy.grammar)
 
     @property
@@ -68,7 +70,7 @@ class Workload:
 
     @property
     def trial_sizes(self) -> Sizes:
-        return trial.trial_sizes(*self._dimensions, self.spec.dtype)
+        return autotune.trial_sizes(*self._dimensions, self.spec.dtype)
 
     def rows(self, case: str) -> int:
         """A draw and top-k see one position of each sample, and the other kernels all."""
@@ -122,7 +124,7 @@ class Workload:
 
 def with_kernels(workload: Workload, setting: str) -> Workload:
     """With the forms that `train` would choose."""
-    return dataclasses.replace(workload, forms=trial.choose(setting, workload.trial_sizes)[0])
+    return dataclasses.replace(workload, backends=autotune.choose(setting, workload.trial_sizes)[0])
 
 
 WORKLOADS = {

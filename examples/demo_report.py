@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import recpilot_jax
 from recpilot_jax import report
-from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.command import errors_as_messages
+from recpilot_jax.storage.caches import keep_compiled_programs
 
 NOTICE = "A made-up shop: these products and this shopper do not exist."
 Event = dict[str, Any]

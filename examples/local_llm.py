@@ -8,10 +8,10 @@ from pathlib import Path
 from gguf_file import convert
 from huggingface_hub import snapshot_download
 
-from recpilot_jax.caches import cache_folder
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.files import replacing
+from recpilot_jax.storage.caches import cache_folder
+from recpilot_jax.storage.files import replacing
 
 
 @errors_as_messages()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from recpilot_jax.errors import RecPilotError
 
 if TYPE_CHECKING:
-    from recpilot_jax.serving.recommender import Recommender
+    from recpilot_jax.model.recommender import Recommender
     from recpilot_jax.simulation.environment import Shop
 
 __all__ = ["RecPilotError", "load", "prepare_log", "register_seqio_task", "simulated_shop"]
@@ -17,7 +17,7 @@ __all__ = ["RecPilotError", "load", "prepare_log", "register_seqio_task", "simul
 
 def load(folder: str | os.PathLike[str]) -> "Recommender":
     """Opens an exported model, on a disk or at gs://."""
-    from recpilot_jax.serving.recommender import Recommender
+    from recpilot_jax.model.recommender import Recommender
 
     return Recommender(folder)
 
@@ -88,8 +88,8 @@ def simulated_shop(
     `memory` is a file of their own for what the shoppers remember.
     """
     from recpilot_jax.data.reading.formats import named_format
-    from recpilot_jax.interop.extras import import_extra
+    from recpilot_jax.errors.extras import import_extra
 
-    opening = import_extra("recpilot_jax.simulation.opening", "simulate")
-    layout, visit = named_format(format).with_options(**options), opening.Layout(page_size, pages)
-    return opening.open_shop(log, layout, items, users, seed, visit, (llm_url, llm_model, memory))
+    create = import_extra("recpilot_jax.simulation.create", "simulate")
+    layout, visit = named_format(format).with_options(**options), create.Layout(page_size, pages)
+    return create.create_shop(log, layout, items, users, seed, visit, (llm_url, llm_model, memory))

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
+from recpilot_jax.catalogue.text import item_text
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, format_options
 from recpilot_jax.data.reading.catalogue import read_fields
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.table import OtherLayout
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.items.text import item_text
-from recpilot_jax.serving.bundle import read_model, require_room, write_bundle
-from recpilot_jax.serving.growth import with_added_items
+from recpilot_jax.model.bundle import read_model, require_room, write_bundle
+from recpilot_jax.model.new_items import with_added_items
 from recpilot_jax.storage.paths import locate
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import recpilot_jax
+from recpilot_jax.catalogue.items import printable
 from recpilot_jax.cli.agent_flags import add_ways_flag, catalogue_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, layout_of
@@ -13,13 +14,12 @@ from recpilot_jax.cli.llm_flags import add_llm_flags, llm_of
 from recpilot_jax.cli.research_flags import add_research_flags, budget_of, reviews_of
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.errors import require
-from recpilot_jax.files import write_json, write_text
-from recpilot_jax.interop.extras import import_extra
+from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import digest
-from recpilot_jax.reports.catalogue import printable
 from recpilot_jax.research.sandbox import SqlLimits
 from recpilot_jax.research.shop import Shop, read_sources
-from recpilot_jax.research.tree import Step
+from recpilot_jax.research.tree import ResearchStep
+from recpilot_jax.storage.files import write_json, write_text
 from recpilot_jax.storage.paths import locate
 
 LONGEST_QUESTION, MOST_CANDIDATES = 2000, 100
@@ -59,7 +59,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return flags
 
 
-def _show(step: Step) -> None:
+def _show(step: ResearchStep) -> None:
     found = step.note if step.failed else f"rows: {len(step.rows)}" * bool(step.rows or step.note)
     parts = f"{step.number}. {step.tool or 'invalid reply'}", printable(step.input)[:200], found
     print(" | ".join(filter(None, parts)), file=sys.stderr)

@@ -7,8 +7,8 @@ from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
-from recpilot_jax.files import replacing
 from recpilot_jax.interop import t5x_checkpoint, transformers_t5
+from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import locate
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.summaries import make_console, print_results
-from recpilot_jax.run.examiner import Examiner
+from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.summary.terminal import make_console, print_results
+from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import locate
 
 
@@ -17,9 +17,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     keep_compiled_programs()
     run = load_run(parser.parse_args(argv).run_dir)
 
-    (progress, _, best), examiner = run.trained(), Examiner(run)
-    examiner.rescore(progress, best)
-    print_results(make_console(), examiner.test(progress, best))
+    (progress, _, best), evaluator = run.trained(), Evaluator(run)
+    evaluator.rescore(progress, best)
+    print_results(make_console(), evaluator.test(progress, best))
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.evaluation.labels import choice_sentence
-from recpilot_jax.run.examiner import Examiner
+from recpilot_jax.run.evaluator import Evaluator
+from recpilot_jax.run.exporting import export
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.publish import export
+from recpilot_jax.run.summary.labels import choice_sentence
+from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import locate
 
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     keep_compiled_programs()
     run = load_run(flags.run_dir)
     progress, _, best = run.trained()
-    Examiner(run).rescore(progress, best)
+    Evaluator(run).rescore(progress, best)
     export(run, progress, best, flags.out)
     print(f"{choice_sentence(run.chosen_stage(progress), progress.best)}\nWrote {flags.out}")
 

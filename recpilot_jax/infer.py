@@ -8,19 +8,19 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-from recpilot_jax.caches import keep_compiled_programs
-from recpilot_jax.cli.answer_flags import add_answer_flags, limits_of, report_client_of
+from recpilot_jax.cli.answer_flags import add_answer_flags, filters_of, report_client_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.counter import counting
 from recpilot_jax.cli.data_flags import add_log_flags, format_options
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.sources import files_of
 from recpilot_jax.errors import require
-from recpilot_jax.serving.explorer import Explorer
-from recpilot_jax.serving.log_answers import LogAnswers
-from recpilot_jax.serving.record_files import write_records
-from recpilot_jax.serving.records import Record
-from recpilot_jax.serving.requests import read_any_log
+from recpilot_jax.model.histories import read_any_log
+from recpilot_jax.model.log_predictions import LogPredictions
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.records import Record
+from recpilot_jax.records.writing import write_records
+from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import Location, locate, resolved
 
 
@@ -73,15 +73,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return flags
 
 
-def write(explorer: Explorer, flags: argparse.Namespace, copy: IO[str] | None = None) -> Tally:
+def write(predictor: Predictor, flags: argparse.Namespace, copy: IO[str] | None = None) -> Tally:
     """All that follows loading the model, up to the file. `copy` gets the records as lines."""
-    tally, limits = Tally(), limits_of(flags, explorer)
+    tally, filters = Tally(), filters_of(flags, predictor)
 
     def records() -> Iterator[Record]:
         with connect(flags.memory_limit) as database:
             reading = flags.format, format_options(flags), flags.skip_bad_rows
-            layout = read_any_log(database, flags.data, explorer.card, *reading)
-            answers = LogAnswers(explorer, database, layout, limits)
+            layout = read_any_log(database, flags.data, predictor.card, *reading)
+            answers = LogPredictions(predictor, database, layout, filters)
             with counting("Users", len(answers)) as answered:
                 for record in answers:
                     tally.add(record)
@@ -99,15 +99,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(argv)
     client = report_client_of(flags)
     keep_compiled_programs()
-    explorer = Explorer(flags.model)
+    predictor = Predictor(flags.model)
     if client is None:
-        write(explorer, flags).show(flags.out)
+        write(predictor, flags).show(flags.out)
         return
     from recpilot_jax.serving.report_delivery import deliver
 
     # The file is whole before the report service is asked for anything.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as copy:
-        tally = write(explorer, flags, copy)
+        tally = write(predictor, flags, copy)
         tally.show(flags.out)
         copy.seek(0)
         receipts = flags.out.with_name(f"{flags.out.name}.reports.jsonl")

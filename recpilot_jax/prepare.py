@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_source_flags, source_of
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
-from recpilot_jax.cli.progress import PreparingDisplay
-from recpilot_jax.cli.summaries import make_console, print_data
 from recpilot_jax.data.prepare import prepare
+from recpilot_jax.run.progress_display import PreparingDisplay
+from recpilot_jax.run.summary.terminal import make_console, print_data
 from recpilot_jax.storage.paths import locate
 
 

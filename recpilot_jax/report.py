@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import track
 
+from recpilot_jax.catalogue.items import Catalogue, printable
 from recpilot_jax.cli.agent_flags import add_attribute_flags, catalogue_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import layout_of
@@ -20,20 +21,19 @@ from recpilot_jax.cli.llm_flags import add_embedding_flags, add_llm_flags, embed
 from recpilot_jax.cli.research_flags import add_research_flags, budget_of, reviews_of
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.errors import require
-from recpilot_jax.interop.extras import import_extra
+from recpilot_jax.errors.extras import import_extra
+from recpilot_jax.records.reading import read_records
+from recpilot_jax.records.schema import Record
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.batch import Batch, Tally
-from recpilot_jax.reports.catalogue import Catalogue, printable
 from recpilot_jax.reports.memory import Memory
-from recpilot_jax.reports.record import Record
-from recpilot_jax.reports.record_files import read_records
 from recpilot_jax.research.shop import Shop, read_sources
 from recpilot_jax.storage.paths import locate
 from recpilot_jax.web.listening import add_listening_flags, bind, listen
 
 if TYPE_CHECKING:
     from recpilot_jax.llm.client import Llm
-    from recpilot_jax.research.evidence import Witness
+    from recpilot_jax.research.evidence import ReviewEvidence
 
 TOKEN_VARIABLE = "RECPILOT_REPORT_TOKEN"
 MOST_WARNINGS = 20
@@ -62,9 +62,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         (_serve if flags.serve else _write_files)(flags, database)
 
 
-def _witness(
+def _review_evidence(
     flags: argparse.Namespace, database: Database, catalogue: Catalogue, llm: "Llm"
-) -> "Witness":
+) -> "ReviewEvidence":
     evidence = import_extra("recpilot_jax.research.evidence", "report")
     from recpilot_jax.research.agent import Researcher
     from recpilot_jax.research.search import FullText
@@ -74,7 +74,7 @@ def _witness(
         print(f"Broken reviews left out: {broken:,}.")
     shop = Shop(database, catalogue)
     print(shop.reviews_read())
-    return evidence.Witness(Researcher(shop, llm, FullText(shop), flags.planner, budget))
+    return evidence.ReviewEvidence(Researcher(shop, llm, FullText(shop), flags.planner, budget))
 
 
 def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | None) -> Agent:
@@ -87,8 +87,8 @@ def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | No
         if values:
             example = f"{len(values):,}, such as {values[0]!r}"
             print(f"Values of {printable(name)} that are shown but cannot be compared: {example}.")
-    witness = _witness(flags, database, catalogue, llm) if database and llm else None
-    return Agent(catalogue, memory, llm, embedder, notice=printable(flags.notice), witness=witness)
+    reviews = _review_evidence(flags, database, catalogue, llm) if database and llm else None
+    return Agent(catalogue, memory, llm, embedder, notice=printable(flags.notice), reviews=reviews)
 
 
 def _serve(flags: argparse.Namespace, database: Database | None) -> None:

@@ -7,15 +7,15 @@ import signal
 import threading
 from collections.abc import Sequence
 
-from recpilot_jax.caches import keep_compiled_programs
-from recpilot_jax.cli.answer_flags import add_answer_flags, limits_of, report_client_of
+from recpilot_jax.cli.answer_flags import add_answer_flags, filters_of, report_client_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.interop.extras import import_extra
-from recpilot_jax.serving.bundle import ARTEFACTS
+from recpilot_jax.errors.extras import import_extra
+from recpilot_jax.model.bundle import ARTEFACTS
+from recpilot_jax.model.filters import ResolvedFilters
+from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.serving.deployment import Deployment
-from recpilot_jax.serving.explorer import Explorer
-from recpilot_jax.serving.limits import Limits
+from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import locate
 from recpilot_jax.web.listening import add_listening_flags, bind, listen
 
@@ -65,9 +65,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     service = import_extra("recpilot_jax.serving.service", "serve")
     token, reports = os.environ.get(TOKEN, "").strip(), report_client_of(flags)
 
-    def load() -> tuple[Explorer, Limits]:
-        explorer = Explorer(flags.model, flags.batch_sizes)
-        return explorer, limits_of(flags, explorer)
+    def load() -> tuple[Predictor, ResolvedFilters]:
+        predictor = Predictor(flags.model, flags.batch_sizes)
+        return predictor, filters_of(flags, predictor)
 
     with bind(flags.host, flags.port) as bound:
         hung_up = threading.Event()

@@ -9,21 +9,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.agent_flags import add_ways_flag, catalogue_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, layout_of
 from recpilot_jax.cli.llm_flags import add_embedding_flags, add_llm_flags, embedder_of, llm_of
 from recpilot_jax.data.reading.sources import files_of
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.interop.extras import import_extra
+from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import Cache
 from recpilot_jax.llm.config import CapReached
-from recpilot_jax.storage.kernel_lock import locked
+from recpilot_jax.storage.caches import keep_compiled_programs
+from recpilot_jax.storage.file_lock import locked
 from recpilot_jax.storage.paths import locate, resolved
 
 if TYPE_CHECKING:
-    from recpilot_jax.simulation.lab import Lab
+    from recpilot_jax.simulation.context import StudyContext
 
 STUDIES = ("fidelity", "compare", "retrain", "bubble", "causal", "instructions", "report")
 LLM_USERS, AT_THE_CAP = 10, 3
@@ -78,9 +78,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 @contextlib.contextmanager
-def _lab(flags: argparse.Namespace) -> Iterator["Lab"]:
+def _lab(flags: argparse.Namespace) -> Iterator["StudyContext"]:
+    from recpilot_jax.simulation.context import StudyContext
     from recpilot_jax.simulation.environment import Layout
-    from recpilot_jax.simulation.lab import Lab
     from recpilot_jax.simulation.shoppers.actor import Actor
     from recpilot_jax.simulation.world import read_world
 
@@ -99,7 +99,7 @@ def _lab(flags: argparse.Namespace) -> Iterator["Lab"]:
     with contextlib.ExitStack() as stack:
         actor = stack.enter_context(contextlib.closing(Actor(world, members, llm))) if llm else None
         embedder, say = embedder_of(flags, llm, cache), functools.partial(print, flush=True)
-        lab = Lab(
+        context = StudyContext(
             world,
             members,
             flags.out,
@@ -116,7 +116,7 @@ def _lab(flags: argparse.Namespace) -> Iterator["Lab"]:
             stack.enter_context(locked(flags.out / ".lock", wait=False))
         except BlockingIOError:
             raise RecPilotError(f"Another simulation is writing {flags.out}.") from None
-        yield lab
+        yield context
 
 
 @errors_as_messages()
@@ -128,14 +128,14 @@ def main(argv: Sequence[str] | None = None) -> None:
     keep_compiled_programs()
     if any(":" in name for name in flags.recommender):
         sys.path.append("")  # As `python -m` has it, for the user's own class.
-    with _lab(flags) as lab:
+    with _lab(flags) as context:
         try:
-            write_findings(lab, flags.study, study(lab))
+            write_findings(context, flags.study, study(context))
         except CapReached as error:
             print(f"{error} The replies are kept, and the same command goes on.", file=sys.stderr)
             sys.exit(AT_THE_CAP)
-    if lab.actor:
-        bill = lab.actor.bill
+    if context.actor:
+        bill = context.actor.bill
         print(f"Calls: {bill.usage.calls:,}. Questions with no valid reply: {bill.unanswered:,}.")
     print(f"Page: {flags.out / 'index.html'}\nFigures: {flags.out / 'results.json'}")
 

@@ -8,8 +8,8 @@ from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
 from recpilot_jax.errors import require
 from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.sizing.targets import target_named
-from recpilot_jax.tokens import Tokens
 
 MOST_ITEMS = 2**30
 DOES_NOT_FIT = 3

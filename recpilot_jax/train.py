@@ -10,34 +10,34 @@ from pathlib import Path
 import jax
 from rich.console import Console
 
-from recpilot_jax.caches import keep_compiled_programs
 from recpilot_jax.cli.cluster_flags import add_cluster_flags, membership_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_source_flags, format_options, source_of
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
-from recpilot_jax.cli.progress import PreparingDisplay, TrainingDisplay
-from recpilot_jax.cli.summaries import (
+from recpilot_jax.data.prepare import Source
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors import require
+from recpilot_jax.learner.cluster import by_leader, is_leader, joined
+from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.run.config import RunConfig, changes
+from recpilot_jax.run.evaluator import Evaluator
+from recpilot_jax.run.exporting import export
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.hosts import on_all_hosts
+from recpilot_jax.run.profile import traces
+from recpilot_jax.run.progress_display import PreparingDisplay, TrainingDisplay
+from recpilot_jax.run.resuming import create_or_resume
+from recpilot_jax.run.stopping import STOPPED, exiting_on_sigterm
+from recpilot_jax.run.summary.terminal import (
     make_console,
     print_data,
     print_kernels,
     print_results,
     print_traces,
 )
-from recpilot_jax.cluster import by_leader, is_leader, joined
-from recpilot_jax.data.prepare import Source
-from recpilot_jax.data.store import Dataset
-from recpilot_jax.errors import require
-from recpilot_jax.files import read_json, write_text
-from recpilot_jax.learner.config import STAGE_NAMES
-from recpilot_jax.run.config import RunConfig, changes
-from recpilot_jax.run.examiner import Examiner
-from recpilot_jax.run.folder import Run
-from recpilot_jax.run.joining import on_all_hosts
-from recpilot_jax.run.opening import open_run
-from recpilot_jax.run.profile import traces
-from recpilot_jax.run.publish import export
-from recpilot_jax.run.stopping import STOPPED, exiting_on_sigterm
 from recpilot_jax.run.trainer import Trainer
+from recpilot_jax.storage.caches import keep_compiled_programs
+from recpilot_jax.storage.files import read_json, write_text
 from recpilot_jax.storage.paths import Location, locate, resolved
 
 
@@ -68,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         with (
             contextlib.closing(PreparingDisplay(console)) as preparing,
             on_all_hosts(
-                lambda: open_run(folder, _data(flags), config, preparing, flags.init_from),
+                lambda: create_or_resume(folder, _data(flags), config, preparing, flags.init_from),
                 folder,
                 config,
             ) as (run, changed),
@@ -110,16 +110,16 @@ def _do_the_rest(console: Console, run: Run, profile: Location | None) -> None:
     if run.kernels is None and run.config.kernels != "xla":
         console.print("Checking and timing the kernels. RunConfig.kernels = 'xla' skips this.")
     print_kernels(console, *run.settle_kernels())
-    examiner = Examiner(run)
+    evaluator = Evaluator(run)
     with TrainingDisplay(console) as display:
-        trainer = Trainer(run, examiner, display, profile)
+        trainer = Trainer(run, evaluator, display, profile)
         is_trained, progress = trainer.train(), trainer.progress
     if not is_trained:
         where = f"{STAGE_NAMES[progress.stage]} step {progress.steps[progress.stage]}"
         console.print(f"Stopped, and saved at {where}. The same command resumes.")
         sys.exit(STOPPED)
     console.print("Testing and exporting." if run.config.data.holds_out else "Exporting.")
-    examiner.test(progress, trainer.best)
+    evaluator.test(progress, trainer.best)
     export(run, progress, trainer.best, run.folder / "export")
     run.finished = True
     by_leader(run.write_manifest)

@@ -1,3 +1,4 @@
+import csv
 import os
 import shutil
 from importlib.metadata import version
@@ -20,6 +21,7 @@ import hypothesis
 import jax
 import pytest
 
+import recpilot_jax
 from recpilot_jax import train
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.demo_shop import write_demo_shop
@@ -115,3 +117,16 @@ def finished_run(tiny_flags, tmp_path_factory):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return Path(shutil.copytree(finished_run, tmp_path / "run"))
+
+
+@pytest.fixture(scope="session")
+def model(finished_run):
+    return recpilot_jax.load(finished_run / "export")
+
+
+@pytest.fixture(scope="session")
+def histories(shop):
+    found = {}
+    for row in csv.DictReader(shop.log.read_text().splitlines()):
+        found.setdefault(row.pop("user"), []).append(row | {"time": int(row["time"])})
+    return found

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from recpilot_jax.batch import Batch, History
-from recpilot_jax.items.rows import POPULARITY
+from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.choice import Kernels
-from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.learner.checkpoint_writer import CheckpointWriter
+from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.grammar import Allowed
+from recpilot_jax.policy.item_rows import POPULARITY
 from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.tokens import EOS, UNKNOWN, Tokens
+from recpilot_jax.policy.tokens import EOS, UNKNOWN, Tokens
 
 DAY = 86_400
 CLICK, FAVORITE, CART, BUY = range(4, 8)

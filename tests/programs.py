@@ -7,9 +7,8 @@ import os
 import jax
 import pytest
 
-from recpilot_jax.evaluation import ranker
-from recpilot_jax.kernels.forms import native
-from recpilot_jax.run import trainer
+from recpilot_jax.kernels.backends import native
+from recpilot_jax.run import ranker, trainer
 
 MAKERS = (
     (trainer, "make_supervised_step"),

@@ -4,9 +4,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from recpilot_jax.catalogue.cooccurrence import cooccurrence
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
-from recpilot_jax.items.neighbours import cooccurrence
 
 HALF_LIVES = (1, 3, 10, 30, 90, np.inf)
 """In days."""

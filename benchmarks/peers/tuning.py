@@ -12,7 +12,7 @@ import numpy as np
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.protocol import HeldOut
-from recpilot_jax.files import read_json, write_json
+from recpilot_jax.storage.files import read_json, write_json
 
 MODULES = {
     "popularity": "counting",

@@ -15,9 +15,9 @@ from recpilot_jax import train
 from recpilot_jax.data.demo_shop import SHOPPERS, write_demo_shop
 from recpilot_jax.data.reading.database import file_literal
 from recpilot_jax.errors import require
-from recpilot_jax.files import replacing
+from recpilot_jax.records.schema import Record
 from recpilot_jax.reports.case import RECENT_EVENTS
-from recpilot_jax.reports.record import Record
+from recpilot_jax.storage.files import replacing
 
 SETS = {"demo": "The made-up shop", "completejourney": "Complete Journey"}
 CUT = "2017-09-01"
@@ -36,7 +36,7 @@ class Shop(NamedTuple):
     diaries: list[list[Day]]
 
 
-def open_shop(name: str, data: Path | None, work: Path, shoppers: int, days: int) -> Shop:
+def create_shop(name: str, data: Path | None, work: Path, shoppers: int, days: int) -> Shop:
     """The policy and its records are kept in `work`, for the next time."""
     work.mkdir(parents=True, exist_ok=True)
     database = duckdb.connect()

@@ -10,8 +10,8 @@ from recpilot_jax.cli.llm_flags import add_llm_flags
 from recpilot_jax.data.reading.catalogue import Fields, read_fields
 from recpilot_jax.data.reading.formats import named_format
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.reports.record import Record
-from recpilot_jax.reports.record_files import read_records
+from recpilot_jax.records.reading import read_records
+from recpilot_jax.records.schema import Record
 
 
 def parser_for(description: str | None, work: str, reports: int) -> argparse.ArgumentParser:

@@ -4,10 +4,10 @@ import dataclasses
 import random
 from collections.abc import Sequence
 
+from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.errors import require
-from recpilot_jax.reports.catalogue import Catalogue
 
 SPLITS = ("test", "validation")
 FEWEST_EARLIER, CANDIDATES = 3, 100

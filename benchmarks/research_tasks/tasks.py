@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from recpilot_jax.research.agent import Form, Question
+from recpilot_jax.research.agent import AnswerFormat, Question
 from recpilot_jax.research.shapes import some_of
 from recpilot_jax.research.shop import Shop
 from research_tasks import scores
@@ -69,7 +69,7 @@ class View:
 @dataclasses.dataclass(frozen=True)
 class Task:
     asks: Callable[[View], str]
-    form: Form
+    form: AnswerFormat
     examples: Callable[[Sequence[Past]], list[str]]
     truth: str
     """The field of the case, and of the reply."""
@@ -103,9 +103,9 @@ def _latest(view: View, field: str) -> str:
     return next(filter(None, (getattr(past, field) for past in view.past)), "")
 
 
-def _list_form(least: int) -> Form:
+def _list_form(least: int) -> AnswerFormat:
     now = f"Name the {scores.K} likeliest items, the best first."
-    return Form(now, lambda items, _: {"item": some_of(items, scores.K, least)}, 120)
+    return AnswerFormat(now, lambda items, _: {"item": some_of(items, scores.K, least)}, 120)
 
 
 _STARS = Literal[1, 1.5, 2, 2.5, 3, 3.5, 4, 4.5, 5]
@@ -113,7 +113,7 @@ POLICY = "The policy"
 TASKS = {
     "rating": Task(
         lambda v: f"How many stars, from 1 to 5, will I give item {v.case.item}, {v.title}?",
-        Form("Predict the rating.", lambda *_: {"rating": _STARS}, 20),
+        AnswerFormat("Predict the rating.", lambda *_: {"rating": _STARS}, 20),
         _rated,
         "rating",
         scores.of_ratings,
@@ -150,7 +150,7 @@ TASKS = {
             + (f", and gave it {v.case.rating:g} stars" if v.case.rating is not None else "")
             + ". What would my review say of why?"
         ),
-        Form("Write the review, in a sentence or two.", lambda *_: {"text": str}, 120),
+        AnswerFormat("Write the review, in a sentence or two.", lambda *_: {"text": str}, 120),
         _reviewed,
         "text",
         scores.of_texts,
@@ -161,7 +161,7 @@ TASKS = {
     ),
     "summary": Task(
         lambda v: f"What headline would I give my review? It says: {v.case.text:.{LONGEST_TEXT}}",
-        Form("Write the headline, in a few words.", lambda *_: {"summary": str}, 60),
+        AnswerFormat("Write the headline, in a few words.", lambda *_: {"summary": str}, 60),
         _summed_up,
         "summary",
         scores.of_texts,

@@ -5,8 +5,8 @@ from pathlib import Path
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.protocol import HeldOut
-from recpilot_jax.files import read_json
-from recpilot_jax.run.examiner import SAMPLED_USERS
+from recpilot_jax.run.evaluator import SAMPLED_USERS
+from recpilot_jax.storage.files import read_json
 from studies.policy import configured, run_policy
 from studies.tables import difference, figure, over_seeds, table
 

@@ -8,11 +8,11 @@ from peers.tuning import MODULES, run_peer
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.evaluation.labels import METRIC_LABELS, measure_label
 from recpilot_jax.evaluation.protocol import HeldOut
-from recpilot_jax.files import read_json
 from recpilot_jax.learner.config import STAGE_NAMES
-from recpilot_jax.run.examiner import SAMPLED_USERS
+from recpilot_jax.run.evaluator import SAMPLED_USERS
+from recpilot_jax.run.summary.labels import METRIC_LABELS, measure_label
+from recpilot_jax.storage.files import read_json
 from studies.policy import run_policy
 from studies.tables import difference, figure, over_seeds, table
 

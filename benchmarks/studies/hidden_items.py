@@ -13,15 +13,15 @@ from flax import traverse_util
 from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax import add_items, train
-from recpilot_jax.batch import History
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import CATALOGUE, Dataset
 from recpilot_jax.data.timeline import Timeline, histories, spread
 from recpilot_jax.evaluation.metrics import DEPTH, interval
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
-from recpilot_jax.policy.candidates import by_intent
+from recpilot_jax.model.bundle import Model, read_model
+from recpilot_jax.policy.batch import History
+from recpilot_jax.policy.candidates import by_purchase_head
 from recpilot_jax.policy.network import Params, PolicySpec
-from recpilot_jax.serving.bundle import Model, read_model
 from studies.tables import table
 
 SHARE = 0.1
@@ -103,9 +103,9 @@ def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Rank
     def score(params: Params, history: History) -> tuple[Int[Array, "B K"], Float[Array, "B H"]]:
         policy = spec.bind(params)
         encoding = policy.encode(history)
-        head = policy.intent(encoding)
+        head = policy.purchase_head(encoding)
         logits = head.hidden[:, 0] @ head.table[theirs + first_item].T
-        return by_intent(policy, encoding, DEPTH)[1] - first_item, logits
+        return by_purchase_head(policy, encoding, DEPTH)[1] - first_item, logits
 
     read = np.flatnonzero(ours[dataset.timeline.item] >= 0)
     item, *others = (column[read] for column in dataset.timeline[:-1])

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
-from recpilot_jax.cli.progress import TrainingDisplay
-from recpilot_jax.cli.summaries import make_console
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
-from recpilot_jax.files import read_json, write_json
 from recpilot_jax.run.config import RunConfig
-from recpilot_jax.run.examiner import SAMPLED_USERS, Examiner
+from recpilot_jax.run.evaluator import SAMPLED_USERS, Evaluator
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.opening import open_run
+from recpilot_jax.run.progress_display import TrainingDisplay
+from recpilot_jax.run.resuming import create_or_resume
 from recpilot_jax.run.stopping import STOPPED
+from recpilot_jax.run.summary.terminal import make_console
 from recpilot_jax.run.trainer import Trainer
+from recpilot_jax.storage.files import read_json, write_json
 
 
 def configured(flags: list[str]) -> RunConfig:
@@ -36,27 +36,27 @@ def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | N
     if after and not folder.exists():
         shutil.copytree(after, folder)
     began = time.monotonic()
-    with open_run(folder, dataset, configured(flags)) as (run, _):
+    with create_or_resume(folder, dataset, configured(flags)) as (run, _):
         run.settle_kernels()
-        examiner = Examiner(run)
+        evaluator = Evaluator(run)
         with TrainingDisplay(make_console()) as display:
-            trainer = Trainer(run, examiner, display)
+            trainer = Trainer(run, evaluator, display)
             if not trainer.train():
                 raise SystemExit(STOPPED)
     found = {"flags": flags, "seconds": round(time.monotonic() - began)}
     found |= {"validation": trainer.progress.best, "chosen": run.chosen_stage(trainer.progress)}
     stages = {stage: trainer.best[stage] for stage in (["grpo"] if after else trainer.best)}
-    write_json(result, found | _tested(run, examiner, stages))
+    write_json(result, found | _tested(run, evaluator, stages))
 
 
-def _tested(run: Run, examiner: Examiner, stages: dict[str, Any]) -> dict[str, Any]:
+def _tested(run: Run, evaluator: Evaluator, stages: dict[str, Any]) -> dict[str, Any]:
     """`test` has lists for all the test's users, and `by_trajectory` for the sampled ones."""
     some, grammar = HeldOut(run.dataset, Role.TEST, SAMPLED_USERS), run.spec.grammar
     everyone, first_item = run.dataset.sessions(Role.TEST), grammar.tokens.first_item
     test, by_trajectory, measures = {}, {}, {"real": real_measures(some, grammar)}
     for stage, params in stages.items():
-        found = examiner.ranker.explore(params, some.sessions)
-        test[stage] = examiner.ranker.rank(params, everyone).tolist()
+        found = evaluator.ranker.explore(params, some.sessions)
+        test[stage] = evaluator.ranker.rank(params, everyone).tolist()
         by_trajectory[stage] = (found["trajectory/items"] - first_item).tolist()
         measures[stage] = simulated_measures(some, grammar, found["tokens"])
     return {"test": test, "by_trajectory": by_trajectory, "trajectories": measures}

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from recpilot_jax.catalogue.attributes import WAYS
+from recpilot_jax.catalogue.items import Catalogue, read_attributes
 from recpilot_jax.cli.data_flags import MAPPING, add_catalogue_flags, layout_of
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.errors import require
-from recpilot_jax.reports.attributes import WAYS
-from recpilot_jax.reports.catalogue import Catalogue, read_attributes
 from recpilot_jax.reports.memory import Memory
 
 

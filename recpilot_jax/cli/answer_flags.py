@@ -6,9 +6,9 @@ import sys
 from typing import TYPE_CHECKING
 
 from recpilot_jax.data.reading.id_lists import read_ids
-from recpilot_jax.interop.extras import import_extra
-from recpilot_jax.serving.explorer import Explorer
-from recpilot_jax.serving.limits import Limits, Wishes
+from recpilot_jax.errors.extras import import_extra
+from recpilot_jax.model.filters import Filters, ResolvedFilters
+from recpilot_jax.model.predictor import Predictor
 
 if TYPE_CHECKING:
     from recpilot_jax.serving.report_client import ReportClient
@@ -33,19 +33,21 @@ def add_answer_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def limits_of(flags: argparse.Namespace, explorer: Explorer) -> Limits:
+def filters_of(flags: argparse.Namespace, predictor: Predictor) -> ResolvedFilters:
     """Reads the lists, and warns of ids that the model does not know."""
 
     def ids(files: list[str] | None) -> list[str] | None:
-        layout, encoding = explorer.card.format, flags.list_encoding
+        layout, encoding = predictor.card.format, flags.list_encoding
         return files and [item for file in files for item in read_ids(file, layout, encoding)]
 
-    limits = explorer.limits(Wishes(flags.k, ids(flags.allow), ids(flags.deny), flags.deny_bought))
-    if limits.unknown:
-        examples = ", ".join(f"{item!r:.80}" for item in limits.unknown[:3])
-        message = f"Listed ids that the model does not know: {len(limits.unknown):,} ({examples})."
+    filters = predictor.filters(
+        Filters(flags.k, ids(flags.allow), ids(flags.deny), flags.deny_bought)
+    )
+    if filters.unknown:
+        examples = ", ".join(f"{item!r:.80}" for item in filters.unknown[:3])
+        message = f"Listed ids that the model does not know: {len(filters.unknown):,} ({examples})."
         print(message, file=sys.stderr)
-    return limits
+    return filters
 
 
 def report_client_of(flags: argparse.Namespace) -> "ReportClient | None":

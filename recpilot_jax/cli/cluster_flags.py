@@ -4,8 +4,8 @@ import argparse
 import os
 import re
 
-from recpilot_jax.cluster import Membership
 from recpilot_jax.errors import require
+from recpilot_jax.learner.cluster import Membership
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:

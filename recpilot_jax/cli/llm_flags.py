@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.errors import require
-from recpilot_jax.interop.extras import import_extra
+from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import Cache
 from recpilot_jax.llm.config import KEY_VARIABLES, LlmConfig
 from recpilot_jax.llm.embeddings import Embedder, HashedWords, LocalModel, ServerModel

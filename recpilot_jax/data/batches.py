@@ -5,14 +5,15 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import grain
 import numpy as np
 
-from recpilot_jax.batch import Batch, History
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.targets import Sessions, session_items, targets
 from recpilot_jax.data.timeline import Rows, histories, spread
+from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.config import PolicyConfig
 
 SESSION_ITEMS = 64
@@ -20,6 +21,13 @@ SESSION_ITEMS = 64
 MOST_REPEATS = 8
 BLOCK = 512
 """At least this many examples are made at once, since NumPy's overhead outweighs a small batch."""
+
+
+class FoldBatch(NamedTuple):
+    """A training batch, with the fold that all of its users belong to."""
+
+    fold: int
+    batch: Batch
 
 
 class Examples:
@@ -66,11 +74,10 @@ def training_batches(
     start: int = 0,
     folds: int = 1,
     places: Rows | None = None,
-) -> Iterator[Batch]:
-    """Endless, and shuffled anew for each epoch. Starting at a later batch costs nothing.
+) -> Iterator[FoldBatch]:
+    """Yields batches without end, shuffled anew for each epoch. The folds take turns.
 
-    Batch n holds sessions of fold n % `folds` alone. Given `places`, only those rows of each
-    batch are made.
+    Starting at a later batch costs nothing. Given `places`, only those rows of each batch are made.
     """
     places = np.arange(batch_size) if places is None else places
     examples = Examples(dataset, config, sessions)
@@ -78,7 +85,8 @@ def training_batches(
         _batches(examples, some, batch_size, places, seed, len(range(fold, start, folds)))
         for fold, some in enumerate(dataset.by_fold(sessions, folds))
     ]
-    return (next(streams[number % folds]) for number in itertools.count(start))
+    turns = (number % folds for number in itertools.count(start))
+    return (FoldBatch(fold, next(streams[fold])) for fold in turns)
 
 
 def _batches(

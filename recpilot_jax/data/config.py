@@ -3,7 +3,7 @@
 import dataclasses
 
 from recpilot_jax.errors import require, require_positive, require_range
-from recpilot_jax.tokens import ACTIONS
+from recpilot_jax.policy.tokens import ACTIONS
 
 MOST_ACTIONS = 32
 SKIP = "skip"

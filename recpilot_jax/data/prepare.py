@@ -19,16 +19,16 @@ from recpilot_jax.data.reading.sources import files_of
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.writing import Writer
 from recpilot_jax.errors import require
-from recpilot_jax.files import replacing, require_replaceable, write_json
 from recpilot_jax.storage import buckets
+from recpilot_jax.storage.files import replacing, require_replaceable, write_json
 from recpilot_jax.storage.paths import Location
 
-Report = Callable[[str, float], None]
+ProgressCallback = Callable[[str, float], None]
 """Is told what is being done, and roughly what share of the work lies before it."""
 
 
 def quiet(doing: str, share: float) -> None:
-    """The `Report` that shows nothing."""
+    """The `ProgressCallback` that shows nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Source:
 
 
 def prepare(
-    source: Source, folder: Location, config: DataConfig, report: Report = quiet
+    source: Source, folder: Location, config: DataConfig, report: ProgressCallback = quiet
 ) -> store.Dataset:
     """Writes the folder whole or not at all."""
     require_replaceable(folder, store.FILES, store.MANIFEST, "prepared data")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from etils import epath
 
-from recpilot_jax.caches import cache_folder
 from recpilot_jax.storage import buckets
 from recpilot_jax.storage.bucket_folders import unchanged
-from recpilot_jax.storage.kernel_lock import locked
+from recpilot_jax.storage.caches import cache_folder
+from recpilot_jax.storage.file_lock import locked
 from recpilot_jax.storage.scratch import scratch_folder
 
 

@@ -13,9 +13,9 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.data.staging import staged
 from recpilot_jax.data.timeline import Rows, Timeline
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.files import read_json, read_manifest
+from recpilot_jax.policy.tokens import Tokens
+from recpilot_jax.storage.files import read_json, read_manifest
 from recpilot_jax.storage.paths import Location
-from recpilot_jax.tokens import Tokens
 
 VERSION = 1
 MANIFEST = "dataset.json"

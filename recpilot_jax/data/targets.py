@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from recpilot_jax.data.timeline import Column, as_runs, run_starts
-from recpilot_jax.tokens import EOS, FIRST_ACTION, PAD
+from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 
 _NONE = np.iinfo(np.int64).max
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from recpilot_jax.batch import History
+from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.config import PolicyConfig
-from recpilot_jax.tokens import FIRST_ACTION, PAD, Tokens
+from recpilot_jax.policy.tokens import FIRST_ACTION, PAD, Tokens
 
 Column = Int[np.ndarray, "N"]
 Rows = Int[np.ndarray, "B"]

@@ -9,7 +9,7 @@ from recpilot_jax.data.targets import Sessions, targets
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.tokens import EOS
+from recpilot_jax.policy.tokens import EOS
 
 Steps = list[tuple[int, int]]
 

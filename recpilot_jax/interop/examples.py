@@ -9,7 +9,7 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 from recpilot_jax.policy.config import PolicyConfig
-from recpilot_jax.tokens import PAD
+from recpilot_jax.policy.tokens import PAD
 
 HISTORY = ("inputs", "input_actions", "input_repeats", "input_ages")
 FEATURES = (*HISTORY, "targets", "session_items", "bought")

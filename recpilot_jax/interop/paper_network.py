@@ -4,8 +4,8 @@ import numpy as np
 
 from recpilot_jax.errors import require
 from recpilot_jax.interop.vocabulary import to_words
-from recpilot_jax.serving.bundle import read_model
-from recpilot_jax.serving.card import Card
+from recpilot_jax.model.bundle import read_model
+from recpilot_jax.model.card import Card
 from recpilot_jax.storage.paths import Location
 
 

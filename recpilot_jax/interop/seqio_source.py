@@ -6,15 +6,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from recpilot_jax.batch import Batch, History
 from recpilot_jax.data.batches import SESSION_ITEMS
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.interop.examples import HISTORY
-from recpilot_jax.interop.extras import import_extra
 from recpilot_jax.learner.supervised import choices
+from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.grammar import Grammar
 from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.tokens import EOS, PAD
+from recpilot_jax.policy.tokens import EOS, PAD
 
 seqio = import_extra("seqio", "seqio")
 tf = import_extra("tensorflow", "seqio")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.interop.examples import FEATURES, examples, splits
-from recpilot_jax.interop.extras import import_extra
 from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.tokens import EOS
 from recpilot_jax.storage.paths import locate
-from recpilot_jax.tokens import EOS
 
 seqio = import_extra("seqio", "seqio")
 tf = import_extra("tensorflow", "seqio")

@@ -8,8 +8,8 @@ import numpy as np
 
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
+from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.interop.examples import FEATURES, examples, splits
-from recpilot_jax.interop.extras import import_extra
 from recpilot_jax.interop.vocabulary import to_words
 from recpilot_jax.policy.config import PolicyConfig
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.layers import RELATIVE_BUCKETS, RELATIVE_MAX_DISTANCE
-from recpilot_jax.tokens import BOS, EOS, PAD
+from recpilot_jax.policy.tokens import BOS, EOS, PAD
 
 SIZES = {
     "width": "d_model",

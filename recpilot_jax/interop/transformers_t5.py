@@ -13,16 +13,16 @@ from flax import traverse_util
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.files import read_json, write_json
 from recpilot_jax.interop import transformers_names as names
 from recpilot_jax.interop.paper_network import read_plain_t5
 from recpilot_jax.interop.vocabulary import MARKERS, from_words
+from recpilot_jax.model import bundle
+from recpilot_jax.model.card import Card
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.serving import bundle
-from recpilot_jax.serving.card import Card
+from recpilot_jax.policy.tokens import BOS, EOS, PAD, UNKNOWN
+from recpilot_jax.storage.files import read_json, write_json
 from recpilot_jax.storage.paths import Location
-from recpilot_jax.tokens import BOS, EOS, PAD, UNKNOWN
 
 
 def write(model: Location, out: Path) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Key
 
-from recpilot_jax.kernels.forms.form import Form, ItemSets
+from recpilot_jax.kernels.backends.interface import Backend, ItemSets
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.log_probs import log_probs, log_probs_formula
 from recpilot_jax.kernels.max_sim import max_sim, max_sim_formula
@@ -93,14 +93,16 @@ def _with_gradients(kernel: Callable[..., Any], problem: Problem) -> dict[str, A
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def answer(kernel: str, form: Form, problem: Problem) -> dict[str, Array]:
+def answer(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]:
     if kernel == "log_probs":
-        return _with_gradients(functools.partial(log_probs, form=form, with_entropy=True), problem)
+        return _with_gradients(
+            functools.partial(log_probs, backend=backend, with_entropy=True), problem
+        )
     if kernel == "max_sim":
         table = problem.head.table
-        return {"reward": max_sim(table, problem.sets, form, table.shape[1])}
+        return {"reward": max_sim(table, problem.sets, backend, table.shape[1])}
     head = problem.first_step()
-    cut, uncut = (draw(head, problem.keys, p, form, with_entropy=True) for p in (TOP_P, 1.0))
+    cut, uncut = (draw(head, problem.keys, p, backend, with_entropy=True) for p in (TOP_P, 1.0))
     tokens = jnp.stack([cut.tokens, uncut.tokens], -1)
     return {"tokens": tokens, "log-probs": cut.log_probs, "entropy": cut.sums.entropy}
 

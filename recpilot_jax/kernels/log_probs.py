@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from recpilot_jax.kernels.forms.form import Form, Totals
+from recpilot_jax.kernels.backends.interface import Backend, Totals
 from recpilot_jax.kernels.head import MASKED, Head, token_logits, whole_logits
 from recpilot_jax.kernels.rows import Packing, Rows
 
@@ -34,7 +34,7 @@ def log_probs_formula(head: Head, tokens: Int[Array, "B R"]) -> tuple[PerRow, Pe
 def log_probs(
     head: Head,
     tokens: Int[Array, "B R"],
-    form: Form,
+    backend: Backend,
     *,
     with_entropy: bool = False,
     known: Sums | None = None,
@@ -44,18 +44,18 @@ def log_probs(
     With the sums `known` from a draw of the same distributions, only the gradient reads the table.
     """
     if known is None:
-        known = sums(lax.stop_gradient(head), form, with_entropy=with_entropy)
-    normaliser = _with_gradient(head, known.normaliser, form)
+        known = sums(lax.stop_gradient(head), backend, with_entropy=with_entropy)
+    normaliser = _with_gradient(head, known.normaliser, backend)
     return token_logits(head, tokens[..., None])[..., 0] - normaliser, known.entropy
 
 
-def log_normaliser(head: Head, form: Form) -> PerRow:
-    return _with_gradient(head, sums(lax.stop_gradient(head), form).normaliser, form)
+def log_normaliser(head: Head, backend: Backend) -> PerRow:
+    return _with_gradient(head, sums(lax.stop_gradient(head), backend).normaliser, backend)
 
 
-def sums(head: Head, form: Form, *, with_entropy: bool = False) -> Sums:
-    laid_out = form.lay_out(head.table, head.hidden.dtype)
-    return sweep(head, form, laid_out, by_segment=False, with_entropy=with_entropy).sums
+def sums(head: Head, backend: Backend, *, with_entropy: bool = False) -> Sums:
+    laid_out = backend.lay_out(head.table, head.hidden.dtype)
+    return sweep(head, backend, laid_out, by_segment=False, with_entropy=with_entropy).sums
 
 
 class Sweep(NamedTuple):
@@ -72,13 +72,20 @@ class Sweep(NamedTuple):
 
 
 def sweep(
-    head: Head, form: Form, laid_out: Float[Array, "..."], *, by_segment: bool, with_entropy: bool
+    head: Head,
+    backend: Backend,
+    laid_out: Float[Array, "..."],
+    *,
+    by_segment: bool,
+    with_entropy: bool,
 ) -> Sweep:
     gathered = head.gathered()
     packing = Packing(gathered.table_open)
     with jax.named_scope("table totals"):
         rows = packing.rows(gathered, laid_out)
-        of_spans, shard = _merged(form.totals(rows, by_segment=by_segment, with_mean=with_entropy))
+        of_spans, shard = _merged(
+            backend.totals(rows, by_segment=by_segment, with_mean=with_entropy)
+        )
     shard = Totals(packing.unpack(shard.log_mass, MASKED), packing.unpack(shard.mean_logit))
     of_shards, table = _merged(head.shards.stacked(shard))
     parts = Totals(*(jnp.concatenate([head.extra_logits, x[..., None]], -1) for x in table))
@@ -98,25 +105,27 @@ def _merged(spans: Totals) -> tuple[Float[Array, "*rows S"], Totals]:
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _with_gradient(head: Head, normaliser: PerRow, form: Form) -> PerRow:
+def _with_gradient(head: Head, normaliser: PerRow, backend: Backend) -> PerRow:
     """The normaliser, as the function of the head that it is."""
     return normaliser
 
 
-def _forward(head: Head, normaliser: PerRow, form: Form) -> tuple[PerRow, tuple[Head, PerRow]]:
+def _forward(
+    head: Head, normaliser: PerRow, backend: Backend
+) -> tuple[PerRow, tuple[Head, PerRow]]:
     return normaliser, (head, normaliser)
 
 
-def _backward(form: Form, saved: tuple[Head, PerRow], weight: PerRow) -> tuple[Head, None]:
+def _backward(backend: Backend, saved: tuple[Head, PerRow], weight: PerRow) -> tuple[Head, None]:
     """Recomputes the probabilities from the saved normaliser."""
     head, normaliser = saved
     counts = weight != 0
     gathered = head._replace(table_open=head.table_open & counts).gathered()
     packing = Packing(gathered.table_open)
     with jax.named_scope("table gradients"):
-        rows = packing.rows(gathered, form.lay_out(head.table, head.hidden.dtype))
+        rows = packing.rows(gathered, backend.lay_out(head.table, head.hidden.dtype))
         per_row = map(packing.pack, head.shards.gathered((normaliser, weight)))
-        d_hidden, d_table = form.gradients(rows, *per_row)
+        d_hidden, d_table = backend.gradients(rows, *per_row)
     d_extras = weight[..., None] * jnp.exp(head.extra_logits - normaliser[..., None])
     gradient = Head._make([None] * len(head))._replace(
         hidden=head.shards.summed(packing.unpack(d_hidden)).astype(head.hidden.dtype),

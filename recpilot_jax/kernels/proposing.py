@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.kernels.forms.form import Form
+from recpilot_jax.kernels.backends.interface import Backend
 from recpilot_jax.kernels.head import MASKED, WORD, Head
 from recpilot_jax.kernels.log_probs import Sweep
 from recpilot_jax.kernels.rows import ceil_div, pad_to
@@ -17,7 +17,7 @@ Picked = tuple[Int[Array, "N P"], Float[Array, "N P"]]
 
 
 def propose(
-    head: Head, form: Form, found: Sweep, uniform: Float[Array, "B R P 3"]
+    head: Head, backend: Backend, found: Sweep, uniform: Float[Array, "B R P 3"]
 ) -> tuple[Int[Array, "B R P"], Float[Array, "B R P"]]:
     """Tokens from the whole distribution, and their logits.
 
@@ -31,7 +31,7 @@ def propose(
     asked = jnp.where(part < extras, 0, shard + 1), within, uniform[..., 2]
     shard, *numbers = map(packing.pack, shards.gathered(asked))
     look_up = _in_turns if shards.count > 1 else _items_of_shard
-    items = look_up(head, form, found, shard == shards.own + 1, *numbers)
+    items = look_up(head, backend, found, shard == shards.own + 1, *numbers)
     item, logit = shards.summed(tuple(map(packing.unpack, items)))
 
     extra = jnp.minimum(part, extras - 1)
@@ -42,7 +42,11 @@ def propose(
 
 
 def _in_turns(
-    head: Head, form: Form, found: Sweep, asked: Bool[Array, "N P"], *numbers: Float[Array, "N P"]
+    head: Head,
+    backend: Backend,
+    found: Sweep,
+    asked: Bool[Array, "N P"],
+    *numbers: Float[Array, "N P"],
 ) -> Picked:
     """`_items_of_shard` for only those asked, so that each shard does its own part of the work."""
     size = min(ceil_div(2 * asked.size, head.shards.count), asked.size)
@@ -57,7 +61,9 @@ def _in_turns(
             hidden=found.rows.hidden[row], history=found.rows.history[row], live=jnp.int32(size)
         )
         own = found._replace(rows=rows, of_spans=found.of_spans[row])
-        new = _items_of_shard(head, form, own, *(x[row, column, None] for x in (asked, *numbers)))
+        new = _items_of_shard(
+            head, backend, own, *(x[row, column, None] for x in (asked, *numbers))
+        )
         return jax.tree.map(lambda x, y: x.at[row, column].set(y[:, 0], mode="drop"), picked, new)
 
     nothing = jnp.zeros(asked.shape, jnp.int32), jnp.zeros(asked.shape)
@@ -66,15 +72,15 @@ def _in_turns(
 
 def _items_of_shard(
     head: Head,
-    form: Form,
+    backend: Backend,
     found: Sweep,
     asked: Bool[Array, "N P"],
     in_shard: Float[Array, "N P"],
     in_segment: Float[Array, "N P"],
 ) -> Picked:
-    rows, segment = found.rows, form.segment(found.rows.whole_size)
+    rows, segment = found.rows, backend.segment(found.rows.whole_size)
     first = _pick(found.of_spans[:, None], in_shard)[0] * segment
-    logits = form.segment_logits(rows, jnp.where(asked, first, -segment))
+    logits = backend.segment_logits(rows, jnp.where(asked, first, -segment))
     ids, history = first[..., None] + jnp.arange(segment), rows.history[:, None, None]
     closed = rows.closed.at[history // WORD, ids].get(mode="clip") & (1 << history % WORD)
     shares = jax.nn.softmax(jnp.where((closed == 0) & (ids < len(rows.table)), logits, MASKED))

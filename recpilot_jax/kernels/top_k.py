@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from recpilot_jax.kernels.forms.xla import Tile, Tiles, Xla, matmul
+from recpilot_jax.kernels.backends.xla import Tile, Tiles, Xla, matmul
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.rows import closed_bits
 
@@ -20,17 +20,19 @@ def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) 
     return scores, ids
 
 
-def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, form: Xla) -> Ranking:
+def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend: Xla) -> Ranking:
     """Scores and ids by `pool(logit + offset)` over the rows, best first; ties go to the low id."""
     shards = head.shards
-    of_table = _of_shard(head.gathered(), shards.gathered(offsets), pool, k, form)
+    of_table = _of_shard(head.gathered(), shards.gathered(offsets), pool, k, backend)
     scores, ids = (lax.collapse(x, 1) for x in shards.stacked(of_table))
     extras = pool(head.extra_logits + offsets[..., None], axis=1), head.extra_ids
     return _merge((scores, ids), extras, k)
 
 
-def _of_shard(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, form: Xla) -> Ranking:
-    width, first = form.tile_items(offsets.size, len(head.table)), head.shards.first(head.table)
+def _of_shard(
+    head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend: Xla
+) -> Ranking:
+    width, first = backend.tile_items(offsets.size, len(head.table)), head.shards.first(head.table)
     tiles = Tiles(head.table, closed_bits(head), width, head.hidden.dtype)
     table_offsets = jnp.where(head.table_open, offsets, MASKED)[..., None]
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from recpilot_jax.kernels.forms.form import Form, Proposals
+from recpilot_jax.kernels.backends.interface import Backend, Proposals
 from recpilot_jax.kernels.head import Head, whole_logits
 from recpilot_jax.kernels.log_probs import Sums, sweep
 from recpilot_jax.kernels.proposing import propose
@@ -42,21 +42,21 @@ def draw(
     head: Head,
     keys: Key[Array, "B R"],
     top_p: float,
-    form: Form,
+    backend: Backend,
     *,
     laid_out: Float[Array, "..."] | None = None,
     with_entropy: bool = False,
 ) -> Drawn:
     """One token for each row, which depends on its own key and logits alone."""
-    table = form.lay_out(head.table, head.hidden.dtype) if laid_out is None else laid_out
-    found = sweep(head, form, table, by_segment=True, with_entropy=with_entropy)
+    table = backend.lay_out(head.table, head.hidden.dtype) if laid_out is None else laid_out
+    found = sweep(head, backend, table, by_segment=True, with_entropy=with_entropy)
     shares, sums = found.of_parts, found.sums
 
     def attempt_at(attempt: Int[Array, ""] | int, count: int) -> tuple[Array, Array]:
         def numbers(key: Key[Array, ""]) -> Float[Array, "P 3"]:
             return jax.random.uniform(jax.random.fold_in(key, attempt), (count, 3))
 
-        return propose(head, form, found, jax.vmap(jax.vmap(numbers))(keys))
+        return propose(head, backend, found, jax.vmap(jax.vmap(numbers))(keys))
 
     if top_p >= 1:
         tokens, logits = attempt_at(0, 1)
@@ -71,7 +71,7 @@ def draw(
         attempt, pending, token, logit = state
         tokens, logits = attempt_at(attempt, count)
         proposals = _proposals(head, tokens, logits, shares, sums.normaliser, top_p)
-        accepted = _accepted(head, form, found.rows, proposals, pending)
+        accepted = _accepted(head, backend, found.rows, proposals, pending)
         first = accepted.argmax(-1, keepdims=True)
         token = jnp.where(pending, jnp.take_along_axis(tokens, first, -1)[..., 0], token)
         logit = jnp.where(pending, jnp.take_along_axis(logits, first, -1)[..., 0], logit)
@@ -105,7 +105,7 @@ def _proposals(
 
 
 def _accepted(
-    head: Head, form: Form, rows: Rows, proposals: Proposals, pending: Bool[Array, "B R"]
+    head: Head, backend: Backend, rows: Rows, proposals: Proposals, pending: Bool[Array, "B R"]
 ) -> Bool[Array, "B R P"]:
     """Whether each proposal is in the top-p set. It is right up to the first that is."""
     # A row needs no pass if its first proposal would fit with the whole table above it.
@@ -115,5 +115,5 @@ def _accepted(
     asked = asked._replace(tokens=asked.tokens - head.shards.first(head.table))
     with jax.named_scope("table check"):
         rows = packing.rows(gathered, rows.laid_out)._replace(closed=rows.closed)
-        mass = form.likelier_mass(rows, Proposals(*map(packing.pack, asked)))
+        mass = backend.likelier_mass(rows, Proposals(*map(packing.pack, asked)))
     return head.shards.summed(packing.unpack(mass)) < proposals.room

@@ -9,9 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import orbax.checkpoint as ocp
 from etils import epath
 
-from recpilot_jax.cluster import is_leader
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.learner.checkpoints import Checkpoint, Checkpoints
+from recpilot_jax.learner.cluster import is_leader
 from recpilot_jax.storage.lease import require_held
 
 KEPT = 2

@@ -18,8 +18,8 @@ from etils import epath
 from jax.sharding import Mesh
 from jaxtyping import Array, UInt32
 
-from recpilot_jax.cluster import by_leader, is_leader, on_any_host
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.learner.cluster import by_leader, is_leader, on_any_host
 from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import placed_shapes
 from recpilot_jax.learner.optimiser import TrainState, initial_state, make_optimiser

@@ -10,27 +10,27 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Key
 
-from recpilot_jax.batch import Batch, History
 from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import GrpoConfig
-from recpilot_jax.learner.intent import expected_reward, intent_loss
 from recpilot_jax.learner.means import Mean, Means, in_microbatches, shares
 from recpilot_jax.learner.mesh import row_keys, summed
 from recpilot_jax.learner.optimiser import (
+    FoldOffset,
     Metrics,
-    Shift,
     TrainState,
     compiled_step,
     descend,
     make_optimiser,
-    shifted,
+    with_offset,
 )
 from recpilot_jax.learner.own_rewards import OwnReward
+from recpilot_jax.learner.purchase_head import expected_reward, purchase_loss
 from recpilot_jax.learner.rewards import reward_parts
+from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.network import Params, PolicySpec
 from recpilot_jax.policy.sampling import Samples, fold_each, sample_group, score_sessions
-from recpilot_jax.tokens import PAD
+from recpilot_jax.policy.tokens import PAD
 
 
 class Rollout(NamedTuple):
@@ -150,8 +150,8 @@ def dense_loss(
 
     def of_rows(batch: Batch, keys: Key[Array, "B"]) -> Means:
         policy, drop = spec.bind(params), Dropout(spec.config.dropout, keys)
-        head = policy.intent(policy.encode(batch.history, drop), drop)
-        terms = {"loss": intent_loss(spec, head, batch, config.intent_focus)}
+        head = policy.purchase_head(policy.encode(batch.history, drop), drop)
+        terms = {"loss": purchase_loss(spec, head, batch, config.intent_focus)}
         if own_reward:
             terms["reward"] = expected_reward(spec, head, batch, own_reward)
         return terms
@@ -162,20 +162,20 @@ def dense_loss(
 
 def make_grpo_step(
     spec: PolicySpec, config: GrpoConfig, mesh: Mesh, own_reward: OwnReward | None = None
-) -> Callable[[TrainState, Batch, Shift, Params], tuple[TrainState, Metrics]]:
+) -> Callable[[TrainState, Batch, FoldOffset, Params], tuple[TrainState, Metrics]]:
     """The step's last argument is the frozen reference."""
     optimiser = make_optimiser(config, config.updates_per_batch)
     fresh = config.updates_per_batch == 1
 
     def step(
-        state: TrainState, batch: Batch, shift: Shift, reference: Params
+        state: TrainState, batch: Batch, offset: FoldOffset, reference: Params
     ) -> tuple[TrainState, Metrics]:
         keys = row_keys(state.step_key(), len(batch.target))
-        old, frozen = shifted(state.params, shift), shifted(reference, shift)
+        old, frozen = with_offset(state.params, offset), with_offset(reference, offset)
         rollout, sampled = roll_out(spec, config, old, frozen, batch, keys, own_reward)
 
         def loss(params: Params) -> tuple[Array, Metrics]:
-            params = shifted(params, shift)
+            params = with_offset(params, offset)
             value, metrics = grpo_loss(spec, config, params, rollout, fresh=fresh)
             if spec.config.copy_head and config.intent_weight:
                 # The numbers below this one have seeded the samples.

@@ -6,19 +6,21 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from recpilot_jax.batch import Batch
 from recpilot_jax.errors import Diverged
-from recpilot_jax.learner.optimiser import Metrics, Shift, TrainState
+from recpilot_jax.learner.optimiser import FoldOffset, Metrics, TrainState
+from recpilot_jax.policy.batch import Batch
 
-Step = Callable[[TrainState, Batch, Shift], tuple[TrainState, Metrics]]
-Report = Callable[[int, dict[str, float]], None]
+TrainStep = Callable[[TrainState, Batch, FoldOffset], tuple[TrainState, Metrics]]
+MetricsCallback = Callable[[int, dict[str, float]], None]
 
 
 class Meter:
     """Reports mean metrics. `unlogged` holds the steps since the last report, and may begin with
     those of an earlier command."""
 
-    def __init__(self, unlogged: list[dict[str, float]], every: int, report: Report) -> None:
+    def __init__(
+        self, unlogged: list[dict[str, float]], every: int, report: MetricsCallback
+    ) -> None:
         self._unlogged, self._every, self._report = unlogged, every, report
         self.restart_clock()
 
@@ -42,9 +44,9 @@ class Meter:
 
 
 def run_steps(
-    step: Step,
+    step: TrainStep,
     state: TrainState,
-    batches: Iterator[tuple[Batch, Shift]],
+    batches: Iterator[tuple[Batch, FoldOffset]],
     numbers: range,
     meter: Meter,
     must_stop: Callable[[], bool],

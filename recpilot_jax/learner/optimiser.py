@@ -9,7 +9,6 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Key, UInt32
 
-from recpilot_jax.batch import Batch
 from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import (
     BY_ITEM,
@@ -22,11 +21,12 @@ from recpilot_jax.learner.mesh import (
     summed,
     whole_gradient,
 )
+from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.network import Params
 
 Metrics = dict[str, Array]
-Shift = Float[Array, "V E"] | None
-"""Added to the item table for one step: see `items/priors.py`."""
+FoldOffset = Float[Array, "V E"] | None
+"""Added to the item table for one step: see `catalogue/initial_embeddings.py`."""
 ADAM_EPSILON = 1e-8
 
 
@@ -68,10 +68,10 @@ def initial_state(params: Params, config: StageConfig, key: Key[Array, ""]) -> T
     return TrainState(params, opt_state, jnp.int32(0), jax.random.key_data(key))
 
 
-def shifted(params: Params, shift: Shift) -> Params:
-    if shift is None:
+def with_offset(params: Params, offset: FoldOffset) -> Params:
+    if offset is None:
         return params
-    return params | {TABLE: {"embedding": params[TABLE]["embedding"] + shift}}
+    return params | {TABLE: {"embedding": params[TABLE]["embedding"] + offset}}
 
 
 def descend(
@@ -94,8 +94,8 @@ def descend(
 def compiled_step(step: Callable[..., Any], mesh: Mesh) -> Any:
     """For `step(state, batch, shift, *weights)`, written for one device, whose state is donated."""
 
-    def whole_step(state: TrainState, batch: Batch, shift: Shift, *weights: Params) -> Any:
+    def whole_step(state: TrainState, batch: Batch, offset: FoldOffset, *weights: Params) -> Any:
         inputs, output = (layout(state), SPLIT, BY_ITEM, *layout(weights)), (layout(state), WHOLE)
-        return on_each_device(step, mesh, inputs, output)(state, batch, shift, *weights)
+        return on_each_device(step, mesh, inputs, output)(state, batch, offset, *weights)
 
     return jax.jit(whole_step, donate_argnums=0)

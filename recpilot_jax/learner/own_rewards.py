@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.batch import Batch
 from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.learner.rewards import Reward, last_item, outcome_reward
+from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.tokens import EOS, FIRST_ACTION, PAD
+from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 
 OwnReward = Callable[[Int[Array, "B G T"], Batch], Reward]
 

@@ -3,14 +3,14 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from recpilot_jax.batch import Batch
-from recpilot_jax.items.rows import STATISTICS
-from recpilot_jax.kernels.forms.form import ItemSets
+from recpilot_jax.kernels.backends.interface import ItemSets
 from recpilot_jax.kernels.max_sim import max_sim
+from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.item_rows import STATISTICS
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.policy.sampling import last_item_position
-from recpilot_jax.tokens import EOS, PAD
+from recpilot_jax.policy.tokens import EOS, PAD
 
 LENGTH_DECAY = 0.2
 

@@ -7,25 +7,25 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, Key
 
-from recpilot_jax.batch import Batch
 from recpilot_jax.learner.config import SupervisedConfig
-from recpilot_jax.learner.intent import intent_loss
 from recpilot_jax.learner.means import Mean, Means, in_microbatches, shares
 from recpilot_jax.learner.mesh import row_keys
 from recpilot_jax.learner.optimiser import (
+    FoldOffset,
     Metrics,
-    Shift,
     TrainState,
     compiled_step,
     descend,
     make_optimiser,
-    shifted,
+    with_offset,
 )
+from recpilot_jax.learner.purchase_head import purchase_loss
+from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.grammar import Allowed, Grammar
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.network import Params, PolicySpec
 from recpilot_jax.policy.sampling import score_sessions
-from recpilot_jax.tokens import EOS, PAD
+from recpilot_jax.policy.tokens import EOS, PAD
 
 
 def choices(grammar: Grammar, targets: Int[Array, "*shape T"]) -> Allowed:
@@ -54,8 +54,8 @@ def _terms(
     log_probs, _ = score_sessions(policy, encoding, targets, allowed, drop=drop)
     terms = {"loss/session": Mean.of(-log_probs, allowed.is_choice())}
     if spec.config.copy_head:
-        head, browsing = policy.intent(encoding, drop), config.browsing_weight or 0.0
-        terms["loss/intent"] = intent_loss(spec, head, batch, browsing=browsing)
+        head, browsing = policy.purchase_head(encoding, drop), config.browsing_weight or 0.0
+        terms["loss/intent"] = purchase_loss(spec, head, batch, browsing=browsing)
     return terms
 
 
@@ -72,14 +72,14 @@ def supervised_loss(
 
 def make_supervised_step(
     spec: PolicySpec, config: SupervisedConfig, mesh: Mesh
-) -> Callable[[TrainState, Batch, Shift], tuple[TrainState, Metrics]]:
+) -> Callable[[TrainState, Batch, FoldOffset], tuple[TrainState, Metrics]]:
     optimiser = make_optimiser(config)
 
-    def step(state: TrainState, batch: Batch, shift: Shift) -> tuple[TrainState, Metrics]:
+    def step(state: TrainState, batch: Batch, offset: FoldOffset) -> tuple[TrainState, Metrics]:
         keys = row_keys(state.step_key(), len(batch.target))
         state, metrics = descend(
             state,
-            lambda p: supervised_loss(spec, config, shifted(p, shift), batch, keys),
+            lambda p: supervised_loss(spec, config, with_offset(p, offset), batch, keys),
             optimiser,
         )
         return state._replace(step=state.step + 1), metrics

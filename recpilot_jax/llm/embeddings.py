@@ -13,7 +13,7 @@ import pydantic
 from jaxtyping import Float
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.interop.extras import import_extra
+from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import Cache, digest
 from recpilot_jax.llm.config import Account, LlmError, Tokens
 

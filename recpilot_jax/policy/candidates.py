@@ -4,19 +4,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, UInt32
 
-from recpilot_jax.batch import History
 from recpilot_jax.kernels.head import MASKED, Bits, token_logits
 from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.kernels.top_k import Ranking, top_k
+from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.copy_head import Written
 from recpilot_jax.policy.network import Encoding, Params, Policy, PolicySpec
 from recpilot_jax.policy.sampling import fold_each, last_item_position, sample_group
 
 
-def by_intent(policy: Policy, encoding: Encoding, k: int) -> Ranking:
+def by_purchase_head(policy: Policy, encoding: Encoding, k: int) -> Ranking:
     """The likeliest purchases and their log-probabilities. It takes no sampling."""
-    spec, head = policy.spec, policy.intent(encoding)
+    spec, head = policy.spec, policy.purchase_head(encoding)
     normaliser = log_normaliser(head, spec.kernels.log_probs)
     return top_k(head, -normaliser, jnp.max, min(k, _items(spec, encoding)), spec.kernels.top_k)
 
@@ -69,7 +69,7 @@ def explore(
         "trajectory": (top_k(head, as_path, jnp.max, k, spec.kernels.top_k), as_path),
     }
     if spec.config.copy_head:
-        rankings["intent"] = by_intent(policy, encoding, k), as_last
+        rankings["intent"] = by_purchase_head(policy, encoding, k), as_last
     for name, ((scores, ids), offsets) in rankings.items():
         support = token_logits(head, ids[:, None]) + offsets[..., None]
         found[f"{name}/items"], found[f"{name}/scores"] = ids, scores

@@ -13,11 +13,11 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from recpilot_jax.items.rows import LOG_TOTAL, POPULARITY
 from recpilot_jax.kernels.head import MASKED
 from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.item_rows import LOG_TOTAL, POPULARITY
 from recpilot_jax.policy.layers import Dense, scores
-from recpilot_jax.tokens import FIRST_ACTION
+from recpilot_jax.policy.tokens import FIRST_ACTION
 
 REPEAT_PENALTY = 30.0
 """No real session names an item twice in one run."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from recpilot_jax.tokens import BOS, EOS, FIRST_ACTION, PAD, Tokens
+from recpilot_jax.policy.tokens import BOS, EOS, FIRST_ACTION, PAD, Tokens
 
 
 class Allowed(NamedTuple):

@@ -9,19 +9,19 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from recpilot_jax.batch import History
-from recpilot_jax.items.rows import LOG_TOTAL, POPULARITY, STATISTICS
+from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.choice import Kernels
-from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.kernels.head import MASKED, Bits, Head, is_set
 from recpilot_jax.kernels.shards import Shards
+from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.copy_head import CopyHead, Slots, Written, new_items
 from recpilot_jax.policy.grammar import Allowed, Grammar, shift_right
+from recpilot_jax.policy.history_features import feature_count, history_features
+from recpilot_jax.policy.item_rows import LOG_TOTAL, POPULARITY, STATISTICS
 from recpilot_jax.policy.layers import Dense, Dropout, Embed, KeysValues, scores
-from recpilot_jax.policy.memory import feature_count, remember
 from recpilot_jax.policy.t5 import Cache, Decoder, Encoder
-from recpilot_jax.tokens import BOS, PAD, UNKNOWN, Tokens
+from recpilot_jax.policy.tokens import BOS, PAD, UNKNOWN, Tokens
 
 Params = dict[str, Any]
 """Nested weights, named as in T5X."""
@@ -107,7 +107,7 @@ class Policy(nnx.Module):
 
     def _slots(self, history: History, drop: Dropout) -> Slots:
         config, vocabulary = self.spec.config, self.spec.tokens
-        tokens, features = remember(history, config.memory_slots, vocabulary.num_actions)
+        tokens, features = history_features(history, config.memory_slots, vocabulary.num_actions)
         # In training data an item is rare only if it hardly comes again. With no others among
         # them, the policy would learn never to copy one.
         rare = (tokens >= vocabulary.size) | drop.some(config.item_dropout, tokens.shape)
@@ -153,7 +153,7 @@ class Policy(nnx.Module):
         x, cache = self.decoder.step(x, encoding.keys_values, encoding.present, cache, position)
         return x[:, :, 0], cache
 
-    def intent(self, encoding: Encoding, drop: Dropout | None = None) -> Head:
+    def purchase_head(self, encoding: Encoding, drop: Dropout | None = None) -> Head:
         """What the session will buy, from the state that has yet to write any of it."""
         rows = len(encoding.present)
         states = self.decode(encoding, jnp.full((rows, 1, 1), BOS), drop)[:, 0]

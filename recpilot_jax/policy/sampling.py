@@ -14,7 +14,7 @@ from recpilot_jax.policy.grammar import Allowed
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.network import Encoding, Policy
 from recpilot_jax.policy.t5 import Cache
-from recpilot_jax.tokens import BOS, EOS, PAD
+from recpilot_jax.policy.tokens import BOS, EOS, PAD
 
 
 class Samples(NamedTuple):
@@ -54,8 +54,8 @@ def sample_group(
     """G sessions for each history, in one loop that stops when all have ended."""
     spec, grammar = policy.spec, policy.spec.grammar
     sample_keys = fold_each(keys[:, None], jnp.arange(group))
-    form = spec.kernels.draw
-    table = form.lay_out(policy.token_embedder.embedding[...], spec.dtype)
+    backend = spec.kernels.draw
+    table = backend.lay_out(policy.token_embedder.embedding[...], spec.dtype)
 
     def unfinished(loop: _Loop) -> Array:
         going = (loop.previous != EOS) & (loop.previous != PAD)
@@ -68,7 +68,7 @@ def sample_group(
         head = policy.head(encoding, states, allowed, temperature, written)
         now = fold_each(sample_keys, loop.position)
         token, log_prob, sums = draw(
-            head, now, top_p, form, laid_out=table, with_entropy=with_entropy
+            head, now, top_p, backend, laid_out=table, with_entropy=with_entropy
         )
         samples = jax.tree.map(
             lambda so_far, new: lax.dynamic_update_index_in_dim(so_far, new, loop.position, 2),
@@ -115,8 +115,8 @@ def score_sessions(
     )
     written = Written(sessions, jnp.arange(sessions.shape[-1])[None, None])
     head = policy.head(encoding, states, allowed, temperature, written)
-    form = policy.spec.kernels.log_probs
-    chosen, entropy = log_probs(head, tokens, form, with_entropy=with_entropy, known=known)
+    backend = policy.spec.kernels.log_probs
+    chosen, entropy = log_probs(head, tokens, backend, with_entropy=with_entropy, known=known)
     return chosen.reshape(sessions.shape), entropy.reshape(sessions.shape)
 
 

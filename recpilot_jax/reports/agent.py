@@ -3,24 +3,23 @@
 import asyncio
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from recpilot_jax.catalogue.items import Catalogue, Item
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.llm.config import Account, LlmError
 from recpilot_jax.llm.embeddings import Embedder, HashedWords, nearest
+from recpilot_jax.records.schema import Record
 from recpilot_jax.reports import builtin
 from recpilot_jax.reports.case import Case, make_case
-from recpilot_jax.reports.catalogue import Catalogue
 from recpilot_jax.reports.decision import Decision
-from recpilot_jax.reports.document import Prose, Report, Writing
+from recpilot_jax.reports.document import Evidence, Prose, Report, Writing
 from recpilot_jax.reports.memory import Experience, Known, Memory
-from recpilot_jax.reports.record import Record
 from recpilot_jax.reports.scoring import Rubric
 
 if TYPE_CHECKING:
     from recpilot_jax.llm.client import Llm
     from recpilot_jax.reports.prompted import Observer, Prompted
-    from recpilot_jax.research.evidence import Witness
 
 RETRIEVED = 3
 REVISION = 1
@@ -35,6 +34,14 @@ class Order(NamedTuple):
     known: Known
 
 
+class ReviewSource(Protocol):
+    """A review source finds what reviewers say of a report's picks."""
+
+    digest: str
+
+    async def evidence(self, picks: Sequence[Item], writing: Writing) -> list[Evidence]: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Agent:
     catalogue: Catalogue
@@ -44,7 +51,7 @@ class Agent:
     rubric: Rubric = dataclasses.field(default_factory=Rubric)
     notice: str = ""
     observer: "Observer | None" = None
-    witness: "Witness | None" = None
+    reviews: ReviewSource | None = None
 
     def order(self, record: Record) -> Order:
         case, known = make_case(record, self.catalogue), self.memory.recall(record.user)
@@ -52,7 +59,7 @@ class Agent:
         visited = [item for visits in (case.history, *case.paths) for _, item in visits]
         listings = {item.id: [item.title, item.values] for item in (*visited, *case.candidates)}
         settings = [REVISION, writer, self.embedder.name, self.notice, vars(self.rubric)]
-        settings += [self.witness.digest] if self.witness else []
+        settings += [self.reviews.digest] if self.reviews else []
         shop = [listings, [vars(attribute) for attribute in case.attributes], case.kind]
         return Order(digest([record.digest(), known.model_dump(), settings, shop]), case, known)
 
@@ -85,9 +92,9 @@ class Agent:
         said = await llm.reasons(intent.text, decision.picks, ratings) if llm else []
         reasons = list(map(_prose, said or [None] * len(templates), templates))
         report = decision.report(order.id, self.notice, intent, reasons, writing)
-        if llm and self.witness:
+        if llm and self.reviews:
             picks = [case.rivals[rival] for rival, _ in decision.picks]
-            report.evidence = await self.witness.evidence(picks, report.writing)
+            report.evidence = await self.reviews.evidence(picks, report.writing)
         await asyncio.to_thread(self.memory.keep, report)
         return report
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterable
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.files import write_text
 from recpilot_jax.llm.config import Usage
+from recpilot_jax.records.schema import Record
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.document import Report
-from recpilot_jax.reports.record import Record
+from recpilot_jax.storage.files import write_text
 from recpilot_jax.storage.paths import Location
 from recpilot_jax.storage.sqlite import StoreError
 

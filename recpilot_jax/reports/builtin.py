@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.reports import phrases
-from recpilot_jax.reports.attributes import Attribute
 from recpilot_jax.reports.case import INTEREST, Case, Ratings, Visit, interest_in_choices
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, spread_out
@@ -49,7 +49,7 @@ def leanings(case: Case) -> dict[str, float]:
     return {a.name: float(attention @ rated[a.name]) for a in case.attributes}
 
 
-def wishes(case: Case) -> list[str]:
+def requested(case: Case) -> list[str]:
     lean = leanings(case)
     clear = sorted((name for name in lean if lean[name] > CLEAR_LEAN), key=lambda n: -lean[n])
     return [_wish(case, case.attribute(name)) for name in clear[:2]]
@@ -57,7 +57,7 @@ def wishes(case: Case) -> list[str]:
 
 def intent(case: Case) -> str:
     doing = f"choosing your {case.kind}" if case.kind else "browsing"
-    if wanted := wishes(case):
+    if wanted := requested(case):
         return f"You seem to be {doing}, with a leaning to {phrases.listed(wanted)}."
     return f"You seem to be {doing}, with no clear leaning yet."
 

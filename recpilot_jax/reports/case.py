@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from recpilot_jax.catalogue.attributes import Attribute
+from recpilot_jax.catalogue.items import Catalogue, Item, printable
 from recpilot_jax.errors import require
-from recpilot_jax.reports.attributes import Attribute
-from recpilot_jax.reports.catalogue import Catalogue, Item, printable
-from recpilot_jax.reports.record import Candidate, Record, Step
+from recpilot_jax.records.schema import Candidate, Record, Step
 
 MOST_COMPARED, FEWEST_RIVALS, MOST_ATTRIBUTES = 20, 3, 8
 RECENT_EVENTS, LONGEST_PATH = 200, 10

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from recpilot_jax.catalogue.attributes import Attribute
+from recpilot_jax.catalogue.items import printable
+from recpilot_jax.records.schema import Step
 from recpilot_jax.reports import builtin, document, phrases
-from recpilot_jax.reports.attributes import Attribute
 from recpilot_jax.reports.case import Case, Ratings
-from recpilot_jax.reports.catalogue import printable
 from recpilot_jax.reports.document import Prose
 from recpilot_jax.reports.memory import Experience
-from recpilot_jax.reports.record import Step
 from recpilot_jax.reports.scoring import (
     POLICY,
     Aspect,

@@ -5,7 +5,7 @@ from typing import Literal
 import pydantic
 
 from recpilot_jax.llm.config import Usage
-from recpilot_jax.reports.record import Step
+from recpilot_jax.records.schema import Step
 
 
 class Prose(pydantic.BaseModel):

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pydantic
 
+from recpilot_jax.catalogue.attributes import Attribute
+from recpilot_jax.catalogue.items import Catalogue, Item
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.llm.cache import digest
+from recpilot_jax.records.schema import Candidate, Name, Record
 from recpilot_jax.reports import phrases
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.attributes import Attribute
 from recpilot_jax.reports.case import Case, comparable, interest_in_choices, make_case
-from recpilot_jax.reports.catalogue import Catalogue, Item
 from recpilot_jax.reports.document import Report, Writing
 from recpilot_jax.reports.memory import Experience, Memory, Outcome
-from recpilot_jax.reports.record import Candidate, Name, Record
 from recpilot_jax.reports.scoring import POLICY, ndcg
 
 MOST_ITEMS = 1000

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from recpilot_jax.catalogue.attributes import CURRENCIES, Attribute
 from recpilot_jax.reports import terms
-from recpilot_jax.reports.attributes import CURRENCIES, Attribute
 from recpilot_jax.reports.case import Case, Ratings
 from recpilot_jax.reports.terms import Degree, Lexicon, Term
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from recpilot_jax.reports.record import Step
+from recpilot_jax.records.schema import Step
 
 ROW_HEIGHT = 52
 ACTIONS = {"click": "Looks", "favorite": "Saves", "cart": "Adds to cart", "purchase": "Buys"}

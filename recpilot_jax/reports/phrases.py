@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from recpilot_jax.reports.attributes import Attribute
+from recpilot_jax.catalogue.attributes import Attribute
+from recpilot_jax.catalogue.items import Item
 from recpilot_jax.reports.case import Case, Ratings
-from recpilot_jax.reports.catalogue import Item
 
 _DEGREES = {  # By the kind of attribute, and whether less is better.
     ("count", False): ("more", "most"),

@@ -44,7 +44,7 @@ class Prompted:
             "kind": case.kind or "product",
             "paths": [", ".join(f"{a} {handle(rival)}" for a, rival in path) for path in paths],
             "items": {handle(rival): self._described(rival) for rival in visited},
-            "leaning": builtin.wishes(case),
+            "leaning": builtin.requested(case),
         }
         reply = await self._ask("intent", prompts.INTENT, data, {"intent": str}, TOKENS_A_PASSAGE)
         return reply and self._grounded(reply["intent"], None, builtin.ratings(case))

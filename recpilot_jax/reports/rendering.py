@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
+from recpilot_jax.catalogue.items import Item, printable
 from recpilot_jax.reports import path_picture
-from recpilot_jax.reports.catalogue import Item, printable
 from recpilot_jax.reports.document import Report
 from recpilot_jax.reports.phrases import listed
 

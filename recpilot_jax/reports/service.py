@@ -9,13 +9,13 @@ import pydantic
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 
+from recpilot_jax.records.schema import MOST_BYTES, Record
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.desk import Desk, Job, Status
 from recpilot_jax.reports.document import Report
 from recpilot_jax.reports.evolution import Feedback, NoSuchReport
+from recpilot_jax.reports.job_queue import Job, JobQueue, Status
 from recpilot_jax.reports.memory import Outcome, Shown
-from recpilot_jax.reports.record import MOST_BYTES, Record
 from recpilot_jax.storage.sqlite import StoreError
 from recpilot_jax.web.app import make_app, overloaded
 
@@ -38,12 +38,12 @@ class Progress(pydantic.BaseModel):
 
 
 def report_service(agent: Agent, token: str, writers: int, most_waiting: int) -> FastAPI:
-    desk, memory, busy = Desk(agent, writers, most_waiting), agent.memory, 0
+    queue, memory, busy = JobQueue(agent, writers, most_waiting), agent.memory, 0
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await desk.close()
+        await queue.close()
 
     @contextlib.contextmanager
     def admitted() -> Iterator[None]:
@@ -57,15 +57,15 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
             busy -= 1
 
     async def find(id: str, wait: float = 0) -> Job | Report:
-        await desk.wait_for(id, wait)
-        if job := desk.jobs.get(id) or desk.failed.get(id):
+        await queue.wait_for(id, wait)
+        if job := queue.jobs.get(id) or queue.failed.get(id):
             return job
         if report := await asyncio.to_thread(memory.report, id):
             return report
         raise NoSuchReport("There is no such report.")
 
     app = make_app("RecPilot reports", token, MOST_BYTES, lifespan=lifespan)
-    app.state.on_stop = desk.hurry
+    app.state.on_stop = queue.hurry
 
     @app.exception_handler(NoSuchReport)
     @app.exception_handler(StoreError)
@@ -74,8 +74,12 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        counts = {"waiting": len(desk.jobs), "written": desk.written, "fell_back": desk.fell_back}
-        return {"status": "ok", **counts, "usage": vars(desk.usage)}
+        counts = {
+            "waiting": len(queue.jobs),
+            "written": queue.written,
+            "fell_back": queue.fell_back,
+        }
+        return {"status": "ok", **counts, "usage": vars(queue.usage)}
 
     @app.post("/v1/reports", responses={202: {"model": Progress}})
     async def order_report(record: Record, response: Response, wait: Wait = 0) -> Progress:
@@ -84,7 +88,7 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
             order = await asyncio.to_thread(agent.order, record)
             if report := await asyncio.to_thread(agent.finished, order):
                 return _progress(report, response)
-        if not desk.accept(order):
+        if not queue.accept(order):
             raise overloaded("Too many reports are waiting to be written.", 5)
         return _progress(await find(order.id, wait), response)
 
@@ -111,7 +115,7 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
     async def feedback(feedback: Feedback) -> Outcome:
         """A purchase, or a session without one. The same feedback counts once."""
         with admitted():
-            if outcome := await desk.learn(feedback):
+            if outcome := await queue.learn(feedback):
                 return outcome
         raise HTTPException(409, "Not counted: the user was deleted, or the service is stopping.")
 
@@ -122,7 +126,7 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
     @app.delete("/v1/memory/{user:path}")
     async def delete_memory(user: str) -> dict[str, int]:
         """The user's rubric, experiences, feedback, reports and cached replies."""
-        await desk.drop(user)
+        await queue.drop(user)
         return {"deleted": await asyncio.to_thread(memory.forget, user)}
 
     return app

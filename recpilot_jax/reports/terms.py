@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib import resources
 from typing import Any, Literal, NamedTuple
 
-from recpilot_jax.reports.attributes import CURRENCIES, Attribute, to_number
+from recpilot_jax.catalogue.attributes import CURRENCIES, Attribute, to_number
 from recpilot_jax.reports.case import Case
 
 Kind = Literal[

@@ -18,17 +18,17 @@ from recpilot_jax.research.search import Search
 from recpilot_jax.research.shapes import some_of
 from recpilot_jax.research.shop import Shop
 from recpilot_jax.research.tools import policy_tool, table_tools
-from recpilot_jax.research.tree import ROOT, Cells, Step, Tree, rows_of
+from recpilot_jax.research.tree import ROOT, Cells, ResearchStep, Tree, rows_of
 
 if TYPE_CHECKING:
-    from recpilot_jax.serving.recommender import Recommender
+    from recpilot_jax.model.recommender import Recommender
 
 SEARCHING = 0.75
 """Of the time. The rest is for writing the answer."""
 MOST_NAMED, MOST_CITED = 10, 6
 
 
-class Form(NamedTuple):
+class AnswerFormat(NamedTuple):
     """What the last call asks for."""
 
     now: str
@@ -37,7 +37,7 @@ class Form(NamedTuple):
     tokens: int
 
 
-PROSE = Form(
+PROSE = AnswerFormat(
     prompts.ANSWER,
     lambda items, rows: {
         "rows": some_of(rows, MOST_CITED, least=1),
@@ -53,7 +53,7 @@ class Question:
     text: str
     user: str | None = None
     among: Sequence[str] = ()
-    form: Form = PROSE
+    form: AnswerFormat = PROSE
     examples: Sequence[str] = ()
     """Of the question's kind, with their answers."""
     opening: Move | None = None
@@ -63,7 +63,7 @@ class Question:
 @dataclasses.dataclass
 class Outcome:
     tree: Tree
-    seen: list[Step]
+    seen: list[ResearchStep]
     """The steps that the reply was written from."""
     reply: dict[str, Any] | None = None
     partial: str | None = None
@@ -83,7 +83,7 @@ class Researcher:
     budget: Budget = dataclasses.field(default_factory=Budget)
     limits: SqlLimits = dataclasses.field(default_factory=SqlLimits)
     policy: "Recommender | None" = None
-    watch: Callable[[Step], None] = lambda step: None
+    watch: Callable[[ResearchStep], None] = lambda step: None
 
     async def research(self, question: Question) -> Outcome:
         shop, among, account = self.shop, question.among, Account(question.user or "")

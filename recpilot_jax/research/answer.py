@@ -4,12 +4,12 @@ from typing import Literal
 
 import pydantic
 
-from recpilot_jax.evaluation.templates import render
+from recpilot_jax.catalogue.items import printable
 from recpilot_jax.llm.config import Usage
-from recpilot_jax.reports.catalogue import printable
+from recpilot_jax.pages.templates import render
 from recpilot_jax.research.agent import Outcome, Question, Researcher
 from recpilot_jax.research.checking import Checker
-from recpilot_jax.research.tree import Cells, Step, line, rows_of
+from recpilot_jax.research.tree import Cells, ResearchStep, line, rows_of
 
 LONGEST_ANSWER = 4000
 
@@ -31,7 +31,7 @@ class Answer(pydantic.BaseModel):
     partial: str | None = pydantic.Field(description="Why it was cut short, if it was.")
     failure: str | None
     dropped: list[Dropped]
-    steps: list[Step]
+    steps: list[ResearchStep]
     path: list[int] = pydantic.Field(description="The steps that were not abandoned.")
     usage: Usage
     seconds: float

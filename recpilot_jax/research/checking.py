@@ -8,13 +8,13 @@ import calendar
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from recpilot_jax.catalogue.items import Catalogue, Item
 from recpilot_jax.reports import builtin
 from recpilot_jax.reports.case import case_of_items
-from recpilot_jax.reports.catalogue import Catalogue, Item
 from recpilot_jax.reports.grounding import Grounding, Verdict, joined
 from recpilot_jax.reports.terms import AGAINST, PRONOUNS, TURNS, Lexicon, Names, Term
 from recpilot_jax.research.figures import MONTHS, Figures
-from recpilot_jax.research.tree import Cells, Step, rows_of
+from recpilot_jax.research.tree import Cells, ResearchStep, rows_of
 
 _ORDINARY = ("I I'm I'd USD EUR GBP SQL", *MONTHS, *calendar.day_name)
 _STARTERS = {"here", "none", "nothing", "nobody", "neither", "either", "each", "everyone"}
@@ -26,7 +26,7 @@ class Checker:
     def __init__(
         self,
         catalogue: Catalogue,
-        steps: Sequence[Step],
+        steps: Sequence[ResearchStep],
         question: str,
         picks: Sequence[str],
         among: Sequence[str] = (),

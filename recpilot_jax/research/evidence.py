@@ -6,11 +6,11 @@ No check could tell whether a paraphrase keeps a review's sense, so a shopper is
 import asyncio
 from collections.abc import Sequence
 
+from recpilot_jax.catalogue.items import Item
 from recpilot_jax.data.reading.database import literal
 from recpilot_jax.llm.cache import digest
-from recpilot_jax.reports.catalogue import Item
 from recpilot_jax.reports.document import Evidence, Quote, Writing
-from recpilot_jax.research.agent import Form, Question, Researcher
+from recpilot_jax.research.agent import AnswerFormat, Question, Researcher
 from recpilot_jax.research.inquiry import Move
 from recpilot_jax.research.sandbox import cells_of
 from recpilot_jax.research.shapes import some_of
@@ -18,7 +18,7 @@ from recpilot_jax.research.sql_worker import LONGEST_CELL
 from recpilot_jax.research.tree import Cells, rows_of
 
 MOST_PICKS, MOST_QUOTES = 2, 3
-_FORM = Form(
+_FORM = AnswerFormat(
     "Name the reviews' rows that matter most.",
     lambda _, rows: {
         "rows": some_of((label for label in rows if "review" in rows[label]), MOST_QUOTES, least=1)
@@ -27,7 +27,7 @@ _FORM = Form(
 )
 
 
-class Witness:
+class ReviewEvidence:
     """It is told nothing of the shopper, so what it finds of an item serves every report."""
 
     def __init__(self, researcher: Researcher) -> None:

@@ -4,8 +4,8 @@ import calendar
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from recpilot_jax.reports.attributes import CURRENCIES, Attribute, to_number
-from recpilot_jax.reports.catalogue import Catalogue
+from recpilot_jax.catalogue.attributes import CURRENCIES, Attribute, to_number
+from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.reports.terms import Term
 from recpilot_jax.research.tree import Cells
 

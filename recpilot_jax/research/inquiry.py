@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from recpilot_jax.catalogue.items import printable
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.llm.client import conversation
 from recpilot_jax.llm.config import CapReached, LlmError, Unreachable
-from recpilot_jax.reports.catalogue import printable
 from recpilot_jax.research import prompts, summaries
 from recpilot_jax.research.budget import Budget, Meter, Spent, size_of
 from recpilot_jax.research.shapes import list_of, shape
 from recpilot_jax.research.shop import Tables
 from recpilot_jax.research.tools import Tool
-from recpilot_jax.research.tree import FINISH, Step, Tree
+from recpilot_jax.research.tree import FINISH, ResearchStep, Tree
 
 TOKENS_A_STEP, TOKENS_A_VERDICT = 160, 20
 OBSERVATIONS_IN_A_CONTEXT = 6
@@ -34,7 +34,7 @@ class Inquiry:
         tools: Mapping[str, Tool],
         meter: Meter,
         budget: Budget,
-        watch: Callable[[Step], None],
+        watch: Callable[[ResearchStep], None],
     ) -> None:
         self._asked, self._tools, self._meter, self._budget = asked, tools, meter, budget
         self._system, self._examples = (
@@ -45,7 +45,7 @@ class Inquiry:
         self.sees_every_branch = False
 
     @property
-    def seen(self) -> list[Step]:
+    def seen(self) -> list[ResearchStep]:
         return self.tree.steps if self.sees_every_branch else self.tree.path()
 
     async def propose(self, count: int = 1, now: str = prompts.STEP) -> list[Move]:
@@ -65,11 +65,11 @@ class Inquiry:
             return [Move(str(error))]
         return list({(m["tool"], m["input"]): Move(**m) for m in reply["steps"]}.values())
 
-    async def act(self, after: int, move: Move) -> Step:
+    async def act(self, after: int, move: Move) -> ResearchStep:
         """The step becomes the tip."""
         self._steps_left()
         self.tree.tip = after
-        step = Step(number=len(self.tree.steps) + 1, after=after, tool=move.tool)
+        step = ResearchStep(number=len(self.tree.steps) + 1, after=after, tool=move.tool)
         if move.tool is None:
             step.note, step.failed = move.thought, True
         else:
@@ -83,7 +83,7 @@ class Inquiry:
         self._watch(self.tree.add(step))
         return step
 
-    async def vote(self, steps: Sequence[Step]) -> Step:
+    async def vote(self, steps: Sequence[ResearchStep]) -> ResearchStep:
         """Among steps that follow the same one. The winner becomes the tip."""
         numbers = tuple(step.number for step in sorted(steps, key=lambda step: step.failed))
         self.tree.tip = numbers[0]
@@ -106,7 +106,7 @@ class Inquiry:
         now: str,
         fields: Mapping[str, Any],
         tokens: int,
-        seen: Sequence[Step] | None = None,
+        seen: Sequence[ResearchStep] | None = None,
     ) -> dict[str, Any]:
         """Shortens steps until the prompt fits: abandoned ones first, and of each the oldest."""
         kept = {step.number for step in seen or self.tree.path()}
@@ -128,7 +128,7 @@ class Inquiry:
         now: str,
         field: str,
         options: tuple[int, ...],
-        seen: Sequence[Step] | None = None,
+        seen: Sequence[ResearchStep] | None = None,
     ) -> int:
         """The first option stands if the model gives none."""
         kind = bool if isinstance(options[0], bool) else Literal[options]
@@ -139,7 +139,7 @@ class Inquiry:
         except LlmError:
             return options[0]
 
-    async def _observe(self, step: Step) -> None:
+    async def _observe(self, step: ResearchStep) -> None:
         if step.tool == FINISH:
             return
         for earlier in self.seen:

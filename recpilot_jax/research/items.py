@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from recpilot_jax.catalogue.items import Catalogue, Item
 from recpilot_jax.data.reading.database import Database, file_literal, identifier
 from recpilot_jax.reports.case import comparable
-from recpilot_jax.reports.catalogue import Catalogue, Item
 
 MOST_COLUMNS = 40
 """Those that can be compared, and then the catalogue's first."""

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from recpilot_jax.research import prompts
 from recpilot_jax.research.budget import Spent
 from recpilot_jax.research.inquiry import Inquiry
-from recpilot_jax.research.tree import FINISH, Step
+from recpilot_jax.research.tree import FINISH, ResearchStep
 
 WIDTH = 2
 """Steps proposed at each point of a tree of thoughts."""
@@ -53,7 +53,7 @@ async def self_inspiring(inquiry: Inquiry) -> None:
                 return
 
 
-async def _next_step(inquiry: Inquiry) -> Step:
+async def _next_step(inquiry: Inquiry) -> ResearchStep:
     (move,) = await inquiry.propose()
     return await inquiry.act(inquiry.tree.tip, move)
 

@@ -10,7 +10,7 @@ from typing import Any
 from recpilot_jax.llm.client import Message, conversation
 from recpilot_jax.research.shop import Tables
 from recpilot_jax.research.tools import Tool
-from recpilot_jax.research.tree import FINISH, Step, line
+from recpilot_jax.research.tree import FINISH, ResearchStep, line
 
 STEP = "Give the next step."
 STEPS = "Give {count} different next steps, the best first."
@@ -104,7 +104,7 @@ def examples(tables: Tables, tools: Mapping[str, Tool]) -> list[Any]:
     ]
 
 
-def shown(step: Step, is_abandoned: bool = False) -> dict[str, Any]:
+def shown(step: ResearchStep, is_abandoned: bool = False) -> dict[str, Any]:
     said: dict[str, Any] = {"step": step.number}
     if step.summary is not None:
         said |= {"tool": step.tool, "summary": step.summary}

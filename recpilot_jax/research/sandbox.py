@@ -10,8 +10,8 @@ import re
 import sys
 from collections.abc import Sequence
 
+from recpilot_jax.catalogue.items import printable
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.reports.catalogue import printable
 from recpilot_jax.research import sql_worker
 from recpilot_jax.research.shop import Tables
 from recpilot_jax.research.tree import Cells

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
 from recpilot_jax.data.reading.log import read_log
 from recpilot_jax.errors import require
-from recpilot_jax.reports.catalogue import Catalogue
 from recpilot_jax.research.items import create_items
 from recpilot_jax.research.reviews import Reviews, read_reviews
 

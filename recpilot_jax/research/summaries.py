@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from recpilot_jax.catalogue.items import printable
 from recpilot_jax.llm.config import LlmError, Unreachable
-from recpilot_jax.reports.catalogue import printable
 from recpilot_jax.research import prompts
 from recpilot_jax.research.budget import Meter, tokens_in
 from recpilot_jax.research.shapes import some_of
-from recpilot_jax.research.tree import Cells, Step, line
+from recpilot_jax.research.tree import Cells, ResearchStep, line
 
 MOST_PARTS, ROWS_A_PART, LONGEST_SUMMARY = 3, 3, 300
 
@@ -41,7 +41,7 @@ async def of_rows(
     return " ".join(said), cited, len(rows) - len(left)
 
 
-async def of_step(meter: Meter, question: str, step: Step) -> str:
+async def of_step(meter: Meter, question: str, step: ResearchStep) -> str:
     """If it found no rows, or the model gives no summary, the start of what it found stands."""
     shown = prompts.shown(step)
     summary = " ".join(shown["observation"])

@@ -11,7 +11,7 @@ from recpilot_jax.research.shop import Shop, Tables
 from recpilot_jax.research.tree import Cells
 
 if TYPE_CHECKING:
-    from recpilot_jax.serving.recommender import Recommender
+    from recpilot_jax.model.recommender import Recommender
 
 RECOMMENDED, SUMMARISED_ROWS = 10, 200
 

@@ -8,7 +8,7 @@ Cells = dict[str, str]
 ROOT, FINISH = 0, "finish"
 
 
-class Step(pydantic.BaseModel):
+class ResearchStep(pydantic.BaseModel):
     number: int
     after: int = pydantic.Field(description="The step that it follows, or 0 for the question.")
     thought: str = ""
@@ -24,16 +24,16 @@ class Step(pydantic.BaseModel):
 
 class Tree:
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ResearchStep] = []
         self.tip = ROOT
         """The end of the branch that is being followed."""
 
-    def add(self, step: Step) -> Step:
+    def add(self, step: ResearchStep) -> ResearchStep:
         self.steps.append(step)
         self.tip = step.number
         return step
 
-    def path(self) -> list[Step]:
+    def path(self) -> list[ResearchStep]:
         path, number = [], self.tip
         while number != ROOT:
             path.append(self.steps[number - 1])
@@ -50,7 +50,7 @@ class Tree:
         return {f"r{number}": row for number, row in enumerate(rows, max(used, default=0) + 1)}
 
 
-def rows_of(steps: Sequence[Step]) -> dict[str, Cells]:
+def rows_of(steps: Sequence[ResearchStep]) -> dict[str, Cells]:
     return {label: row for step in steps for label, row in step.rows.items()}
 
 

@@ -6,18 +6,18 @@ import math
 
 import jax
 
-from recpilot_jax.cluster import on_any_host
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.files import read_manifest, write_json
+from recpilot_jax.kernels.autotune import Verdicts
 from recpilot_jax.kernels.choice import Kernels
-from recpilot_jax.kernels.trial import Verdicts
 from recpilot_jax.learner.checkpoints import Checkpoint, Checkpoints
+from recpilot_jax.learner.cluster import on_any_host
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.kernel_choice import choose_kernels, kept_kernels
+from recpilot_jax.storage.files import read_manifest, write_json
 from recpilot_jax.storage.paths import Location, locate, resolved
 
 VERSION = 1

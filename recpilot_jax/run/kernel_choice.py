@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from recpilot_jax.cluster import by_leader
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.files import read_manifest, write_json
-from recpilot_jax.kernels.choice import Kernels, form_named
-from recpilot_jax.kernels.trial import Verdicts, choose, trial_sizes
+from recpilot_jax.kernels.autotune import Verdicts, choose, trial_sizes
+from recpilot_jax.kernels.choice import Kernels, backend_named
+from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.run.config import RunConfig
+from recpilot_jax.storage.files import read_manifest, write_json
 from recpilot_jax.storage.paths import Location
 
 VERSION = 1
@@ -21,7 +21,7 @@ KERNELS_FILE = "kernels.json"
 def require_usable(setting: str, dtype: jnp.dtype) -> None:
     if setting != "auto":
         try:
-            form_named(setting).require_usable(dtype)
+            backend_named(setting).require_usable(dtype)
         except RecPilotError as error:
             raise RecPilotError(f"RunConfig.kernels cannot be '{setting}': {error}.") from error
 
@@ -35,7 +35,7 @@ def kept_kernels(folder: Location, config: RunConfig) -> Kernels | None:
         return None
     try:
         for name in set(record["chosen"].values()):
-            form_named(name).require_usable(config.policy.arithmetic)
+            backend_named(name).require_usable(config.policy.arithmetic)
     except RecPilotError:
         return None
     return Kernels.named(record["chosen"])

@@ -5,8 +5,8 @@ from typing import Any
 
 from tensorboardX import SummaryWriter
 
-from recpilot_jax.files import write_text
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.storage.files import write_text
 from recpilot_jax.storage.mirror import Mirror
 from recpilot_jax.storage.paths import Location
 

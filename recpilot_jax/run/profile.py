@@ -7,9 +7,9 @@ from pathlib import Path
 
 import jax
 
-from recpilot_jax.batch import Batch
-from recpilot_jax.learner.loop import Step
-from recpilot_jax.learner.optimiser import Metrics, Shift, TrainState
+from recpilot_jax.learner.loop import TrainStep
+from recpilot_jax.learner.optimiser import FoldOffset, Metrics, TrainState
+from recpilot_jax.policy.batch import Batch
 from recpilot_jax.storage import buckets
 from recpilot_jax.storage.mirror import Mirror
 from recpilot_jax.storage.paths import Location
@@ -18,12 +18,12 @@ TRACED_STEPS = 5
 
 
 @contextlib.contextmanager
-def profiled(step: Step, folder: Location) -> Iterator[Step]:
+def profiled(step: TrainStep, folder: Location) -> Iterator[TrainStep]:
     """Yields the same step, which traces a few calls after the one that compiles."""
     calls, options = itertools.count(), jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
 
-    def traced(state: TrainState, batch: Batch, shift: Shift) -> tuple[TrainState, Metrics]:
+    def traced(state: TrainState, batch: Batch, offset: FoldOffset) -> tuple[TrainState, Metrics]:
         call = next(calls)
         if call == 1:
             jax.block_until_ready(state)
@@ -31,7 +31,7 @@ def profiled(step: Step, folder: Location) -> Iterator[Step]:
             trace = jax.profiler.trace(local, create_perfetto_trace=True, profiler_options=options)
             tracing.enter_context(trace)
         with jax.profiler.StepTraceAnnotation("step", step_num=call):
-            result = step(state, batch, shift)
+            result = step(state, batch, offset)
         if call == TRACED_STEPS:
             jax.block_until_ready(result)
             tracing.close()

@@ -10,31 +10,31 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from recpilot_jax.batch import Batch
-from recpilot_jax.cluster import is_leader
-from recpilot_jax.data.batches import balanced_sessions, training_batches
+from recpilot_jax.data.batches import FoldBatch, balanced_sessions, training_batches
 from recpilot_jax.errors import Diverged
 from recpilot_jax.learner.checkpoint_writer import CheckpointWriter
 from recpilot_jax.learner.checkpoints import Checkpoint
+from recpilot_jax.learner.cluster import is_leader
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.grpo import make_grpo_step
-from recpilot_jax.learner.loop import Meter, Step, run_steps
+from recpilot_jax.learner.loop import Meter, TrainStep, run_steps
 from recpilot_jax.learner.mesh import TABLE, Share, on_mesh, placed_shapes, split_rows
-from recpilot_jax.learner.optimiser import Shift, TrainState, initial_state
+from recpilot_jax.learner.optimiser import FoldOffset, TrainState, initial_state
 from recpilot_jax.learner.own_rewards import Items, OwnReward, load_rewards
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.learner.supervised import make_supervised_step
+from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.network import Params
-from recpilot_jax.run.examiner import Examiner
+from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import Run
+from recpilot_jax.run.initial_weights import InitialWeights
 from recpilot_jax.run.metric_log import MetricLog, NoLog
 from recpilot_jax.run.profile import profiled
-from recpilot_jax.run.start import Start
 from recpilot_jax.run.stopping import StopNotice
 from recpilot_jax.storage.paths import Location
 
 
-class Watcher(Protocol):
+class TrainingListener(Protocol):
     """Is told how training goes."""
 
     def stage_began(self, stage: str, done: int, steps: int) -> None: ...
@@ -51,15 +51,19 @@ def own_reward(run: Run) -> OwnReward | None:
 
 class Trainer:
     def __init__(
-        self, run: Run, examiner: Examiner, watcher: Watcher, profile: Location | None = None
+        self,
+        run: Run,
+        evaluator: Evaluator,
+        listener: TrainingListener,
+        profile: Location | None = None,
     ) -> None:
         """`profile` is a folder for a trace of each stage."""
         self._profile = profile
-        self._run, self._examiner, self._watcher = run, examiner, watcher
+        self._run, self._evaluator, self._listener = run, evaluator, listener
         latest = run.checkpoints.latest()
         self.progress, self.best = (latest.progress, latest.best) if latest else (Progress(), {})
         self._resumed: TrainState | None = latest.state if latest else None
-        examiner.rescore(self.progress, self.best)
+        evaluator.rescore(self.progress, self.best)
         self._notice = StopNotice()
 
     def train(self) -> bool:
@@ -85,7 +89,7 @@ class Trainer:
         return self.progress.steps[stage] < self._run.config.stage(stage).length and not stalled
 
     def _train_stage(
-        self, stage: str, step: Step, log: MetricLog | NoLog, writer: CheckpointWriter
+        self, stage: str, step: TrainStep, log: MetricLog | NoLog, writer: CheckpointWriter
     ) -> None:
         run, progress, config = self._run, self.progress, self._run.config.stage(stage)
         state, batches = self._begin(stage)
@@ -93,14 +97,14 @@ class Trainer:
 
         def report(number: int, metrics: dict[str, float]) -> None:
             log.write(stage, number, earlier + number, metrics)
-            self._watcher.stepped(number, metrics)
+            self._listener.stepped(number, metrics)
 
         def must_stop() -> bool:
             writer.check()
             return self._notice.poll()
 
         meter = Meter(progress.unlogged, run.config.log_every, report)
-        self._watcher.stage_began(stage, progress.steps[stage], config.length)
+        self._listener.stage_began(stage, progress.steps[stage], config.length)
         while self._is_unfinished(stage) and not self._notice.given:
             done = progress.steps[stage]
             until = min(done - done % config.validate_every + config.validate_every, config.length)
@@ -119,26 +123,27 @@ class Trainer:
 
     def _validate(self, stage: str, step: int, params: Params) -> dict[str, float]:
         """Keeps the weights if they are the stage's best."""
-        scores, keeps_last = self._examiner.validate(params), self._run.keeps_last
+        scores, keeps_last = self._evaluator.validate(params), self._run.keeps_last
         ndcg, kept = scores.get("ndcg@10"), self.progress.best.get(stage)
         is_best = not keeps_last and (kept is None or ndcg > kept["ndcg@10"])
         if is_best or keeps_last:
             self.progress.best[stage] = {"step": step, "ndcg@10": ndcg}
             self.best[stage] = jax.tree.map(jnp.copy, params)
-        self._watcher.validated(step, ndcg, is_best)
+        self._listener.validated(step, ndcg, is_best)
         return scores
 
-    def _begin(self, stage: str) -> tuple[TrainState, Iterator[tuple[Batch, Shift]]]:
-        run, done, start = self._run, self.progress.steps[stage], Start.read(self._run.folder)
+    def _begin(self, stage: str) -> tuple[TrainState, Iterator[tuple[Batch, FoldOffset]]]:
+        run, done = self._run, self.progress.steps[stage]
+        start = InitialWeights.read(run.folder)
         state, self._resumed = self._resumed if done else None, None
         if state is None:
             self.progress.unlogged.clear()
             state = self._first_state(stage, start)
-        shifts = [on_mesh({TABLE: shift}, run.mesh)[TABLE] for shift in start.shifts] or [None]
-        batches = enumerate(self._batches(stage, len(shifts)), done)
-        return state, ((batch, shifts[number % len(shifts)]) for number, batch in batches)
+        offsets = [on_mesh({TABLE: offset}, run.mesh)[TABLE] for offset in start.offsets] or [None]
+        batches = self._batches(stage, len(offsets))
+        return state, ((batch, offsets[fold]) for fold, batch in batches)
 
-    def _batches(self, stage: str, folds: int) -> Iterator[Batch]:
+    def _batches(self, stage: str, folds: int) -> Iterator[FoldBatch]:
         run, config, own = self._run, self._run.config, self._run.config.stage(stage)
         browsing = stage == "sl" and config.sl.browsing_sessions
         order = own.batch_size, config.seed + (stage == "grpo"), self.progress.steps[stage]
@@ -146,13 +151,13 @@ class Trainer:
             from recpilot_jax.interop.seqio_source import task_batches
 
             whole = task_batches(config.seqio_task, run.spec, browsing, *order)
-            return (split_rows(batch, run.mesh, own.microbatches) for batch in whole)
+            return (FoldBatch(0, split_rows(batch, run.mesh, own.microbatches)) for batch in whole)
         sessions = balanced_sessions(run.dataset, browsing)
         share = Share(run.mesh, own.batch_size, own.microbatches)
         rows = training_batches(run.dataset, config.policy, sessions, *order, folds, share.rows)
-        return map(share.spread, rows)
+        return (FoldBatch(fold, share.spread(batch)) for fold, batch in rows)
 
-    def _first_state(self, stage: str, start: Start) -> TrainState:
+    def _first_state(self, stage: str, start: InitialWeights) -> TrainState:
         run = self._run
         key_data = jax.random.key_data(jax.random.split(jax.random.key(run.config.seed)))
         key_data = np.asarray(key_data)[int(stage == "grpo")]
@@ -169,7 +174,7 @@ class Trainer:
         placed = placed_shapes(jax.eval_shape(first, run.spec.shapes()), run.mesh)
         return jax.jit(first, out_shardings=jax.tree.map(lambda x: x.sharding, placed))(params)
 
-    def _step(self, stage: str) -> contextlib.AbstractContextManager[Step]:
+    def _step(self, stage: str) -> contextlib.AbstractContextManager[TrainStep]:
         run = self._run
         step = (
             make_supervised_step(run.spec, run.config.sl, run.mesh)
@@ -180,10 +185,10 @@ class Trainer:
             profiled(step, self._profile / stage) if self._profile else contextlib.nullcontext(step)
         )
 
-    def _grpo(self) -> Step:
+    def _grpo(self) -> TrainStep:
         run = self._run
         step = make_grpo_step(run.spec, run.config.grpo, run.mesh, own_reward(run))
-        return lambda state, batch, shift: step(state, batch, shift, self.best["sl"])
+        return lambda state, batch, offset: step(state, batch, offset, self.best["sl"])
 
     def _explain(self, error: Diverged, stage: str) -> str:
         last = self.progress

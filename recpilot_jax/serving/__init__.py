@@ -1,1 +1,1 @@
-"""The exported model and its loader. They need neither the learner, Flax nor gin."""
+"""The HTTP service over an exported model, and the client that hands its records on."""

@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import jax
 
-from recpilot_jax.serving.explorer import Explorer, Found, Question
+from recpilot_jax.model.predictor import Outputs, Predictor, Query
 
 LEAST_FILL_ON_CPU = 7 / 8
 """A CPU spends as long on a row of padding as on a request. An accelerator has room to spare."""
 
 
 class _Job(NamedTuple):
-    explorer: Explorer
-    question: Question
-    answer: asyncio.Future[Found]
+    predictor: Predictor
+    query: Query
+    answer: asyncio.Future[Outputs]
 
 
 def rows_to_take(waiting: int, sizes: Sequence[int], least_fill: float) -> int:
@@ -48,8 +48,8 @@ class Batcher:
     def is_full(self) -> bool:
         return len(self) >= self._most_waiting
 
-    def ask(self, explorer: Explorer, question: Question) -> asyncio.Future[Found]:
-        self._waiting.append(job := _Job(explorer, question, asyncio.Future()))
+    def ask(self, predictor: Predictor, query: Query) -> asyncio.Future[Outputs]:
+        self._waiting.append(job := _Job(predictor, query, asyncio.Future()))
         self._arrived.set()
         return job.answer
 
@@ -62,17 +62,17 @@ class Batcher:
                 self._arrived.clear()
 
     def _take(self) -> list[_Job]:
-        explorer = self._waiting[0].explorer
-        first = itertools.islice(self._waiting, explorer.sizes[-1])
-        alike = list(itertools.takewhile(lambda job: job.explorer is explorer, first))
-        count = rows_to_take(len(alike), explorer.sizes, self._least_fill)
+        predictor = self._waiting[0].predictor
+        first = itertools.islice(self._waiting, predictor.sizes[-1])
+        alike = list(itertools.takewhile(lambda job: job.predictor is predictor, first))
+        count = rows_to_take(len(alike), predictor.sizes, self._least_fill)
         return [self._waiting.popleft() for _ in range(count)]
 
     async def _answer(self, jobs: list[_Job], waiter: ThreadPoolExecutor) -> None:
-        explorer, began = jobs[0].explorer, time.perf_counter()
+        predictor, began = jobs[0].predictor, time.perf_counter()
         try:
-            started = explorer.start([job.question for job in jobs])
-            found = await asyncio.wrap_future(waiter.submit(explorer.finish, started))
+            started = predictor.start([job.query for job in jobs])
+            found = await asyncio.wrap_future(waiter.submit(predictor.finish, started))
         except Exception as error:  # Such as a device out of memory. The next batch may pass.
             for job in jobs:
                 if not job.answer.cancelled():

@@ -8,35 +8,35 @@ from typing import NamedTuple
 import numpy as np
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.serving.explorer import Explorer, Found, Question
-from recpilot_jax.serving.limits import Limits
-from recpilot_jax.serving.plain_events import PlainReader
+from recpilot_jax.model.filters import ResolvedFilters
+from recpilot_jax.model.predictor import Outputs, Predictor, Query
+from recpilot_jax.serving.plain_events import HistoryReader
 from recpilot_jax.storage.buckets import explained
 
 
 class Served(NamedTuple):
     """A request keeps the one that it began with, since item numbers differ between exports."""
 
-    explorer: Explorer
-    reader: PlainReader
-    limits: Limits
+    predictor: Predictor
+    reader: HistoryReader
+    filters: ResolvedFilters
     """Of the whole service."""
     generation: int
     """1, and then one more for each reload."""
 
-    def question(self, history: Sequence[object], limits: Limits) -> Question:
+    def query(self, history: Sequence[object], filters: ResolvedFilters) -> Query:
         read = self.reader.read(history)
         if read is None:
-            return self.explorer.new_visitor(limits)
-        return next(self.explorer.questions(*read, limits))
+            return self.predictor.new_visitor(filters)
+        return next(self.predictor.queries(*read, filters))
 
 
-def is_sound(found: Found) -> bool:
+def is_sound(found: Outputs) -> bool:
     return bool(np.isfinite(found["log_prob"]).all() and not np.isnan(found["scores"]).any())
 
 
 class Deployment:
-    def __init__(self, load: Callable[[], tuple[Explorer, Limits]]) -> None:
+    def __init__(self, load: Callable[[], tuple[Predictor, ResolvedFilters]]) -> None:
         self._load, self._lock = load, threading.Lock()
         self.current = self._warmed(1)
         self.failed_reloads = 0
@@ -56,13 +56,13 @@ class Deployment:
                 message = f"Not reloaded, so the earlier model still serves. {error}"
                 print(message, file=sys.stderr, flush=True)
                 raise RecPilotError(message) from error
-            card = self.current.explorer.card
+            card = self.current.predictor.card
             print(f"Reloaded: step {card.step} of {card.stage}.", flush=True)
             return self.current
 
     def _warmed(self, generation: int) -> Served:
-        explorer, limits = self._load()
-        for size in explorer.sizes:
-            found = explorer.finish(explorer.start([explorer.new_visitor(limits)] * size))
+        predictor, filters = self._load()
+        for size in predictor.sizes:
+            found = predictor.finish(predictor.start([predictor.new_visitor(filters)] * size))
             require(is_sound(found[0]), "The model gives scores that are not numbers.")
-        return Served(explorer, PlainReader(explorer.card), limits, generation)
+        return Served(predictor, HistoryReader(predictor.card), filters, generation)

@@ -19,8 +19,8 @@ from recpilot_jax.data.reading.log import funnel_places
 from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.data.reading.times import DAY, LATEST, check_numbers
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.serving.card import Card
-from recpilot_jax.serving.requests import as_id, history_layout
+from recpilot_jax.model.card import Card
+from recpilot_jax.model.histories import as_id, history_layout
 
 _FIELDS = ("item", "action", "time", "session")
 _SCALARS = (str, int, float, type(None))
@@ -48,7 +48,7 @@ class _Event(NamedTuple):
     session: int
 
 
-class PlainReader:
+class HistoryReader:
     def __init__(self, card: Card) -> None:
         self._config, self._places = card.data, funnel_places(card.format, card.actions)
         self._places_by_key = {name_key(name): place for name, place in self._places.items()}

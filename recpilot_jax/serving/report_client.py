@@ -12,7 +12,7 @@ import httpx
 import pydantic
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.serving.records import Record
+from recpilot_jax.model.records import Record
 
 LONGEST_PAUSE = 60.0
 

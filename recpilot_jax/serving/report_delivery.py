@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterable
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.files import replacing
-from recpilot_jax.serving.records import Record
+from recpilot_jax.model.records import Record
 from recpilot_jax.serving.report_client import NotTaken, Receipt, ReportClient
+from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import Location
 
 VERSION = 1

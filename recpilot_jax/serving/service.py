@@ -9,12 +9,12 @@ from typing import Any
 import prometheus_client
 from fastapi import FastAPI, HTTPException, Response
 
+from recpilot_jax.model.filters import Filters
+from recpilot_jax.model.records import Record
 from recpilot_jax.serving.batcher import Batcher
 from recpilot_jax.serving.bodies import MOST_BYTES, Answer, Asked, Refusal, Serving
 from recpilot_jax.serving.deployment import Deployment, Served, is_sound
-from recpilot_jax.serving.limits import Wishes
 from recpilot_jax.serving.metrics import Metrics, Timed
-from recpilot_jax.serving.records import Record
 from recpilot_jax.serving.report_client import NotTaken, ReportClient
 from recpilot_jax.web.app import make_app, overloaded
 
@@ -53,19 +53,21 @@ def make_service(
         if batcher.is_full:
             raise overloaded(f"The queue is full: {most_waiting:,} requests are waiting.")
         served = deployment.current
-        explorer, wishes = served.explorer, Wishes(asked.k, asked.allow, asked.deny)
-        limits = explorer.limits(wishes._replace(deny_bought=asked.deny_bought), served.limits)
-        metrics.unknown_listed.inc(len(limits.unknown))
-        question = served.question(asked.history, limits)
-        found = await batcher.ask(explorer, question)
+        predictor, requested = served.predictor, Filters(asked.k, asked.allow, asked.deny)
+        filters = predictor.filters(
+            requested._replace(deny_bought=asked.deny_bought), served.filters
+        )
+        metrics.unknown_listed.inc(len(filters.unknown))
+        query = served.query(asked.history, filters)
+        found = await batcher.ask(predictor, query)
         if not is_sound(found):
             raise HTTPException(500, "For this history, the model's scores are not numbers.")
-        record = explorer.record(str(asked.user), question, found)
+        record = predictor.record(str(asked.user), query, found)
         if asked.report or (asked.report is None and reports):
             record["report"] = await _offer(reports, record)
             metrics.reports.labels("yes" if "id" in record["report"] else "no").inc()
-        if limits.unknown:
-            record["unknown_listed"] = limits.unknown
+        if filters.unknown:
+            record["unknown_listed"] = filters.unknown
         return Response(json.dumps(record, separators=(",", ":")), media_type="application/json")
 
     @app.post(
@@ -102,7 +104,7 @@ async def _offer(reports: ReportClient | None, record: Record) -> dict[str, str]
 
 
 def _described(served: Served) -> Serving:
-    card = served.explorer.card
+    card = served.predictor.card
     return Serving(
         generation=served.generation, stage=card.stage, step=card.step, items=card.num_items
     )

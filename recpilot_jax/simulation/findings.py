@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from recpilot_jax.evaluation.charts import Chart
 from recpilot_jax.evaluation.metrics import PerUser
+from recpilot_jax.pages.charts import Chart
 
 Estimate = dict[str, Any]
 """`mean`, `users`, and the `low` and `high` of a 95% interval, unless no two users differ."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import connect, literal
-from recpilot_jax.files import replacing
 from recpilot_jax.simulation.visits import LOGGED, Visits
 from recpilot_jax.simulation.world import Pairs, World
+from recpilot_jax.storage.files import replacing
 
 
 def write_log(path: Path, world: World, history: Pairs, visits: Visits | None = None) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
+from recpilot_jax.catalogue.items import Catalogue, printable
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
 from recpilot_jax.data.reading.log import read_log
 from recpilot_jax.errors import require
-from recpilot_jax.reports.catalogue import Catalogue, printable
 
 MOST_PAIRS, MOST_ITEMS, MOST_TAGS, FEWEST_ITEMS = 2_000_000, 200_000, 64, 5
 CLICK, FAVORITE, _, PURCHASE = range(len(ACTIONS))

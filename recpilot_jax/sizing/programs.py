@@ -7,17 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
-from recpilot_jax.batch import Batch, History
 from recpilot_jax.data.batches import SESSION_ITEMS
-from recpilot_jax.evaluation.ranker import ranking_programs, rows_in_a_call
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.mesh import SPLIT, TABLE, placed_shapes
 from recpilot_jax.learner.optimiser import initial_state
 from recpilot_jax.learner.supervised import make_supervised_step
+from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.run.start import FOLDS
+from recpilot_jax.run.initial_weights import FOLDS
+from recpilot_jax.run.ranker import ranking_programs, rows_in_a_call
 from recpilot_jax.sizing.traffic import Collective, collectives
 
 

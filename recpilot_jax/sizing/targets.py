@@ -11,8 +11,8 @@ import jax
 from jax.experimental import topologies
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.kernels.choice import FUSED_FORMS, Kernels, form_named
-from recpilot_jax.kernels.forms.xla import Xla
+from recpilot_jax.kernels.backends.xla import Xla
+from recpilot_jax.kernels.choice import FUSED_BACKENDS, Kernels, backend_named
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.sizing.programs import Plan
@@ -54,14 +54,14 @@ class Target(NamedTuple):
         policy, tiled = spec.config, Xla.for_backend(self.platform)
         if policy.dtype == "auto" and self.platform != "cpu":
             policy = dataclasses.replace(policy, dtype="bfloat16")
-        own = FUSED_FORMS[self.platform]
+        own = FUSED_BACKENDS[self.platform]
         require(
             kernels in ("auto", "xla", own), f"RunConfig.kernels = '{kernels}' cannot run there."
         )
         suits = own == "pallas_tpu" or (own == "mosaic_gpu" and policy.dtype == "bfloat16")
-        form = form_named(own) if kernels == own or (kernels == "auto" and suits) else tiled
-        forms = dataclasses.replace(Kernels.of(form), top_k=tiled)
-        spec = dataclasses.replace(spec, config=policy, kernels=forms)
+        backend = backend_named(own) if kernels == own or (kernels == "auto" and suits) else tiled
+        backends = dataclasses.replace(Kernels.of(backend), top_k=tiled)
+        spec = dataclasses.replace(spec, config=policy, kernels=backends)
         return Plan(spec, make_mesh(self.devices, spec.item_shards))
 
 

@@ -4,7 +4,7 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
-from recpilot_jax.files import replacing
+from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import Location
 from recpilot_jax.storage.scratch import scratch_folder
 

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from recpilot_jax.caches import cache_folder
-from recpilot_jax.storage.kernel_lock import locked
+from recpilot_jax.storage.caches import cache_folder
+from recpilot_jax.storage.file_lock import locked
 
 
 @contextlib.contextmanager

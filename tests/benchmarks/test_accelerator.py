@@ -2,7 +2,7 @@ import json
 
 import accelerator
 import pytest
-from turns import Side, measure
+from timing import Implementation, measure
 
 WRITES = "import pathlib, sys; pathlib.Path(sys.argv[1][7:]).write_text('{\"cases\": 1}')\n"
 
@@ -24,11 +24,11 @@ def test_a_part_keeps_its_figures_however_it_ends(tmp_path, monkeypatch, ending,
 
 
 def test_a_side_that_fails_leaves_the_others_their_figures():
-    sides = {
-        "sound": Side("functools.partial", (int, 7)),
-        "raises": Side("functools.partial", (json.loads, "")),
-        "dies": Side("os._exit", (3,)),
+    implementations = {
+        "sound": Implementation("functools.partial", (int, 7)),
+        "raises": Implementation("functools.partial", (json.loads, "")),
+        "dies": Implementation("os._exit", (3,)),
     }
-    found = measure(sides, 2, {"platform": "cpu", "cores": 16})
+    found = measure(implementations, 2, {"platform": "cpu", "cores": 16})
     assert found["sound"]["tokens"] == 7 and found["sound"]["peak_host_memory_gb"] > 0
     assert "JSONDecodeError" in found["raises"]["error"] and "error" in found["dies"]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from sides import kernels_jax, plain_jax
+from implementations import kernels_jax, plain_jax
 from workloads import PAPER_NETWORK, PAPER_SUPERVISED, Workload
 
 from recpilot_jax.kernels.checks import Sizes, make_problem
@@ -51,7 +51,7 @@ def test_plain_jax_has_our_loss_and_gradient(ours):
 def test_transformers_has_our_loss_and_gradient(ours):
     pytest.importorskip("transformers")
     import torch
-    from sides.torch_t5 import loss, make_model, torch_names
+    from implementations.torch_t5 import loss, make_model, torch_names
 
     sessions, value, grads = ours
     model, reference = (make_model(WORKLOAD.spec, weights) for weights in (PARAMS, REFERENCE))
@@ -70,7 +70,7 @@ def test_all_sides_have_the_same_supervised_loss():
     peer = jax.jit(functools.partial(plain_jax.supervised_loss, WORKLOAD))
     assert float(peer(PARAMS, batch)) == expected
 
-    torch_t5 = pytest.importorskip("sides.torch_t5")
+    torch_t5 = pytest.importorskip("implementations.torch_t5")
     model = torch_t5.make_model(WORKLOAD.spec, PARAMS)
     assert torch_t5.supervised_loss(WORKLOAD, model, batch).item() == expected
 
@@ -83,7 +83,7 @@ def test_the_peers_kernels_compute_what_ours_do(case):
     expected = jax.jit(kernels_jax.our_kernels("xla")[case])(problem)
     assert_trees_close(jax.jit(kernels_jax.plain_kernels()[case])(problem), expected, 1e-4)
 
-    found = pytest.importorskip("sides.kernels_torch").torch_kernels(problem)[case]()
+    found = pytest.importorskip("implementations.kernels_torch").torch_kernels(problem)[case]()
     assert_trees_close(jax.tree.map(lambda x: x.detach().numpy(), found), expected, 1e-4)
 
 
@@ -95,7 +95,7 @@ def test_the_binary_search_keeps_the_top_p_set():
 
 def test_the_benchmark_needs_no_gin_grain_duckdb_or_pydantic():
     script = """import sys, accelerator, throughput
-from sides import kernels_jax, ours, plain_jax
+from implementations import kernels_jax, ours, plain_jax
 print({"gin", "grain", "duckdb", "pydantic"} & set(sys.modules))"""
     folder = Path(plain_jax.__file__).parents[1]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=folder) == b"set()\n"

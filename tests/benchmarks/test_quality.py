@@ -9,8 +9,8 @@ from studies import comparison, hidden_items
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.protocol import HeldOut
-from recpilot_jax.files import read_json
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.storage.files import read_json
 from tests.fixtures import refusal
 
 

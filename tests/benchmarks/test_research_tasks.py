@@ -5,9 +5,9 @@ import pytest
 import research
 from research_tasks import cases, scores
 
+from recpilot_jax.catalogue.items import read_attributes
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import named_format
-from recpilot_jax.reports.catalogue import read_attributes
 from recpilot_jax.research.reviews import Reviews
 from recpilot_jax.research.sandbox import SqlLimits, run_query
 from recpilot_jax.research.shop import Shop, read_sources

@@ -11,7 +11,7 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.data.targets import Sessions, session_items, targets
 from recpilot_jax.data.timeline import Timeline, histories
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.tokens import EOS, Tokens
+from recpilot_jax.policy.tokens import EOS, Tokens
 from tests.fixtures import BUY, CART, CLICK, DAY, TINY
 
 TOKENS, PURCHASE = Tokens(20), 3
@@ -122,7 +122,7 @@ def test_batches_are_seeded_cover_each_epoch_and_resume(shop_data):
     sessions = shop_data.training_sessions(browsing=True)[:30]
 
     def take(order, count):
-        return [target for _ in range(count) for target in next(order).target.tolist()]
+        return [target for _ in range(count) for target in next(order).batch.target.tolist()]
 
     head = take(training_batches(shop_data, TINY, sessions, 5, seed=0), 12)
     everything = Examples(shop_data, TINY, sessions).batch(sessions).target.tolist()
@@ -144,9 +144,11 @@ def test_a_batch_holds_the_users_of_one_fold_even_after_resuming(shop_data):
 
     folds = [rows(examples.batch(some)) for some in shop_data.by_fold(sessions, 3)]
     whole = list(itertools.islice(training_batches(shop_data, TINY, sessions, 9, 0, folds=3), 8))
-    assert all(rows(batch) < folds[number % 3] for number, batch in enumerate(whole))
+    assert [fold for fold, _ in whole] == [0, 1, 2, 0, 1, 2, 0, 1]
+    assert all(rows(batch) < folds[fold] for fold, batch in whole)
     resumed = training_batches(shop_data, TINY, sessions, 9, 0, start=4, folds=3)
-    assert list(map(rows, itertools.islice(resumed, 4))) == list(map(rows, whole[4:]))
+    for (fold, batch), expected in zip(resumed, whole[4:], strict=False):
+        assert (fold, rows(batch)) == (expected.fold, rows(expected.batch))
 
 
 def test_sessions_with_a_purchase_are_repeated_to_about_half(prepared):

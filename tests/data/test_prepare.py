@@ -13,7 +13,7 @@ from recpilot_jax.data.prepare import Source, prepare
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.tokens import ACTIONS
+from recpilot_jax.policy.tokens import ACTIONS
 from tests.fixtures import DAY, contents
 
 LAST = [("z", "z", "click", 0), ("z", "z", "purchase", DAY)]

@@ -10,9 +10,9 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.baselines import NAMES, Baselines
 from recpilot_jax.evaluation.metrics import interval, paired
 from recpilot_jax.evaluation.protocol import HeldOut
-from recpilot_jax.evaluation.ranker import PolicyRanker
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.run.ranker import PolicyRanker
 from tests.fixtures import DAY, tiny_policy
 
 

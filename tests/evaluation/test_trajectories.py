@@ -5,7 +5,7 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.tokens import EOS
+from recpilot_jax.policy.tokens import EOS
 from tests.fixtures import BUY, CART, CLICK, DAY
 
 

@@ -2,11 +2,11 @@ import pytest
 
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.model.artefact import flatten
+from recpilot_jax.model.bundle import Model, write_bundle
+from recpilot_jax.model.card import Card
 from recpilot_jax.policy.config import CandidateConfig
-from recpilot_jax.serving.artefact import flatten
-from recpilot_jax.serving.bundle import Model, write_bundle
-from recpilot_jax.serving.card import Card
-from recpilot_jax.tokens import ACTIONS
+from recpilot_jax.policy.tokens import ACTIONS
 from tests.fixtures import tiny_policy
 
 

@@ -9,7 +9,7 @@ from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.kernels.top_k import top_k
 from recpilot_jax.kernels.top_p import draw, top_p_formula
 from tests.fixtures import SMALL_TILES, assert_frequencies, random_head
-from tests.kernels.forms import having
+from tests.kernels.backends import having
 
 
 def barring(head, share):
@@ -34,12 +34,12 @@ def test_they_are_neither_ranked_nor_counted_in_the_normaliser():
 
 
 @having("draw")
-def test_top_p_is_cut_among_the_items_that_are_left(form):
+def test_top_p_is_cut_among_the_items_that_are_left(backend):
     head, _ = barring(random_head(1, 2, 1, 200, 2, closed_share=0), 0.9)
     probabilities = top_p_formula(head, 0.8)[:, 0]
     rows = {name: getattr(head, name) for name in ("hidden", "table_open", "extra_logits")}
     many = head._replace(**{name: x.repeat(256, 1) for name, x in rows.items()})
     keys = jax.random.split(jax.random.key(0), (2, 256))
-    drawn = jax.jit(lambda head: draw(head, keys, 0.8, form).tokens)(many)
+    drawn = jax.jit(lambda head: draw(head, keys, 0.8, backend).tokens)(many)
     for tokens, expected in zip(drawn, probabilities, strict=True):
         assert_frequencies(tokens, expected)

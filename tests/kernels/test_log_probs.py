@@ -7,11 +7,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from recpilot_jax.kernels.forms.xla import Xla
+from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.head import whole_logits
 from recpilot_jax.kernels.log_probs import log_probs, log_probs_formula
 from tests.fixtures import assert_trees_close, random_head
-from tests.kernels.forms import FORMS, having
+from tests.kernels.backends import BACKENDS, having
 
 
 def value_and_gradients(kernel, head, tokens, weights):
@@ -33,21 +33,23 @@ def value_and_gradients(kernel, head, tokens, weights):
 )
 @example(seed=0, histories=3, rows=7, items=97, closed=1.0)
 @example(seed=1, histories=35, rows=13, items=1101, closed=0.4)
-def test_value_entropy_and_gradients_equal_the_formula(form, seed, histories, rows, items, closed):
+def test_value_entropy_and_gradients_equal_the_formula(
+    backend, seed, histories, rows, items, closed
+):
     head, random = random_head(seed, histories, rows, items, 4, closed), np.random.default_rng(seed)
     tokens = np.where(
         head.table_open, random.integers(items, size=(histories, rows)), head.extra_ids[:, :1]
     )
     weights = random.normal(size=tokens.shape).astype(np.float32)  # Negative ones too.
-    fast = functools.partial(log_probs, form=form, with_entropy=True)
+    fast = functools.partial(log_probs, backend=backend, with_entropy=True)
     run = jax.jit(value_and_gradients, static_argnums=0)
     assert_trees_close(
         run(fast, head, tokens, weights), run(log_probs_formula, head, tokens, weights), 3e-5
     )
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if form.id != "native"])
-def test_bfloat16_states_are_summed_in_float32(form):
+@pytest.mark.parametrize("backend", [backend for backend in BACKENDS if backend.id != "native"])
+def test_bfloat16_states_are_summed_in_float32(backend):
     head = random_head(0, 2, 4, 3000, 4, 0)
     head = head._replace(hidden=head.hidden.astype(jnp.bfloat16))
     exact = head._replace(
@@ -55,7 +57,7 @@ def test_bfloat16_states_are_summed_in_float32(form):
         table=head.table.astype(jnp.bfloat16).astype(jnp.float32),
     )
     tokens = whole_logits(exact).argmin(-1)
-    found = jax.jit(lambda: log_probs(head, tokens, form)[0])()
+    found = jax.jit(lambda: log_probs(head, tokens, backend)[0])()
     np.testing.assert_allclose(found, log_probs_formula(exact, tokens)[0], atol=1e-4)
 
 

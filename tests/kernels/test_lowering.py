@@ -3,9 +3,9 @@ import pytest
 from traced_step import POLICIES, traced_step
 
 from recpilot_jax.kernels import checks
-from recpilot_jax.kernels.forms.form import KERNELS
-from recpilot_jax.kernels.forms.gpu import MosaicGpu
-from recpilot_jax.kernels.forms.tpu import PallasTpu
+from recpilot_jax.kernels.backends.gpu import MosaicGpu
+from recpilot_jax.kernels.backends.interface import KERNELS
+from recpilot_jax.kernels.backends.tpu import PallasTpu
 from recpilot_jax.learner.mesh import make_mesh
 
 PAPER = checks.Sizes(556_241, 64, 32, 8, 16, "bfloat16")
@@ -16,20 +16,20 @@ AWKWARD = checks.Sizes(301, 24, 37, 3, 5, "bfloat16")
 @pytest.mark.parametrize("sizes", [PAPER, AWKWARD], ids=["paper", "awkward"])
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(
-    ("form", "platform", "call"),
+    ("backend", "platform", "call"),
     [(PallasTpu(), "tpu", "tpu_custom_call"), (MosaicGpu(), "cuda", "mosaic_gpu")],
     ids=["tpu", "cuda"],
 )
-def test_each_kernel_lowers_for_its_platform(form, platform, call, kernel, sizes):
+def test_each_kernel_lowers_for_its_platform(backend, platform, call, kernel, sizes):
     with jax.default_matmul_precision("default"):
-        traced = checks.answer.trace(kernel, form, checks.make_problem(sizes))
+        traced = checks.answer.trace(kernel, backend, checks.make_problem(sizes))
         assert call in traced.lower(lowering_platforms=(platform,)).as_text()
 
 
 @pytest.mark.pallas
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize(
-    ("form", "platform", "calls"),
+    ("backend", "platform", "calls"),
     [
         ("pallas_tpu", "tpu", ["tpu_custom_call"]),
         ("mosaic_gpu", "cuda", ["mosaic_gpu"]),
@@ -37,8 +37,8 @@ def test_each_kernel_lowers_for_its_platform(form, platform, call, kernel, sizes
         ("xla", "cuda", []),
     ],
 )
-def test_the_whole_step_lowers_for_each_platform(form, platform, calls, policy):
+def test_the_whole_step_lowers_for_each_platform(backend, platform, calls, policy):
     with jax.default_matmul_precision("default"):
-        traced = traced_step(POLICIES[policy], form, make_mesh(item_shards=2))
+        traced = traced_step(POLICIES[policy], backend, make_mesh(item_shards=2))
         text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert [call for call in ("tpu_custom_call", "mosaic_gpu") if call in text] == calls

@@ -3,18 +3,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.checks import Problem, answer, faults
-from recpilot_jax.kernels.forms.xla import Xla
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.top_p import draw, top_p_formula
 from tests.fixtures import assert_frequencies, random_head
-from tests.kernels.forms import FORMS, having
+from tests.kernels.backends import BACKENDS, having
 
 jitted_draw = jax.jit(draw, static_argnums=(2, 3))
 optimised_draw = jax.jit(
     draw, static_argnums=(2, 3), compiler_options={"xla_backend_optimization_level": 3}
 )
-on_cpu = pytest.mark.parametrize("form", [Xla(), FORMS[1]])
+on_cpu = pytest.mark.parametrize("backend", [Xla(), BACKENDS[1]])
 
 
 def head_of(probabilities):
@@ -24,23 +24,23 @@ def head_of(probabilities):
     return Head(jnp.ones((1, 1, 1)), table, jnp.ones((1, 1), bool), *no_extras)
 
 
-def draw_many(head, top_p, count, form, drawing=jitted_draw):
+def draw_many(head, top_p, count, backend, drawing=jitted_draw):
     copies = head._replace(
         hidden=head.hidden.repeat(count, 1),
         table_open=head.table_open.repeat(count, 1),
         extra_logits=head.extra_logits.repeat(count, 1),
     )
     keys = jax.random.split(jax.random.key(0), copies.table_open.shape)
-    return jax.device_get(drawing(copies, keys, top_p, form))[:2]
+    return jax.device_get(drawing(copies, keys, top_p, backend))[:2]
 
 
 @having("draw")
 @pytest.mark.parametrize(
     ("seed", "items", "top_p"), [(0, 5, 0.05), (1, 61, 0.5), (2, 200, 0.95), (3, 131, 1.0)]
 )
-def test_frequencies_and_log_probs_match_the_formula(form, seed, items, top_p):
+def test_frequencies_and_log_probs_match_the_formula(backend, seed, items, top_p):
     head = random_head(seed, 3, 1, items, 4)
-    tokens, log_probs = draw_many(head, top_p, 2000, form)
+    tokens, log_probs = draw_many(head, top_p, 2000, backend)
     uncut = jax.device_get(jax.nn.log_softmax(whole_logits(head)))[:, 0]
     for drawn, probabilities in zip(tokens, top_p_formula(head, top_p)[:, 0], strict=True):
         assert_frequencies(drawn, probabilities)
@@ -48,45 +48,47 @@ def test_frequencies_and_log_probs_match_the_formula(form, seed, items, top_p):
 
 
 @having("draw")
-def test_over_many_tiles_and_histories_it_keeps_just_the_top_p_set(form):
+def test_over_many_tiles_and_histories_it_keeps_just_the_top_p_set(backend):
     head, keys = random_head(0, 35, 9, 2101, 4), jax.random.split(jax.random.key(0), (35, 9))
     problem = Problem(head, None, None, keys, None)
-    assert faults("draw", answer("draw", form, problem), problem) == []
+    assert faults("draw", answer("draw", backend, problem), problem) == []
 
 
 @having("draw")
-def test_the_token_that_crosses_p_is_kept(form):
+def test_the_token_that_crosses_p_is_kept(backend):
     head = head_of([0.5, 0.3, 0.15, 0.05])
     np.testing.assert_allclose(top_p_formula(head, 0.6)[0, 0], [5 / 8, 3 / 8, 0, 0], atol=1e-6)
-    assert_frequencies(draw_many(head, 0.6, 2000, form)[0], [5 / 8, 3 / 8, 0, 0])
+    assert_frequencies(draw_many(head, 0.6, 2000, backend)[0], [5 / 8, 3 / 8, 0, 0])
 
 
 @having("draw")
-def test_equally_likely_tokens_are_all_kept(form):
-    assert_frequencies(draw_many(head_of([0.4] + [0.1] * 6), 0.5, 2000, form)[0], [0.4] + [0.1] * 6)
+def test_equally_likely_tokens_are_all_kept(backend):
+    assert_frequencies(
+        draw_many(head_of([0.4] + [0.1] * 6), 0.5, 2000, backend)[0], [0.4] + [0.1] * 6
+    )
 
 
 @on_cpu
 @pytest.mark.parametrize("top_p", [1.0, pytest.param(0.95, marks=pytest.mark.slow)])
-def test_a_flat_tail_of_500_000_items_keeps_its_mass(form, top_p):
+def test_a_flat_tail_of_500_000_items_keeps_its_mass(backend, top_p):
     probabilities = np.full(500_000, 0.3 / 499_999)
     probabilities[0] = 0.7
-    tokens = draw_many(head_of(probabilities), top_p, 2000, form, optimised_draw)[0]
+    tokens = draw_many(head_of(probabilities), top_p, 2000, backend, optimised_draw)[0]
     fifths = np.where(tokens == 0, 5, tokens // 100_000)
     assert_frequencies(fifths, [0.06] * 5 + [0.7])
     assert len(np.unique(tokens)) > 0.98 * (tokens > 0).sum()
 
 
 @on_cpu
-def test_a_draw_does_not_depend_on_the_other_rows(form):
+def test_a_draw_does_not_depend_on_the_other_rows(backend):
     head, keys = random_head(1, 32, 8, 9000, 4), jax.random.split(jax.random.key(0), (32, 8))
     first = jax.tree.map(lambda x: x[:1], head)._replace(table=head.table)
     np.testing.assert_array_equal(
-        jitted_draw(first, keys[:1], 0.9, form)[0],
-        jitted_draw(head, keys, 0.9, form)[0][:1],
+        jitted_draw(first, keys[:1], 0.9, backend)[0],
+        jitted_draw(head, keys, 0.9, backend)[0][:1],
     )
 
 
 @having("draw")
-def test_a_draw_from_nan_logits_ends_and_shows_it(form):
-    assert np.isnan(draw_many(head_of([np.nan, 0.5, 0.5]), 0.5, 2, form)[1]).all()
+def test_a_draw_from_nan_logits_ends_and_shows_it(backend):
+    assert np.isnan(draw_many(head_of([np.nan, 0.5, 0.5]), 0.5, 2, backend)[1]).all()

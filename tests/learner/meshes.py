@@ -28,10 +28,10 @@ ITEMS, ROWS = 900, 14
 """Four shards all hold items, and the last holds padding too. The batch has dead rows."""
 
 
-def outcomes(mesh, fixed=None, *, copy_head=True, microbatches=1, form=SMALL_TILES):
+def outcomes(mesh, fixed=None, *, copy_head=True, microbatches=1, backend=SMALL_TILES):
     """Samples and rankings, and each loss with its gradient, GRPO's on the `fixed` rollout."""
     spec, params = tiny_policy(ITEMS, copy_head=copy_head, dropout=0.1)
-    spec = dataclasses.replace(spec, item_shards=mesh.shape["items"], kernels=Kernels.of(form))
+    spec = dataclasses.replace(spec, item_shards=mesh.shape["items"], kernels=Kernels.of(backend))
     params, reference = ending_early(params), ending_early(random_weights(spec, 1))
     grpo = GrpoConfig(temperature=0.7, top_p=0.9, group_size=4, microbatches=microbatches)
     supervised = SupervisedConfig(microbatches=microbatches)

@@ -3,7 +3,7 @@
 import argparse
 
 from recpilot_jax.cli.cluster_flags import add_cluster_flags, membership_of
-from recpilot_jax.cluster import joined
+from recpilot_jax.learner.cluster import joined
 from recpilot_jax.learner.mesh import make_mesh
 from tests.learner.meshes import assert_like_one_device
 

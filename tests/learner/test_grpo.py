@@ -19,7 +19,7 @@ from recpilot_jax.learner.mesh import (
 )
 from recpilot_jax.learner.optimiser import initial_state
 from recpilot_jax.policy.sampling import score_sessions
-from recpilot_jax.tokens import EOS
+from recpilot_jax.policy.tokens import EOS
 from tests.fixtures import (
     BUY,
     CLICK,

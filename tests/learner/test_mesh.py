@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.kernels.forms.native import Native
+from recpilot_jax.kernels.backends.native import Native
 from recpilot_jax.kernels.shards import Shards
 from recpilot_jax.learner.mesh import make_mesh, on_host, on_mesh
 from tests.fixtures import assert_trees_close, tiny_policy
-from tests.kernels.forms import needs_compiler
+from tests.kernels.backends import needs_compiler
 from tests.learner.meshes import assert_like_one_device
 
 
@@ -15,7 +15,7 @@ from tests.learner.meshes import assert_like_one_device
 @pytest.mark.parametrize(
     ("shards", "options"),
     [
-        pytest.param(2, {"form": Native(), "microbatches": 2}, marks=needs_compiler),
+        pytest.param(2, {"backend": Native(), "microbatches": 2}, marks=needs_compiler),
         (4, {"copy_head": False}),
     ],
     ids=["native, with microbatches", "the paper's network"],

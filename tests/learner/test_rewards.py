@@ -1,10 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
 
-from recpilot_jax.batch import Batch
 from recpilot_jax.learner.rewards import format_reward, reward_parts
+from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.tokens import EOS, Tokens
+from recpilot_jax.policy.tokens import EOS, Tokens
 from tests.fixtures import BUY, CART, CLICK, tiny_policy
 
 A, B, C, D = range(8, 12)

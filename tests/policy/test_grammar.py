@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.tokens import EOS, PAD, Tokens
+from recpilot_jax.policy.tokens import EOS, PAD, Tokens
 from tests.fixtures import BUY, CART, CLICK, FIRST_ITEM
 
 LETTERS = {PAD: "_", EOS: ".", CLICK: "c", CART: "k", BUY: "b", FIRST_ITEM: "i"}

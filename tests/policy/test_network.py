@@ -6,10 +6,10 @@ import pytest
 from flax import traverse_util
 from workloads import PAPER_NETWORK
 
-from recpilot_jax.batch import History
+from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.grammar import shift_right
 from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.tokens import Tokens
+from recpilot_jax.policy.tokens import Tokens
 from tests.fixtures import all_logits, random_batch, random_weights, tiny_policy
 
 PAPER = dataclasses.replace(PAPER_NETWORK, dtype="float32")

@@ -5,8 +5,8 @@ import csv
 import io
 import math
 
-from recpilot_jax.reports.catalogue import Catalogue
-from recpilot_jax.reports.record import Record
+from recpilot_jax.catalogue.items import Catalogue
+from recpilot_jax.records.schema import Record
 from tests.scripted_llm import Raw
 
 CSV = """item,title,category,brand,price,litres,energy_class,frost_free,noise_db

@@ -2,9 +2,9 @@
 
 import contextlib
 
+from recpilot_jax.catalogue.items import read_attributes
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import named_format
-from recpilot_jax.reports.catalogue import read_attributes
 from recpilot_jax.research.reviews import Reviews
 from recpilot_jax.research.shop import Shop, read_sources
 

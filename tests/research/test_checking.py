@@ -1,7 +1,7 @@
 import pytest
 
 from recpilot_jax.research.checking import Checker
-from recpilot_jax.research.tree import Step
+from recpilot_jax.research.tree import ResearchStep
 
 FOUND = [
     [
@@ -15,7 +15,7 @@ FOUND = [
 ]
 LABELS = iter(range(1, 99))
 STEPS = [
-    Step(number=number + 1, after=number, rows={f"r{next(LABELS)}": row for row in rows})
+    ResearchStep(number=number + 1, after=number, rows={f"r{next(LABELS)}": row for row in rows})
     for number, rows in enumerate(FOUND)
 ]
 

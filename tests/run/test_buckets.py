@@ -10,11 +10,11 @@ import recpilot_jax
 from recpilot_jax import add_items, evaluate, export, infer, train
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.model.bundle import TABLE, read_model
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.initial_weights import InitialWeights
 from recpilot_jax.run.metric_log import MetricLog, read_metrics
-from recpilot_jax.run.opening import open_run
-from recpilot_jax.run.start import Start
-from recpilot_jax.serving.bundle import TABLE, read_model
+from recpilot_jax.run.resuming import create_or_resume
 from recpilot_jax.storage import buckets, lease
 from tests.emulator import stored, write_as_another_host
 from tests.fixtures import contents, refusal, save
@@ -82,11 +82,11 @@ def test_a_run_that_has_lost_its_lease_saves_no_checkpoint(bucket, finished_run)
 @pytest.mark.slow
 def test_a_run_and_its_data_may_be_on_different_sides(bucket, finished_run, shop, tmp_path):
     config = load_run(finished_run).config
-    with open_run(bucket / "run", shop, config) as (remote, _):
+    with create_or_resume(bucket / "run", shop, config) as (remote, _):
         pass
     local = load_run(finished_run)
     for folder, data in ((tmp_path / "run", remote.dataset), (bucket / "other", local.dataset)):
-        with open_run(folder, data, config):
+        with create_or_resume(folder, data, config):
             assert load_run(folder).dataset.folder == data.folder
 
 
@@ -137,7 +137,7 @@ def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
     assert (bucket / "records.jsonl").read_bytes() == (tmp_path / "local").read_bytes()
 
     run = load_run(folder)
-    with open_run(bucket / "next", run.dataset, run.config, init_from=f"{folder}/export"):
-        carried = Start.read(bucket / "next").weights
+    with create_or_resume(bucket / "next", run.dataset, run.config, init_from=f"{folder}/export"):
+        carried = InitialWeights.read(bucket / "next").weights
     for name in found.keys() - {TABLE}:
         np.testing.assert_array_equal(carried[name], found[name])

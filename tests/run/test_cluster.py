@@ -11,8 +11,9 @@ import faults
 import pytest
 from hosts import TRAIN, finish, running
 
-from recpilot_jax import cluster, evaluate, load, train
+from recpilot_jax import evaluate, load, train
 from recpilot_jax.data.demo_shop import write_demo_shop
+from recpilot_jax.learner import cluster
 from recpilot_jax.run.metric_log import read_metrics
 from tests.fixtures import refusal
 from tests.run.sameness import untimed_metrics

@@ -8,12 +8,12 @@ import pytest
 
 import recpilot_jax
 from recpilot_jax import add_items, evaluate, train
-from recpilot_jax.evaluation.labels import CARRIED_ON
-from recpilot_jax.items.rows import DIRECTION, POPULARITY
+from recpilot_jax.model.bundle import TABLE, read_model
+from recpilot_jax.model.new_items import with_rows
+from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.start import Start
-from recpilot_jax.serving.bundle import TABLE, read_model
-from recpilot_jax.serving.growth import with_rows
+from recpilot_jax.run.initial_weights import InitialWeights
+from recpilot_jax.run.summary.labels import CARRIED_ON
 from tests.fixtures import DAY, contents, refusal
 
 pytestmark = pytest.mark.slow
@@ -58,7 +58,7 @@ def test_with_nothing_held_out_the_last_checkpoint_is_exported_untested(next_day
 
 def test_a_model_is_carried_on_by_item_id_and_loses_no_item(next_day, finished_run):
     old, new = (read_model(folder / "export") for folder in (finished_run, next_day[0]))
-    start, ids = Start.read(next_day[0]), load_run(next_day[0]).dataset.item_ids
+    start, ids = InitialWeights.read(next_day[0]), load_run(next_day[0]).dataset.item_ids
     before, after, described = rows_of(old), rows_of(new), only_listed(finished_run)
     assert "fresh" in after.keys() - before.keys() and before.keys() < after.keys()
     for name in old.weights.keys() - {TABLE}:

@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from recpilot_jax import RecPilotError, train
-from recpilot_jax.files import read_json, write_json
-from recpilot_jax.kernels.forms import native
+from recpilot_jax.kernels.backends import native
 from recpilot_jax.run import kernel_choice
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.storage.files import read_json, write_json
 from tests.fixtures import refusal
-from tests.kernels.forms import needs_compiler
+from tests.kernels.backends import needs_compiler
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ def no_compiler(monkeypatch):
 def auto_run(tiny_flags, tmp_path_factory):
     folder = tmp_path_factory.mktemp("auto") / "run"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("recpilot_jax.kernels.trial.TIMINGS", 1)
+        patch.setattr("recpilot_jax.kernels.autotune.TIMINGS", 1)
         train.main([*tiny_flags, AUTO, "--profile", f"--run_dir={folder}"])
     return folder
 
@@ -45,7 +45,9 @@ def chose_native(auto_run, tmp_path):
 def test_auto_times_every_form_and_trains_as_xla_does(auto_run, finished_run):
     tried = read_json(auto_run / "kernels.json")["tried"]
     assert list(tried["log_probs"]) == list(tried["draw"]) == ["native", "xla"]
-    assert all(form["seconds"] > 0 for by_form in tried.values() for form in by_form.values())
+    assert all(
+        backend["seconds"] > 0 for by_backend in tried.values() for backend in by_backend.values()
+    )
     ours, theirs = (
         json.loads((run / "metrics.jsonl").read_text().splitlines()[0])
         for run in (auto_run, finished_run)

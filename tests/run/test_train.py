@@ -10,10 +10,10 @@ from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.config import EXAMPLES_FOR_ROOT_OF_SESSIONS, RunConfig
-from recpilot_jax.run.examiner import Examiner
+from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.metric_log import read_metrics
-from recpilot_jax.run.opening import open_run
+from recpilot_jax.run.resuming import create_or_resume
 from tests.fixtures import contents, refusal
 from tests.run.sameness import assert_same_run
 
@@ -69,7 +69,7 @@ def test_steps_grow_with_the_root_of_the_data_unless_they_are_given(shop_data):
 def test_a_supervised_stage_that_stalls_ends_early_and_stays_ended(
     tiny_flags, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(Examiner, "validate", lambda *_: {"ndcg@10": 0.1})
+    monkeypatch.setattr(Evaluator, "validate", lambda *_: {"ndcg@10": 0.1})
     flags = [*tiny_flags, f"--run_dir={tmp_path}", "--gin.SupervisedConfig.patience=1"]
     for _ in range(2):
         train.main(flags)
@@ -146,9 +146,9 @@ def test_an_attempt_that_saved_nothing_binds_no_later_command(shop, run_copy, tm
     longer = dataclasses.replace(config.grpo, steps=99, clip=0.1)
     wider = dataclasses.replace(config.policy, width=32)
     for folder, attempt in ((run_copy, {"grpo": longer}), (tmp_path / "new", {"policy": wider})):
-        with open_run(folder, source, dataclasses.replace(config, **attempt)):
+        with create_or_resume(folder, source, dataclasses.replace(config, **attempt)):
             pass
-        with open_run(folder, source, config) as (run, changed):
+        with create_or_resume(folder, source, config) as (run, changed):
             assert changed and not run.finished
 
 
@@ -171,7 +171,7 @@ def test_someone_elses_files_and_a_busy_folder_are_refused(tiny_flags, shop, run
     assert "would overwrite its results.json" in refusal(
         train, *tiny_flags, f"--run_dir={tmp_path}"
     )
-    with open_run(run_copy, Source(shop.log), load_run(run_copy).config):
+    with create_or_resume(run_copy, Source(shop.log), load_run(run_copy).config):
         assert "Another run is using" in refusal(train, *tiny_flags, f"--run_dir={run_copy}")
 
 

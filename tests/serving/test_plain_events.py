@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from recpilot_jax import RecPilotError
 from recpilot_jax.data.reading.database import connect
-from recpilot_jax.serving.limits import Wishes
-from recpilot_jax.serving.log_answers import LogAnswers
-from recpilot_jax.serving.plain_events import PlainReader
-from recpilot_jax.serving.requests import read_histories
+from recpilot_jax.model.filters import Filters
+from recpilot_jax.model.histories import read_histories
+from recpilot_jax.model.log_predictions import LogPredictions
+from recpilot_jax.serving.plain_events import HistoryReader
 
 # The clocks of Berlin go forward, and back, on these days.
 NIGHTS = datetime.datetime(2025, 3, 29, 21), datetime.datetime(2025, 10, 25, 21)
@@ -37,31 +37,33 @@ def times(draw):
 @settings(max_examples=15)
 @given(data=st.data())
 def test_both_readers_ask_the_same_question(model, layout, data):
-    explorer = copy.copy(model._explorer)
-    explorer.card = card = dataclasses.replace(
-        explorer.card, format=dataclasses.replace(explorer.card.format, **layout)
+    predictor = copy.copy(model._predictor)
+    predictor.card = card = dataclasses.replace(
+        predictor.card, format=dataclasses.replace(predictor.card.format, **layout)
     )
-    known = explorer.bundle.item_ids
+    known = predictor.bundle.item_ids
     event = {
         "item": st.sampled_from([*known[:3], f" {known[3]} ", known[-1], "new", 7, 7.0]),
         "action": st.sampled_from([*card.actions, " Click", "PURCHASE"]),
         "time": times(),
     } | ({"session": st.sampled_from(["a", "b", 1])} if "column" in layout.values() else {})
     history = data.draw(st.lists(st.fixed_dictionaries(event), min_size=1, max_size=30))
-    limits = explorer.limits(Wishes(deny_bought=True))
+    filters = predictor.filters(Filters(deny_bought=True))
     with connect() as database:
         read = read_histories(database, [history], card)
-        [[(_, expected)]] = LogAnswers(explorer, database, read, limits).batches()
-    [found] = explorer.questions(*PlainReader(card).read(history), limits)
+        [[(_, expected)]] = LogPredictions(predictor, database, read, filters).batches()
+    [found] = predictor.queries(*HistoryReader(card).read(history), filters)
     assert found.events == expected.events
     np.testing.assert_array_equal(found.history, expected.history)
-    np.testing.assert_array_equal(found.limits.deny, expected.limits.deny)
+    np.testing.assert_array_equal(found.filters.deny, expected.filters.deny)
 
 
 def test_a_time_needs_no_seconds(model):
     times = "2025-06-01T09:30Z", "2025-06-01T11:30+02:00"
     history = [{"item": "a", "action": "click", "time": time} for time in times]
-    assert set(PlainReader(model._explorer.card).read(history).events.time) == {1748770200 * 10**6}
+    assert set(HistoryReader(model._predictor.card).read(history).events.time) == {
+        1748770200 * 10**6
+    }
 
 
 @pytest.mark.parametrize(
@@ -80,4 +82,4 @@ def test_a_time_needs_no_seconds(model):
 def test_a_bad_event_is_named(model, fault, cause):
     good = {"item": "a", "action": "click", "time": 1748770200}
     with pytest.raises(RecPilotError, match=cause):
-        PlainReader(model._explorer.card).read([good, good | fault])
+        HistoryReader(model._predictor.card).read([good, good | fault])

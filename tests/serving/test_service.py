@@ -13,27 +13,27 @@ import pytest
 from fastapi.testclient import TestClient
 
 from recpilot_jax import serve
+from recpilot_jax.model.filters import Filters
+from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.serving.batcher import rows_to_take
 from recpilot_jax.serving.bodies import Answer
 from recpilot_jax.serving.deployment import Deployment
-from recpilot_jax.serving.explorer import Explorer
-from recpilot_jax.serving.limits import Wishes
 from recpilot_jax.serving.report_client import ReportClient
 from recpilot_jax.serving.service import make_service
 from tests.fixtures import refusal
+from tests.model.answers import listed, named
 from tests.scripted_llm import HANG, Raw
-from tests.serving.answers import listed, named
 
 EVENT = {"action": "click", "item": "0105", "time": 1748770200}
 
 
 @pytest.fixture
-def explorer(model):
-    return model._explorer
+def predictor(model):
+    return model._predictor
 
 
-def client_of(explorer, wishes=None, most_waiting=128, reports=None):
-    deployment = Deployment(lambda: (explorer, explorer.limits(wishes or Wishes())))
+def client_of(predictor, requested=None, most_waiting=128, reports=None):
+    deployment = Deployment(lambda: (predictor, predictor.filters(requested or Filters())))
     return TestClient(make_service(deployment, "", most_waiting, reports))
 
 
@@ -60,31 +60,31 @@ def test_a_batch_is_not_mostly_padding_where_padding_costs(waiting, least_fill, 
     assert rows_to_take(waiting, [1, 4, 16], least_fill) == taken
 
 
-def test_clients_at_once_each_get_the_record_that_infer_gives(explorer, model, histories):
+def test_clients_at_once_each_get_the_record_that_infer_gives(predictor, model, histories):
     free = dict(zip(histories, model.recommend_many(histories), strict=True))
-    wishes = {user: {"k": 1 + n, "deny": listed(free[user])} for n, user in enumerate(histories)}
-    with client_of(explorer) as client, ThreadPoolExecutor(20) as pool:
-        answers = list(pool.map(lambda u: ask(client, histories[u], user=u, **wishes[u]), free))
+    requested = {user: {"k": 1 + n, "deny": listed(free[user])} for n, user in enumerate(histories)}
+    with client_of(predictor) as client, ThreadPoolExecutor(20) as pool:
+        answers = list(pool.map(lambda u: ask(client, histories[u], user=u, **requested[u]), free))
         assert metric(client, "histories_total") == len(histories)
         assert ask(client).json() == model.recommend([])
     for user, answer in list(zip(histories, answers, strict=True))[::5]:
-        assert answer.json() == model.recommend(histories[user], user, **wishes[user])
+        assert answer.json() == model.recommend(histories[user], user, **requested[user])
         assert Answer(**answer.json()).model_dump(exclude_none=True) == answer.json()
 
 
-def test_every_compiled_size_gives_the_same_answer(finished_run, explorer, histories):
-    with client_of(explorer) as client:
+def test_every_compiled_size_gives_the_same_answer(finished_run, predictor, histories):
+    with client_of(predictor) as client:
         expected = [ask(client, own).json() for own in list(histories.values())[:5]]
     for size in (1, 4):
-        with client_of(Explorer(finished_run / "export", [size])) as client:
+        with client_of(Predictor(finished_run / "export", [size])) as client:
             for record in expected:
                 found = ask(client, record["history"]).json()
                 assert listed(found) == listed(record) and named(found) == named(record)
 
 
-def test_a_request_cannot_undo_the_services_lists(explorer, model):
+def test_a_request_cannot_undo_the_services_lists(predictor, model):
     first, second, third = listed(model.recommend([], k=3))
-    with client_of(explorer, Wishes(allow=[first, second], deny=[first])) as client:
+    with client_of(predictor, Filters(allow=[first, second], deny=[first])) as client:
         record = ask(client, allow=[first, second, third, "typo"]).json()
         assert (named(record), record["unknown_listed"]) == ({second}, ["typo"])
         assert metric(client, "unknown_listed_items_total") == 1
@@ -104,10 +104,10 @@ def test_a_request_cannot_undo_the_services_lists(explorer, model):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_request_is_refused_with_its_cause(explorer, body, status, cause):
+def test_a_bad_request_is_refused_with_its_cause(predictor, body, status, cause):
     body = body if isinstance(body, str) else json.dumps(body)
     headers = {"content-type": "application/json"}
-    with client_of(explorer) as client:
+    with client_of(predictor) as client:
         answer = client.post("/v1/recommend", content=body, headers=headers)
         assert answer.status_code == status and cause in answer.json()["detail"]
         labels = f'{{route="/v1/recommend",status="{status}"}}'
@@ -115,16 +115,16 @@ def test_a_bad_request_is_refused_with_its_cause(explorer, body, status, cause):
         assert ask(client, [EVENT]).status_code == 200
 
 
-def test_a_full_queue_refuses_and_those_waiting_share_a_batch(explorer, monkeypatch):
+def test_a_full_queue_refuses_and_those_waiting_share_a_batch(predictor, monkeypatch):
     entered, released = threading.Event(), threading.Event()
 
     def held(started):
         entered.set()
         released.wait(120)
-        return Explorer.finish(started)
+        return Predictor.finish(started)
 
-    with client_of(explorer, most_waiting=3) as client, ThreadPoolExecutor(4) as pool:
-        monkeypatch.setattr(explorer, "finish", held)
+    with client_of(predictor, most_waiting=3) as client, ThreadPoolExecutor(4) as pool:
+        monkeypatch.setattr(predictor, "finish", held)
         accepted = [pool.submit(ask, client)]
         entered.wait(120)
         accepted += [pool.submit(ask, client) for _ in range(3)]
@@ -136,18 +136,18 @@ def test_a_full_queue_refuses_and_those_waiting_share_a_batch(explorer, monkeypa
         assert metric(client, 'batch_seconds_count{rows="16"}') == 2
 
 
-def test_a_failed_batch_does_not_stop_the_next(explorer, monkeypatch):
-    with client_of(explorer) as client:
+def test_a_failed_batch_does_not_stop_the_next(predictor, monkeypatch):
+    with client_of(predictor) as client:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(explorer, "finish", lambda _: 1 / 0)
+            patch.setattr(predictor, "finish", lambda _: 1 / 0)
             ask(client)
         assert ask(client).status_code == 200
 
 
-def test_the_record_is_sent_on_and_the_answer_outlives_the_report_service(explorer, llm_server):
+def test_the_record_is_sent_on_and_the_answer_outlives_the_report_service(predictor, llm_server):
     address = llm_server.url.removesuffix("/v1")
     llm_server.script = [Raw(202, {"id": "abc", "status": "writing"}), HANG]
-    with client_of(explorer, reports=ReportClient(address, "made-up")) as client:
+    with client_of(predictor, reports=ReportClient(address, "made-up")) as client:
         assert "report" not in ask(client, report=False).json()
         record = ask(client, [EVENT], user="ann").json()
         assert record.pop("report")["url"] == f"{address}/v1/reports/abc.html"

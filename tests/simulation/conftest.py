@@ -1,7 +1,7 @@
 import pytest
 
+from recpilot_jax.catalogue.items import read_attributes
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.reports.catalogue import read_attributes
 from recpilot_jax.simulation.world import read_world
 from tests.simulation import cinema
 

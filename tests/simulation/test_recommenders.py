@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from recpilot_jax import simulate
+from recpilot_jax.catalogue.items import read_attributes
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.reports.catalogue import read_attributes
 from recpilot_jax.simulation.recommenders.base import Request
 from recpilot_jax.simulation.recommenders.constraints import Constraints
 from recpilot_jax.simulation.recommenders.counting import Popular

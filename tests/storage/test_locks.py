@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.files import write_text
 from recpilot_jax.storage import buckets, lease
-from recpilot_jax.storage.kernel_lock import locked
+from recpilot_jax.storage.file_lock import locked
+from recpilot_jax.storage.files import write_text
 from recpilot_jax.storage.scratch import scratch_folder
 from tests.emulator import stored, write_as_another_host
 

@@ -4,8 +4,15 @@ import os
 import pytest
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.files import names_in, recover, replacing, require_replaceable, whole, write_text
 from recpilot_jax.storage import buckets
+from recpilot_jax.storage.files import (
+    names_in,
+    recover,
+    replacing,
+    require_replaceable,
+    whole,
+    write_text,
+)
 from tests.emulator import stored
 
 OLD = {"manifest": b"old", "weights": b"old", "dropped": b"old"}

@@ -13,8 +13,8 @@ from recpilot_jax.data.reading.database import Database, cause_of, file_literal,
 from recpilot_jax.data.reading.table import Table, Wanted
 from recpilot_jax.data.reading.text_files import json_table, text_table
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.files import local_copy
 from recpilot_jax.storage import buckets
+from recpilot_jax.storage.files import local_copy
 from recpilot_jax.storage.paths import Location, locate
 
 TFDS = "tfds:"
@@ -60,7 +60,7 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
                 else:
                     yield text_table(database, file, str(path), wanted)
     elif isinstance(data, str | os.PathLike):
-        from recpilot_jax.interop.tfds_source import write_json_lines
+        from recpilot_jax.data.reading.tfds import write_json_lines
 
         write_json_lines(str(data).removeprefix(TFDS), database.scratch / "text")
         yield json_table(database, database.scratch / "text", str(data), wanted, "record")

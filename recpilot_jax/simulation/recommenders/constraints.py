@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from recpilot_jax.reports.attributes import CURRENCIES, Attribute, to_number
+from recpilot_jax.catalogue.attributes import CURRENCIES, Attribute, to_number
 from recpilot_jax.simulation.world import Numbers, World
 
 Mask = Bool[np.ndarray, "items"]

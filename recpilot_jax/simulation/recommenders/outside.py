@@ -10,13 +10,13 @@ from typing import Any
 import httpx
 import pydantic
 
+from recpilot_jax.catalogue.items import printable
 from recpilot_jax.errors import RecPilotError, first_fault, require
-from recpilot_jax.reports.catalogue import printable
+from recpilot_jax.model.filters import Filters
+from recpilot_jax.model.predictor import BATCH, Predictor
+from recpilot_jax.model.records import Record
 from recpilot_jax.serving.deployment import Served
-from recpilot_jax.serving.explorer import BATCH, Explorer
-from recpilot_jax.serving.limits import Wishes
-from recpilot_jax.serving.plain_events import PlainReader
-from recpilot_jax.serving.records import Record
+from recpilot_jax.serving.plain_events import HistoryReader
 from recpilot_jax.simulation.recommenders.base import Recommender, Request, events_of
 from recpilot_jax.simulation.world import Pairs, World
 from recpilot_jax.storage.paths import Location
@@ -26,22 +26,25 @@ CLIENTS, SECONDS_FOR_AN_ANSWER, MOST_EVENTS = 16, 60, 10_000
 
 class Policy:
     def __init__(self, folder: Location, world: World) -> None:
-        self._explorer = explorer = Explorer(folder)
-        known = set(explorer.bundle.item_ids)
+        self._predictor = predictor = Predictor(folder)
+        known = set(predictor.bundle.item_ids)
         require(bool(known & world.item_numbers.keys()), "The model knows no item of the log.")
-        limits = explorer.limits(Wishes(deny=known - world.item_numbers.keys()))
-        self._served, self._known = Served(explorer, PlainReader(explorer.card), limits, 1), known
+        filters = predictor.filters(Filters(deny=known - world.item_numbers.keys()))
+        self._served, self._known = (
+            Served(predictor, HistoryReader(predictor.card), filters, 1),
+            known,
+        )
 
     def records(self, requests: Sequence[Request]) -> list[Record]:
-        explorer, served, records = self._explorer, self._served, list[Record]()
+        predictor, served, records = self._predictor, self._served, list[Record]()
         for first in range(0, len(requests), BATCH):
-            some, questions = requests[first : first + BATCH], []
+            some, queries = requests[first : first + BATCH], []
             for request in some:
                 allow = None if self._known.isdisjoint(request.allow or ()) else request.allow
-                limits = explorer.limits(Wishes(request.k, allow, request.deny), served.limits)
-                questions.append(served.question(request.history, limits))
-            found = explorer.finish(explorer.start(questions))
-            records += map(explorer.record, (request.user for request in some), questions, found)
+                filters = predictor.filters(Filters(request.k, allow, request.deny), served.filters)
+                queries.append(served.query(request.history, filters))
+            found = predictor.finish(predictor.start(queries))
+            records += map(predictor.record, (request.user for request in some), queries, found)
         return records
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:

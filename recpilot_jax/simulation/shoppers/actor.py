@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from recpilot_jax.catalogue.items import printable
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError, Unreachable, Usage
-from recpilot_jax.reports.catalogue import printable
 from recpilot_jax.simulation.shoppers import prompts
 from recpilot_jax.simulation.shoppers.traits import traits_of
 from recpilot_jax.simulation.world import Numbers, Part, World

@@ -1,1 +1,1 @@
-"""Each study takes a `Lab` and gives `Findings`."""
+"""Each study takes a `StudyContext` and gives `Findings`."""

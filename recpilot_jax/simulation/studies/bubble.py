@@ -2,31 +2,35 @@
 
 import numpy as np
 
-from recpilot_jax.evaluation.charts import line_chart
+from recpilot_jax.pages.charts import line_chart
+from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Estimate, Findings, Table, share
-from recpilot_jax.simulation.lab import Lab
 from recpilot_jax.simulation.shoppers.base import Pages
 from recpilot_jax.simulation.studies import measures
 
 LISTED = 50
 
 
-def study(lab: Lab) -> Findings:
-    measures.require_tags(lab)
-    rounds, attribute = lab.visit_count(4), lab.world.tags[0].attribute
+def study(context: StudyContext) -> Findings:
+    measures.require_tags(context)
+    rounds, attribute = context.visit_count(4), context.world.tags[0].attribute
     found, changes = dict[str, list[dict[str, Estimate]]](), {}
-    for name in lab.names("mf", retrained=True):
-        history = had = lab.history
-        frozen, done = lab.recommender(name, history), []
+    for name in context.names("mf", retrained=True):
+        history = had = context.history
+        frozen, done = context.recommender(name, history), []
         arms: dict[str, list[measures.Measures]] = {"retrained": [], "frozen": []}
         for number in range(rounds + 1):
-            recommender = lab.recommender(name, history) if number else frozen
+            recommender = context.recommender(name, history) if number else frozen
             for arm, each in zip(arms.values(), (recommender, frozen), strict=True):
                 arm.append(
-                    _variety(lab, attribute, measures.lists(lab, name, each, LISTED, history, had))
+                    _variety(
+                        context,
+                        attribute,
+                        measures.lists(context, name, each, LISTED, history, had),
+                    )
                 )
             if number < rounds:
-                visits = lab.run(
+                visits = context.run(
                     f"{name}, round {number + 1}", recommender, 1, history, had, number
                 )
                 done.append(visits)
@@ -63,9 +67,9 @@ def study(lab: Lab) -> Findings:
     )
 
 
-def _variety(lab: Lab, attribute: str, lists: Pages) -> measures.Measures:
-    columns = [tag.attribute == attribute for tag in lab.world.tags]
-    counts = (lab.world.has_tag[:, columns][lists] * (lists >= 0)[..., None]).sum(1)
+def _variety(context: StudyContext, attribute: str, lists: Pages) -> measures.Measures:
+    columns = [tag.attribute == attribute for tag in context.world.tags]
+    counts = (context.world.has_tag[:, columns][lists] * (lists >= 0)[..., None]).sum(1)
     return {
         "top_share": share(counts.max(1), (lists >= 0).sum(1)),
         "values": (counts > 0).sum(1, float),

@@ -5,8 +5,8 @@ from causallearn.search.FCMBased.lingam import DirectLiNGAM
 from jaxtyping import Float
 
 from recpilot_jax.errors import require
+from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Findings, Graph, Table, share
-from recpilot_jax.simulation.lab import Lab
 from recpilot_jax.simulation.studies import measures
 from recpilot_jax.simulation.visits import Visits
 
@@ -16,11 +16,13 @@ REAL = 2
 RESAMPLES, FEWEST_ITEMS, WEAKEST = 100, 20, 0.05
 
 
-def study(lab: Lab) -> Findings:
-    name, *others = lab.names("mf")[: None if lab.chosen else 1]
+def study(context: StudyContext) -> Findings:
+    name, *others = context.names("mf")[: None if context.chosen else 1]
     require(not others, "The causal study takes one recommender.")
-    visits = lab.run(name, lab.recommender(name, lab.history), lab.visit_count(5), lab.history)
-    table = _by_item(lab, visits)
+    visits = context.run(
+        name, context.recommender(name, context.history), context.visit_count(5), context.history
+    )
+    table = _by_item(context, visits)
     require(
         len(table) >= FEWEST_ITEMS,
         f"Only {len(table)} items were watched. Give more --users or --visits.",
@@ -28,7 +30,7 @@ def study(lab: Lab) -> Findings:
     varies = table.std(0) > 1e-9
     names = [variable for variable, kept in zip(VARIABLES, varies, strict=True) if kept]
     order, weights, found_again = discover(
-        table[:, varies], int(varies[:REAL].sum()), lab.world.seed
+        table[:, varies], int(varies[:REAL].sum()), context.world.seed
     )
     edges = [(a, b) for a in order for b in order if abs(weights[b, a]) >= WEAKEST]
     rows = {
@@ -81,8 +83,8 @@ def discover(
     return list(map(int, model.causal_order_)), weights, np.mean(is_same, 0)
 
 
-def _by_item(lab: Lab, visits: Visits) -> Float[np.ndarray, "items variables"]:
-    real, shown, items = lab.world.pairs, visits.shown, len(lab.world.item_ids)
+def _by_item(context: StudyContext, visits: Visits) -> Float[np.ndarray, "items variables"]:
+    real, shown, items = context.world.pairs, visits.shown, len(context.world.item_ids)
     users, stars = (np.bincount(real.item, weights, items) for weights in (None, real.rating))
     exposure, views, given = (
         np.bincount(shown.item, w, items) for w in (None, visits.watched, shown.rating)

@@ -1,16 +1,16 @@
 """The same shoppers visit each recommender."""
 
+from recpilot_jax.simulation.context import BUILT_IN, StudyContext
 from recpilot_jax.simulation.findings import Bars, Findings, Table
-from recpilot_jax.simulation.lab import BUILT_IN, Lab
 from recpilot_jax.simulation.studies import measures
 
 
-def study(lab: Lab) -> Findings:
-    history, visits, found = lab.history, lab.visit_count(3), {}
-    for name in lab.names(*BUILT_IN):
-        recommender = lab.recommender(name, history)
-        found[name] = measures.of_visits(lab.run(name, recommender, visits, history))
-        found[name] |= measures.recall(lab, name, recommender, history, history)
+def study(context: StudyContext) -> Findings:
+    history, visits, found = context.history, context.visit_count(3), {}
+    for name in context.names(*BUILT_IN):
+        recommender = context.recommender(name, history)
+        found[name] = measures.of_visits(context.run(name, recommender, visits, history))
+        found[name] |= measures.recall(context, name, recommender, history, history)
     rows = {name: measures.estimates(own) for name, own in found.items()}
     first, *others = found
     gaps = {name: measures.estimates(found[name], found[first]) for name in others}

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from recpilot_jax.evaluation.charts import line_chart
+from recpilot_jax.pages.charts import line_chart
+from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Bars, Estimate, Findings, Table, estimate, share
-from recpilot_jax.simulation.lab import Lab
 from recpilot_jax.simulation.others import Others
 from recpilot_jax.simulation.shoppers.base import EMPTY, Answers, Pages
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
@@ -19,13 +19,15 @@ TESTS = {"1:1": (1, False), "1:3": (3, False), "1:9": (9, False), "1:1 matched":
 """The others for each own item, and whether they are as popular."""
 
 
-def study(lab: Lab) -> Findings:
-    shoppers, chance = lab.shoppers("fidelity"), np.random.default_rng(lab.world.seed + 1)
-    plain = FastShoppers(lab.world, lab.members, fit_tastes(lab.world, by_popularity_alone=True))
+def study(context: StudyContext) -> Findings:
+    shoppers, chance = context.shoppers("fidelity"), np.random.default_rng(context.world.seed + 1)
+    plain = FastShoppers(
+        context.world, context.members, fit_tastes(context.world, by_popularity_alone=True)
+    )
     found: dict[str, Any] = {}
     for name, (ratio, is_matched) in TESTS.items():
-        lab.say(f"Own items against others, {name}.")
-        items, is_own = _mixed(lab, chance, ratio, is_matched)
+        context.say(f"Own items against others, {name}.")
+        items, is_own = _mixed(context, chance, ratio, is_matched)
         answers = shoppers.recognise(items)
         answered = np.where(np.isnan(answers), EMPTY, items)
         ours, theirs = _scores(answers, is_own), _scores(plain.recognise(answered), is_own)
@@ -50,7 +52,7 @@ def study(lab: Lab) -> Findings:
         "tests": found,
     }
     about = "Shoppers are shown items of their own that they were not fitted to, among others."
-    if not (ratings := _ratings(lab, shoppers.rate, chance)):
+    if not (ratings := _ratings(context, shoppers.rate, chance)):
         return Findings(
             "Fidelity", f"{about} The log has no ratings to compare.", results, tables, plots
         )
@@ -67,14 +69,14 @@ def study(lab: Lab) -> Findings:
 
 
 def _mixed(
-    lab: Lab, chance: np.random.Generator, ratio: int, is_matched: bool
+    context: StudyContext, chance: np.random.Generator, ratio: int, is_matched: bool
 ) -> tuple[Pages, Any]:
-    others, test = Others(lab.world, chance), lab.world.parts[Part.TEST]
+    others, test = Others(context.world, chance), context.world.parts[Part.TEST]
     items, is_own = (
-        np.full((len(lab.members), LISTED), EMPTY),
-        np.zeros((len(lab.members), LISTED), bool),
+        np.full((len(context.members), LISTED), EMPTY),
+        np.zeros((len(context.members), LISTED), bool),
     )
-    for row, user in enumerate(lab.members):
+    for row, user in enumerate(context.members):
         own = chance.permutation(test.of(user).item)[: LISTED // (1 + ratio)]
         rest = (
             others.as_popular(user, own) if is_matched else others.at_random(user, ratio * len(own))
@@ -99,28 +101,30 @@ def _scores(answers: Answers, is_own: Any) -> Measures:
 
 
 def _ratings(
-    lab: Lab, rate: Any, chance: np.random.Generator
+    context: StudyContext, rate: Any, chance: np.random.Generator
 ) -> tuple[dict[str, dict[str, Estimate]], dict[str, list[float]]] | None:
-    test, known = lab.world.parts[Part.TEST], lab.world.parts[Part.SHOPPER]
+    test, known = context.world.parts[Part.TEST], context.world.parts[Part.SHOPPER]
     items, real = (
-        np.full((len(lab.members), RATED), EMPTY),
-        np.full((len(lab.members), RATED), np.nan),
+        np.full((len(context.members), RATED), EMPTY),
+        np.full((len(context.members), RATED), np.nan),
     )
-    for row, user in enumerate(lab.members):
+    for row, user in enumerate(context.members):
         own = test.of(user)
         own = own.only(chance.permutation(np.flatnonzero(own.is_rated))[:RATED])
         items[row, : len(own.item)], real[row, : len(own.item)] = own.item, own.rating
     if np.isnan(real).all():
         return None
-    lab.say("Ratings.")
+    context.say("Ratings.")
     given = rate(items)
     real[np.isnan(given)] = np.nan
     guesses = {
         "The shopper's rating": given,
-        "The fast shopper's mean, with no noise": lab.tastes.rating.at(
-            lab.members[:, None], items
+        "The fast shopper's mean, with no noise": context.tastes.rating.at(
+            context.members[:, None], items
         ).clip(1, 5),
-        "The user's own mean": np.array([[known.of(user).rating.mean()] for user in lab.members]),
+        "The user's own mean": np.array(
+            [[known.of(user).rating.mean()] for user in context.members]
+        ),
     }
     counts, errors = (~np.isnan(real)).sum(1), {}
     for name, guess in guesses.items():

@@ -2,29 +2,29 @@
 
 import numpy as np
 
-from recpilot_jax.evaluation.charts import line_chart
+from recpilot_jax.pages.charts import line_chart
+from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Bars, Findings, Table
-from recpilot_jax.simulation.lab import Lab
 from recpilot_jax.simulation.recommenders.constraints import Constraints
 from recpilot_jax.simulation.recommenders.following import Following
 from recpilot_jax.simulation.studies import measures
 from recpilot_jax.simulation.visits import Visits
 
 
-def study(lab: Lab) -> Findings:
-    measures.require_tags(lab)
-    count, constraints = lab.visit_count(5), Constraints(lab.world)
+def study(context: StudyContext) -> Findings:
+    measures.require_tags(context)
+    count, constraints = context.visit_count(5), Constraints(context.world)
     rows, gains, kept, said, plots = {}, {}, {}, {}, []
-    for name in lab.names("mf"):
+    for name in context.names("mf"):
         found = []
         for way in ("ignoring", "following"):
-            arm, recommender = f"{name}, {way}", lab.recommender(name, lab.history)
+            arm, recommender = f"{name}, {way}", context.recommender(name, context.history)
             if way == "following":
                 recommender = Following(recommender, constraints)
-            visits = lab.run(arm, recommender, count, lab.history)
+            visits = context.run(arm, recommender, count, context.history)
             found.append(measures.of_visits(visits))
             rows[arm], kept[arm] = measures.estimates(found[-1]), _retention(visits)
-            said[arm] = _instructions(lab, visits, constraints)
+            said[arm] = _instructions(context, visits, constraints)
         gains[name] = measures.estimates(found[1], found[0])
         curves = {arm: list(enumerate(own)) for arm, own in list(kept.items())[-2:]}
         plots.append(
@@ -59,10 +59,12 @@ def _retention(visits: Visits) -> list[float]:
     return np.r_[1, back.mean(1)].tolist() if is_known.any() else []
 
 
-def _instructions(lab: Lab, visits: Visits, constraints: Constraints) -> dict[str, int]:
+def _instructions(
+    context: StudyContext, visits: Visits, constraints: Constraints
+) -> dict[str, int]:
     given, numbers = (
         [words for words in visits.words if "instruction" in words],
-        lab.world.item_numbers,
+        context.world.item_numbers,
     )
     masks = (
         constraints.read(w["instruction"], [numbers[item] for item in w["page"]]) for w in given

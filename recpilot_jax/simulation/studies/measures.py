@@ -7,8 +7,8 @@ import numpy as np
 
 from recpilot_jax.errors import require
 from recpilot_jax.evaluation.metrics import PerUser
+from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Estimate, estimate, share
-from recpilot_jax.simulation.lab import Lab
 from recpilot_jax.simulation.recommenders.base import Recommender, Request, ask
 from recpilot_jax.simulation.shoppers.base import Pages
 from recpilot_jax.simulation.visits import Visits
@@ -50,27 +50,34 @@ def estimates(measures: Measures, less: Mapping[str, PerUser] | None = None) -> 
     return {name: estimate(own - (less[name] if less else 0)) for name, own in measures.items()}
 
 
-def requests(lab: Lab, k: int, history: Pairs, had: Pairs) -> list[Request]:
-    first = Request(lab.world, 0, k, history, ())
+def requests(context: StudyContext, k: int, history: Pairs, had: Pairs) -> list[Request]:
+    first = Request(context.world, 0, k, history, ())
     return [
         dataclasses.replace(first, number=user, seen=had.of(user).item.tolist())
-        for user in lab.members.tolist()
+        for user in context.members.tolist()
     ]
 
 
 def lists(
-    lab: Lab, name: str, recommender: Recommender, k: int, history: Pairs, had: Pairs
+    context: StudyContext, name: str, recommender: Recommender, k: int, history: Pairs, had: Pairs
 ) -> Pages:
-    return ask(name, recommender, requests(lab, k, history, had))
+    return ask(name, recommender, requests(context, k, history, had))
 
 
-def recall(lab: Lab, name: str, recommender: Recommender, history: Pairs, had: Pairs) -> Measures:
+def recall(
+    context: StudyContext, name: str, recommender: Recommender, history: Pairs, had: Pairs
+) -> Measures:
     """Of the real test items that the member has not `had`."""
-    test, ranked = lab.world.parts[Part.TEST], lists(lab, name, recommender, 20, history, had)
-    wanted = [np.setdiff1d(test.of(user).item, had.of(user).item) for user in lab.members]
+    test, ranked = (
+        context.world.parts[Part.TEST],
+        lists(context, name, recommender, 20, history, had),
+    )
+    wanted = [np.setdiff1d(test.of(user).item, had.of(user).item) for user in context.members]
     hits = [np.isin(own, listed).sum() for own, listed in zip(wanted, ranked, strict=True)]
     return {"recall@20": share(hits, np.array(list(map(len, wanted))))}
 
 
-def require_tags(lab: Lab) -> None:
-    require(bool(lab.world.tags), "This study needs --items with a column such as genre or brand.")
+def require_tags(context: StudyContext) -> None:
+    require(
+        bool(context.world.tags), "This study needs --items with a column such as genre or brand."
+    )

@@ -3,12 +3,12 @@
 import numpy as np
 
 from recpilot_jax.errors import require
+from recpilot_jax.records.schema import Record
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.memory import Memory
-from recpilot_jax.reports.record import Record
+from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Bars, Findings, Table
-from recpilot_jax.simulation.lab import Lab
 from recpilot_jax.simulation.shoppers import prompts
 from recpilot_jax.simulation.studies import measures
 
@@ -16,12 +16,14 @@ CANDIDATES, WAYS = 10, ("list", "report")
 MEASURES = ("helpfulness", "chose", "chose_their_own")
 
 
-def study(lab: Lab) -> Findings:
-    world, actor = lab.world, lab.actor
+def study(context: StudyContext) -> Findings:
+    world, actor = context.world, context.actor
     require(bool(actor), "The report study needs an LLM to read the reports: give --llm_url.")
     assert actor and world.catalogue
-    records = lab.policy.records(measures.requests(lab, CANDIDATES, lab.history, lab.history))
-    agent = Agent(world.catalogue, Memory(lab.out / "memories/reports.sqlite"), actor.llm)
+    records = context.policy.records(
+        measures.requests(context, CANDIDATES, context.history, context.history)
+    )
+    agent = Agent(world.catalogue, Memory(context.out / "memories/reports.sqlite"), actor.llm)
     found = {way: {name: np.full(len(records), np.nan) for name in MEASURES} for way in WAYS}
 
     async def decide(row: int) -> bool:
@@ -37,7 +39,7 @@ def study(lab: Lab) -> Findings:
         for way, shown in zip(WAYS, (plain, f"{written}\nThe items:\n{numbered}"), strict=True):
             shape = prompts.decision(len(items))
             if reply := await actor.ask(row, prompts.DECIDE, {"shown": shown}, shape):
-                own = world.pairs.of(lab.members[row]).item
+                own = world.pairs.of(context.members[row]).item
                 is_own = reply.choice > 0 and items[reply.choice - 1] in own
                 for name, value in zip(
                     MEASURES, (reply.score, reply.choice > 0, is_own), strict=True
@@ -45,7 +47,7 @@ def study(lab: Lab) -> Findings:
                     found[way][name][row] = value
         return bool(report.writing.failures)
 
-    lab.say("Writing and reading the reports.")
+    context.say("Writing and reading the reports.")
     listed = [
         row
         for row, record in enumerate(records)

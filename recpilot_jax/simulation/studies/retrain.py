@@ -2,26 +2,30 @@
 
 import numpy as np
 
+from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Bars, Findings, Table
-from recpilot_jax.simulation.lab import Lab
 from recpilot_jax.simulation.studies import measures
 
 
-def study(lab: Lab) -> Findings:
-    visits, rows, gains = lab.visit_count(1), {}, {}
-    for name in lab.names("mf", "multvae", "lightgcn", retrained=True):
-        first = lab.run(name, lab.recommender(name, lab.history), visits, lab.history)
-        had, found = lab.history.plus(first.pairs(np.ones_like(first.watched))), {}
+def study(context: StudyContext) -> Findings:
+    visits, rows, gains = context.visit_count(1), {}, {}
+    for name in context.names("mf", "multvae", "lightgcn", retrained=True):
+        first = context.run(
+            name, context.recommender(name, context.history), visits, context.history
+        )
+        had, found = context.history.plus(first.pairs(np.ones_like(first.watched))), {}
         arms = {
             "nothing": np.zeros_like(first.watched),
             "watched": first.watched,
             "unwatched": ~first.watched,
         }
         for added, chosen in arms.items():
-            arm, history = f"{name} + {added}", lab.history.plus(first.pairs(chosen))
-            recommender = lab.recommender(name, history)
-            found[added] = measures.recall(lab, arm, recommender, history, had)
-            found[added] |= measures.of_visits(lab.run(arm, recommender, visits, history, had, 1))
+            arm, history = f"{name} + {added}", context.history.plus(first.pairs(chosen))
+            recommender = context.recommender(name, history)
+            found[added] = measures.recall(context, arm, recommender, history, had)
+            found[added] |= measures.of_visits(
+                context.run(arm, recommender, visits, history, had, 1)
+            )
             found[added] = measures.without(found[added], first)
             rows[arm] = measures.estimates(found[added])
             if added != "nothing":

@@ -10,7 +10,7 @@ from recpilot_jax import RecPilotError
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.reading.log import read_log
-from recpilot_jax.tokens import ACTIONS
+from recpilot_jax.policy.tokens import ACTIONS
 
 HEADER = "user,item,action,time\n"
 CLEAN = HEADER + "u1,007,click,1511544070\nu1,é,purchase,1511544071\n"

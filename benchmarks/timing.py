@@ -1,0 +1,162 @@
+"""Timing several sides in turn. Each has a process of its own, so its peak memory is its own."""
+
+import contextlib
+import importlib
+import multiprocessing
+import os
+import platform
+import resource
+import statistics
+import sys
+import textwrap
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+from implementations import Call
+
+SHORTEST_TURN = 0.1
+"""Seconds. Quicker work is repeated, and its mean is the turn's time."""
+Figures = dict[str, Any]
+_call: Call
+
+
+class Implementation(NamedTuple):
+    maker: str
+    """The dotted name of a function that returns a `Call`."""
+    arguments: tuple[Any, ...]
+
+
+def _worker() -> ProcessPoolExecutor:
+    # The sides share one accelerator, so none may claim its memory in advance.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it in a process that then ends, so that this one never holds a device."""
+    with _worker() as worker:
+        return worker.submit(function, *arguments).result()
+
+
+def machine() -> Figures:
+    import jax
+
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return {
+        "platform": jax.default_backend(),
+        "device": jax.devices()[0].device_kind,
+        "cores": cores,
+        "architecture": platform.machine(),
+        "python": platform.python_version(),
+        "jax": jax.__version__,
+    }
+
+
+def _start(implementation: Implementation) -> float:
+    """Builds the side's call, and makes it once to compile and warm up."""
+    global _call
+    module, _, name = implementation.maker.rpartition(".")
+    _call = getattr(importlib.import_module(module), name)(*implementation.arguments)
+    start = time.perf_counter()
+    _call()
+    return time.perf_counter() - start
+
+
+def _turn() -> tuple[float, float]:
+    start, tokens = time.perf_counter(), []
+    while (seconds := time.perf_counter() - start) < SHORTEST_TURN or not tokens:
+        tokens.append(_call())
+    return seconds / len(tokens), statistics.mean(tokens)
+
+
+def _peak_memory() -> Figures:
+    import jax
+
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    device = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_available():
+        device = sys.modules["torch"].cuda.max_memory_allocated()
+    return {
+        "peak_host_memory_gb": host * (1 if sys.platform == "darwin" else 1024) / 1e9,
+        "peak_device_memory_gb": device / 1e9 or None,
+    }
+
+
+def measure(
+    implementations: dict[str, Implementation], turns: int, host: Figures
+) -> dict[str, Figures]:
+    """A side that fails has only an `error`. `host` is what `machine` returned."""
+    # A TPU serves one process at a time, and a GPU may not hold all the sides at once.
+    found = {} if host["platform"] == "tpu" else _together(implementations, turns, host["cores"])
+    for name, implementation in implementations.items():
+        if host["platform"] != "cpu" and "median_s" not in found.get(name, {}):
+            found[name] = _together({name: implementation}, turns, 1)[name] | {"timed_alone": True}
+    return found
+
+
+def _together(
+    implementations: dict[str, Implementation], turns: int, cores: int
+) -> dict[str, Figures]:
+    errors: dict[str, str] = {}
+
+    def outcome(name: str, future: Future) -> Any:
+        if (error := future.exception()) is None:
+            return future.result()
+        errors[name] = textwrap.shorten(f"{type(error).__name__}: {error}", 300)
+        workers[name].shutdown()
+
+    def ask(name: str, *task: Any) -> Any:
+        return None if name in errors else outcome(name, workers[name].submit(*task))
+
+    with contextlib.ExitStack() as stack:
+        workers = {name: stack.enter_context(_worker()) for name in implementations}
+        if cores >= 4 * len(implementations):  # They can compile side by side.
+            starting = {
+                name: workers[name].submit(_start, implementation)
+                for name, implementation in implementations.items()
+            }
+            first = {name: outcome(name, future) for name, future in starting.items()}
+        else:
+            first = {
+                name: ask(name, _start, implementation)
+                for name, implementation in implementations.items()
+            }
+        rounds = [{name: ask(name, _turn) for name in implementations} for _ in range(turns)]
+        memory = {name: ask(name, _peak_memory) for name in implementations}
+
+    def figures(name: str) -> Figures:
+        seconds, tokens = zip(*(turn[name] for turn in rounds), strict=True)
+        median = statistics.median(seconds)
+        return {
+            "median_s": median,
+            "min_s": min(seconds),
+            "max_s": max(seconds),
+            "compile_s": max(first[name] - median, 0),
+            "tokens": statistics.mean(tokens),
+        } | memory[name]
+
+    return {
+        name: {"error": errors[name]} if name in errors else figures(name)
+        for name in implementations
+    }
+
+
+def print_table(title: str, found: dict[str, Figures]) -> None:
+    """Times are also given as multiples of the first side's."""
+    heads = "median ms", "min ms", "max ms", "x first", "compile s", "tokens", "peak GB"
+    print(f"\n{title}\n{'':14}" + "".join(f"{head:>11}" for head in heads))
+    unit = next((row["median_s"] for row in found.values() if "median_s" in row), 1)
+    for name, row in found.items():
+        if "error" in row:
+            print(f"{name:14}failed: {row['error']}", flush=True)
+            continue
+        times = "".join(f"{1000 * row[key]:11.2f}" for key in ("median_s", "min_s", "max_s"))
+        memory = row["peak_device_memory_gb"] or row["peak_host_memory_gb"]
+        share = f"  {row['roofline_share']:.0%} of the roofline" if "roofline_share" in row else ""
+        print(
+            f"{name:14}{times}{row['median_s'] / unit:11.1f}{row['compile_s']:11.1f}"
+            f"{row['tokens']:11.0f}{memory:11.2f}{share}",
+            flush=True,
+        )

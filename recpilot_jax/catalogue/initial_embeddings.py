@@ -1,0 +1,92 @@
+"""Where the item table starts: rows counted from the training events, and smoothed by text.
+
+A target must not be predicted from rows that counted it, or the policy learns to trust them far
+too much. So the users are dealt into folds, and a fold is trained on rows counted without it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from recpilot_jax.catalogue.cooccurrence import cooccurrence
+from recpilot_jax.catalogue.text import PieceRegression
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.timeline import Rows
+from recpilot_jax.policy.item_rows import LOG_TOTAL, STATISTICS, ItemRows
+
+MOST_STEPS = 4_000_000
+"""Of a longer log, neighbours are counted over a sample of the users."""
+DOUBT = 5
+"""Counts from this many users weigh as much as what is assumed without them."""
+
+
+class _Counts(NamedTuple):
+    together: sparse.csr_array
+    users: Float[np.ndarray, "items"]
+    buyers: Float[np.ndarray, "items"]
+    sales: Float[np.ndarray, "items"]
+
+
+def initial_embeddings(
+    dataset: Dataset, folds: int, width: int, text: PieceRegression | None
+) -> tuple[ItemRows, Iterator[ItemRows]]:
+    """The rows from all training users, and for each fold those from the others."""
+    sessions, random = dataset.sessions(Role.TRAIN), np.random.default_rng(dataset.config.seed)
+    share = MOST_STEPS / len(dataset.timeline.known)
+    sampled = random.random(dataset.user[-1] + 1) < share
+    parts = [_count(dataset, some, sampled) for some in dataset.by_fold(sessions, folds)]
+    whole = _Counts(*(sum(field[1:], field[0]) for field in zip(*parts, strict=True)))
+    basis = _basis(_cosines(whole.together), width - STATISTICS, random)
+    others = (_Counts(*(a - b for a, b in zip(whole, part, strict=True))) for part in parts)
+    return _rows(whole, basis, text), (_rows(counts, basis, text) for counts in others)
+
+
+def _count(dataset: Dataset, sessions: Rows, sampled: np.ndarray) -> _Counts:
+    timeline, items = dataset.timeline, dataset.tokens.num_items
+    row, step = timeline.known_steps(*dataset.span(sessions))
+    pairs = dataset.user[sessions[row]].astype(np.int64) * items + timeline.item[step]
+    bought = pairs[timeline.action[step] == dataset.purchase]
+    totals = (
+        np.bincount(x % items, None, items) for x in (*map(np.unique, (pairs, bought)), bought)
+    )
+    return _Counts(cooccurrence(dataset, sessions[sampled[dataset.user[sessions]]]), *totals)
+
+
+def _cosines(together: sparse.csr_array) -> sparse.csr_array:
+    totals = together.sum(0)
+    scale = sparse.diags_array((totals + totals.mean() + 1e-3) ** -0.5)  # Damps chance meetings.
+    return (scale @ together @ scale).astype(np.float32)
+
+
+def _basis(cosines: sparse.csr_array, width: int, random: np.random.Generator) -> ItemRows:
+    """By subspace iteration. The leading eigenvector is left out: it holds only popularity."""
+    span = random.standard_normal((cosines.shape[0], width + 17), np.float32)
+    for _ in range(5):
+        span = np.linalg.qr(cosines @ span)[0]
+    values, vectors = np.linalg.eigh(span.T @ (cosines @ span))
+    basis = (span @ vectors / np.sqrt(np.abs(values) + 1e-6))[:, -2 : -2 - width : -1]
+    return np.pad(basis, ((0, 0), (0, width - basis.shape[1])))
+
+
+def _rows(counts: _Counts, basis: ItemRows, text: PieceRegression | None) -> ItemRows:
+    together, users, buyers, sales = counts
+    direction = _cosines(together) @ basis
+    direction /= np.maximum(np.linalg.norm(direction, axis=1, keepdims=True), 1e-6)
+    assumed = text.bags @ text.fit(direction) if text else 0
+    trust = (users / (users + DOUBT))[:, None]
+    direction = (trust * direction + (1 - trust) * assumed) * np.sqrt(basis.shape[1] + STATISTICS)
+    popularity = np.log((users + 1) / (users + 1).sum()) + LOG_TOTAL
+    rates = 2 * _log_lift(sales, buyers), 2 * _log_lift(buyers, users)
+    return np.column_stack([direction, *rates, popularity]).astype(np.float32)
+
+
+def _log_lift(
+    successes: Float[np.ndarray, "items"], trials: Float[np.ndarray, "items"]
+) -> Float[np.ndarray, "items"]:
+    """Of each item's rate over the catalogue's."""
+    usual = (successes.sum() + 1) / (trials.sum() + 1)
+    return np.log((successes / usual + DOUBT) / (trials + DOUBT))

@@ -1,0 +1,104 @@
+"""Titles and attributes as bags of SentencePiece pieces, and the rows that those predict."""
+
+import functools
+import io
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import sentencepiece
+from jaxtyping import Float
+from scipy import linalg, sparse
+
+from recpilot_jax.policy.item_rows import ItemRows
+
+PIECES = 3000
+MOST_TEXTS = 100_000
+"""Of a larger catalogue, the pieces are learned from evenly spaced items."""
+FIELD_CHARACTERS = 200
+"""The rest of a field is not read, or a description would drown the title."""
+
+
+@functools.cache
+def _word() -> re.Pattern[str]:
+    """`re` takes marks for no part of a word, and Hindi and Thai write their vowels with them."""
+    marks = "".join(c for c in map(chr, range(2**16)) if unicodedata.category(c).startswith("M"))
+    return re.compile(rf"[\w{marks}]+")
+
+
+def item_text(fields: Mapping[str, str | None]) -> str:
+    """A value of one word is joined to its column's name, since `4` or `yes` says nothing alone."""
+    parts: list[str] = []
+    for name, value in sorted(fields.items()):
+        words = _word().findall((value or "")[:FIELD_CHARACTERS])
+        parts += [f"{name}:{words[0]}"] if len(words) == 1 and name != "title" else words
+    return " ".join(parts)
+
+
+class Pieces(NamedTuple):
+    model: bytes
+    weights: Float[np.ndarray, "pieces"]
+    """Inverse document frequencies."""
+
+    @staticmethod
+    def learn(texts: Sequence[str]) -> "Pieces":
+        sample, model = texts[:: 1 + len(texts) // MOST_TEXTS], io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sample),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=PIECES + len(set("".join(sample))),
+            hard_vocab_limit=False,
+            normalization_rule_name="nmt_nfkc_cf",
+            split_by_number=False,
+            split_by_unicode_script=False,
+            max_sentencepiece_length=32,
+            max_sentence_length=2**16,
+            num_threads=1,
+            minloglevel=2,
+        )
+        uses = _contains(model.getvalue(), sample).sum(0)
+        return Pieces(model.getvalue(), np.log((len(sample) + 1) / (uses + 1)).astype(np.float32))
+
+    def unreadable(self, texts: Sequence[str]) -> int:
+        """How many of the texts hold no letter or digit that a piece knows."""
+        processor = sentencepiece.SentencePieceProcessor(model_proto=self.model)
+        read = processor.decode(processor.encode(list(texts)))
+        return sum(not _word().search(text) for text in read)
+
+    def bags(self, texts: Sequence[str]) -> sparse.csr_array:
+        """[texts, pieces + 1]: of unit length, and then a constant for the intercept."""
+        bags = _contains(self.model, texts) * self.weights
+        bags = sparse.diags_array(1 / np.maximum(sparse.linalg.norm(bags, axis=1), 1e-9)) @ bags
+        return sparse.hstack([bags, np.ones((len(texts), 1))], "csr")
+
+
+def _contains(model: bytes, texts: Sequence[str]) -> sparse.csr_array:
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    pieces = [sorted(set(ids) - {processor.unk_id()}) for ids in processor.encode(list(texts))]
+    edges = np.cumsum([0, *map(len, pieces)])
+    columns = np.fromiter((piece for ids in pieces for piece in ids), np.int32)
+    return sparse.csr_array((np.ones(edges[-1]), columns, edges), (len(texts), len(processor)))
+
+
+class PieceRegression:
+    """Ridge regression from items' bags to their rows."""
+
+    def __init__(self, bags: sparse.csr_array) -> None:
+        self.bags = bags
+        self._factor = linalg.cho_factor((bags.T @ bags).toarray() + np.eye(bags.shape[1]))
+
+    def fit(self, rows: ItemRows) -> Float[np.ndarray, "pieces E"]:
+        return linalg.cho_solve(self._factor, self.bags.T @ rows).astype(np.float32)
+
+
+class TextModel(NamedTuple):
+    """Gives an item that has no events a row."""
+
+    pieces: Pieces
+    vectors: Float[np.ndarray, "pieces E"]
+
+    def rows(self, texts: Sequence[str]) -> ItemRows:
+        return (self.pieces.bags(texts) @ self.vectors).astype(np.float32)

@@ -1,0 +1,122 @@
+"""Trying forms on the device at hand: each is checked against the formula, and then timed."""
+
+import functools
+import math
+import statistics
+import textwrap
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.kernels import checks
+from recpilot_jax.kernels.backends.interface import KERNELS, Backend
+from recpilot_jax.kernels.choice import backends_to_try
+
+TIMINGS = 7
+CLEAR_LEAD = 1.2
+"""A later form must be this much faster, so that noise seldom gives two runs different rounding."""
+
+
+class Verdict(NamedTuple):
+    seconds: float | None = None
+    fault: str | None = None
+
+
+Verdicts = dict[str, dict[str, Verdict]]
+"""By kernel, and then by form, in order of preference."""
+
+
+def trial_sizes(
+    items: int, width: int, histories: int, group: int, length: int, dtype: jnp.dtype
+) -> checks.Sizes:
+    """A run's own sizes, cut to what the formula can hold and the device can time in a moment."""
+    on_cpu = jax.default_backend() == "cpu"
+    most_items = max(1000, 2 ** (21 if on_cpu else 27) // (group * length))
+    # Similar catalogues share one trial's compiled programs. Its size fits no tile.
+    items = min(2 ** max(items, 1000).bit_length(), most_items) - 3
+    return checks.Sizes(items, width, 8 if on_cpu else max(histories, 8), group, length, dtype.name)
+
+
+def try_backends(backends: Sequence[Backend], sizes: checks.Sizes) -> Verdicts:
+    problem = checks.make_problem(sizes)
+    return {
+        kernel: _try_kernel(
+            kernel, [backend for backend in backends if kernel in backend.kernels], problem
+        )
+        for kernel in KERNELS
+    }
+
+
+def _try_kernel(
+    kernel: str, backends: Sequence[Backend], problem: checks.Problem
+) -> dict[str, Verdict]:
+    faults = {backend: _fault(kernel, backend, problem) for backend in backends}
+    passed = [backend for backend in backends if not faults[backend]]
+    turns = [
+        {backend: _seconds(kernel, backend, problem) for backend in passed} for _ in range(TIMINGS)
+    ]
+    return {
+        backend.name: Verdict(fault=fault)
+        if fault
+        else Verdict(statistics.median(turn[backend] for turn in turns))
+        for backend, fault in faults.items()
+    }
+
+
+def _fault(kernel: str, backend: Backend, problem: checks.Problem) -> str:
+    try:
+        backend.require_usable(problem.head.hidden.dtype)
+        return "; ".join(checks.faults(kernel, checks.answer(kernel, backend, problem), problem))
+    except RecPilotError as error:
+        return str(error)
+    except Exception as error:  # A kernel that a compiler rejects can raise anything.
+        return textwrap.shorten(f"{type(error).__name__}: {error}", 300)
+
+
+def _seconds(kernel: str, backend: Backend, problem: checks.Problem) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(checks.answer(kernel, backend, problem))
+    return time.perf_counter() - start
+
+
+def on_slowest_host(verdicts: Verdicts) -> Verdicts:
+    """Every host gets the same times, and a form that failed on one has failed on all."""
+
+    def agreed(own: Verdict) -> Verdict:
+        mine = np.float32(math.inf if own.seconds is None else own.seconds)
+        slowest = float(multihost_utils.process_allgather(mine).max())
+        if slowest < math.inf:
+            return Verdict(slowest)
+        return Verdict(fault=own.fault or "it failed on another host")
+
+    return {
+        kernel: {name: agreed(verdict) for name, verdict in by_backend.items()}
+        for kernel, by_backend in verdicts.items()
+    }
+
+
+def winner(by_backend: dict[str, Verdict]) -> str:
+    """XLA's if the kernel has none of the forms that were tried."""
+    times = {name: seconds for name, (seconds, _) in by_backend.items() if seconds is not None}
+    faults = "; ".join(f"{name}: {verdict.fault}" for name, verdict in by_backend.items())
+    require(
+        bool(times or not by_backend),
+        f"A kernel failed its check ({faults}). RunConfig.kernels = 'xla' skips the check.",
+    )
+    return functools.reduce(
+        lambda a, b: b if CLEAR_LEAD * times[b] < times[a] else a, times or ["xla"]
+    )
+
+
+def choose(setting: str, sizes: checks.Sizes) -> tuple[dict[str, str], Verdicts]:
+    """Each kernel's form by name, as `RunConfig.kernels` asks. `xla` is taken on trust."""
+    verdicts = (
+        {} if setting == "xla" else on_slowest_host(try_backends(backends_to_try(setting), sizes))
+    )
+    return {kernel: winner(verdicts.get(kernel, {})) for kernel in KERNELS}, verdicts

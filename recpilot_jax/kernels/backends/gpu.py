@@ -1,0 +1,186 @@
+"""The form for a Hopper GPU, in Mosaic GPU. `gpu_stream.py` has its loop."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jaxtyping import Array, Float
+
+from recpilot_jax.errors import require
+from recpilot_jax.kernels.backends import gpu_max_sim
+from recpilot_jax.kernels.backends.gpu_stream import (
+    CLOSED,
+    HELD,
+    LOG2_E,
+    Place,
+    Ref,
+    Side,
+    TileStep,
+    operand,
+    stream,
+)
+from recpilot_jax.kernels.backends.interface import Backend, ItemSets, Proposals, Totals
+from recpilot_jax.kernels.rows import Rows, ceil_div, pad_to
+
+OPERAND_WIDTH = 64
+SUM_ERROR = 2.0**-19
+"""Two orders of summing a logit differ by less than this share of its terms' sizes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class MosaicGpu(Backend):
+    name = "mosaic_gpu"
+    thread_blocks: int = 1056
+    """The table is split until a pass has about this many: eight for each of an H100's SMs."""
+    interpret: Any = None
+    tile: int = 64
+    stages: int = 3
+
+    def require_usable(self, dtype: jnp.dtype) -> None:
+        if not self.interpret:
+            capability = getattr(jax.local_devices()[0], "compute_capability", None)
+            require(capability == "9.0", "it runs on a Hopper GPU only")
+            require(dtype == jnp.bfloat16, "it computes in bfloat16 only")
+
+    def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "E V"]:
+        return _padded(table.astype(dtype)).T
+
+    def segment(self, items: int) -> int:
+        return self.tile
+
+    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
+        def sums(step: TileStep, peak: Array) -> tuple[Array, Array]:
+            mass = step.exp_of(step.along_rows(peak * LOG2_E))
+            total = mass.sum(1)
+            return total, (mass * step.logits).sum(1) if with_mean else total * 0
+
+        def each_tile(place: Place, log_mass: Ref, mean: Ref) -> None:
+            def visit(step: TileStep, _: None) -> None:
+                peak = step.logits.max(1)
+                total, weighted = sums(step, peak)
+                log_mass[step.tile, place.rows] = peak + jnp.log(total)
+                mean[step.tile, place.rows] = weighted / total
+
+            place.fold(visit, None)
+
+        def each_part(place: Place, log_mass: Ref, mean: Ref) -> None:
+            def visit(step: TileStep, so_far: tuple[Array, ...]) -> tuple[Array, ...]:
+                peak = jnp.maximum(so_far[0], step.logits.max(1))
+                rescale, (total, weighted) = jnp.exp(so_far[0] - peak), sums(step, peak)
+                return peak, so_far[1] * rescale + total, so_far[2] * rescale + weighted
+
+            nothing = tuple(jnp.full(HELD, x, jnp.float32) for x in (CLOSED, 1, 0))
+            peak, total, weighted = place.fold(visit, nothing)
+            log_mass[place.part, place.rows] = peak + jnp.log(total)
+            mean[place.part, place.rows] = weighted / total
+
+        spans = ceil_div(len(rows.table), self.tile) if by_segment else self._parts(rows)
+        work, shape = each_tile if by_segment else each_part, (spans, _slots(rows))
+        found = self._past_rows("totals", work, rows, [], outputs=[shape, shape])
+        return Totals(*(x.T[: len(rows.hidden)] for x in found))
+
+    def gradients(
+        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+    ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
+        """One kernel for each, as in flash attention: atomic sums would not repeat bit for bit."""
+        hidden, table, dtype = _padded(rows.hidden), rows.laid_out.T, rows.hidden.dtype
+        width, less = hidden.shape[1], normaliser * LOG2_E
+        # The interpreter takes no operand from registers.
+        scratch = [operand((HELD, self.tile), dtype)] if self.interpret else []
+
+        def expected_value(place: Place, out: Ref, *detour: Ref) -> None:
+            def visit(sums: Ref, step: TileStep, _: None) -> None:
+                own = step.along_rows(*step.held) if step.held else step.along_tile(*step.streamed)
+                probs = step.exp_of(own).astype(dtype)
+                if detour:
+                    detour[0][...], probs = probs, detour[0]
+                    plgpu.commit_smem()
+                plgpu.wgmma(sums, probs, step.values)
+                plgpu.wgmma_wait(0)
+
+            def add_up(sums: Ref) -> Array:
+                place.fold(functools.partial(visit, sums), None)
+                return sums[...]
+
+            out[place.part, place.rows] = pl.run_scoped(
+                add_up, plgpu.ACC((HELD, width), jnp.float32)
+            )
+
+        (of_rows,) = self._past_rows(
+            "hidden_gradient",
+            expected_value,
+            rows,
+            [less],
+            outputs=[(self._parts(rows), *hidden.shape)],
+            values=table,
+            scratch=scratch,
+        )
+        (of_items,) = self._stream(
+            "table_gradient",
+            expected_value,
+            Side(table, _closed(rows), len(table)),
+            Side(hidden.T, pad_to(rows.bits(), HELD, 1), rows.live, [pad_to(less, HELD)]),
+            parts=1,
+            outputs=[(1, *table.shape)],
+            values=_padded((weight[:, None] * rows.hidden).astype(dtype)),
+            scratch=scratch,
+        )
+        items, used = rows.table.shape
+        return weight[:, None] * of_rows.sum(0)[: len(weight), :used], of_items[0, :items, :used]
+
+    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
+        """Comparing ids would double the work, so each bar is raised clear of its own token."""
+        count = proposals.bars.shape[1]
+        own = rows.table.at[proposals.tokens].get(mode="fill", fill_value=0)
+        bars = proposals.bars + SUM_ERROR * jnp.abs(own * rows.hidden[:, None]).sum(-1)
+
+        def work(place: Place, mass: Ref) -> None:
+            def visit(step: TileStep, so_far: list[Array]) -> list[Array]:
+                less, *bars = map(step.along_rows, step.held)
+                probs = step.exp_of(less)
+                found = [((step.logits > bar) * probs).sum(1) for bar in bars]
+                return [a + b for a, b in zip(so_far, found, strict=True)]
+
+            for p, found in enumerate(place.fold(visit, [jnp.zeros(HELD) for _ in range(count)])):
+                mass[p, place.part, place.rows] = found
+
+        vectors, shape = [proposals.normaliser * LOG2_E, *bars.T], (self._parts(rows), _slots(rows))
+        (mass,) = self._past_rows("likelier_mass", work, rows, vectors, outputs=[(count, *shape)])
+        return mass.sum(1).T[: len(rows.hidden)]
+
+    def max_sim(
+        self, table: Float[Array, "V E"], sets: ItemSets, columns: int
+    ) -> Float[Array, "B G"]:
+        return gpu_max_sim.max_sim(table, sets, columns, self.interpret)
+
+    def _parts(self, rows: Rows) -> int:
+        wanted = ceil_div(self.thread_blocks, _slots(rows) // HELD)
+        return min(wanted, ceil_div(len(rows.table), 4 * self.tile))
+
+    def _past_rows(
+        self, name: str, work: Any, rows: Rows, vectors: list[Array], **rest: Any
+    ) -> Any:
+        """The table streams past the rows."""
+        vectors = [pad_to(x, HELD) for x in vectors]
+        held = Side(_padded(rows.hidden), pad_to(rows.bits(), HELD, 1), rows.live, vectors)
+        table = Side(rows.laid_out, _closed(rows), len(rows.table))
+        return self._stream(name, work, held, table, parts=self._parts(rows), **rest)
+
+    def _stream(self, *given: Any, **rest: Any) -> Any:
+        return stream(*given, tile=self.tile, stages=self.stages, interpret=self.interpret, **rest)
+
+
+def _slots(rows: Rows) -> int:
+    return ceil_div(len(rows.hidden), HELD) * HELD
+
+
+def _padded(matrix: Float[Array, "length E"]) -> Float[Array, "longer wider"]:
+    return pad_to(pad_to(matrix, HELD), OPERAND_WIDTH, 1)
+
+
+def _closed(rows: Rows) -> Array:
+    return pad_to(rows.closed, HELD, 1, -1)

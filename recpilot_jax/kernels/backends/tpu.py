@@ -1,0 +1,209 @@
+"""The form for a TPU, in Pallas.
+
+The grid walks the table, and all the rows stay in VMEM. Logits are [items, rows], so a sum over
+items adds whole registers, and each row's result lies in its own lane.
+"""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jaxtyping import Array, Float, Int
+
+from recpilot_jax.errors import require
+from recpilot_jax.kernels.backends import tpu_max_sim
+from recpilot_jax.kernels.backends.interface import Backend, ItemSets, Proposals, Totals
+from recpilot_jax.kernels.head import MASKED
+from recpilot_jax.kernels.rows import Rows, ceil_div, pad_to
+
+Ref = Any
+SEGMENT, SEGMENTS = 128, 8
+TILE = SEGMENT * SEGMENTS
+BLOCK = 256
+"""Rows in a product."""
+
+
+class _Step(NamedTuple):
+    """One block of rows against one tile."""
+
+    block: Int[Array, ""]
+    first: Int[Array, ""]
+    """The tile's first item."""
+    hidden: Float[Array, "E M"]
+    weights: Float[Array, "E W"]
+    logits: Float[Array, "W M"]
+
+
+class _Output(NamedTuple):
+    shape: tuple[int, ...]
+    spec: pl.BlockSpec
+    start: float = 0.0
+    is_per_tile: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class PallasTpu(Backend):
+    name = "pallas_tpu"
+    interpret: Any = False
+
+    def require_usable(self, dtype: jnp.dtype) -> None:
+        require(bool(self.interpret) or jax.default_backend() == "tpu", "it runs on a TPU only")
+
+    def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "E V"]:
+        """This is how XLA already stores a table that is narrower than the 128 lanes."""
+        return table.T
+
+    def segment(self, items: int) -> int:
+        return SEGMENT
+
+    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
+        def visit(step: _Step, log_mass_ref: Ref, mean_ref: Ref) -> None:
+            logits = step.logits.reshape(SEGMENTS, SEGMENT, -1)
+            peak = logits.max(1, keepdims=True)
+            mass = jnp.exp(logits - peak)
+            total = mass.sum(1)
+            log_mass = peak[:, 0] + jnp.log(total)
+            mean = (mass * logits).sum(1) / total if with_mean else jnp.zeros_like(total)
+            if not by_segment:
+                highest = jnp.maximum(log_mass_ref[step.block], log_mass)
+                old, new = jnp.exp(log_mass_ref[step.block] - highest), jnp.exp(log_mass - highest)
+                log_mass = highest + jnp.log(old + new)
+                mean = (old * mean_ref[step.block] + new * mean) / (old + new)
+            log_mass_ref[step.block], mean_ref[step.block] = log_mass, mean
+
+        output, items = _for_rows(rows, SEGMENTS), len(rows.table)
+        if by_segment:
+            blocks, _, size = output.shape
+            spec = pl.BlockSpec(output.shape, lambda tile, _: (0, tile, 0))
+            output = _Output((blocks, ceil_div(items, TILE) * SEGMENTS, size), spec, 0, True)
+        found = self._sweep("totals", rows, visit, [], [output._replace(start=MASKED), output])
+        return Totals(*(_from_blocks(x, rows)[:, : ceil_div(items, SEGMENT)] for x in found))
+
+    def gradients(
+        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+    ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
+        def visit(step: _Step, less: Ref, times: Ref, d_hidden: Ref, d_tile: Ref) -> None:
+            d_logits = times[step.block] * jnp.exp(step.logits - less[step.block])
+            d_logits = d_logits.astype(step.hidden.dtype)
+            d_hidden[step.block] += _product(step.weights, d_logits)
+            d_tile[...] += _product(step.hidden, d_logits, over=1)
+
+        width = rows.hidden.shape[1]
+        of_table = _Output(rows.laid_out.shape, _tiles_of(width), is_per_tile=True)
+        inputs, outputs = [normaliser, weight], [_for_rows(rows, width), of_table]
+        d_hidden, d_table = self._sweep("gradients", rows, visit, inputs, outputs)
+        return _from_blocks(d_hidden, rows), d_table.T
+
+    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
+        count = proposals.bars.shape[1]
+
+        def visit(step: _Step, tokens: Ref, bars: Ref, less: Ref, mass: Ref) -> None:
+            probs = jnp.exp(step.logits - less[step.block])
+            ids = lax.broadcasted_iota(jnp.int32, probs.shape, 0)
+            for p in range(count):
+                own = step.block, slice(p, p + 1)
+                likelier = (step.logits > bars[own]) & (ids != tokens[own] - step.first)
+                mass[own] += jnp.where(likelier, probs, 0).sum(0, keepdims=True)
+
+        inputs = [proposals.tokens, proposals.bars, proposals.normaliser]
+        (mass,) = self._sweep("likelier_mass", rows, visit, inputs, [_for_rows(rows, count)])
+        return _from_blocks(mass, rows)
+
+    def max_sim(
+        self, table: Float[Array, "V E"], sets: ItemSets, columns: int
+    ) -> Float[Array, "B G"]:
+        return tpu_max_sim.max_sim(table, sets, columns, self.interpret)
+
+    def _sweep(
+        self,
+        name: str,
+        rows: Rows,
+        visit: Callable[..., None],
+        inputs: Sequence[Array],
+        outputs: Sequence[_Output],
+    ) -> list[Array]:
+        """Calls `visit` with each step, and the refs of the inputs for each row and the outputs."""
+        items, width = rows.table.shape
+        resident = [_to_blocks(x) for x in (rows.hidden, rows.bits().T, *inputs)]
+
+        def kernel(blocks: Ref, table: Ref, closed: Ref, hidden: Ref, bits: Ref, *own: Ref) -> None:
+            first = pl.program_id(0) * TILE
+            for ref, output in zip(own[len(inputs) :], outputs, strict=True):
+
+                @pl.when((first == 0) | output.is_per_tile)
+                def _(ref: Ref = ref, start: float = output.start) -> None:
+                    ref[...] = jnp.full(ref.shape, start, jnp.float32)
+
+            # The last tile overhangs the table, and what lies there may be NaN.
+            inside = lax.broadcasted_iota(jnp.int32, table.shape, 1) < items - first
+            weights = jnp.where(inside, table[...], 0)
+            upright, words = weights.T.astype(hidden.dtype), closed[...].T
+            weights = weights.astype(hidden.dtype)
+
+            @pl.loop(0, blocks[0])
+            def _(block: Int[Array, ""]) -> None:
+                shared = [
+                    words[:, i : i + 1] & bits[block, i : i + 1] for i in range(len(rows.closed))
+                ]
+                is_closed = functools.reduce(operator.or_, shared) != 0
+                logits = jnp.where(is_closed, MASKED, _product(upright, hidden[block]))
+                visit(_Step(block, first, hidden[block], weights, logits), *own)
+
+        blocks = pl.cdiv(rows.live, resident[0].shape[-1]).reshape(1)
+        grid = pltpu.PrefetchScalarGridSpec(
+            num_scalar_prefetch=1,
+            grid=(ceil_div(items, TILE),),
+            in_specs=[_tiles_of(width), _tiles_of(len(rows.closed))]
+            + [_whole(x.shape) for x in resident],
+            out_specs=[output.spec for output in outputs],
+        )
+        return pl.pallas_call(
+            kernel,
+            [jax.ShapeDtypeStruct(output.shape, jnp.float32) for output in outputs],
+            grid_spec=grid,
+            compiler_params=pltpu.CompilerParams(dimension_semantics=("arbitrary",)),
+            interpret=self.interpret,
+            name=name,
+        )(blocks, rows.laid_out, pad_to(rows.closed, TILE, 1, -1), *resident)
+
+
+def _product(left: Array, right: Array, over: int = 0) -> Array:
+    """Over the last axis of `left`, and that axis of `right`."""
+    axes = ((1,), (over,)), ((), ())
+    return lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+
+
+def _block_size(rows: int) -> int:
+    return min(BLOCK, ceil_div(rows, 128) * 128)
+
+
+def _to_blocks(values: Array) -> Array:
+    """[N] or [N, K] to [blocks, K, M]."""
+    size = _block_size(len(values))
+    padded = pad_to(values.reshape(len(values), -1), size)
+    return padded.reshape(len(padded) // size, size, -1).swapaxes(1, 2)
+
+
+def _from_blocks(values: Float[Array, "blocks K M"], rows: Rows) -> Float[Array, "N K"]:
+    return lax.collapse(values.swapaxes(1, 2), 0, 2)[: len(rows.hidden)]
+
+
+def _for_rows(rows: Rows, values: int) -> _Output:
+    size = _block_size(len(rows.hidden))
+    shape = ceil_div(len(rows.hidden), size), values, size
+    return _Output(shape, _whole(shape))
+
+
+def _whole(shape: tuple[int, ...]) -> pl.BlockSpec:
+    return pl.BlockSpec(shape, lambda *_: (0, 0, 0))
+
+
+def _tiles_of(height: int) -> pl.BlockSpec:
+    return pl.BlockSpec((height, TILE), lambda tile, _: (0, tile))

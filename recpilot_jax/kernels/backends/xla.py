@@ -1,0 +1,198 @@
+"""The form that runs anywhere: XLA loops over tiles of logits."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from recpilot_jax.kernels.backends.interface import Backend, Proposals, Totals
+from recpilot_jax.kernels.head import MASKED, WORD
+from recpilot_jax.kernels.rows import Rows, ceil_div, pad_to
+
+Carry = TypeVar("Carry")
+TILE_UNIT = 128
+"""Every segment divides it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Xla(Backend):
+    """It holds at most `rows` by `items` logits at once. With fewer rows, tiles grow wider."""
+
+    name = "xla"
+    rows: int = 512
+    items: int = 1024
+
+    @staticmethod
+    def for_backend(platform: str | None = None) -> "Xla":
+        """Tiles that stay in cache on a CPU, and that fill an accelerator."""
+        return Xla() if (platform or jax.default_backend()) == "cpu" else Xla(rows=4096, items=8192)
+
+    def block_rows(self, rows: int) -> int:
+        # Up to four blocks even of a short input, so that dead rows have blocks to leave out.
+        return ceil_div(rows, max(ceil_div(rows, self.rows), min(4, 8 * rows // self.rows)))
+
+    def tile_items(self, rows: int, items: int) -> int:
+        widest = max(self.items, min(self.rows // rows, 8) * self.items)
+        return ceil_div(ceil_div(items, ceil_div(items, widest)), TILE_UNIT) * TILE_UNIT
+
+    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
+        walk, items = _Walk(rows, self), len(rows.table)
+        span = self.segment(rows.whole_size) if by_segment else walk.tiles.width
+        per_tile = walk.tiles.width // span
+
+        def visit(tile: Tile, block: _Block, so_far: Totals) -> Totals:
+            logits = block.logits.reshape(-1, per_tile, span)
+            peak = logits.max(-1)
+            mass = jnp.exp(logits - peak[..., None])
+            total = mass.sum(-1)
+            log_mass = peak + jnp.log(total)
+            mean = (mass * logits).sum(-1) / total if with_mean else jnp.zeros_like(total)
+            if not by_segment:
+                old_mass, old_mean = map(block.read, so_far)
+                share = jax.nn.sigmoid(log_mass - old_mass)
+                log_mass = jnp.logaddexp(old_mass, log_mass)
+                mean = share * mean + (1 - share) * old_mean
+            place = block.start, tile.start // span if by_segment else 0
+            return Totals(
+                lax.dynamic_update_slice(so_far.log_mass, log_mass, place),
+                lax.dynamic_update_slice(so_far.mean_logit, mean, place),
+            )
+
+        shape = walk.slots, walk.tiles.count * per_tile if by_segment else 1
+        found = walk.sweep(visit, Totals(jnp.full(shape, MASKED), jnp.zeros(shape)))
+        return Totals(*(x[: len(rows.hidden), : ceil_div(items, span)] for x in found))
+
+    def gradients(
+        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+    ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
+        walk, width = _Walk(rows, self), rows.hidden.shape[1]
+        normaliser, weight = walk.pad(normaliser), walk.pad(weight)
+
+        def visit_tile(d_hidden: Array, number: Int[Array, ""]) -> tuple[Array, Array]:
+            tile = walk.tiles[number]
+
+            def visit_block(block: _Block, grads: tuple[Array, Array]) -> tuple[Array, Array]:
+                d_hidden, d_tile = grads
+                probs = jnp.exp(block.logits - block.read(normaliser)[:, None])
+                d_logits = (probs * block.read(weight)[:, None]).astype(block.hidden.dtype)
+                d_block = block.read(d_hidden) + matmul(d_logits, tile.weights)
+                # [E, W] rather than [W, E]: it is the small operand that gets transposed.
+                return block.write(d_hidden, d_block), d_tile + matmul(block.hidden.T, d_logits)
+
+            zeros = jnp.zeros((width, walk.tiles.width))
+            d_hidden, d_tile = walk.fold(tile, visit_block, (d_hidden, zeros))
+            return d_hidden, d_tile.T
+
+        zeros = jnp.zeros((walk.slots, width))
+        d_hidden, d_tiles = lax.scan(visit_tile, zeros, jnp.arange(walk.tiles.count))
+        return d_hidden[: len(rows.hidden)], d_tiles.reshape(-1, width)[: len(rows.table)]
+
+    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
+        walk = _Walk(rows, self)
+        padded = Proposals(*map(walk.pad, proposals))
+
+        def visit(tile: Tile, block: _Block, mass: Float[Array, "N P"]) -> Float[Array, "N P"]:
+            own = Proposals(*map(block.read, padded))
+            probs = jnp.exp(block.logits - own.normaliser[:, None])
+            ids = tile.start + jnp.arange(walk.tiles.width)
+            found = [
+                jnp.where((block.logits > bar[:, None]) & (ids != token[:, None]), probs, 0).sum(-1)
+                for bar, token in zip(own.bars.T, own.tokens.T, strict=True)
+            ]
+            return block.write(mass, block.read(mass) + jnp.stack(found, -1))
+
+        return walk.sweep(visit, jnp.zeros(padded.bars.shape))[: len(rows.hidden)]
+
+
+class Tile(NamedTuple):
+    """W consecutive rows of the table. Those past its end are closed to every history."""
+
+    start: Int[Array, ""]
+    weights: Float[Array, "W E"]
+    closed: Int[Array, "words W"]
+
+    def is_closed(self, history: Int[Array, "M"]) -> Bool[Array, "M W"]:
+        words = self.closed if len(self.closed) == 1 else self.closed[history // WORD]
+        return words & (1 << history % WORD)[:, None] != 0
+
+
+class Tiles:
+    """A table in tiles. Only the last is padded, so no pass copies the whole."""
+
+    def __init__(
+        self,
+        table: Float[Array, "V E"],
+        closed: Int[Array, "words V"],
+        width: int,
+        dtype: jnp.dtype,
+    ) -> None:
+        self.width, self.count = width, ceil_div(len(table), width)
+        self._table, self._closed, self._dtype = table, pad_to(closed, width, 1, -1), dtype
+        self._last = pad_to(table[(self.count - 1) * width :], width)
+
+    def __getitem__(self, number: Int[Array, ""]) -> Tile:
+        start, weights = number * self.width, self._last
+        if self.count > 1:
+            inside = lax.dynamic_slice_in_dim(self._table, start, self.width)
+            weights = jnp.where(number < self.count - 1, inside, weights)
+        closed = lax.dynamic_slice_in_dim(self._closed, start, self.width, 1)
+        return Tile(start, weights.astype(self._dtype), closed)
+
+    def fold(self, visit: Callable[[Tile, Carry], Carry], carry: Carry) -> Carry:
+        return lax.fori_loop(0, self.count, lambda i, carry: visit(self[i], carry), carry)
+
+
+class _Block(NamedTuple):
+    """The logits of M rows against one tile."""
+
+    start: Int[Array, ""]
+    hidden: Float[Array, "M E"]
+    logits: Float[Array, "M W"]
+
+    def read(self, packed: Array) -> Array:
+        return lax.dynamic_slice_in_dim(packed, self.start, len(self.hidden))
+
+    def write(self, packed: Array, rows: Array) -> Array:
+        return lax.dynamic_update_slice_in_dim(packed, rows, self.start, 0)
+
+
+class _Walk:
+    """Shapes stay static, but the loop over blocks stops after the last live row."""
+
+    def __init__(self, rows: Rows, backend: Xla) -> None:
+        self._size = backend.block_rows(len(rows.hidden))
+        self._blocks = (rows.live + self._size - 1) // self._size
+        self._hidden, self._history = self.pad(rows.hidden), self.pad(rows.history)
+        self.slots = len(self._hidden)
+        width = backend.tile_items(self._size, len(rows.table))
+        self.tiles = Tiles(rows.table, rows.closed, width, rows.hidden.dtype)
+
+    def pad(self, packed: Array) -> Array:
+        return pad_to(packed, self._size)
+
+    def fold(self, tile: Tile, visit: Callable[[_Block, Carry], Carry], carry: Carry) -> Carry:
+        def step(number: Int[Array, ""], carry: Carry) -> Carry:
+            start = number * self._size
+            hidden = lax.dynamic_slice_in_dim(self._hidden, start, self._size)
+            history = lax.dynamic_slice_in_dim(self._history, start, self._size)
+            logits = jnp.where(tile.is_closed(history), MASKED, matmul(hidden, tile.weights.T))
+            return visit(_Block(start, hidden, logits), carry)
+
+        return lax.fori_loop(0, self._blocks, step, carry)
+
+    def sweep(self, visit: Callable[[Tile, _Block, Carry], Carry], carry: Carry) -> Carry:
+        """One pass over the table: every block of live rows against every tile."""
+
+        def visit_tile(tile: Tile, carry: Carry) -> Carry:
+            return self.fold(tile, lambda block, carry: visit(tile, block, carry), carry)
+
+        return self.tiles.fold(visit_tile, carry)
+
+
+def matmul(left: Float[Array, "*rows K"], right: Float[Array, "K W"]) -> Float[Array, "*rows W"]:
+    """Accumulates in float32, whatever the inputs are."""
+    return jnp.matmul(left, right, preferred_element_type=jnp.float32)

@@ -1,0 +1,165 @@
+"""The export folder. Its config, ids and weights last; the artefacts can be made from them."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pydantic
+import safetensors.numpy
+
+from recpilot_jax.catalogue.text import Pieces, TextModel
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.kernels.head import WORD
+from recpilot_jax.kernels.rows import ceil_div
+from recpilot_jax.model.card import Card
+from recpilot_jax.storage.files import (
+    local_copy,
+    read_json,
+    read_manifest,
+    replacing,
+    require_replaceable,
+    whole,
+    write_json,
+)
+from recpilot_jax.storage.paths import Location
+
+VERSION = 1
+CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
+ARTEFACTS = {1: "explore-1.jaxexport", 4: "explore-4.jaxexport", 16: "explore.jaxexport"}
+"""By the rows in a call."""
+PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
+ADDED = "added.json"
+TABLE = "token_embedder/embedding"
+
+
+class Model(NamedTuple):
+    """The parts of an export that last."""
+
+    card: Card
+    item_ids: list[str]
+    """The vocabulary's, and then those of the rare items that a copy head can point at."""
+    weights: dict[str, np.ndarray]
+    text: TextModel | None = None
+    added: Mapping[str, str] = {}
+    """The text of each item that `add_items` gave a row."""
+
+
+class Bundle(NamedTuple):
+    card: Card
+    item_ids: list[str]
+    weights: dict[str, jax.Array]
+    programs: dict[int, jax.stages.Compiled]
+
+
+def require_room(folder: Location) -> None:
+    own_files = {CARD, ITEMS, WEIGHTS, *ARTEFACTS.values(), PIECES, PIECE_VECTORS, ADDED}
+    require_replaceable(folder, own_files, WEIGHTS, "export")
+
+
+def write_bundle(folder: Location, model: Model) -> None:
+    from recpilot_jax.model import artefact
+
+    require_room(folder)
+    with replacing(folder, CARD) as draft:
+        draft.mkdir()
+        write_json(draft / CARD, {"version": VERSION, **dataclasses.asdict(model.card)})
+        write_json(draft / ITEMS, model.item_ids)
+        save_arrays(draft / WEIGHTS, model.weights)
+        for rows, name in ARTEFACTS.items():
+            exported = artefact.build(model.card, len(model.item_ids), rows)
+            (draft / name).write_bytes(exported.serialize())
+        if model.added:
+            write_json(draft / ADDED, model.added)
+        if text := model.text:
+            (draft / PIECES).write_bytes(text.pieces.model)
+            save_arrays(
+                draft / PIECE_VECTORS, {"weights": text.pieces.weights, "vectors": text.vectors}
+            )
+
+
+def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Safetensors would write a column-major array's memory as if it were row-major."""
+    path.write_bytes(safetensors.numpy.save(jax.tree.map(np.ascontiguousarray, arrays)))
+
+
+def load_arrays(path: Location) -> dict[str, np.ndarray]:
+    with local_copy(path) as file:
+        return safetensors.numpy.load_file(file)
+
+
+def read_model(folder: Location) -> Model:
+    with whole(folder) as source:
+        return _read_model(source)
+
+
+def _read_model(folder: Location) -> Model:
+    manifest, text = read_manifest(folder / CARD, VERSION, "an exported model"), None
+    try:
+        card = pydantic.TypeAdapter(Card).validate_python(manifest)
+        weights = load_arrays(folder / WEIGHTS)
+        item_ids = read_json(folder / ITEMS)
+        if (folder / PIECES).exists():
+            arrays = load_arrays(folder / PIECE_VECTORS)
+            pieces = Pieces((folder / PIECES).read_bytes(), arrays["weights"])
+            text = TextModel(pieces, arrays["vectors"])
+            text.rows([""])
+    except (ValueError, RuntimeError, safetensors.SafetensorError, OSError) as error:
+        raise RecPilotError(f"The export in {folder} is damaged: {error}") from error
+    require(
+        len(item_ids) >= card.num_items,
+        f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
+    )
+    return Model(card, item_ids, weights, text, read_added(folder))
+
+
+def read_added(folder: Location) -> dict[str, str]:
+    try:
+        with whole(folder) as source:
+            added = (source / ADDED).read_bytes()
+        return pydantic.TypeAdapter(dict[str, str]).validate_json(added)
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise RecPilotError(f"{folder / ADDED} is damaged: it must map ids to texts.") from error
+
+
+def read_bundle(folder: Location, sizes: Sequence[int]) -> Bundle:
+    """With a compiled program for each of these numbers of rows."""
+    with whole(folder) as source:
+        model = _read_model(source)
+        for name, values in model.weights.items():
+            message = f"The export in {source} is damaged: {name} is not all finite numbers."
+            require(np.isfinite(values).all(), message)
+        weights = jax.device_put(model.weights)
+        programs = {rows: _program(source, model, weights, rows) for rows in sizes}
+    return Bundle(model.card, model.item_ids, weights, programs)
+
+
+def _program(
+    folder: Location, model: Model, weights: dict[str, jax.Array], rows: int
+) -> jax.stages.Compiled:
+    card, items, path = model.card, len(model.item_ids), folder / ARTEFACTS[rows]
+    column = np.zeros((rows, card.policy.history_length), np.int32)
+    barred = np.zeros((ceil_div(rows, WORD), card.tokens.first_item + items), np.int32)
+
+    def compiled(exported: jax.export.Exported) -> jax.stages.Compiled:
+        return jax.jit(exported.call).lower(weights, (column,) * 4, np.uint32(0), barred).compile()
+
+    try:
+        return compiled(jax.export.deserialize(bytearray(path.read_bytes())))
+    except Exception as error:  # JAX names no one error for an artefact of another version.
+        is_old = not (folder / ARTEFACTS[1]).exists()
+        cause = "the export is from an earlier release" if is_old else str(error)
+        logging.getLogger(__name__).warning(
+            "Cannot use %s (%.200s), so it is being rebuilt in memory.", path, cause
+        )
+    from recpilot_jax.model import artefact
+
+    try:
+        return compiled(artefact.build(card, items, rows))
+    except ValueError as error:
+        raise RecPilotError(f"The weights in {folder} do not fit its {CARD}.") from error

@@ -1,0 +1,39 @@
+"""`config.json` of an export: all that defines the model except its weights and item ids."""
+
+import dataclasses
+
+from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
+from recpilot_jax.policy.tokens import Tokens
+
+MOST_K = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    policy: PolicyConfig
+    candidates: CandidateConfig
+    data: DataConfig
+    format: LogFormat
+    """Of the log that it was trained on."""
+    actions: tuple[str, ...]
+    num_items: int
+    opens_with_purchase: bool
+    seed: int
+    made_up_data: bool
+    stage: str
+    """`sl`, `grpo` or `imported`."""
+    step: int
+    validation_ndcg: float | None
+    described_items: int = 0
+    """So many of the last rows came from an item's text alone."""
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.num_items, len(self.actions))
+
+    @property
+    def most_k(self) -> int:
+        """The program ranks this many items, so that any shorter list needs no other program."""
+        return max(MOST_K, self.candidates.k)

@@ -1,0 +1,85 @@
+"""How many items an answer lists, and which items it may name."""
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.kernels.head import WORD
+from recpilot_jax.kernels.rows import ceil_div
+from recpilot_jax.model.histories import as_id
+
+Items = Int[np.ndarray, "_"]
+"""Places among a model's item ids."""
+
+
+class Filters(NamedTuple):
+    """As a user states them, for any model."""
+
+    k: int | None = None
+    allow: Iterable[object] | None = None
+    deny: Iterable[object] | None = None
+    deny_bought: bool = False
+
+
+class ResolvedFilters(NamedTuple):
+    """The same in one model's numbers."""
+
+    k: int
+    allow: Items | None = None
+    deny: Items = np.zeros(0, np.int32)
+    deny_bought: bool = False
+    unknown: tuple[str, ...] = ()
+    """The ids in the latest wishes that the model does not know."""
+
+    def narrowed(
+        self, requested: Filters, item_numbers: Mapping[str, int], most_k: int
+    ) -> "ResolvedFilters":
+        """The wishes' K replaces this one. An item has to pass the lists of both."""
+        k = self.k if requested.k is None else requested.k
+        if not isinstance(k, numbers.Integral) or not 1 <= k <= most_k:
+            raise RecPilotError(f"k must be a whole number from 1 to {most_k}, not {k!r:.40}.")
+        allow, deny, unknown = self.allow, self.deny, []
+        if requested.allow is not None:
+            allow, unknown = _look_up("allow", requested.allow, item_numbers)
+            example = f" Its first is {unknown[0]!r:.80}." if unknown else ""
+            require(len(allow) > 0, f"The allow list has no item that the model knows.{example}")
+            allow = allow if self.allow is None else allow[np.isin(allow, self.allow)]
+        if requested.deny is not None:
+            more, others = _look_up("deny", requested.deny, item_numbers)
+            deny, unknown = np.concatenate([deny, more]), unknown + others
+        deny_bought = self.deny_bought or requested.deny_bought
+        return ResolvedFilters(int(k), allow, deny, deny_bought, tuple(dict.fromkeys(unknown)))
+
+    def having_bought(self, bought: Items) -> "ResolvedFilters":
+        """-1 is an item that the model does not know."""
+        if not self.deny_bought:
+            return self
+        return self._replace(deny=np.concatenate([self.deny, bought[bought >= 0]]))
+
+
+def _look_up(
+    name: str, listed: Iterable[object], item_numbers: Mapping[str, int]
+) -> tuple[Items, list[str]]:
+    if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
+        raise RecPilotError(f"{name} is a list of item ids, not {listed!r:.80}.")
+    ids = [as_id(item) for item in listed]
+    known = np.array([item_numbers[item] for item in ids if item in item_numbers], np.int32)
+    return known, [item for item in ids if item not in item_numbers]
+
+
+def barred_bits(
+    filters: Sequence[ResolvedFilters], rows: int, first_item: int, items: int
+) -> Int[np.ndarray, "words tokens"]:
+    """The kernels' `Bits`. Rows past the limits are free."""
+    bits = np.zeros((ceil_div(rows, WORD), first_item + items), np.uint32)
+    for row, own in enumerate(filters):
+        word, bit = bits[row // WORD, first_item:], np.uint32(1 << row % WORD)
+        if own.allow is not None:
+            word |= bit
+            word[own.allow] &= ~bit
+        word[own.deny] |= bit
+    return bits.view(np.int32)

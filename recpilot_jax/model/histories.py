@@ -1,0 +1,101 @@
+"""Reading what a model is asked about into `events`, by the rules that it was trained under."""
+
+import dataclasses
+import json
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.formats import LogFormat, named_format
+from recpilot_jax.data.reading.log import read_log, read_tables
+from recpilot_jax.data.reading.table import SPACES, OtherLayout, Table
+from recpilot_jax.errors import RecPilotError
+from recpilot_jax.model.card import Card
+
+Event = Mapping[str, Any]
+"""With the keys `action`, `item` and `time`, and `session` if the model's log had such ids."""
+
+_FIELDS = ("item", "action", "time", "session")
+
+
+def read_histories(
+    database: Database, histories: Iterable[Iterable[Event]], card: Card
+) -> LogFormat:
+    """The users are named by their place among the histories."""
+    rows = []
+    for user, history in enumerate(histories):
+        if not isinstance(history, Iterable):
+            raise RecPilotError(f"A history is a list of events, not {history!r}.")
+        for event in history:
+            if not isinstance(event, Mapping):
+                raise RecPilotError(
+                    f"An event is a mapping with an action, an item and a time, not {event!r}."
+                )
+            values = [user, *map(event.get, _FIELDS)]
+            rows.append(list(map(as_text, values)))
+    database.execute(
+        "CREATE TABLE given AS SELECT unnest($1::JSON::VARCHAR[][]) AS event", [json.dumps(rows)]
+    )
+    columns = [(name, f"event[{i}]") for i, name in enumerate(("user", *_FIELDS), 1)]
+    table = Table("The history", "given", columns, lambda row: f"event {row + 1}")
+    layout = history_layout(card, any(row[-1] for row in rows))
+    read_tables(database, [table], layout, card.actions, None)
+    return layout
+
+
+def history_layout(card: Card, names_sessions: bool) -> LogFormat:
+    layout = _default_columns(card.format)
+    return dataclasses.replace(layout, sessions=card.format.sessions) if names_sessions else layout
+
+
+def as_text(value: object) -> str | None:
+    """Floats are taken as a table's are: NaN is missing, and 7.0 is 7."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else str(value).removesuffix(".0")
+    return None if value is None else str(value)
+
+
+def as_id(value: object) -> str:
+    """As a log's reader takes it. Empty for a missing one."""
+    return (as_text(value) or "").strip(SPACES)
+
+
+def read_any_log(
+    database: Database,
+    log: Any,
+    card: Card,
+    name: str | None,
+    options: Mapping[str, Any],
+    skip_bad_rows: bool,
+) -> LogFormat:
+    layouts = [card.format, _default_columns(card.format)]
+    if not card.format.action:
+        layouts.append(dataclasses.replace(layouts[-1], action=""))
+    if name and name != card.format.name:
+        layouts = [named_format(name)]
+    elif card.format.header:  # Any file would pass for one with no header, so that is tried last.
+        layouts.append(layouts.pop(0))
+    refusals = []
+    for layout in (layout.with_options(**options) for layout in layouts):
+        try:
+            left_out = read_log(database, log, layout, card.actions, skip_bad_rows)
+        except OtherLayout as error:
+            refusals.append(error)
+            continue
+        for reason in left_out.reasons().values():
+            if reason["rows"]:
+                message = "Rows left out: %s (%s)."
+                logging.getLogger(__name__).warning(message, f"{reason['rows']:,}", reason["why"])
+        return layout
+    raise refusals[0]
+
+
+def _default_columns(trained: LogFormat) -> LogFormat:
+    """Days, sessions and names of actions stay as they were in training."""
+    return LogFormat(
+        action_names=trained.action_names,
+        time_zone=trained.time_zone,
+        sessions="day" if trained.sessions == "column" else trained.sessions,
+    )

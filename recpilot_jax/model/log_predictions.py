@@ -1,0 +1,47 @@
+"""A record for each user of a log that has been read."""
+
+import itertools
+from collections.abc import Iterator
+
+import jax
+
+from recpilot_jax.data.ordering import OrderedLog
+from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.model.filters import ResolvedFilters
+from recpilot_jax.model.predictor import BATCH, Predictor, Query
+from recpilot_jax.model.records import Record
+
+Batch = list[tuple[str, Query]]
+
+
+class LogPredictions:
+    """In order of the users' ids."""
+
+    def __init__(
+        self, predictor: Predictor, database: Database, layout: LogFormat, filters: ResolvedFilters
+    ) -> None:
+        self._predictor, self._layout, self._filters = predictor, layout, filters
+        self._log = OrderedLog(database, layout, predictor.card.data, for_training=False)
+
+    def __len__(self) -> int:
+        return self._log.user_count
+
+    def __iter__(self) -> Iterator[Record]:
+        """The device has the next batch while this one's records are made and used."""
+        predictor, started = self._predictor, itertools.chain(self._started(), [([], {})])
+        for (batch, outputs), _ in itertools.pairwise(started):
+            for (user, query), found in zip(batch, predictor.finish(outputs), strict=False):
+                yield predictor.record(user, query, found)
+
+    def batches(self) -> Iterator[Batch]:
+        ids = self._log.item_ids()
+        for events in self._log.parts():
+            queries = self._predictor.queries(events, ids, self._layout, self._filters)
+            asked = zip(self._log.user_ids(events), queries, strict=True)
+            while batch := list(itertools.islice(asked, BATCH)):
+                yield batch
+
+    def _started(self) -> Iterator[tuple[Batch, dict[str, jax.Array]]]:
+        for batch in self.batches():
+            yield batch, self._predictor.start([query for _, query in batch])

@@ -1,0 +1,46 @@
+"""Giving an export rows for more items, with no training."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import logsumexp
+
+from recpilot_jax.model.bundle import TABLE, Model
+from recpilot_jax.policy.item_rows import POPULARITY, ItemRows
+
+NEW_SHARE = 0.1
+"""Items added together get at most this share of the others' popularity, however many they are."""
+
+
+def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
+    """The ids join the vocabulary. Those that were rare items stop being so."""
+    if ids and model.card.policy.copy_head:
+        others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
+        rows = rows.copy()
+        rows[:, POPULARITY] -= max(logsumexp(rows[:, POPULARITY]) - others - np.log(NEW_SHARE), 0)
+    known, added = model.card.num_items, set(ids)
+    rare = [item for item in model.item_ids[known:] if item not in added]
+    return model._replace(
+        card=dataclasses.replace(model.card, num_items=known + len(ids)),
+        item_ids=[*model.item_ids[:known], *ids, *rare],
+        weights=model.weights | {TABLE: np.concatenate([model.weights[TABLE], rows])},
+    )
+
+
+def with_described_items(model: Model, texts: Mapping[str, str]) -> Model:
+    """Adds those of these items that have no row yet, each from its text."""
+    known = set(model.item_ids[: model.card.num_items])
+    ids = [item for item in texts if item not in known]
+    if not ids or model.text is None:
+        return model
+    model = with_rows(model, ids, model.text.rows([texts[item] for item in ids]))
+    described = model.card.described_items + len(ids)
+    return model._replace(card=dataclasses.replace(model.card, described_items=described))
+
+
+def with_added_items(model: Model, texts: Mapping[str, str]) -> Model:
+    """The same, and keeps their text, from which other weights can give them rows again."""
+    grown = with_described_items(model, texts)
+    ids = grown.item_ids[model.card.num_items : grown.card.num_items]
+    return grown._replace(added={**model.added, **{item: texts[item] for item in ids}})

@@ -1,0 +1,103 @@
+"""A loaded export: ordered events become its inputs, and its outputs become records."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from recpilot_jax.data.ordering import Events
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.sessions import make_steps
+from recpilot_jax.data.timeline import Timeline, histories
+from recpilot_jax.model.bundle import ARTEFACTS, read_bundle
+from recpilot_jax.model.filters import Filters, Items, ResolvedFilters, barred_bits
+from recpilot_jax.model.records import Record, make_record
+from recpilot_jax.policy.batch import History
+from recpilot_jax.storage.paths import Location
+
+BATCH = max(ARTEFACTS)
+"""Other sizes round differently, so whatever can wait for a full batch takes this one."""
+Outputs = dict[str, np.ndarray]
+"""One row of the program's outputs."""
+
+
+class Query(NamedTuple):
+    """One user's."""
+
+    history: History
+    """A single row."""
+    filters: ResolvedFilters
+    events: list[tuple[int, str, int]]
+    """Action, item and microseconds."""
+
+
+class Predictor:
+    def __init__(self, folder: Location, sizes: Sequence[int] = (BATCH,)) -> None:
+        self.sizes = sorted(sizes)
+        self.bundle = read_bundle(folder, self.sizes)
+        self.card = self.bundle.card
+        self._numbers = {item: number for number, item in enumerate(self.bundle.item_ids)}
+
+    def filters(self, requested: Filters, within: ResolvedFilters | None = None) -> ResolvedFilters:
+        within = within or ResolvedFilters(self.card.candidates.k)
+        return within.narrowed(requested, self._numbers, self.card.most_k)
+
+    def numbers(self, ids: Sequence[str]) -> Items:
+        """-1 for an item that it does not know."""
+        return np.array([self._numbers.get(item, -1) for item in ids], np.int32)
+
+    def new_visitor(self, filters: ResolvedFilters) -> Query:
+        empty = np.zeros(self.card.policy.history_length, np.int32)
+        return Query(History(empty, empty, empty, empty), filters, [])
+
+    def queries(
+        self, events: Events, ids: Sequence[str], layout: LogFormat, filters: ResolvedFilters
+    ) -> Iterator[Query]:
+        """For each user in turn. `ids` are those of the items as `events` numbers them."""
+        card, numbers, steps = self.card, self.numbers(ids), make_steps(events, layout)
+        steps = steps._replace(item=numbers[steps.item])
+        steps = steps.only(steps.item >= 0)
+        known = np.flatnonzero(steps.item < card.num_items)
+        timeline = Timeline(
+            steps.item, steps.action, steps.repeats, steps.day, steps.session, known
+        )
+        stop = events.user[-1] + 1
+        for first in range(events.user[0], stop, BATCH):
+            users = np.arange(first, min(first + BATCH, stop) + 1, dtype=np.int32)
+            edges, spans = np.searchsorted(steps.user, users), np.searchsorted(events.user, users)
+            batch = histories(timeline, edges[:-1], edges[1:], card.tokens, card.policy)
+            for row, span in enumerate(map(slice, spans[:-1], spans[1:])):
+                action, item = events.action[span], events.item[span]
+                own = zip(action.tolist(), item.tolist(), events.time[span].tolist(), strict=True)
+                yield Query(
+                    History(*(column[row] for column in batch)),
+                    filters.having_bought(numbers[item[action == len(card.actions) - 1]]),
+                    [(action, ids[item], time) for action, item, time in own],
+                )
+
+    def inputs(self, queries: Sequence[Query]) -> tuple[object, ...]:
+        """The program's, after the weights, for the smallest of the sizes that holds them."""
+        card, rows = self.card, next(size for size in self.sizes if size >= len(queries))
+        columns = np.zeros((len(History._fields), rows, card.policy.history_length), np.int32)
+        for row, query in enumerate(queries):
+            columns[:, row] = query.history
+        filters = [query.filters for query in queries]
+        barred = barred_bits(filters, rows, card.tokens.first_item, len(self.bundle.item_ids))
+        return tuple(columns), np.uint32(card.seed), barred
+
+    def start(self, queries: Sequence[Query]) -> dict[str, jax.Array]:
+        """Returns while the device works. `finish` waits for it."""
+        rows = next(size for size in self.sizes if size >= len(queries))
+        return self.bundle.programs[rows](self.bundle.weights, *self.inputs(queries))
+
+    @staticmethod
+    def finish(started: dict[str, jax.Array]) -> list[Outputs]:
+        """With the rows that padded the batch, at its end."""
+        found = jax.device_get(started)
+        return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+
+    def record(self, user: str, query: Query, found: Outputs) -> Record:
+        unknown = {item for _, item, _ in query.events if item not in self._numbers}
+        ids, k = self.bundle.item_ids, query.filters.k
+        return make_record(user, query.events, unknown, found, self.card, ids, k)

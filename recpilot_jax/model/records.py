@@ -1,0 +1,57 @@
+"""The trajectory record. `trajectory.schema.json`, beside this file, is its JSON Schema."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recpilot_jax.model.card import Card
+
+VERSION = 1
+
+Record = dict[str, Any]
+
+
+def make_record(
+    user: str,
+    events: Sequence[tuple[int, str, int]],
+    unknown_items: set[str],
+    found: dict[str, np.ndarray],
+    card: Card,
+    item_ids: Sequence[str],
+    k: int,
+) -> Record:
+    """From (action, item, microseconds) events, and one row of the exported program's outputs."""
+    tokens = card.tokens
+    best = np.flatnonzero(found["items"] >= 0)[:k]
+    ranking = (found[name][best].tolist() for name in ("items", "scores", "trajectory"))
+    # With no item left to name, what the sampler wrote means nothing.
+    drawn = slice(None if len(best) else 0)
+    sampled = zip(found["log_prob"][drawn].tolist(), found["tokens"][drawn].tolist(), strict=True)
+    return {
+        "version": VERSION,
+        "user": user,
+        "history": [
+            {"action": card.actions[action], "item": item, "time": _seconds(time)}
+            for action, item, time in events
+        ],
+        "unknown_items": sorted(unknown_items),
+        "candidates": [
+            {"item": item_ids[token - tokens.first_item], "score": round(score, 4), "trajectory": n}
+            for token, score, n in zip(*ranking, strict=True)
+        ],
+        "trajectories": [
+            {
+                "log_prob": round(log_prob, 4),
+                "steps": [
+                    {"action": card.actions[action], "item": item_ids[item]}
+                    for action, item in tokens.steps(session)
+                ],
+            }
+            for log_prob, session in sampled
+        ],
+    }
+
+
+def _seconds(microseconds: int) -> int | float:
+    return microseconds / 10**6 if microseconds % 10**6 else microseconds // 10**6

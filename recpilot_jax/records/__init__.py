@@ -1,0 +1,1 @@
+"""The trajectory record: its one definition, and the files that hold records."""

@@ -1,0 +1,102 @@
+"""A service's work in hand: a bounded queue of reports, their writers, and feedback."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from recpilot_jax.llm.config import Usage
+from recpilot_jax.reports import evolution
+from recpilot_jax.reports.agent import Agent, Order
+from recpilot_jax.reports.document import Report
+from recpilot_jax.reports.memory import Outcome
+
+Status = Literal["queued", "writing", "ready", "failed"]
+
+
+@dataclasses.dataclass
+class Job:
+    order: Order
+    status: Status = "queued"
+    task: "asyncio.Task[None] | None" = None
+
+
+class JobQueue:
+    def __init__(self, agent: Agent, writers: int, most_waiting: int) -> None:
+        self._agent, self._turns = agent, asyncio.Semaphore(writers)
+        self._most_jobs = writers + most_waiting
+        self.jobs: dict[str, Job] = {}
+        self.failed: dict[str, Job] = {}
+        self.written, self.fell_back, self.usage = 0, 0, Usage()
+        self._lessons: dict[asyncio.Task[Outcome], str] = {}
+        self._waits: set[asyncio.Future[None]] = set()
+
+    def accept(self, order: Order) -> Job | None:
+        """None if it is full."""
+        if order.id not in self.jobs and len(self.jobs) < self._most_jobs:
+            self.failed.pop(order.id, None)
+            job = self.jobs[order.id] = Job(order)
+            job.task = asyncio.create_task(self._do(job))
+            job.task.add_done_callback(lambda _: self.jobs.pop(order.id))
+        return self.jobs.get(order.id)
+
+    async def wait_for(self, id: str, seconds: float) -> None:
+        if (job := self.jobs.get(id)) and job.task and seconds:
+            self._waits.add(stopped := asyncio.Future[None]())
+            try:
+                await asyncio.wait(
+                    [job.task, stopped], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+                )
+            finally:
+                self._waits.remove(stopped)
+
+    async def learn(self, feedback: evolution.Feedback) -> Outcome | None:
+        """None if the user was deleted meanwhile, or the service is stopping."""
+        user, _ = await asyncio.to_thread(evolution.subject, self._agent.memory, feedback)
+        self._lessons[task := asyncio.create_task(evolution.learn(self._agent, feedback))] = user
+        task.add_done_callback(self._lessons.pop)
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    def hurry(self) -> None:
+        """Ends every request that waits for the LLM, so that the service can stop."""
+        for waiting in self._waits:
+            waiting.cancel()
+        for lesson in self._lessons:
+            lesson.cancel()
+
+    async def drop(self, user: str) -> None:
+        """So that nothing about a user is stored after their memory is deleted."""
+        own = [job.task for job in self.jobs.values() if job.order.case.record.user == user]
+        await _cancel([*own, *(task for task, whose in self._lessons.items() if whose == user)])
+        self.failed = {i: j for i, j in self.failed.items() if j.order.case.record.user != user}
+
+    async def close(self) -> None:
+        """Code writes what is still waiting, so that every id that was given out has a report."""
+        jobs = list(self.jobs.values())
+        await _cancel(job.task for job in jobs)
+        for job in jobs:
+            if not self._agent.memory.report(job.order.id):
+                await self._agent.write(job.order, failure="The service was stopped.")
+
+    async def _do(self, job: Job) -> None:
+        async with self._turns:
+            job.status = "writing"
+            try:
+                self._count(await self._agent.write(job.order))
+            except Exception as error:  # A full disk, say. The service goes on.
+                logging.getLogger(__name__).error("Report %s failed: %r", job.order.id, error)
+                job.status, self.failed[job.order.id] = "failed", job
+                if len(self.failed) > self._most_jobs:
+                    del self.failed[next(iter(self.failed))]
+
+    def _count(self, report: Report) -> None:
+        self.written += 1
+        self.fell_back += bool(report.writing.failures)
+        self.usage.add(report.writing.usage)
+
+
+async def _cancel(tasks: Iterable[asyncio.Task[Any] | None]) -> None:
+    if cancelled := [task for task in tasks if task and task.cancel()]:
+        await asyncio.wait(cancelled)

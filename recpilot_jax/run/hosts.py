@@ -1,0 +1,46 @@
+"""Opening a run on every host: the leader checks and writes, and the others read what it wrote."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import jax
+
+from recpilot_jax.errors import require
+from recpilot_jax.learner.cluster import by_leader
+from recpilot_jax.run.config import RunConfig, changes
+from recpilot_jax.run.folder import MANIFEST, Run, load_run
+from recpilot_jax.storage.paths import Location
+
+Opened = tuple[Run, list[str]]
+
+
+@contextlib.contextmanager
+def on_all_hosts(
+    opening: Callable[[], contextlib.AbstractContextManager[Opened]],
+    folder: Location,
+    config: RunConfig,
+) -> Iterator[Opened]:
+    """Only the leader calls `opening`, which is `open_run` of that folder and config."""
+    runs: list[Run] = []
+
+    def lead() -> tuple[str, list[str]]:
+        run, changed = held.enter_context(opening())
+        runs.append(run)
+        return (folder / MANIFEST).read_bytes().decode(), changed
+
+    with contextlib.ExitStack() as held:
+        manifest, changed = by_leader(lead)
+        yield runs[0] if runs else _follow(folder, config, manifest), changed
+
+
+def _follow(folder: Location, config: RunConfig, manifest: str) -> Run:
+    host, path = f"Host {jax.process_index()}", folder / MANIFEST
+    require(
+        path.is_file() and path.read_bytes().decode() == manifest,
+        f"{host} does not see in {folder} what host 0 wrote. The run folder must be in a bucket, "
+        "or on a file system that all hosts share.",
+    )
+    run = load_run(folder)
+    differing = "; ".join(changes(run.config, config.for_data(run.dataset)).values())
+    require(not differing, f"{host} was given other settings than host 0: {differing}.")
+    return run

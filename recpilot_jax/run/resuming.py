@@ -1,0 +1,228 @@
+"""Starting a run, or taking up an earlier one if the command fits it."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from recpilot_jax.data import store
+from recpilot_jax.data.demo_shop import write_demo_shop
+from recpilot_jax.data.prepare import ProgressCallback, Source, prepare, quiet
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
+from recpilot_jax.learner.mesh import make_mesh
+from recpilot_jax.learner.progress import Progress
+from recpilot_jax.model.bundle import Model, read_model, require_room
+from recpilot_jax.run.config import RunConfig, changes
+from recpilot_jax.run.folder import MANIFEST, VERSION, Run
+from recpilot_jax.run.initial_weights import INITIAL_WEIGHTS_FILE, make_initial_weights
+from recpilot_jax.run.kernel_choice import KERNELS_FILE, require_usable
+from recpilot_jax.run.lock import run_lock, scratch_for
+from recpilot_jax.run.trainer import own_reward
+from recpilot_jax.storage.files import names_in, read_manifest, replacing
+from recpilot_jax.storage.paths import Location, locate
+
+OUTPUTS = (
+    *("checkpoints", "export", "metrics.jsonl"),
+    *("results.json", "summary.html", "config.gin", INITIAL_WEIGHTS_FILE, KERNELS_FILE),
+)
+_INPUTS = (MANIFEST, "data", "demo_shop/log.csv", "demo_shop/items.csv")
+_SHAPES_WEIGHTS = (
+    "width",
+    "mlp_width",
+    "heads",
+    "head_width",
+    "encoder_layers",
+    "decoder_layers",
+    "copy_head",
+)
+_ELSEWHERE = "Name another --run_dir."
+
+
+@contextlib.contextmanager
+def create_or_resume(
+    folder: Location,
+    data: Source | Dataset | None,
+    config: RunConfig,
+    report: ProgressCallback = quiet,
+    init_from: str | None = None,
+) -> Iterator[tuple[Run, list[str]]]:
+    """Starts a run, or takes up the one in the folder. No data means the demo shop.
+
+    Also yields the settings that have changed. Until every check has passed, nothing is written
+    but the lock and a scratch folder.
+    """
+    require(not folder.is_file(), f"{folder} is a file. {_ELSEWHERE}")
+    require_usable(config.kernels, config.policy.arithmetic)
+    make_mesh(item_shards=config.item_shards)
+    with run_lock(folder, (*OUTPUTS, *_INPUTS), report):
+        with scratch_for(folder) as scratch:
+            dataset = _prepared(data, config, folder, scratch, report)
+            _require_trainable(dataset)
+            run = Run(folder, config.for_data(dataset), dataset, init_from)
+            own_reward(run)
+            if config.seqio_task:
+                from recpilot_jax.interop.seqio_source import task_batches
+
+                next(task_batches(config.seqio_task, run.spec, True, config.sl.batch_size, 0))
+            changed = _take_up(run) if (folder / MANIFEST).exists() else _start(run)
+            require_room(folder / "export")
+            start = None
+            if not run.checkpoints.progress():
+                report("Counting the items' starting rows", 0.95)
+                start = make_initial_weights(dataset, run.spec, run.config, _earlier_model(run))
+            _move_in(run, scratch)
+        run.write_manifest()
+        if start:
+            start.write(folder)
+        del start  # It is several times the table's size, and this frame lasts for the whole run.
+        yield run, changed
+
+
+def _prepared(
+    data: Source | Dataset | None,
+    config: RunConfig,
+    folder: Location,
+    scratch: Path,
+    report: ProgressCallback,
+) -> Dataset:
+    if isinstance(data, Dataset):
+        require(
+            config.data.holds_out or not data.config.holds_out,
+            f"{data.folder} holds sessions out. To train on them all, give data/everything.gin to "
+            "`prepare` too, or give `train` the log.",
+        )
+        return data
+    source = data or write_demo_shop(scratch / "demo_shop")
+    if store.MANIFEST in names_in(folder / "data"):
+        earlier = Dataset(folder / "data")
+        if earlier.source and earlier.source == source.digest(config.data):
+            return earlier
+    return prepare(source, scratch / "data", config.data, report)
+
+
+def _require_trainable(dataset: Dataset) -> None:
+    training = len(dataset.training_sessions(browsing=False))
+    validation, test = (len(dataset.sessions(role)) for role in (Role.VALIDATION, Role.TEST))
+    require(
+        training > 0 and (min(validation, test) > 0 or not dataset.config.holds_out),
+        f"The log is too small to train on. It has {training} training sessions that buy an item "
+        f"of the vocabulary, {validation} for validation and {test} for the test, and needs some "
+        "of each. That takes users who buy in at least three sessions.",
+    )
+
+
+def _earlier_model(run: Run) -> Model | None:
+    if run.init_from is None:
+        return None
+    model = read_model(locate(run.init_from))
+    differing = changes(model.card.policy, run.config.policy)
+    unfit = [text for name, text in differing.items() if name.partition(".")[2] in _SHAPES_WEIGHTS]
+    if model.card.actions != run.dataset.actions:
+        unfit.append(f"its actions are {model.card.actions} and this log's {run.dataset.actions}")
+    if model.text and "catalogue" not in run.dataset.summary:
+        unfit.append("it was trained with a catalogue, so give --items again")
+    require(not unfit, f"The model {run.init_from} cannot be carried on: {'; '.join(unfit)}.")
+    return model
+
+
+def _start(run: Run) -> list[str]:
+    taken = [name for name in OUTPUTS if (run.folder / name).exists()]
+    require(
+        not taken,
+        f"{run.folder} is not a run folder, and a run would overwrite its "
+        f"{', '.join(taken)}. {_ELSEWHERE}",
+    )
+    return []
+
+
+def _take_up(run: Run) -> list[str]:
+    manifest = read_manifest(run.folder / MANIFEST, VERSION, "a run folder")
+    old, new = RunConfig.from_dict(manifest["config"]), run.config
+
+    def refuse(what: str, differences: dict[str, str]) -> None:
+        listed = "; ".join(differences.values())
+        require(not differences, f"{run.folder} {what}: {listed}. {_ELSEWHERE}")
+
+    if manifest["fingerprint"] != run.dataset.fingerprint:
+        refuse("was made from other data", changes(old.data, new.data))
+        raise RecPilotError(f"{run.folder} was made from other data. {_ELSEWHERE}")
+    progress = run.checkpoints.progress() or Progress()
+    if progress.total_steps:
+        refuse("holds another model", changes(old.policy, new.policy))
+        refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))
+        if progress.steps["grpo"] or not new.grpo.steps:
+            other_keeps = dataclasses.replace(old, keeps=new.keeps)
+            refuse("keeps other checkpoints", changes(old, other_keeps))
+        require(
+            _resolved(run.init_from) in (None, _resolved(manifest["init_from"])),
+            f"{run.folder} did not start from {run.init_from}. {_ELSEWHERE}",
+        )
+        run.init_from = manifest["init_from"]
+        other_task = dataclasses.replace(old, seqio_task=new.seqio_task)
+        refuse("was made from other data", changes(old, other_task))
+    for stage, settings in progress.settings.items():
+        name, done, asked = STAGE_NAMES[stage], progress.steps[stage], new.stage(stage)
+        require(
+            asked.length >= done,
+            f"{run.folder} has done {done} {name} steps, and this asks for {asked.steps}. "
+            + _ELSEWHERE,
+        )
+        require(
+            asked.length > done or stage != progress.stage or not progress.between_validations,
+            f"{run.folder} was stopped at {name} step {done}, before a validation. "
+            "Ask for at least one step more.",
+        )
+        stalled = stage == "sl" and progress.has_stalled(SupervisedConfig(**settings))
+        trained = dataclasses.replace(asked, **settings | ({} if stalled else {"steps": done}))
+        if stage != progress.stage:
+            refuse(f"is past its {name} stage", changes(trained, asked))
+        elif done == asked.steps:
+            refuse(f"has finished its {name} stage", changes(trained, asked))
+    run.finished = manifest["finished"] and old == new
+    return list(changes(old, new).values())
+
+
+def _resolved(path: str | None) -> str | None:
+    """Asks nothing of a bucket, which may be gone since the run began."""
+    if path is None:
+        return None
+    return path.rstrip("/") if path.startswith("gs://") else str(Path(path).resolve())
+
+
+def _move_in(run: Run, scratch: Path) -> None:
+    """Keeps what was prepared. Data that is there gives way to a new mapping or catalogue."""
+    fresh, data = scratch / "data", run.folder / "data"
+    is_fresh = run.dataset.folder == fresh
+    if is_fresh and _makes_way(run, fresh, data):
+        with replacing(data, store.MANIFEST) as draft:
+            shutil.move(fresh, draft)
+    for file in (scratch / "demo_shop").glob("*"):
+        if not (kept := run.folder / "demo_shop" / file.name).exists():
+            with replacing(kept) as draft:
+                shutil.move(file, draft)
+    if is_fresh:
+        run.dataset = Dataset(data)
+
+
+def _makes_way(run: Run, fresh: Path, data: Location) -> bool:
+    present = names_in(data)
+    if not present and not data.is_file():
+        return True
+    earlier = Dataset(data) if store.MANIFEST in present else None
+    if earlier is None or earlier.fingerprint != run.dataset.fingerprint:
+        raise RecPilotError(
+            f"{data} holds something other than this log's prepared data. {_ELSEWHERE}"
+        )
+    if not (fresh / store.CATALOGUE).exists():
+        if earlier.format == run.dataset.format:
+            return False
+        if store.CATALOGUE in present:
+            shutil.copy(earlier.local / store.CATALOGUE, fresh)
+    run.finished = False
+    # Said first, or a kill could leave the new data beside results that pass for its own.
+    dataclasses.replace(run, dataset=earlier).write_manifest()
+    return True

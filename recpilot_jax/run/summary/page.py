@@ -1,0 +1,102 @@
+"""`summary.html`: one file, with no scripts and nothing to fetch."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.timeline import spread
+from recpilot_jax.evaluation.protocol import HeldOut, Ranked
+from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.pages import charts
+from recpilot_jax.pages.templates import render
+from recpilot_jax.run.summary import labels
+from recpilot_jax.storage.files import write_text
+from recpilot_jax.storage.paths import Location, resolved
+
+USERS_SHOWN, HISTORY_SHOWN, SAMPLES_SHOWN, CANDIDATES_SHOWN = 4, 8, 3, 5
+
+
+def write_page(
+    path: Location,
+    results: dict[str, Any],
+    metrics: list[dict[str, Any]],
+    dataset: Dataset,
+    users: list[dict[str, Any]],
+) -> None:
+    page = render(
+        "run/summary/summary.html.jinja",
+        name=resolved(path).parent.name,
+        results=results,
+        data=dataset.summary,
+        charts=_charts(metrics),
+        users=users,
+        titles={item: row["title"] for item, row in dataset.catalogue().items() if row["title"]},
+        labels=labels,
+        frame=charts,
+    )
+    write_text(path, page)
+
+
+def _charts(metrics: list[dict[str, Any]]) -> list[charts.Chart]:
+    def series(stage: str, name: str, offset: int = 0) -> list[tuple[float, float]]:
+        return [(r["step"] + offset, r[name]) for r in metrics if r["stage"] == stage and name in r]
+
+    sl_steps = max((row["step"] for row in metrics if row["stage"] == "sl"), default=0)
+
+    def both_stages(name: str) -> dict[str, list[tuple[float, float]]]:
+        return {
+            label: series(stage, name, sl_steps * (stage == "grpo"))
+            for stage, label in STAGE_NAMES.items()
+        }
+
+    parts = ("outcome", "process", "length", "format", "own")
+    shares = {"with a hit": "groups_with_hit", "tied": "tied_groups"}
+    losses = {part: series("sl", f"loss/{part}") for part in ("session", "intent")}
+    losses = losses if losses["intent"] else {"session": series("sl", "loss")}
+    drawn = (
+        ("Validation NDCG@10", "It chooses the checkpoint.", both_stages("validation/ndcg@10")),
+        ("Supervised loss", "Nats for each token or item.", losses),
+        ("Tokens a second", "Of targets, then of samples.", both_stages("tokens_per_second")),
+        ("GRPO reward", "The weighted sum of its parts.", {"reward": series("grpo", "reward")}),
+        ("Reward parts", "Before weighting.", {p: series("grpo", f"reward/{p}") for p in parts}),
+        (
+            "Share of groups",
+            "A tied group teaches nothing.",
+            {label: series("grpo", name) for label, name in shares.items()},
+        ),
+        ("KL to the reference", "Nats for each token.", {"KL": series("grpo", "kl")}),
+        ("Entropy", "Nats for each token.", {"entropy": series("grpo", "entropy")}),
+        (
+            "Share of tokens clipped",
+            "0 with one update a batch.",
+            {"clipped": series("grpo", "clipped_share")},
+        ),
+    )
+    return [chart for spec in drawn if (chart := charts.line_chart(*spec))]
+
+
+def sampled_users(
+    test: HeldOut, samples: Int[np.ndarray, "users N T"], ranked: Ranked
+) -> list[dict[str, Any]]:
+    """Evenly spaced among the test users, whether the policy did well on them or not."""
+    dataset, ids, users = test.dataset, test.dataset.item_ids, []
+    for row in np.unique(np.linspace(0, len(ranked) - 1, USERS_SHOWN).astype(int)):
+        session = test.sessions[row : row + 1]
+        steps = spread(*dataset.history_span(session))[1][-HISTORY_SHOWN:]
+        history = zip(dataset.timeline.action[steps], dataset.timeline.item[steps], strict=True)
+        paths = [history, *map(dataset.tokens.steps, samples[row, :SAMPLES_SHOWN])]
+        past, *simulated = [[(dataset.actions[a], ids[item]) for a, item in path] for path in paths]
+        bought = [ids[item] for item in test.bought(row)]
+        candidates = [ids[item] for item in ranked[row, :CANDIDATES_SHOWN]]
+        users.append(
+            {
+                "id": dataset.user_ids[dataset.user[session[0]]],
+                "history": past,
+                "simulated": simulated,
+                "candidates": candidates,
+                "bought": bought,
+            }
+        )
+    return users

@@ -1,0 +1,173 @@
+"""What every study works with: the world, its shoppers, the recommenders, and a folder."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import safetensors
+import safetensors.numpy
+
+from recpilot_jax.errors import require
+from recpilot_jax.llm.embeddings import Embedder
+from recpilot_jax.model.bundle import save_arrays
+from recpilot_jax.reports.memory import Memory
+from recpilot_jax.simulation.environment import Layout, Shop
+from recpilot_jax.simulation.logs import write_log
+from recpilot_jax.simulation.recommenders import counting, outside, trained
+from recpilot_jax.simulation.recommenders.base import Recommender, failure
+from recpilot_jax.simulation.shoppers.base import Shoppers
+from recpilot_jax.simulation.shoppers.fast import FastShoppers
+from recpilot_jax.simulation.shoppers.llm import LlmShoppers
+from recpilot_jax.simulation.shoppers.tastes import Tastes, fit_tastes
+from recpilot_jax.simulation.visits import Visiting, Visits
+from recpilot_jax.simulation.world import Numbers, Pairs, Part, World
+from recpilot_jax.storage.files import replacing, write_text
+from recpilot_jax.storage.paths import Location
+
+if TYPE_CHECKING:
+    from recpilot_jax.simulation.shoppers.actor import Actor
+
+VERSION = 1
+"""Of what a study writes."""
+TOKEN = "RECPILOT_ENDPOINT_TOKEN"
+COUNTING: dict[str, Callable[[World, Pairs], Recommender]] = {
+    "random": counting.Random,
+    "popular": counting.Popular,
+    "item_knn": counting.ItemKnn,
+}
+BUILT_IN = (*COUNTING, *trained.TRAINERS)
+
+
+def is_endpoint(name: str) -> bool:
+    return name.startswith(("http://", "https://"))
+
+
+def can_retrain(name: str) -> bool:
+    return name not in ("random", "policy") and not is_endpoint(name)
+
+
+@dataclasses.dataclass
+class StudyContext:
+    world: World
+    members: Numbers
+    out: Path
+    layout: Layout
+    embedder: Embedder
+    actor: "Actor | None" = None
+    model: Location | None = None
+    chosen: Sequence[str] = ()
+    """The recommenders that the user named."""
+    visits: int | None = None
+    say: Callable[[str], None] = print
+    logs: list[str] = dataclasses.field(default_factory=list)
+    lost_visits: int = 0
+
+    def __post_init__(self) -> None:
+        for name in self.chosen:
+            if ":" in name and not is_endpoint(name):  # A slip is told of before any training.
+                self.recommender(name, self.history)
+            known = f"{', '.join(BUILT_IN)}, policy, module:Class or a URL"
+            require(
+                name in (*BUILT_IN, "policy") or ":" in name,
+                f"The recommender {name!r} is none of: {known}.",
+            )
+            require(name != "policy" or bool(self.model), "The recommender policy needs --model.")
+            require(
+                not is_endpoint(name) or not re.search("[@?]", name),
+                f"Give an endpoint's key in {TOKEN}, and no query in its URL.",
+            )
+        require(
+            self.visits is None or 1 <= self.visits <= 1000, "--visits must be from 1 to 1,000."
+        )
+
+    @property
+    def history(self) -> Pairs:
+        return self.world.parts[Part.RECOMMENDER]
+
+    @functools.cached_property
+    def tastes(self) -> Tastes:
+        return fit_tastes(self.world)
+
+    @functools.cached_property
+    def policy(self) -> outside.Policy:
+        require(bool(self.model), "This study needs --model, an exported policy.")
+        assert self.model
+        return outside.Policy(self.model, self.world)
+
+    def names(self, *defaults: str, retrained: bool = False) -> list[str]:
+        names = list(
+            dict.fromkeys(
+                self.chosen or [*defaults, *["policy"] * bool(self.model and not retrained)]
+            )
+        )
+        for name in names:
+            require(
+                can_retrain(name) or not retrained, f"This study retrains, and {name} cannot be."
+            )
+        return names
+
+    def visit_count(self, fast: int, llm: int = 1) -> int:
+        return self.visits or (llm if self.actor else fast)
+
+    def shoppers(self, arm: str) -> Shoppers:
+        if not self.actor:
+            return FastShoppers(self.world, self.members, self.tastes)
+        return LlmShoppers(self.actor, Memory(self.out / f"memories/{arm}.sqlite"), self.embedder)
+
+    def recommender(self, name: str, history: Pairs) -> Recommender:
+        try:
+            if name in COUNTING:
+                return COUNTING[name](self.world, history)
+            if name in trained.TRAINERS:
+                return self._trained(name, history)
+            if is_endpoint(name):
+                return outside.Endpoint(name, os.environ.get(TOKEN, "").strip())
+            return self.policy if name == "policy" else outside.own_class(name, self.world, history)
+        except (Exception, SystemExit) as error:  # It may be a user's code.
+            raise failure(name, error) from error
+
+    def run(
+        self,
+        arm: str,
+        recommender: Recommender,
+        visits: int,
+        history: Pairs,
+        had: Pairs | None = None,
+        round: int = 0,
+    ) -> Visits:
+        """The shoppers ignore what they have `had`, by default the history. Arms of one round share
+        their luck."""
+        self.say(f"Visits to {arm}.")
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", arm).strip("-")[:100]
+        stem += f"-{len(self.logs)}" * (stem in self.logs)
+        shop = Shop(self.world, self.shoppers(stem), history if had is None else had, self.layout)
+        visiting = Visiting(self.world, shop, self.members, history)
+        done = visiting.run(arm, recommender, visits, self.world.seed + round)
+        write_log(self.out / f"logs/{stem}.parquet", self.world, history, done)
+        lines = (json.dumps({"version": VERSION} | words) + "\n" for words in done.words)
+        write_text(self.out / f"words/{stem}.jsonl", "".join(lines))
+        self.logs.append(stem)
+        self.lost_visits += int(done.measures["lost"].sum())
+        return done
+
+    def _trained(self, name: str, history: Pairs) -> trained.Factors:
+        """Kept by what it was trained on, for a rerun."""
+        met, held = map(self.world.matrix, (history, self.world.parts[Part.VALIDATION]))
+        key = hashlib.sha256(repr((VERSION, self.world.seed, met.shape)).encode())
+        for numbers in (met.indptr, met.indices, held.indptr, held.indices):
+            key.update(numbers.tobytes())
+        path = self.out / f"cache/{name}-{key.hexdigest()[:16]}.safetensors"
+        try:
+            return trained.Factors(**safetensors.numpy.load_file(path))
+        except (FileNotFoundError, safetensors.SafetensorError):
+            self.say(f"Training {name}.")
+        factors = trained.best_of(trained.TRAINERS[name](met, self.world.seed), met, held)
+        with replacing(path) as draft:
+            save_arrays(draft, vars(factors))
+        return factors

@@ -1,0 +1,73 @@
+import pytest
+
+from recpilot_jax.catalogue.attributes import infer_attribute
+from recpilot_jax.errors import RecPilotError
+from recpilot_jax.reports.case import make_case
+from tests.reports import shop
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "scale", "low", "numbers"),
+    [
+        ("price", ["$1,299.00", "$25.50"], "number", True, [1299, 25.5]),
+        ("price", ["1.299,00 €", "25,5 €"], "number", True, [1299, 25.5]),
+        ("price", ["1\u00a0299", "25"], "number", True, [1299, 25]),
+        ("spin", ["1.400", "800"], "number", False, [1400, 800]),
+        ("litres", ["1.400", "2"], "number", False, [1.4, 2]),
+        ("price", ["5.00E+02", "on request", "ask"], "number", True, [500, None, None]),
+        ("Price (EUR)", ["0", "1"], "number", True, [0, 1]),
+        ("package_size", ["16 OZ", ".5 GA"], "number", False, [16, 0.5]),
+        ("noise_db", ["41", "44.0"], "number", True, [41, 44]),
+        ("energy_class", ["A++", "A", "D"], "grade", False, [8, 6, 3]),
+        ("cordless", ["TRUE", "False", "yes"], "yes_no", False, [1, 0, 1]),
+        ("cup", ["A", "B"], "choice", False, [None, None]),
+    ],
+)
+def test_a_column_is_read_by_its_values(name, values, scale, low, numbers):
+    values = [" ".join(value.split()) for value in values]
+    attribute = infer_attribute(name, values)
+    assert (attribute.scale, attribute.low_is_better) == (scale, low)
+    assert [attribute.read(value).number for value in values] == numbers
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("maker_id", ["1", "2"]),
+        ("about", ["long " * 30, "longer " * 30]),
+        ("also", ['["a"]', "[]"]),
+        ("code", [f"x{number}y" for number in range(99)]),
+    ],
+)
+def test_ids_and_descriptions_are_not_compared(name, values):
+    assert infer_attribute(name, values) is None
+
+
+def test_the_user_can_overrule_a_column():
+    catalogue = shop.catalogue(Litres="low", price="skip", brand="kind")
+    assert catalogue.attributes["litres"].low_is_better
+    assert ("price" in catalogue.attributes, catalogue.items("1")[0].kind) == (False, "Arvenna")
+    for ways, cause in [
+        ({"colour": "low"}, "none of: category"),
+        ({"price": "up"}, "must be one of"),
+        ({"brand": "high"}, "holds no numbers"),
+    ]:
+        with pytest.raises(RecPilotError, match=cause):
+            shop.catalogue(**ways)
+
+
+def test_numbers_of_other_units_are_not_compared():
+    catalogue = shop.catalogue("item,title,price\n1,a,$5\n2,b,$9\n3,c,€1\n4,d,7\n5,e,n/a\n")
+    numbers = make_case(shop.record(items="12345"), catalogue).numbers["price"]
+    assert str(numbers.tolist()) == "[5.0, 9.0, nan, 7.0, nan]"
+
+
+def test_spellings_of_one_value_are_one():
+    catalogue = shop.catalogue(shop.CSV.replace("fridge,Arvenna", "Fridge.,Arvenna"))
+    assert [item.kind for item in catalogue.shelf("fridge")] == ["fridge"] * 4
+
+
+def test_items_of_other_kinds_are_not_compared_by_size():
+    case = make_case(shop.record(items="512"), shop.catalogue())
+    assert case.kind is None
+    assert [a.name for a in case.attributes] == ["price", "category", "brand", "energy_class"]

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from recpilot_jax.catalogue.initial_embeddings import initial_embeddings
+from recpilot_jax.data.split import Role
+from recpilot_jax.policy.item_rows import DIRECTION, LOG_TOTAL, POPULARITY
+from tests.fixtures import DAY
+
+
+def with_one_item_in(dataset, sessions):
+    altered = type(dataset)(dataset.folder)
+    item = altered.timeline.item.copy()
+    item[altered.timeline.known_steps(*altered.span(sessions))[1]] = 0
+    altered.timeline = altered.timeline._replace(item=item)
+    return altered
+
+
+def test_held_out_sessions_reach_no_row(shop_data):
+    altered = with_one_item_in(shop_data, np.flatnonzero(shop_data.role != Role.TRAIN))
+    found, expected = (
+        [rows, *without]
+        for rows, without in (initial_embeddings(x, 3, 16, None) for x in (altered, shop_data))
+    )
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_fold_is_trained_on_rows_that_did_not_count_it(prepared):
+    rows = [(user, item, "click", 0) for user in range(9) for item in "abcd"]
+    dataset = prepared([*rows, (4, "own", "purchase", 1)], holds_out=False)
+    _, without = initial_embeddings(dataset, 3, 8, None)
+    own = [np.abs(rows[dataset.item_ids.index("own"), DIRECTION]).max() for rows in without]
+    assert [size < 1e-6 for size in own] == [False, True, False]
+
+
+def test_items_that_go_together_point_the_same_way(prepared):
+    random = np.random.default_rng(0)
+    rows = [
+        (
+            user,
+            f"{(user + (random.random() < 0.1)) % 5}-{random.integers(9)}",
+            "purchase",
+            day * DAY,
+        )
+        for user in range(200)
+        for day in range(10)
+    ]
+    dataset = prepared(rows, holds_out=False)
+    table, _ = initial_embeddings(dataset, 2, 8, None)
+    group = np.array([item[0] for item in dataset.item_ids])
+    products, same = table[:, DIRECTION] @ table[:, DIRECTION].T, group == group[:, None]
+    assert products[same].min() > products[~same].max()
+    assert np.exp(table[:, POPULARITY] - LOG_TOTAL).sum() == pytest.approx(1, abs=1e-5)
