@@ -1,4 +1,4 @@
-"""Trying forms on the device at hand: each is checked against the formula, and then timed."""
+"""Autotuning checks each back end against the plain formulas on this device, then times it."""
 
 import functools
 import math
@@ -20,30 +20,36 @@ from recpilot_jax.kernels.choice import backends_to_try
 
 TIMINGS = 7
 CLEAR_LEAD = 1.2
-"""A later form must be this much faster, so that noise seldom gives two runs different rounding."""
+"""A less preferred back end must be this many times as fast to be chosen, so that timing noise
+seldom gives two runs different rounding.
+"""
 
 
 class Verdict(NamedTuple):
+    """A back end's result on one kernel: its median time, or why it failed its check."""
+
     seconds: float | None = None
     fault: str | None = None
 
 
 Verdicts = dict[str, dict[str, Verdict]]
-"""By kernel, and then by form, in order of preference."""
+"""Verdicts are keyed by kernel, and then by back end in order of preference."""
 
 
 def trial_sizes(
     items: int, width: int, histories: int, group: int, length: int, dtype: jnp.dtype
 ) -> checks.Sizes:
-    """A run's own sizes, cut to what the formula can hold and the device can time in a moment."""
+    """Returns a run's sizes, cut down so that the formula fits in memory and timing is quick."""
     on_cpu = jax.default_backend() == "cpu"
     most_items = max(1000, 2 ** (21 if on_cpu else 27) // (group * length))
-    # Similar catalogues share one trial's compiled programs. Its size fits no tile.
+    # Rounding to a power of two lets similar catalogues share compiled programs. Subtracting 3
+    # leaves a partial last tile, so that the check covers that case.
     items = min(2 ** max(items, 1000).bit_length(), most_items) - 3
     return checks.Sizes(items, width, 8 if on_cpu else max(histories, 8), group, length, dtype.name)
 
 
 def try_backends(backends: Sequence[Backend], sizes: checks.Sizes) -> Verdicts:
+    """Checks and times each back end on every kernel that it implements."""
     problem = checks.make_problem(sizes)
     return {
         kernel: _try_kernel(
@@ -58,18 +64,19 @@ def _try_kernel(
 ) -> dict[str, Verdict]:
     faults = {backend: _fault(kernel, backend, problem) for backend in backends}
     passed = [backend for backend in backends if not faults[backend]]
-    turns = [
+    rounds = [
         {backend: _seconds(kernel, backend, problem) for backend in passed} for _ in range(TIMINGS)
     ]
     return {
         backend.name: Verdict(fault=fault)
         if fault
-        else Verdict(statistics.median(turn[backend] for turn in turns))
+        else Verdict(statistics.median(times[backend] for times in rounds))
         for backend, fault in faults.items()
     }
 
 
 def _fault(kernel: str, backend: Backend, problem: checks.Problem) -> str:
+    """Returns why a back end cannot run a kernel correctly here, or "" if it can."""
     try:
         backend.require_usable(problem.head.hidden.dtype)
         return "; ".join(checks.faults(kernel, checks.answer(kernel, backend, problem), problem))
@@ -86,7 +93,7 @@ def _seconds(kernel: str, backend: Backend, problem: checks.Problem) -> float:
 
 
 def on_slowest_host(verdicts: Verdicts) -> Verdicts:
-    """Every host gets the same times, and a form that failed on one has failed on all."""
+    """Gives every host the slowest host's times. A back end that failed on one fails on all."""
 
     def agreed(own: Verdict) -> Verdict:
         mine = np.float32(math.inf if own.seconds is None else own.seconds)
@@ -102,7 +109,7 @@ def on_slowest_host(verdicts: Verdicts) -> Verdicts:
 
 
 def winner(by_backend: dict[str, Verdict]) -> str:
-    """XLA's if the kernel has none of the forms that were tried."""
+    """Returns the back end to use for a kernel, or `xla` if none that was tried implements it."""
     times = {name: seconds for name, (seconds, _) in by_backend.items() if seconds is not None}
     faults = "; ".join(f"{name}: {verdict.fault}" for name, verdict in by_backend.items())
     require(
@@ -115,7 +122,7 @@ def winner(by_backend: dict[str, Verdict]) -> str:
 
 
 def choose(setting: str, sizes: checks.Sizes) -> tuple[dict[str, str], Verdicts]:
-    """Each kernel's form by name, as `RunConfig.kernels` asks. `xla` is taken on trust."""
+    """Chooses each kernel's back end as `RunConfig.kernels` asks. `xla` is not checked."""
     verdicts = (
         {} if setting == "xla" else on_slowest_host(try_backends(backends_to_try(setting), sizes))
     )

@@ -1,4 +1,4 @@
-"""Each kernel on a made-up problem, and how far a form's answer lies from the formula's."""
+"""Checks that run each kernel on a random problem and compare the result with its formula's."""
 
 import dataclasses
 import functools
@@ -20,11 +20,13 @@ from recpilot_jax.kernels.shards import Shards
 from recpilot_jax.kernels.top_p import draw
 
 TOP_P = 0.8
-"""Low enough that a check sees many proposals refused."""
+"""The checks use a top-p low enough that many proposals are rejected."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
+    """The dimensions and dtype of a random test problem."""
+
     items: int
     width: int
     histories: int
@@ -33,10 +35,12 @@ class Sizes:
     dtype: str
     extras: int = 8
     closed_share: float = 0.25
-    """Of the rows."""
+    """The share of rows that may choose only an extra, and no token of the table."""
 
 
 class Problem(NamedTuple):
+    """Random inputs for all the kernels."""
+
     head: Head
     tokens: Int[Array, "B GT"]
     weights: Float[Array, "B GT"]
@@ -44,7 +48,7 @@ class Problem(NamedTuple):
     sets: ItemSets
 
     def first_step(self) -> Head:
-        """One row for each sample, as a sampler has."""
+        """Returns the head with one row for each sample, which is the shape that sampling uses."""
         head, rows = self.head, np.s_[:, : self.keys.shape[1]]
         return head._replace(
             hidden=head.hidden[rows],
@@ -54,7 +58,7 @@ class Problem(NamedTuple):
 
 
 def make_problem(sizes: Sizes, seed: int = 0) -> Problem:
-    """Its numbers are exact in bfloat16, so that no device's matrix unit rounds them."""
+    """Builds a random problem whose values are exact in bfloat16, so no device rounds them."""
     random, items = np.random.default_rng(seed), sizes.items
     lists = sizes.histories, sizes.group, sizes.length
     shape, extras = (sizes.histories, sizes.group * sizes.length), min(sizes.extras, items - 1)
@@ -94,6 +98,7 @@ def _with_gradients(kernel: Callable[..., Any], problem: Problem) -> dict[str, A
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def answer(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]:
+    """Runs a kernel on the problem with a back end, and returns its outputs by name."""
     if kernel == "log_probs":
         return _with_gradients(
             functools.partial(log_probs, backend=backend, with_entropy=True), problem
@@ -108,7 +113,7 @@ def answer(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]:
 
 
 def _by_history(formula: Callable[..., Any], head: Head, *rest: Any) -> Any:
-    """So that whole logits are held for only one."""
+    """Applies a formula to one history at a time, so that only one's full logits are in memory."""
 
     def one(own: tuple[Head, tuple[Array, ...]]) -> Any:
         alone, others = jax.tree.map(lambda x: x[None], own)
@@ -140,7 +145,7 @@ def _formula(kernel: str, problem: Problem, tokens: Int[Array, "B G 2"] | None) 
 
 
 def faults(kernel: str, found: dict[str, Array], problem: Problem) -> list[str]:
-    """What is wrong with an `answer`."""
+    """Lists the ways in which an `answer` differs from the formula's. It is empty on a pass."""
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(_formula(kernel, problem, found.get("tokens")))
     exact = jax.default_backend() == "cpu" and problem.head.hidden.dtype == jnp.float32
@@ -162,7 +167,11 @@ def _drawing_faults(
     above: Float[np.ndarray, "B G 2"],
     own: Float[np.ndarray, "B G 2"],
 ) -> list[str]:
-    """Of a draw at TOP_P, and of one at 1 from the same keys, which is its first proposal."""
+    """Lists the faults of a draw at TOP_P, given a draw at top-p 1 from the same keys.
+
+    The last axis holds the two draws. The second equals the first one's first proposal. `own` is a
+    token's probability, and `above` is the total probability of the likelier tokens.
+    """
     # A token's place in the cumulative distribution has mean 1/2, and variance at most 1/12.
     places = (above + own / 2)[..., 1]
     holds = {

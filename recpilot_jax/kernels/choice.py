@@ -1,4 +1,4 @@
-"""Which form each kernel takes."""
+"""The choice of a back end for each kernel."""
 
 import dataclasses
 
@@ -8,11 +8,13 @@ from recpilot_jax.kernels.backends.interface import KERNELS, Backend
 from recpilot_jax.kernels.backends.xla import Xla
 
 FUSED_BACKENDS = {"cpu": "native", "gpu": "mosaic_gpu", "tpu": "pallas_tpu"}
-"""By JAX's name for the platform."""
+"""The fused back end for each platform, keyed by JAX's name for the platform."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernels:
+    """The back end that runs each kernel. Top-k exists only in XLA."""
+
     log_probs: Backend
     draw: Backend
     max_sim: Backend
@@ -20,7 +22,7 @@ class Kernels:
 
     @staticmethod
     def of(backend: Backend) -> "Kernels":
-        """That form for the kernels that it has, and XLA's for the rest."""
+        """Uses one back end for the kernels that it implements, and XLA for the rest."""
         tiled = backend if isinstance(backend, Xla) else Xla.for_backend()
         backends = {kernel: backend if kernel in backend.kernels else tiled for kernel in KERNELS}
         return Kernels(**backends, top_k=tiled)
@@ -35,7 +37,7 @@ class Kernels:
 
 
 def backend_named(name: str) -> Backend:
-    """Pallas changes quickly, so a form is imported only on the platform that can use it."""
+    """Returns a back end by name, importing it only now because Pallas's API changes often."""
     if name == "native":
         from recpilot_jax.kernels.backends.native import Native
 
@@ -52,7 +54,7 @@ def backend_named(name: str) -> Backend:
 
 
 def backends_to_try(setting: str) -> list[Backend]:
-    """In order of preference."""
+    """Returns the back ends that a `RunConfig.kernels` setting allows, in order of preference."""
     if setting != "auto":
         return [backend_named(setting)]
     fused = FUSED_BACKENDS.get(jax.default_backend())

@@ -16,15 +16,16 @@ PerRow = Float[Array, "B R"]
 
 
 class Sums(NamedTuple):
-    """What only a pass over the table can tell about each row."""
+    """The statistics of each row's softmax that take a pass over the whole table to compute."""
 
     normaliser: PerRow
-    """The log-sum-exp of its logits."""
+    """The log-sum-exp of the row's logits."""
     entropy: PerRow
-    """0 unless asked for. It has no gradient."""
+    """The row's entropy if it was asked for, and otherwise 0. It has no gradient."""
 
 
 def log_probs_formula(head: Head, tokens: Int[Array, "B R"]) -> tuple[PerRow, PerRow]:
+    """Computes `log_probs` the plain way, from the full logits."""
     everything = jax.nn.log_softmax(whole_logits(head))
     entropy = -(jnp.exp(everything) * everything).sum(-1)
     chosen = jnp.take_along_axis(everything, tokens[..., None], -1)[..., 0]
@@ -39,7 +40,7 @@ def log_probs(
     with_entropy: bool = False,
     known: Sums | None = None,
 ) -> tuple[PerRow, PerRow]:
-    """Each token's log-probability, and each row's entropy.
+    """Returns each token's log-probability, and each row's entropy.
 
     With the sums `known` from a draw of the same distributions, only the gradient reads the table.
     """
@@ -50,6 +51,7 @@ def log_probs(
 
 
 def log_normaliser(head: Head, backend: Backend) -> PerRow:
+    """Returns the log-sum-exp of each row's logits, differentiable with respect to the head."""
     return _with_gradient(head, sums(lax.stop_gradient(head), backend).normaliser, backend)
 
 
@@ -59,15 +61,18 @@ def sums(head: Head, backend: Backend, *, with_entropy: bool = False) -> Sums:
 
 
 class Sweep(NamedTuple):
-    """What a pass over the table found. Each level's shares add up to 1."""
+    """The result of one pass over the table: how each row's probability is divided.
+
+    The division has three levels (parts, shards and spans), and each level's shares add up to 1.
+    """
 
     packing: Packing
     rows: Rows
     of_parts: Float[Array, "B R X+1"]
-    """The extras, and then the table."""
+    """The probability of each extra, and then of the table as a whole."""
     of_shards: Float[Array, "B R I"]
     of_spans: Float[Array, "N S"]
-    """Within this device's shard."""
+    """Each span's share of the mass in this device's shard."""
     sums: Sums
 
 
@@ -79,6 +84,7 @@ def sweep(
     by_segment: bool,
     with_entropy: bool,
 ) -> Sweep:
+    """Makes one pass over the table, and combines its totals with the extras and other shards."""
     gathered = head.gathered()
     packing = Packing(gathered.table_open)
     with jax.named_scope("table totals"):
@@ -96,7 +102,7 @@ def sweep(
 
 
 def _merged(spans: Totals) -> tuple[Float[Array, "*rows S"], Totals]:
-    """Each span's share of them all, and their totals as one span."""
+    """Returns each span's share of the total mass, and the totals of all the spans together."""
     peak = spans.log_mass.max(-1, keepdims=True)
     mass = jnp.exp(spans.log_mass - peak)
     total = mass.sum(-1, keepdims=True)
@@ -106,7 +112,7 @@ def _merged(spans: Totals) -> tuple[Float[Array, "*rows S"], Totals]:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _with_gradient(head: Head, normaliser: PerRow, backend: Backend) -> PerRow:
-    """The normaliser, as the function of the head that it is."""
+    """Returns a precomputed normaliser as it is, with its gradient with respect to `head`."""
     return normaliser
 
 
@@ -117,7 +123,7 @@ def _forward(
 
 
 def _backward(backend: Backend, saved: tuple[Head, PerRow], weight: PerRow) -> tuple[Head, None]:
-    """Recomputes the probabilities from the saved normaliser."""
+    """Computes the head's gradient, recomputing probabilities from the saved normaliser."""
     head, normaliser = saved
     counts = weight != 0
     gathered = head._replace(table_open=head.table_open & counts).gathered()

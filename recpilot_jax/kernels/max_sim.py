@@ -1,4 +1,4 @@
-"""Max-Sim: for each generated item, its highest cosine with any true item; then the mean."""
+"""The Max-Sim reward: the mean over generated items of the highest cosine with a true item."""
 
 import functools
 
@@ -12,7 +12,7 @@ from recpilot_jax.kernels.backends.interface import Backend, ItemSets
 def max_sim_formula(
     table: Float[Array, "V E"], generated: Int[Array, "n"], true: Int[Array, "m"]
 ) -> Float[Array, ""]:
-    """For one trajectory, given without padding."""
+    """Computes Max-Sim the plain way, for one trajectory given without padding."""
     unit = table / jnp.linalg.norm(table, axis=-1, keepdims=True)
     return (unit[generated] @ unit[true].T).max(-1).mean()
 
@@ -21,9 +21,9 @@ def max_sim_formula(
 def max_sim(
     table: Float[Array, "V E"], sets: ItemSets, backend: Backend, columns: int
 ) -> Float[Array, "B G"]:
-    """For whole groups at once, on the first `columns` of only the rows named.
+    """Computes Max-Sim for whole groups, reading the first `columns` of only the rows named.
 
-    It is 0 where either side has no item. An id past the table resembles only itself.
+    The reward is 0 where either list has no item. An id past the table resembles only itself.
     """
     return backend.max_sim(table, sets, columns)
 
@@ -37,7 +37,7 @@ def _forward(
 def _backward(
     backend: Backend, columns: int, saved: tuple[Float[Array, "V E"], ItemSets], weight: Array
 ) -> tuple[Float[Array, "V E"], None]:
-    """XLA's for every form, since a reward takes no gradient in training."""
+    """Computes the gradient in XLA for every back end, since training never differentiates it."""
     table, sets = saved
     _, pull_back = jax.vjp(lambda table: Backend.max_sim(backend, table, sets, columns), table)
     return pull_back(weight)[0], None

@@ -1,4 +1,4 @@
-"""A draw from the whole distribution, from the totals that one pass over the table has left."""
+"""Proposals for top-p sampling: draws from the full softmax, using one table pass's totals."""
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,15 @@ from recpilot_jax.kernels.log_probs import Sweep
 from recpilot_jax.kernels.rows import ceil_div, pad_to
 
 SHORT_SUM = 256
-"""Up to this length, a running sum is quicker as a product with a triangle."""
+"""Up to this length, a cumulative sum is quicker as a product with a triangular matrix."""
 Picked = tuple[Int[Array, "N P"], Float[Array, "N P"]]
-"""Ids and logits, with zeros where this shard was not asked."""
+"""The ids and logits that a shard picked, with zeros for proposals that fell in other shards."""
 
 
 def propose(
     head: Head, backend: Backend, found: Sweep, uniform: Float[Array, "B R P 3"]
 ) -> tuple[Int[Array, "B R P"], Float[Array, "B R P"]]:
-    """Tokens from the whole distribution, and their logits.
+    """Draws P tokens for each row from the full distribution, and returns them with their logits.
 
     One number picks an extra or the table, the next a segment of the whole table, however it is
     sharded, and the last an item in that segment.
@@ -30,7 +30,7 @@ def propose(
     # Shards count from 1 here, since packing leaves zeros in the dead rows.
     asked = jnp.where(part < extras, 0, shard + 1), within, uniform[..., 2]
     shard, *numbers = map(packing.pack, shards.gathered(asked))
-    look_up = _in_turns if shards.count > 1 else _items_of_shard
+    look_up = _in_chunks if shards.count > 1 else _items_of_shard
     items = look_up(head, backend, found, shard == shards.own + 1, *numbers)
     item, logit = shards.summed(tuple(map(packing.unpack, items)))
 
@@ -41,19 +41,19 @@ def propose(
     )
 
 
-def _in_turns(
+def _in_chunks(
     head: Head,
     backend: Backend,
     found: Sweep,
     asked: Bool[Array, "N P"],
     *numbers: Float[Array, "N P"],
 ) -> Picked:
-    """`_items_of_shard` for only those asked, so that each shard does its own part of the work."""
+    """Runs `_items_of_shard` in chunks, on only the proposals that fell in this shard."""
     size = min(ceil_div(2 * asked.size, head.shards.count), asked.size)
     places = jnp.flatnonzero(asked, size=asked.size, fill_value=asked.size)
     places = pad_to(places, size, fill=asked.size)
 
-    def turn(number: Int[Array, ""], picked: Picked) -> Picked:
+    def pick_chunk(number: Int[Array, ""], picked: Picked) -> Picked:
         row, column = jnp.divmod(
             lax.dynamic_slice_in_dim(places, number * size, size), asked.shape[1]
         )
@@ -67,7 +67,7 @@ def _in_turns(
         return jax.tree.map(lambda x, y: x.at[row, column].set(y[:, 0], mode="drop"), picked, new)
 
     nothing = jnp.zeros(asked.shape, jnp.int32), jnp.zeros(asked.shape)
-    return lax.fori_loop(0, (asked.sum() + size - 1) // size, turn, nothing)
+    return lax.fori_loop(0, (asked.sum() + size - 1) // size, pick_chunk, nothing)
 
 
 def _items_of_shard(
@@ -78,6 +78,7 @@ def _items_of_shard(
     in_shard: Float[Array, "N P"],
     in_segment: Float[Array, "N P"],
 ) -> Picked:
+    """Picks a segment of this shard and then an item in it, for each proposal that is `asked`."""
     rows, segment = found.rows, backend.segment(found.rows.whole_size)
     first = _pick(found.of_spans[:, None], in_shard)[0] * segment
     logits = backend.segment_logits(rows, jnp.where(asked, first, -segment))
@@ -93,9 +94,10 @@ def _items_of_shard(
 def _pick(
     shares: Float[Array, "*#shape N"], at: Float[Array, "*shape"]
 ) -> tuple[Int[Array, "*shape"], Float[Array, "*shape"]]:
-    """The share in which a uniform number falls, and how far into it, which is uniform again.
+    """Samples by inverse CDF: returns the share that `at` falls in, and how far into it.
 
-    Rounding can never make it an empty one.
+    That fraction is uniform again, so it can drive a further choice. Rounding never picks an empty
+    share.
     """
     if (count := shares.shape[-1]) == 1:
         return jnp.zeros(at.shape, jnp.int32), at

@@ -1,4 +1,4 @@
-"""A head as a pass over the table sees it: live rows first, and one bit for each mask."""
+"""The input to a pass over the table: a head with its live rows first and its masks as bits."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,10 @@ from recpilot_jax.kernels.head import WORD, Head
 
 
 class Rows(NamedTuple):
-    """N rows, of which the first `live` count. What a pass returns for the others is unread."""
+    """A head flattened to N rows, of which only the first `live` may choose from the table.
+
+    What a pass returns for the other rows is never read.
+    """
 
     hidden: Float[Array, "N E"]
     history: Int[Array, "N"]
@@ -19,12 +22,12 @@ class Rows(NamedTuple):
     barred from it. In a shard's padding, all are."""
     table: Float[Array, "V E"]
     laid_out: Float[Array, "..."]
-    """The table as the form's `lay_out` gave it."""
+    """The table in the layout that the back end's `lay_out` gave it."""
     whole_size: int
-    """Of the table that this may be a shard of."""
+    """The number of rows in the whole table, of which `table` may be one shard."""
 
     def bits(self) -> Int[Array, "words N"]:
-        """Each row's own bit of `closed`."""
+        """Returns for each row a mask that selects its history's bit of `closed`."""
         in_word = self.history // WORD == jnp.arange(len(self.closed))[:, None]
         return jnp.where(in_word, 1 << (self.history % WORD), 0)
 
@@ -45,17 +48,17 @@ class Packing:
         return Rows(hidden, history, live, closed_bits(head), head.table, laid_out, size)
 
     def pack(self, values: Array) -> Array:
-        """[B, R, ...] to [N, ...], with zeros after the live rows."""
+        """Packs [B, R, ...] into [N, ...], with zeros after the live rows."""
         return values.reshape(-1, *values.shape[2:]).at[self._row].get(mode="fill", fill_value=0)
 
     def unpack(self, packed: Array, fill: float = 0) -> Array:
-        """[N, ...] to [B, R, ...]."""
+        """Unpacks [N, ...] into [B, R, ...], with `fill` in the rows that are not open."""
         is_open = self._open.reshape(self._open.shape + (1,) * (packed.ndim - 1))
         return jnp.where(is_open, packed[self._slot], fill)
 
 
 def closed_bits(head: Head) -> Int[Array, "words V"]:
-    """See `Rows.closed`."""
+    """Builds `Rows.closed`, the bit mask of the table items that each history must skip."""
     histories, items = jnp.arange(len(head.extra_ids))[:, None], len(head.table)
     first, size = head.shards.first(head.table), head.shards.whole_size(head.table)
     ids = jnp.where(

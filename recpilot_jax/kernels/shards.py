@@ -14,18 +14,22 @@ from jaxtyping import Array, Bool, Float, Int
 
 Tree = TypeVar("Tree")
 ITEMS = "items"
-"""The mesh's axis."""
+"""The name of the mesh axis along which the table is sharded."""
 UNIT = 256
-"""A shard is a multiple of this long, and so of every form's segment. Else a draw would cut the
-table in other places on another mesh, and give other samples."""
+"""A shard's length is a multiple of this, and so of every back end's segment.
+
+Otherwise a draw would cut the table in other places on another mesh, and give other samples.
+"""
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Shards:
+    """How the item table is sharded, with the collectives that the kernels use across shards."""
+
     count: int = 1
     size: int = 0
-    """The whole table's rows, after which come rows of zeros. One shard has none of those."""
+    """The number of rows in the whole table. With several shards, rows of zeros follow them."""
 
     @property
     def padded_size(self) -> int:
@@ -39,22 +43,22 @@ class Shards:
         return lax.axis_index(ITEMS) if self.count > 1 else 0
 
     def first(self, table: Float[Array, "V E"]) -> Int[Array, ""] | int:
-        """The id of this shard's first row."""
+        """Returns the id of this shard's first row."""
         return self.own * len(table)
 
     def gathered(self, tree: Tree) -> Tree:
-        """[B, ...] to [IB, ...]: the histories of all I devices."""
+        """Gathers the histories of all I devices: [B, ...] to [IB, ...]."""
         return lax.all_gather(tree, ITEMS, tiled=True) if self.count > 1 else tree
 
     def summed(self, tree: Tree) -> Tree:
-        """[IB, ...] to [B, ...]: this device's histories, added up over the shards."""
+        """Sums over the shards, and keeps this device's histories: [IB, ...] to [B, ...]."""
         if self.count > 1 and jax.process_count() > 1 and jax.default_backend() == "cpu":
             # Gloo's reduce-scatter gives up on a host that is 30 s late, as a compiling one may be.
             return jax.tree.map(lambda answers: answers.sum(-1), self.stacked(tree))
         return lax.psum_scatter(tree, ITEMS, tiled=True) if self.count > 1 else tree
 
     def stacked(self, tree: Tree) -> Tree:
-        """[IB, ...] to [B, ..., I]: this device's histories, with an answer from each shard."""
+        """Stacks each shard's answer for this device's histories: [IB, ...] to [B, ..., I]."""
 
         def stack(answers: Array) -> Array:
             return lax.all_to_all(answers, ITEMS, 0, answers.ndim - 1, tiled=True)
@@ -63,7 +67,10 @@ class Shards:
         return jax.tree.map(stack, tree) if self.count > 1 else tree
 
     def any(self, flags: Bool[Array, "..."]) -> Bool[Array, ""]:
-        """Over the whole mesh, whose devices must all go round a loop that holds a collective."""
+        """Returns whether any flag is set on any device of the mesh.
+
+        A loop that holds a collective needs this, because every device must run it equally often.
+        """
         if self.count == 1:
             return flags.any()
         return (
@@ -74,7 +81,7 @@ class Shards:
     def take(
         self, table: Float[Array, "V E"], ids: Int[Array, "B *rest"], dtype: Any
     ) -> Float[Array, "B *rest E"]:
-        """Zeros for an id that has no row."""
+        """Looks up rows of the sharded table. An id that has no row gets zeros."""
         places = self.gathered(ids) - self.first(table)
         rows = table.at[places].get(mode="fill", fill_value=0, wrap_negative_indices=False)
         return self.summed(rows.astype(dtype))

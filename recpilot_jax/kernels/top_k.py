@@ -16,12 +16,16 @@ Ranking = tuple[Float[Array, "B K"], Int[Array, "B K"]]
 
 
 def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) -> Ranking:
+    """Computes `top_k` the plain way, from the full logits."""
     scores, ids = lax.top_k(pool(whole_logits(head) + offsets[..., None], axis=1), k)
     return scores, ids
 
 
 def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend: Xla) -> Ranking:
-    """Scores and ids by `pool(logit + offset)` over the rows, best first; ties go to the low id."""
+    """Returns each history's K best scores and ids, best first. Ties go to the lower id.
+
+    A token's score is `pool(logit + offset)` over the history's rows.
+    """
     shards = head.shards
     of_table = _of_shard(head.gathered(), shards.gathered(offsets), pool, k, backend)
     scores, ids = (lax.collapse(x, 1) for x in shards.stacked(of_table))

@@ -20,13 +20,15 @@ from recpilot_jax.kernels.proposing import propose
 from recpilot_jax.kernels.rows import Packing, Rows
 
 MIN_TOP_P = 0.01
-"""The work grows as 1 / p."""
+"""The lowest top-p that is accepted, because the work grows as 1 / p."""
 
 
 class Drawn(NamedTuple):
+    """The token drawn for each row, with its log-probability and the softmax's sums."""
+
     tokens: Int[Array, "B R"]
     log_probs: Float[Array, "B R"]
-    """Before the top-p cut, as the sums are."""
+    """The token's log-probability before the top-p cut. The sums are before the cut too."""
     sums: Sums
 
 
@@ -47,7 +49,7 @@ def draw(
     laid_out: Float[Array, "..."] | None = None,
     with_entropy: bool = False,
 ) -> Drawn:
-    """One token for each row, which depends on its own key and logits alone."""
+    """Draws one token for each row, which depends only on that row's key and logits."""
     table = backend.lay_out(head.table, head.hidden.dtype) if laid_out is None else laid_out
     found = sweep(head, backend, table, by_segment=True, with_entropy=with_entropy)
     shares, sums = found.of_parts, found.sums
@@ -94,7 +96,7 @@ def _proposals(
     normaliser: Float[Array, "B R"],
     top_p: float,
 ) -> Proposals:
-    """Each one's room is what the likelier extras leave of p."""
+    """Builds the proposals to check. Each one's `room` is p less the mass of likelier extras."""
     # A proposal's logit and the pass's are summed in different orders. The margin keeps equal
     # logits equal, and the proposal itself is left out by id.
     bars = logits + 1e-6 * (1 + jnp.abs(logits))
@@ -107,7 +109,7 @@ def _proposals(
 def _accepted(
     head: Head, backend: Backend, rows: Rows, proposals: Proposals, pending: Bool[Array, "B R"]
 ) -> Bool[Array, "B R P"]:
-    """Whether each proposal is in the top-p set. It is right up to the first that is."""
+    """Returns whether each proposal is in the top-p set, valid up to a row's first that is."""
     # A row needs no pass if its first proposal would fit with the whole table above it.
     in_doubt = head.table_open & pending & (proposals.table_share >= proposals.room[..., 0])
     gathered = head._replace(table_open=in_doubt).gathered()

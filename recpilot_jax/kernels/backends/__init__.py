@@ -1,1 +1,1 @@
-"""The passes over the table, once for each kind of device."""
+"""The back ends, which implement the passes over the item table for each kind of device."""

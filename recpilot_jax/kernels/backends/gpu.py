@@ -1,4 +1,4 @@
-"""The form for a Hopper GPU, in Mosaic GPU. `gpu_stream.py` has its loop."""
+"""The back end for Hopper GPUs, in Mosaic GPU. `gpu_stream.py` has the loop that it runs."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ from recpilot_jax.kernels.backends.gpu_stream import (
     LOG2_E,
     Place,
     Ref,
-    Side,
+    StreamInput,
     TileStep,
     operand,
     stream,
@@ -86,7 +86,10 @@ class MosaicGpu(Backend):
     def gradients(
         self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        """One kernel for each, as in flash attention: atomic sums would not repeat bit for bit."""
+        """Computes the two gradients in separate kernels, as flash attention does.
+
+        One kernel would need atomic sums, which do not repeat bit for bit.
+        """
         hidden, table, dtype = _padded(rows.hidden), rows.laid_out.T, rows.hidden.dtype
         width, less = hidden.shape[1], normaliser * LOG2_E
         # The interpreter takes no operand from registers.
@@ -122,8 +125,8 @@ class MosaicGpu(Backend):
         (of_items,) = self._stream(
             "table_gradient",
             expected_value,
-            Side(table, _closed(rows), len(table)),
-            Side(hidden.T, pad_to(rows.bits(), HELD, 1), rows.live, [pad_to(less, HELD)]),
+            StreamInput(table, _closed(rows), len(table)),
+            StreamInput(hidden.T, pad_to(rows.bits(), HELD, 1), rows.live, [pad_to(less, HELD)]),
             parts=1,
             outputs=[(1, *table.shape)],
             values=_padded((weight[:, None] * rows.hidden).astype(dtype)),
@@ -133,7 +136,10 @@ class MosaicGpu(Backend):
         return weight[:, None] * of_rows.sum(0)[: len(weight), :used], of_items[0, :items, :used]
 
     def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        """Comparing ids would double the work, so each bar is raised clear of its own token."""
+        """Returns the probability above each bar, with the bar raised just clear of its own token.
+
+        Leaving the token out by comparing ids would double the work.
+        """
         count = proposals.bars.shape[1]
         own = rows.table.at[proposals.tokens].get(mode="fill", fill_value=0)
         bars = proposals.bars + SUM_ERROR * jnp.abs(own * rows.hidden[:, None]).sum(-1)
@@ -164,10 +170,10 @@ class MosaicGpu(Backend):
     def _past_rows(
         self, name: str, work: Any, rows: Rows, vectors: list[Array], **rest: Any
     ) -> Any:
-        """The table streams past the rows."""
+        """Runs a pass in which each thread block holds rows, and the table streams past them."""
         vectors = [pad_to(x, HELD) for x in vectors]
-        held = Side(_padded(rows.hidden), pad_to(rows.bits(), HELD, 1), rows.live, vectors)
-        table = Side(rows.laid_out, _closed(rows), len(rows.table))
+        held = StreamInput(_padded(rows.hidden), pad_to(rows.bits(), HELD, 1), rows.live, vectors)
+        table = StreamInput(rows.laid_out, _closed(rows), len(rows.table))
         return self._stream(name, work, held, table, parts=self._parts(rows), **rest)
 
     def _stream(self, *given: Any, **rest: Any) -> Any:

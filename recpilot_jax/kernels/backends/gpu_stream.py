@@ -1,7 +1,7 @@
 """The loop that the GPU's passes share, in Mosaic GPU for Hopper.
 
-A thread block keeps one block of the held side, and tiles of the streamed side flow past it
-through shared memory. Either side may be the rows or the items. No operand is transposed, since
+A thread block keeps one block of the held input, and tiles of the streamed input flow past it
+through shared memory. Either input may be the rows or the items. No operand is transposed, since
 the interpreter of the oldest supported JAX cannot do that.
 """
 
@@ -20,24 +20,28 @@ from jaxtyping import Array, Float, Int
 Ref = Any
 HELD = 128
 CLOSED = -(2.0**100)
-"""About MASKED. As a power of two, it leaves no rounding error in `exp_of`'s fused product."""
+"""The logit of a masked item, close to MASKED. As a power of two, it leaves no rounding error in
+`exp_of`'s fused product.
+"""
 LOG2_E = math.log2(math.e)
 _WORD_BITS = 16
 
 
-class Side(NamedTuple):
-    """Its length is a multiple of HELD."""
+class StreamInput(NamedTuple):
+    """One of the two inputs of `stream`: the rows or the items, padded to a multiple of HELD."""
 
     matrix: Float[Array, "length E"] | Float[Array, "E length"]
-    """The held side's is upright, and the streamed side's transposed."""
+    """The vectors as [length, E] for the held input, and as [E, length] for the streamed one."""
     bits: Int[Array, "words length"]
-    """A logit is masked where the two sides share a bit."""
+    """A logit is masked where the two inputs share a bit."""
     live: Int[Array, ""] | int
     vectors: Sequence[Array] = ()
-    """Each has one number for each place."""
+    """Further arrays that the pass needs, each with one number for each row or item."""
 
 
 class TileStep(NamedTuple):
+    """What a pass sees in one step of the loop: the held block against one streamed tile."""
+
     tile: Int[Array, ""]
     logits: Float[Array, "HELD tile"]
     held: list[Float[Array, "HELD"]]
@@ -51,7 +55,7 @@ class TileStep(NamedTuple):
         return lax.broadcast_in_dim(vector, self.logits.shape, [1])
 
     def exp_of(self, less_in_bits: Float[Array, "HELD tile"]) -> Float[Array, "HELD tile"]:
-        """Two instructions for each logit, where `exp(logits - less)` takes three."""
+        """Returns `exp(logits - less)` given `less * LOG2_E`, in two instructions and not three."""
         return jnp.exp2(self.logits * LOG2_E - less_in_bits)
 
 
@@ -66,8 +70,8 @@ class Place(NamedTuple):
 def stream(
     name: str,
     work: Callable[..., None],
-    held: Side,
-    streamed: Side,
+    held: StreamInput,
+    streamed: StreamInput,
     *,
     tile: int,
     stages: int,
@@ -82,7 +86,7 @@ def stream(
     `stages` tiles are on their way at a time.
     """
     (length, width), dtype = held.matrix.shape, held.matrix.dtype
-    kept, flowing = ([side.matrix, side.bits, *side.vectors] for side in (held, streamed))
+    kept, flowing = ([source.matrix, source.bits, *source.vectors] for source in (held, streamed))
     flowing += [] if values is None else [values]
 
     def kernel(*refs: Ref, kept_smem: Ref, staged: Ref, barriers: Ref, own: Ref) -> None:
@@ -137,9 +141,9 @@ def stream(
         def _() -> None:
             work(Place(rows, part, fold), *output_refs, *own)
 
-    def small(shape: tuple[int, ...], side: Side) -> list[Any]:
-        bits = plgpu.SMEM((*shape[:-1], len(side.bits), shape[-1]), jnp.int32)
-        return [bits, *(plgpu.SMEM(shape, x.dtype) for x in side.vectors)]
+    def small(shape: tuple[int, ...], source: StreamInput) -> list[Any]:
+        bits = plgpu.SMEM((*shape[:-1], len(source.bits), shape[-1]), jnp.int32)
+        return [bits, *(plgpu.SMEM(shape, x.dtype) for x in source.vectors)]
 
     live, words = jnp.array([held.live, streamed.live]), _words_in_play(held, streamed, tile)
     return plgpu.kernel(
@@ -161,8 +165,10 @@ def stream(
     )(live, words, *kept, *flowing)
 
 
-def _words_in_play(held: Side, streamed: Side, tile: int) -> Int[Array, "blocks tiles"]:
-    """The range of words in which a block and a tile share a bit, as its two ends in one number.
+def _words_in_play(
+    held: StreamInput, streamed: StreamInput, tile: int
+) -> Int[Array, "blocks tiles"]:
+    """Returns the range of mask words in which a block and a tile share a bit, in one integer.
 
     In a large table it is nearly always empty, and then the masks cost nothing.
     """
@@ -175,7 +181,7 @@ def _words_in_play(held: Side, streamed: Side, tile: int) -> Int[Array, "blocks 
 
 
 def launch_options(name: str, interpret: Any) -> dict[str, Any]:
-    """One warpgroup for each thread block, with register layouts left to inference."""
+    """Returns the options for one warpgroup per thread block, with register layouts inferred."""
     semantics = plgpu.LoweringSemantics.Warpgroup
     return {
         "num_threads": 1,
@@ -187,7 +193,7 @@ def launch_options(name: str, interpret: Any) -> dict[str, Any]:
 
 
 def operand(shape: tuple[int, ...], dtype: jnp.dtype) -> Any:
-    """Shared memory in the layout that the tensor cores read."""
+    """Declares shared memory in the layout that the tensor cores read."""
     tiling = plgpu.TilingTransform((8, 128 // jnp.dtype(dtype).itemsize))
     return plgpu.SMEM(shape, dtype, transforms=(tiling, plgpu.SwizzleTransform(128)))
 

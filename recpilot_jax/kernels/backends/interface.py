@@ -1,4 +1,4 @@
-"""What a form must provide. Every pass leaves out the items that are closed to a row."""
+"""The interface of a back end. Every pass leaves out the items that are closed to a row."""
 
 import abc
 from typing import ClassVar, NamedTuple
@@ -13,20 +13,23 @@ KERNELS = ("log_probs", "draw", "max_sim")
 
 
 class Totals(NamedTuple):
-    """Over each of S consecutive spans of the table."""
+    """Softmax statistics of each row, over each of S consecutive spans of the table."""
 
     log_mass: Float[Array, "N S"]
     """The log-sum-exp of the logits. About MASKED for a span with no open item."""
     mean_logit: Float[Array, "N S"]
-    """Weighed by probability within the span."""
+    """The mean of the logits, weighted by probability within the span."""
 
 
 class Proposals(NamedTuple):
-    """P tokens for each row, of which the first with less than its `room` above it is drawn."""
+    """P candidate tokens for each row of a top-p draw.
+
+    The first whose likelier table items hold less probability than its `room` is accepted.
+    """
 
     tokens: Int[Array, "N P"]
     bars: Float[Array, "N P"]
-    """A logit above its bar is likelier than the token."""
+    """The threshold above which a logit counts as likelier than the proposed token."""
     room: Float[Array, "N P"]
     normaliser: Float[Array, "N"]
     table_share: Float[Array, "N"]
@@ -42,14 +45,14 @@ class ItemSets(NamedTuple):
     is_true: Bool[Array, "B S"]
 
     def weights(self) -> Float[Array, "B G T"]:
-        """Each generated item's part in its list's mean."""
+        """Returns each generated item's weight in its list's mean."""
         counted = self.is_generated & self.is_true.any(-1)[:, None, None]
         return counted / jnp.maximum(counted.sum(-1, keepdims=True), 1)
 
     def max_sim(
         self, table: Float[Array, "V E"], columns: int, shards: Shards
     ) -> Float[Array, "B G"]:
-        """In plain XLA, which is the only form that can fetch rows from other devices."""
+        """Computes Max-Sim in plain XLA, the only version that can fetch rows from other shards."""
 
         def unit_rows(ids: Int[Array, "*shape"]) -> Float[Array, "*shape columns"]:
             rows = shards.take(table, ids, table.dtype)[..., :columns]
@@ -62,6 +65,8 @@ class ItemSets(NamedTuple):
 
 
 class Backend(abc.ABC):
+    """The passes over the item table from which the kernels are built, for one kind of device."""
+
     name: ClassVar[str]
     kernels: ClassVar[tuple[str, ...]] = KERNELS
 
@@ -69,11 +74,11 @@ class Backend(abc.ABC):
         """Raises a `RecPilotError` that says what this machine lacks."""
 
     def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "..."]:
-        """Any copy of the table that the passes need. A sampler makes it once for all its draws."""
+        """Returns the table in the layout that the passes read. A sampler calls this only once."""
         return table
 
     def segment(self, items: int) -> int:
-        """The span in which a draw looks for its item.
+        """Returns the length of a segment, the span of the table within which a draw picks an item.
 
         It looks at every segment's total and at one segment's items, so a small table gets small
         segments. They must not depend on the rows, or samples would depend on the mesh.
@@ -82,23 +87,32 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
-        """By segment, or by a few spans of the form's choosing. Unasked, the mean may be 0."""
+        """Returns totals for each segment, or else for a few spans that the back end chooses.
+
+        Without `with_mean`, the mean logit may be 0.
+        """
 
     @abc.abstractmethod
     def gradients(
         self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        """Of `hidden` and the table, where the logits' is `weight * exp(logits - normaliser)`."""
+        """Returns the gradients of `hidden` and of the table.
+
+        The gradient of the logits is `weight * exp(logits - normaliser)`.
+        """
 
     @abc.abstractmethod
     def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        """The probability of the items above each bar, the proposed one left out.
+        """Returns the probability of the items above each bar, leaving out the proposed item.
 
-        A form may stop early on a row whose first proposal is sure to fit its room.
+        A back end may stop early on a row whose first proposal is sure to fit its room.
         """
 
     def segment_logits(self, rows: Rows, first: Int[Array, "N P"]) -> Float[Array, "N P segment"]:
-        """From item `first` on, closed or not. Unread past the table's end, or if `first` < 0."""
+        """Returns the unmasked logits of the segments that start at the items `first`.
+
+        Results past the table's end, or where `first` is negative, are never read.
+        """
         ids = first[..., None] + jnp.arange(self.segment(rows.whole_size))
         weights = rows.table.at[ids].get(mode="clip").astype(rows.hidden.dtype)
         return jnp.einsum("npse,ne->nps", weights, rows.hidden, preferred_element_type=jnp.float32)
@@ -106,5 +120,5 @@ class Backend(abc.ABC):
     def max_sim(
         self, table: Float[Array, "V E"], sets: ItemSets, columns: int
     ) -> Float[Array, "B G"]:
-        """See `kernels/max_sim.py`."""
+        """Computes the Max-Sim reward, as `kernels/max_sim.py` defines it."""
         return sets.max_sim(table, columns, Shards())

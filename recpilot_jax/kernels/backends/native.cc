@@ -1,4 +1,4 @@
-// The passes of form.py for a CPU, in float32. native.py compiles this for the machine it is on.
+// The passes of interface.py for a CPU, in float32. native.py compiles this for its own machine.
 //
 // A vector holds one item's logits for several rows. So the table is read as it is stored, a sum
 // over items is a sum of vectors, and a tile's logits never leave the first-level cache. Work is
@@ -33,8 +33,8 @@ constexpr int kLanes = 8, kDepth = 6;
 constexpr int kLanes = 4, kDepth = 6;
 #endif
 constexpr int kAcross = 2;
-constexpr int kBlock = kAcross * kLanes;  // Rows.
-constexpr int kTile = 128;                // Items.
+constexpr int kBlock = kAcross * kLanes;  // Rows in a block.
+constexpr int kTile = 128;                // Items in a tile.
 constexpr int kMostProposals = 8;
 constexpr float kMasked = -1e30f;
 
@@ -52,7 +52,7 @@ inline Vec Load(const float* from) {
   return loaded;
 }
 
-// Within 3e-7 for x up to 88. It is exactly 0 below -88, and keeps NaN.
+// Computes exp(x) to within 3e-7 for x up to 88. It is exactly 0 below -88, and keeps NaN.
 inline Vec Exp(Vec x) {
   constexpr float kRounds = 12582912.f + 127;  // Leaves a float's biased exponent in the low bits.
   x = Max(Splat(-88.f), x);
@@ -106,7 +106,7 @@ inline void Strip(Scalars a, Vectors<const Vec> b, Vectors<Vec> c, Index inner) 
       c.at[i * c.down + j] = kAdds ? c.at[i * c.down + j] + sums[i][j] : sums[i][j];
 }
 
-// c[height, kBlock] = a[height, inner] b[inner, kBlock], or is raised by that.
+// Sets c[height, kBlock] to a[height, inner] b[inner, kBlock], or with kAdds adds that to c.
 template <bool kAdds>
 __attribute__((noinline)) void Multiply(Scalars a, Vectors<const Vec> b, Vectors<Vec> c,
                                         Index height, Index inner) {
@@ -129,7 +129,7 @@ struct Rows {
   Index slots, width, items, live;
 };
 
-// Some of the rows, transposed in blocks. The lanes after the last row hold zeros.
+// A subset of the rows, transposed in blocks. The lanes after the last row hold zeros.
 class Blocks {
  public:
   Blocks(const Rows& rows, std::vector<Index> chosen)
@@ -218,7 +218,8 @@ struct Running {
   }
 };
 
-// `span` divides a tile or is a whole number of them.
+// Computes each row's log-sum-exp and mean logit over each span of the table. `span` divides a tile
+// or is a whole number of tiles.
 ffi::Error Totals(ffi::ThreadPool pool, const Rows& rows, Index span, Result log_mass, Result mean) {
   Blocks blocks(rows);
   Index spans = log_mass->dimensions()[1], share = std::max<Index>(span, 4 * kTile);
@@ -307,7 +308,7 @@ ffi::Error LikelierMass(ffi::ThreadPool pool, const Rows& rows, Ints tokens, Flo
                         Floats room, Floats normaliser, Floats table_share, Result mass) {
   constexpr Index kStages = 16, kTasks = 16;
   constexpr float kRounding = 1e-4f;
-  Index proposals = bars.dimensions()[1], sums = proposals + 1;  // The last is of all items.
+  Index proposals = bars.dimensions()[1], sums = proposals + 1;  // The last sum is over all items.
   if (proposals > kMostProposals) return ffi::Error::InvalidArgument("Too many proposals");
   Index span = std::max<Index>(2, CeilDiv(rows.items, kStages * kTasks * kTile)) * kTile;
   std::vector<float> seen(rows.live);

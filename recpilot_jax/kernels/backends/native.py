@@ -1,4 +1,4 @@
-"""The form for a CPU: `native.cc`, compiled on first use by the machine's own C++ compiler."""
+"""The CPU back end: `native.cc`, compiled on first use by the machine's own C++ compiler."""
 
 import ctypes
 import dataclasses
@@ -25,7 +25,7 @@ SOURCE = Path(__file__).with_suffix(".cc")
 PASSES = ("totals", "gradients", "likelier_mass", "segment_logits")
 FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fPIC", "-w", "-DNDEBUG")
 MOST_SPANS = 32
-"""Of the table, in a pass of log-probs. So that many threads can share one."""
+"""A log-probs pass cuts the table into at most this many spans, for threads to share."""
 LEAST_SPAN = 512
 
 
@@ -81,7 +81,10 @@ def _register() -> None:
 
 
 def build() -> Path:
-    """The library for this source, JAX, compiler and processor. `CXX` names the compiler."""
+    """Returns the path of the compiled library, building it if the cache does not have it.
+
+    The cache's key covers the source, JAX's version, the compiler (`CXX`) and the processor.
+    """
     try:
         compiler, *own_flags = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""The form for a TPU, in Pallas.
+"""The back end for TPUs, in Pallas.
 
 The grid walks the table, and all the rows stay in VMEM. Logits are [items, rows], so a sum over
 items adds whole registers, and each row's result lies in its own lane.
@@ -27,15 +27,15 @@ Ref = Any
 SEGMENT, SEGMENTS = 128, 8
 TILE = SEGMENT * SEGMENTS
 BLOCK = 256
-"""Rows in a product."""
+"""The most rows in one matrix product."""
 
 
-class _Step(NamedTuple):
-    """One block of rows against one tile."""
+class _BlockStep(NamedTuple):
+    """What a pass sees in one step of the loop: one block of rows against one tile."""
 
     block: Int[Array, ""]
     first: Int[Array, ""]
-    """The tile's first item."""
+    """The id of the tile's first item."""
     hidden: Float[Array, "E M"]
     weights: Float[Array, "E W"]
     logits: Float[Array, "W M"]
@@ -57,14 +57,14 @@ class PallasTpu(Backend):
         require(bool(self.interpret) or jax.default_backend() == "tpu", "it runs on a TPU only")
 
     def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "E V"]:
-        """This is how XLA already stores a table that is narrower than the 128 lanes."""
+        """Transposes the table, which is free: XLA stores one narrower than 128 lanes that way."""
         return table.T
 
     def segment(self, items: int) -> int:
         return SEGMENT
 
     def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
-        def visit(step: _Step, log_mass_ref: Ref, mean_ref: Ref) -> None:
+        def visit(step: _BlockStep, log_mass_ref: Ref, mean_ref: Ref) -> None:
             logits = step.logits.reshape(SEGMENTS, SEGMENT, -1)
             peak = logits.max(1, keepdims=True)
             mass = jnp.exp(logits - peak)
@@ -89,7 +89,7 @@ class PallasTpu(Backend):
     def gradients(
         self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        def visit(step: _Step, less: Ref, times: Ref, d_hidden: Ref, d_tile: Ref) -> None:
+        def visit(step: _BlockStep, less: Ref, times: Ref, d_hidden: Ref, d_tile: Ref) -> None:
             d_logits = times[step.block] * jnp.exp(step.logits - less[step.block])
             d_logits = d_logits.astype(step.hidden.dtype)
             d_hidden[step.block] += _product(step.weights, d_logits)
@@ -104,7 +104,7 @@ class PallasTpu(Backend):
     def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
         count = proposals.bars.shape[1]
 
-        def visit(step: _Step, tokens: Ref, bars: Ref, less: Ref, mass: Ref) -> None:
+        def visit(step: _BlockStep, tokens: Ref, bars: Ref, less: Ref, mass: Ref) -> None:
             probs = jnp.exp(step.logits - less[step.block])
             ids = lax.broadcasted_iota(jnp.int32, probs.shape, 0)
             for p in range(count):
@@ -129,7 +129,7 @@ class PallasTpu(Backend):
         inputs: Sequence[Array],
         outputs: Sequence[_Output],
     ) -> list[Array]:
-        """Calls `visit` with each step, and the refs of the inputs for each row and the outputs."""
+        """Makes one pass over the table, calling `visit(step, *input_refs, *output_refs)`."""
         items, width = rows.table.shape
         resident = [_to_blocks(x) for x in (rows.hidden, rows.bits().T, *inputs)]
 
@@ -154,7 +154,7 @@ class PallasTpu(Backend):
                 ]
                 is_closed = functools.reduce(operator.or_, shared) != 0
                 logits = jnp.where(is_closed, MASKED, _product(upright, hidden[block]))
-                visit(_Step(block, first, hidden[block], weights, logits), *own)
+                visit(_BlockStep(block, first, hidden[block], weights, logits), *own)
 
         blocks = pl.cdiv(rows.live, resident[0].shape[-1]).reshape(1)
         grid = pltpu.PrefetchScalarGridSpec(
@@ -175,7 +175,7 @@ class PallasTpu(Backend):
 
 
 def _product(left: Array, right: Array, over: int = 0) -> Array:
-    """Over the last axis of `left`, and that axis of `right`."""
+    """Contracts the last axis of `left` with axis `over` of `right`, in float32."""
     axes = ((1,), (over,)), ((), ())
     return lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
 
@@ -185,7 +185,7 @@ def _block_size(rows: int) -> int:
 
 
 def _to_blocks(values: Array) -> Array:
-    """[N] or [N, K] to [blocks, K, M]."""
+    """Reshapes per-row values, [N] or [N, K], into [blocks, K, M] with rows along the lanes."""
     size = _block_size(len(values))
     padded = pad_to(values.reshape(len(values), -1), size)
     return padded.reshape(len(padded) // size, size, -1).swapaxes(1, 2)

@@ -15,7 +15,7 @@ from recpilot_jax.kernels.rows import pad_to
 Ref = Any
 LANES = 128
 IN_FLIGHT = 16
-"""Copies from the table."""
+"""The number of asynchronous copies from the table that are under way at once."""
 
 
 def max_sim(
@@ -37,7 +37,9 @@ def max_sim(
         slabs, arrived = scratch
 
         def copy(slot: Int[Array, ""], act: str) -> None:
-            """A copy must be whole registers, so it brings the 128 items around the one wanted."""
+            """Starts or awaits the copy of the 128 items around one, since copies are whole
+            registers.
+            """
             item, place = ids[0, slot], lax.rem(slot, IN_FLIGHT)
             start = pl.multiple_of(item - lax.rem(item, LANES), LANES)
 

@@ -1,4 +1,4 @@
-"""The form that runs anywhere: XLA loops over tiles of logits."""
+"""The back end that runs on any device, as XLA loops over tiles of logits."""
 
 import dataclasses
 from collections.abc import Callable
@@ -15,12 +15,15 @@ from recpilot_jax.kernels.rows import Rows, ceil_div, pad_to
 
 Carry = TypeVar("Carry")
 TILE_UNIT = 128
-"""Every segment divides it."""
+"""A tile's width is a multiple of this, which every segment length divides."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Xla(Backend):
-    """It holds at most `rows` by `items` logits at once. With fewer rows, tiles grow wider."""
+    """The XLA back end, which holds at most `rows` by `items` logits at once.
+
+    With fewer rows, its tiles grow wider.
+    """
 
     name = "xla"
     rows: int = 512
@@ -28,7 +31,7 @@ class Xla(Backend):
 
     @staticmethod
     def for_backend(platform: str | None = None) -> "Xla":
-        """Tiles that stay in cache on a CPU, and that fill an accelerator."""
+        """Returns the back end with tiles that stay in a CPU's cache, or fill an accelerator."""
         return Xla() if (platform or jax.default_backend()) == "cpu" else Xla(rows=4096, items=8192)
 
     def block_rows(self, rows: int) -> int:
@@ -121,7 +124,7 @@ class Tile(NamedTuple):
 
 
 class Tiles:
-    """A table in tiles. Only the last is padded, so no pass copies the whole."""
+    """A table read tile by tile. Only the last tile is padded, so no pass copies the table."""
 
     def __init__(
         self,
@@ -161,7 +164,7 @@ class _Block(NamedTuple):
 
 
 class _Walk:
-    """Shapes stay static, but the loop over blocks stops after the last live row."""
+    """A loop over tiles and blocks of rows, with static shapes, that stops at the last live row."""
 
     def __init__(self, rows: Rows, backend: Xla) -> None:
         self._size = backend.block_rows(len(rows.hidden))
@@ -185,7 +188,7 @@ class _Walk:
         return lax.fori_loop(0, self._blocks, step, carry)
 
     def sweep(self, visit: Callable[[Tile, _Block, Carry], Carry], carry: Carry) -> Carry:
-        """One pass over the table: every block of live rows against every tile."""
+        """Makes one pass over the table, visiting every block of live rows for every tile."""
 
         def visit_tile(tile: Tile, carry: Carry) -> Carry:
             return self.fold(tile, lambda block, carry: visit(tile, block, carry), carry)
@@ -194,5 +197,5 @@ class _Walk:
 
 
 def matmul(left: Float[Array, "*rows K"], right: Float[Array, "K W"]) -> Float[Array, "*rows W"]:
-    """Accumulates in float32, whatever the inputs are."""
+    """Multiplies two matrices, accumulating in float32 whatever their dtype."""
     return jnp.matmul(left, right, preferred_element_type=jnp.float32)
