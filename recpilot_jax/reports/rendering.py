@@ -1,18 +1,13 @@
 """A report as a page and as Markdown. Whatever the catalogue or an LLM said stays text in both."""
 
-import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
-
 from recpilot_jax.catalogue.items import Item, printable
+from recpilot_jax.pages.templates import render
 from recpilot_jax.reports import path_picture
 from recpilot_jax.reports.document import Report
 from recpilot_jax.reports.phrases import listed
-
-_MARKDOWN = re.compile(r"[\\`*_{}\[\]<>#|~&$!@]|:(?=//)|(?<=www)\.|^[-+=]", re.I)
 
 
 def as_json(report: Report) -> str:
@@ -20,17 +15,17 @@ def as_json(report: Report) -> str:
 
 
 def as_html(report: Report) -> str:
-    return _template("report.html.jinja").render(_names(report))
+    return render("reports/templates/report.html.jinja", **_names(report))
 
 
 def as_markdown(report: Report) -> str:
-    return _template("report.md.jinja").render(_names(report))
+    return render("reports/templates/report.md.jinja", **_names(report))
 
 
 def waiting_page(candidates: Sequence[Item], notice: str, failed: bool) -> str:
     """The fast list. It reloads itself until the report takes its place."""
-    page = _template("waiting.html.jinja")
-    return page.render(candidates=candidates, notice=notice, failed=failed)
+    page = "reports/templates/waiting.html.jinja"
+    return render(page, candidates=candidates, notice=notice, failed=failed)
 
 
 FORMS = {"html": as_html, "md": as_markdown, "json": as_json}
@@ -61,21 +56,3 @@ def _byline(report: Report) -> str:
     return (
         f"Passages marked ✦ are by a language model ({model}), checked against the catalogue.{rest}"
     )
-
-
-def _escaped(value: Any) -> str:
-    text = _MARKDOWN.sub(r"\\\g<0>", printable(str(value)))
-    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
-
-
-@functools.cache
-def _template(name: str) -> jinja2.Template:
-    is_page = ".html" in name
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("recpilot_jax.reports", "templates"),
-        autoescape=is_page,
-        finalize=None if is_page else _escaped,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    ).get_template(name)
