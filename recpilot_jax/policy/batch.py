@@ -14,21 +14,25 @@ AnyArray = Array | np.ndarray
 
 
 class History(NamedTuple):
-    """What the encoder reads, oldest first and padded on the right."""
+    """The steps that the encoder reads, oldest first and padded on the right."""
 
     tokens: Int[AnyArray, "B L"]
     action: Int[AnyArray, "B L"]
     repeats: Int[AnyArray, "B L"]
     age: Int[AnyArray, "B L"]
-    """Days before the history's last event."""
+    """Each step's age, in days before the history's last event."""
 
 
 class Batch(NamedTuple):
-    """Histories, and the sessions that followed them. A row whose target is all padding is dead."""
+    """A batch of histories, and the sessions that followed them.
+
+    A row whose target is all padding is called dead: it only fills the batch, and counts in no
+    loss.
+    """
 
     history: History
     target: Int[AnyArray, "B T"]
-    """The session as action runs. It ends with EOS only if it ends in a purchase."""
+    """The session's tokens, as action runs. It ends with EOS only if it ends in a purchase."""
     session_items: Int[AnyArray, "B S"]
-    """Items of the whole session, before it was cut to T tokens, purchases first."""
+    """The items of the whole session, before it was cut to T tokens, with purchases first."""
     bought: Bool[AnyArray, "B S"]

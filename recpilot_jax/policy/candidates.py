@@ -1,4 +1,4 @@
-"""From a history to ranked items, and the sampled trajectories that lead to them."""
+"""Candidate generation: ranked items for a history, and the trajectories that lead to them."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from recpilot_jax.policy.sampling import fold_each, last_item_position, sample_g
 
 
 def by_purchase_head(policy: Policy, encoding: Encoding, k: int) -> Ranking:
-    """The likeliest purchases and their log-probabilities. It takes no sampling."""
+    """Ranks the K likeliest purchases by the purchase head's log-probability, with no sampling."""
     spec, head = policy.spec, policy.purchase_head(encoding)
     normaliser = log_normaliser(head, spec.kernels.log_probs)
     return top_k(head, -normaliser, jnp.max, min(k, _items(spec, encoding)), spec.kernels.top_k)
@@ -33,7 +33,8 @@ def explore(
 
     Two scorings read the state that chose each trajectory's last item. `trajectory` is the
     paper's: an item's best log-likelihood as the end of any trajectory. `mean` is the log of its
-    mean probability as that last item. A copy policy also has `intent`.
+    mean probability as that last item. A copy policy also has `intent`, which ranks by the purchase
+    head.
 
     Returns `tokens` [B, N, T] and `log_prob` [B, N], and for each scoring `NAME/items`,
     `NAME/scores` and `NAME/trajectory` (the one that supports the item most), all [B, K].
@@ -78,12 +79,12 @@ def explore(
 
 
 def _items(spec: PolicySpec, encoding: Encoding) -> int:
-    """With the rare ones, where a mask tells how many there are."""
+    """Returns how many items can be ranked. Rare ones count only if a mask gives their number."""
     tokens = spec.tokens.size if encoding.barred is None else encoding.barred.shape[1]
     return tokens - spec.tokens.first_item
 
 
 def _fingerprint(history: History) -> UInt32[Array, "B"]:
-    """Seeds a history's samples from its content, so that its place in a batch plays no part."""
+    """Hashes each history to seed its samples, so that its place in a batch plays no part."""
     tokens = jnp.asarray(history.tokens, jnp.uint32)
     return (tokens * jnp.cumprod(jnp.full(tokens.shape[1], 16777619, jnp.uint32))).sum(-1)

@@ -12,7 +12,7 @@ from recpilot_jax.kernels.top_p import MIN_TOP_P
 
 @dataclasses.dataclass(frozen=True)
 class PolicyConfig:
-    """The network and the shape of what it reads and writes."""
+    """The sizes of the network, and of the histories that it reads and sessions that it writes."""
 
     width: int = 64
     mlp_width: int = 128
@@ -24,12 +24,15 @@ class PolicyConfig:
     item_dropout: float = 0.1
     """The share of a history's items that training shows as rare ones. It needs the copy head."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the arithmetic; weights stay float32. `auto` is float32 on a CPU, bfloat16 elsewhere."""
+    """The dtype of the arithmetic. Weights stay float32.
+
+    `auto` is float32 on a CPU, and bfloat16 elsewhere.
+    """
     history_length: int = 512
     memory_slots: int = 128
-    """The distinct items of a history that the copy head can point at."""
+    """How many distinct items of a history get history features, and so can be copied."""
     encoder_slots: int = 32
-    """The first of those, which the encoder reads too."""
+    """How many of those slots, counted from the first, the encoder also reads."""
     session_length: int = 16
     copy_head: bool = True
     grammar: bool = True
@@ -45,7 +48,7 @@ class PolicyConfig:
 
     @property
     def arithmetic(self) -> jnp.dtype:
-        """`dtype`, settled for this machine."""
+        """The dtype of the arithmetic, with `auto` resolved for this machine."""
         if self.dtype == "auto":
             return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
         return jnp.dtype(self.dtype)
@@ -53,7 +56,7 @@ class PolicyConfig:
 
 @dataclasses.dataclass(frozen=True)
 class CandidateConfig:
-    """How the ranked list and its trajectories are made: in validation, the test and the export."""
+    """How ranked lists and their trajectories are made, in validation, the test and the export."""
 
     samples: int = 16
     top_p: float = 0.95

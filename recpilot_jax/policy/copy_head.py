@@ -1,7 +1,7 @@
-"""The copy head: what the history and the session so far say about particular items.
+"""The copy head, which scores the items that the history or the session has already named.
 
-A remembered item's logit is its popularity plus a learned term, which may be negative: people
-buy groceries again, and do not rate a film twice. An item that the session has already named
+The logit of an item in the history is its popularity plus a learned term, which may be negative:
+people buy groceries again, and do not rate a film twice. An item that the session has already named
 gets further mass for that, as in a pointer network.
 """
 
@@ -20,25 +20,29 @@ from recpilot_jax.policy.layers import Dense, scores
 from recpilot_jax.policy.tokens import FIRST_ACTION
 
 REPEAT_PENALTY = 30.0
-"""No real session names an item twice in one run."""
+"""This is taken off the logit of an item already in the current run of one action, since no real
+session names an item twice in a run.
+"""
 
 
 class Slots(NamedTuple):
+    """The items of each history that can be copied, with their table rows and encoded features."""
+
     ids: Int[Array, "B M"]
-    """-1 where empty."""
+    """Each slot's token, or -1 if the slot is empty."""
     rows: Float[Array, "B M E"]
     keys: Float[Array, "B M E"]
 
 
 class Written(NamedTuple):
-    """The sessions so far, as seen from P positions of each."""
+    """The tokens written so far: G sessions, each read only up to each of P positions."""
 
     sessions: Int[Array, "B G T"]
     positions: Int[Array, "#B #G P"]
 
 
 def new_items(sessions: Int[Array, "B G T"], slots: Slots, first_item: int) -> Int[Array, "B GT"]:
-    """Each item of a group's sessions that has no slot, once; -1 elsewhere."""
+    """Lists once each item of a group's sessions that has no slot, with -1 in other places."""
     tokens = lax.collapse(sessions, 1)
     earlier = jnp.tri(tokens.shape[1], k=-1, dtype=bool) & (tokens[..., None] == tokens[:, None])
     in_slots = (tokens[..., None] == slots.ids[:, None]).any(-1)
@@ -46,6 +50,8 @@ def new_items(sessions: Int[Array, "B G T"], slots: Slots, first_item: int) -> I
 
 
 class CopyHead(nnx.Module):
+    """The layers that score table rows, history slots and the session's own items from a state."""
+
     def __init__(self, width: int, actions: int, rngs: nnx.Rngs) -> None:
         self.slot_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
         self.taste_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
@@ -53,7 +59,10 @@ class CopyHead(nnx.Module):
         self.gates = Dense(width, 2 + actions, rngs, scale=0.1)
 
     def query(self, states: Float[Array, "B R E"], slots: Slots) -> Float[Array, "B R E"]:
-        """What is multiplied with a row. It starts as item-kNN, times popularity."""
+        """Returns the vector whose product with an item's table row is that item's logit.
+
+        At initialisation it ranks like item-kNN, times popularity.
+        """
         width, present = states.shape[-1], slots.ids[:, None] >= 0
         by_rank = -jnp.log(2.0 + jnp.arange(slots.ids.shape[1]))
         attention = scores(self.taste_query(states), slots.keys) + by_rank
@@ -63,6 +72,7 @@ class CopyHead(nnx.Module):
         return (query + 0.3 * self.row_query(states)).at[..., POPULARITY].add(1)
 
     def slot_terms(self, states: Float[Array, "B R E"], slots: Slots) -> Float[Array, "B R M"]:
+        """Returns the learned term that is added to the popularity of each slot's item."""
         return scores(self.slot_query(states), slots.keys) + 3 * self.gates(states)[..., 1:2]
 
     def with_mentions(
@@ -73,6 +83,9 @@ class CopyHead(nnx.Module):
         written: Written,
         grammar: Grammar,
     ) -> Float[Array, "B GP X"]:
+        """Adds pointer mass to the items that the session has named, and penalises repeats in a
+        run.
+        """
         sessions, positions = written
         place = jnp.arange(sessions.shape[-1])
         before_BxGxPxT = place < positions[..., None]

@@ -1,4 +1,4 @@
-"""Which tokens may come next, so that every session is `(action item+)* purchase item+ EOS`.
+"""The grammar that keeps every session in the form `(action item+)* purchase item+ EOS`.
 
 An action never follows a run of itself, since a run is written once. The ending is forced in time
 to fit the length limit.
@@ -15,30 +15,37 @@ from recpilot_jax.policy.tokens import BOS, EOS, FIRST_ACTION, PAD, Tokens
 
 
 class Allowed(NamedTuple):
+    """The tokens that may come next. Items are allowed or forbidden all together."""
+
     specials: Bool[Array, "*shape first_item"]
-    """For each marker and action token."""
+    """Whether each marker and action token is allowed."""
     items: Bool[Array, "*shape"]
 
     def is_choice(self) -> Bool[Array, "*shape"]:
-        """False where one token is forced, as padding is after EOS."""
+        """Returns False where one token is forced, as padding is after EOS."""
         return self.items | (self.specials.sum(-1) > 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Grammar:
+    """The rules for which token may follow which, in a session of at most `length` tokens."""
+
     tokens: Tokens
     length: int
     opens_with_purchase: bool
-    """Whether any training session does."""
+    """Whether a session may open with a purchase, which is so if any training session does."""
     enforced: bool = True
-    """If not, any action, item or EOS may come anywhere, as in the paper."""
+    """Whether the rules apply.
+
+    If not, any action, item or EOS may come anywhere, as in the paper.
+    """
     may_end: bool = True
-    """If neither this nor `enforced`, every session fills the length, as benchmarks need."""
+    """Whether EOS is allowed when the rules are off. Benchmarks forbid it, to fix the length."""
 
     def allowed(
         self, previous: Int[Array, "*shape"], run: Int[Array, "*shape"], position: Int[Array, "..."]
     ) -> Allowed:
-        """What may stand at `position`, after the token `previous`, in a run of action `run`."""
+        """Returns the tokens allowed at `position`, after `previous`, in a run of action `run`."""
         special = jnp.arange(self.tokens.first_item)
         is_action, is_purchase = special >= FIRST_ACTION, special == self.tokens.purchase
         ended = ((previous == EOS) | (previous == PAD))[..., None]
@@ -66,17 +73,17 @@ class Grammar:
         return (token >= FIRST_ACTION) & (token < self.tokens.first_item)
 
     def runs(self, sessions: Int[Array, "*shape T"]) -> Int[Array, "*shape T"]:
-        """The last action before each position."""
+        """Returns the last action token before each position."""
         previous, positions = shift_right(sessions), jnp.arange(sessions.shape[-1])
         run_start = lax.cummax(jnp.where(self.is_action(previous), positions, 0), sessions.ndim - 1)
         return jnp.take_along_axis(previous, run_start, -1)
 
     def along(self, sessions: Int[Array, "*shape T"]) -> Allowed:
-        """What was allowed at each position of whole sessions. Padding is always forced."""
+        """Returns what was allowed at each position of whole sessions. Padding is always forced."""
         previous = jnp.where(sessions == PAD, PAD, shift_right(sessions))
         return self.allowed(previous, self.runs(sessions), jnp.arange(sessions.shape[-1]))
 
 
 def shift_right(sessions: Int[Array, "*shape T"]) -> Int[Array, "*shape T"]:
-    """The decoder's input for these sessions."""
+    """Returns the decoder's input for these sessions: BOS, then all but the last token."""
     return jnp.concatenate([jnp.full_like(sessions[..., :1], BOS), sessions[..., :-1]], -1)

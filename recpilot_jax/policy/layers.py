@@ -16,7 +16,7 @@ RELATIVE_MAX_DISTANCE = 128
 
 
 class Dropout:
-    """Masks drawn from each history's own key, so they do not depend on batch or device.
+    """Dropout whose masks come from each history's own key, and so from no batch or device.
 
     As in T5X, one mask serves all positions of a sequence. With no keys it does nothing.
     """
@@ -31,6 +31,9 @@ class Dropout:
         return x * (~dropped / (1 - self._rate)).astype(x.dtype)
 
     def some(self, share: float, shape: tuple[int, ...]) -> Bool[Array, "B *rest"]:
+        """Returns a fresh random mask with `share` of it set, or with none set if there are no
+        keys.
+        """
         if self._keys is None:
             return jnp.zeros(shape, bool)
         self._calls += 1

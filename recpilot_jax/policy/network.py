@@ -1,4 +1,4 @@
-"""The policy: T5 over action and item tokens, with a memory of the history and a copy head."""
+"""The policy: a T5 over action and item tokens, with history features and a copy head."""
 
 import dataclasses
 import functools
@@ -24,12 +24,12 @@ from recpilot_jax.policy.t5 import Cache, Decoder, Encoder
 from recpilot_jax.policy.tokens import BOS, PAD, UNKNOWN, Tokens
 
 Params = dict[str, Any]
-"""Nested weights, named as in T5X."""
+"""The policy's weights as nested dicts, named as in T5X."""
 
 
 @dataclasses.dataclass(frozen=True)
 class PolicySpec:
-    """All that defines a policy except its weights."""
+    """Everything that defines a policy except its weights."""
 
     config: PolicyConfig
     tokens: Tokens
@@ -55,10 +55,11 @@ class PolicySpec:
         return nnx.to_pure_dict(nnx.state(Policy(self, nnx.Rngs(key))))
 
     def shapes(self) -> Params:
-        """What `init` would give, with no weights made."""
+        """Returns the shapes and dtypes of the weights, without making them."""
         return jax.eval_shape(self.init, jax.random.key(0))
 
     def bind(self, params: Params) -> "Policy":
+        """Returns the policy with these weights."""
         return nnx.merge(_structure(self), params)
 
 
@@ -68,30 +69,43 @@ def _structure(spec: PolicySpec) -> nnx.GraphDef:
 
 
 class Encoding(NamedTuple):
-    """All that the decoder needs from a history, computed once for its whole group."""
+    """An encoded history, which is computed once and shared by its whole group of samples."""
 
     present: Bool[Array, "B L"]
     keys_values: Cache
     slots: Slots | None
     barred: Bits | None = None
-    """The items, rare ones too, that each history may read but not write."""
+    """The items, rare ones included, that each history may contain but may not generate."""
+
+
+class _SlotFlags(NamedTuple):
+    """The last inputs of a slot, after its history features and its item's statistics."""
+
+    is_rare: Array
+    bias: Array
 
 
 class Policy(nnx.Module):
+    """The encoder-decoder that reads a user's history and writes their next session."""
+
     def __init__(self, spec: PolicySpec, rngs: nnx.Rngs) -> None:
         self.spec, config, actions = spec, spec.config, spec.tokens.num_actions
         self.token_embedder = Embed(spec.tokens.size, config.width, rngs)
         self.encoder = Encoder(config, rngs)
         self.decoder = Decoder(config, rngs)
         if config.copy_head:
-            self.slot_in = Dense(feature_count(actions) + STATISTICS + 2, config.width, rngs)
+            slot_inputs = feature_count(actions) + STATISTICS + len(_SlotFlags._fields)
+            self.slot_in = Dense(slot_inputs, config.width, rngs)
             self.slot_mid = Dense(config.width, config.width, rngs)
             self.copy_head = CopyHead(config.width, actions, rngs)
             # The table learns slowly on purpose, which does not suit the actions' rows.
             self.specials_out = Dense(config.width, spec.tokens.first_item, rngs, scale=0.01)
 
     def embed(self, tokens: Int[Array, "B *rest"]) -> Float[Array, "B *rest E"]:
-        """An item past the vocabulary has no row of its own."""
+        """Looks up tokens in the table.
+
+        A rare item, whose token lies past it, gets UNKNOWN's row.
+        """
         known = jnp.where(tokens < self.spec.tokens.size, tokens, UNKNOWN)
         return self.spec.shards.take(self.token_embedder.embedding[...], known, self.spec.dtype)
 
@@ -108,13 +122,12 @@ class Policy(nnx.Module):
     def _slots(self, history: History, drop: Dropout) -> Slots:
         config, vocabulary = self.spec.config, self.spec.tokens
         tokens, features = history_features(history, config.memory_slots, vocabulary.num_actions)
-        # In training data an item is rare only if it hardly comes again. With no others among
-        # them, the policy would learn never to copy one.
+        # In training data, an item is rare only if it hardly ever comes again. Unless some common
+        # items are shown as rare too, the policy would learn never to copy a rare one.
         rare = (tokens >= vocabulary.size) | drop.some(config.item_dropout, tokens.shape)
         rows = self.embed(jnp.where(rare, UNKNOWN, tokens))
-        of_item = jnp.concatenate(
-            [rows[..., -STATISTICS:], jnp.stack([rare, jnp.ones(rare.shape)], -1)], -1
-        )
+        flags = jnp.stack(_SlotFlags(is_rare=rare, bias=jnp.ones(rare.shape)), -1)
+        of_item = jnp.concatenate([rows[..., -STATISTICS:], flags], -1)
         x = self.slot_in(jnp.concatenate([features, of_item], -1).astype(rows.dtype))
         x = jax.nn.gelu(x)
         keys = x + jax.nn.gelu(self.slot_mid(x))
@@ -132,7 +145,7 @@ class Policy(nnx.Module):
     def decode(
         self, encoding: Encoding, sessions: Int[Array, "B G T"], drop: Dropout | None = None
     ) -> Float[Array, "B G T E"]:
-        """The states that choose each token of the sessions."""
+        """Returns the decoder state that predicts each token of the sessions (teacher forcing)."""
         x = self._decoder_input(encoding, shift_right(sessions))
         return self.decoder(x, encoding.keys_values, encoding.present, drop or Dropout())
 
@@ -154,7 +167,7 @@ class Policy(nnx.Module):
         return x[:, :, 0], cache
 
     def purchase_head(self, encoding: Encoding, drop: Dropout | None = None) -> Head:
-        """What the session will buy, from the state that has yet to write any of it."""
+        """Returns the distribution over what the session will buy, from the first decoder state."""
         rows = len(encoding.present)
         states = self.decode(encoding, jnp.full((rows, 1, 1), BOS), drop)[:, 0]
         no_specials = jnp.zeros((rows, 1, self.spec.tokens.first_item), bool)
@@ -168,7 +181,7 @@ class Policy(nnx.Module):
         temperature: float = 1.0,
         written: Written | None = None,
     ) -> Head:
-        """The distribution of the next token from each state. `written` has the same R rows."""
+        """Returns the next token's distribution from each state. `written` has the same R rows."""
         first_item, slots = self.spec.tokens.first_item, encoding.slots
         ids = jnp.tile(jnp.arange(first_item), (len(states), 1))
         if slots is None:

@@ -1,4 +1,4 @@
-"""Drawing a group of sessions for each history, and scoring given sessions the same way."""
+"""Sampling a group of sessions for each history, and scoring given sessions the same way."""
 
 from typing import NamedTuple
 
@@ -18,14 +18,19 @@ from recpilot_jax.policy.tokens import BOS, EOS, PAD
 
 
 class Samples(NamedTuple):
+    """G sampled sessions for each history, with what the sampler computed at each position."""
+
     tokens: Int[Array, "B G T"]
     log_probs: Float[Array, "B G T"]
-    """With temperature, grammar and copy head, but no top-p cut. 0 for forced tokens."""
+    """Each token's log-probability, which is 0 for a forced token.
+
+    It includes the temperature, the grammar and the copy head, but no top-p cut.
+    """
     states: Float[Array, "B G T E"]
     """The decoder states that chose the tokens."""
     normalisers: Float[Array, "B G T"]
     entropies: Float[Array, "B G T"]
-    """0 unless asked for."""
+    """The entropy at each position if it was asked for, and otherwise 0."""
 
 
 class _Loop(NamedTuple):
@@ -37,7 +42,7 @@ class _Loop(NamedTuple):
 
 
 def fold_each(keys: Key[Array, "*shape"], numbers: Int[Array, "..."]) -> Key[Array, "*shape"]:
-    """`fold_in`, broadcast."""
+    """Applies `jax.random.fold_in` elementwise, with broadcasting."""
     return jnp.vectorize(jax.random.fold_in)(keys, numbers)
 
 
@@ -51,7 +56,7 @@ def sample_group(
     *,
     with_entropy: bool = False,
 ) -> Samples:
-    """G sessions for each history, in one loop that stops when all have ended."""
+    """Samples G sessions for each history, in one loop that stops when all have ended."""
     spec, grammar = policy.spec, policy.spec.grammar
     sample_keys = fold_each(keys[:, None], jnp.arange(group))
     backend = spec.kernels.draw
@@ -101,7 +106,7 @@ def score_sessions(
     with_entropy: bool = False,
     sampled: Samples | None = None,
 ) -> tuple[Float[Array, "B G T"], Float[Array, "B G T"]]:
-    """Each token's log-probability, as `sample_group` reports it, and each position's entropy.
+    """Returns each token's log-probability, as `sample_group` does, and each position's entropy.
 
     If these very weights `sampled` the sessions, the sampler's sums save a pass over the table.
     """
@@ -121,5 +126,8 @@ def score_sessions(
 
 
 def last_item_position(sessions: Int[Array, "*shape T"], first_item: int) -> Int[Array, "*shape"]:
-    """0 for a session with no item, which only a policy with no grammar writes."""
+    """Returns the position of each session's last item.
+
+    It is 0 for a session with no item, which only a policy with no grammar writes.
+    """
     return jnp.where(sessions >= first_item, jnp.arange(sessions.shape[-1]), 0).max(-1)

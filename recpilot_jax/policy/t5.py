@@ -18,7 +18,7 @@ from recpilot_jax.policy.layers import (
 )
 
 Cache = tuple[KeysValues, ...]
-"""Keys and values, one pair for each decoder layer."""
+"""A cache holds one pair of keys and values for each decoder layer."""
 
 
 def _padding_bias(present: Bool[Array, "B L"]) -> Float[Array, "B 1 1 L"]:
@@ -99,7 +99,7 @@ class Decoder(nnx.Module):
         self.decoder_norm = RMSNorm(config.width)
 
     def read(self, encoded: Float[Array, "B L E"]) -> Cache:
-        """Each layer's cross-attention keys and values."""
+        """Returns each layer's cross-attention keys and values for the encoder's output."""
         return tuple(layer.encoder_decoder_attention.keys_values(encoded) for layer in self._layers)
 
     def __call__(
@@ -119,7 +119,7 @@ class Decoder(nnx.Module):
         cache: Cache,
         position: Int[Array, ""],
     ) -> tuple[Float[Array, "B G 1 E"], Cache]:
-        """One position of `__call__`, given the cache of those before it."""
+        """Decodes one position, given the self-attention cache of the positions before it."""
         bias = lax.dynamic_slice_in_dim(self._causal_bias(cache[0].keys.shape[3]), position, 1, 1)
         updated = []
         for layer, source, own in zip(self._layers, history, cache, strict=True):

@@ -10,7 +10,7 @@ ACTIONS = ("click", "favorite", "cart", "purchase")
 
 @dataclasses.dataclass(frozen=True)
 class Tokens:
-    """Token numbers for a catalogue. Actions are in funnel order, so the purchase is the last."""
+    """The token numbers for a catalogue. Actions are in funnel order, so the purchase is last."""
 
     num_items: int
     num_actions: int = len(ACTIONS)
@@ -28,7 +28,10 @@ class Tokens:
         return self.first_item + self.num_items
 
     def steps(self, session: Iterable[int]) -> Iterator[tuple[int, int]]:
-        """Action runs as (action, item) numbers. Items before any action are clicks."""
+        """Decodes a session into (action, item) numbers.
+
+        Items before any action count as clicks.
+        """
         action = 0
         for token in session:
             if token >= self.first_item:
