@@ -1,4 +1,4 @@
-"""Writing checkpoints behind the training, and deleting the old ones."""
+"""Writing checkpoints in the background while training goes on, and deleting old ones."""
 
 import contextlib
 import os
@@ -19,9 +19,10 @@ _OURS = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
 
 
 class CheckpointWriter:
-    """All hosts must make the same calls. `resumed` is the step of the checkpoint in use, or 0.
+    """An asynchronous checkpoint writer, on which all hosts must make the same calls.
 
-    Orbax's manager is not used: it asks JAX about pre-emption, which upsets `StopNotice`'s count.
+    `resumed` is the step of the checkpoint in use, or 0. Orbax's manager is not used: it asks JAX
+    about pre-emption, which upsets `StopNotice`'s count.
     """
 
     def __init__(self, checkpoints: Checkpoints, resumed: int) -> None:
@@ -31,13 +32,14 @@ class CheckpointWriter:
         self._saving: Future | None = None
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Returns once the arrays are off the devices. It appears whole or not at all."""
+        """Starts an atomic save, and returns once the arrays have been copied off the devices."""
         self._wait()
         step, folder = checkpoint.progress.total_steps, self._checkpoints.folder
         require_held(folder)
         items = checkpoint.to_save()
         with self._explained():
-            if self._resumed >= 0:  # What a kill left goes only now, as does a damaged checkpoint.
+            # Damaged checkpoints, and those that a kill left unfinished, go only at the first save.
+            if self._resumed >= 0:
                 self._prune(self._resumed)
                 self._resumed = -1
             self._orbax.save(folder / str(step), args=items)
@@ -77,7 +79,8 @@ class CheckpointWriter:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports failed writes as ValueError.
-            number = re.search(r"os_error_code='(\d+)'", str(error))  # After several long paths.
+            # TensorStore puts the error number after several long paths.
+            number = re.search(r"os_error_code='(\d+)'", str(error))
             cause = os.strerror(int(number[1])) if number else str(error)[:300]
             raise RecPilotError(
                 f"Cannot write a checkpoint in {self._checkpoints.folder}: {cause}"

@@ -1,7 +1,7 @@
-"""What a checkpoint holds, and reading one on any mesh.
+"""What a checkpoint holds, and how to read one onto any mesh.
 
-Each has all that a run needs to go on, and each stage's best weights so far, of which the
-supervised stage's are also GRPO's reference. So deleting an old one can lose neither.
+A checkpoint has all that a run needs to go on. It also has each stage's best weights so far, and
+the supervised stage's are GRPO's reference, so deleting an old checkpoint can lose neither.
 """
 
 import dataclasses
@@ -30,14 +30,19 @@ from recpilot_jax.storage.paths import Location, resolved
 
 VERSION = 1
 Found = TypeVar("Found")
-_MAY_PASS = re.compile(
+_TRANSIENT = re.compile(
     r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED|RESOURCE_EXHAUSTED|PERMISSION_DENIED"
     r"|UNAUTHENTICATED):|os_error_code='(?!2')"
 )
-"""As TensorStore and XLA put it. The system's error 2 is a missing file."""
+"""This matches TensorStore's and XLA's messages for faults that a retry may cure.
+
+OS error 2 is left out: it is a missing file, which means damage.
+"""
 
 
 class Checkpoint(NamedTuple):
+    """A run's progress, its training state, and the best weights of each stage by name."""
+
     progress: Progress
     state: TrainState
     best: dict[str, Params]
@@ -56,22 +61,25 @@ class _Damaged(Exception):
 
 
 class Checkpoints:
-    """Numbered by the steps of both stages together."""
+    """The reader of a run's checkpoints, which are numbered by the steps of both stages."""
 
     def __init__(self, folder: Location, spec: PolicySpec, mesh: Mesh) -> None:
         self.folder, self._spec, self._mesh = resolved(folder), spec, mesh
 
     def steps(self) -> list[int]:
-        """Of those that were written to the end, newest first."""
+        """Returns the steps of the checkpoints that were written to the end, newest first."""
         found = ocp.utils.checkpoint_steps(self.folder) if self.folder.is_dir() else []
         return sorted(found, reverse=True)
 
     def progress(self) -> Progress | None:
-        """Of the newest that has it. It reads no arrays, and needs no other host."""
+        """Returns the newest readable progress record.
+
+        It reads no arrays and needs no other host.
+        """
         return self._newest(self.steps(), lambda step: self._record(step)[0], warns=False)
 
     def latest(self) -> Checkpoint | None:
-        """The newest that is sound, on the mesh. All hosts must call it."""
+        """Restores the newest undamaged checkpoint onto the mesh. All hosts must call it."""
         return self._newest(by_leader(self.steps), self._checked, warns=is_leader())
 
     def _newest(self, steps: list[int], read: Callable[[int], Found], warns: bool) -> Found | None:
@@ -101,7 +109,7 @@ class Checkpoints:
             raise _Damaged("its arrays do not have the checksum with which they were saved")
         named = arrays["state"]
         empty = jax.eval_shape(make_optimiser(StageConfig()).init, named["params"])
-        # Adam and the schedule both count, and a step cannot be given one buffer twice.
+        # Adam and the schedule each hold the count, and one buffer cannot be donated twice.
         opt_state = optax.tree.set(empty, **named["adam"])
         opt_state = jax.tree.map(lambda x: x if x.ndim else x.copy(), opt_state)
         state = TrainState(named["params"], opt_state, named["step"], named["key_data"])
@@ -131,7 +139,7 @@ class Checkpoints:
             lambda p: _by_name(initial_state(p, StageConfig(), jax.random.key(0))), params
         )
         shapes = {"state": state} | ({"best": dict.fromkeys(stages, params)} if stages else {})
-        # Not strict, since the rows of zeros after the table depend on the mesh.
+        # The restore is not strict about shapes, since the table's padding depends on the mesh.
         return {
             item: self._restore(
                 step, item, ocp.StandardCheckpointHandler(), ocp.args.StandardRestore(tree, False)
@@ -140,19 +148,19 @@ class Checkpoints:
         }
 
     def _restore(self, step: int, item: str, handler: Any, args: Any = None) -> Any:
-        """Through the handler alone: a checkpointer would wait for a host that has failed."""
+        """Restores one item by its handler, since a checkpointer would wait for a failed host."""
         path = epath.Path(self.folder / str(step) / item)
         try:
             return handler.restore(path, args=args)
         except Exception as error:  # Orbax raises plain Exception for an unreadable array.
             said = " ".join(str(error.__cause__ or error).split())[:200]
-            if _may_pass(error):
+            if _is_transient(error):
                 raise RecPilotError(f"Cannot read the checkpoint {path.parent}: {said}") from error
             raise _Damaged(said) from error
 
 
-def _may_pass(error: BaseException | None) -> bool:
-    """Whether the fault may be the machine's or the network's, and not the checkpoint's."""
+def _is_transient(error: BaseException | None) -> bool:
+    """Returns whether the fault may be the machine's or network's, and not the checkpoint's."""
     if error is None:
         return False
     of_system = isinstance(error, OSError | MemoryError) and not isinstance(
@@ -160,12 +168,15 @@ def _may_pass(error: BaseException | None) -> bool:
     )
     of_network = type(error).__module__.startswith(CLIENT_PACKAGES)
     return (
-        of_system or of_network or bool(_MAY_PASS.search(str(error))) or _may_pass(error.__cause__)
+        of_system
+        or of_network
+        or bool(_TRANSIENT.search(str(error)))
+        or _is_transient(error.__cause__)
     )
 
 
 def _by_name(state: TrainState) -> dict[str, Any]:
-    """Our own names, so that the stored form does not change when Optax's classes do."""
+    """Lays the state out under our own names, so that the format outlives changes to Optax."""
     adam = optax.tree.get(state.opt_state, "ScaleByAdamState")
     return {
         "params": state.params,
@@ -177,5 +188,5 @@ def _by_name(state: TrainState) -> dict[str, Any]:
 
 @jax.jit
 def _checksum(arrays: Any) -> UInt32[Array, ""]:
-    """The sum of all their 32-bit words, on which neither sharding nor padding has any effect."""
+    """Sums the arrays' 32-bit words, a checksum that neither sharding nor padding changes."""
     return jnp.stack([x.view(jnp.uint32).sum() for x in jax.tree.leaves(arrays)]).sum()

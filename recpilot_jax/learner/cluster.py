@@ -1,4 +1,4 @@
-"""Several hosts as one run, on JAX's distributed runtime. Host 0, the leader, writes the files."""
+"""Running several hosts as one, on JAX's distributed runtime. Host 0, the leader, writes files."""
 
 import contextlib
 import itertools
@@ -20,20 +20,25 @@ HEARTBEAT_SECONDS = 30
 """A host that has been silent for this long is taken for dead, and the others exit."""
 JOINING_SECONDS = 300
 _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
-"""For the leader, which may be preparing a large log. Its death ends the wait."""
-_errands = itertools.count()
+"""How long the hosts wait for the leader, which may be preparing a large log.
+
+The leader's death ends the wait.
+"""
+_task_numbers = itertools.count()
 
 
 class Membership(NamedTuple):
+    """This process's place in a cluster."""
+
     address: str
-    """HOST:PORT of process 0, or `auto` for JAX to ask the cloud or Slurm."""
+    """The HOST:PORT of process 0, or `auto` for JAX to ask the cloud or Slurm."""
     process_count: int | None
     process_index: int | None
 
 
 @contextlib.contextmanager
 def joined(membership: Membership | None) -> Iterator[None]:
-    """With no membership this is a run on one host, and nothing is looked for."""
+    """Joins the cluster for the block. With no membership it does nothing, and detects nothing."""
     if membership is None:
         yield
         return
@@ -61,7 +66,8 @@ def joined(membership: Membership | None) -> Iterator[None]:
         if _all_hosts_fail():
             raise
         _exit_at_once(f"On host {jax.process_index()}: {error}")
-    except (jax.errors.JaxRuntimeError, ValueError) as error:  # A broken collective is either.
+    # A broken collective raises either of these.
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0][:300]
         _exit_at_once(
             f"Host {jax.process_index()} cannot go on: {cause}\n"
@@ -78,7 +84,7 @@ def _all_hosts_fail() -> bool:
 
 
 def _exit_at_once(message: str) -> None:
-    """An orderly exit would wait for hosts that are dead, or that are waiting for this one."""
+    """Exits without clean-up, which would wait for hosts that are dead or waiting for this one."""
     print(f"error: {message}", file=sys.stderr, flush=True)
     os._exit(1)
 
@@ -87,14 +93,17 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def by_leader(errand: Callable[[], Any]) -> Any:
-    """The leader runs it while the others wait. All get its result, through JSON, or its error."""
+def by_leader(task: Callable[[], Any]) -> Any:
+    """Runs a task on the leader while the others wait.
+
+    All get its result, as JSON, or its error.
+    """
     if jax.process_count() == 1:
-        return errand()
-    store, key = ocp.multihost.get_jax_distributed_client(), f"recpilot/{next(_errands)}"
+        return task()
+    store, key = ocp.multihost.get_jax_distributed_client(), f"recpilot/{next(_task_numbers)}"
     if is_leader():
         try:
-            answer = {"result": errand()}
+            answer = {"result": task()}
         except (RecPilotError, OSError) as error:
             answer = {"error": str(error)}
         store.key_value_set(key, json.dumps(answer))

@@ -34,11 +34,11 @@ from recpilot_jax.policy.tokens import PAD
 
 
 class Rollout(NamedTuple):
-    """Sampled sessions, with all about them that stays fixed while the policy is updated."""
+    """Sampled sessions, with everything about them that stays fixed while the policy is updated."""
 
     history: History
     sessions: Int[Array, "B G T"]
-    """All padding in a dead row."""
+    """The sampled tokens, which are all padding for a row that only fills the batch."""
     samples: Samples
     reference_log_probs: Float[Array, "B G T"]
     advantages: Float[Array, "B G"]
@@ -53,6 +53,7 @@ def roll_out(
     keys: Key[Array, "B"],
     own_reward: OwnReward | None = None,
 ) -> tuple[Rollout, Metrics]:
+    """Samples a group for each history, and computes its advantages and reference log-probs."""
     of_rows = functools.partial(_roll_out, spec, config, params, reference, own_reward)
     stacked, means = in_microbatches(of_rows, config.microbatches, batch, keys)
     rollout = jax.tree.map(lambda x: lax.collapse(x, 0, 2), stacked)
@@ -102,9 +103,9 @@ def _roll_out(
 def grpo_loss(
     spec: PolicySpec, config: GrpoConfig, params: Params, rollout: Rollout, *, fresh: bool = False
 ) -> tuple[Array, Metrics]:
-    """The mean over trajectories of the mean over the tokens that were a choice.
+    """Returns the GRPO loss: a mean over trajectories of the mean over their unforced tokens.
 
-    It takes one pass less if the rollout is `fresh`: sampled by these very weights.
+    It takes one pass less over the table if the rollout is `fresh`: sampled by these very weights.
     """
     of_rows = functools.partial(_grpo_terms, spec, config, params, fresh)
     terms = shares(in_microbatches(of_rows, config.microbatches, rollout))
@@ -146,7 +147,10 @@ def dense_loss(
     keys: Key[Array, "B"],
     own_reward: OwnReward | None,
 ) -> Array:
-    """The intent is one choice, so its expected reward can be summed rather than sampled."""
+    """Returns the purchase head's loss, the dense counterpart of the outcome reward.
+
+    The head makes a single choice, so its expected reward can be summed rather than sampled.
+    """
 
     def of_rows(batch: Batch, keys: Key[Array, "B"]) -> Means:
         policy, drop = spec.bind(params), Dropout(spec.config.dropout, keys)
@@ -163,7 +167,7 @@ def dense_loss(
 def make_grpo_step(
     spec: PolicySpec, config: GrpoConfig, mesh: Mesh, own_reward: OwnReward | None = None
 ) -> Callable[[TrainState, Batch, FoldOffset, Params], tuple[TrainState, Metrics]]:
-    """The step's last argument is the frozen reference."""
+    """Builds the jitted GRPO step, whose last argument is the frozen reference's weights."""
     optimiser = make_optimiser(config, config.updates_per_batch)
     fresh = config.updates_per_batch == 1
 
@@ -178,7 +182,8 @@ def make_grpo_step(
             params = with_offset(params, offset)
             value, metrics = grpo_loss(spec, config, params, rollout, fresh=fresh)
             if spec.config.copy_head and config.intent_weight:
-                # The numbers below this one have seeded the samples.
+                # Folding in 0 to group_size - 1 seeded the samples, so dropout takes the next
+                # number.
                 unused = fold_each(keys, jnp.int32(config.group_size))
                 metrics["loss/intent"] = dense_loss(spec, config, params, batch, unused, own_reward)
                 value += config.intent_weight * metrics["loss/intent"]

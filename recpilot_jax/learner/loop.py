@@ -1,4 +1,4 @@
-"""Running steps without waiting on them, and summing up their metrics."""
+"""The training loop, which dispatches steps ahead of their results and averages their metrics."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,8 +15,10 @@ MetricsCallback = Callable[[int, dict[str, float]], None]
 
 
 class Meter:
-    """Reports mean metrics. `unlogged` holds the steps since the last report, and may begin with
-    those of an earlier command."""
+    """An accumulator that reports the mean of the metrics every few steps.
+
+    `unlogged` holds the steps since the last report, and may begin with steps from before a resume.
+    """
 
     def __init__(
         self, unlogged: list[dict[str, float]], every: int, report: MetricsCallback
@@ -51,7 +53,7 @@ def run_steps(
     meter: Meter,
     must_stop: Callable[[], bool],
 ) -> tuple[TrainState, int]:
-    """Runs the numbered steps, unless it must stop sooner. Also returns the last one's number."""
+    """Runs the numbered steps until done or told to stop. Returns the state and the last number."""
     state, upcoming = step(state, *next(batches))
     meter.restart_clock()  # Dispatch has returned, so compiling is not counted.
     for number in numbers:

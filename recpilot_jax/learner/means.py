@@ -14,14 +14,14 @@ Result = TypeVar("Result")
 
 
 class Mean(NamedTuple):
-    """Over some of the rows. Those of other rows can be added to it."""
+    """A weighted mean over some rows, kept as two sums so that other rows' can be added to it."""
 
     total: Float[Array, ""]
     weight: Float[Array, ""]
 
     @staticmethod
     def of(values: Array, weights: Array) -> "Mean":
-        """A value of no weight may be anything. The weights get no gradient."""
+        """Builds a weighted mean. Values of weight 0 may be NaN, and weights get no gradient."""
         weights = lax.stop_gradient(weights.astype(jnp.float32))
         return Mean((jnp.where(weights > 0, values, 0) * weights).sum(), weights.sum())
 
@@ -30,16 +30,17 @@ Means = dict[str, Mean]
 
 
 def shares(means: Means) -> dict[str, Float[Array, ""]]:
-    """This device's term of each mean over all devices: the terms sum to it."""
+    """Returns this device's term of each mean over all devices. The terms sum to the mean."""
     weights = summed({name: mean.weight.sum() for name, mean in means.items()})
     return {name: means[name].total.sum() / jnp.maximum(weights[name], 1e-9) for name in means}
 
 
 def in_microbatches(function: Callable[..., Result], count: int, *rows: Any) -> Result:
-    """Calls it on `count` runs of the rows in turn, and stacks the results.
+    """Calls `function` on `count` slices of the rows in turn, and stacks the results.
 
-    The backward pass computes each again, so that the activations of only one are ever held. In
-    return the gradient is the whole batch's, where a mean of the microbatches' means would not be.
+    The backward pass recomputes each slice, so that the activations of only one are ever held. In
+    return the gradient is the whole batch's, which a mean of the microbatches' means would not
+    give.
     """
     if count == 1:
         return jax.tree.map(lambda x: x[None], function(*rows))

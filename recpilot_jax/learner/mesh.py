@@ -26,11 +26,11 @@ DATA = "data"
 AXES = DATA, ITEMS
 WHOLE, SPLIT, BY_ITEM = PartitionSpec(), PartitionSpec(AXES), PartitionSpec(ITEMS)
 TABLE = "token_embedder"
-"""Whatever lies under this name has a row for each token."""
+"""The parameter name of the item table. Every array under it has a row for each token."""
 
 
 def make_mesh(devices: Sequence[Any] | None = None, item_shards: int = 1) -> Mesh:
-    """0 shards are as many as there are devices."""
+    """Builds the (data, items) mesh. An `item_shards` of 0 means one shard for each device."""
     devices = devices or jax.devices()
     item_shards = item_shards or len(devices)
     copies, left_over = divmod(len(devices), item_shards)
@@ -43,13 +43,13 @@ def make_mesh(devices: Sequence[Any] | None = None, item_shards: int = 1) -> Mes
 
 
 def layout(tree: Any) -> Any:
-    """The `PartitionSpec` of each leaf of some weights, or of a state that holds them."""
+    """Returns the `PartitionSpec` of each leaf of some weights, or of a state that holds them."""
     in_table = jax.tree_util.DictKey(TABLE)
     return jax.tree.map_with_path(lambda path, _: BY_ITEM if in_table in path else WHOLE, tree)
 
 
 def placed_shapes(tree: Any, mesh: Mesh) -> Any:
-    """What `on_mesh` would give, with no array made."""
+    """Returns the shapes and shardings that `on_mesh` would give, without making any array."""
 
     def placed(leaf: Any, spec: PartitionSpec) -> jax.ShapeDtypeStruct:
         shape = leaf.shape
@@ -76,7 +76,10 @@ def on_mesh(tree: Tree, mesh: Mesh) -> Tree:
 
 
 def on_host(params: Params, shards: Shards, mesh: Mesh) -> Params:
-    """The inverse of `on_mesh`. All hosts must call it, and the table goes a shard at a time."""
+    """Fetches weights from the mesh to each host, a table shard at a time.
+
+    All hosts must call it.
+    """
 
     def one_shard(own: Float[Array, "V E"], number: Array) -> Float[Array, "V E"]:
         return lax.psum(jnp.where(shards.own == number, own, 0), ITEMS)
@@ -89,7 +92,7 @@ def on_host(params: Params, shards: Shards, mesh: Mesh) -> Params:
 
 
 class Share:
-    """This host's rows of a batch. Dead rows of zeros come last, to make the batch divide."""
+    """This host's share of a batch's rows. Rows of zeros pad the batch to divide among devices."""
 
     def __init__(self, mesh: Mesh, batch_size: int, microbatches: int = 1) -> None:
         self._sharding = NamedSharding(mesh, SPLIT)
@@ -98,10 +101,10 @@ class Share:
         own = np.sort(np.concatenate([np.arange(self.padded_size)[span] for span in spans]))
         self._live = int((own < batch_size).sum())
         self.rows = np.minimum(own, batch_size - 1)
-        """Their places in the batch. Any will do for a dead row."""
+        """The positions of this host's rows in the batch. A padding row repeats the last one."""
 
     def spread(self, tree: Tree) -> Tree:
-        """From arrays of just those rows to the whole batch, over every host's devices."""
+        """Builds the global batch, sharded over every host's devices, from this host's rows."""
 
         def whole(own: np.ndarray) -> Array:
             live = own[: self._live]
@@ -113,28 +116,32 @@ class Share:
 
 
 def split_rows(tree: Tree, mesh: Mesh, microbatches: int = 1) -> Tree:
-    """Spreads a batch of which every host has all."""
+    """Shards over the mesh a batch that every host holds in full."""
     share = Share(mesh, len(jax.tree.leaves(tree)[0]), microbatches)
     return share.spread(jax.tree.map(lambda rows: rows[share.rows], tree))
 
 
 def on_each_device(function: Callable[..., Any], mesh: Mesh, inputs: Any, output: Any) -> Any:
-    """Each device runs its own loops, so that it skips its own dead rows."""
+    """Wraps a function in `shard_map`, so each device's loops skip that device's padding rows."""
     return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=output, check_vma=False)
 
 
 def row_keys(key: Key[Array, ""], rows: int) -> Key[Array, "B"]:
-    """A key for each of this device's rows, by its place in the whole batch."""
+    """Returns a key for each of this device's rows, from the row's position in the whole batch."""
     return fold_each(key, lax.axis_index(AXES) * rows + jnp.arange(rows))
 
 
 def summed(tree: Tree, axes: tuple[str, ...] = AXES) -> Tree:
-    """Over the devices. On a single one, XLA's `psum` would still copy every array."""
+    """Sums over the devices. It skips `psum` on a single one, where XLA would copy every array."""
     return tree if lax.axis_size(axes) == 1 else lax.psum(tree, axes)
 
 
 def whole_gradient(own: Params) -> Params:
-    """A shard's gradient already has the terms of every device along the item axis."""
+    """Sums the devices' gradients.
+
+    The table's is summed along the data axis alone, since a shard's gradient already has the terms
+    of every device along the item axis.
+    """
     network = {name: gradient for name, gradient in own.items() if name != TABLE}
     return summed(network) | {TABLE: summed(own[TABLE], (DATA,))}
 

@@ -1,4 +1,4 @@
-"""The state that training changes, and the update that changes it."""
+"""The training state, the optimiser, and the update that both stages share."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,15 +26,21 @@ from recpilot_jax.policy.network import Params
 
 Metrics = dict[str, Array]
 FoldOffset = Float[Array, "V E"] | None
-"""Added to the item table for one step: see `catalogue/initial_embeddings.py`."""
+"""The out-of-fold offset, which is added to the item table for one step.
+
+It turns the initial embeddings into those counted without the batch's fold of users: see
+`catalogue/initial_embeddings.py`.
+"""
 ADAM_EPSILON = 1e-8
 
 
 class TrainState(NamedTuple):
+    """The arrays that a training step reads and updates."""
+
     params: Params
     opt_state: optax.OptState
     step: Int[Array, ""]
-    """Steps done in this stage."""
+    """The number of steps done in this stage."""
     key_data: UInt32[Array, "2"]
 
     def step_key(self) -> Key[Array, ""]:
@@ -44,6 +50,8 @@ class TrainState(NamedTuple):
 def make_optimiser(
     config: StageConfig, updates_per_step: int = 1, norm: Callable[[Params], Array] = gradient_norm
 ) -> optax.GradientTransformation:
+    """Builds AdamW with gradient clipping, warm-up, cosine decay and a slower item table."""
+
     def clipped(grads: Params, _: object) -> Params:
         return optax.tree.scale(jnp.minimum(1, config.max_grad_norm / norm(grads)), grads)
 
@@ -62,7 +70,7 @@ def make_optimiser(
 
 
 def initial_state(params: Params, config: StageConfig, key: Key[Array, ""]) -> TrainState:
-    """Copies the weights, because steps donate their state's buffers."""
+    """Builds a stage's first state. It copies the weights, since steps donate their buffers."""
     params = jax.tree.map(jnp.copy, params)
     opt_state = make_optimiser(config).init(params)
     return TrainState(params, opt_state, jnp.int32(0), jax.random.key_data(key))
@@ -79,7 +87,7 @@ def descend(
     loss: Callable[[Params], tuple[Array, Metrics]],
     optimiser: optax.GradientTransformation,
 ) -> tuple[TrainState, Metrics]:
-    """One update. `loss` gives this device's terms, which are summed over the devices."""
+    """Applies one update. `loss` gives this device's terms, which are summed over the devices."""
     (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
     grads, metrics = whole_gradient(grads), summed({"loss": value, **metrics})
     with jax.named_scope("optimiser"):
@@ -92,7 +100,10 @@ def descend(
 
 
 def compiled_step(step: Callable[..., Any], mesh: Mesh) -> Any:
-    """For `step(state, batch, shift, *weights)`, written for one device, whose state is donated."""
+    """Jits `step(state, batch, offset, *weights)`, written for one device, over the whole mesh.
+
+    The state's buffers are donated.
+    """
 
     def whole_step(state: TrainState, batch: Batch, offset: FoldOffset, *weights: Params) -> Any:
         inputs, output = (layout(state), SPLIT, BY_ITEM, *layout(weights)), (layout(state), WHOLE)

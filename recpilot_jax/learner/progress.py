@@ -8,17 +8,19 @@ from recpilot_jax.learner.config import SupervisedConfig
 
 @dataclasses.dataclass
 class Progress:
+    """A run's position in its stages, and the record of its best validation scores."""
+
     stage: str = "sl"
     steps: dict[str, int] = dataclasses.field(default_factory=lambda: {"sl": 0, "grpo": 0})
-    """Done in each stage. It is also the position in the stage's seeded order of batches."""
+    """The steps done in each stage, which is also the position in its seeded order of batches."""
     settings: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """Those under which each stage took its latest steps."""
+    """The settings under which each stage took its latest steps."""
     best: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """For each stage that has been validated: the kept `step`, and its `ndcg@10` or None."""
+    """The best checkpoint of each validated stage: its `step`, and its `ndcg@10` or None."""
     validated_by: dict[str, Any] | None = None
-    """The settings under which those scores were taken."""
+    """The settings under which the scores in `best` were measured."""
     between_validations: bool = False
-    """As only a run that was told to stop can be."""
+    """Whether steps have run since the last validation, as happens when a run is told to stop."""
     unlogged: list[dict[str, float]] = dataclasses.field(default_factory=list)
     """The metrics of each step since the last row of the log."""
 
@@ -27,7 +29,7 @@ class Progress:
         return sum(self.steps.values())
 
     def has_stalled(self, config: SupervisedConfig) -> bool:
-        """Whether the supervised stage has run out of patience."""
+        """Returns whether early stopping has ended the supervised stage."""
         if self.stage == "sl" and self.between_validations:
             return False
         waited = self.steps["sl"] - self.best["sl"]["step"] if self.best else 0

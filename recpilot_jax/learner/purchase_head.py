@@ -1,4 +1,4 @@
-"""Learning the intent: what the session will buy, judged before any of it is written."""
+"""The losses of the purchase head, which predicts what a session will buy before it is written."""
 
 import jax.numpy as jnp
 from jax import lax
@@ -14,13 +14,13 @@ from recpilot_jax.policy.network import PolicySpec
 
 DEPTH = 10
 STEERED = 32
-"""A user's own reward is weighed over this many of the likeliest items."""
+"""A user's own reward is averaged over this many of the likeliest items."""
 
 
 def purchase_loss(
     spec: PolicySpec, head: Head, batch: Batch, focus: float = 0.0, browsing: float = 0.0
 ) -> Mean:
-    """Minus the mean log-probability of the bought items, each weighed as NDCG would weigh it.
+    """Returns the bought items' mean negative log-probability, weighted as in NDCG.
 
     `focus` also weighs each by that power of its probability. At 1 the gradient is that of the
     expected outcome reward, which ignores the purchases that no short list could have held.
@@ -40,7 +40,11 @@ def purchase_loss(
 
 
 def expected_reward(spec: PolicySpec, head: Head, batch: Batch, reward: OwnReward) -> Mean:
-    """Of the sessions that buy one of the likeliest items at once, by their probabilities."""
+    """Returns the expected value of a user's own reward under the purchase head.
+
+    Each of the likeliest items is scored as a session that buys it at once, and weighted by its
+    probability among them.
+    """
     offsets: Float[Array, "B 1"] = jnp.zeros(head.table_open.shape)
     count = min(STEERED, spec.tokens.num_items)
     _, items = top_k(lax.stop_gradient(head), offsets, jnp.max, count, spec.kernels.top_k)

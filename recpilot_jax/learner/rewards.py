@@ -24,7 +24,7 @@ def last_item(sessions: Sessions, first_item: int) -> Int[Array, "B G"]:
 
 
 def outcome_reward(sessions: Sessions, batch: Batch, first_item: int) -> Reward:
-    """1 if the last item is one that was really bought."""
+    """Returns 1 if the session's last item is one that the user really bought, and otherwise 0."""
     same = last_item(sessions, first_item)[..., None] == batch.session_items[:, None]
     return (same & batch.bought[:, None]).any(-1).astype(jnp.float32)
 
@@ -32,6 +32,7 @@ def outcome_reward(sessions: Sessions, batch: Batch, first_item: int) -> Reward:
 def process_reward(
     sessions: Sessions, items: Int[Array, "B S"], table: Float[Array, "V E"], spec: PolicySpec
 ) -> Reward:
+    """Returns the Max-Sim between each session's items and those of the true session."""
     first_item = spec.tokens.first_item
     sets = ItemSets(sessions, sessions >= first_item, items, items >= first_item)
     directions = table.shape[1] - STATISTICS * spec.config.copy_head
@@ -41,11 +42,12 @@ def process_reward(
 
 
 def length_reward(sessions: Sessions, target: Int[Array, "B T"]) -> Reward:
+    """Returns a reward that decays from 1 with the difference from the true session's length."""
     return jnp.exp(-LENGTH_DECAY * jnp.abs(_length(sessions) - _length(target)[:, None]))
 
 
 def format_reward(sessions: Sessions, grammar: Grammar) -> Reward:
-    """-1 for two actions in a row, or for opening with a purchase where no real session does."""
+    """Returns -1 for two actions in a row, or an opening purchase where no real session has one."""
     is_action = grammar.is_action(sessions)
     broken = (is_action[..., 1:] & is_action[..., :-1]).any(-1)
     if not grammar.opens_with_purchase:

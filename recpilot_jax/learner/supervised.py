@@ -29,7 +29,7 @@ from recpilot_jax.policy.tokens import EOS, PAD
 
 
 def choices(grammar: Grammar, targets: Int[Array, "*shape T"]) -> Allowed:
-    """What each target token is scored against.
+    """Returns the tokens that each target token competes with in the softmax.
 
     A session with no purchase teaches only which item comes, given that an item does. Learning
     its actions too would teach the policy to put off the purchase that must end its sessions.
@@ -62,6 +62,7 @@ def _terms(
 def supervised_loss(
     spec: PolicySpec, config: SupervisedConfig, params: Params, batch: Batch, keys: Key[Array, "B"]
 ) -> tuple[Array, Metrics]:
+    """Returns the next-token loss, mixed with the purchase head's if the policy has one."""
     of_rows = functools.partial(_terms, spec, config, params)
     terms = shares(in_microbatches(of_rows, config.microbatches, batch, keys))
     metrics = {"tokens": jnp.count_nonzero(batch.target != PAD)}
