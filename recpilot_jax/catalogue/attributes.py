@@ -28,11 +28,13 @@ _GRADE = re.compile(r"([A-G])(\+{0,3})")
 
 
 class Value(NamedTuple):
+    """One item's value for one attribute."""
+
     text: str
-    """As it is shown."""
+    """The value as a report shows it."""
     number: float | None = None
     unit: str = ""
-    """Only numbers of one unit are compared."""
+    """The unit written with the value. Only numbers of the same unit are compared."""
 
     @property
     def choices(self) -> list[str]:
@@ -41,6 +43,8 @@ class Value(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Attribute:
+    """A column of the catalogue, with the scale on which its values are compared."""
+
     name: str
     scale: Scale
     low_is_better: bool = False
@@ -52,7 +56,7 @@ class Attribute:
 
     @property
     def unit(self) -> str:
-        """One that ends the column's name, as in `load_kg`."""
+        """The unit that ends the column's name, as in `load_kg`, or "" if there is none."""
         return _UNITS.get(self.words[-1], "") if self.scale == "number" and self.words[1:] else ""
 
     @property
@@ -64,7 +68,7 @@ class Attribute:
         return self.scale == "number" and bool(_PRICE & set(self.words))
 
     def read(self, text: str | None) -> Value | None:
-        """A value that does not fit the scale is shown, and has no number."""
+        """Parses a cell. A value that does not fit the scale keeps its text, and has no number."""
         if not text or not _is_short(text) or text.lower() in _MISSING:
             return None
         if self.scale == "yes_no" and (has := _yes_or_no(text)) is not None:
@@ -89,7 +93,10 @@ def to_number(digits: str, decimal_comma: bool = False) -> float | None:
 
 
 def infer_attribute(name: str, values: Sequence[str], way: str | None = None) -> Attribute | None:
-    """From a column's values that are not empty. `way` is the user's word, one of `WAYS`."""
+    """Infers a column's scale from its non-empty values, or returns None if it is of no use.
+
+    `way` is the user's override, one of `WAYS`.
+    """
     values = [value for value in values if value.lower() not in _MISSING]
     short = [value for value in values if _is_short(value)]
     words = set(_words(name))
@@ -115,7 +122,7 @@ def _words(name: str) -> list[str]:
 
 
 def _is_short(text: str) -> bool:
-    """Longer text, nested fields and markup are descriptions, which cannot be compared."""
+    """Returns whether text can be compared. Long text, nested fields and links cannot."""
     return len(text) <= LONGEST_VALUE and not text.startswith(("[", "{", "http://", "https://"))
 
 
@@ -124,12 +131,15 @@ def _yes_or_no(text: str) -> int | None:
 
 
 def _without_zero_decimals(text: str) -> str:
-    """A data frame or a spreadsheet writes 410 as 410.0."""
+    """Drops the ".0" that a data frame or a spreadsheet adds when it writes 410 as 410.0."""
     return re.sub(r"[.,]0$", "", text)
 
 
 def _has_decimal_commas(values: Sequence[str]) -> bool:
-    """As in 12,50. Beside 800, and with no 12.5 in the column, 1.400 is of that style too."""
+    """Returns whether a column writes decimals with a comma, as in 12,50.
+
+    With no decimals to go by, 1.400 beside 800 is taken as a sign of that style.
+    """
     digits = [found[2] for found in map(_QUANTITY.fullmatch, values) if found]
     commas, points = (sum(bool(re.search(rf"[{m}]\d\d?$", d)) for d in digits) for m in ",.")
     if commas or points:

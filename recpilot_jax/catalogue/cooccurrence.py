@@ -1,4 +1,4 @@
-"""Which items go together: those that one user comes to within a few steps of each other."""
+"""Co-occurrence counts of items that one user meets within a few steps of each other."""
 
 import numpy as np
 from scipy import sparse
@@ -7,11 +7,14 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 
 REACH = 16
-"""In steps of known items, across sessions."""
+"""The greatest distance of a pair, in steps on vocabulary items. It reaches across sessions."""
 
 
 def cooccurrence(dataset: Dataset, sessions: Rows) -> sparse.csr_array:
-    """[items, items] and symmetric. A pair counts 1 / sqrt(distance). The sessions are in order."""
+    """Returns the symmetric [items, items] counts, in which a pair adds 1 / sqrt(distance).
+
+    `sessions` must be in order.
+    """
     row, step = dataset.timeline.known_steps(*dataset.span(sessions))
     user, item = dataset.user[sessions[row]], dataset.timeline.item[step]
     shape = (dataset.tokens.num_items,) * 2

@@ -1,4 +1,4 @@
-"""Where the item table starts: rows counted from the training events, and smoothed by text.
+"""The item table's initial embeddings, counted from training events and smoothed by text.
 
 A target must not be predicted from rows that counted it, or the policy learns to trust them far
 too much. So the users are dealt into folds, and a fold is trained on rows counted without it.
@@ -19,9 +19,9 @@ from recpilot_jax.data.timeline import Rows
 from recpilot_jax.policy.item_rows import LOG_TOTAL, STATISTICS, ItemRows
 
 MOST_STEPS = 4_000_000
-"""Of a longer log, neighbours are counted over a sample of the users."""
-DOUBT = 5
-"""Counts from this many users weigh as much as what is assumed without them."""
+"""In a log with more steps than this, co-occurrence is counted over a sample of the users."""
+PSEUDO_COUNT = 5
+"""The strength of the smoothing: counts from this many users weigh as much as the prior."""
 
 
 class _Counts(NamedTuple):
@@ -34,7 +34,7 @@ class _Counts(NamedTuple):
 def initial_embeddings(
     dataset: Dataset, folds: int, width: int, text: PieceRegression | None
 ) -> tuple[ItemRows, Iterator[ItemRows]]:
-    """The rows from all training users, and for each fold those from the others."""
+    """Returns the embeddings from all training users, and for each fold those from the others."""
     sessions, random = dataset.sessions(Role.TRAIN), np.random.default_rng(dataset.config.seed)
     share = MOST_STEPS / len(dataset.timeline.known)
     sampled = random.random(dataset.user[-1] + 1) < share
@@ -58,12 +58,13 @@ def _count(dataset: Dataset, sessions: Rows, sampled: np.ndarray) -> _Counts:
 
 def _cosines(together: sparse.csr_array) -> sparse.csr_array:
     totals = together.sum(0)
-    scale = sparse.diags_array((totals + totals.mean() + 1e-3) ** -0.5)  # Damps chance meetings.
+    # Adding the mean damps pairs that met by chance.
+    scale = sparse.diags_array((totals + totals.mean() + 1e-3) ** -0.5)
     return (scale @ together @ scale).astype(np.float32)
 
 
 def _basis(cosines: sparse.csr_array, width: int, random: np.random.Generator) -> ItemRows:
-    """By subspace iteration. The leading eigenvector is left out: it holds only popularity."""
+    """Finds the leading eigenvectors by subspace iteration, less the first, which is popularity."""
     span = random.standard_normal((cosines.shape[0], width + 17), np.float32)
     for _ in range(5):
         span = np.linalg.qr(cosines @ span)[0]
@@ -77,7 +78,7 @@ def _rows(counts: _Counts, basis: ItemRows, text: PieceRegression | None) -> Ite
     direction = _cosines(together) @ basis
     direction /= np.maximum(np.linalg.norm(direction, axis=1, keepdims=True), 1e-6)
     assumed = text.bags @ text.fit(direction) if text else 0
-    trust = (users / (users + DOUBT))[:, None]
+    trust = (users / (users + PSEUDO_COUNT))[:, None]
     direction = (trust * direction + (1 - trust) * assumed) * np.sqrt(basis.shape[1] + STATISTICS)
     popularity = np.log((users + 1) / (users + 1).sum()) + LOG_TOTAL
     rates = 2 * _log_lift(sales, buyers), 2 * _log_lift(buyers, users)
@@ -87,6 +88,6 @@ def _rows(counts: _Counts, basis: ItemRows, text: PieceRegression | None) -> Ite
 def _log_lift(
     successes: Float[np.ndarray, "items"], trials: Float[np.ndarray, "items"]
 ) -> Float[np.ndarray, "items"]:
-    """Of each item's rate over the catalogue's."""
+    """Returns the log of each item's smoothed rate over the whole catalogue's rate."""
     usual = (successes.sum() + 1) / (trials.sum() + 1)
-    return np.log((successes / usual + DOUBT) / (trials + DOUBT))
+    return np.log((successes / usual + PSEUDO_COUNT) / (trials + PSEUDO_COUNT))

@@ -16,12 +16,12 @@ from recpilot_jax.errors import require
 
 LONGEST_TITLE = 120
 SAMPLE = 5000
-"""Values from which a column's scale is told."""
+"""A column's scale is inferred from at most this many of its values."""
 _UNPRINTED = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """One line, without the characters that steer a terminal or turn the text around it."""
+    """Returns text as one line, without control characters or bidirectional overrides."""
     return " ".join(_UNPRINTED.sub(" ", text).split())
 
 
@@ -34,8 +34,10 @@ class Item:
 
 
 class Catalogue:
+    """The items, with their titles and typed attributes."""
+
     def __init__(self, fields: Fields, ways: Mapping[str, str] | None = None) -> None:
-        """`ways` overrules what a column is taken for: see `attributes.WAYS`."""
+        """Infers each column's scale, unless `ways` overrides it with one of `attributes.WAYS`."""
         self.fields = fields
         ways = {name.lower(): way for name, way in (ways or {}).items()}
         columns = [name for name in next(iter(fields.values())) if name != "title"]
@@ -45,7 +47,7 @@ class Catalogue:
             require(way in WAYS, f"--attributes: {name} must be one of {', '.join(WAYS)}.")
         self._spellings: dict[str, dict[str, str]] = {}
         self.unread: dict[str, list[str]] = {}
-        """The values that do not fit their column's scale."""
+        """Each column's values that do not fit its scale."""
         for name in columns:
             values = [text for row in fields.values() if (text := row[name])]
             sample = list(map(printable, values[:: len(values) // SAMPLE + 1]))
@@ -66,14 +68,14 @@ class Catalogue:
         return list(self.fields)
 
     def items(self, ids: Iterable[str]) -> list[Item]:
-        """Those that it has, each once."""
+        """Returns the items for the ids that the catalogue has, each once."""
         return [self._item(id) for id in dict.fromkeys(ids) if id in self.fields]
 
     def lacks(self, ids: Iterable[str]) -> list[str]:
         return [id for id in dict.fromkeys(ids) if id not in self.fields]
 
     def _shelf(self, kind: str | None) -> list[Item]:
-        """A sample of the items of one kind."""
+        """Returns a sample of the items of one kind, or of all items if `kind` is None."""
         column = self.kind_column or ""
         ids = [id for id in self.fields if kind is None or self._text(id, column) == kind]
         return self.items(ids[:: len(ids) // 500 + 1])
@@ -95,7 +97,7 @@ def read_attributes(
     items: Any, layout: LogFormat, skip_bad_rows: bool = False, ways: dict[str, str] | None = None
 ) -> Catalogue:
     fields = read_fields(items, layout, skip_bad_rows)
-    if layout.name == "amazon":  # Its texts were scraped with their HTML entities.
+    if layout.name == "amazon":  # Amazon's texts were scraped with their HTML entities.
         for row in fields.values():
             row.update({name: html.unescape(text) for name, text in row.items() if text})
     return Catalogue(fields, ways)
@@ -108,7 +110,7 @@ def _without_numbers(values: list[str], attribute: Attribute) -> list[str]:
 
 
 def _commonest_spellings(values: list[str], attribute: Attribute) -> dict[str, str]:
-    """So that "Fridge" and "fridge" are one kind."""
+    """Maps each value to its commonest spelling, so that "Fridge" and "fridge" are one kind."""
     spellings, commonest = {}, dict[str, str]()
     for text, _ in collections.Counter(values if attribute.scale == "choice" else []).most_common():
         key = unicodedata.normalize("NFKC", printable(text)).casefold().rstrip(".")

@@ -1,4 +1,4 @@
-"""Titles and attributes as bags of SentencePiece pieces, and the rows that those predict."""
+"""Items' text as bags of SentencePiece pieces, and a regression from those to table rows."""
 
 import functools
 import io
@@ -16,20 +16,23 @@ from recpilot_jax.policy.item_rows import ItemRows
 
 PIECES = 3000
 MOST_TEXTS = 100_000
-"""Of a larger catalogue, the pieces are learned from evenly spaced items."""
+"""In a catalogue larger than this, the pieces are learned from evenly spaced items."""
 FIELD_CHARACTERS = 200
-"""The rest of a field is not read, or a description would drown the title."""
+"""Only this much of a field is read, or a description would drown the title."""
 
 
 @functools.cache
 def _word() -> re.Pattern[str]:
-    """`re` takes marks for no part of a word, and Hindi and Thai write their vowels with them."""
+    """Returns a pattern for words that includes combining marks, the vowels of Hindi and Thai."""
     marks = "".join(c for c in map(chr, range(2**16)) if unicodedata.category(c).startswith("M"))
     return re.compile(rf"[\w{marks}]+")
 
 
 def item_text(fields: Mapping[str, str | None]) -> str:
-    """A value of one word is joined to its column's name, since `4` or `yes` says nothing alone."""
+    """Joins an item's fields into one text.
+
+    A value of one word is prefixed with its column's name, since `4` or `yes` says nothing alone.
+    """
     parts: list[str] = []
     for name, value in sorted(fields.items()):
         words = _word().findall((value or "")[:FIELD_CHARACTERS])
@@ -38,9 +41,11 @@ def item_text(fields: Mapping[str, str | None]) -> str:
 
 
 class Pieces(NamedTuple):
+    """A SentencePiece model of the catalogue's text, with a weight for each piece."""
+
     model: bytes
     weights: Float[np.ndarray, "pieces"]
-    """Inverse document frequencies."""
+    """Each piece's inverse document frequency."""
 
     @staticmethod
     def learn(texts: Sequence[str]) -> "Pieces":
@@ -63,13 +68,13 @@ class Pieces(NamedTuple):
         return Pieces(model.getvalue(), np.log((len(sample) + 1) / (uses + 1)).astype(np.float32))
 
     def unreadable(self, texts: Sequence[str]) -> int:
-        """How many of the texts hold no letter or digit that a piece knows."""
+        """Counts the texts that hold no letter or digit that any piece knows."""
         processor = sentencepiece.SentencePieceProcessor(model_proto=self.model)
         read = processor.decode(processor.encode(list(texts)))
         return sum(not _word().search(text) for text in read)
 
     def bags(self, texts: Sequence[str]) -> sparse.csr_array:
-        """[texts, pieces + 1]: of unit length, and then a constant for the intercept."""
+        """Returns [texts, pieces + 1]: weighted bags of unit length, and a 1 for the intercept."""
         bags = _contains(self.model, texts) * self.weights
         bags = sparse.diags_array(1 / np.maximum(sparse.linalg.norm(bags, axis=1), 1e-9)) @ bags
         return sparse.hstack([bags, np.ones((len(texts), 1))], "csr")
@@ -84,7 +89,7 @@ def _contains(model: bytes, texts: Sequence[str]) -> sparse.csr_array:
 
 
 class PieceRegression:
-    """Ridge regression from items' bags to their rows."""
+    """A ridge regression from items' bags of pieces to their table rows."""
 
     def __init__(self, bags: sparse.csr_array) -> None:
         self.bags = bags
@@ -95,7 +100,7 @@ class PieceRegression:
 
 
 class TextModel(NamedTuple):
-    """Gives an item that has no events a row."""
+    """A fitted model that gives an item with no events a table row from its text."""
 
     pieces: Pieces
     vectors: Float[np.ndarray, "pieces E"]

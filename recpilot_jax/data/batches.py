@@ -17,7 +17,7 @@ from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.config import PolicyConfig
 
 SESSION_ITEMS = 64
-"""The most steps of a true session that the rewards see."""
+"""The rewards see at most this many steps of a true session."""
 MOST_REPEATS = 8
 BLOCK = 512
 """At least this many examples are made at once, since NumPy's overhead outweighs a small batch."""
@@ -31,7 +31,7 @@ class FoldBatch(NamedTuple):
 
 
 class Examples:
-    """Turns session numbers into arrays. Histories are no wider than the sessions given need."""
+    """A builder of arrays from session numbers. Its histories are no wider than `sessions` need."""
 
     def __init__(self, dataset: Dataset, config: PolicyConfig, sessions: Rows) -> None:
         start, end = dataset.history_span(sessions)
@@ -44,7 +44,7 @@ class Examples:
         return histories(data.timeline, *data.history_span(sessions), data.tokens, self._config)
 
     def batch(self, sessions: Rows) -> Batch:
-        """Of each session, the steps whose item is in the vocabulary or in the history."""
+        """Builds a batch from the sessions' steps on items of the vocabulary or of the history."""
         data, history = self._dataset, self.history(sessions)
         row, step = spread(*data.span(sessions))
         token, action = (
@@ -59,7 +59,10 @@ class Examples:
 
 
 def balanced_sessions(dataset: Dataset, browsing: bool) -> Rows:
-    """Those with a purchase are repeated until they are about half: they are what is tested."""
+    """Returns the training sessions, with those that buy repeated until they are about half.
+
+    Only sessions with a purchase are tested, so they must not be drowned out.
+    """
     sessions, buying = (dataset.training_sessions(browsing=b) for b in (browsing, False))
     repeats = min(round(len(sessions) / len(buying)) - 2, MOST_REPEATS)
     return np.concatenate([sessions, *[buying] * repeats])

@@ -15,13 +15,15 @@ from recpilot_jax.data.prepare import Source
 
 
 class Kind(NamedTuple):
+    """A kind of appliance, with the two attributes in which its models differ."""
+
     price: int
-    """Of a middling model."""
+    """The price of a middling model."""
     size: str
     sizes: tuple[float, ...]
     feature: str
     features: tuple[Any, ...]
-    """Like the sizes, from the plainest up."""
+    """The feature's values. Like the sizes, they run from the plainest up."""
 
 
 KINDS = {
@@ -45,13 +47,13 @@ class Product(NamedTuple):
     row: dict[str, Any]
     brand: int
     grade: float
-    """From 0 for the plainest to 1 for the best equipped."""
+    """How well equipped the product is, from 0 for the plainest to 1 for the best."""
     efficiency: float
     appeal: float
 
 
 def write_demo_shop(folder: Path, seed: int = 0, shoppers: int = SHOPPERS) -> Source:
-    """Writes `log.csv` and `items.csv`."""
+    """Writes the made-up shop's `log.csv` and `items.csv`, and returns them as a source."""
     random = np.random.default_rng(seed)
     shelves = [
         [_product(random, name, 100 * (shelf + 1) + model) for model in range(MODELS_OF_A_KIND)]

@@ -1,4 +1,4 @@
-"""Dealing `events` into parts of whole users that fit in memory, and sorting one at a time."""
+"""An external sort of the log: parts of whole users that fit in memory, sorted one at a time."""
 
 import functools
 import glob
@@ -15,7 +15,10 @@ from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.timeline import Column
 
 BYTES_FOR_AN_EVENT = 1000
-"""Of the memory limit, when sizing parts. Making sessions peaks at about a fifth of this."""
+"""A part holds one event for each this many bytes of the memory limit.
+
+Making sessions peaks at about a fifth of this.
+"""
 _PRIME = 2**31 - 1
 
 
@@ -32,8 +35,11 @@ class Events(NamedTuple):
 
 
 class OrderedLog:
-    """Users are numbered in order of id. Items are numbered by a seeded hash, so that a tie
-    between scores says nothing of ids or of popularity."""
+    """The log's events, with users and items numbered, to be read in sorted parts.
+
+    Users are numbered in order of id. Items are numbered by a seeded hash, so that a tie between
+    scores says nothing of ids or of popularity.
+    """
 
     def __init__(
         self, database: Database, layout: LogFormat, config: DataConfig, *, for_training: bool
@@ -95,7 +101,7 @@ class OrderedLog:
 
 
 def item_rank(seed: int, item: str) -> int:
-    """Sorts tied items as an `OrderedLog` that is not for training does."""
+    """Returns the key by which an `OrderedLog` for inference sorts items with the same time."""
     tie = (_md5_number(f"{seed}/tie/{item}") >> 64) % _PRIME
     return tie << 128 | _md5_number(f"{seed}/item/{item}")
 
@@ -105,5 +111,5 @@ def session_hash(session: str) -> int:
 
 
 def _md5_number(text: str) -> int:
-    """DuckDB's function of this name. Its `md5_number_lower` is the top 64 bits."""
+    """Computes DuckDB's `md5_number`, of which its `md5_number_lower` is the top 64 bits."""
     return int.from_bytes(hashlib.md5(text.encode(), usedforsecurity=False).digest(), "little")

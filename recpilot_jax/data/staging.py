@@ -1,4 +1,4 @@
-"""A bucket's prepared data on this machine's disk, where it can be mapped."""
+"""Copying a bucket's prepared data to this machine's disk, where it can be memory-mapped."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,10 @@ from recpilot_jax.storage.scratch import scratch_folder
 def staged(
     folder: epath.Path, names: Collection[str], fingerprint: Callable[[epath.Path], str]
 ) -> Path:
-    """Of the processes that ask at once, one downloads and the others wait for it."""
+    """Returns a cached local copy of the named files, downloading them if need be.
+
+    If several processes ask at once, one downloads and the others wait for it.
+    """
     root = cache_folder() / "data"
     root.mkdir(exist_ok=True)
     with contextlib.ExitStack() as held:

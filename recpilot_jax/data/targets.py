@@ -18,7 +18,7 @@ class Sessions(NamedTuple):
     action: Column
     token: Column
     purchase: int
-    """Its place among the actions."""
+    """The number of the purchase action."""
 
     @property
     def size(self) -> int:
@@ -26,7 +26,7 @@ class Sessions(NamedTuple):
 
 
 def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
-    """Each session as action runs, up to its last purchase, with EOS if it has one.
+    """Writes each session as action runs, up to its last purchase, and then EOS if it has one.
 
     Of a session that is too long, steps are kept in this order: the last purchase, the opening
     step, each bought item's steps (the latest item first), and then the latest of the rest.
@@ -52,7 +52,7 @@ def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
 
 
 def _by_worth(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
-    """The steps that each target should keep, most wanted first."""
+    """Returns the steps that each target should keep, in order of priority."""
     row, step, opening = steps.row, np.arange(len(steps.row)), run_starts(steps.row)
     (purchases,) = (steps.action == steps.purchase).nonzero()
     last = np.flatnonzero(np.roll(opening, -1))
@@ -75,7 +75,7 @@ def _by_worth(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
 def session_items(
     steps: Sessions, most: int
 ) -> tuple[Int[np.ndarray, "B most"], Bool[np.ndarray, "B most"]]:
-    """Each step's item, purchases first and then the latest; and which those are."""
+    """Returns each session's items, purchases first and then the latest, and which were bought."""
     bought = steps.action == steps.purchase
     order = np.argsort(bought - 2 * steps.row, kind="stable")[::-1]
     items = _first_of_each_row(steps.row, steps.token[order], steps.size, most, PAD)
@@ -85,7 +85,7 @@ def session_items(
 def _first_of_each_row(
     row: Column, values: np.ndarray, rows: int, width: int, fill: int
 ) -> np.ndarray:
-    """`row` is sorted."""
+    """Returns the first `width` values of each row, padded with `fill`. `row` must be sorted."""
     edges = np.searchsorted(row, np.arange(rows + 1))
     place = edges[:-1, None] + np.arange(width)
     return np.where(place < edges[1:, None], values.take(place, mode="clip"), fill)

@@ -9,7 +9,7 @@ class RecPilotError(Exception):
 
 
 class Diverged(RecPilotError):
-    """Training met a number that is not finite."""
+    """The error raised when training meets a number that is not finite."""
 
 
 def require(condition: bool, message: str) -> None:
@@ -30,6 +30,6 @@ def require_range(config: object, field: str, low: float, high: float = float("i
 
 
 def first_fault(faults: Sequence[Mapping[str, Any]]) -> str:
-    """Of a pydantic error's list, without the value, which may be long or private."""
+    """Describes the first of a pydantic error's faults, without its value, which may be private."""
     place, cause = ".".join(map(str, faults[0]["loc"])), faults[0]["msg"]
     return f"{place:.100}{': ' * bool(place)}{cause.removeprefix('Value error, ')}"

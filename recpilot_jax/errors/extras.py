@@ -7,6 +7,7 @@ from recpilot_jax.errors import RecPilotError
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Imports a module, or raises an error that says which extra installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,1 +1,1 @@
-"""To and from TFDS, SeqIO, T5X and transformers. Nothing else imports their packages."""
+"""Conversion to and from the formats of TFDS, SeqIO, T5X and transformers."""

@@ -18,7 +18,7 @@ Example = dict[str, np.ndarray]
 
 
 def splits(dataset: Dataset, browsing: bool) -> dict[str, Rows]:
-    """Each split's sessions. A held-out one that buys no item of the vocabulary has no target."""
+    """Returns each split's sessions, less held-out ones that buy no item of the vocabulary."""
     found = {"train": dataset.training_sessions(browsing=browsing)}
     for role in (Role.VALIDATION, Role.TEST):
         sessions = dataset.sessions(role)

@@ -1,4 +1,4 @@
-"""An export that is a plain T5, which is all that other T5 libraries can run."""
+"""Reading an export of the paper's network, the plain T5 that other libraries can run."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from recpilot_jax.storage.paths import Location
 
 
 def read_plain_t5(folder: Location) -> tuple[Card, list[str], dict[str, np.ndarray]]:
-    """The card, the vocabulary as words, and the flat weights."""
+    """Returns an export's model card, its vocabulary as words, and its flat weights."""
     card, item_ids, weights, *_ = read_model(folder)
     require(
         not card.policy.copy_head,

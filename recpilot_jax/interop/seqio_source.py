@@ -18,7 +18,7 @@ from recpilot_jax.policy.tokens import EOS, PAD
 
 seqio = import_extra("seqio", "seqio")
 tf = import_extra("tensorflow", "seqio")
-tf.config.set_visible_devices([], "GPU")  # Its memory is JAX's.
+tf.config.set_visible_devices([], "GPU")  # The GPU's memory is left to JAX.
 
 LOOK_AHEAD = 10_000
 """A Task with no purchase among this many examples is taken to have none."""
@@ -27,7 +27,10 @@ LOOK_AHEAD = 10_000
 def task_batches(
     name: str, spec: PolicySpec, browsing: bool, batch_size: int, seed: int, start: int = 0
 ) -> Iterator[Batch]:
-    """Endless and seeded. It reaches `start` by reading the examples before it."""
+    """Yields a Task's batches endlessly, in a seeded order, from batch number `start`.
+
+    It reaches `start` by reading all the examples before it.
+    """
     require(
         name in {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()},
         f"No SeqIO Task or Mixture is named {name!r}. Import the module that registers it, "
@@ -122,7 +125,7 @@ def _batch(
 
 @jax.jit(static_argnums=0)
 def _parse(grammar: Grammar, target: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Whether each token can be written where it stands, and whether it is a bought item."""
+    """Returns whether the grammar allows each token where it stands, and whether it is bought."""
     allowed, is_item = choices(grammar, target), target >= grammar.tokens.first_item
     special = (allowed.specials & (target[..., None] == np.arange(grammar.tokens.first_item))).any(
         -1

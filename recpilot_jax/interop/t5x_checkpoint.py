@@ -13,7 +13,7 @@ T5X_VERSION = 3
 
 
 def write(model: Location, out: Path) -> None:
-    """T5X has two layouts, and its readers do not all take both, so both are written."""
+    """Writes an export in both of T5X's checkpoint layouts, since not every reader takes both."""
     card, words, weights = read_plain_t5(model)
     state = {
         "target": traverse_util.unflatten_dict(weights, sep="/"),

@@ -18,7 +18,7 @@ VERSION = "1.0.0"
 
 
 def write_dataset(dataset: Dataset, config: PolicyConfig, browsing: bool, out: Path) -> None:
-    """`out` becomes a TFDS data folder that holds the dataset `recpilot`."""
+    """Writes the prepared data as the dataset `recpilot`, in the TFDS data folder `out`."""
 
     def keyed(sessions: Rows) -> Iterator[tuple[int, dict[str, Any]]]:
         for session, example in zip(sessions, examples(dataset, config, sessions), strict=True):

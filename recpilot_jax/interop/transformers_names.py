@@ -1,4 +1,4 @@
-"""How transformers' T5 names and lays out the weights and sizes that we name as T5X does."""
+"""The mapping between our T5X-style weight names and sizes, and those of transformers' T5."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,15 +47,15 @@ def t5_config(policy: PolicyConfig, vocabulary: int) -> dict[str, Any]:
 
 
 def weight_names(policy: PolicyConfig) -> dict[str, str]:
-    """Our flat name for each weight, and theirs."""
+    """Maps our flat name for each weight to transformers' name for it."""
     names = {"token_embedder/embedding": "shared"}
-    for side, sublayers in _SUBLAYERS.items():
-        names[f"{side}/{side}_norm/scale"] = f"{side}.final_layer_norm"
-        bias = f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias"
-        names[f"{side}/relpos_bias/rel_embedding"] = bias
-        for i in range(getattr(policy, f"{side}_layers")):
+    for stack, sublayers in _SUBLAYERS.items():
+        names[f"{stack}/{stack}_norm/scale"] = f"{stack}.final_layer_norm"
+        bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        names[f"{stack}/relpos_bias/rel_embedding"] = bias
+        for i in range(getattr(policy, f"{stack}_layers")):
             for j, (norm, part, their_part) in enumerate(sublayers):
-                ours, theirs = f"{side}/layers_{i}", f"{side}.block.{i}.layer.{j}"
+                ours, theirs = f"{stack}/layers_{i}", f"{stack}.block.{i}.layer.{j}"
                 names[f"{ours}/{norm}_layer_norm/scale"] = f"{theirs}.layer_norm"
                 for dense, short in (
                     {"wi": "wi", "wo": "wo"} if part == "mlp" else _ATTENTION
@@ -64,11 +64,13 @@ def weight_names(policy: PolicyConfig) -> dict[str, str]:
     return {ours: f"{theirs}.weight" for ours, theirs in names.items()}
 
 
-def turned(our_name: str, weight: Any) -> np.ndarray:
-    """From either layout to the other: every matrix but the table is transposed."""
+def transposed(our_name: str, weight: Any) -> np.ndarray:
+    """Converts a weight from either layout to the other: all but the table are transposed."""
     weight = np.asarray(weight, np.float32)
     return np.array(weight if our_name == "token_embedder/embedding" else weight.T, order="C")
 
 
 def to_theirs(policy: PolicyConfig, weights: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    return {theirs: turned(ours, weights[ours]) for ours, theirs in weight_names(policy).items()}
+    return {
+        theirs: transposed(ours, weights[ours]) for ours, theirs in weight_names(policy).items()
+    }

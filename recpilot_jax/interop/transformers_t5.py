@@ -26,6 +26,7 @@ from recpilot_jax.storage.paths import Location
 
 
 def write(model: Location, out: Path) -> None:
+    """Writes an export as a folder that transformers can load."""
     card, words, weights = read_plain_t5(model)
     config = names.t5_config(card.policy, len(words)) | {
         "architectures": ["T5ForConditionalGeneration"],
@@ -64,7 +65,7 @@ def write(model: Location, out: Path) -> None:
 
 
 def read(folder: Path, out: Path) -> None:
-    """Writes the folder's model as an export."""
+    """Converts a transformers T5 folder into an export."""
     for name in ("config.json", "tokenizer.json"):
         require((folder / name).is_file(), f"{folder} has no {name}, which a T5 folder needs.")
     try:
@@ -83,7 +84,7 @@ def read(folder: Path, out: Path) -> None:
 
 
 def _card(config: dict[str, Any], actions: tuple[str, ...], items: int) -> Card:
-    """What the folder does not say of sessions and sampling is as in `models/paper.gin`."""
+    """Builds the model card. Settings that the folder lacks are those of `models/paper.gin`."""
     defaults = {
         "version": bundle.VERSION,
         "policy": vars(PolicyConfig(history_length=128, dropout=0.1, grammar=False)),
@@ -119,7 +120,7 @@ def _weights(folder: Path, card: Card) -> dict[str, np.ndarray]:
     shapes = traverse_util.flatten_dict(spec.shapes(), sep="/")
     weights = {}
     for ours, name in names.weight_names(card.policy).items():
-        weights[ours] = names.turned(ours, theirs[name])
+        weights[ours] = names.transposed(ours, theirs[name])
         require(
             weights[ours].shape == shapes[ours].shape,
             f"{name} has the shape {theirs[name].shape}, which fits neither the config nor the "

@@ -9,13 +9,16 @@ MARKERS = ("<pad>", "</s>", "<unk>", "<s>")
 
 
 def to_words(actions: Sequence[str], item_ids: Sequence[str]) -> list[str]:
-    """In token order. Names are percent-encoded, so none has a space or looks like an action."""
+    """Returns a word for each token, in order.
+
+    Names are percent-encoded, so that none has a space or looks like an action.
+    """
     quote = urllib.parse.quote
     return [*MARKERS, *(f"<{quote(action)}>" for action in actions), *map(quote, item_ids)]
 
 
 def from_words(words: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
-    """The actions and the item ids."""
+    """Returns the actions and the item ids that `to_words` made these words from."""
     rest, unquote = words[len(MARKERS) :], urllib.parse.unquote
     actions = tuple(unquote(word[1:-1]) for word in rest if word.startswith("<"))
     require(

@@ -1,1 +1,1 @@
-"""What a run would need of a pod, found by compiling it for devices that are not here."""
+"""Estimates of a run's memory and traffic on a pod, from compiling it for absent devices."""

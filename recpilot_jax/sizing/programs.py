@@ -22,16 +22,18 @@ from recpilot_jax.sizing.traffic import Collective, collectives
 
 
 class Program(NamedTuple):
+    """A traced program of a run, which is a training step or ranking."""
+
     traced: jax.stages.Traced
     idle_bytes: int
-    """What `train` keeps on each device meanwhile."""
+    """The bytes that `train` keeps on each device besides this program's own."""
 
 
 class Needs(NamedTuple):
-    """Of each device."""
+    """The memory and the collectives that a program needs on each device."""
 
     memory_bytes: int | None
-    """None if the compiler gave up for want of memory."""
+    """The peak memory, or None if the compiler gave up for lack of it."""
     collectives: list[Collective]
 
     @property
@@ -43,16 +45,18 @@ class Needs(NamedTuple):
 
 
 class Plan:
-    """A policy on a mesh."""
+    """A policy laid out on a mesh, from which a run's programs can be traced and measured."""
 
     def __init__(self, spec: PolicySpec, mesh: Mesh) -> None:
         self.spec, self.mesh = spec, mesh
         self._params = placed_shapes(spec.shapes(), mesh)
         table = self._params[TABLE]["embedding"]
-        self._shift = table.update(dtype=jnp.float16) if spec.config.copy_head else None
+        self._offset = table.update(dtype=jnp.float16) if spec.config.copy_head else None
 
     def table_bytes(self) -> tuple[int, float]:
-        """Of the table and Adam's moments of it: what a device holds, and an even part of them."""
+        """Returns the bytes of the table and its Adam moments on one device, with and without
+        padding.
+        """
         adam = self._state(StageConfig())
         tables = [x for path, x in jax.tree.leaves_with_path(adam) if TABLE in str(path)]
         whole = len(tables) * self.spec.tokens.size * self.spec.config.width * 4
@@ -66,23 +70,23 @@ class Plan:
             self._split(rows, SESSION_ITEMS),
             self._split(rows, SESSION_ITEMS, jnp.bool),
         )
-        inputs = [self._state(config), batch, self._shift]
+        inputs = [self._state(config), batch, self._offset]
         if isinstance(config, GrpoConfig):
             step: Any = make_grpo_step(self.spec, config, self.mesh)
             inputs.append(self._params)
         elif isinstance(config, SupervisedConfig):
             step = make_supervised_step(self.spec, config, self.mesh)
-        # The stage's best weights, and the other folds' shifts.
-        return Program(step.trace(*inputs), _bytes([self._params, [self._shift] * (FOLDS - 1)]))
+        # Also on the device: the stage's best weights, and the other folds' offsets.
+        return Program(step.trace(*inputs), _bytes([self._params, [self._offset] * (FOLDS - 1)]))
 
     def ranking(self, config: CandidateConfig) -> Program:
         sampled, _ = ranking_programs(self.spec, config, self.mesh, 0)
         traced = sampled.trace(self._params, self._history(rows_in_a_call(self.mesh)))
-        # Adam's two moments, both stages' best weights, and the shifts.
-        return Program(traced, _bytes([[self._params] * 4, [self._shift] * FOLDS]))
+        # Also on the device: Adam's two moments, both stages' best weights, and the folds' offsets.
+        return Program(traced, _bytes([[self._params] * 4, [self._offset] * FOLDS]))
 
     def needs(self, program: Program) -> Needs:
-        """This compiles it."""
+        """Compiles a program, and returns what it needs on each device."""
         sent = collectives(program.traced, self.mesh, self.spec.config.session_length)
         try:
             memory: Any = program.traced.lower().compile().memory_analysis()
@@ -107,7 +111,7 @@ class Plan:
 
 
 def _bytes(tree: Any) -> int:
-    """On one device."""
+    """Returns the bytes that a tree of sharded arrays takes on one device."""
     return sum(
         math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree)
     )

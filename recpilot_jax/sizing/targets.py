@@ -1,4 +1,4 @@
-"""Devices by name, which can be compiled for but not run on."""
+"""Named device topologies, which can be compiled for but not run on."""
 
 import dataclasses
 import importlib.util
@@ -23,10 +23,10 @@ CHIPS = {
     "v5e": ("tpu", 16 * GIB),
     "v5p": ("tpu", 95 * GIB),
     "v6e": ("tpu", 32 * GIB),
-    "h100": ("gpu", 60 * GIB),  # JAX takes three quarters of its 80.
+    "h100": ("gpu", 60 * GIB),  # JAX takes three quarters of an H100's 80 GiB.
     "cpu": ("cpu", None),
 }
-"""The platform of each, and the memory that a run can have."""
+"""Each chip's platform, and the memory that a run can use on it."""
 MOST_CHIPS = 1024
 _H100 = """
 platform_name: "CUDA"  device_description_str: "NVIDIA H100 80GB HBM3"
@@ -47,10 +47,10 @@ class Target(NamedTuple):
     platform: str
     devices: list[Any]
     memory: int | None
-    """Of each, in bytes."""
+    """The memory of each device, in bytes."""
 
     def plan(self, spec: PolicySpec, kernels: str = "auto") -> Plan:
-        """With what `auto` would settle on there, if the device's own kernels pass their trial."""
+        """Plans a policy with the dtype and back ends it would get there if all checks passed."""
         policy, tiled = spec.config, Xla.for_backend(self.platform)
         if policy.dtype == "auto" and self.platform != "cpu":
             policy = dataclasses.replace(policy, dtype="bfloat16")
@@ -66,7 +66,10 @@ class Target(NamedTuple):
 
 
 def target_named(name: str) -> Target:
-    """It must come before JAX's first use of a device, and keeps JAX on the CPU from then on."""
+    """Returns the target for a topology such as `v5e:8x8`.
+
+    It must be called before JAX first uses a device, and keeps JAX on the CPU from then on.
+    """
     parts = re.fullmatch(r"(\w+):([1-9]\d*(?:x[1-9]\d*){0,2})", name.lower())
     if parts is None or parts[1] not in CHIPS:
         raise RecPilotError(

@@ -16,19 +16,19 @@ _SENT = {
     "psum": lambda n: 2 * (n - 1) / n,
     "pmax": lambda n: 2 * (n - 1) / n,
 }
-"""By each device of a ring of n, as a multiple of its own operand."""
+"""The bytes that each device of a ring of n sends, as a multiple of its own operand."""
 
 
 class Collective(NamedTuple):
     kind: str
     sent_bytes: float
-    """By each device, each time."""
+    """The bytes that each device sends each time that the collective runs."""
     times: int
     devices: int
 
 
 def collectives(traced: jax.stages.Traced, mesh: Mesh, session_length: int) -> list[Collective]:
-    """Of one call, if a session runs to its full length and each top-p draw takes one round."""
+    """Lists one call's collectives, assuming full-length sessions and one round a top-p draw."""
     whole = traced.jaxpr.jaxpr
     needed, _ = partial_eval.dce_jaxpr(whole, [True] * len(whole.outvars))
     return list(_within(needed, mesh, 1, session_length))

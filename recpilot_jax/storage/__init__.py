@@ -1,1 +1,1 @@
-"""Where files live: a disk or a bucket, and who may write there."""
+"""Files on a disk or in a bucket: their paths, atomic writes and locks."""

@@ -18,7 +18,11 @@ NEW, WHOLE = ".new", ".whole"
 
 
 def replace(folder: epath.Path, draft: Path, manifest: str) -> None:
-    """`manifest` is absent while the files are mixed, so a copy made then is not taken as whole."""
+    """Replaces the files of a bucket's folder with those of the local folder `draft`.
+
+    The file `manifest` is absent while old and new are mixed, so a copy made then is not taken as
+    whole.
+    """
     with _settled(folder):
         files = sorted(draft.iterdir())
         (draft / WHOLE).write_text(manifest, encoding="utf-8")
@@ -36,7 +40,7 @@ def recover(folder: epath.Path) -> None:
 
 
 def current(folder: epath.Path) -> tuple[epath.Path, buckets.Listing]:
-    """Where the folder's files are to be read, and what they are."""
+    """Returns the folder from which to read the files, which may be `.new/`, and its listing."""
     own = buckets.listing(folder)
     if NEW in own and WHOLE in (new := buckets.listing(folder / NEW)):
         return folder / NEW, _without(new, WHOLE)
@@ -58,6 +62,7 @@ def unchanged(folder: epath.Path) -> Iterator[tuple[epath.Path, buckets.Listing]
 
 @contextlib.contextmanager
 def _settled(folder: epath.Path) -> Iterator[None]:
+    """Holds the folder's lease for the block, after finishing any interrupted replacement."""
     try:
         with leased(folder):
             _settle(folder)
@@ -67,6 +72,8 @@ def _settled(folder: epath.Path) -> Iterator[None]:
 
 
 def _settle(folder: epath.Path) -> None:
+    """Moves a complete `.new/` over the folder's files, or deletes an incomplete one."""
+
     def remove(path: epath.Path) -> None:
         require_held(folder)
         buckets.remove(path)

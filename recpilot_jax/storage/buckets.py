@@ -1,4 +1,4 @@
-"""What `epath` does not offer on a bucket, from the gcsfs client that is beneath it."""
+"""Bucket operations that `epath` lacks, made with the gcsfs client beneath it."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from etils import epath
 from recpilot_jax.errors import RecPilotError
 
 Listing = dict[str, dict[str, Any]]
-"""What the bucket says of each name, such as its `type`, `size` and `generation`."""
+"""A listing maps each name to its metadata, such as `type`, `size` and `generation`."""
 
 CLIENT_PACKAGES = ("gcsfs", "aiohttp", "requests", "google.auth", "google.api_core")
 _SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
@@ -21,10 +21,10 @@ _SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATI
 
 @functools.cache
 def client() -> Any:
-    """The one that Orbax uses too."""
-    # Or else `epath` changes to TensorFlow's client wherever that is installed.
+    """Returns the gcsfs client that `epath` uses, and so Orbax too."""
+    # Without this, `epath` changes to TensorFlow's client wherever that is installed.
     os.environ.setdefault("EPATH_USE_TF", "0")
-    # It logs a traceback for each error that it also raises.
+    # gcsfs logs a traceback for each error that it also raises.
     logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
     filesystem = epath.backend.fsspec_backend.fs("gs://")
     # A cached listing would hide for ever what another host, or TensorStore, has written.
@@ -35,7 +35,10 @@ def client() -> Any:
 
 @contextlib.contextmanager
 def explained(subject: object = "the bucket") -> Iterator[None]:
-    """The client's errors as ours. They are known by name, since importing it takes a second."""
+    """Turns the client's errors into a `RecPilotError` that names the cause.
+
+    They are recognised by their module's name, since importing the client takes a second.
+    """
     try:
         yield
     except Exception as error:
@@ -54,7 +57,7 @@ def explained(subject: object = "the bucket") -> Iterator[None]:
 
 
 def require_readable(path: epath.Path) -> None:
-    """By a listing, which needs no right to the bucket's own settings."""
+    """Checks access by listing the path, which needs no right to the bucket's own settings."""
     with explained(path):
         bucket, key, _ = client().split_path(str(path))
         try:
@@ -64,7 +67,7 @@ def require_readable(path: epath.Path) -> None:
 
 
 def listing(folder: epath.Path) -> Listing:
-    """Of the folder's own files and folders. Empty if it has none."""
+    """Lists a folder's direct children. A folder that does not exist has none."""
     try:
         with explained(folder):
             entries = client().ls(str(folder), detail=True)
@@ -75,7 +78,7 @@ def listing(folder: epath.Path) -> Listing:
 
 
 def glob(pattern: epath.Path) -> dict[epath.Path, bool]:
-    """Whether each match is a file. Hidden files are left out, as they are on a disk."""
+    """Maps each match to whether it is a file. Hidden files are left out, as on a disk."""
     with explained(pattern):
         entries = client().glob(str(pattern), detail=True)
     found = {epath.Path(f"gs://{name}"): entries[name]["type"] == "file" for name in entries}
@@ -83,7 +86,7 @@ def glob(pattern: epath.Path) -> dict[epath.Path, bool]:
 
 
 def checksum(entry: dict[str, Any]) -> str:
-    """Stands for a file's bytes without reading them. A composed object has no MD5."""
+    """Identifies a file's contents from its metadata alone. A composed object has no MD5."""
     return f"{entry['size']} {entry['crc32c']} {entry.get('md5Hash')}"
 
 
@@ -93,13 +96,13 @@ def download(path: epath.Path, to: Path) -> None:
 
 
 def upload(file: Path, to: epath.Path) -> None:
-    """Whole or not at all, whereas a file from `epath`'s `open` is kept even after an error."""
+    """Uploads a file atomically, whereas `epath`'s `open` keeps a partial one after an error."""
     with explained(to):
         client().put_file(str(file), str(to))
 
 
 def copy(path: epath.Path, to: epath.Path) -> None:
-    """Within the service, whereas `epath`'s `copy` passes through this machine."""
+    """Copies a file on the server, whereas `epath`'s `copy` passes it through this machine."""
     with explained(to):
         client().cp_file(str(path), str(to))
 

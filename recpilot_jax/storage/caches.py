@@ -1,4 +1,4 @@
-"""What is compiled or downloaded once and kept for later commands. All of it is safe to delete."""
+"""The cache of what is compiled or downloaded once for later commands. It is safe to delete."""
 
 import contextlib
 import tempfile
@@ -8,7 +8,7 @@ MOST_PROGRAM_BYTES = 2**30
 
 
 def cache_folder() -> Path:
-    """Raises `OSError` if it cannot be made."""
+    """Returns the user's cache folder, making it if need be. Raises `OSError` if it cannot."""
     import platformdirs  # A machine that only runs the kernels may lack it.
 
     return platformdirs.user_cache_path("recpilot-jax", ensure_exists=True)
@@ -18,8 +18,8 @@ def keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, unless the user has already set it up."""
     import jax  # Preparing data needs the folder above, and no JAX.
 
-    # Only host 0 writes it. If it alone found a program there, the others would wait for its part
-    # of the GPU compiler's tuning.
+    # Only host 0 writes the cache. If it alone found a program there, the other hosts would wait
+    # for its part of the GPU compiler's autotuning.
     if jax.distributed.is_initialized() and jax.default_backend() == "gpu":
         return
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -1,4 +1,7 @@
-"""A lock on a disk. It is the kernel's, so it ends with its process however that ends."""
+"""A file lock on a disk.
+
+The operating system releases it when its process ends, however it ends.
+"""
 
 import contextlib
 import fcntl
@@ -9,7 +12,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def locked(path: Path, *, wait: bool) -> Iterator[None]:
-    """Raises `BlockingIOError` if it is held and `wait` is false."""
+    """Holds the lock for the block. Raises `BlockingIOError` if it is taken and `wait` is false."""
     while True:
         # NFS locks only a file that is open for writing.
         with path.open("ab") as file:
@@ -23,7 +26,7 @@ def locked(path: Path, *, wait: bool) -> Iterator[None]:
 
 
 def _is_at(descriptor: int, path: Path) -> bool:
-    """The last holder may have removed the file after we opened it."""
+    """Returns whether the open file is still at `path`. The last holder may have removed it."""
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except FileNotFoundError:

@@ -59,7 +59,10 @@ def _renaming(path: Path) -> Iterator[Path]:
 
 
 def recover(path: Location) -> None:
-    """Clears up after a process that was killed while `replacing` it. None may be doing so now."""
+    """Cleans up after a process that was killed while `replacing` the path.
+
+    No other process may be replacing it now.
+    """
     if not isinstance(path, Path):
         bucket_folders.recover(path)
         return
@@ -84,7 +87,7 @@ def whole(folder: Location) -> Iterator[Location]:
 
 @contextlib.contextmanager
 def local_copy(file: Location) -> Iterator[Path]:
-    """For a library that reads only from a disk."""
+    """Yields a local path with the file's contents, for a library that reads only from a disk."""
     if isinstance(file, Path):
         yield file
     else:
@@ -128,7 +131,7 @@ def read_json(path: Location) -> Any:
 
 
 def read_manifest(path: Location, version: int, what: str) -> dict[str, Any]:
-    """The JSON file that says what a stored folder is, checked for a version that we can read."""
+    """Reads the JSON file that describes a stored folder, and checks its format version."""
     require(path.is_file(), f"{path.parent} is not {what}: there is no {path}.")
     manifest = read_json(path)
     found = manifest.get("version") if isinstance(manifest, dict) else None

@@ -1,7 +1,7 @@
-"""A lock on a bucket's folder: an object that its holder keeps rewriting.
+"""A lease, which locks a bucket's folder by an object that its holder keeps rewriting.
 
 Each write names the generation that it replaces, so of two writers only one succeeds. No time is
-stored: each side measures only how long it has itself waited.
+stored: each process measures only how long it has itself waited.
 """
 
 import contextlib
@@ -22,7 +22,10 @@ from recpilot_jax.storage.paths import Location
 LOCK = ".lock"
 RENEW_SECONDS = 5.0
 TRUST_SECONDS = 10.0
-"""A holder starts no write on a renewal older than this. The rest is for the write to end in."""
+"""A holder starts no write if its last renewal is older than this.
+
+The time that remains before a takeover lets the write finish.
+"""
 TAKEOVER_SECONDS = 30.0
 
 _held: list["_Lease"] = []
@@ -30,13 +33,18 @@ _held: list["_Lease"] = []
 
 @contextlib.contextmanager
 def leased(folder: epath.Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Raises `BlockingIOError` if its holder lives. Calls `waiting` while it waits to see."""
+    """Holds the folder's lease for the block, and renews it in the background.
+
+    Raises `BlockingIOError` if another holder is alive. Finding that out takes time, during which
+    `waiting` is called.
+    """
     lease, ended = _Lease(folder), threading.Event()
     lease.take(waiting)
 
     def keep() -> None:
         while not ended.wait(RENEW_SECONDS):
-            with contextlib.suppress(RecPilotError, OSError):  # The next write finds it out.
+            # The next write will notice a lost lease.
+            with contextlib.suppress(RecPilotError, OSError):
                 lease.renew()
 
     keeper = threading.Thread(target=keep, daemon=True)
@@ -48,12 +56,12 @@ def leased(folder: epath.Path, waiting: Callable[[], None] = lambda: None) -> It
         _held.remove(lease)
         ended.set()
         keeper.join()
-        with contextlib.suppress(RecPilotError, OSError):  # One that is left behind runs out.
+        with contextlib.suppress(RecPilotError, OSError):  # A lease that is left behind expires.
             lease.release()
 
 
 def require_held(path: Location) -> None:
-    """Goes before each write. It passes if this process took no lease on a folder above `path`."""
+    """Checks, before a write, that this process still holds any lease that it took over `path`."""
     for lease in list(_held):
         if path.is_relative_to(lease.folder):
             lease.confirm()
@@ -67,7 +75,7 @@ class _Lease:
             "host": socket.gethostname(),
             "pid": str(os.getpid()),
         }
-        self._generation, self._renewed, self._turn = 0, 0.0, threading.RLock()
+        self._generation, self._renewed, self._mutex = 0, 0.0, threading.RLock()
 
     def take(self, waiting: Callable[[], None]) -> None:
         seen = self._stored()[0]
@@ -83,11 +91,11 @@ class _Lease:
             raise BlockingIOError(self._path)
 
     def renew(self) -> None:
-        with self._turn:
+        with self._mutex:
             self._require(self._write(self._generation))
 
     def confirm(self) -> None:
-        with self._turn:
+        with self._mutex:
             # The clock alone is not enough: it stands still while a machine is suspended.
             self._require(self._stored()[1])
             while time.monotonic() - self._renewed > TRUST_SECONDS:
@@ -103,7 +111,7 @@ class _Lease:
                 )
 
     def _stored(self) -> tuple[int, bool]:
-        """The generation, which is 0 if there is no lease, and whether we wrote it."""
+        """Returns the stored lease's generation, or 0 if there is none, and whether we wrote it."""
         try:
             with buckets.explained(self.folder):
                 entry = buckets.client().info(self._path)
@@ -121,7 +129,7 @@ class _Lease:
                     self._path, text, metadata=self._holder, if_generation_match=replaces
                 )
             except (FileExistsError, GenerationMismatchError):
-                # It may have lost to a write of our own, whose answer never came.
+                # The conflict may be with a write of our own whose response was lost.
                 generation, ours = self._stored()
                 if ours:
                     self._generation = generation

@@ -10,7 +10,10 @@ from recpilot_jax.storage.scratch import scratch_folder
 
 
 class Mirror:
-    """Write under `local`, which on a disk is the folder itself."""
+    """A folder that is written at `local`, and copied to its bucket by `flush`.
+
+    For a folder on a disk, `local` is the folder itself.
+    """
 
     def __init__(self, folder: Location) -> None:
         self._folder, self._held = folder, ExitStack()
@@ -22,7 +25,7 @@ class Mirror:
         if isinstance(self._folder, Path):
             return
         for file in filter(Path.is_file, sorted(self.local.rglob("*"))):
-            # By way of a copy, which cannot grow during the upload.
+            # What is uploaded is a copy, which cannot grow during the upload.
             with replacing(self._folder / file.relative_to(self.local)) as draft:
                 shutil.copyfile(file, draft)
 

@@ -15,7 +15,10 @@ Location: TypeAlias = Path | epath.Path
 
 
 def locate(name: str | os.PathLike[str]) -> Location:
-    """A bucket is tried at once, since to `exists` a missing bucket is only a missing file."""
+    """Parses a local or gs:// path, and checks that a bucket can be read.
+
+    The check is made here because `exists` would report a missing bucket as a missing file.
+    """
     text = os.fspath(name)
     if text.startswith("gs://"):
         require(bool(re.match(r"gs://\w[\w.-]*(/|$)", text)), f"{text} names no bucket.")
@@ -31,5 +34,8 @@ def locate(name: str | os.PathLike[str]) -> Location:
 
 
 def resolved(path: Location) -> Location:
-    """`epath`'s own `resolve` would put the working folder in front of gs://."""
+    """Makes a local path absolute.
+
+    `epath`'s `resolve` would put the working folder before gs://.
+    """
     return path.resolve() if isinstance(path, Path) else path

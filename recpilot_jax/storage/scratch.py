@@ -1,4 +1,4 @@
-"""Local room for files on their way to or from a bucket."""
+"""Local scratch space for files on their way to or from a bucket."""
 
 import contextlib
 import shutil
@@ -12,7 +12,10 @@ from recpilot_jax.storage.file_lock import locked
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Each is locked while it is in use, so that the next can clear those of killed processes."""
+    """Yields a temporary folder, after deleting any that killed processes left.
+
+    Each is locked while in use, which is how an abandoned one is recognised.
+    """
     root = cache_folder() / "scratch"
     root.mkdir(exist_ok=True)
     for lock in root.glob("*.lock"):

@@ -8,18 +8,18 @@ from pathlib import Path
 from recpilot_jax.errors import RecPilotError, require
 
 LONGEST_WAIT = 30
-"""Seconds, for another writer."""
+"""The number of seconds to wait for another writer."""
 
 
 class StoreError(RecPilotError):
-    """The file is damaged, full or locked. It is no fault of the request that met it."""
+    """The error for a damaged, full or locked file. It is no fault of the request that met it."""
 
 
 class SqliteFile:
     def __init__(
         self, path: Path, what: str, mark: bytes, version: int, tables: Sequence[str]
     ) -> None:
-        """`mark` is four bytes that tell this kind of file from any other database."""
+        """Opens or creates the file. `mark` is four bytes that tell it from other databases."""
         self.path, self._what, application = path, what, int.from_bytes(mark)
         path.parent.mkdir(parents=True, exist_ok=True)
         with self.writing() as database:

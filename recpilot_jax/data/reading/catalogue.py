@@ -13,13 +13,13 @@ from recpilot_jax.data.reading.table import Table, Wanted, cleaned, shown
 from recpilot_jax.errors import RecPilotError, require
 
 Fields = dict[str, dict[str, str | None]]
-"""For each item, its title and attributes."""
+"""The title and attributes of each item, by item id and then by column."""
 
 
 def read_catalogue(
     database: Database, data: Any, layout: LogFormat, skip_bad_rows: bool
 ) -> dict[str, Any]:
-    """Creates the table `catalogue`, and returns its counts. Rows that repeat exactly are one."""
+    """Creates the table `catalogue`, and returns its counts. Exact duplicates count once."""
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
     wanted = Wanted(columns, layout.catalogue_encoding, "--item_", quotes=layout.quotes)
     parts: list[str] = []
@@ -85,7 +85,7 @@ def _load(
 
 
 def _attribute(column: str) -> str:
-    """A name that is neither DuckDB's `rowid` nor one of the working columns above."""
+    """Returns a column's name as an attribute, clear of `rowid` and of the working columns."""
     name = column.lower().lstrip("_") or "unnamed"
     return "row_id" if name == "rowid" else name
 

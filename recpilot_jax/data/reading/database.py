@@ -22,7 +22,7 @@ class Database:
         self.connection, self.scratch, self.memory = connection, scratch, memory
 
     def execute(self, query: str, parameters: object = None) -> duckdb.DuckDBPyConnection:
-        """In a thread, since DuckDB may not look for a signal until the query has ended."""
+        """Runs a query in a thread, since DuckDB may ignore Ctrl-C until the query has ended."""
         with ThreadPoolExecutor(1) as thread:
             running = thread.submit(self.connection.execute, query, parameters)
             try:
@@ -41,7 +41,7 @@ class Database:
 
 @contextlib.contextmanager
 def connect(memory_limit: str = MEMORY_LIMIT, beside: Path | None = None) -> Iterator[Database]:
-    """DuckDB gets 40% of the limit, and the arrays made from its results the rest."""
+    """Opens a scratch database with 40% of the memory limit, leaving the rest for its results."""
     try:
         memory = int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(memory_limit))
     except pydantic.ValidationError:
@@ -66,7 +66,8 @@ def connect(memory_limit: str = MEMORY_LIMIT, beside: Path | None = None) -> Ite
                     f"Ran out of memory or of disk space in {Path(scratch).parent} "
                     f"(--memory_limit is {memory_limit}): {cause_of(error)}"
                 ) from error
-            except RuntimeError as error:  # It takes the place of what a signal's handler raised.
+            # DuckDB raises this in place of what a signal's handler raised.
+            except RuntimeError as error:
                 if str(error) != "Query interrupted":
                     raise
                 connection.interrupt()  # Or DuckDB's threads would finish the query first.
@@ -74,7 +75,7 @@ def connect(memory_limit: str = MEMORY_LIMIT, beside: Path | None = None) -> Ite
 
 
 def cause_of(error: duckdb.Error) -> str:
-    """DuckDB's message, without its advice on options that our users cannot set."""
+    """Returns DuckDB's message, without its advice on options that our users cannot set."""
     return " ".join(str(error).split("Possible")[0].split("LINE ")[0].split())[:400]
 
 
@@ -87,5 +88,5 @@ def literal(text: object) -> str:
 
 
 def file_literal(path: Path) -> str:
-    """DuckDB takes any path as a glob."""
+    """Quotes a path for SQL, and escapes it, because DuckDB takes any path as a glob."""
     return literal(glob.escape(str(path)))

@@ -11,14 +11,14 @@ from recpilot_jax.errors import RecPilotError, require
 
 
 def read_ids(data: str, layout: LogFormat, encoding: str = "utf-8") -> list[str]:
-    """The column is `item`, or is named as in the `layout`'s catalogue or log."""
+    """Reads item ids from the column `item`, or the one that `layout` names for items."""
     names = "|".join(dict.fromkeys(["item", layout.catalogue_item, layout.item]))
     wanted, ids = Wanted((names,), encoding, "--list_", quotes=layout.quotes), []
     with connect() as database:
         for source in files_of(data) or [data]:
             try:
                 ids += _read_source(database, source, wanted)
-            except EmptyFile:  # Nothing is out of stock.
+            except EmptyFile:  # An empty list is valid, as when nothing is out of stock.
                 continue
     return ids
 

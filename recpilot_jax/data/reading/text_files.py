@@ -26,11 +26,11 @@ csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
 class EmptyFile(RecPilotError):
-    """It has not even a header."""
+    """The error for a file that has no content, not even a header."""
 
 
 def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Table:
-    """Works on a plain UTF-8 copy, in which a line has the number that it has in the file."""
+    """Opens a text file as a table, through a plain UTF-8 copy with the same line numbers."""
     copy = database.scratch / "text"
     flag = f"{wanted.flag_prefix}encoding"
     encoding = "utf-8-sig" if name_key(wanted.encoding) == "utf8" else wanted.encoding
@@ -77,7 +77,7 @@ def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Tab
 
 
 def _find_header(head: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The number of lines before the data, the delimiter, and the names of the columns."""
+    """Returns the number of lines before the data, the delimiter, and the columns' names."""
     readings = [
         (
             number + 1,
@@ -141,7 +141,7 @@ def _delimited_table(
 def json_table(
     database: Database, path: Path, name: str, wanted: Wanted, unit: str = "line"
 ) -> Table:
-    """Values are taken as text, so that no id is ever read as a number."""
+    """Opens JSON lines as a table. All values are text, so that no id is read as a number."""
     lines = f"""(SELECT row_number() OVER () AS line, text,
             CASE WHEN json_valid(text) AND prefix(ltrim(text), '{{') THEN text END AS object
         FROM read_csv({file_literal(path)}, auto_detect = false, header = false,

@@ -1,4 +1,4 @@
-"""A built TFDS dataset as JSON lines, which the log's reader then takes. No TensorFlow is used."""
+"""Reading a built TFDS dataset, without TensorFlow, by turning it into JSON lines."""
 
 import json
 import os
@@ -17,7 +17,7 @@ tfds = import_extra("tensorflow_datasets", "tfds")
 
 
 def write_json_lines(name: str, path: Path) -> None:
-    """Takes all splits of the dataset in the folder `name`, or of that name in TFDS_DATA_DIR."""
+    """Writes all splits of a dataset to `path`. `name` is a folder, or a name in TFDS_DATA_DIR."""
     try:
         if locate(name).is_dir():
             builder = tfds.builder_from_directory(name)
@@ -59,7 +59,10 @@ def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
 
 
 def _tfrecords(path: Location) -> Iterator[bytes]:
-    """TFDS reads these only through TensorFlow. Each is a length, a checksum, bytes, a checksum."""
+    """Yields the records of a TFRecord file, which TFDS itself reads only through TensorFlow.
+
+    Each record is a length, a checksum, the bytes and another checksum.
+    """
     with path.open("rb") as file:
         while head := file.read(12):
             (length,) = struct.unpack_from("<Q", head)
@@ -69,7 +72,7 @@ def _tfrecords(path: Location) -> Iterator[bytes]:
 
 
 def _plain(value: Any, *, top: bool = True) -> Any:
-    """TFDS holds a sequence of events as one list for each field; it becomes a list of events."""
+    """Converts an example to JSON values, turning TFDS's dict of lists into a list of events."""
     if isinstance(value, dict):
         fields = {name: _plain(field, top=False) for name, field in value.items()}
         if top or not all(isinstance(field, list) for field in fields.values()):

@@ -10,7 +10,7 @@ from recpilot_jax.errors import RecPilotError, require
 
 DAY = 86_400_000_000
 EARLIEST, LATEST = -25_567 * DAY, 84_006 * DAY
-"""The years 1900 and 2200. A time outside them was misread."""
+"""Times must lie between the years 1900 and 2200. One outside them was misread."""
 
 # The unit follows from the size: 1e11 seconds would lie beyond the year 5000. A number with an
 # exponent is what a spreadsheet leaves after rounding one.
@@ -37,7 +37,7 @@ def set_zone(database: Database, zone: str) -> None:
 
 
 def microseconds(database: Database, layout: LogFormat) -> str:
-    """NULL where the time cannot be read."""
+    """Returns SQL for `time` in microseconds, which gives NULL where it cannot be read."""
     if layout.time_formats in ((), ("epoch",)):
         return f"CASE WHEN try_cast(time AS DOUBLE) NOTNULL THEN {_EPOCH} ELSE {_ISO} END"
     tries = []
@@ -60,7 +60,7 @@ def day(layout: LogFormat) -> str:
 
 
 def advice(layout: LogFormat, value: str) -> str:
-    """What settles a time that could not be read."""
+    """Returns advice on the flag that would let an unreadable time be read."""
     if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", value) and not layout.time_formats:
         mark = re.sub(r"\d", "", value)[0]
         year = "%Y" if re.match(r"\d+\D\d+\D\d{4}", value) else "%y"
