@@ -22,7 +22,7 @@ from workloads import WORKLOADS
 
 
 def run_part(script: str, flags: list[str], seconds: float) -> dict[str, Any]:
-    """In processes of its own, since a faulty kernel can hang a device or crash."""
+    """Runs one benchmark in its own processes, since a faulty kernel can hang a device or crash."""
     with tempfile.TemporaryDirectory() as scratch:
         out, began = Path(scratch, "figures.json"), time.monotonic()
         command = [sys.executable, str(Path(__file__).with_name(script)), *flags, f"--json={out}"]
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("accelerator.json"))
     parser.add_argument("--workload", choices=WORKLOADS, default="paper")
     parser.add_argument(
-        "--minutes", type=float, default=9.5, help="then it stops, with what it has"
+        "--minutes", type=float, default=9.5, help="stop after this long, keeping what was measured"
     )
     parser.add_argument("--cpu", action="store_true", help="go on even with no accelerator")
     flags = parser.parse_args()
@@ -60,7 +60,7 @@ def main() -> None:
     peers = ["--peers", *["transformers"] * with_torch, "plain_jax"]
 
     def do(name: str, script: str, own_flags: list[str], share: float) -> None:
-        """It may take that share of the time that is left."""
+        """Runs one part, within `share` of the time that is left, and saves the figures so far."""
         left = 60 * flags.minutes - (time.monotonic() - began)
         parts[name] = run_part(script, shared + own_flags, share * left)
         speed_flags.write(flags.out, {"workload": flags.workload, "machine": host, "parts": parts})

@@ -13,7 +13,7 @@ from typing import Any
 
 PAPER_ITEMS = 556_233
 EVENTS_OF_A_USER = 170
-"""So that 50 million events have about the paper's 288,777 users."""
+"""With this many events for each user, 50 million events have about the paper's 288,777 users."""
 
 # Rows are in order of time over two weeks, so each user's are scattered through the file. A user
 # shops on four of the days, and a third of their events are on ten items of their own.
@@ -57,7 +57,7 @@ def time_prepare(log: Path, out: Path) -> dict[str, Any]:
 
 
 def time_loader(folder: Path) -> dict[str, dict[str, float]]:
-    """Batches of 32 on one core: `train`'s own, and those of the sessions with most history."""
+    """Times batches of 32 on one core, for training sessions and for those with long histories."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     from recpilot_jax.data.batches import training_batches
@@ -84,7 +84,7 @@ def time_loader(folder: Path) -> dict[str, dict[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=50_000_000, help="in the larger log")
+    parser.add_argument("--events", type=int, default=50_000_000, help="the larger log's size")
     parser.add_argument("--json", type=Path, help="write the figures to this file")
     flags = parser.parse_args()
 

@@ -1,4 +1,4 @@
-"""Sends SIGKILL to a run on the made-up shop at random moments, and compares it with another."""
+"""Kills a run on the made-up shop at random moments, and compares it with an unbroken run."""
 
 import argparse
 import json
@@ -30,12 +30,14 @@ SETTINGS = {
 
 
 class Kill(NamedTuple):
+    """The record of one SIGKILL."""
+
     host: int
     seconds: float
-    """Since that command began."""
+    """The time from the start of the killed command to the kill."""
     logged_steps: int
     in_a_save: bool
-    """Whether it left a checkpoint half written."""
+    """Whether the kill left a checkpoint half written."""
     others_ended_after: float
 
 
@@ -54,7 +56,7 @@ def half_written(folder: Path) -> set[tuple[Path, int]]:
 
 
 def outcome(folder: Path) -> dict[str, Any]:
-    """All that must not depend on whether a run was broken."""
+    """Reads everything of a finished run that must not depend on whether it was interrupted."""
     last = max(folder.glob("checkpoints/*"), key=lambda path: int(path.name))
     arrays, reader = {}, ocp.PyTreeCheckpointer()
     for item in ("state", "best"):
@@ -92,7 +94,10 @@ class Trial:
             finish(hosts)
 
     def kill(self, folder: Path, step: int, in_a_save: bool, delay: float, host: int) -> Kill:
-        """`delay` after this command has logged that step, or has begun the next save after it."""
+        """Starts the run, and kills one host `delay` seconds after it has logged `step`.
+
+        With `in_a_save`, the delay counts from the start of the next save after that step.
+        """
         began, earlier = time.time(), half_written(folder)
         log = folder / "metrics.jsonl"
         with self.running(folder) as hosts:
@@ -112,7 +117,10 @@ class Trial:
 
 
 def moments(kills: int, steps: int, seed: int) -> list[tuple[int, bool, float]]:
-    """A sixth while it starts, a tenth in the test and export, and of the rest half in saves."""
+    """Draws the moments of the kills, each as (step, whether in a save, delay).
+
+    A sixth fall in start-up, and a tenth in the test and export. Half of the rest fall in saves.
+    """
     draw, starting, ending = random.Random(seed), kills // 6, kills // 10
     training = sorted(draw.randint(1, int(0.9 * steps)) for _ in range(kills - starting - ending))
     return [
@@ -128,7 +136,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--processes", type=int, default=1, help="one is killed each time")
     parser.add_argument("--cpu_devices", type=int, default=1, help="for each process")
-    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    parser.add_argument("--seed", type=int, default=0, help="seeds the moments of the kills")
     options, others = parser.parse_known_args()
     flags = ["--gin_file=grpo.gin", *(f"--gin.{k}={v}" for k, v in SETTINGS.items()), *others]
     trial, victims = (

@@ -22,7 +22,10 @@ class Host(NamedTuple):
 
 @contextlib.contextmanager
 def running(arguments: Sequence[object], processes: int, devices: int) -> Iterator[list[Host]]:
-    """Python with those arguments, on that many CPU devices each. One process joins no cluster."""
+    """Runs Python in several processes with `devices` CPU devices each, and kills them at the end.
+
+    A single process joins no cluster.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     with contextlib.ExitStack() as stack:

@@ -43,7 +43,7 @@ Answer = TypeVar("Answer")
 
 
 async def _unless_invalid(asked: Awaitable[Answer]) -> Answer | None:
-    """An invalid reply is counted as missing, and never made into a score."""
+    """Awaits a reply, or returns None if it is invalid, so that it never becomes a score."""
     try:
         return await asked
     except Unreachable:
@@ -61,7 +61,7 @@ async def _judged(judge: Llm, task: str, data: str, shape: Any) -> dict[str, Any
 async def one_case(agent: Agent, judge: Llm, record: Record, fields: Fields) -> dict[str, Any]:
     order = agent.order(record)
     report, facts = await agent.write(order), f"Evidence:\n{evidence(order.case)}"
-    # Without the footer and the marks, which would tell the judge who wrote it.
+    # The footer and the marks are removed, since they would tell the judge who wrote it.
     texts = {OURS: rendering.as_markdown(report).rpartition("\n---\n")[0].replace("✦", "")}
     for name, write in RIVALS.items():
         if text := await _unless_invalid(write(agent.llm, order.case, Account(record.user))):

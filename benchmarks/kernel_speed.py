@@ -1,4 +1,4 @@
-"""Times each kernel in each form, beside the peers and the machine's roofline."""
+"""Times each kernel on each back end, beside the peers and the machine's roofline."""
 
 import argparse
 import sys
@@ -19,7 +19,7 @@ CASES = {
     "max_sim": "max_sim",
     "top_k": "top_k",
 }
-"""And the kernel of each."""
+"""The cases that are timed, each with the kernel that it runs."""
 
 
 @errors_as_messages()

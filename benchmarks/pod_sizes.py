@@ -15,15 +15,15 @@ from recpilot_jax.sizing.targets import target_named
 
 MATMUL_FLOPS, MEMORY_BYTES = 197e12, 819e9
 SENT_BYTES = 100e9
-"""Both ways round one ring: two of a chip's four links, each 50 GB/s in each direction."""
+"""A chip's bandwidth both ways round one ring: two of its four links, each 50 GB/s each way."""
 HOP_SECONDS = 1e-6
-"""Assumed."""
+"""The latency of one hop between chips, which is an assumption and not a published figure."""
 
 
 def predicted_seconds(workload: Workload, plan: Plan, needs: Needs) -> tuple[float, float]:
-    """Of the work over the table, and of the collectives."""
+    """Returns the predicted seconds for the work over the table, and for the collectives."""
     tokens = workload.histories * workload.group * workload.policy.session_length
-    # A draw, its check, the reference, and three in the backward pass.
+    # There are six products: a draw, its check, the reference, and three in the backward pass.
     flops = 6 * 2 * tokens * workload.items * workload.policy.width / plan.mesh.size
     # The optimiser reads and writes three tables, and the gradient is written and read.
     compute = flops / MATMUL_FLOPS + plan.table_bytes()[0] * 8 / 3 / MEMORY_BYTES

@@ -15,7 +15,7 @@ from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.errors import require
 
 STUDIES = {"comparison": list(SETS), "ablation": ["tmall2014"], "hidden_items": ["completejourney"]}
-"""With the sets that each takes by default."""
+"""The studies, each with the data sets that it runs on by default."""
 
 
 @errors_as_messages()
@@ -25,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds the logs")
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
     parser.add_argument("--sets", nargs="+", choices=SETS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="of the comparison")
+    parser.add_argument(
+        "--seeds", nargs="+", type=int, default=[0, 1, 2], help="for the comparison"
+    )
     parser.add_argument(
         "--methods", nargs="*", choices=comparison.METHODS, default=comparison.METHODS
     )

@@ -24,7 +24,7 @@ from recpilot_jax.reports.memory import Memory
 from recpilot_jax.reports.scoring import Rubric, ndcg
 
 Gains = Float[np.ndarray, "shoppers days"]
-"""NDCG@10, or NaN on a day with no purchase."""
+"""The NDCG@10 of each shopper's days, which is NaN on a day with no purchase."""
 
 
 async def replay(
@@ -52,7 +52,7 @@ def in_policy_order(diaries: Sequence[list[Day]]) -> Gains:
 
 
 def difference(gains: Gains, others: Gains) -> str:
-    """With a 95% interval, from resampling shoppers."""
+    """Formats the mean difference in NDCG, with a 95% interval from resampling shoppers."""
     sums, counts = np.nansum(gains - others, 1), (~np.isnan(gains)).sum(1)
     draws = np.random.default_rng(0).integers(len(sums), size=(2000, len(sums)))
     low, high = np.percentile(sums[draws].sum(1) / counts[draws].sum(1).clip(1), [2.5, 97.5])
@@ -66,7 +66,7 @@ def compare(diaries: Sequence[list[Day]], catalogue: Catalogue, rubric: Rubric) 
     spans = {f"0 to {days // 2}": slice(days // 2 + 1)}
     spans |= {f"{days // 2 + 1} to {days}": slice(days // 2 + 1, None), "All": slice(None)}
     print("| Days of feedback | Purchases | Policy's order | No evolution | Evolution |", end="")
-    print(" Evolution less none | Evolution less policy |\n" + "|---" * 7 + "|")
+    print(" Gain from evolution | Gain over the policy |\n" + "|---" * 7 + "|")
     for name, span in spans.items():
         own = [gains[:, span] for gains in (policy, still, evolved)]
         cells = [name, f"{(~np.isnan(own[0])).sum():,}", *(f"{np.nanmean(g):.4f}" for g in own)]
@@ -90,7 +90,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, help="the folder of Complete Journey's Parquet files")
     parser.add_argument("--work", type=Path, default="runs/replay", help="default: runs/replay")
     parser.add_argument("--shoppers", type=int, default=200, help="half as many more validate")
-    parser.add_argument("--days", type=int, default=14, help="of feedback; one more is ranked")
+    parser.add_argument("--days", type=int, default=14, help="days of feedback; one more is ranked")
     parser.add_argument(
         "--tune", action="store_true", help="try rubrics on the validation shoppers"
     )

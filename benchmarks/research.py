@@ -1,4 +1,4 @@
-"""RecMind's five tasks, on any log: the agent's scores, calls and tokens, beside baselines."""
+"""Runs RecMind's five tasks on any log, and prints the agent's scores and costs with baselines."""
 
 import argparse
 import asyncio
@@ -37,8 +37,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--tasks", nargs="+", choices=TASKS, help="default: all that the data allows")
     add("--shots", type=int, nargs="+", default=[0, 3], help="solved examples; default: 0 and 3")
     add("--cases", type=int, default=10)
-    add("--split", choices=cases.SPLITS, default="test", help="of the users")
-    add("--seed", type=int, default=0, help="of the candidates")
+    add("--split", choices=cases.SPLITS, default="test", help="which half of the users")
+    add("--seed", type=int, default=0, help="seeds the choice of candidates")
     add("--policy", action="store_true", help="train one on what is left, as a tool and a baseline")
     add("--work", type=Path, default="runs/research", help="keeps each answer, for a rerun")
     add_research_flags(parser, planner="inspiring", steps=4)
@@ -89,10 +89,10 @@ async def measured(
         return task.score([getattr(view.case, task.truth) for view in views], said) | bias
 
     async def answer(question: Question) -> dict[str, Any]:
-        async with turns:
+        async with slots:
             return await answered(researcher, question, work)
 
-    turns, rows = asyncio.Semaphore(researcher.llm.config.concurrency), {}
+    slots, rows = asyncio.Semaphore(researcher.llm.config.concurrency), {}
     for name, baseline in task.baselines.items():
         if name != POLICY or researcher.policy:
             rows[name] = scored(list(map(baseline, views)))

@@ -19,7 +19,7 @@ AXES = {
     "Session length": (8, 16, 32, 64),
 }
 TABLES = 5
-"""The weights, the reference, the gradient and Adam's two moments."""
+"""A step holds five tables: the weights, the reference, the gradient and Adam's two moments."""
 
 
 def varied(workload: Workload, axis: str, value: int) -> Workload:

@@ -1,6 +1,7 @@
-"""Histories a second: the export's bare program, `infer`, and `serve` under clients on loopback.
+"""Measures the histories a second of an export's bare program, of `infer` and of `serve`.
 
-All three are warm, answer the same histories, and take turns.
+All three are warm, answer the same histories, and are timed in interleaved rounds. The clients of
+`serve` are on the loopback address.
 """
 
 import argparse
@@ -36,7 +37,7 @@ TARGET = 0.8
 
 
 def bare_sampler(predictor: Predictor, histories: list[list[Any]]) -> Callable[[], object]:
-    """Its inputs are on the device already, and its outputs stay there."""
+    """Returns a call of the export's program alone, whose inputs and outputs stay on the device."""
     served = Served(predictor, HistoryReader(predictor.card), predictor.filters(Filters()), 1)
     queries = [served.query(history, served.filters) for history in histories]
     batches = [queries[first : first + BATCH] for first in range(0, len(queries), BATCH)]
@@ -47,7 +48,7 @@ def bare_sampler(predictor: Predictor, histories: list[list[Any]]) -> Callable[[
 
 @contextlib.contextmanager
 def service(model: str) -> Iterator[int]:
-    """The command itself, with its defaults. Yields its port."""
+    """Starts the `serve` command with its defaults, and yields its port."""
     command = [sys.executable, "-m", "recpilot_jax.serve", f"--model={model}", "--port=0"]
     environment = os.environ | {serve.TOKEN: ""}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
@@ -61,7 +62,7 @@ def service(model: str) -> Iterator[int]:
 
 
 class Load:
-    """Each client has a connection, and asks again as soon as it is answered."""
+    """A closed-loop load, in which each client asks again as soon as it is answered."""
 
     def __init__(self, port: int, bodies: list[bytes], clients: int) -> None:
         self._port, self._bodies, self._clients = port, bodies, clients
@@ -97,7 +98,7 @@ def timed(call: Callable[[], object]) -> float:
 
 
 def same_share(records: list[dict[str, Any]], load: Load) -> float:
-    """Of the service's answers, those with `infer`'s items in its order and its sessions."""
+    """Returns the share of the service's answers that have `infer`'s ranking and sessions."""
 
     def gist(record: dict[str, Any]) -> list[Any]:
         items = [candidate["item"] for candidate in record.get("candidates", ())]
@@ -122,12 +123,12 @@ def measure(flags: argparse.Namespace, out: Path) -> dict[str, Any]:
         }
         implementations["sampler"](), load()
         load.seconds.clear()
-        turns = [
+        rounds = [
             {name: timed(call) for name, call in implementations.items()}
             for _ in range(flags.turns)
         ]
         alone()
-    rates = {name: [len(records) / turn[name] for turn in turns] for name in implementations}
+    rates = {name: [len(records) / seconds[name] for seconds in rounds] for name in implementations}
     median = {name: statistics.median(each) for name, each in rates.items()}
     return {
         "version": 1,
@@ -154,8 +155,8 @@ def show(found: dict[str, Any]) -> None:
         f"{found['mean_events']:.0f} events on average, and {found['items']:,} items"
     )
     for name, rate in found["histories_per_second"].items():
-        turns = found["turns"][name]
-        print(f"{name:8}{rate:8.1f} histories/s  (turns: {min(turns):.1f} to {max(turns):.1f})")
+        rates = found["turns"][name]
+        print(f"{name:8}{rate:8.1f} histories/s  (range: {min(rates):.1f} to {max(rates):.1f})")
     for name in ("infer_of_sampler", "serve_of_infer"):
         verdict = "met" if found[name] >= TARGET and not found["errors"] else "MISSED"
         print(
@@ -172,7 +173,7 @@ def main() -> None:
     parser.add_argument("--model", default="runs/demo/export", help="`make run` writes this one")
     parser.add_argument("--data", default="runs/demo/demo_shop/log.csv", metavar="LOG")
     parser.add_argument("--clients", type=int, default=16)
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=5, help="timed rounds")
     parser.add_argument("--json", type=Path, metavar="FILE")
     flags = parser.parse_args()
     require(min(flags.clients, flags.turns) > 0, "--clients and --turns must be above 0.")

@@ -1,4 +1,4 @@
-"""Page views a second with the fast shoppers: the environment alone, and with a recommender."""
+"""Measures the fast shoppers' page views a second, alone and with a recommender."""
 
 import argparse
 import statistics
@@ -17,7 +17,7 @@ from recpilot_jax.simulation.shoppers.tastes import fit_tastes
 from recpilot_jax.simulation.visits import Visiting
 from recpilot_jax.simulation.world import Part, read_world
 
-TURNS, VISITS = 7, 3
+REPEATS, VISITS = 7, 3
 
 
 @errors_as_messages()
@@ -34,7 +34,7 @@ def main() -> None:
     mf, chance = next(trained.mf(world.matrix(history), 0)), np.random.default_rng(0)
 
     def alone(seed: int) -> float:
-        """Only a shopper who is still there views a page."""
+        """Shows random pages, and counts the views of the shoppers who have not left."""
         views = 0
         for visit in range(VISITS):
             observation, _ = shop.reset(seed=None if visit else seed)
@@ -55,9 +55,9 @@ def main() -> None:
 
     print(f"{len(members):,} shoppers, {len(world.item_ids):,} items, on {machine()}")
     for name, run in {"Random pages": alone, "MF, keeping the log": with_mf}.items():
-        run(TURNS)
+        run(REPEATS)
         rates = []
-        for seed in range(TURNS):
+        for seed in range(REPEATS):
             began = time.perf_counter()
             rates.append(run(seed) / (time.perf_counter() - began))
         print(

@@ -16,7 +16,7 @@ PEERS = ("transformers", "plain_jax")
 def parse(parser: argparse.ArgumentParser, *, with_peers: bool = True) -> argparse.Namespace:
     parser.add_argument("--workload", choices=WORKLOADS, default="medium")
     parser.add_argument("--json", type=Path, help="write the figures to this file")
-    parser.add_argument("--steps", type=int, default=3, help="timed turns, after one to warm up")
+    parser.add_argument("--steps", type=int, default=3, help="timed rounds, after one to warm up")
     backends = "auto", "xla", *FUSED_BACKENDS.values()
     parser.add_argument("--kernels", choices=backends, default="auto", help="as RunConfig.kernels")
     if with_peers:
@@ -41,8 +41,4 @@ def write(path: Path | None, figures: dict[str, Any]) -> None:
 
 
 def exit_status(cases: dict[str, dict[str, Any]]) -> int:
-    return int(
-        any(
-            "error" in implementation for case in cases.values() for implementation in case.values()
-        )
-    )
+    return int(any("error" in row for case in cases.values() for row in case.values()))

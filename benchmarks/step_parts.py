@@ -27,7 +27,7 @@ PARTS = {
     "The optimiser": r"optimiser",
     "The policy's network, forward and back": r"",
 }
-"""An operation counts under the first whose pattern is in its scopes."""
+"""An operation counts under the first part whose pattern matches its named scopes."""
 _OPERATION = re.compile(r"%(\S+) = .*?[\]})] ([\w-]+)\((?:.*op_name=\"(.*?)\")?")
 
 
@@ -37,7 +37,8 @@ def seconds_by_part(workload: Workload, steps: int) -> dict[str, float]:
     part_of = {
         name: next(part for part, pattern in PARTS.items() if re.search(pattern, scopes))
         for name, kind, scopes in _OPERATION.findall(step.as_text())
-        if kind not in ("while", "call", "conditional")  # Their time is their bodies'.
+        # The time of these is already counted in their bodies.
+        if kind not in ("while", "call", "conditional")
     }
     state, _ = jax.block_until_ready(step(state, *rest))
     with tempfile.TemporaryDirectory() as folder:

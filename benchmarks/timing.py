@@ -1,4 +1,7 @@
-"""Timing several sides in turn. Each has a process of its own, so its peak memory is its own."""
+"""Timing several implementations in interleaved rounds.
+
+Each runs in a process of its own, so that its peak memory can be measured.
+"""
 
 import contextlib
 import importlib
@@ -16,26 +19,28 @@ from typing import Any, NamedTuple
 
 from implementations import Call
 
-SHORTEST_TURN = 0.1
-"""Seconds. Quicker work is repeated, and its mean is the turn's time."""
+SHORTEST_TIMING = 0.1
+"""The least seconds of one timing. Quicker work is repeated, and its mean time is taken."""
 Figures = dict[str, Any]
 _call: Call
 
 
 class Implementation(NamedTuple):
+    """One implementation to time, as a recipe that a worker process can build."""
+
     maker: str
     """The dotted name of a function that returns a `Call`."""
     arguments: tuple[Any, ...]
 
 
 def _worker() -> ProcessPoolExecutor:
-    # The sides share one accelerator, so none may claim its memory in advance.
+    # The implementations share one accelerator, so none may claim its memory in advance.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls it in a process that then ends, so that this one never holds a device."""
+    """Calls a function in a short-lived process, so that this one never holds a device."""
     with _worker() as worker:
         return worker.submit(function, *arguments).result()
 
@@ -55,7 +60,7 @@ def machine() -> Figures:
 
 
 def _start(implementation: Implementation) -> float:
-    """Builds the side's call, and makes it once to compile and warm up."""
+    """Builds the implementation's call, and returns the time of a first one, which compiles."""
     global _call
     module, _, name = implementation.maker.rpartition(".")
     _call = getattr(importlib.import_module(module), name)(*implementation.arguments)
@@ -64,9 +69,9 @@ def _start(implementation: Implementation) -> float:
     return time.perf_counter() - start
 
 
-def _turn() -> tuple[float, float]:
+def _time_once() -> tuple[float, float]:
     start, tokens = time.perf_counter(), []
-    while (seconds := time.perf_counter() - start) < SHORTEST_TURN or not tokens:
+    while (seconds := time.perf_counter() - start) < SHORTEST_TIMING or not tokens:
         tokens.append(_call())
     return seconds / len(tokens), statistics.mean(tokens)
 
@@ -85,19 +90,24 @@ def _peak_memory() -> Figures:
 
 
 def measure(
-    implementations: dict[str, Implementation], turns: int, host: Figures
+    implementations: dict[str, Implementation], repeats: int, host: Figures
 ) -> dict[str, Figures]:
-    """A side that fails has only an `error`. `host` is what `machine` returned."""
-    # A TPU serves one process at a time, and a GPU may not hold all the sides at once.
-    found = {} if host["platform"] == "tpu" else _together(implementations, turns, host["cores"])
+    """Times each implementation `repeats` times, and returns its figures or only an `error`.
+
+    `host` is what `machine` returned.
+    """
+    # A TPU serves one process at a time, and a GPU may not hold all the implementations at once.
+    found = {} if host["platform"] == "tpu" else _together(implementations, repeats, host["cores"])
     for name, implementation in implementations.items():
         if host["platform"] != "cpu" and "median_s" not in found.get(name, {}):
-            found[name] = _together({name: implementation}, turns, 1)[name] | {"timed_alone": True}
+            found[name] = _together({name: implementation}, repeats, 1)[name] | {
+                "timed_alone": True
+            }
     return found
 
 
 def _together(
-    implementations: dict[str, Implementation], turns: int, cores: int
+    implementations: dict[str, Implementation], repeats: int, cores: int
 ) -> dict[str, Figures]:
     errors: dict[str, str] = {}
 
@@ -112,7 +122,7 @@ def _together(
 
     with contextlib.ExitStack() as stack:
         workers = {name: stack.enter_context(_worker()) for name in implementations}
-        if cores >= 4 * len(implementations):  # They can compile side by side.
+        if cores >= 4 * len(implementations):  # There are enough cores to compile in parallel.
             starting = {
                 name: workers[name].submit(_start, implementation)
                 for name, implementation in implementations.items()
@@ -123,11 +133,11 @@ def _together(
                 name: ask(name, _start, implementation)
                 for name, implementation in implementations.items()
             }
-        rounds = [{name: ask(name, _turn) for name in implementations} for _ in range(turns)]
+        rounds = [{name: ask(name, _time_once) for name in implementations} for _ in range(repeats)]
         memory = {name: ask(name, _peak_memory) for name in implementations}
 
     def figures(name: str) -> Figures:
-        seconds, tokens = zip(*(turn[name] for turn in rounds), strict=True)
+        seconds, tokens = zip(*(timings[name] for timings in rounds), strict=True)
         median = statistics.median(seconds)
         return {
             "median_s": median,
@@ -144,7 +154,7 @@ def _together(
 
 
 def print_table(title: str, found: dict[str, Figures]) -> None:
-    """Times are also given as multiples of the first side's."""
+    """Prints the figures, with each time also as a multiple of the first implementation's."""
     heads = "median ms", "min ms", "max ms", "x first", "compile s", "tokens", "peak GB"
     print(f"\n{title}\n{'':14}" + "".join(f"{head:>11}" for head in heads))
     unit = next((row["median_s"] for row in found.values() if "median_s" in row), 1)

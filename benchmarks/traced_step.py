@@ -15,7 +15,7 @@ POLICIES = {"paper": PAPER.policy, "default": PolicyConfig()}
 
 
 def traced_step(policy: PolicyConfig, backend: str, mesh: Mesh) -> jax.stages.Traced:
-    """Of `paper`, in bfloat16."""
+    """Traces the `paper` workload's GRPO step in bfloat16, with every kernel on one back end."""
     policy, backends = (
         dataclasses.replace(policy, dtype="bfloat16"),
         dict.fromkeys(KERNELS, backend),

@@ -1,4 +1,4 @@
-"""The sizes that are timed, and the made-up weights and batches that every side starts from."""
+"""The workloads that are timed: sizes, and made-up weights and batches for all implementations."""
 
 import dataclasses
 import itertools
@@ -65,7 +65,7 @@ class Workload:
 
     @property
     def sizes(self) -> Sizes:
-        """Of a kernel on its own, with no dead rows."""
+        """The sizes at which a kernel is timed on its own, with every row open to the table."""
         return Sizes(*self._dimensions, self.spec.dtype.name, closed_share=0)
 
     @property
@@ -73,12 +73,14 @@ class Workload:
         return autotune.trial_sizes(*self._dimensions, self.spec.dtype)
 
     def rows(self, case: str) -> int:
-        """A draw and top-k see one position of each sample, and the other kernels all."""
+        """Returns a kernel's rows: one for each sample in a draw or top-k, and else one for each
+        token.
+        """
         length = 1 if case.startswith(("draw", "top_k")) else self.policy.session_length
         return self.grpo.batch_size * self.group * length
 
     def weights(self) -> tuple[Params, Params]:
-        """Random, and a reference that differs from them in every weight."""
+        """Returns random weights, and a reference that differs from them in every weight."""
         init = jax.jit(self.spec.init)
         params, other = init(jax.random.key(0)), init(jax.random.key(1))
         mix = jax.jit(
@@ -95,7 +97,7 @@ class Workload:
         )
 
     def full_batch(self) -> Batch:
-        """Each target is all items, with no padding, so that no side has less to do."""
+        """Returns a batch whose targets are all items, so that there is no padding to skip."""
         batch, tokens = self.batch(), self.spec.tokens
         items = np.random.default_rng(1).integers(
             tokens.first_item, tokens.size, batch.target.shape, np.int32
@@ -103,7 +105,10 @@ class Workload:
         return batch._replace(target=items)
 
     def batch(self, seed: int = 0) -> Batch:
-        """Full histories. The true sessions are 1 to 12 clicks, 3 on average, and a purchase."""
+        """Returns a batch of full histories.
+
+        Each session is 1 to 12 clicks (3 on average) and a purchase.
+        """
         random, tokens = np.random.default_rng(seed), self.spec.tokens
         rows, length = self.grpo.batch_size, self.policy.session_length
 
@@ -123,7 +128,7 @@ class Workload:
 
 
 def with_kernels(workload: Workload, setting: str) -> Workload:
-    """With the forms that `train` would choose."""
+    """Returns the workload with the back ends that `train` would choose."""
     return dataclasses.replace(workload, backends=autotune.choose(setting, workload.trial_sizes)[0])
 
 

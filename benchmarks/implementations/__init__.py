@@ -1,4 +1,4 @@
-"""What is timed: ours, and the same work as each peer's users would write it.
+"""The implementations that are timed: ours, and the same work as each peer's users write it.
 
 Each function here that takes a `Workload` returns a `Call`.
 """
@@ -6,4 +6,4 @@ Each function here that takes a `Workload` returns a `Call`.
 from collections.abc import Callable
 
 Call = Callable[[], int]
-"""Does the work once, waits for its end, and returns the number of tokens it covered."""
+"""A call does the work once, waits for it to end, and returns the number of tokens covered."""

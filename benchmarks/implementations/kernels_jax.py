@@ -1,4 +1,4 @@
-"""Each kernel alone: in one of our forms, or with whole logits."""
+"""Each kernel on its own in JAX: on one of our back ends, or written plainly with full logits."""
 
 import functools
 from collections.abc import Callable
@@ -46,7 +46,7 @@ def our_kernels(name: str) -> dict[str, Kernel]:
 
 
 def plain_kernels() -> dict[str, Kernel]:
-    """They leave out the extras, which ours have to merge in."""
+    """Returns the kernels written with full logits. They skip the extras, which ours merge in."""
 
     def logits(head: Head) -> Float[Array, "B R V"]:
         flat, table = lax.collapse(head.hidden, 0, 2), head.table.astype(head.hidden.dtype)

@@ -1,4 +1,4 @@
-"""Each kernel alone, as transformers and torch do it."""
+"""Each kernel on its own, as transformers and torch compute it."""
 
 from collections.abc import Callable
 from typing import Any

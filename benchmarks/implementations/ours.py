@@ -1,4 +1,4 @@
-"""The steps that `train` calls, its sampler, and the program that `infer` runs."""
+"""Our implementation: the steps that `train` calls, its sampler, and the program of `infer`."""
 
 import dataclasses
 from collections.abc import Callable
@@ -60,7 +60,7 @@ def sampling(workload: Workload) -> Call:
 
 
 def inference(workload: Workload) -> Call:
-    """An export has only the XLA kernels, with the tiles that suit a CPU."""
+    """Ranks as an export does: on the XLA back end alone, with the tiles that suit a CPU."""
     spec = dataclasses.replace(workload.spec, kernels=Kernels.of(Xla()))
 
     def rank(params: Params, history: History, key: Key[Array, ""]) -> tuple[Array, Array]:
@@ -84,7 +84,7 @@ def _stepping(step: Callable[..., Any], state: TrainState, *rest: Any) -> Call:
 
 
 def _learn_session_lengths(workload: Workload, params: Params) -> Params:
-    """A random policy runs to the length limit; a briefly trained one ends as the data does."""
+    """Trains a policy briefly, since a random one would always run to the length limit."""
     mesh, config = one_device(), SupervisedConfig(60, learning_rate=2e-2)
     step = make_supervised_step(workload.spec, config, mesh)
     state = on_mesh(initial_state(params, config, jax.random.key(3)), mesh)

@@ -1,4 +1,4 @@
-"""The work as it is usually written in JAX: jitted and cached, with whole logits.
+"""The plain JAX implementation: jitted and with a decoding cache, but holding full logits.
 
 It shares our network, rewards and optimiser, so it differs only in the work over the item table.
 Top-p is by binary search, as in T5X.
@@ -57,7 +57,7 @@ class _Drawn(NamedTuple):
 def _sample(
     workload: Workload, group: int, params: Params, history: History, key: Key[Array, ""]
 ) -> _Drawn:
-    """XLA drops the work for any result that goes unread."""
+    """Samples a group for each history. XLA drops the work for any result that goes unread."""
     policy = workload.spec.bind(params)
     encoding, shape = policy.encode(history), (len(history.tokens), group)
 

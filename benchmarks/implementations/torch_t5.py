@@ -1,4 +1,4 @@
-"""The work on transformers' T5, in torch, sampling with `generate`.
+"""The torch implementation: transformers' T5, sampling with `generate`.
 
 Each history is encoded once for its group, and the old log-probs are the new ones detached.
 """
@@ -30,7 +30,7 @@ def autocast() -> torch.autocast:
 
 
 def torch_names(spec: PolicySpec, params: Params) -> dict[str, np.ndarray]:
-    """Our weights, or their gradients, as transformers names and lays them out."""
+    """Returns our weights, or their gradients, under transformers' names and in its layout."""
     return to_theirs(spec.config, traverse_util.flatten_dict(params, sep="/"))
 
 
@@ -154,7 +154,7 @@ def inference(workload: Workload) -> Call:
 
 
 def _models(workload: Workload) -> Iterator[T5ForConditionalGeneration]:
-    """The policy, and then the reference."""
+    """Yields the policy's model, and then the reference's."""
     return (make_model(workload.spec, params).to(DEVICE) for params in workload.weights())
 
 

@@ -16,7 +16,7 @@ from recpilot_jax.data.timeline import Rows, spread
 
 PYTHON = Path(__file__).parents[2] / ".venv/sasrec/bin/python"
 MOST_STEPS = 150_000
-"""Of a longer log it learns from each user's latest steps, to get through enough epochs."""
+"""In a longer log, SASRec learns only from each user's latest steps, so as to run enough epochs."""
 
 
 class SasRec:

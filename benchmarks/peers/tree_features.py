@@ -1,4 +1,4 @@
-"""Candidates for the boosted trees, and what the trees are told about each."""
+"""Candidate generation and features for the boosted trees."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,14 +9,14 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 
 HALF_LIVES = (1, 3, 10, 30, 90, np.inf)
-"""In days."""
+"""The half-lives of the decayed counts, in days."""
 STEP_HALF_LIVES = (1, 6, 40)
 OWN, NEAR, POPULAR = 120, 60, 15
-"""Candidates from the user's history, from its items' neighbours, and from the best sellers."""
+"""How many candidates come from the user's history, its items' neighbours and the best sellers."""
 
 
 class Statistics:
-    """Of the items, from some of the training sessions."""
+    """Item statistics and similarities, counted from some of the training sessions."""
 
     def __init__(self, dataset: Dataset, sessions: Rows) -> None:
         timeline, size = dataset.timeline, len(dataset.item_ids)
@@ -49,6 +49,7 @@ class Statistics:
 def describe(
     dataset: Dataset, statistics: Statistics, session: int
 ) -> tuple[Int[np.ndarray, "C"], Float[np.ndarray, "C F"]]:
+    """Returns a session's candidate items, and a row of features for each."""
     timeline, steps = dataset.timeline, slice(*dataset.history_span(session))
     item, action, repeats = timeline.item[steps], timeline.action[steps], timeline.repeats[steps]
     age = timeline.day[steps][-1] - timeline.day[steps]

@@ -24,7 +24,10 @@ MODULES = {
 
 
 def run_peer(name: str, dataset: Dataset, seeds: list[int], folder: Path) -> None:
-    """The first seed tries the whole grid. Each seed leaves `SEED.json`, and is not run again."""
+    """Tunes a peer over its grid with the first seed, and reruns the best settings with the rest.
+
+    Each seed's result is saved as `SEED.json`, and is not computed again.
+    """
     method = importlib.import_module(f"peers.{MODULES[name]}").METHODS[name]
     seeds = seeds if method.SEEDED else seeds[:1]
     missing = [seed for seed in seeds if not (folder / f"{seed}.json").exists()]

@@ -13,11 +13,16 @@ _LIST_MARK = re.compile(r"^\W*\d+[.)]\s|\b(?:Item|Step) \d+", re.MULTILINE)
 
 
 def unsupported(text: str, fields: Fields, shown: Collection[str], about: str | None) -> list[str]:
-    """`shown` are the items that the writer was given. The text stands under `about`."""
+    """Lists the titles and numbers in a text that the catalogue does not support.
+
+    `shown` holds the items that the writer was given, and `about` is the item under which the text
+    stands, if any.
+    """
     rows = [fields[item] for item in sorted(shown, key=lambda i: -len(_title(fields[i], i)))]
     marked = _LIST_MARK.sub(" ", text)
     for number, row in enumerate(rows):
-        if row["title"]:  # A private character, so that a title's own digits are no figures.
+        # A private-use character replaces the title, so that its digits are not read as figures.
+        if row["title"]:
             marked = marked.replace(row["title"], chr(0xE000 + number))
     titles = {row["title"] for row in fields.values() if row["title"] and " " in row["title"]}
     found = sorted(title for title in titles if title in marked)

@@ -21,7 +21,7 @@ from recpilot_jax.storage.files import replacing
 
 SETS = {"demo": "The made-up shop", "completejourney": "Complete Journey"}
 CUT = "2017-09-01"
-"""Complete Journey's policy learns from the days before it."""
+"""Complete Journey's policy is trained on the days before this date."""
 
 
 class Day(NamedTuple):
@@ -37,7 +37,7 @@ class Shop(NamedTuple):
 
 
 def create_shop(name: str, data: Path | None, work: Path, shoppers: int, days: int) -> Shop:
-    """The policy and its records are kept in `work`, for the next time."""
+    """Trains a policy and records its lists for each shopper's days, caching both in `work`."""
     work.mkdir(parents=True, exist_ok=True)
     database = duckdb.connect()
     if name == "demo":

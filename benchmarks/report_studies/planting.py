@@ -76,7 +76,7 @@ CHANGES: tuple[Change, ...] = (
 def plant(
     kept: list[tuple[Case, int, str]], change: Change, count: int
 ) -> list[tuple[Case, int, str]]:
-    """At most one from each sentence."""
+    """Makes up to `count` false sentences by one kind of change, at most one from each true one."""
     chance, planted = random.Random(change.__name__), []
     for case, pick, sentence in chance.sample(kept, len(kept)):
         if false := list(change(sentence, case, pick)):

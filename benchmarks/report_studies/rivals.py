@@ -1,4 +1,4 @@
-"""The writers that the report agent is judged against. Both are given what it is given."""
+"""The two baseline writers that the report agent is judged against, given the same evidence."""
 
 import json
 

@@ -1,1 +1,1 @@
-"""RecMind's five tasks."""
+"""The five tasks of the RecMind paper, on which the research agent is measured."""

@@ -1,4 +1,4 @@
-"""Each case is a user's last purchase, which is taken out of the tables before they are made."""
+"""The test cases. Each is a user's last purchase, which is hidden from the agent's tables."""
 
 import dataclasses
 import random
@@ -23,13 +23,16 @@ class Case:
     text: str | None
     summary: str | None
     candidates: Sequence[str] = ()
-    """The item, and others that the user never met, shuffled."""
+    """The bought item, shuffled among others that the user never met."""
 
 
 def choose(
     database: Database, catalogue: Catalogue, split: str, count: int, seed: int
 ) -> list[Case]:
-    """If there are reviews, it has one whose summary is not the shop's own "Five Stars"."""
+    """Chooses a split's cases.
+
+    If the log has reviews, each case has one whose summary is not the shop's own "Five Stars".
+    """
     rows = database.rows(f"""WITH last AS (
             FROM events WHERE action = {PURCHASE}
             QUALIFY row_number() OVER (PARTITION BY "user" ORDER BY time DESC, row DESC) = 1
@@ -62,7 +65,10 @@ def choose(
 
 
 def hide(database: Database, cases: Sequence[Case]) -> None:
-    """With it go the user's events of that moment, their reviews, and any copy of its review."""
+    """Deletes each case's purchase, with the events and reviews that would give it away.
+
+    Those are the user's events from that moment on, their reviews, and any copy of its review.
+    """
     for case in cases:
         since = {"user": case.user, "time": case.time}
         late = '"user" = $user AND time >= $time'

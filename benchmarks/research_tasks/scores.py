@@ -12,14 +12,17 @@ Scores = dict[str, float]
 
 
 def of_ratings(truths: Sequence[float], said: Sequence[float | None]) -> Scores:
-    """Over the cases that were answered."""
+    """Returns RMSE and MAE over the cases that were answered."""
     pairs = [pair for pair in zip(truths, said, strict=True) if pair[1] is not None]
     errors = {"RMSE": metrics.root_mean_squared_error, "MAE": metrics.mean_absolute_error}
     return {n: error(*zip(*pairs, strict=True)) if pairs else np.nan for n, error in errors.items()}
 
 
 def of_lists(truths: Sequence[str], said: Sequence[Sequence[str] | None]) -> Scores:
-    """The libraries want scores, so each place is a class, and so is "not listed"."""
+    """Returns hit rate and NDCG.
+
+    scikit-learn wants class scores, so each place in a list is a class, and so is "not listed".
+    """
     lists = [list(dict.fromkeys(items or []))[:K] for items in said]
     places = [items.index(t) if t in items else K for t, items in zip(truths, lists, strict=True)]
     order = np.tile(-np.arange(K + 1), (len(places), 1))
@@ -42,7 +45,7 @@ def of_texts(truths: Sequence[str], said: Sequence[str | None]) -> Scores:
 
 
 def position_bias(shown: Sequence[Sequence[str]], said: Sequence[Sequence[str] | None]) -> Scores:
-    """The candidates are shuffled, so a chooser blind to place scores .5 and .1."""
+    """Measures where in the shuffled candidates the choices lie. No bias gives .5 and .1."""
     places = np.array(
         [
             (listed.index(item) + 0.5) / len(listed)

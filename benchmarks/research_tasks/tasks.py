@@ -16,7 +16,7 @@ LONGEST_TEXT = 600
 
 
 class Past(NamedTuple):
-    """A purchase that is still in the tables."""
+    """An earlier purchase by the case's user, which is still in the tables."""
 
     item: str
     title: str
@@ -26,7 +26,7 @@ class Past(NamedTuple):
 
 
 class View:
-    """What is known of a case's user and item. The item is not a baseline's to use in a list."""
+    """What is known of a case's user and item. A baseline that ranks must not read the item."""
 
     def __init__(self, shop: Shop, case: Case, policy: Any) -> None:
         self._shop, self.case, self._policy = shop, case, policy
@@ -58,7 +58,7 @@ class View:
         return [candidate["item"] for candidate in record["candidates"]]
 
     def typical_review(self) -> str:
-        """The item's review of median length."""
+        """Returns the item's review of median length."""
         texts = self._shop.database.rows(
             "SELECT text FROM written WHERE item = ? AND text NOTNULL ORDER BY length(text), text",
             [self.case.item],
@@ -72,7 +72,7 @@ class Task:
     form: AnswerFormat
     examples: Callable[[Sequence[Past]], list[str]]
     truth: str
-    """The field of the case, and of the reply."""
+    """The name of the field that holds the answer, in both the case and the agent's reply."""
     score: Callable[[Sequence[Any], Sequence[Any]], scores.Scores]
     baselines: Mapping[str, Callable[[View], Any]]
     has_candidates: bool = False

@@ -1,1 +1,1 @@
-"""The parts of `quality.py`. Each keeps what it has measured in a folder, and does not redo it."""
+"""The studies of `quality.py`. Each keeps its measurements in a folder, and does not redo them."""

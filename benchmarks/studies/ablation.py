@@ -1,4 +1,4 @@
-"""The paper's ablation of its rewards, for its network and for ours. One seed."""
+"""The paper's ablation of its rewards, run with one seed for its network and for ours."""
 
 from pathlib import Path
 
@@ -49,5 +49,6 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
                 own = folder / f"{Path(network).stem}_{Path(file).stem}"
                 run_policy(dataset, variants[file], own, after=start)
                 add_row(network, f"`{file}`", own, "grpo")
-    header = ["Network", "Run", "Recall@5", "NDCG@10", "Less supervised"]
-    return table([*header, "By trajectory", "Less supervised", "Well formed", "Steps"], rows)
+    gain = "Gain over supervised"
+    header = ["Network", "Run", "Recall@5", "NDCG@10", gain]
+    return table([*header, "By trajectory", gain, "Well formed", "Steps"], rows)

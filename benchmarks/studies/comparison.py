@@ -1,4 +1,4 @@
-"""The default policy beside its tuned peers, on one set."""
+"""The comparison of the default policy with its tuned peers, on one data set."""
 
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ def measure(
 
 
 def report(dataset: Dataset, folder: Path) -> str:
-    """Of all that the folder holds."""
+    """Returns Markdown tables of all the results that the folder holds."""
     found = {m: list(map(read_json, sorted(folder.glob(f"{m}/*.json")))) for m in METHODS}
     runs, test = found.pop("policy"), HeldOut(dataset, Role.TEST)
     lists = {LABELS.get(m, m): [seed["test"] for seed in found[m]] for m in found if found[m]}

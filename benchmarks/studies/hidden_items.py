@@ -66,7 +66,10 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
 def _write_files(
     dataset: Dataset, hidden: np.ndarray, is_hidden: Bool[np.ndarray, "items"], folder: Path
 ) -> None:
-    """The log holds the training sessions alone, with a second between the steps of a day."""
+    """Writes the training log without the hidden items, and the two parts of the catalogue.
+
+    The log holds the training sessions alone, with a second between the steps of a day.
+    """
     sessions, timeline = dataset.sessions(Role.TRAIN), dataset.timeline
     row, step = spread(*dataset.span(sessions))
     shown = ~is_hidden[timeline.item[step]]
@@ -94,7 +97,7 @@ def _write_files(
 
 
 def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Ranked]:
-    """The export's own lists, and those of the hidden items that are not in a user's history."""
+    """Ranks for each test user all items, and then only the hidden ones outside their history."""
     dataset, card, first_item = test.dataset, model.card, model.card.tokens.first_item
     spec = PolicySpec(card.policy, card.tokens, card.opens_with_purchase)
     ours, theirs = _numbers(dataset.item_ids, model.item_ids), _numbers(hidden, model.item_ids)
@@ -123,6 +126,6 @@ def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Rank
 
 
 def _numbers(ids: list[str] | np.ndarray, among: list[str]) -> Int[np.ndarray, "ids"]:
-    """-1 for an id that is not there."""
+    """Returns the position of each id in `among`, or -1 for one that is not there."""
     places = {item: number for number, item in enumerate(among)}
     return np.array([places.get(item, -1) for item in ids], np.int32)

@@ -1,4 +1,4 @@
-"""Scores as Markdown."""
+"""Formatting scores as Markdown tables."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,7 +9,7 @@ from recpilot_jax.evaluation.protocol import HeldOut
 
 
 def over_seeds(test: HeldOut, lists: Iterable[list[list[int]]]) -> dict[str, PerUser]:
-    """Each user's mean score over the seeds' lists."""
+    """Returns each user's scores, averaged over the seeds' lists."""
     scores = [test.score(x) | test.recall_by_kind(x) for x in map(np.array, lists)]
     return {name: np.mean([seed[name] for seed in scores], 0) for name in scores[0]}
 
