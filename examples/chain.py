@@ -27,7 +27,7 @@ _SHORT_RUN = "--gin.SL_STEPS=100", "--gin.GRPO_STEPS=5"
 
 @contextlib.contextmanager
 def service(log: Path, *arguments: object) -> Iterator[httpx.Client]:
-    """Runs a Python program that says where it listens."""
+    """Starts a Python server, waits until its log gives its address, and yields a client for it."""
     # The user's own keys and tokens are for other servers.
     secrets = "RECPILOT_", "OPENAI_"
     environment = {name: text for name, text in os.environ.items() if not name.startswith(secrets)}
@@ -56,7 +56,7 @@ def report_on(choice: Choice, policy: httpx.Client, reports: httpx.Client, page:
     asked = {"user": choice.user, "history": choice.history}
     record = answer(policy.post("/v1/recommend", json=asked))
     print(f"The fast list for {choice.user}:", *(c["item"] for c in record["candidates"]))
-    # `serve` has sent the record already, if it could without waiting. Twice is the same as once.
+    # `serve` may have sent the record already. Sending it twice makes only one report.
     while not (report := answer(reports.post("/v1/reports?wait=300", json=record))["report"]):
         pass
     writing, top = report["writing"], report["top_pick"]
@@ -70,7 +70,10 @@ def report_on(choice: Choice, policy: httpx.Client, reports: httpx.Client, page:
 
 
 def shop(run: Path, policy: httpx.Client, reports: httpx.Client) -> None:
-    """Not every purchase teaches something, so it may take more than one shopper."""
+    """Asks for a report, sends feedback, and asks for a second report that remembers it.
+
+    Not every purchase teaches something, so it may take more than one shopper.
+    """
     shoppers = {choice.user: choice for choice in choices(run / "demo_shop/log.csv")}
     for choice in list(shoppers.values())[:MOST_SHOPPERS]:
         answer(reports.delete(f"/v1/memory/{choice.user}"))

@@ -1,4 +1,4 @@
-"""A report for one made-up shopper of the demo run, who is half-way through a choice."""
+"""Writes a report for one made-up shopper of the demo run, who is half-way through a choice."""
 
 import argparse
 import csv
@@ -18,16 +18,18 @@ Event = dict[str, Any]
 
 
 class Choice(NamedTuple):
+    """A shopper who has looked at some products, and will buy at their next visit."""
+
     user: str
     history: list[Event]
-    """It ends with a visit at which they only looked."""
+    """The shopper's events, which end with a visit at which they bought nothing."""
     viewed: list[str]
     bought: list[str]
-    """At the next visit."""
+    """The items that they bought at the next visit."""
 
 
 def choices(log: Path) -> Iterator[Choice]:
-    """Each shopper's, in turn."""
+    """Yields each moment in the log at which a shopper is half-way through a choice."""
     with log.open(encoding="utf-8") as file:
         rows = sorted(csv.DictReader(file), key=lambda row: row["user"])
     for user, own in itertools.groupby(rows, key=lambda row: row.pop("user")):

@@ -47,7 +47,10 @@ def convert(checkpoint: Path, out: Path) -> None:
 def _interleaved(
     weights: Float[np.ndarray, "rows width"], heads: int
 ) -> Float[np.ndarray, "rows width"]:
-    """transformers rotates a head's first half against its second, and llama.cpp neighbours."""
+    """Reorders a query or key matrix from transformers' rotary layout to llama.cpp's.
+
+    transformers pairs a head's first half with its second, and llama.cpp pairs neighbours.
+    """
     rows = np.arange(len(weights)).reshape(heads, 2, -1)
     return weights[np.stack([rows[:, 0], rows[:, 1]], axis=-1).ravel()]
 

@@ -1,4 +1,4 @@
-"""What a run needs where none of this machine's files can be seen: a name, and its own files."""
+"""What the cloud launchers share: a name for the run, and the user's files to send to its hosts."""
 
 import argparse
 import hashlib
@@ -22,7 +22,7 @@ def add_include_option(parser: argparse.ArgumentParser) -> None:
 
 
 def run_name(train_flags: list[str]) -> str:
-    """The same for the same run folder, so that the cloud refuses to launch one run twice."""
+    """Derives a name from the run folder, so that the cloud refuses to launch one run twice."""
     folder = ["", *values_of("--run_dir", train_flags)][-1].rstrip("/")
     require(
         folder.startswith("gs://"),
@@ -33,8 +33,8 @@ def run_name(train_flags: list[str]) -> str:
 
 
 def own_files(included: list[str], train_flags: list[str]) -> list[Path]:
-    """The files to put in each host's working folder, by their paths from ours."""
-    # Any other relative name may be that of a built-in file, or be found by a search path.
+    """Returns the files to put in each host's working folder, as paths relative to ours."""
+    # A relative name that is no file here may be a built-in gin file, or lie on a search path.
     gin_files = [
         name
         for name in values_of("--gin_file", train_flags)
@@ -61,7 +61,7 @@ def own_files(included: list[str], train_flags: list[str]) -> list[Path]:
 
 
 def files_under(path: Path) -> list[Path]:
-    """A folder's hidden files stay behind: they are caches, environments and secrets."""
+    """Lists a path's files, leaving out hidden ones, which are caches, environments and secrets."""
     if not path.is_dir():
         return [path]
     return [

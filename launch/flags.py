@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 TRAIN = ("-m", "recpilot_jax.train")
 SAVED = 143
-"""The status of train once SIGTERM has made it save."""
+"""The exit status of train after SIGTERM has made it save a checkpoint."""
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
@@ -27,7 +27,7 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
 
 
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
-    """The launcher's options, and the flags of train as they were given."""
+    """Returns the launcher's options, and the flags of train as they were given."""
     given = sys.argv[1:]
     end = given.index("--") if "--" in given else len(given)
     options, unknown = parser.parse_known_args(given[:end])
@@ -40,7 +40,7 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str
 
 
 def values_of(flag: str, train_flags: list[str]) -> list[str]:
-    """Each value given as `--flag=VALUE` or `--flag VALUE`."""
+    """Returns each value given as `--flag=VALUE` or `--flag VALUE`."""
     return [
         following if word == flag else word.removeprefix(f"{flag}=")
         for word, following in zip(train_flags, [*train_flags[1:], ""], strict=False)

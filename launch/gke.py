@@ -66,7 +66,11 @@ def _send(manifest: Manifest, *verb: str) -> bool:
 
 
 def _config_map(name: str, files: list[Path]) -> Manifest:
-    """Named by what it holds, so that a second launch cannot change the files of a running one."""
+    """Builds the ConfigMap of the user's files.
+
+    Its name has a hash of its contents, so a second launch cannot change the files of a running
+    one.
+    """
     size = sum(file.stat().st_size for file in files)
     require(
         size <= CONFIG_MAP_BYTES,
@@ -99,7 +103,7 @@ def _pod(
         "env": [] if one_host else [{"name": "RECPILOT_COORDINATOR_ADDRESS", "value": "auto"}],
         "workingDir": WORKING_FOLDER,
         "resources": {"limits": {"google.com/tpu": min(options.tpu.chips, CHIPS_PER_HOST)}},
-        # One by one, so that the working folder can still be written to.
+        # The files are mounted one by one, so that the working folder stays writable.
         "volumeMounts": [
             {"name": "files", "subPath": f"file{i}", "mountPath": f"{WORKING_FOLDER}/{file}"}
             for i, file in enumerate(files)

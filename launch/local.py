@@ -39,7 +39,7 @@ def main() -> int:
         subprocess.Popen(
             [sys.executable, *TRAIN, *train_flags],
             env=os.environ | cluster | _place(index, options.cpu_devices),
-            # Out of the terminal's reach, so that Ctrl-C arrives as the SIGTERM that saves.
+            # A new session keeps Ctrl-C away, so that train gets the launcher's SIGTERM and saves.
             start_new_session=True,
             preexec_fn=_die_with_parent,
         )
@@ -78,7 +78,7 @@ def _free_port() -> int:
 
 
 def _die_with_parent() -> None:
-    """SIGKILL cannot be passed on, so the kernel is asked to."""
+    """Asks Linux to kill this process when the launcher dies, as SIGKILL cannot be passed on."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
@@ -99,7 +99,7 @@ def _pass_signals_on(processes: list[subprocess.Popen]) -> None:
 
 
 def _wait(processes: list[subprocess.Popen]) -> int:
-    """The status of the first process to fail, since the others only follow it."""
+    """Waits for the processes, and returns the status of the first to fail, which is the cause."""
     while True:
         statuses = [process.poll() for process in processes]
         failed = [(i, status) for i, status in enumerate(statuses) if status and status != SAVED]

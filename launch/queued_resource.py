@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 ABSENT, UNKNOWN = "ABSENT", "UNKNOWN"
-"""Two states beside the API's own: there is no such resource, and gcloud could not say."""
+"""These two states are ours, not the API's: there is no such resource, and gcloud could not say."""
 ON_ITS_WAY = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
 DELETE_TRIES = 60
 # Without these, a connection to a pre-empted host can stay open for hours.
@@ -22,7 +22,7 @@ SSH_OPTIONS = ("-oConnectTimeout=15", "-oServerAliveInterval=15", "-oServerAlive
 class QueuedResource:
     name: str
     place: list[str]
-    """The flags for its zone and project."""
+    """The gcloud flags that name the resource's zone and project."""
     request: list[str]
     internal_ip: bool
     poll_seconds: float
@@ -57,7 +57,7 @@ class QueuedResource:
         return ABSENT
 
     def settled_state(self) -> str:
-        """Waits out the queue, and any time for which gcloud cannot be reached."""
+        """Returns the state once the resource has left the queue and gcloud can be reached."""
         said = None
         while (state := self.state()) in (*ON_ITS_WAY, UNKNOWN):
             if state != said:
@@ -67,7 +67,7 @@ class QueuedResource:
         return state
 
     def delete(self) -> None:
-        """Keeps trying, since a resource that is between two states may refuse."""
+        """Deletes the resource, with retries, since one that is between two states may refuse."""
         for _ in range(DELETE_TRIES):
             if self.state() == ABSENT:
                 return
@@ -93,7 +93,7 @@ class QueuedResource:
 def run(
     command: list[str], *, capture: bool = False, timeout: float | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """In a session of its own, so that Ctrl-C misses it and all its ssh can be ended at once."""
+    """Runs a command in a new session, so Ctrl-C misses it and its ssh children can be killed."""
     pipe = subprocess.PIPE if capture else None
     with subprocess.Popen(
         command,

@@ -22,7 +22,7 @@ def main() -> int:
         "--cpus_per_gpu", type=at_least(1), default=8, metavar="N", help="default: 8"
     )
     parser.add_argument(
-        "--minutes", type=at_least(15), required=True, metavar="N", help="of each turn in the queue"
+        "--minutes", type=at_least(15), required=True, metavar="N", help="the job's time limit"
     )
     parser.add_argument(
         "--sbatch_flag",
@@ -49,7 +49,8 @@ def main() -> int:
         f"--gpus-per-node={options.gpus_per_node}",
         f"--cpus-per-task={options.cpus_per_gpu}",
         f"--time={options.minutes}",
-        # This goes to the tasks. Sent to the script or to srun, it would end them with no save.
+        # This signal goes to the tasks. Sent to the script or to srun, it would end them with no
+        # save.
         f"--signal=TERM@{SAVE_SECONDS}",
         "--requeue",
         "--open-mode=append",

@@ -112,7 +112,7 @@ def _print_plan(pod: QueuedResource, files: list[Path], train_flags: list[str]) 
 
 
 def _write_bundle(bundle: Path, files: list[Path], train_flags: list[str]) -> None:
-    """Written once, so that every pod of a run gets the same code."""
+    """Packs the code and the user's files, once, so that every pod of a run gets the same code."""
     with tarfile.open(bundle, "w:gz", dereference=True, compresslevel=1) as tar:
         tar.add(CHECKOUT / "launch/tpu_host.sh", "recpilot/tpu_host.sh")
         for part in PACKAGE:
@@ -120,7 +120,7 @@ def _write_bundle(bundle: Path, files: list[Path], train_flags: list[str]) -> No
                 tar.add(file, f"recpilot/checkout/{file.relative_to(CHECKOUT)}")
         for file in files:
             tar.add(file, f"recpilot/work/{file}")
-        # In a file, the flags meet no shell.
+        # The flags travel in a file, so that no shell interprets them.
         words = "".join(f"{word}\0" for word in (*TRAIN, *train_flags)).encode()
         entry = tarfile.TarInfo("recpilot/arguments")
         entry.size, entry.mtime = len(words), int(time.time())
@@ -128,7 +128,7 @@ def _write_bundle(bundle: Path, files: list[Path], train_flags: list[str]) -> No
 
 
 def _train_on_new_pod(pod: QueuedResource, bundle: Path, max_restarts: int) -> bool:
-    """Whether the run finished before the pod was taken away."""
+    """Creates a pod and trains on it. Returns False if it was pre-empted before the run ended."""
     require(run(pod.create_command()).returncode == 0, "gcloud refused the request; see above.")
     state = pod.settled_state()
     require(state != "FAILED", "The request for the pod failed; see above.")

@@ -33,7 +33,7 @@ signal() {
     flock --nonblock train.lock true || kill "-$1" "$(cat pid)"
 }
 
-# Only an attempt's first connection starts it, and out of that connection's reach.
+# The first connection of an attempt starts train, detached. Later ones only follow its log.
 train() {
     local attempt=attempt$1
     if mkdir "$attempt" 2>/dev/null; then
@@ -46,7 +46,7 @@ train() {
     fi
     flock train.lock true &
     tail --follow --lines=50 --sleep-interval=0.1 --pid=$! "$attempt/log" || exit 255
-    # With no status, the host has restarted under it.
+    # If train left no status, the host has restarted while it ran.
     local status=$SAVED
     [ -s "$attempt/status" ] && status=$(cat "$attempt/status")
     case $status in 0 | "$SAVED") exit "$status" ;; esac
