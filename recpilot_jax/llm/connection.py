@@ -1,7 +1,6 @@
 """Requests to one server: so many at a time, each with a deadline, and none to one that is down."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -10,9 +9,10 @@ import pydantic
 
 from recpilot_jax.errors import first_fault
 from recpilot_jax.llm.config import CapReached, LlmConfig, Tokens, Unreachable, Usage
+from recpilot_jax.web.circuit_breaker import CircuitBreaker
 
 Body = TypeVar("Body", bound=pydantic.BaseModel)
-FAILURES_BEFORE_REST, REST_SECONDS = 5, 30
+FAILURES_BEFORE_PAUSE, PAUSE_SECONDS = 5, 30
 LONGEST_RETRY_AFTER = 120
 """The `openai` client gives up on a server that asks for a longer wait."""
 
@@ -33,7 +33,7 @@ class Connection:
             ),
         )
         self._turns = asyncio.Semaphore(config.concurrency)
-        self._failures, self._failed_at, self._cause = 0, 0.0, ""
+        self._breaker = CircuitBreaker(FAILURES_BEFORE_PAUSE)
         self._calls = 0
 
     async def close(self) -> None:
@@ -44,9 +44,8 @@ class Connection:
     ) -> Body:
         """`request` returns a raw response, since the client checks no field of a parsed one."""
         async with self._turns:
-            resting = time.monotonic() - self._failed_at < REST_SECONDS
-            if self._failures >= FAILURES_BEFORE_REST and resting:
-                raise Unreachable(self._cause)
+            if self._breaker.is_open:
+                raise Unreachable(self._breaker.cause)
             if self._calls >= self.config.most_calls:
                 raise CapReached(f"Stopped at the cap of {self._calls:,} calls.")
             self._calls += 1
@@ -57,10 +56,11 @@ class Connection:
                     answer = body.model_validate_json((await request(self._client)).content)
             except (openai.OpenAIError, TimeoutError, pydantic.ValidationError) as error:
                 usage.failed_calls += 1
-                self._failures, self._failed_at = self._failures + 1, time.monotonic()
-                self._cause = f"The server at {self.config.url} {self._explain(error)}"
-                raise Unreachable(self._cause) from None
-        self._failures, tokens = 0, getattr(answer, "usage", None) or Tokens()
+                cause = f"The server at {self.config.url} {self._explain(error)}"
+                self._breaker.record_failure(cause, PAUSE_SECONDS)
+                raise Unreachable(cause) from None
+        self._breaker.record_success()
+        tokens = getattr(answer, "usage", None) or Tokens()
         usage.calls += 1
         usage.prompt_tokens += tokens.prompt_tokens or 0
         usage.completion_tokens += tokens.completion_tokens or 0

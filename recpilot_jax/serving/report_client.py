@@ -2,10 +2,8 @@
 
 import asyncio
 import json
-import math
 import re
 import ssl
-import time
 from typing import NamedTuple
 
 import httpx
@@ -13,6 +11,7 @@ import pydantic
 
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.records import Record
+from recpilot_jax.web.circuit_breaker import CircuitBreaker
 
 LONGEST_PAUSE = 60.0
 
@@ -69,7 +68,7 @@ class ReportClient:
             trust_env=False,
             timeout=None,
         )
-        self._paused_until, self._last_cause = -math.inf, ""
+        self._breaker = CircuitBreaker(threshold=1)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -97,11 +96,12 @@ class ReportClient:
 
     async def offer(self, record: Record, seconds: float) -> Receipt:
         """`send`, except that a service that has just failed or been full is not waited for."""
-        if time.monotonic() < self._paused_until:
-            raise NotTaken(self._last_cause)
+        if self._breaker.is_open:
+            raise NotTaken(self._breaker.cause)
         try:
+            # No success is recorded: a call that was already in flight must not cut a pause short.
             return await self.send(record, seconds)
         except NotTaken as error:
             if not error.blames_the_record:
-                self._paused_until, self._last_cause = time.monotonic() + error.pause, str(error)
+                self._breaker.record_failure(str(error), error.pause)
             raise

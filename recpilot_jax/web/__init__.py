@@ -1,1 +1,1 @@
-"""What the two HTTP services have in common. It imports neither of them, nor JAX."""
+"""HTTP parts that the two services and their clients share. Nothing here imports JAX."""
