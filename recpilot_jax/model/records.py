@@ -1,4 +1,4 @@
-"""The trajectory record. `trajectory.schema.json`, beside this file, is its JSON Schema."""
+"""Turns the outputs of an exported program into the trajectory record of `records/schema.py`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.model.card import Card
-
-VERSION = 1
+from recpilot_jax.records.schema import VERSION
 
 Record = dict[str, Any]
+"""A `FullRecord` as plain JSON values, which is how callers receive it.
+
+It is built without pydantic, which would slow every answer and apply a reader's size limits.
+"""
 
 
 def make_record(
@@ -21,11 +24,15 @@ def make_record(
     item_ids: Sequence[str],
     k: int,
 ) -> Record:
-    """From (action, item, microseconds) events, and one row of the exported program's outputs."""
+    """Builds one user's record with at most `k` candidates.
+
+    `events` are (action number, item id, microseconds since 1970), and `found` is this user's row
+    of the exported program's outputs.
+    """
     tokens = card.tokens
     best = np.flatnonzero(found["items"] >= 0)[:k]
     ranking = (found[name][best].tolist() for name in ("items", "scores", "trajectory"))
-    # With no item left to name, what the sampler wrote means nothing.
+    # If the filters leave no item, the sampled trajectories mean nothing and are dropped.
     drawn = slice(None if len(best) else 0)
     sampled = zip(found["log_prob"][drawn].tolist(), found["tokens"][drawn].tolist(), strict=True)
     return {

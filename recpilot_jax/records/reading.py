@@ -1,4 +1,4 @@
-"""Records from JSON lines or Parquet. A bad one is handed on as its fault, so the rest go on."""
+"""Reads trajectory records from JSON lines or Parquet."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +14,10 @@ from recpilot_jax.storage.paths import Location
 
 
 def read_records(path: Location) -> Iterator[tuple[str, Record | str]]:
-    """Each with its place in the file."""
+    """Yields each record after a description of its place in the file.
+
+    An invalid record is yielded as its error message, so that the caller can go on to the rest.
+    """
     require(path.is_file(), f"There is no file {path}.")
     is_parquet = path.suffix.lower() in (".parquet", ".pq")
     with local_copy(path) as file, reading(str(path)):

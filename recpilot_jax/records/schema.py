@@ -1,41 +1,93 @@
-"""The trajectory record, as the report agent reads it."""
+"""The trajectory record, which carries a model's answer for one user to whatever reads it.
 
+This is its only definition. The service's response, the Parquet columns and the published JSON
+Schema are derived from it.
+"""
+
+import hashlib
+import json
 from typing import Annotated, Any, Literal
 
 import pydantic
-
-from recpilot_jax.llm.cache import digest
+from pydantic import Field
 
 VERSION = 1
+# A reader refuses a record beyond these sizes. The format itself has no limits.
 MOST_BYTES, MOST_EVENTS = 8 * 2**20, 50_000
 MOST_CANDIDATES = MOST_TRAJECTORIES = MOST_STEPS = 1000
-Name = Annotated[str, pydantic.Field(max_length=1000)]
+Name = Annotated[str, Field(max_length=1000)]
 
 
-class Step(pydantic.BaseModel):
+class _LimitedWhenRead(pydantic.BaseModel):
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        """Leaves the size limits out of schemas of output, since a writer does not enforce them."""
+        schema = handler(core_schema)
+        if handler.mode == "serialization":
+            for field in handler.resolve_ref_schema(schema)["properties"].values():
+                field.pop("maxLength", None)
+                field.pop("maxItems", None)
+        return schema
+
+
+class Step(_LimitedWhenRead):
+    """An action on an item, in a real or a simulated session."""
+
     action: Name
     item: Name
 
 
-class Candidate(pydantic.BaseModel):
+class PastStep(Step):
+    """An action that the user really took, with its time."""
+
+    time: float = Field(description="Seconds since 1970, UTC.")
+
+
+class RankedItem(_LimitedWhenRead):
+    """An entry of a ranked list."""
+
     item: Name
-    score: pydantic.FiniteFloat
-    trajectory: pydantic.NonNegativeInt | None = None
 
 
-class Trajectory(pydantic.BaseModel):
+class Candidate(RankedItem):
+    """A recommended item, with its score."""
+
+    score: pydantic.FiniteFloat = Field(description="A natural log of a probability.")
+    trajectory: pydantic.NonNegativeInt | None = Field(
+        default=None, description="The index of the trajectory that supports this item most."
+    )
+
+
+class Trajectory(_LimitedWhenRead):
+    """A simulated session. The user did not take these steps."""
+
     log_prob: pydantic.FiniteFloat
-    steps: list[Step] = pydantic.Field(max_length=MOST_STEPS)
+    steps: list[Step] = Field(max_length=MOST_STEPS)
 
 
-class Record(pydantic.BaseModel):
-    """What `infer` writes and `serve` answers. Other fields are ignored."""
+class Ranking(pydantic.BaseModel):
+    """The ranked items of a record alone, which is all that a simulation asks of an endpoint."""
+
+    candidates: list[RankedItem]
+
+
+class Record(_LimitedWhenRead):
+    """A trajectory record as readers accept it: times are not needed, and other fields are ignored.
+
+    `infer` writes such records, and `serve` answers with them.
+    """
 
     version: Literal[1]
     user: Name
-    history: list[Step] = pydantic.Field(max_length=MOST_EVENTS)
-    candidates: list[Candidate] = pydantic.Field(max_length=MOST_CANDIDATES)
-    trajectories: list[Trajectory] = pydantic.Field(max_length=MOST_TRAJECTORIES)
+    history: list[Step] = Field(max_length=MOST_EVENTS)
+    candidates: list[Candidate] = Field(
+        max_length=MOST_CANDIDATES,
+        description="The top K items, best first. "
+        "There are fewer, or none, if allow and deny lists leave fewer.",
+    )
+    trajectories: list[Trajectory] = Field(max_length=MOST_TRAJECTORIES)
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -55,4 +107,25 @@ class Record(pydantic.BaseModel):
         return self
 
     def digest(self) -> str:
-        return digest(self.model_dump())
+        """Hashes the fields of `Record`, but none that a subclass adds.
+
+        Stored reports name their record by this hash, so it must never change.
+        """
+        fields = pydantic.TypeAdapter(Record).dump_python(self)
+        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class FullRecord(Record):
+    """One user's history, simulated next sessions and ranked items, as a model writes them.
+
+    Readers should ignore fields that they do not know.
+    """
+
+    # mypy objects to narrowing a mutable list, but nothing appends to a record's history.
+    history: list[PastStep] = Field(  # type: ignore[assignment]
+        description="What the user did, oldest first."
+    )
+    unknown_items: list[str] = Field(
+        default=[],
+        description="Items of the history that the model has never met, and so did not read.",
+    )

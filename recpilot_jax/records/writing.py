@@ -1,4 +1,4 @@
-"""Records as a file: JSON lines, or Parquet with a row for each."""
+"""Writes trajectory records to a file: JSON lines, or Parquet with a row for each record."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -6,23 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from recpilot_jax.data.reading.database import connect, file_literal, literal
+from recpilot_jax.records.json_schema import json_schema
 from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import Location
 
-_COLUMNS = {
-    "version": "INTEGER",
-    "user": "VARCHAR",
-    "history": "STRUCT(action VARCHAR, item VARCHAR, time DOUBLE)[]",
-    "unknown_items": "VARCHAR[]",
-    "candidates": "STRUCT(item VARCHAR, score DOUBLE, trajectory INTEGER)[]",
-    "trajectories": "STRUCT(log_prob DOUBLE, steps STRUCT(action VARCHAR, item VARCHAR)[])[]",
-}
+_DUCKDB_TYPES = {"string": "VARCHAR", "integer": "INTEGER", "number": "DOUBLE"}
+_FIRST_COLUMNS = ("version", "user", "history", "unknown_items")
+"""Columns keep the order of version 1, since some readers combine files by position."""
 _ROWS_IN_A_GROUP = 4096
-"""A group is held in memory, and a row has a whole history."""
+"""Row groups are small because each is held in memory, and a row has a whole history."""
 
 
 def write_records(out: Location, records: Iterable[Mapping[str, Any]], memory_limit: str) -> None:
-    """The suffix chooses the format. An earlier file stays until the new one is whole."""
+    """Writes the records in the format that the suffix names, replacing any file atomically."""
     with replacing(out) as draft:
         if out.suffix.lower() in (".parquet", ".pq"):
             _write_parquet(draft, records, memory_limit)
@@ -31,7 +27,7 @@ def write_records(out: Location, records: Iterable[Mapping[str, Any]], memory_li
 
 
 def _write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> int:
-    """Returns the length of the longest."""
+    """Writes a JSON line for each record, and returns the length of the longest line."""
     with path.open("w", encoding="utf-8") as file:
         return max((file.write(json.dumps(record) + "\n") for record in records), default=0)
 
@@ -39,10 +35,31 @@ def _write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> int:
 def _write_parquet(path: Path, records: Iterable[Mapping[str, Any]], memory_limit: str) -> None:
     with connect(memory_limit, beside=path.parent) as database:
         longest = _write_lines(lines := database.scratch / "records", records)
-        columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in _COLUMNS.items())
+        columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in _columns())
         database.execute(f"""COPY (
             FROM read_json({file_literal(lines)}, format = 'newline_delimited',
                 columns = {{{columns}}}, maximum_object_size = {max(2 * longest, 2**24)},
                 hive_partitioning = false)
             ) TO {literal(path)}
             (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_ROWS_IN_A_GROUP})""")
+
+
+def _columns() -> list[tuple[str, str]]:
+    """Derives the name and DuckDB type of each Parquet column from the record's JSON Schema."""
+    schema = json_schema()
+
+    def duckdb_type(field: dict[str, Any]) -> str:
+        if "$ref" in field:
+            members = schema["$defs"][field["$ref"].rpartition("/")[2]]["properties"]
+            typed = (f'"{name}" {duckdb_type(member)}' for name, member in members.items())
+            return f"STRUCT({', '.join(typed)})"
+        if "anyOf" in field:  # An optional field. Every DuckDB type allows null already.
+            [field] = (option for option in field["anyOf"] if option.get("type") != "null")
+            return duckdb_type(field)
+        if field["type"] == "array":
+            return f"{duckdb_type(field['items'])}[]"
+        return _DUCKDB_TYPES[field["type"]]
+
+    fields = schema["properties"]
+    names = dict.fromkeys([*_FIRST_COLUMNS, *fields])
+    return [(name, duckdb_type(fields[name])) for name in names]

@@ -64,7 +64,14 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
             return report
         raise NoSuchReport("There is no such report.")
 
-    app = make_app("RecPilot reports", token, MOST_BYTES, lifespan=lifespan)
+    # A report repeats steps of the record that was sent, so one schema describes both.
+    app = make_app(
+        "RecPilot reports",
+        token,
+        MOST_BYTES,
+        lifespan=lifespan,
+        separate_input_output_schemas=False,
+    )
     app.state.on_stop = queue.hurry
 
     @app.exception_handler(NoSuchReport)

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation, StrictInt
 
+from recpilot_jax.records.schema import FullRecord
+
 MOST_BYTES = 2 * 2**20
 MOST_EVENTS = 10_000
 
@@ -38,28 +40,6 @@ class Asked(BaseModel):
     )
 
 
-class Step(BaseModel):
-    action: str
-    item: str
-
-
-class PastStep(Step):
-    time: float
-
-
-class Candidate(BaseModel):
-    item: str
-    score: float = Field(description="A natural log of a probability.")
-    trajectory: int = Field(description="The index of the one that supports this item most.")
-
-
-class Trajectory(BaseModel):
-    """A simulated session. The user did not take these steps."""
-
-    log_prob: float
-    steps: list[Step]
-
-
 class Report(BaseModel):
     status: str = Field(description="The report service's, or not_sent if it confirmed nothing.")
     id: str | None = None
@@ -67,15 +47,9 @@ class Report(BaseModel):
     detail: str | None = Field(None, description="Why it is not_sent.")
 
 
-class Answer(BaseModel):
-    """The trajectory record."""
+class Answer(FullRecord):
+    """The trajectory record, with what the service adds to it."""
 
-    version: Literal[1]
-    user: str
-    history: list[PastStep]
-    unknown_items: list[str]
-    candidates: list[Candidate]
-    trajectories: list[Trajectory]
     unknown_listed: list[str] | None = Field(None, description="Of the request's lists, if any.")
     report: Report | None = Field(None, description="Only if one was asked for.")
 

@@ -15,6 +15,7 @@ from recpilot_jax.errors import RecPilotError, first_fault, require
 from recpilot_jax.model.filters import Filters
 from recpilot_jax.model.predictor import BATCH, Predictor
 from recpilot_jax.model.records import Record
+from recpilot_jax.records.schema import Ranking
 from recpilot_jax.serving.deployment import Served
 from recpilot_jax.serving.plain_events import HistoryReader
 from recpilot_jax.simulation.recommenders.base import Recommender, Request, events_of
@@ -51,14 +52,6 @@ class Policy:
         return [[c["item"] for c in record["candidates"]] for record in self.records(requests)]
 
 
-class _Candidate(pydantic.BaseModel):
-    item: str
-
-
-class _Answer(pydantic.BaseModel):
-    candidates: list[_Candidate]
-
-
 class Endpoint:
     """It is asked as `serve` is, with any instruction in the query. No proxy, and no redirect."""
 
@@ -84,7 +77,7 @@ class Endpoint:
         reply = client.post(self._url.copy_merge_params(said), json=body)
         require(reply.is_success, f"It answered {reply.status_code}: {printable(reply.text[:200])}")
         try:
-            return [each.item for each in _Answer.model_validate_json(reply.content).candidates]
+            return [each.item for each in Ranking.model_validate_json(reply.content).candidates]
         except pydantic.ValidationError as error:
             raise RecPilotError(f"Its answer is amiss: {first_fault(error.errors())}") from None
 
