@@ -80,8 +80,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     endpoint = Endpoint(flags.search_url) if flags.search_url else None
     policy = recpilot_jax.load(flags.model) if flags.model else None
     layout = layout_of(flags)
-    opening = Move("Read the items asked about.", "sql", "FROM candidates") if flags.among else None
-    question = Question(flags.question, flags.user, flags.among, opening=opening)
+    first = Move("Read the items asked about.", "sql", "FROM candidates") if flags.among else None
+    question = Question(flags.question, flags.user, flags.among, first_move=first)
     catalogue = catalogue_of(flags)
     with connect(flags.memory_limit) as database:
         broken = read_sources(database, flags.data, reviews_of(flags), layout, flags.skip_bad_rows)

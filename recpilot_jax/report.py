@@ -78,7 +78,7 @@ def _review_evidence(
 
 
 def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | None) -> Agent:
-    """The database is for the reviews, if there are any."""
+    """Builds the report agent from the flags. `database` is given only if there are reviews."""
     catalogue, memory = catalogue_of(flags), Memory(memory_file)
     llm = llm_of(flags, memory.cache)
     embedder = embedder_of(flags, llm, memory.cache)
@@ -99,7 +99,7 @@ def _serve(flags: argparse.Namespace, database: Database | None) -> None:
     token, bound = os.environ.get(TOKEN_VARIABLE, "").strip(), bind(flags.host, flags.port)
     agent = _agent(flags, flags.memory, database)
     app = service.report_service(agent, token, max(flags.llm_concurrency, 1), flags.queue)
-    if database:  # Its scratch folder holds the reviews, and has to go with it.
+    if database:  # Exit through Python, so that the scratch folder of reviews is deleted.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     listen(app, bound, bool(token))
 
@@ -155,6 +155,8 @@ def _print_tally(tally: Tally, memory_file: Path) -> None:
 
 
 def _attributes(catalogue: Catalogue) -> str:
+    """Lists how each attribute is compared, in the syntax of `--attributes`."""
+
     def way(name: str) -> str:
         attribute = catalogue.attributes[name]
         if attribute.scale == "choice":

@@ -53,9 +53,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _reload_when(asked: threading.Event, deployment: Deployment) -> None:
+    """Reloads the export whenever the event is set, which SIGHUP does."""
     while asked.wait():
         asked.clear()
-        with contextlib.suppress(RecPilotError):  # It has been printed.
+        with contextlib.suppress(RecPilotError):  # `reload` has printed the error.
             deployment.reload()
 
 

@@ -26,8 +26,10 @@ if TYPE_CHECKING:
     from recpilot_jax.simulation.context import StudyContext
 
 STUDIES = ("fidelity", "compare", "retrain", "bubble", "causal", "instructions", "report")
-LLM_USERS, AT_THE_CAP = 10, 3
-"""The second is an exit status."""
+LLM_USERS = 10
+"""The default number of shoppers when an LLM plays them."""
+AT_THE_CAP = 3
+"""The exit status when `--max_llm_calls` stops a study."""
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -78,7 +80,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 @contextlib.contextmanager
-def _lab(flags: argparse.Namespace) -> Iterator["StudyContext"]:
+def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
+    """Reads the log, makes the shoppers, and holds the lock on the output folder."""
     from recpilot_jax.simulation.context import StudyContext
     from recpilot_jax.simulation.environment import Layout
     from recpilot_jax.simulation.shoppers.actor import Actor
@@ -127,8 +130,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     keep_compiled_programs()
     if any(":" in name for name in flags.recommender):
-        sys.path.append("")  # As `python -m` has it, for the user's own class.
-    with _lab(flags) as context:
+        sys.path.append("")  # Finds a user's class in the working folder, as `python -m` would.
+    with _study_context(flags) as context:
         try:
             write_findings(context, flags.study, study(context))
         except CapReached as error:

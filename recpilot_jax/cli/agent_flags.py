@@ -32,9 +32,11 @@ def add_ways_flag(group: Any) -> None:
 
 
 def catalogue_of(flags: argparse.Namespace) -> Catalogue:
+    """Reads the catalogue that the flags name."""
     return read_attributes(flags.items, layout_of(flags), flags.skip_bad_rows, flags.attributes)
 
 
 def existing_memory(path: Path) -> Memory:
+    """Opens the report agent's memory, and refuses to create a new one."""
     require(path.is_file(), f"There is no memory {path}. `report` makes one.")
     return Memory(path)

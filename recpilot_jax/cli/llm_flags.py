@@ -55,6 +55,7 @@ def add_embedding_flags(parser: argparse.ArgumentParser) -> None:
 def llm_of(
     flags: argparse.Namespace, cache: Callable[[], Cache | None], **settings: Any
 ) -> "Llm | None":
+    """Returns the LLM client that the flags name, or None. `settings` override `LlmConfig`."""
     require(bool(flags.llm_url) == bool(flags.llm_model), "--llm_url and --llm_model go together.")
     if not flags.llm_url:
         return None
@@ -65,6 +66,7 @@ def llm_of(
 def embedder_of(
     flags: argparse.Namespace, llm: "Llm | None", cache: Callable[[], Cache]
 ) -> Embedder:
+    """Returns the embedding model that the flags name, by default hashed words."""
     require(flags.embed_model or not flags.embed_url, "--embed_url needs --embed_model.")
     if not flags.embed_model:
         return LocalModel(flags.embed_local) if flags.embed_local else HashedWords()

@@ -27,7 +27,7 @@ def add_research_flags(parser: argparse.ArgumentParser, planner: str, steps: int
 
 
 def reviews_of(flags: argparse.Namespace) -> Reviews | None:
-    """Amazon's logs are their own reviews."""
+    """Returns the source of reviews, if any. An Amazon log holds its own, so it is the default."""
     log = getattr(flags, "data", None) if flags.format in ("amazon", "amazon2023") else None
     if data := flags.reviews or log:
         return Reviews(data, flags.review_columns or {}, flags.review_encoding)
@@ -36,6 +36,6 @@ def reviews_of(flags: argparse.Namespace) -> Reviews | None:
 
 
 def budget_of(flags: argparse.Namespace) -> "Budget":
-    from recpilot_jax.research.budget import Budget  # It needs an extra.
+    from recpilot_jax.research.budget import Budget  # It imports the optional `openai`.
 
     return Budget(flags.max_steps, flags.max_tokens, flags.max_seconds, flags.context)

@@ -1,4 +1,4 @@
-"""Replies that passed their check, by request. The file is safe to delete."""
+"""An SQLite cache of valid LLM replies and embeddings. The file is safe to delete."""
 
 import hashlib
 import json
@@ -13,14 +13,18 @@ _TABLE = "CREATE TABLE replies (owner TEXT, request TEXT, reply BLOB, PRIMARY KE
 
 
 def digest(value: Any) -> str:
+    """Hashes a JSON value into 32 hex digits, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class Cache:
+    """Stores replies by owner and request digest, so that one user's can be deleted together."""
+
     def __init__(self, path: Path) -> None:
         self._file = SqliteFile(path, "a cache of replies", b"RPlc", VERSION, [_TABLE])
 
     def read(self, owner: str, requests: Sequence[str]) -> dict[str, bytes]:
+        """Returns the stored replies by request, leaving out the requests that have none."""
         query = "SELECT request, reply FROM replies WHERE owner = ? AND request = ?"
         with self._file.reading() as database:
             return dict(row for key in requests for row in database.execute(query, (owner, key)))

@@ -1,4 +1,4 @@
-"""Asking for a reply of a given shape."""
+"""The chat client, which asks an LLM for a JSON reply that fits a pydantic model."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ Reply = TypeVar("Reply", bound=pydantic.BaseModel)
 Message = dict[str, str]
 TEMPERATURE = 0.2
 ATTEMPTS = 2
-"""At a reply that passes its check. Retries of a request that fails come on top."""
+"""The number of tries at getting a valid reply. Retries of a failed request come on top."""
 
 
 class _Said(pydantic.BaseModel):
@@ -35,7 +35,10 @@ class _Completion(pydantic.BaseModel):
 
 
 def conversation(task: str, turns: Sequence[Any]) -> list[Message]:
-    """The turns are JSON: worked examples' questions and answers, and then the real question."""
+    """Builds chat messages from a system prompt and alternating user and assistant turns.
+
+    Each turn is sent as JSON: the few-shot questions and answers, and then the real question.
+    """
     said = [
         {"role": ("user", "assistant")[index % 2], "content": json.dumps(turn, ensure_ascii=False)}
         for index, turn in enumerate(turns)
@@ -44,13 +47,19 @@ def conversation(task: str, turns: Sequence[Any]) -> list[Message]:
 
 
 class Llm:
+    """A client for one model, which validates replies and can cache them."""
+
     def __init__(self, config: LlmConfig, cache: Cache | None = None) -> None:
         self.config, self.connection, self.cache = config, Connection(config), cache
 
     async def ask(
         self, messages: Sequence[Message], shape: type[Reply], tokens: int, account: Account
     ) -> Reply:
-        """Raises `LlmError` unless a whole reply of that shape comes, in about so many tokens."""
+        """Returns the LLM's reply as an instance of `shape`, or raises `LlmError`.
+
+        `tokens` caps the reply. After an invalid reply, the LLM is told the fault and is asked
+        again with twice the cap.
+        """
         key = digest([self.config.url, self._request(messages, shape, tokens)])
         if self.cache and (kept := await asyncio.to_thread(self.cache.read, account.owner, [key])):
             account.usage.cached += 1
@@ -95,7 +104,10 @@ class Llm:
 
 
 def _closed(schema: Any) -> Any:
-    """A strict schema has to forbid other fields, though in a reply they do no harm."""
+    """Forbids extra fields in every object of a JSON Schema, as OpenAI's strict mode requires.
+
+    Only the request says so. Extra fields in a reply do no harm, and are ignored.
+    """
     if not isinstance(schema, dict):
         return schema
     closing = {"additionalProperties": False} if schema.get("type") == "object" else {}
@@ -103,6 +115,7 @@ def _closed(schema: Any) -> Any:
 
 
 def _checked(choice: _Choice, shape: type[Reply]) -> Reply:
+    """Parses and validates the JSON in a completion, or raises `LlmError` with the fault."""
     if choice.finish_reason in ("length", "content_filter"):
         raise LlmError(f"it was cut off ({choice.finish_reason})")
     text = (choice.message.content or "").rpartition("</think>")[2]

@@ -1,4 +1,4 @@
-"""Which server to call and how, and the count of what that cost. Neither needs `openai`."""
+"""The settings, errors and usage counts of LLM calls. They can be imported without `openai`."""
 
 import dataclasses
 import math
@@ -19,25 +19,27 @@ class LlmError(RecPilotError):
 
 
 class Unreachable(LlmError):
-    """It gave no reply at all, or refused the request, so the next would fare no better."""
+    """The server did not reply, or refused the request, so the next would fare no better."""
 
 
 class CapReached(RecPilotError):
-    """`LlmConfig.most_calls` have been made."""
+    """The connection has made as many calls as `LlmConfig.most_calls` allows."""
 
 
 @dataclasses.dataclass(frozen=True)
 class LlmConfig:
+    """The server and model to call, and the limits on those calls."""
+
     url: str
     model: str
     concurrency: int = 4
     timeout: float = 120
     retries: int = 2
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """Fields that replace ours in every chat request. A null leaves the field out."""
+    """Fields that override the client's in every chat request. A null leaves the field out."""
     key_variables: tuple[str, ...] = KEY_VARIABLES
     most_calls: float = math.inf
-    """A call's retries after a failure are a part of it."""
+    """The cap on calls to the server. A call and its retries count as one."""
 
     def __post_init__(self) -> None:
         try:
@@ -54,6 +56,7 @@ class LlmConfig:
 
     @property
     def key(self) -> str:
+        """The API key from the first of `key_variables` that is set, or else an empty string."""
         name = next(filter(os.environ.get, self.key_variables), "")
         key = os.environ.get(name, "").strip()
         require(not re.search(r"[^!-~]", key), f"{name} holds a character that no key has.")
@@ -61,7 +64,7 @@ class LlmConfig:
 
 
 class Tokens(pydantic.BaseModel):
-    """As a server counts them in one reply."""
+    """The token counts that a server reports with one reply."""
 
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -69,10 +72,12 @@ class Tokens(pydantic.BaseModel):
 
 @dataclasses.dataclass
 class Usage:
+    """Running totals of LLM calls and their tokens."""
+
     calls: int = 0
     """Requests that were answered, whether or not the answer was usable."""
     failed_calls: int = 0
-    """Those that were not, each with its retries."""
+    """Requests that got no answer. A request and its retries count as one."""
     invalid_replies: int = 0
     cached: int = 0
     prompt_tokens: int = 0
@@ -85,7 +90,7 @@ class Usage:
 
 @dataclasses.dataclass
 class Account:
-    """On whose behalf calls are made. Their cached replies can be deleted with the owner."""
+    """The user for whom calls are made, who owns their cached replies, and their usage totals."""
 
     owner: str = ""
     usage: Usage = dataclasses.field(default_factory=Usage)

@@ -1,4 +1,4 @@
-"""Requests to one server: so many at a time, each with a deadline, and none to one that is down."""
+"""The connection to an LLM server, with a concurrency limit, deadlines and a circuit breaker."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,7 +18,10 @@ LONGEST_RETRY_AFTER = 120
 
 
 class Connection:
-    """The `openai` client does the retries: after 408, 409, 429, 5xx, a time-out or a lost link."""
+    """Sends requests to one OpenAI-compatible server.
+
+    The `openai` client does the retries: after 408, 409, 429, 5xx, a time-out or a lost link.
+    """
 
     def __init__(self, config: LlmConfig) -> None:
         self.config, self._key = config, config.key
@@ -32,7 +35,7 @@ class Connection:
                 follow_redirects=False, trust_env=config.url.lower().startswith("https:")
             ),
         )
-        self._turns = asyncio.Semaphore(config.concurrency)
+        self._slots = asyncio.Semaphore(config.concurrency)
         self._breaker = CircuitBreaker(FAILURES_BEFORE_PAUSE)
         self._calls = 0
 
@@ -42,8 +45,11 @@ class Connection:
     async def send(
         self, request: Callable[[openai.AsyncOpenAI], Awaitable], body: type[Body], usage: Usage
     ) -> Body:
-        """`request` returns a raw response, since the client checks no field of a parsed one."""
-        async with self._turns:
+        """Makes one call, adds it to `usage`, and returns the response parsed as `body`.
+
+        `request` must return a raw response, since `openai` validates no field of a parsed one.
+        """
+        async with self._slots:
             if self._breaker.is_open:
                 raise Unreachable(self._breaker.cause)
             if self._calls >= self.config.most_calls:
@@ -67,6 +73,7 @@ class Connection:
         return answer
 
     def _explain(self, error: Exception) -> str:
+        """Describes a failure for an error message, without the API key."""
         if isinstance(error, openai.APITimeoutError | TimeoutError):
             return f"did not answer within {self.config.timeout:g} s."
         if isinstance(error, pydantic.ValidationError):

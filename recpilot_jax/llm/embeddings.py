@@ -1,4 +1,4 @@
-"""Texts as vectors: from a server, from a local model, or from their words alone."""
+"""Text embeddings from a server, from a local model, or from hashed words."""
 
 import asyncio
 import functools
@@ -24,19 +24,21 @@ Vectors = Float[np.ndarray, "texts width"]
 
 
 class Embedder(Protocol):
+    """The interface of a text embedding model."""
+
     name: str
 
     async def embed(self, texts: Sequence[str], account: Account) -> Vectors: ...
 
 
 def nearest(query: Float[np.ndarray, "width"], others: Vectors, count: int) -> list[int]:
-    """By cosine, and the earlier of two that tie."""
+    """Returns the indices of the `count` rows nearest by cosine. The earlier row wins a tie."""
     cosines = others @ query / np.maximum(np.linalg.norm(others, axis=1), 1e-12)
     return np.argsort(-cosines, kind="stable")[:count].tolist()
 
 
 class HashedWords:
-    """It needs nothing downloaded, and knows no synonyms."""
+    """Embeds a text as a hashed bag of words, which needs no download but knows no synonyms."""
 
     name, width = "hashed words", 8191
 
@@ -49,7 +51,7 @@ class HashedWords:
 
 
 class LocalModel:
-    """A sentence-transformers model as ONNX, from a folder or the Hugging Face hub."""
+    """Runs a sentence-transformers model as ONNX, from a folder or the Hugging Face hub."""
 
     FILES, LONGEST = ("tokenizer.json", "onnx/model.onnx"), 128
 
@@ -64,7 +66,7 @@ class LocalModel:
                 folder = Path(hub.snapshot_download(name, allow_patterns=list(self.FILES)))
             self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / self.FILES[0]))
             self._model = onnx.InferenceSession(folder / self.FILES[1])
-        except Exception as error:  # Each of the three has errors of its own.
+        except Exception as error:  # Each of the three libraries has its own error types.
             files = " and ".join(self.FILES)
             raise RecPilotError(f"Cannot load {files} of {name}: {error!s:.300}") from error
         self._tokenizer.no_padding()
@@ -92,7 +94,7 @@ class _Answer(pydantic.BaseModel):
 
 
 class ServerModel:
-    """One request for all the texts that the cache lacks."""
+    """Embeds through a server's embeddings route, with one request for all uncached texts."""
 
     def __init__(self, connection: "Connection", name: str, cache: Cache) -> None:
         self._connection, self.name, self._cache = connection, name, cache

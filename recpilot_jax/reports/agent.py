@@ -1,4 +1,8 @@
-"""The report agent: the paper's five steps, in order."""
+"""The report agent, which runs the paper's five steps on a trajectory record.
+
+It summarises the intent, retrieves experiences, splits the intent into aspects, rates and ranks the
+candidates, and writes the report.
+"""
 
 import asyncio
 import dataclasses
@@ -22,12 +26,13 @@ if TYPE_CHECKING:
     from recpilot_jax.reports.prompted import Observer, Prompted
 
 RETRIEVED = 3
+"""The number of a user's experiences that one report draws on."""
 REVISION = 1
-"""Of the steps and prompts. It is a part of each report's id, so a new one makes reports anew."""
+"""The revision of the steps and prompts. Report ids hash it, so raising it rewrites reports."""
 
 
 class Order(NamedTuple):
-    """All that a report depends on. The same order has the same id."""
+    """A request for one report. Its id is a hash of everything that the report depends on."""
 
     id: str
     case: Case
@@ -44,6 +49,8 @@ class ReviewSource(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
+    """Writes reports. The built-in writer does each step for which there is no LLM, or it fails."""
+
     catalogue: Catalogue
     memory: Memory
     llm: "Llm | None" = None
@@ -54,6 +61,7 @@ class Agent:
     reviews: ReviewSource | None = None
 
     def order(self, record: Record) -> Order:
+        """Prepares the inputs of a record's report and its id, without calling a server."""
         case, known = make_case(record, self.catalogue), self.memory.recall(record.user)
         writer = self.llm and [self.llm.config.model, self.llm.config.options]
         visited = [item for visits in (case.history, *case.paths) for _, item in visits]
@@ -64,12 +72,15 @@ class Agent:
         return Order(digest([record.digest(), known.model_dump(), settings, shop]), case, known)
 
     def finished(self, order: Order) -> Report | None:
-        """One at which the LLM failed is worth another try."""
+        """Returns the order's stored report, unless a step of it failed and is worth a retry."""
         report = self.memory.report(order.id)
         return report if report and not report.writing.failures else None
 
     async def write(self, order: Order, failure: str | None = None) -> Report:
-        """With a `failure`, it calls no server, and the report gives that as the cause."""
+        """Writes the order's report and stores it in memory.
+
+        If a `failure` is given, no server is called, and the report records that as the cause.
+        """
         case, rubric = order.case, dataclasses.replace(self.rubric, learnt=order.known.rubric)
         writing = Writing(model=self.llm.config.model if self.llm else None)
         llm = None if failure else self.prompted(case, writing)
@@ -99,6 +110,7 @@ class Agent:
         return report
 
     def prompted(self, case: Case, writing: Writing) -> "Prompted | None":
+        """Returns the LLM's implementation of the steps, or None if there is no LLM."""
         if not self.llm:
             return None
         from recpilot_jax.reports.prompted import Prompted  # It needs the `report` extra.
@@ -113,7 +125,10 @@ def _prose(said: str | None, template: str) -> Prose:
 async def _retrieve(
     order: Order, intent: str, embedder: Embedder, writing: Writing
 ) -> Sequence[Experience]:
-    """The nearest to the intent, among those about an attribute in which these rivals differ."""
+    """Returns the user's experiences that are nearest to the intent, by their embeddings.
+
+    Only experiences about an attribute in which this report's rivals differ are considered.
+    """
     names = {attribute.name for attribute in order.case.attributes}
     experiences = [known for known in order.known.experiences if known.attribute in names]
     if not experiences:

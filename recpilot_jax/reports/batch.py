@@ -1,4 +1,4 @@
-"""A report for each record of a file. A rerun does only what is missing."""
+"""Writes a report's files for each record of a file. A rerun does only what is missing."""
 
 import asyncio
 import dataclasses
@@ -18,11 +18,13 @@ from recpilot_jax.storage.sqlite import StoreError
 
 @dataclasses.dataclass
 class Tally:
+    """The totals of one batch, for the command's summary."""
+
     written: int = 0
     present: int = 0
     bad_records: int = 0
     fell_back: int = 0
-    """Reports at a step of which a server failed."""
+    """The number of reports in which a server failed and built-in code did its step."""
     first_failure: str | None = None
     first_page: Location | None = None
     missing_items: set[str] = dataclasses.field(default_factory=set)
@@ -30,10 +32,13 @@ class Tally:
 
 
 class Batch:
+    """Writes reports into the folder `out`, and passes each bad record's error to `warn`."""
+
     def __init__(self, agent: Agent, out: Location, warn: Callable[[str], None]) -> None:
         self._agent, self._out, self._warn, self.tally = agent, out, warn, Tally()
 
     async def run(self, records: Iterable[tuple[str, Record | str]], workers: int) -> None:
+        """Reports on the output of `read_records`, with `workers` reports under way at once."""
         waiting = iter(records)
 
         async def work() -> None:
@@ -56,13 +61,13 @@ class Batch:
             report = await self._agent.write(order)
             tally.usage.add(report.writing.usage)
         name = _file_name(report)
-        files = {self._out / f"{name}.{ending}": form for ending, form in rendering.FORMS.items()}
+        files = {self._out / f"{name}.{end}": render for end, render in rendering.FORMATS.items()}
         *_, last = files
         if all(file.exists() for file in files) and last.read_bytes() == _bytes(report):
             tally.present += 1
         else:
-            for file, form in files.items():
-                write_text(file, form(report))
+            for file, render in files.items():
+                write_text(file, render(report))
             tally.written += 1
         tally.first_page = tally.first_page or next(iter(files))
         tally.missing_items |= set(report.missing_items)
@@ -76,6 +81,9 @@ def _bytes(report: Report) -> bytes:
 
 
 def _file_name(report: Report) -> str:
-    """The digest keeps apart users whose names differ only in what a file's name cannot hold."""
+    """Returns the stem of a report's files: the user's id made safe, and the record's digest.
+
+    The digest separates users whose ids differ only in characters that a file name cannot hold.
+    """
     user = re.sub(r"[^A-Za-z0-9_-]+", "_", report.user).strip("_-")[:60]
     return f"{user or 'shopper'}-{report.record[:10]}"

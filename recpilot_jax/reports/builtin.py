@@ -1,4 +1,4 @@
-"""The writer that needs no LLM. It also does any step at which an LLM fails."""
+"""The built-in writer, which does a report's steps by rules when there is no LLM, or it fails."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,10 +12,15 @@ from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, spread_out
 
 MOST_ASPECTS = 3
 CLEAR_LEAN = 0.1
+"""The least leaning towards an attribute that is worth naming in the intent."""
 
 
 def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Ratings]:
-    """Numbers by their place between the worst and the best, choices by the history's interest."""
+    """Rates the rivals from 0 to 1 in each attribute, and in the policy's probability.
+
+    An ordered attribute is scaled from its worst value to its best. An unordered one, such as a
+    brand, is rated by the user's interest in each value, which experiences add to.
+    """
     rated = {POLICY: case.likelihood}
     for attribute in case.attributes:
         if attribute.scale != "choice":
@@ -31,6 +36,7 @@ def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Rat
 
 
 def by_choice(case: Case, attribute: Attribute, liking: Mapping[str, float]) -> Ratings:
+    """Rates each rival by the mean `liking` of its values of an unordered attribute."""
     values = [item.values.get(attribute.name) for item in case.rivals]
     choices = [value.choices if value else [] for value in values]
     means = np.array([sum(liking.get(c, 0) for c in own) / max(len(own), 1) for own in choices])
@@ -38,7 +44,10 @@ def by_choice(case: Case, attribute: Attribute, liking: Mapping[str, float]) -> 
 
 
 def leanings(case: Case) -> dict[str, float]:
-    """By how much the rivals that the simulated sessions visit beat the mean rival."""
+    """Measures how strongly the simulated sessions favour each attribute.
+
+    A leaning is the rivals' mean rating weighted by the policy's attention, less their plain mean.
+    """
     places = {item.id: place for place, item in enumerate(case.rivals)}
     attention = case.likelihood.copy()
     for action, item in _simulated(case):
@@ -49,21 +58,27 @@ def leanings(case: Case) -> dict[str, float]:
     return {a.name: float(attention @ rated[a.name]) for a in case.attributes}
 
 
-def requested(case: Case) -> list[str]:
+def preferences(case: Case) -> list[str]:
+    """Phrases the two strongest clear leanings, as in "a lower price"."""
     lean = leanings(case)
     clear = sorted((name for name in lean if lean[name] > CLEAR_LEAN), key=lambda n: -lean[n])
-    return [_wish(case, case.attribute(name)) for name in clear[:2]]
+    return [_preference(case, case.attribute(name)) for name in clear[:2]]
 
 
 def intent(case: Case) -> str:
+    """Writes the sentence on what the shopper seems to want."""
     doing = f"choosing your {case.kind}" if case.kind else "browsing"
-    if wanted := requested(case):
+    if wanted := preferences(case):
         return f"You seem to be {doing}, with a leaning to {phrases.listed(wanted)}."
     return f"You seem to be {doing}, with no clear leaning yet."
 
 
 def aspects(case: Case, rubric: Rubric, experiences: Sequence[Experience]) -> list[Aspect]:
-    """The price has a head start. An attribute loses as much if its best item is named already."""
+    """Chooses up to three aspects of one attribute each, by weight, leaning and experience.
+
+    The price gets a bonus. An attribute whose best item already leads an aspect gets an equal
+    penalty, so that the picks vary.
+    """
     lean, recalled = leanings(case), {experience.attribute for experience in experiences}
 
     def claim(attribute: Attribute) -> float:
@@ -80,6 +95,7 @@ def aspects(case: Case, rubric: Rubric, experiences: Sequence[Experience]) -> li
 
 
 def why_top(case: Case, top: int, rated: Mapping[str, Ratings]) -> str:
+    """Writes the reason for the top pick."""
     place = case.candidates.index(case.rivals[top]) + 1
     said = "It is the recommender's first choice for you."
     if place > 1:
@@ -90,6 +106,7 @@ def why_top(case: Case, top: int, rated: Mapping[str, Ratings]) -> str:
 
 
 def why_best(case: Case, best: int, aspect: Aspect) -> str:
+    """Writes the reason why a rival is the best in an aspect."""
     if not aspect[1:] and (attribute := case.attribute(aspect[0])).scale == "choice":
         choices = phrases.listed(case.rivals[best].values[attribute.name].choices)
         return f"Its {attribute.label}, {choices}, is the best match for you."
@@ -97,12 +114,12 @@ def why_best(case: Case, best: int, aspect: Aspect) -> str:
     return f"It has {phrases.listed(good)}."
 
 
-def _wish(case: Case, attribute: Attribute) -> str:
+def _preference(case: Case, attribute: Attribute) -> str:
     if attribute.scale != "choice":
-        return phrases.wish(attribute)
+        return phrases.preference(attribute)
     interest = interest_in_choices([("", case.rivals[0]), *_simulated(case)], attribute)
     favourite = max(interest, key=interest.__getitem__, default=None)
-    return f"the {attribute.label} {favourite}" if favourite else phrases.wish(attribute)
+    return f"the {attribute.label} {favourite}" if favourite else phrases.preference(attribute)
 
 
 def _simulated(case: Case) -> list[Visit]:

@@ -1,4 +1,7 @@
-"""A record and the catalogue become the decision at hand: the rivals, and where they differ."""
+"""Joins a record with the catalogue, to find the items to compare and where they differ.
+
+The candidates that a report compares with each other are called rivals.
+"""
 
 import collections
 import dataclasses
@@ -15,45 +18,54 @@ from recpilot_jax.records.schema import Candidate, Record, Step
 MOST_COMPARED, FEWEST_RIVALS, MOST_ATTRIBUTES = 20, 3, 8
 RECENT_EVENTS, LONGEST_PATH = 200, 10
 INTEREST = {"purchase": 3.0, "cart": 2.0, "favorite": 2.0}
-"""Any other action counts 1."""
+"""The weight of each action as a sign of interest. Any other action counts 1."""
 
 Ratings = Float[np.ndarray, "rivals"]
 Visit = tuple[str, Item]
-"""An action, and its item."""
+"""An action's name, and the item that it was on."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Case:
+    """The facts of one shopper's decision, from which every step of a report works."""
+
     record: Record
     candidates: list[Item]
-    """In the policy's order, as are the rivals."""
+    """The record's candidates that the catalogue has, in the policy's order."""
     rivals: list[Item]
-    """The candidates of the first one's kind, or all of them if those are too few."""
+    """The candidates of the same kind as the first, or all candidates if those are too few."""
     kind: str | None
+    """The rivals' product category, or None if they are of several or it is unknown."""
     attributes: list[Attribute]
-    """Those in which the rivals differ."""
+    """The attributes in which the rivals differ."""
     numbers: Mapping[str, Float[np.ndarray, "rivals"]]
-    """For each attribute that has an order. NaN stands where a rival has no such number."""
+    """The rivals' values of each ordered attribute, with NaN where a rival has none."""
     likelihood: Ratings
-    """The policy's probability, over that of its favourite."""
+    """Each rival's probability under the policy, divided by that of the first."""
     history: list[Visit]
     paths: list[list[Visit]]
+    """The simulated sessions, without the items that the catalogue lacks."""
     missing: list[str]
+    """The ids of candidates and simulated items that the catalogue lacks."""
 
     def attribute(self, name: str) -> Attribute:
         return next(attribute for attribute in self.attributes if attribute.name == name)
 
     def merit(self, attribute: Attribute) -> Float[np.ndarray, "rivals"]:
-        """The numbers, turned so that more is better."""
+        """Returns the rivals' values of an ordered attribute, signed so that more is better."""
         return self.numbers[attribute.name] * (-1 if attribute.low_is_better else 1)
 
     def has_unread(self, attribute: Attribute) -> bool:
-        """Whether a rival shows a value that cannot be compared, such as "from 349"."""
+        """Returns whether a rival has a value that cannot be compared, such as "from 349"."""
         numbers = zip(self.rivals, self.numbers.get(attribute.name, ()), strict=False)
         return any(attribute.name in item.values and np.isnan(n) for item, n in numbers)
 
     def path_to(self, item: Item) -> list[Visit]:
-        """Of the simulated sessions that lead to an item, the one that passes most rivals."""
+        """Returns the end of the simulated session that best shows the way to an item.
+
+        A session that ends at the item is preferred, then one that visits it, and then the one that
+        visits the most rivals.
+        """
         named = next(c.trajectory for c in self.record.candidates if c.item == item.id)
         likeliest = np.argsort([-path.log_prob for path in self.record.trajectories], kind="stable")
         paths = [self.paths[index] for index in (named, *likeliest) if index is not None]
@@ -67,6 +79,7 @@ class Case:
 
 
 def make_case(record: Record, catalogue: Catalogue) -> Case:
+    """Builds a record's case. Raises `RecPilotError` if the catalogue has no candidate of it."""
     require(bool(record.candidates), "The record has no candidates.")
     listed = [candidate.item for candidate in record.candidates]
     found = catalogue.items(listed)[:MOST_COMPARED]
@@ -102,7 +115,7 @@ def make_case(record: Record, catalogue: Catalogue) -> Case:
 
 
 def case_of_items(ids: Sequence[str], catalogue: Catalogue) -> Case:
-    """For items that no policy chose. There may be none."""
+    """Builds a case from a plain list of items, which no policy ranked and which may be empty."""
     listed = [Candidate(item=item.id, score=0) for item in catalogue.items(ids)[:MOST_COMPARED]]
     record = Record(version=1, user="", history=[], candidates=listed, trajectories=[])
     empty = Case(record, [], [], None, [], {}, np.zeros(0), [], [], [])
@@ -110,6 +123,7 @@ def case_of_items(ids: Sequence[str], catalogue: Catalogue) -> Case:
 
 
 def interest_in_choices(visits: Sequence[Visit], attribute: Attribute) -> dict[str, float]:
+    """Sums the interest that the visits show in each value of an unordered attribute."""
     interest: dict[str, float] = collections.defaultdict(float)
     for action, item in visits:
         if value := item.values.get(attribute.name):
@@ -119,7 +133,10 @@ def interest_in_choices(visits: Sequence[Visit], attribute: Attribute) -> dict[s
 
 
 def comparable(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
-    """The items' numbers that are in their commonest unit, or name none. NaN for the rest."""
+    """Returns the items' values of an attribute as numbers that can be compared.
+
+    A value counts if it is in the items' commonest unit or names none. The rest are NaN.
+    """
     values = [item.values.get(attribute.name) for item in items]
     units = collections.Counter(v.unit for v in values if v and v.unit)
     unit = max(units, key=units.__getitem__, default=None)
@@ -129,13 +146,14 @@ def comparable(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray,
 def _differences(
     rivals: list[Item], attributes: list[Attribute], is_mixed: bool
 ) -> tuple[list[Attribute], dict[str, Float[np.ndarray, "rivals"]]]:
+    """Returns the attributes in which the rivals differ, and the numbers of the ordered ones."""
     differing, numbers = [], {}
     for attribute in sorted(attributes, key=lambda attribute: not attribute.is_price):
         if attribute.scale == "choice":
             values = [item.values.get(attribute.name) for item in rivals]
             if len({value.text for value in values if value}) > 1:
                 differing.append(attribute)
-        # A fridge's litres say nothing of a microwave's.
+        # Across kinds, the price is the only number compared: a fridge's litres are not an oven's.
         elif attribute.is_price or attribute.scale != "number" or not is_mixed:
             column = comparable(rivals, attribute)
             known = column[~np.isnan(column)]
@@ -146,6 +164,7 @@ def _differences(
 
 
 def _told_apart(items: list[Item]) -> list[Item]:
+    """Appends the id to each title that several items share."""
     uses = collections.Counter(item.title.casefold() for item in items)
     return [
         dataclasses.replace(item, title=f"{item.title} ({printable(item.id):.40})")

@@ -1,4 +1,4 @@
-"""Aspects and ratings become rankings, and those the four parts of a report."""
+"""Ranks the rivals from aspects and ratings, and assembles the report."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,6 +22,12 @@ from recpilot_jax.reports.scoring import (
 
 
 class Decision:
+    """The rivals' ranking in each aspect and overall, and the picks that lead them.
+
+    `picks` holds the index of the top pick with its strong attributes, and then that of each
+    aspect's best rival with the aspect.
+    """
+
     def __init__(
         self,
         case: Case,
@@ -42,7 +48,7 @@ class Decision:
         self.picks = [(self._top, strengths), *zip(bests, self._aspects, strict=True)]
 
     def reasons(self) -> list[str]:
-        """The template's, for each pick."""
+        """Returns the built-in writer's reason for each pick."""
         top = builtin.why_top(self._case, self._top, self._ratings)
         return [top, *(builtin.why_best(self._case, *pick) for pick in self.picks[1:])]
 
@@ -54,6 +60,7 @@ class Decision:
         reasons: Sequence[Prose],
         writing: document.Writing,
     ) -> document.Report:
+        """Assembles the report, given a reason for each pick."""
         case = self._case
         path = case.path_to(case.rivals[self._top])
         top, *bests = (
@@ -88,7 +95,7 @@ class Decision:
         )
 
     def _ranking(self) -> list[document.Ranked]:
-        """The rivals change places among themselves. Other candidates keep theirs."""
+        """Lists the candidates with the rivals reordered by score. Others keep their places."""
         case, order, rows = self._case, iter(ranked(self._overall)), []
         for item in case.candidates:
             score, ratings = None, {}

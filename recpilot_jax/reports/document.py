@@ -1,4 +1,4 @@
-"""The report as it is stored and served. The page and the Markdown show nothing else."""
+"""The report as it is stored and served. Its HTML and Markdown show nothing else."""
 
 from typing import Literal
 
@@ -9,14 +9,18 @@ from recpilot_jax.records.schema import Step
 
 
 class Prose(pydantic.BaseModel):
+    """A passage of the report, and whether an LLM or a template wrote it."""
+
     text: str
     by: Literal["llm", "template"] = "template"
 
 
 class Writing(pydantic.BaseModel):
+    """How the report was written: the model, its usage, and the steps that failed."""
+
     model: str | None = pydantic.Field(default=None, description="Null for the built-in writer.")
     usage: Usage = pydantic.Field(default_factory=Usage)
-    sentences: int = pydantic.Field(default=0, description="That the LLM wrote.")
+    sentences: int = pydantic.Field(default=0, description="The number that the LLM wrote.")
     sentences_kept: int = 0
     failures: dict[str, str] = pydantic.Field(
         default={}, description="Each step that got no usable reply, and why. Code did it instead."
@@ -24,11 +28,15 @@ class Writing(pydantic.BaseModel):
 
 
 class Listing(pydantic.BaseModel):
+    """An item's title and attribute values, as the catalogue has them."""
+
     title: str
     values: dict[str, str]
 
 
 class Column(pydantic.BaseModel):
+    """An attribute in which the compared items differ, with its weight for this user."""
+
     name: str
     label: str
     weight: float
@@ -37,11 +45,15 @@ class Column(pydantic.BaseModel):
 
 
 class Scored(pydantic.BaseModel):
+    """An item's score in one aspect."""
+
     item: str
     score: float
 
 
 class Ranked(pydantic.BaseModel):
+    """A candidate's entry in the overall ranking."""
+
     item: str
     score: float | None = pydantic.Field(description="Null for an item of another kind.")
     policy_rank: int
@@ -49,12 +61,16 @@ class Ranked(pydantic.BaseModel):
 
 
 class Pick(pydantic.BaseModel):
+    """A recommended item, with the reason to choose it and what that gives up."""
+
     item: str
     reason: Prose
     trade_off: str
 
 
 class Priority(pydantic.BaseModel):
+    """One aspect of the decision, with its own ranking and best item."""
+
     title: str
     attributes: list[str]
     best: Pick
@@ -63,17 +79,23 @@ class Priority(pydantic.BaseModel):
 
 
 class SimulatedPath(pydantic.BaseModel):
+    """A simulated session that leads towards the top pick. The user did not take it."""
+
     simulated: Literal[True] = True
     steps: list[Step]
 
 
 class Quote(pydantic.BaseModel):
+    """An excerpt from one review."""
+
     review: int = pydantic.Field(description="Its row in the reviews, counted from 1.")
     rating: float | None
     text: str
 
 
 class Evidence(pydantic.BaseModel):
+    """What reviewers say of one item."""
+
     item: str
     reviews: int
     mean_rating: float | None
@@ -81,6 +103,8 @@ class Evidence(pydantic.BaseModel):
 
 
 class Report(pydantic.BaseModel):
+    """A decision report for one trajectory record."""
+
     version: Literal[1] = 1
     id: str
     user: str
@@ -92,7 +116,7 @@ class Report(pydantic.BaseModel):
     top_pick: Pick
     ranking: list[Ranked]
     aspects: list[Priority]
-    experiences: list[str] = pydantic.Field(description="Those that were retrieved.")
+    experiences: list[str] = pydantic.Field(description="The experiences that were retrieved.")
     attributes: list[Column]
     items: dict[str, Listing]
     missing_items: list[str] = pydantic.Field(description="In the record, not in the catalogue.")
@@ -101,6 +125,7 @@ class Report(pydantic.BaseModel):
 
     @property
     def compared(self) -> list[Ranked]:
+        """The rows of the ranking that were scored, which are the rivals."""
         return [row for row in self.ranking if row.score is not None]
 
     @property

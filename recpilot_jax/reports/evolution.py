@@ -1,4 +1,8 @@
-"""Self-evolution: a purchase moves the rubric, and any session may leave an experience."""
+"""The paper's self-evolution, which learns from feedback on a report.
+
+A purchase raises weights in the user's rubric. Any session may also leave an experience: a sentence
+about a preference, which later reports retrieve.
+"""
 
 import asyncio
 from typing import NamedTuple
@@ -20,11 +24,11 @@ from recpilot_jax.reports.scoring import POLICY, ndcg
 
 MOST_ITEMS = 1000
 STANDS_OUT = 0.25
-"""By how much a session's items must differ from their shelf to teach anything."""
+"""The margin by which a session's items must differ from others of their kind to teach anything."""
 
 
 class NoSuchReport(RecPilotError):
-    pass
+    """The memory has no report with the id that was asked for."""
 
 
 class Feedback(pydantic.BaseModel, extra="forbid"):
@@ -42,18 +46,21 @@ class Feedback(pydantic.BaseModel, extra="forbid"):
 
 
 class Lesson(NamedTuple):
+    """A preference that feedback revealed: an attribute and, if it is unordered, the value."""
+
     attribute: Attribute
     item: Item
-    """One that shows it."""
+    """An item of the session that shows the preference."""
     choice: str | None = None
 
     @property
-    def wish(self) -> str:
+    def preference(self) -> str:
         label = self.attribute.label
-        return f"the {label} {self.choice}" if self.choice else phrases.wish(self.attribute)
+        return f"the {label} {self.choice}" if self.choice else phrases.preference(self.attribute)
 
 
 async def learn(agent: Agent, feedback: Feedback) -> Outcome:
+    """Updates the user's memory from feedback. Repeated feedback returns its earlier outcome."""
     memory, catalogue = agent.memory, agent.catalogue
     require(bool(feedback.bought or feedback.viewed), "Name an item that was bought or viewed.")
     user, report = await asyncio.to_thread(subject, memory, feedback)
@@ -77,6 +84,7 @@ async def learn(agent: Agent, feedback: Feedback) -> Outcome:
 
 
 def subject(memory: Memory, feedback: Feedback) -> tuple[str, Report | None]:
+    """Returns the user whom the feedback is about, and the report that it answers, if any."""
     if feedback.report is None:
         require(bool(feedback.user), "Name the report, or its user.")
         return str(feedback.user), memory.newest_report(str(feedback.user))
@@ -90,7 +98,11 @@ def subject(memory: Memory, feedback: Feedback) -> tuple[str, Report | None]:
 def _from_purchase(
     report: Report, bought: set[str], agent: Agent, outcome: Outcome
 ) -> Lesson | None:
-    """The aspect with the best NDCG keeps its raised weights. A tie goes to the policy."""
+    """Records in `outcome` a raise for the aspect whose ranking has the best NDCG on the purchase.
+
+    The policy's own order competes too, and wins a tie. There is a lesson only if the winning
+    aspect also beat the report's overall ranking.
+    """
     compared = report.compared
     by_policy = [row.item for row in sorted(compared, key=lambda row: row.policy_rank)]
     lists = [by_policy, *([row.item for row in aspect.ranking] for aspect in report.aspects)]
@@ -115,7 +127,7 @@ def _from_purchase(
 
 
 def _from_session(seen: list[Item], catalogue: Catalogue) -> Lesson | None:
-    """The attribute in which the session's items stand out most from others of their kind."""
+    """Finds the attribute in which the session's items stand out most from their kind."""
     kinds = [item.kind for item in seen]
     kind = max(kinds, key=kinds.count)
     seen, shelf = [item for item in seen if item.kind == kind], catalogue.shelf(kind)
@@ -124,7 +136,7 @@ def _from_session(seen: list[Item], catalogue: Catalogue) -> Lesson | None:
         if attribute.scale == "choice":
             own, usual = (_shares(items, attribute) for items in (seen, shelf))
             for choice, share in own.items():
-                # Any one item has some brand, so that alone says less than two of a brand do.
+                # Shrink the share for few items: any one item has some brand, which shows little.
                 lead = share * len(seen) / (len(seen) + 2) - usual.get(choice, 0)
                 shows = next(i for i in seen if choice in _shares([i], attribute))
                 lessons.append((lead, Lesson(attribute, shows, choice)))
@@ -145,20 +157,21 @@ def _shares(items: list[Item], attribute: Attribute) -> dict[str, float]:
 async def _experience(
     agent: Agent, lesson: Lesson, is_purchase: bool, outcome: Outcome
 ) -> Experience:
+    """Phrases a lesson as an experience, by the LLM if it can and otherwise by a template."""
     kind, writing = lesson.item.kind, Writing()
-    text = f"you {'went for' if is_purchase else 'looked for'} {lesson.wish}."
+    text = f"you {'went for' if is_purchase else 'looked for'} {lesson.preference}."
     text = f"In choosing your {kind}, {text}" if kind else phrases.capital(text)
     if agent.llm and (llm := agent.prompted(_shelf_case(agent, lesson, outcome.user), writing)):
-        said = await llm.experience("a purchase" if is_purchase else "a visit", lesson.wish)
-        # It must tell of the lesson, and not of some other wish.
-        if said and (lesson.choice or lesson.wish).lower() in said.lower():
+        said = await llm.experience("a purchase" if is_purchase else "a visit", lesson.preference)
+        # The sentence is kept only if it names this lesson's preference.
+        if said and (lesson.choice or lesson.preference).lower() in said.lower():
             text = said
         outcome.failures = writing.failures
     return Experience(text=text, attribute=lesson.attribute.name, choice=lesson.choice)
 
 
 def _shelf_case(agent: Agent, lesson: Lesson, user: str) -> Case:
-    """It gives the names that an experience may use."""
+    """Builds a case from items of the lesson's kind, to supply the names that the LLM may use."""
     items = [lesson.item, *agent.catalogue.shelf(lesson.item.kind)]
     candidates = [Candidate(item=item.id, score=0) for item in items]
     record = Record(version=1, user=user, history=[], candidates=candidates, trajectories=[])

@@ -1,4 +1,4 @@
-"""Keeps only the sentences of an LLM that the catalogue bears out.
+"""The grounding check, which keeps only those sentences of an LLM that the catalogue supports.
 
 A sentence must be made of plain words and the case's own names. Each figure, value and comparison
 in it is then checked for the item of which it speaks. Whatever cannot be checked is refused.
@@ -18,26 +18,29 @@ from recpilot_jax.reports.case import Case, Ratings
 from recpilot_jax.reports.terms import Degree, Lexicon, Term
 
 SHORTEST = 4
-"""Terms in a sentence, its full stop included."""
+"""The fewest terms that a sentence may have, its full stop included."""
 _CLAUSE_ENDS = {",", ":", "and", "but", "with", "which", "or", "plus", "well"}
 _BEFORE_A_FEATURE = {"a", "an", "the", "have", "include"}
-_IN_A_WISH_ONLY_AFTER = {"are": {"you"}, "have": {"you", "to"}, "is": {"that"}, "has": {"that"}}
+# Where these verbs may stand in a preference. Anywhere else they would state a fact.
+_VERB_ONLY_AFTER = {"are": {"you"}, "have": {"you", "to"}, "is": {"that"}, "has": {"that"}}
 _CLAIMS = {"figure", "grade", "choice", "degree", "attribute"}
 _QUALIFIERS = {"second", "third", "next", "run", "running", "time", "term", "long-term"}
 
 
 class Verdict(NamedTuple):
+    """The result of checking one sentence."""
+
     sentence: str
     fault: str | None
-    """None if it is kept."""
+    """The reason why the sentence is dropped, or None if it is kept."""
 
 
 class _Unsupported(Exception):
-    pass
+    """A claim cannot be verified against the catalogue."""
 
 
 class _Wrong(_Unsupported):
-    """The catalogue says otherwise."""
+    """The catalogue contradicts a claim."""
 
 
 def _check(holds: object, fault: str, kind: type[_Unsupported] = _Unsupported) -> None:
@@ -46,11 +49,17 @@ def _check(holds: object, fault: str, kind: type[_Unsupported] = _Unsupported) -
 
 
 class Grounding:
+    """Checks an LLM's text against the items and attributes of one case."""
+
     def __init__(self, case: Case, ratings: Mapping[str, Ratings]) -> None:
         self._case, self._ratings, self._lexicon = case, ratings, Lexicon(case)
 
     def judge(self, text: str, pick: int | None = None) -> list[Verdict]:
-        """`pick` is the rival that the text is shown under. With none, it tells of the shopper."""
+        """Returns a verdict on each sentence of a text.
+
+        `pick` is the index of the rival that the text is shown under. If it is None, the text must
+        be about the shopper's preferences.
+        """
         verdicts: list[Verdict] = []
         subject = pick
         for sentence in self._lexicon.sentences(text):
@@ -66,7 +75,10 @@ class Grounding:
         return verdicts
 
     def claims(self, sentence: list[Term], subject: int | None) -> dict[int, str | None]:
-        """For a sentence in any words: the places of the claims that it can read, with faults."""
+        """Checks the claims that it can parse in a sentence with any vocabulary.
+
+        Returns each such claim's position in the sentence, with its fault or None.
+        """
         found: dict[int, str | None] = {}
         for start, stop in _spans(sentence, terms.TURNS | {";"}):
             claims = _Claims(self._case, self._ratings, list(sentence), range(start, stop), None)
@@ -80,14 +92,14 @@ class Grounding:
     def _check_sentence(
         self, sentence: list[Term], subject: int | None, pick: int | None
     ) -> int | None:
-        """Returns the item that a following "it" would mean."""
-        words = terms.OF_WISHES if pick is None else terms.OF_ITEMS
+        """Raises for an unsupported sentence. Returns the rival that a following "it" means."""
+        words = terms.OF_PREFERENCES if pick is None else terms.OF_ITEMS
         for term in sentence:
             is_known = term.meaning in words if term.kind == "word" else term.kind != "other"
             _check(is_known, f"an unknown word: {term.text:.30}")
         _check(sentence[-1].text in (".", "!") and len(sentence) >= SHORTEST, "no whole sentence")
         if pick is None:
-            _check_wish(sentence)
+            _check_preference(sentence)
             return None
         for start, stop in _spans(sentence, terms.TURNS | {";"}):
             claims = _Claims(self._case, self._ratings, sentence, range(start, stop), pick)
@@ -95,25 +107,26 @@ class Grounding:
         return subject
 
     def _shown(self, sentence: list[Term]) -> str:
+        """Returns a sentence as the report shows it, with each rival under its full title."""
         titles = [item.title for item in self._case.rivals]
         shown = [t._replace(text=titles[t.meaning]) if t.kind == "item" else t for t in sentence]
         text = joined(shown)
         return text if sentence[0].kind == "item" else text[:1].upper() + text[1:]
 
 
-def _check_wish(sentence: Sequence[Term]) -> None:
-    """What a shopper may want is no claim about an item, as long as it speaks of none."""
+def _check_preference(sentence: Sequence[Term]) -> None:
+    """Checks a sentence on the shopper's preferences, which may state no item, figure or fact."""
     words = {term.meaning for term in sentence if term.kind == "word"}
     _check(words & terms.SHOPPER, "not about the shopper")
     kinds = {term.kind for term in sentence}
     _check(not kinds & {"figure", "grade"}, "a figure for no item")
     _check("item" not in kinds, "an item, among wishes")
     for before, word in itertools.pairwise(["", *(term.text.lower() for term in sentence)]):
-        _check(before in _IN_A_WISH_ONLY_AFTER.get(word, {before}), "a statement, among wishes")
+        _check(before in _VERB_ONLY_AFTER.get(word, {before}), "a statement, among wishes")
 
 
 class _Claims:
-    """One part of a sentence, which speaks of one item and may compare it with one other."""
+    """Checks one part of a sentence, which speaks of one item and may compare it with another."""
 
     def __init__(
         self,
@@ -130,7 +143,7 @@ class _Claims:
         self._against = next(iter(self._places(terms.AGAINST)), len(self._terms))
 
     def subject(self, subject: int | None) -> int:
-        """Given that of the part before."""
+        """Returns the rival that this part speaks of, given the subject of the part before."""
         named = [(place, t.meaning) for place, t in enumerate(self._terms) if t.kind == "item"]
         before = [(place, rival) for place, rival in named if place < self._against]
         others = [rival for place, rival in named if place > self._against]
@@ -145,6 +158,7 @@ class _Claims:
         return subject
 
     def readable(self, subject: int) -> Iterator[tuple[int, str | None]]:
+        """Yields the position and fault of each claim that is either confirmed or contradicted."""
         for place, term in enumerate(self._terms):
             if term.kind in _CLAIMS - {"figure"} and self._is_plain(place, term):
                 try:
@@ -156,7 +170,7 @@ class _Claims:
                     pass
 
     def _is_plain(self, place: int, term: Term) -> bool:
-        """Not as in "the brand that you bought"."""
+        """Returns whether a term is a direct claim, unlike "the brand that you bought"."""
         words = {self._terms[index].meaning for index in self._clause(place) if self._word(index)}
         if term.kind == "degree":
             compares = term.meaning.level or self._is_adverb(place - 1)
@@ -166,7 +180,10 @@ class _Claims:
         return not words & terms.SHOPPER
 
     def _is_qualified(self, place: int) -> bool:
-        """As in "cheapest fridge to run", "second cheapest" and "cheapest with an ice maker"."""
+        """Returns whether other words narrow a comparison, so that it cannot be checked.
+
+        Examples are "cheapest fridge to run", "second cheapest" and "cheapest with an ice maker".
+        """
         end, degree = self._clause(place).stop, self._terms[place].meaning
         rest = self._terms[place + 1 : end + 1]
         return bool(
@@ -181,6 +198,7 @@ class _Claims:
         )
 
     def check(self, subject: int | None) -> int | None:
+        """Raises unless every claim holds. Returns the rival that a following "it" means."""
         subject = self.subject(subject)
         is_fact = any(t.kind in _CLAIMS for t in self._terms) and not self._places(terms.SHOPPER)
         _check(subject == self._pick or is_fact, "advice for another item")
@@ -257,7 +275,7 @@ class _Claims:
             self._kind(place + 1) == "attribute" and self._kind(place + 2) == "degree"
         )
         _check(not is_gap and self._word(place - 1) != "by", f"a difference: {term.text}")
-        if is_money:  # The currency, or the lack of one, is the catalogue's.
+        if is_money:  # Show the price as the catalogue writes it, with or without a currency.
             shown = self._case.rivals[subject].values[true[0].name].text
             self._sentence[self._start + place] = term._replace(text=shown)
 
@@ -268,10 +286,10 @@ class _Claims:
         if self._is_adverb(place - 1):
             adverb = self._terms[place - 1].meaning
             degree = degree._replace(level=adverb.level, sign=degree.sign * adverb.sign)
-        if self._word(place - 1) == "as":  # As any other.
+        if self._word(place - 1) == "as":  # "As cheap as any" is a superlative with ties.
             degree = degree._replace(level=2)
         if self._against < len(self._terms) and self._other is None and degree.level == 1:
-            degree = degree._replace(level=3)  # Than all the others.
+            degree = degree._replace(level=3)  # "Cheaper than the rest" allows no tie.
         spoken = self._spoken_of(place, degree)
         if not spoken:
             is_praise = degree.of_merit and degree.sign > 0 and not degree.topic
@@ -282,6 +300,7 @@ class _Claims:
             )
 
     def _spoken_of(self, place: int, degree: Degree) -> list[Attribute]:
+        """Returns the attributes that a degree word, such as "cheapest" or "most", refers to."""
         if self._word(place + 1) == "value":
             prices = [attribute for attribute in self._case.attributes if attribute.is_price]
             _check(prices, "a bargain with no price")
@@ -303,6 +322,7 @@ class _Claims:
         return near
 
     def _holds(self, degree: Degree, attribute: Attribute, subject: int) -> bool:
+        """Returns whether the subject's value of an attribute justifies a degree word."""
         if attribute.scale == "choice":
             amounts = self._ratings[attribute.name] if degree.of_merit else np.nan
         elif degree.of_merit:
@@ -319,7 +339,7 @@ class _Claims:
         return bool(own >= rest.max() if degree.level == 2 else own > _bar(rest, degree.level))
 
     def _attributes_near(self, place: int, is_figure: bool = False) -> list[Attribute]:
-        """The name that follows in the clause, or else the last before it."""
+        """Returns the attributes named next in the clause, or else last named before a term."""
         clause = self._clause(place)
         after = range(place + 1, min(place + 2, clause.stop) if is_figure else clause.stop)
         before = range(place - 1, -1 if is_figure else clause.start - 1, -1)
@@ -346,10 +366,12 @@ class _Claims:
 
 
 def _bar(rest: Ratings, level: int) -> float:
+    """Returns the value to exceed: the others' best for "than all the rest", or else their mean."""
     return rest.max() if level == 3 else rest.mean()
 
 
 def _spans(sentence: Sequence[Term], starters: frozenset[str] | set[str]) -> list[tuple[int, int]]:
+    """Splits a sentence before each of the given words, into (start, stop) positions."""
     starts = [
         i for i, t in enumerate(sentence) if t.kind in ("word", "mark") and t.meaning in starters
     ]

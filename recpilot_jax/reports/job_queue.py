@@ -1,4 +1,4 @@
-"""A service's work in hand: a bounded queue of reports, their writers, and feedback."""
+"""The report service's bounded job queue, which also tracks the feedback being learnt."""
 
 import asyncio
 import dataclasses
@@ -23,8 +23,10 @@ class Job:
 
 
 class JobQueue:
+    """Writes `writers` reports at once in the background, while `most_waiting` more may wait."""
+
     def __init__(self, agent: Agent, writers: int, most_waiting: int) -> None:
-        self._agent, self._turns = agent, asyncio.Semaphore(writers)
+        self._agent, self._slots = agent, asyncio.Semaphore(writers)
         self._most_jobs = writers + most_waiting
         self.jobs: dict[str, Job] = {}
         self.failed: dict[str, Job] = {}
@@ -33,7 +35,7 @@ class JobQueue:
         self._waits: set[asyncio.Future[None]] = set()
 
     def accept(self, order: Order) -> Job | None:
-        """None if it is full."""
+        """Returns the order's job, which is queued if it is new, or None if the queue is full."""
         if order.id not in self.jobs and len(self.jobs) < self._most_jobs:
             self.failed.pop(order.id, None)
             job = self.jobs[order.id] = Job(order)
@@ -42,6 +44,7 @@ class JobQueue:
         return self.jobs.get(order.id)
 
     async def wait_for(self, id: str, seconds: float) -> None:
+        """Waits until a job ends, `seconds` pass, or the service begins to stop."""
         if (job := self.jobs.get(id)) and job.task and seconds:
             self._waits.add(stopped := asyncio.Future[None]())
             try:
@@ -52,7 +55,7 @@ class JobQueue:
                 self._waits.remove(stopped)
 
     async def learn(self, feedback: evolution.Feedback) -> Outcome | None:
-        """None if the user was deleted meanwhile, or the service is stopping."""
+        """Learns from feedback. Returns None if the user is deleted or the service stops first."""
         user, _ = await asyncio.to_thread(evolution.subject, self._agent.memory, feedback)
         self._lessons[task := asyncio.create_task(evolution.learn(self._agent, feedback))] = user
         task.add_done_callback(self._lessons.pop)
@@ -67,13 +70,13 @@ class JobQueue:
             lesson.cancel()
 
     async def drop(self, user: str) -> None:
-        """So that nothing about a user is stored after their memory is deleted."""
+        """Cancels a user's jobs and feedback, so that nothing is stored after their deletion."""
         own = [job.task for job in self.jobs.values() if job.order.case.record.user == user]
         await _cancel([*own, *(task for task, whose in self._lessons.items() if whose == user)])
         self.failed = {i: j for i, j in self.failed.items() if j.order.case.record.user != user}
 
     async def close(self) -> None:
-        """Code writes what is still waiting, so that every id that was given out has a report."""
+        """Finishes open jobs with the built-in writer, so that every id given out has a report."""
         jobs = list(self.jobs.values())
         await _cancel(job.task for job in jobs)
         for job in jobs:
@@ -81,7 +84,7 @@ class JobQueue:
                 await self._agent.write(job.order, failure="The service was stopped.")
 
     async def _do(self, job: Job) -> None:
-        async with self._turns:
+        async with self._slots:
             job.status = "writing"
             try:
                 self._count(await self._agent.write(job.order))

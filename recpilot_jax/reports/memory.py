@@ -1,4 +1,4 @@
-"""What is kept about each user: the rubric, experiences, reports, and which feedback was seen."""
+"""The report agent's memory in SQLite: each user's rubric, experiences, reports and feedback."""
 
 import sqlite3
 import time
@@ -13,7 +13,7 @@ from recpilot_jax.storage.sqlite import SqliteFile
 
 VERSION = 1
 MOST_RECALLED = 100
-"""The newest experiences, among which a report looks for the nearest."""
+"""The number of a user's newest experiences among which a report looks for the nearest."""
 _TABLES = (
     "CREATE TABLE rubric (user TEXT, attribute TEXT, learnt REAL, PRIMARY KEY (user, attribute))",
     """CREATE TABLE experiences (
@@ -25,6 +25,8 @@ _TABLES = (
 
 
 class Experience(pydantic.BaseModel):
+    """A remembered sentence about a user's preference in one attribute."""
+
     text: str
     attribute: str
     choice: str | None = pydantic.Field(
@@ -33,6 +35,8 @@ class Experience(pydantic.BaseModel):
 
 
 class Known(pydantic.BaseModel):
+    """What feedback has taught about one user."""
+
     rubric: dict[str, float] = pydantic.Field(
         default={}, description="What feedback added to each weight."
     )
@@ -40,6 +44,8 @@ class Known(pydantic.BaseModel):
 
 
 class Shown(Known):
+    """Everything that is stored about one user, with feedback as a count and reports as ids."""
+
     version: int = VERSION
     user: str
     feedback: int
@@ -58,13 +64,15 @@ class Outcome(pydantic.BaseModel):
     raised: dict[str, float] = {}
     experience: Experience | None = None
     ndcg: float | None = pydantic.Field(
-        default=None, description="Of the report's overall ranking."
+        default=None, description="The NDCG of the report's overall ranking."
     )
     missing_items: list[str] = []
     failures: dict[str, str] = {}
 
 
 class Memory:
+    """One memory file, with the cache of LLM replies that lies beside it."""
+
     def __init__(self, path: Path) -> None:
         self._file = SqliteFile(path, "a memory of shoppers", b"RPme", VERSION, _TABLES)
         self._cache_path = path.with_name(f"{path.name}.cache")
@@ -73,6 +81,7 @@ class Memory:
         return Cache(self._cache_path)
 
     def recall(self, user: str) -> Known:
+        """Returns a user's learnt weights and newest experiences."""
         with self._file.reading() as database:
             return _known(database, user, MOST_RECALLED)
 
@@ -86,7 +95,7 @@ class Memory:
         return Shown(**dict(known), user=user, feedback=feedback, reports=reports)
 
     def forget(self, user: str) -> int:
-        """Returns the number of rows that went, the cache's aside."""
+        """Deletes a user's data and cached replies, and counts the rows gone from memory."""
         if self._cache_path.exists():
             self.cache().forget(user)
         with self._file.writing() as database:
@@ -95,6 +104,7 @@ class Memory:
             return database.total_changes
 
     def expire_reports(self, days: float) -> int:
+        """Deletes every report older than `days`, and returns their number."""
         with self._file.writing() as database:
             oldest = time.time() - days * 86_400
             return database.execute("DELETE FROM reports WHERE written < ?", (oldest,)).rowcount
@@ -111,11 +121,12 @@ class Memory:
         return self._report("user = ? ORDER BY written DESC", user)
 
     def outcome(self, user: str, key: str) -> Outcome | None:
+        """Returns the stored outcome of the feedback with this key, if it was seen before."""
         with self._file.reading() as database:
             return _earlier(database, user, key)
 
     def learn(self, key: str, outcome: Outcome) -> Outcome:
-        """All of it or none, and once for each key."""
+        """Applies an outcome in one transaction. A key seen before returns its earlier outcome."""
         user = outcome.user
         with self._file.writing() as database:
             if earlier := _earlier(database, user, key):

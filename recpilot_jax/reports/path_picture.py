@@ -1,4 +1,4 @@
-"""A simulated session as a line over a grid: a row for each item, and a column for each step."""
+"""Lays out a simulated session as a line on a grid, with items as rows and steps as columns."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,8 +10,10 @@ ACTIONS = {"click": "Looks", "favorite": "Saves", "cart": "Adds to cart", "purch
 
 
 class Stop(NamedTuple):
+    """The mark for one step of the session."""
+
     x: str
-    """As a share of the width, so that the picture stretches and its marks do not."""
+    """The position as a percentage of the width, so the picture stretches but its marks do not."""
     y: int
     action: str
 

@@ -1,4 +1,4 @@
-"""Attributes and their values in words. Every comparison in them is made here, in code."""
+"""Puts attributes and their values into words. Code makes every comparison in these phrases."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +19,7 @@ _DEGREES = {  # By the kind of attribute, and whether less is better.
 
 
 def listed(parts: Sequence[str]) -> str:
+    """Joins phrases as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
@@ -26,8 +27,8 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def wish(attribute: Attribute) -> str:
-    """As in "you want a lower price"."""
+def preference(attribute: Attribute) -> str:
+    """Phrases a preference in an attribute so that it can follow "you want": "a lower price"."""
     if attribute.scale == "choice":
         return f"the right {attribute.label}"
     if attribute.scale == "yes_no":
@@ -36,6 +37,7 @@ def wish(attribute: Attribute) -> str:
 
 
 def heading(attribute: Attribute) -> str:
+    """Phrases the best value of an attribute as a heading: "lowest price"."""
     if attribute.scale == "choice":
         return f"{attribute.label} match"
     if attribute.scale == "yes_no":
@@ -44,6 +46,7 @@ def heading(attribute: Attribute) -> str:
 
 
 def fact(item: Item, attribute: Attribute) -> str:
+    """Phrases an item's value so that it can follow "it has": "a price of 429"."""
     if not (value := item.values.get(attribute.name)):
         return f"no listed {attribute.label}"
     if attribute.scale == "yes_no" and value.number is not None:
@@ -56,7 +59,7 @@ def fact(item: Item, attribute: Attribute) -> str:
 
 
 def standing(case: Case, rival: int, attribute: Attribute) -> str:
-    """The fact, or more than that if no rival does better."""
+    """Phrases a rival's value, as a superlative if no rival beats it: "the lowest price (429)"."""
     item = case.rivals[rival]
     if attribute.scale in ("number", "grade"):
         merit = case.merit(attribute)
@@ -72,7 +75,7 @@ def standing(case: Case, rival: int, attribute: Attribute) -> str:
 
 
 def strengths(case: Case, rival: int, ratings: Mapping[str, Ratings]) -> list[Attribute]:
-    """Up to three attributes in which it is above the rivals' mean, the best first."""
+    """Returns up to three attributes in which a rival is rated above the mean, the best first."""
     item = case.rivals[rival]
     above = [a for a in case.attributes if ratings[a.name][rival] > ratings[a.name].mean()]
     above = [a for a in above if item.values[a.name].text != item.kind]
@@ -80,7 +83,11 @@ def strengths(case: Case, rival: int, ratings: Mapping[str, Ratings]) -> list[At
 
 
 def trade_off(case: Case, rival: int, top: int, ratings: Mapping[str, Ratings]) -> str:
-    """Where it falls furthest behind the top pick, or else behind any rival of its own kind."""
+    """Writes a sentence on what choosing a rival gives up.
+
+    It names the attribute in which the rival is furthest behind the top pick, or else behind any
+    rival of its own kind.
+    """
     ordered = [attribute for attribute in case.attributes if attribute.scale != "choice"]
     alike = [i for i, item in enumerate(case.rivals) if item.kind == case.rivals[rival].kind]
     for others in ([top] * (top in alike), alike):

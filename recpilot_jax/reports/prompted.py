@@ -1,4 +1,8 @@
-"""The steps as an LLM does them. One that fails is noted, and gives None, for code to do it."""
+"""The report's steps as an LLM does them.
+
+A step that fails is recorded in the report and returns nothing, so that the built-in writer does it
+instead.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,11 +22,11 @@ from recpilot_jax.reports.terms import handle
 
 MOST_PATHS, MOST_RATED, MOST_SENTENCES, TOKENS_A_PASSAGE = 3, 24, 3, 100
 Observer = Callable[[Case, int | None, Verdict], None]
-"""Is shown each sentence and its verdict, with the rival that it was to stand under."""
+"""A callback that gets each sentence's verdict, with its case and the rival that it is about."""
 
 
 class Prompted:
-    """For one report, or one piece of feedback."""
+    """Makes the LLM calls for one report, or for one piece of feedback."""
 
     def __init__(
         self, llm: Llm, case: Case, writing: Writing, observer: Observer | None = None
@@ -32,6 +36,7 @@ class Prompted:
         self._lost: Unreachable | None = None
 
     async def intent(self) -> str | None:
+        """Asks for a sentence on what the shopper wants, from the simulated sessions."""
         case = self._case
         places = {item.id: place for place, item in enumerate(case.rivals)}
         among_rivals = (
@@ -44,7 +49,7 @@ class Prompted:
             "kind": case.kind or "product",
             "paths": [", ".join(f"{a} {handle(rival)}" for a, rival in path) for path in paths],
             "items": {handle(rival): self._described(rival) for rival in visited},
-            "leaning": builtin.requested(case),
+            "leaning": builtin.preferences(case),
         }
         reply = await self._ask("intent", prompts.INTENT, data, {"intent": str}, TOKENS_A_PASSAGE)
         return reply and self._grounded(reply["intent"], None, builtin.ratings(case))
@@ -52,6 +57,7 @@ class Prompted:
     async def aspects(
         self, intent: str, experiences: Sequence[Experience], rubric: Rubric
     ) -> list[Aspect] | None:
+        """Asks for the intent to be split into aspects of one or two attributes each."""
         names = tuple(attribute.name for attribute in self._case.attributes)
         if not names:
             return None
@@ -66,7 +72,7 @@ class Prompted:
         return list(filter(None, aspects))
 
     async def ratings(self, intent: str, experiences: Sequence[Experience]) -> dict[str, Ratings]:
-        """Of the attributes that have no order, such as a brand. Code rates the numbers."""
+        """Asks for ratings of unordered attributes, such as a brand. Code rates the numbers."""
         case = self._case
         interest: dict[str, str] = {}
         keys: dict[str, dict[str, str]] = {}
@@ -96,7 +102,10 @@ class Prompted:
     async def reasons(
         self, intent: str, picks: Sequence[tuple[int, Aspect]], ratings: Mapping[str, Ratings]
     ) -> list[str | None]:
-        """The first pick is the top one. Each comes with the attributes that speak for it."""
+        """Asks for a reason for each pick, given the attributes in its favour.
+
+        The first pick is the top one. A reason is None if no sentence of it passes the check.
+        """
         case, facts = self._case, {}
         for number, (rival, names) in enumerate(picks):
             good = [phrases.standing(case, rival, case.attribute(name)) for name in names]
@@ -111,6 +120,7 @@ class Prompted:
         ]
 
     async def experience(self, evidence: str, missed: str) -> str | None:
+        """Asks for a sentence to remember about the preference `missed`."""
         data = {"kind": self._case.kind or "product", "evidence": evidence, "missed": missed}
         shape = {"experience": str}
         reply = await self._ask("experience", prompts.EXPERIENCE, data, shape, TOKENS_A_PASSAGE)
@@ -119,7 +129,8 @@ class Prompted:
     async def _ask(
         self, step: str, prompt: Any, data: dict[str, Any], fields: Mapping[str, Any], tokens: int
     ) -> Any:
-        # Aliases, since a catalogue's words may be no names that pydantic allows for a field.
+        """Returns the LLM's reply as a dict, or None. An unreachable server is not asked again."""
+        # The keys are aliases, since a catalogue's words need not be valid pydantic field names.
         declared: dict[str, Any] = {
             f"field_{number}": (kind, pydantic.Field(alias=key))
             for number, (key, kind) in enumerate(fields.items())
@@ -137,6 +148,7 @@ class Prompted:
         return reply.model_dump(by_alias=True)
 
     def _grounded(self, text: str, pick: int | None, ratings: Mapping[str, Ratings]) -> str | None:
+        """Returns the sentences of a text that pass the grounding check, or None if none does."""
         verdicts = Grounding(self._case, ratings).judge(text[:2000], pick)
         kept = [verdict.sentence for verdict in verdicts if not verdict.fault][:MOST_SENTENCES]
         self._writing.sentences += len(verdicts)

@@ -1,4 +1,4 @@
-"""What the LLM is told. Each prompt has worked examples, without which a small model is lost."""
+"""The report agent's prompts. Each has few-shot examples, which a small model cannot do without."""
 
 from collections.abc import Sequence
 from typing import Any

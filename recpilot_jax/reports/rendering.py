@@ -1,4 +1,4 @@
-"""A report as a page and as Markdown. Whatever the catalogue or an LLM said stays text in both."""
+"""Renders a report as HTML, Markdown or JSON."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,15 +23,16 @@ def as_markdown(report: Report) -> str:
 
 
 def waiting_page(candidates: Sequence[Item], notice: str, failed: bool) -> str:
-    """The fast list. It reloads itself until the report takes its place."""
+    """Renders the plain candidate list, which reloads itself until the report takes its place."""
     page = "reports/templates/waiting.html.jinja"
     return render(page, candidates=candidates, notice=notice, failed=failed)
 
 
-FORMS = {"html": as_html, "md": as_markdown, "json": as_json}
+FORMATS = {"html": as_html, "md": as_markdown, "json": as_json}
 
 
 def _names(report: Report) -> dict[str, Any]:
+    """Returns the variables that both the HTML and the Markdown template use."""
     return {
         "report": report,
         "notice": report.notice,

@@ -1,4 +1,4 @@
-"""The report agent over HTTP."""
+"""The HTTP routes of the report service, which `report --serve` runs."""
 
 import asyncio
 import contextlib
@@ -20,24 +20,29 @@ from recpilot_jax.storage.sqlite import StoreError
 from recpilot_jax.web.app import make_app, overloaded
 
 MOST_AT_ONCE = 64
-"""Records being read, and pieces of feedback being learnt."""
+"""The most requests that may be reading a record or learning from feedback at one time."""
 Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the report.")]
 
 
 class Listed(pydantic.BaseModel):
+    """A candidate item, with its title."""
+
     item: str
     title: str
 
 
 class Progress(pydantic.BaseModel):
+    """The status of a report, with the plain candidate list and, once it is ready, the report."""
+
     id: str
     status: Status
-    candidates: list[Listed] = pydantic.Field(description="The fast list, in the policy's order.")
+    candidates: list[Listed] = pydantic.Field(description="The candidates, in the policy's order.")
     missing_items: list[str]
     report: Report | None = None
 
 
 def report_service(agent: Agent, token: str, writers: int, most_waiting: int) -> FastAPI:
+    """Builds the app. It writes `writers` reports at once, while `most_waiting` more may wait."""
     queue, memory, busy = JobQueue(agent, writers, most_waiting), agent.memory, 0
 
     @contextlib.asynccontextmanager
@@ -90,7 +95,7 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
 
     @app.post("/v1/reports", responses={202: {"model": Progress}})
     async def order_report(record: Record, response: Response, wait: Wait = 0) -> Progress:
-        """Answers at once with the fast list: 202 if the report is to come, or 200 with it."""
+        """Orders a report. Returns the candidates with 202, or with 200 and the report if ready."""
         with admitted():
             order = await asyncio.to_thread(agent.order, record)
             if report := await asyncio.to_thread(agent.finished, order):
@@ -101,7 +106,7 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
 
     @app.get("/v1/reports/{id}.html", response_class=HTMLResponse)
     async def page(id: str) -> Response:
-        """The report. Until it is ready, the fast list, which reloads itself."""
+        """Returns the report's page or, until it is ready, a candidate list that reloads itself."""
         if isinstance(found := await find(id), Report):
             return HTMLResponse(rendering.as_html(found))
         failed = found.status == "failed"
@@ -120,7 +125,7 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
 
     @app.post("/v1/feedback")
     async def feedback(feedback: Feedback) -> Outcome:
-        """A purchase, or a session without one. The same feedback counts once."""
+        """Learns from a purchase, or a session without one. The same feedback counts once."""
         with admitted():
             if outcome := await queue.learn(feedback):
                 return outcome
@@ -132,7 +137,7 @@ def report_service(agent: Agent, token: str, writers: int, most_waiting: int) ->
 
     @app.delete("/v1/memory/{user:path}")
     async def delete_memory(user: str) -> dict[str, int]:
-        """The user's rubric, experiences, feedback, reports and cached replies."""
+        """Deletes the user's rubric, experiences, feedback, reports and cached replies."""
         await queue.drop(user)
         return {"deleted": await asyncio.to_thread(memory.forget, user)}
 

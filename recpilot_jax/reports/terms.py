@@ -1,4 +1,4 @@
-"""An LLM's prose, cut into terms that can each be held against the catalogue."""
+"""Splits an LLM's prose into typed terms, which the grounding check tests one by one."""
 
 import re
 from collections.abc import Iterator
@@ -11,27 +11,31 @@ from recpilot_jax.reports.case import Case
 Kind = Literal[
     "item", "bystander", "choice", "attribute", "figure", "grade", "degree", "word", "mark", "other"
 ]
-"""A bystander is an item that is no rival."""
+"""The kinds of term. An item is a rival, a bystander any other item, and a mark punctuation."""
 Names = dict[str, tuple[Kind, Any]]
 
 
 class Term(NamedTuple):
+    """A word, name, number or punctuation mark of a sentence."""
+
     kind: Kind
     text: str
     meaning: Any = None
-    """A rival's index, attributes, a number, a `Degree`, or a word in lower case."""
+    """What the term denotes: a rival's index, attributes, a number, a `Degree` or a word."""
     space: str = ""
-    """What stood before it."""
+    """The white space before the term."""
 
 
 class Degree(NamedTuple):
+    """The meaning of an adjective or adverb that compares items."""
+
     level: int
-    """0, 1 and 2 are as in cheap, cheaper and cheapest."""
+    """The degree of comparison: 0, 1 and 2 are as in cheap, cheaper and cheapest."""
     sign: int
     of_merit: bool = False
-    """The sign is towards what is better, and not towards a larger number."""
+    """Whether a positive sign means better, as opposed to a larger number."""
     topic: frozenset[str] = frozenset()
-    """Words, of which one is in the name of the attribute that it speaks of."""
+    """Words that identify the attribute meant, one of which must be in its name."""
 
 
 _PRICE, _NOISE = "price cost msrp rrp", "noise db"
@@ -70,13 +74,13 @@ SHOPPER = frozenset({"you", "your", "you're"})
 EVERYONE = frozenset({"all", "any", "every", "other", "others", "rest", "these", "them", "those"})
 AGAINST = frozenset({"than", "compared", "versus"})
 TURNS = frozenset({"while", "whereas"})
-_PLAIN, _WISHES = (
+_PLAIN_WORDS, _PREFERENCE_WORDS = (
     frozenset(resources.files(__package__).joinpath(name).read_text().split())
-    for name in ("plain_words.txt", "wish_words.txt")
+    for name in ("plain_words.txt", "preference_words.txt")
 )
-OF_ITEMS = _PLAIN | NEGATIONS | PRONOUNS | SHOPPER | EVERYONE | AGAINST | TURNS | {"only"}
-OF_WISHES = _WISHES | NEGATIONS | SHOPPER | {"than"}
-_WORDS = OF_ITEMS | OF_WISHES
+OF_ITEMS = _PLAIN_WORDS | NEGATIONS | PRONOUNS | SHOPPER | EVERYONE | AGAINST | TURNS | {"only"}
+OF_PREFERENCES = _PREFERENCE_WORDS | NEGATIONS | SHOPPER | {"than"}
+_WORDS = OF_ITEMS | OF_PREFERENCES
 _NUMBERS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _SYNONYMS = {
     "price": ("cost", "costs", "costing", "priced"),
@@ -90,12 +94,12 @@ _GENERAL = (
 
 
 def handle(rival: int) -> str:
-    """What the LLM is told to call a rival."""
+    """Returns the name by which the LLM is told to call a rival, such as "Item 2"."""
     return f"Item {rival + 1}"
 
 
 class Lexicon:
-    """The names of one case: its items, attributes and choices."""
+    """A tokeniser that knows the names of one case's items, attributes and values."""
 
     def __init__(self, case: Case, more: Names | None = None) -> None:
         self._exact: Names = {}
@@ -119,13 +123,14 @@ class Lexicon:
             self._exact[item.title] = "item", rival
         for name, meaning in (more or {}).items():
             (self._folded if name.islower() else self._exact)[name] = meaning
-        forms = [(name, re.escape(name)) for name in self._exact]
-        forms += [(name, f"(?i:{re.escape(name)})") for name in self._folded]
-        known = "|".join(form for _, form in sorted(forms, key=lambda pair: -len(pair[0])))
+        patterns = [(name, re.escape(name)) for name in self._exact]
+        patterns += [(name, f"(?i:{re.escape(name)})") for name in self._folded]
+        known = "|".join(pattern for _, pattern in sorted(patterns, key=lambda pair: -len(pair[0])))
         known = known or "(?!)"
         self._pattern = re.compile(rf"(\s*)(?:(?P<name>{known})(?![^\W_]|-\w)|{_GENERAL})")
 
     def sentences(self, text: str) -> Iterator[list[Term]]:
+        """Yields each sentence of a text as a list of terms."""
         sentence: list[Term] = []
         for match in self._pattern.finditer(text.replace("\u2019", "'")):
             term = self._term(str(match.lastgroup), match[0].lstrip())

@@ -1,4 +1,7 @@
-"""A question becomes an inquiry, and the inquiry a reply, whatever is spent or fails meanwhile."""
+"""The research agent's main loop, which gathers rows with a planner and then asks for a reply.
+
+It returns what it has found even if a budget runs out or the LLM fails.
+"""
 
 import asyncio
 import dataclasses
@@ -24,16 +27,16 @@ if TYPE_CHECKING:
     from recpilot_jax.model.recommender import Recommender
 
 SEARCHING = 0.75
-"""Of the time. The rest is for writing the answer."""
+"""The share of the time budget for searching. The rest is for writing the answer."""
 MOST_NAMED, MOST_CITED = 10, 6
 
 
 class AnswerFormat(NamedTuple):
-    """What the last call asks for."""
+    """The format of the final reply: its instruction, its fields and its cap on tokens."""
 
     now: str
     fields: Callable[[Sequence[str], Mapping[str, Cells]], Mapping[str, Any]]
-    """Given the items that it may name, and the rows that it has seen."""
+    """Builds the reply's fields from the items that it may name and the rows that were seen."""
     tokens: int
 
 
@@ -50,18 +53,22 @@ PROSE = AnswerFormat(
 
 @dataclasses.dataclass(frozen=True)
 class Question:
+    """A question to research, optionally for one user and about the items in `among`."""
+
     text: str
     user: str | None = None
     among: Sequence[str] = ()
-    form: AnswerFormat = PROSE
+    answer_format: AnswerFormat = PROSE
     examples: Sequence[str] = ()
-    """Of the question's kind, with their answers."""
-    opening: Move | None = None
-    """A first step that code takes."""
+    """Few-shot examples of this kind of question, with their answers."""
+    first_move: Move | None = None
+    """A fixed first step, which is taken before the LLM plans any."""
 
 
 @dataclasses.dataclass
 class Outcome:
+    """The result of researching a question, before the reply is checked."""
+
     tree: Tree
     seen: list[ResearchStep]
     """The steps that the reply was written from."""
@@ -69,13 +76,15 @@ class Outcome:
     partial: str | None = None
     """Why the search, or the reply, was cut short."""
     failure: str | None = None
-    """The LLM's."""
+    """The error message, if the LLM failed."""
     usage: Usage = dataclasses.field(default_factory=Usage)
     seconds: float = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Researcher:
+    """The research agent for one shop. `watch` is called with each step once it is taken."""
+
     shop: Shop
     llm: Llm
     search: Search
@@ -111,18 +120,21 @@ class Researcher:
         return outcome
 
     async def _explore(self, question: Question, inquiry: Inquiry) -> None:
-        if question.opening:
-            await inquiry.act(ROOT, question.opening)
+        if question.first_move:
+            await inquiry.act(ROOT, question.first_move)
         await PLANNERS[self.planner](inquiry)
 
     async def _conclude(self, question: Question, inquiry: Inquiry, outcome: Outcome) -> None:
-        rows, form = rows_of(outcome.seen), question.form
+        rows, wanted = rows_of(outcome.seen), question.answer_format
         found = self.shop.catalogue.items(row["item"] for row in rows.values() if "item" in row)
-        fields = form.fields(question.among or [item.id for item in found], rows)
-        outcome.reply = await inquiry.ask("answer", form.now, fields, form.tokens)
+        fields = wanted.fields(question.among or [item.id for item in found], rows)
+        outcome.reply = await inquiry.ask("answer", wanted.now, fields, wanted.tokens)
 
     async def _within(self, share: float, start: float, outcome: Outcome, work: Any) -> bool:
-        """Returns whether the server is still worth asking."""
+        """Runs `work` until a share of the time budget is gone, and records why it stopped early.
+
+        Returns whether the server is still worth asking.
+        """
         try:
             async with asyncio.timeout(start + share * self.budget.seconds - time.monotonic()):
                 await work

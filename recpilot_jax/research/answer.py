@@ -1,4 +1,4 @@
-"""An answer as it is stored and shown: checked, with its rows and its tree."""
+"""The research agent's checked answer, as it is stored and shown."""
 
 from typing import Literal
 
@@ -15,11 +15,15 @@ LONGEST_ANSWER = 4000
 
 
 class Dropped(pydantic.BaseModel):
+    """A sentence that the check removed from the answer, and the reason."""
+
     sentence: str
     fault: str
 
 
 class Answer(pydantic.BaseModel):
+    """An answer, with the rows that it cites and every step that led to it."""
+
     version: Literal[1] = 1
     question: str
     user: str | None
@@ -38,6 +42,7 @@ class Answer(pydantic.BaseModel):
 
     @property
     def said(self) -> str:
+        """The answer's text, or a sentence that says why there is none."""
         return self.text or (
             "No sentence of the answer passed the check." if self.dropped else "There is no answer."
         )
@@ -68,6 +73,7 @@ class Answer(pydantic.BaseModel):
 
 
 def checked_answer(researcher: Researcher, question: Question, outcome: Outcome) -> Answer:
+    """Builds the answer from an outcome, without the sentences that fail the check."""
     catalogue, rows = researcher.shop.catalogue, rows_of(outcome.seen)
     reply = outcome.reply or {"answer": "", "items": [], "rows": list(rows)}
     picks = catalogue.items(reply["items"])

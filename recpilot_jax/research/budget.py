@@ -1,4 +1,4 @@
-"""What an inquiry may spend, and calls to the LLM that are held to it."""
+"""The limits on one question's steps, tokens and time, and the meter that counts its tokens."""
 
 import dataclasses
 import re
@@ -14,16 +14,18 @@ _TOKEN = re.compile(r"[A-Za-z][a-z]{0,6}|[!-/:-@\[-`{-~]{1,2}|\S")
 
 
 class Spent(Exception):
-    """Its text says which budget."""
+    """The search cannot go on. The message says which budget ran out."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
+    """The most that researching one question may use."""
+
     steps: int = 12
     tokens: int = 100_000
     seconds: float = 600
     context: int = 4096
-    """Tokens of one prompt and its reply."""
+    """The model's context window: the most tokens in one prompt and its reply."""
 
     def __post_init__(self) -> None:
         require(0 < self.steps <= 200, "--max_steps must be from 1 to 200.")
@@ -33,15 +35,18 @@ class Budget:
 
 
 def tokens_in(text: str) -> int:
-    """A little more than most tokenisers make of it. Ids and figures cost them most."""
+    """Estimates a text's tokens, a little above what most tokenisers give."""
     return len(_TOKEN.findall(text))
 
 
 def size_of(messages: Sequence[Message]) -> int:
+    """Estimates the tokens of a whole prompt."""
     return sum(tokens_in(message["content"]) + 5 for message in messages)
 
 
 class Meter:
+    """Makes LLM calls within the token budget, and holds back enough for the final answer."""
+
     def __init__(self, llm: Llm, budget: Budget, account: Account) -> None:
         self._llm, self._budget, self._account = llm, budget, account
         self._used = 0
@@ -50,6 +55,7 @@ class Meter:
     async def ask(
         self, name: str, messages: Sequence[Message], fields: Mapping[str, Any], tokens: int
     ) -> dict[str, Any]:
+        """Returns the LLM's reply with these fields, or raises `Spent` if it is over budget."""
         size, usage = size_of(messages) + tokens, self._account.usage
         kept = min(2 * size, self._budget.context) * self.saves_for_the_answer
         if self._used + size + kept > self._budget.tokens:
@@ -57,6 +63,6 @@ class Meter:
         before = usage.prompt_tokens + usage.completion_tokens
         try:
             reply = await self._llm.ask(messages, shape(name, fields), tokens, self._account)
-        finally:  # Some servers count no tokens.
+        finally:  # Some servers report no usage, and then the estimate is charged.
             self._used += usage.prompt_tokens + usage.completion_tokens - before or size
         return reply.model_dump()

@@ -1,7 +1,7 @@
-"""Holds an answer against the catalogue, with the reports' check, and against its own rows.
+"""Checks an answer against the catalogue, as reports are checked, and against the rows found.
 
 A report may use only plain words. An answer speaks of reviews and of sums, so it may use any, but
-its figures and names must be in a row, and nothing in it may go against the catalogue.
+its figures and names must be in a row, and nothing in it may contradict the catalogue.
 """
 
 import calendar
@@ -23,6 +23,12 @@ _JOINS = {",", ";", "and", "but", *TURNS}
 
 
 class Checker:
+    """Checks the sentences of one answer, which picks the items in `picks`.
+
+    A pick is compared with the items in `among`, or else with all the items of its kind that the
+    steps found.
+    """
+
     def __init__(
         self,
         catalogue: Catalogue,
@@ -31,7 +37,6 @@ class Checker:
         picks: Sequence[str],
         among: Sequence[str] = (),
     ) -> None:
-        """With no `among`, the pick's rivals are all the items of its kind that the steps found."""
         labelled = rows_of(steps)
         rows = _with_items(labelled.values(), catalogue)
         items = catalogue.items([*picks, *among, *(row.get("item", "") for row in rows)])
@@ -47,6 +52,7 @@ class Checker:
         self._words = _words([question, *labelled, *listed, *cells, *_ORDINARY])
 
     def judge(self, text: str) -> list[Verdict]:
+        """Returns a verdict on each sentence of a text."""
         verdicts: list[Verdict] = []
         subject = None if self._pick is None else Term("item", "", self._pick)
         for sentence in self._lexicon.sentences(text):
@@ -70,7 +76,10 @@ class Checker:
         return None
 
     def _spoken_of(self, sentence: list[Term], subject: Term | None) -> Iterator[set[str]]:
-        """For each term, the items last named. "A and B" count as one, as do "A … than B"."""
+        """Yields, for each term, the ids of the items that the sentence is then speaking of.
+
+        These are the items last named. "A and B" count together, as do "A … than B".
+        """
         first = next(filter(self._ids, sentence), None)
         items, is_over, last = self._ids(first), True, -3
         for place, term in enumerate(sentence):
@@ -83,7 +92,7 @@ class Checker:
             yield self._named_after(sentence[place + 1 : place + 5]) or items
 
     def _named_after(self, terms: Sequence[Term]) -> set[str]:
-        """As in "110 kWh for the B"."""
+        """Returns the item that is named just after a figure, as in "110 kWh for the B"."""
         rest = [term for term in terms if term.kind != "attribute" and term.text != "the"]
         return self._ids(rest[1]) if rest[1:] and rest[0].text == "for" else set()
 
@@ -94,7 +103,7 @@ class Checker:
 
 
 def _with_items(rows: Iterable[Cells], catalogue: Catalogue) -> list[Cells]:
-    """A query may have asked for titles alone."""
+    """Adds the item's id to rows that have only its title, since a query may select no id."""
     found = list(rows)
     titles = {row["title"] for row in found if "title" in row and "item" not in row}
     ids: dict[str | None, list[str]] = {}
@@ -106,7 +115,7 @@ def _with_items(rows: Iterable[Cells], catalogue: Catalogue) -> list[Cells]:
 
 
 def _names(items: Sequence[Item], rivals: Sequence[Item]) -> Names:
-    """An id names its item too, and so does a kind of which no rival is."""
+    """Returns further names for the items: their ids, and any kind to which no rival belongs."""
     names: Names = {}
     places, kinds = {item.id: place for place, item in enumerate(rivals)}, {r.kind for r in rivals}
     for item in reversed(items):
@@ -122,6 +131,7 @@ def _names(items: Sequence[Item], rivals: Sequence[Item]) -> Names:
 
 
 def _is_name(sentence: Sequence[Term], place: int) -> bool:
+    """Returns whether a term looks like a proper name or a model number."""
     if sentence[place].kind not in ("other", "degree"):
         return False
     text, after = sentence[place].text, [term.text for term in sentence[place + 1 : place + 2]]

@@ -1,4 +1,4 @@
-"""What reviewers say of a report's picks. The agent chooses reviews, and code quotes them.
+"""Finds what reviewers say of a report's picks. The agent chooses reviews, and code quotes them.
 
 No check could tell whether a paraphrase keeps a review's sense, so a shopper is shown none.
 """
@@ -18,7 +18,7 @@ from recpilot_jax.research.sql_worker import LONGEST_CELL
 from recpilot_jax.research.tree import Cells, rows_of
 
 MOST_PICKS, MOST_QUOTES = 2, 3
-_FORM = AnswerFormat(
+_CITED_REVIEWS = AnswerFormat(
     "Name the reviews' rows that matter most.",
     lambda _, rows: {
         "rows": some_of((label for label in rows if "review" in rows[label]), MOST_QUOTES, least=1)
@@ -28,7 +28,10 @@ _FORM = AnswerFormat(
 
 
 class ReviewEvidence:
-    """It is told nothing of the shopper, so what it finds of an item serves every report."""
+    """The report agent's source of reviews, backed by the research agent.
+
+    It is told nothing of the shopper, so what it finds about an item is reused in every report.
+    """
 
     def __init__(self, researcher: Researcher) -> None:
         self._researcher, self._database = researcher, researcher.shop.database
@@ -54,8 +57,8 @@ class ReviewEvidence:
         question = Question(
             f"What do reviewers complain of in item {item.id}, {item.title}? "
             "If of nothing, what do they like?",
-            form=_FORM,
-            opening=Move("Read its lowest-rated reviews.", "sql", query),
+            answer_format=_CITED_REVIEWS,
+            first_move=Move("Read its lowest-rated reviews.", "sql", query),
         )
         outcome = await self._researcher.research(question)
         writing.usage.add(outcome.usage)
@@ -64,7 +67,7 @@ class ReviewEvidence:
             return
         rows = rows_of(outcome.tree.steps)
         cited = [rows[label] for label in (outcome.reply or {}).get("rows", [])]
-        # If a budget was spent, or it cited no review of this item, the first that it read stand.
+        # If a budget ran out or no review of this item was cited, quote the first ones read.
         if quotes := self._quotes(item, cited) or self._quotes(
             item, [*rows.values()][:MOST_QUOTES]
         ):
@@ -73,7 +76,10 @@ class ReviewEvidence:
             self._found[item.id] = found
 
     def _quotes(self, item: Item, cited: Sequence[Cells]) -> list[Quote]:
-        """A query can make up any row, so only its number is believed, and only for this item."""
+        """Reads the cited reviews of an item from the database again.
+
+        A query can make up any row, so only a review's number is trusted, and only for this item.
+        """
         found = self._database.rows(
             """SELECT row, rating, coalesce(text, summary) FROM numbered
             WHERE item = ? AND list_contains(?::VARCHAR[], review::VARCHAR) ORDER BY review""",

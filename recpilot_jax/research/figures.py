@@ -1,4 +1,4 @@
-"""Whether the rows or the catalogue give a figure, for the item of which a sentence says it."""
+"""Checks that each number in an answer comes from a row or the catalogue, for the right item."""
 
 import calendar
 import re
@@ -15,15 +15,22 @@ _NO_MONEY = {"rating", "ratings", "mean_rating", "buyers"}
 
 
 class Figures:
+    """The numbers that an answer may use: those of the rows, the catalogue and the question.
+
+    `counts` are further numbers that a reader could count, such as how many rows a step found.
+    """
+
     def __init__(
         self, catalogue: Catalogue, rows: Sequence[Cells], question: str, counts: Collection[int]
     ) -> None:
-        """`counts` are those that anyone could make, as of a step's rows."""
         self._catalogue, self._rows, self._counts = catalogue, rows, counts
         self._asked = set(_numbers([question]))
 
     def gives(self, sentence: Sequence[Term], place: int, items: Collection[str]) -> bool:
-        """With no `items`, any row will do."""
+        """Returns whether the data has the number at `place` for one of `items`.
+
+        If `items` is empty, any row will do.
+        """
         term, after = sentence[place], sentence[place + 1 : place + 2]
         before = [earlier.text.lower() for earlier in sentence[max(place - 3, 0) : place]]
         if term.meaning in (5, 10) and (before[-2:] == ["out", "of"] or before[-1:] == ["/"]):
@@ -51,7 +58,10 @@ class Figures:
     def _given(
         self, items: Collection[str], spoken: Sequence[Attribute], skipped: set[str]
     ) -> Iterator[float]:
-        """A query can compute any column, so a figure in one that is no attribute is believed."""
+        """Yields the numbers that the rows and the catalogue have for the items.
+
+        A query can compute any column, so a number in a column that is not an attribute is trusted.
+        """
         skipped = skipped | self._catalogue.attributes.keys() - {a.name for a in spoken}
         for row in self._rows:
             if not items or "item" not in row or row["item"] in items:
@@ -62,6 +72,6 @@ class Figures:
 
 
 def _numbers(texts: Iterable[str]) -> Iterator[float]:
-    """But for those in an id or a link."""
+    """Returns the numbers in the texts, except for those inside an id or a link."""
     text = re.sub(r"\S*://\S*|\b[^\W\d]\w*", " ", " ".join(texts))
     return (n for n in map(to_number, re.findall(r"\d(?:[.,]?\d)*", text)) if n is not None)

@@ -1,4 +1,4 @@
-"""The loop's parts: a thought, an action and an observation. A planner puts them in order."""
+"""The operations of the thought, action and observation loop, which a planner puts in order."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -16,10 +16,11 @@ from recpilot_jax.research.tree import FINISH, ResearchStep, Tree
 
 TOKENS_A_STEP, TOKENS_A_VERDICT = 160, 20
 OBSERVATIONS_IN_A_CONTEXT = 6
+"""One step's rows may fill the context window divided by this number."""
 
 
 class Move(NamedTuple):
-    """With no tool, the model's reply was invalid, and `thought` says how."""
+    """A proposed step. If `tool` is None, the model's reply was invalid and `thought` says how."""
 
     thought: str
     tool: str | None = None
@@ -27,6 +28,8 @@ class Move(NamedTuple):
 
 
 class Inquiry:
+    """The state of researching one question: the prompt, the tools and the tree of steps."""
+
     def __init__(
         self,
         asked: Mapping[str, Any],
@@ -46,10 +49,11 @@ class Inquiry:
 
     @property
     def seen(self) -> list[ResearchStep]:
+        """The steps that the model is shown: the current branch, or else every branch."""
         return self.tree.steps if self.sees_every_branch else self.tree.path()
 
     async def propose(self, count: int = 1, now: str = prompts.STEP) -> list[Move]:
-        """Steps that could follow the tip. It has to look before it may finish."""
+        """Asks the model for up to `count` next steps. It must use a tool before it finishes."""
         count = min(count, self._steps_left())
         tools = (*self._tools, FINISH) if self.tree.steps else tuple(self._tools)
         fields = {"thought": str, "tool": Literal[tools], "input": str}
@@ -66,7 +70,7 @@ class Inquiry:
         return list({(m["tool"], m["input"]): Move(**m) for m in reply["steps"]}.values())
 
     async def act(self, after: int, move: Move) -> ResearchStep:
-        """The step becomes the tip."""
+        """Runs a move, and adds it to the tree as a child of step `after` and as the new tip."""
         self._steps_left()
         self.tree.tip = after
         step = ResearchStep(number=len(self.tree.steps) + 1, after=after, tool=move.tool)
@@ -84,7 +88,7 @@ class Inquiry:
         return step
 
     async def vote(self, steps: Sequence[ResearchStep]) -> ResearchStep:
-        """Among steps that follow the same one. The winner becomes the tip."""
+        """Asks the model which of several sibling steps is best, and makes that one the tip."""
         numbers = tuple(step.number for step in sorted(steps, key=lambda step: step.failed))
         self.tree.tip = numbers[0]
         if numbers[1:]:
@@ -94,9 +98,11 @@ class Inquiry:
         return self.tree.steps[self.tree.tip - 1]
 
     async def is_promising(self) -> bool:
+        """Asks the model whether the last step helps to answer the question."""
         return bool(await self._verdict("judge", prompts.JUDGE, "helps", (True, False)))
 
     async def is_inspired(self) -> bool:
+        """Asks the model whether another line of thought would beat the last step."""
         self._steps_left()
         return bool(await self._verdict("inspire", prompts.INSPIRE, "another_way", (False, True)))
 
@@ -108,7 +114,10 @@ class Inquiry:
         tokens: int,
         seen: Sequence[ResearchStep] | None = None,
     ) -> dict[str, Any]:
-        """Shortens steps until the prompt fits: abandoned ones first, and of each the oldest."""
+        """Shows the model the steps and the instruction `now`, and returns its reply.
+
+        Steps are summarised until the prompt fits the context: abandoned ones first, oldest first.
+        """
         kept = {step.number for step in seen or self.tree.path()}
         steps = seen or self.seen
         while True:
@@ -130,7 +139,7 @@ class Inquiry:
         options: tuple[int, ...],
         seen: Sequence[ResearchStep] | None = None,
     ) -> int:
-        """The first option stands if the model gives none."""
+        """Asks the model to choose an option. An invalid reply counts as the first option."""
         kind = bool if isinstance(options[0], bool) else Literal[options]
         try:
             return (await self.ask(name, now, {field: kind}, TOKENS_A_VERDICT, seen))[field]
@@ -140,6 +149,7 @@ class Inquiry:
             return options[0]
 
     async def _observe(self, step: ResearchStep) -> None:
+        """Runs a step's tool, and stores in the step as many of the rows as fit."""
         if step.tool == FINISH:
             return
         for earlier in self.seen:

@@ -1,4 +1,4 @@
-"""The catalogue as the table `items`. Numbers are read as a report reads them."""
+"""Loads the catalogue into the SQL table `items`, with numbers parsed as a report parses them."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from recpilot_jax.data.reading.database import Database, file_literal, identifie
 from recpilot_jax.reports.case import comparable
 
 MOST_COLUMNS = 40
-"""Those that can be compared, and then the catalogue's first."""
+"""The most columns in the table. Comparable attributes come first, and then other fields."""
 
 
 class _Column(NamedTuple):
@@ -22,7 +22,7 @@ class _Column(NamedTuple):
 
 
 def create_items(database: Database, catalogue: Catalogue) -> dict[str, str]:
-    """Returns the unit of each column of numbers, where its values name one."""
+    """Creates the table, and returns the unit of each numeric column whose values name one."""
     columns: dict[str, _Column] = {}
     for column in _columns(catalogue):
         columns.setdefault(column.name, column)
@@ -55,7 +55,10 @@ def _columns(catalogue: Catalogue) -> Iterator[_Column]:
 
 
 def _compared(catalogue: Catalogue, items: Sequence[Item], name: str) -> Iterator[_Column]:
-    """A value such as "from 349", or one in a rarer unit, is kept in a second column."""
+    """Yields the column of a comparable attribute.
+
+    Values such as "from 349", or those in a rarer unit, are kept as text in a second column.
+    """
     attribute, values = catalogue.attributes[name], [item.values.get(name) for item in items]
     if attribute.scale not in ("number", "yes_no"):
         yield _Column(name, [value and value.text for value in values])

@@ -1,4 +1,7 @@
-"""RecMind's four ways to search for an answer. Each ends with the tree's tip on its branch."""
+"""RecMind's four planners, which decide the order in which the agent explores steps.
+
+Each returns with the tree's tip at the end of the branch that it chose.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -8,16 +11,17 @@ from recpilot_jax.research.inquiry import Inquiry
 from recpilot_jax.research.tree import FINISH, ResearchStep
 
 WIDTH = 2
-"""Steps proposed at each point of a tree of thoughts."""
+"""The number of steps proposed at each node of a tree of thoughts."""
 
 
 async def chain_of_thought(inquiry: Inquiry) -> None:
+    """Takes one step after another, until the model chooses to finish."""
     while (await _next_step(inquiry)).tool != FINISH:
         pass
 
 
 async def breadth_first(inquiry: Inquiry) -> None:
-    """Takes every step proposed, and goes on from the one that wins a vote."""
+    """Takes every proposed step, and continues from the one that wins the model's vote."""
     while True:
         after = inquiry.tree.tip
         steps = [await inquiry.act(after, move) for move in await inquiry.propose(WIDTH)]
@@ -26,7 +30,7 @@ async def breadth_first(inquiry: Inquiry) -> None:
 
 
 async def depth_first(inquiry: Inquiry) -> None:
-    """Follows a step unless it is pruned, and backs up from one whose every sequel was."""
+    """Follows a step unless the model prunes it, and backtracks once all its children are."""
 
     async def finishes_from(after: int) -> bool:
         for move in await inquiry.propose(WIDTH):
@@ -44,7 +48,7 @@ async def depth_first(inquiry: Inquiry) -> None:
 
 
 async def self_inspiring(inquiry: Inquiry) -> None:
-    """After each step, it may take another in its place. It never forgets the first."""
+    """Lets the model try an alternative after each step, with every branch kept in the prompt."""
     inquiry.sees_every_branch = True
     while (step := await _next_step(inquiry)).tool != FINISH:
         if await inquiry.is_inspired():

@@ -1,4 +1,4 @@
-"""Reading reviews into the table `written`: user, item, rating, summary, text and row."""
+"""Reads reviews into the table `written`: user, item, rating, summary, text and row."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ from recpilot_jax.errors import RecPilotError, require
 
 @dataclasses.dataclass(frozen=True)
 class Reviews:
+    """A source of reviews, with the names of its columns where they are not the usual ones."""
+
     data: Any
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
     encoding: str = "utf-8"
@@ -21,7 +23,7 @@ class Reviews:
 def read_reviews(
     database: Database, reviews: Reviews | None, layout: LogFormat, skip_bad_rows: bool
 ) -> int:
-    """Returns the number of broken rows. A row with no words is no review, and is not broken."""
+    """Creates the table and returns the number of broken rows. A row with no text is skipped."""
     database.execute("""CREATE TABLE written (
         "user" VARCHAR, item VARCHAR, rating FLOAT, summary VARCHAR, text VARCHAR, row BIGINT)""")
     if not reviews:

@@ -1,4 +1,4 @@
-"""The model's SQL, with limits on time, memory and rows."""
+"""Runs the model's SQL in a subprocess, with limits on time, memory and rows."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,8 @@ LONGEST_QUERY = 4000
 
 @dataclasses.dataclass(frozen=True)
 class SqlLimits:
+    """The most time, memory and result rows that one query may have."""
+
     seconds: float = 10
     megabytes: int = 1000
     rows: int = 20
@@ -32,7 +34,7 @@ class SqlLimits:
 
 
 async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Cells]:
-    """One row past the limit shows that there are more."""
+    """Returns a query's rows, with one row past the limit if there are more."""
     require(len(query) <= LONGEST_QUERY, f"A query may have {LONGEST_QUERY:,} characters.")
     order = {
         "query": re.sub(r"^```(sql)?|```$", "", query),
@@ -47,7 +49,7 @@ async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Cells
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,
-        # It gets no key. NumPy's BLAS, if DuckDB imports it, would take memory for every core.
+        # The worker inherits no API key. Unless limited, BLAS would take memory for every core.
         env={"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
     )
     try:
@@ -68,14 +70,17 @@ async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Cells
 
 
 def _advised(error: str, tables: Tables) -> str:
-    """DuckDB suggests other columns of the same table, and not the table that has this one."""
+    """Rewrites an error about a missing column so that it names the tables that have it.
+
+    DuckDB itself suggests only other columns of the same table.
+    """
     missing = re.search(r'Referenced column "(\w+)" not found', error)
     having = [name for name, own in tables.columns.items() if missing and missing[1] in own]
     return f"{missing[0]}. It is in: {', '.join(having)}." if missing and having else error
 
 
 def cells_of(names: Sequence[str], values: Sequence[object]) -> Cells:
-    """Without the empty ones, and with each on one line and cut to length."""
+    """Turns a row into text cells by column, each on one line and cut to length, without nulls."""
     cells: Cells = {}
     for place, (name, value) in enumerate(zip(names, values, strict=True)):
         if value is not None:

@@ -20,13 +20,18 @@ HITS, MOST_WORDS, SECONDS, MOST_BYTES = 6, 30, 20, 4 * 2**20
 
 
 class Search(Protocol):
+    """The back end of the search tool. `about` tells the model what it searches."""
+
     about: str
 
     async def find(self, words: str) -> list[Cells]: ...
 
 
 class FullText:
-    """BM25, by SQLite: DuckDB would have to download its extension. The first search builds it."""
+    """Searches the catalogue and the reviews by BM25, in an index that the first search builds.
+
+    It uses SQLite, since DuckDB would have to download its full-text extension.
+    """
 
     def __init__(self, shop: Shop) -> None:
         self._shop, self._file = shop, shop.database.scratch / "words.sqlite"
@@ -39,7 +44,7 @@ class FullText:
         over = threading.Event()
         try:
             return await asyncio.to_thread(self._find, " OR ".join(quoted), over)
-        finally:  # If the time was spent, the thread has to stop too.
+        finally:  # If this call was cancelled by the time budget, the thread has to stop too.
             over.set()
 
     def _find(self, query: str, over: threading.Event) -> list[Cells]:
@@ -80,7 +85,7 @@ class _Results(pydantic.BaseModel):
 
 
 class Endpoint:
-    """It is asked as SearXNG is. No proxy, no redirect, and no result's link is opened."""
+    """Searches through SearXNG's JSON API. It uses no proxy, and follows no redirect or link."""
 
     about = "an outside search engine"
 

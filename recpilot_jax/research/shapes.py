@@ -1,4 +1,4 @@
-"""The shapes of replies, which name only the tools, items and rows that there are."""
+"""Builds the pydantic types of LLM replies, which may name only existing tools, items and rows."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
@@ -7,6 +7,7 @@ import pydantic
 
 
 def shape(name: str, fields: Mapping[str, Any]) -> type[pydantic.BaseModel]:
+    """Creates a pydantic model in which every field is required."""
     declared: dict[str, Any] = {field: (kind, ...) for field, kind in fields.items()}
     return pydantic.create_model(name, **declared)
 
@@ -16,7 +17,11 @@ def list_of(kind: Any, most: int, least: int = 0) -> Any:
 
 
 def some_of(options: Iterable[str], most: int, least: int = 0) -> Any:
-    """Not every server holds a reply to its schema, and one stray name should not lose it."""
+    """Returns the type of a list of up to `most` of the options.
+
+    Unknown names are dropped rather than refused: not every server enforces the schema, and one
+    stray name should not lose the reply.
+    """
     known = tuple(dict.fromkeys(options))
 
     def sifted(said: Any) -> Any:

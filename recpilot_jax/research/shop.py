@@ -1,6 +1,7 @@
-"""The log, reviews and catalogue as the agent's memory: the world's tables, and one user's.
+"""Turns the log, reviews and catalogue into the SQL tables that the research agent may query.
 
-Each is a file that holds nothing else, so no query can reach another user's events or name.
+The shared tables and one user's tables are each copied to a database file that holds nothing else,
+so no query can reach another user's events or name.
 """
 
 import contextlib
@@ -24,17 +25,19 @@ _ACTION = f"{list(ACTIONS)}[action + 1]"
 
 
 class Tables(NamedTuple):
+    """The database files that a query may read, and a description of their tables."""
+
     files: Sequence[Path]
     columns: Mapping[str, Mapping[str, str]]
     """Each table's columns, with their types."""
     units: Mapping[str, str]
-    """Of the columns of `items`."""
+    """The unit of each column of the table `items` that has one."""
 
 
 def read_sources(
     database: Database, log: Any, reviews: Reviews | None, layout: LogFormat, skip_bad_rows: bool
 ) -> int:
-    """Makes `events`, if there is a log, and `written`. Returns the number of broken rows."""
+    """Loads any log into `events` and the reviews into `written`, and counts the broken rows."""
     broken = 0
     if log is not None:
         broken = read_log(database, log, layout, ACTIONS, skip_bad_rows, RATING_COLUMNS).bad_rows
@@ -42,21 +45,21 @@ def read_sources(
 
 
 class Shop:
-    """Of what `read_sources` left in the database."""
+    """A shop's data for the agent, built on the tables that `read_sources` has loaded."""
 
     def __init__(self, database: Database, catalogue: Catalogue) -> None:
         self.database, self.catalogue, self._numbers = database, catalogue, itertools.count()
         self.has_reviews = bool(database.rows("FROM written LIMIT 1"))
         self._has_authors = bool(database.rows('FROM written WHERE "user" NOTNULL LIMIT 1'))
         self._units = create_items(database, catalogue)
-        # In no author's order, and with numbers that the same reviews always get.
+        # The numbering is deterministic, and does not reveal which reviews share an author.
         database.execute("""CREATE TABLE numbered AS
             SELECT row_number() OVER (ORDER BY item, rating, text, summary, "user", row) AS review,
                 item, title, rating, summary, text, "user", row
             FROM written LEFT JOIN (SELECT item, title FROM items) USING (item) ORDER BY review""")
 
     def reviews_read(self) -> str:
-        """So that a column that was not found, or ids that do not match, can be seen."""
+        """Describes the reviews in counts, which reveal a missed column or mismatched ids."""
         every, listed, rated, signed = self.database.row(
             'SELECT count(*), count(title), count(rating), count("user") FROM numbered'
         )
@@ -67,6 +70,7 @@ class Shop:
 
     @functools.cached_property
     def world(self) -> Tables:
+        """The tables that every question may read, which name no user."""
         queries = {"items": "FROM items"}
         if self.database.rows("FROM duckdb_views WHERE view_name = 'events'"):
             queries["popularity"] = f"""SELECT item, any_value(title) AS title,
@@ -80,6 +84,7 @@ class Shop:
 
     @contextlib.contextmanager
     def tables(self, user: str | None, among: Sequence[str] = ()) -> Iterator[Tables]:
+        """Yields the shared tables with a user's own and the candidates, for one question."""
         queries = {}
         if user is not None:
             own = f'WHERE "user" = {literal(user)}'
@@ -103,7 +108,7 @@ class Shop:
             personal.files[0].unlink()
 
     def history(self, user: str) -> list[dict[str, Any]]:
-        """As the policy takes it."""
+        """Returns a user's events in the form that `Recommender.recommend` takes."""
         rows = self.database.rows(
             f'SELECT {_ACTION}, item, time // 1000000 FROM events WHERE "user" = ? ORDER BY row',
             [user],
@@ -111,6 +116,7 @@ class Shop:
         return [dict(zip(("action", "item", "time"), row, strict=True)) for row in rows]
 
     def _stored(self, queries: Mapping[str, str]) -> Tables:
+        """Writes each query's result as a table of a new database file."""
         database, columns = self.database, {}
         file = database.scratch / f"memory{next(self._numbers)}.duckdb"
         database.execute(f"ATTACH {literal(file)} AS stored")

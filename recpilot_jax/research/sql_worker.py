@@ -1,7 +1,7 @@
-"""Runs one query of the model's, in a process of its own. JSON comes in, and JSON goes out.
+"""Runs one of the model's queries in a process of its own, with JSON on stdin and stdout.
 
-DuckDB's settings are what keeps a query from files, the network and extensions. The check of
-its syntax tree says why in words that a model can act on, and hides what the settings are.
+DuckDB's settings are what keeps a query from files, the network and extensions. The check of the
+syntax tree explains a refusal in words that a model can act on, and hides those settings.
 """
 
 import json
@@ -25,10 +25,11 @@ SETTINGS: dict[str, Any] = {
 
 
 class Refused(Exception):
-    pass
+    """The query is not allowed. The message is shown to the model."""
 
 
 def locked_connection(files: list[str], memory: int) -> duckdb.DuckDBPyConnection:
+    """Attaches the files read-only, and then disables external access and locks the settings."""
     connection = duckdb.connect(config=SETTINGS | {"memory_limit": f"{memory // 2}B"})
     for number, file in enumerate(files):
         quoted = file.replace("'", "''")
@@ -48,7 +49,7 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
 
 
 def _checked(connection: duckdb.DuckDBPyConnection, query: str, tables: list[str]) -> str:
-    """The query as written out from its tree, with no comment or semicolon."""
+    """Checks a query's syntax tree, and returns it as SQL with no comment or semicolon."""
     ((text,),) = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     parsed = json.loads(text)
     if parsed.get("error_type") == "parser":
@@ -75,7 +76,9 @@ def _checked(connection: duckdb.DuckDBPyConnection, query: str, tables: list[str
 def run(
     query: str, files: list[str], tables: list[str], rows: int, memory: int, seconds: float
 ) -> dict[str, Any]:
-    # DuckDB's own limit leaves out strings and lists. That on time is for a parent that was killed.
+    """Limits this process and runs the query. Returns its columns and rows, or else an error."""
+    # DuckDB's own memory limit does not count strings and lists. The CPU limit ends a worker whose
+    # parent was killed.
     limits = {resource.RLIMIT_DATA: memory, resource.RLIMIT_CPU: math.ceil(seconds) + 1}
     for kind, most in (limits | {resource.RLIMIT_FSIZE: 0, resource.RLIMIT_CORE: 0}).items():
         resource.setrlimit(kind, (most, most))

@@ -1,4 +1,4 @@
-"""Fitting text into a context: the summariser, and the shortening of old steps."""
+"""Fits observations into the context window, by truncating rows and by LLM summaries."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ MOST_PARTS, ROWS_A_PART, LONGEST_SUMMARY = 3, 3, 300
 
 
 def first_rows(rows: Mapping[str, Cells], tokens: int) -> dict[str, Cells]:
-    """As many as fit. If not even one does, as many of its cells."""
+    """Returns the first rows that fit in `tokens`. A first row that is too long loses cells."""
     kept: dict[str, Cells] = {}
     for label, row in rows.items():
         while not kept and tokens_in(line(label, row)) > tokens:
@@ -28,7 +28,7 @@ def first_rows(rows: Mapping[str, Cells], tokens: int) -> dict[str, Cells]:
 async def of_rows(
     meter: Meter, question: str, rows: Mapping[str, Cells], context: int
 ) -> tuple[str, dict[str, Cells], int]:
-    """A summary, the rows that it rests on, and how many were read."""
+    """Summarises rows. Returns the summary, the rows that it cites, and how many were read."""
     left, said, cited = dict(rows), list[str](), dict[str, Cells]()
     while left and len(said) < MOST_PARTS:
         part = first_rows(left, (context - tokens_in(question)) * 2 // 3)
@@ -42,7 +42,7 @@ async def of_rows(
 
 
 async def of_step(meter: Meter, question: str, step: ResearchStep) -> str:
-    """If it found no rows, or the model gives no summary, the start of what it found stands."""
+    """Summarises an old step. With no rows or no valid reply, its observation is truncated."""
     shown = prompts.shown(step)
     summary = " ".join(shown["observation"])
     if step.rows:

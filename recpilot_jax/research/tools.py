@@ -1,4 +1,4 @@
-"""What the agent can do. Each tool takes text and finds rows, or raises `RecPilotError`."""
+"""The research agent's tools. Each takes text and returns rows, or raises `RecPilotError`."""
 
 import asyncio
 import dataclasses
@@ -17,14 +17,17 @@ RECOMMENDED, SUMMARISED_ROWS = 10, 200
 
 
 class Tool(NamedTuple):
+    """A tool, with the description `about` that the model reads in its prompt."""
+
     about: str
     find: Callable[[str], Awaitable[list[Cells]]]
     most_rows: int
     is_summarised: bool = False
-    """The model is shown a summary of the rows, and those that the summary rests on."""
+    """Whether the model sees a summary and the rows that it cites, in place of all the rows."""
 
 
 def table_tools(tables: Tables, limits: SqlLimits, search: Search) -> dict[str, Tool]:
+    """Returns the tools `sql`, `search` and `summarise`."""
     many = dataclasses.replace(limits, rows=max(limits.rows, SUMMARISED_ROWS))
     return {
         "sql": Tool(
@@ -41,6 +44,7 @@ def table_tools(tables: Tables, limits: SqlLimits, search: Search) -> dict[str, 
 
 
 def policy_tool(policy: "Recommender", shop: Shop, user: str | None, among: Sequence[str]) -> Tool:
+    """Returns the tool that lists the policy's recommendations for the user."""
     history = [] if user is None else shop.history(user)
 
     async def find(_: str) -> list[Cells]:

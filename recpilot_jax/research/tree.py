@@ -1,14 +1,17 @@
-"""The steps of an inquiry, and the rows that they found."""
+"""The tree of steps that the research agent took, and the rows that they found."""
 
 from collections.abc import Sequence
 
 import pydantic
 
 Cells = dict[str, str]
+"""One row of a result, as text by column name."""
 ROOT, FINISH = 0, "finish"
 
 
 class ResearchStep(pydantic.BaseModel):
+    """One step of the agent: a thought, a tool with its input, and the observation."""
+
     number: int
     after: int = pydantic.Field(description="The step that it follows, or 0 for the question.")
     thought: str = ""
@@ -23,10 +26,12 @@ class ResearchStep(pydantic.BaseModel):
 
 
 class Tree:
+    """The steps taken so far, numbered from 1. Each names the step that it follows."""
+
     def __init__(self) -> None:
         self.steps: list[ResearchStep] = []
         self.tip = ROOT
-        """The end of the branch that is being followed."""
+        """The number of the last step on the branch that is being followed."""
 
     def add(self, step: ResearchStep) -> ResearchStep:
         self.steps.append(step)
@@ -34,6 +39,7 @@ class Tree:
         return step
 
     def path(self) -> list[ResearchStep]:
+        """Returns the steps from the question to the tip."""
         path, number = [], self.tip
         while number != ROOT:
             path.append(self.steps[number - 1])
@@ -41,11 +47,11 @@ class Tree:
         return path[::-1]
 
     def return_to_rows(self) -> None:
-        """A branch that was given up is more to answer from than nothing."""
+        """Moves the tip to the first step that found rows, so that there is something to cite."""
         self.tip = next((step.number for step in self.steps if step.rows), self.tip)
 
     def labelled(self, rows: list[Cells]) -> dict[str, Cells]:
-        """For the next step."""
+        """Gives the next step's rows labels, such as r7, that continue those already used."""
         used = [int(label[1:]) for step in self.steps for label in step.rows]
         return {f"r{number}": row for number, row in enumerate(rows, max(used, default=0) + 1)}
 
@@ -55,4 +61,5 @@ def rows_of(steps: Sequence[ResearchStep]) -> dict[str, Cells]:
 
 
 def line(label: str, row: Cells) -> str:
+    """Formats a labelled row as the model and the terminal see it."""
     return f"{label}: " + "; ".join(f"{name}={text}" for name, text in row.items())

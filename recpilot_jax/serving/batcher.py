@@ -1,4 +1,4 @@
-"""Gathering the requests that wait into calls of the sizes that were compiled."""
+"""Dynamic batching, which gathers waiting requests into calls of the compiled batch sizes."""
 
 import asyncio
 import collections
@@ -13,7 +13,10 @@ import jax
 from recpilot_jax.model.predictor import Outputs, Predictor, Query
 
 LEAST_FILL_ON_CPU = 7 / 8
-"""A CPU spends as long on a row of padding as on a request. An accelerator has room to spare."""
+"""On a CPU, a batch is padded up to a compiled size only if it would be at least this full.
+
+A CPU spends as long on a row of padding as on a request. An accelerator has room to spare.
+"""
 
 
 class _Job(NamedTuple):
@@ -23,7 +26,10 @@ class _Job(NamedTuple):
 
 
 def rows_to_take(waiting: int, sizes: Sequence[int], least_fill: float) -> int:
-    """All of them, unless that would mean much padding and a smaller size can be filled."""
+    """Returns how many of the waiting requests go into the next batch.
+
+    It takes them all, unless that would mean much padding and a smaller size can be filled.
+    """
     holding = min((size for size in sizes if size >= waiting), default=None)
     filled = max((size for size in sizes if size <= waiting), default=None)
     if filled is None or (holding is not None and waiting >= least_fill * holding):
@@ -32,10 +38,13 @@ def rows_to_take(waiting: int, sizes: Sequence[int], least_fill: float) -> int:
 
 
 class Batcher:
-    """No request waits for company: a batch is whatever came while the last one ran."""
+    """Runs waiting requests through the model, one batch at a time.
+
+    There is no batching delay: a batch is whatever arrived while the previous one ran.
+    """
 
     def __init__(self, most_waiting: int, ran: Callable[[int, int, float], None]) -> None:
-        """`ran` is told each batch's requests, rows and seconds."""
+        """Makes an empty queue. `ran` is called with each batch's requests, rows and seconds."""
         self._most_waiting, self._ran = most_waiting, ran
         self._waiting: collections.deque[_Job] = collections.deque()
         self._arrived = asyncio.Event()
@@ -49,12 +58,13 @@ class Batcher:
         return len(self) >= self._most_waiting
 
     def ask(self, predictor: Predictor, query: Query) -> asyncio.Future[Outputs]:
+        """Queues a query, and returns a future for its row of the model's outputs."""
         self._waiting.append(job := _Job(predictor, query, asyncio.Future()))
         self._arrived.set()
         return job.answer
 
     async def run(self) -> None:
-        """Until it is cancelled. Only the wait for the device leaves the event loop."""
+        """Answers batches until cancelled. Only the wait for the device leaves the event loop."""
         with ThreadPoolExecutor(1, "device") as waiter:
             while await self._arrived.wait():
                 while self._waiting:
@@ -62,6 +72,7 @@ class Batcher:
                 self._arrived.clear()
 
     def _take(self) -> list[_Job]:
+        """Removes the next batch from the queue. A batch never mixes two exports' requests."""
         predictor = self._waiting[0].predictor
         first = itertools.islice(self._waiting, predictor.sizes[-1])
         alike = list(itertools.takewhile(lambda job: job.predictor is predictor, first))

@@ -1,4 +1,4 @@
-"""What the service takes and gives, as its OpenAPI page shows it."""
+"""The request and response bodies of the recommendation service, as OpenAPI shows them."""
 
 from typing import Annotated, Literal
 
@@ -13,6 +13,8 @@ Id = str | StrictInt
 
 
 class Event(BaseModel):
+    """One action of the user on an item."""
+
     action: Id
     item: Id
     time: float | str = Field(description="Seconds or milliseconds since 1970, or ISO 8601.")
@@ -23,38 +25,46 @@ _EXAMPLE: JsonValue = {"history": [{"action": "cart", "item": "0105", "time": 17
 
 
 class Asked(BaseModel):
-    # A misspelt `deny` must not pass for none.
+    """A request for recommendations: a user's history, and filters on the items."""
+
+    # Unknown fields are refused, or a misspelt `deny` would silently filter nothing.
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [_EXAMPLE]})
 
     user: Id = Field("", description="Only copied into the record.")
-    # The reader checks the events, by the rules for a log.
+    # `HistoryReader` validates the events instead, by the rules for reading a log.
     history: list[Annotated[Event, SkipValidation]] = Field(
         max_length=MOST_EVENTS, description="In any order. It may be empty."
     )
     k: StrictInt | None = Field(None, description="Candidates, up to 100.")
     allow: list[Id] | None = Field(None, fail_fast=True, description="Name only these items.")
     deny: list[Id] | None = Field(None, fail_fast=True, description="Never name these items.")
-    deny_bought: bool = Field(False, description="Nor any that the history has a purchase of.")
+    deny_bought: bool = Field(False, description="Never name an item bought in the history.")
     report: bool | None = Field(
         None, description="Send the record on. By default, if there is a report service."
     )
 
 
 class Report(BaseModel):
+    """The report service's receipt for a record, or the reason why there is none."""
+
     status: str = Field(description="The report service's, or not_sent if it confirmed nothing.")
     id: str | None = None
-    url: str | None = Field(None, description="Of the page.")
+    url: str | None = Field(None, description="The address of the report's page.")
     detail: str | None = Field(None, description="Why it is not_sent.")
 
 
 class Answer(FullRecord):
     """The trajectory record, with what the service adds to it."""
 
-    unknown_listed: list[str] | None = Field(None, description="Of the request's lists, if any.")
-    report: Report | None = Field(None, description="Only if one was asked for.")
+    unknown_listed: list[str] | None = Field(
+        None, description="Ids in allow or deny that the model does not know, if any."
+    )
+    report: Report | None = Field(None, description="Present only if a report was asked for.")
 
 
 class Serving(BaseModel):
+    """A description of the export that is being served."""
+
     status: Literal["ok"] = "ok"
     generation: int = Field(description="1, and then one more for each reload.")
     stage: str
@@ -63,4 +73,6 @@ class Serving(BaseModel):
 
 
 class Refusal(BaseModel):
+    """The body of an error response."""
+
     detail: str

@@ -1,4 +1,4 @@
-"""The export that a service answers with, and putting another in its place."""
+"""Holds the export that a service answers with, and replaces it without downtime."""
 
 import sys
 import threading
@@ -15,16 +15,20 @@ from recpilot_jax.storage.buckets import explained
 
 
 class Served(NamedTuple):
-    """A request keeps the one that it began with, since item numbers differ between exports."""
+    """One loaded export, with what is needed to turn a request into a query for it.
+
+    A request keeps the one that it began with, since item numbers differ between exports.
+    """
 
     predictor: Predictor
     reader: HistoryReader
     filters: ResolvedFilters
-    """Of the whole service."""
+    """The filters that apply to every request, from the service's flags."""
     generation: int
-    """1, and then one more for each reload."""
+    """The number of this load: 1 at the start, and one more for each reload."""
 
     def query(self, history: Sequence[object], filters: ResolvedFilters) -> Query:
+        """Turns a history of parsed JSON events into the model's input."""
         read = self.reader.read(history)
         if read is None:
             return self.predictor.new_visitor(filters)
@@ -32,10 +36,13 @@ class Served(NamedTuple):
 
 
 def is_sound(found: Outputs) -> bool:
+    """Returns whether the trajectories' log-probabilities are finite and no score is NaN."""
     return bool(np.isfinite(found["log_prob"]).all() and not np.isnan(found["scores"]).any())
 
 
 class Deployment:
+    """Owns the current export. `load` is called at the start and for each reload."""
+
     def __init__(self, load: Callable[[], tuple[Predictor, ResolvedFilters]]) -> None:
         self._load, self._lock = load, threading.Lock()
         self.current = self._warmed(1)
@@ -46,7 +53,7 @@ class Deployment:
         return self._lock.locked()
 
     def reload(self) -> Served:
-        """The current export serves until the new one has answered at every size."""
+        """Loads the export again. The old one serves until the new one has run at every size."""
         with self._lock:
             try:
                 with explained():
@@ -61,6 +68,7 @@ class Deployment:
             return self.current
 
     def _warmed(self, generation: int) -> Served:
+        """Loads the export and runs it at each batch size, which compiles and checks it."""
         predictor, filters = self._load()
         for size in predictor.sizes:
             found = predictor.finish(predictor.start([predictor.new_visitor(filters)] * size))

@@ -1,4 +1,4 @@
-"""What the service counts, for Prometheus."""
+"""The recommendation service's Prometheus metrics."""
 
 import time
 from collections.abc import Callable
@@ -27,6 +27,7 @@ class Metrics:
         self.reports = counter("reports", "Records offered to the report service.", "taken")
 
     def watch(self, name: str, about: str, value: Callable[[], float]) -> None:
+        """Registers a gauge that calls `value` at each scrape."""
         Gauge(f"recpilot_{name}", about, registry=self.registry).set_function(value)
 
     def batch_ran(self, histories: int, rows: int, seconds: float) -> None:
@@ -35,7 +36,10 @@ class Metrics:
 
 
 class Timed:
-    """Middleware. Paths that are not routes share a label, or callers could add labels at will."""
+    """ASGI middleware that times each request, by route and status.
+
+    Paths that are not routes share a label, or callers could add labels at will.
+    """
 
     def __init__(self, app: ASGIApp, metrics: Metrics, routes: frozenset[str]) -> None:
         self._app, self._metrics, self._routes = app, metrics, routes

@@ -1,7 +1,7 @@
-"""A request's history as ordered events, without DuckDB, which takes too long to start.
+"""Reads a request's history into ordered events without DuckDB, which is too slow to start.
 
-It reads fewer spellings of a time than the log's reader does. A property test holds the two to the
-same result for all that this one takes.
+It accepts fewer spellings of a time than the log's reader does. A property test checks that the two
+agree on everything that this one accepts.
 """
 
 import datetime
@@ -35,9 +35,11 @@ _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 
 
 class Read(NamedTuple):
+    """A parsed history, in the form that `Predictor.queries` takes."""
+
     events: Events
     ids: list[str]
-    """Of the items, as `events` numbers them."""
+    """The id of each item, at the number that `events` gives it."""
     layout: LogFormat
 
 
@@ -49,6 +51,8 @@ class _Event(NamedTuple):
 
 
 class HistoryReader:
+    """Parses histories by the action names and the time zone that a model was trained with."""
+
     def __init__(self, card: Card) -> None:
         self._config, self._places = card.data, funnel_places(card.format, card.actions)
         self._places_by_key = {name_key(name): place for name, place in self._places.items()}
@@ -57,7 +61,7 @@ class HistoryReader:
         self._zone = datetime.UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
 
     def read(self, history: Sequence[object]) -> Read | None:
-        """From parsed JSON. None if no event is left to read."""
+        """Validates and sorts events from parsed JSON. Returns None if no event is left."""
         rows = [_texts(number, event) for number, event in enumerate(history, 1)]
         layout = self._layouts[any(session for *_, session in rows)]
         try:
@@ -78,6 +82,7 @@ class HistoryReader:
     def _event(
         self, item: str, action: str, time: str, session: str, by_session: bool, earliest: int
     ) -> _Event | None:
+        """Validates one event. Returns None if its action is one that the log's format ignores."""
         place = self._places.get(action)
         if place is None:
             place = self._places_by_key.get(name_key(action.removesuffix(".0")))
@@ -100,6 +105,7 @@ class HistoryReader:
         return _Event(item, place, microseconds, session_hash(session) if by_session else 0)
 
     def _microseconds(self, time: str) -> int | None:
+        """Parses a time into microseconds since 1970. A number's size tells its unit."""
         if _NUMBER.fullmatch(time):
             size = abs(number := float(time))
             unit = 1e6 if size < 1e11 else 1e3 if size < 1e14 else 1 if size < 1e17 else 1e-3
@@ -127,6 +133,7 @@ class HistoryReader:
         return Read(Events(*(column[order] for column in columns)), ids, layout)
 
     def _days(self, time: Int[np.ndarray, "N"]) -> Int[np.ndarray, "N"]:
+        """Returns the local calendar day of each time, counted from 1970."""
         if self._zone is datetime.UTC:
             return (time // DAY).astype(np.int32)
         seconds = (time // 10**6).tolist()
@@ -135,6 +142,7 @@ class HistoryReader:
 
 
 def _texts(number: int, event: object) -> tuple[str, str, str, str]:
+    """Returns an event's item, action, time and session as text, which is empty if missing."""
     where = f"The history, event {number}:"
     if not isinstance(event, dict):
         raise RecPilotError(f"{where} it is not an object with an action, an item and a time.")

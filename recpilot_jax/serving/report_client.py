@@ -1,4 +1,4 @@
-"""Handing records to the report service."""
+"""The HTTP client that hands trajectory records to the report service."""
 
 import asyncio
 import json
@@ -17,15 +17,16 @@ LONGEST_PAUSE = 60.0
 
 
 class NotTaken(RecPilotError):
-    """The service has not said that it has the record."""
+    """The report service did not confirm that it has the record."""
 
     def __init__(self, cause: str, code: int | None = None, pause: float = 1) -> None:
         super().__init__(cause)
         self.code, self.pause = code, pause
-        """The reply's status, if one came, and the seconds to leave the service alone."""
+        """The reply's HTTP status, if one came, and the seconds to wait before another try."""
 
     @property
     def blames_the_record(self) -> bool:
+        """Whether this record was refused, as opposed to the service being unavailable."""
         return self.code in (400, 413, 422)
 
 
@@ -35,14 +36,16 @@ class _Reply(pydantic.BaseModel):
 
 
 class Receipt(NamedTuple):
+    """The report service's confirmation that it has a record."""
+
     id: str
     status: str
     url: str
-    """Of the page."""
+    """The address of the report's page."""
 
 
 class ReportClient:
-    """It calls the one host that it is given: no proxy, and no redirect."""
+    """Posts records to the report service at `url`. It uses no proxy and follows no redirect."""
 
     def __init__(self, url: str, token: str) -> None:
         try:
@@ -74,7 +77,7 @@ class ReportClient:
         await self._http.aclose()
 
     async def send(self, record: Record, seconds: float) -> Receipt:
-        """One try, which takes no longer than that."""
+        """Posts a record once, and raises `NotTaken` unless a receipt comes within `seconds`."""
         try:
             async with asyncio.timeout(seconds):
                 reply = await self._http.post(self._url, content=json.dumps(record))
@@ -95,7 +98,7 @@ class ReportClient:
         return Receipt(found.id, found.status, f"{self._url}/{found.id}.html")
 
     async def offer(self, record: Record, seconds: float) -> Receipt:
-        """`send`, except that a service that has just failed or been full is not waited for."""
+        """Calls `send`, but fails at once if the service has just failed or been full."""
         if self._breaker.is_open:
             raise NotTaken(self._breaker.cause)
         try:

@@ -1,4 +1,4 @@
-"""Sending a whole file's records to the report service, at the pace that it takes them."""
+"""Sends a whole file's records to the report service, at the pace at which it accepts them."""
 
 import asyncio
 import json
@@ -14,13 +14,19 @@ from recpilot_jax.storage.paths import Location
 VERSION = 1
 TRIES, SECONDS_FOR_A_TRY = 3, 30
 SECONDS_WHILE_FULL = 1800
-"""A place in its queue opens when a report is finished, which can take a slow LLM minutes."""
+"""How long to keep retrying a service whose queue is full.
+
+A place in the queue opens when a report is finished, which can take a slow LLM minutes.
+"""
 
 
 async def deliver(
     client: ReportClient, records: Iterable[Record], out: Location, sent: Callable[[int], None]
 ) -> None:
-    """Writes a receipt to `out` for each record that was taken or refused, whatever follows."""
+    """Sends the records in order, and writes a receipt to `out` for each one taken or refused.
+
+    The receipts so far are kept even if the service then fails. `sent` is called with their count.
+    """
     taken, refusals, stop = 0, [], ""
     with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
         for done, record in enumerate(records, 1):
@@ -29,7 +35,7 @@ async def deliver(
                 taken += 1
             except NotTaken as error:
                 if not error.blames_the_record:
-                    # Raising here leaves an earlier run's receipts.
+                    # If nothing was sent, raising here keeps an earlier run's receipts.
                     require(done > 1, f"The records are all written, but none was sent. {error}")
                     stop = str(error)
                     break
@@ -46,6 +52,7 @@ async def deliver(
 
 
 async def _insist(client: ReportClient, record: Record) -> Receipt:
+    """Sends one record, retrying while the service is full and after a transient failure."""
     failures, deadline = 0, time.monotonic() + SECONDS_WHILE_FULL
     while True:
         try:

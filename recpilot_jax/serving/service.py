@@ -1,4 +1,4 @@
-"""The routes of `serve`."""
+"""The HTTP routes of the recommendation service, which the `serve` command runs."""
 
 import asyncio
 import contextlib
@@ -19,13 +19,14 @@ from recpilot_jax.serving.report_client import NotTaken, ReportClient
 from recpilot_jax.web.app import make_app, overloaded
 
 SECONDS_FOR_REPORTS = 0.5
-"""The longest that an answer waits for the report service's receipt."""
+"""The longest time that a response waits for the report service's receipt."""
 _ROUTES = frozenset({"/health", "/metrics", "/v1/recommend", "/v1/reload"})
 
 
 def make_service(
     deployment: Deployment, token: str, most_waiting: int, reports: ReportClient | None
 ) -> FastAPI:
+    """Builds the app. With a `reports` client, it hands each record to the report service."""
     metrics = Metrics()
     batcher = Batcher(most_waiting, metrics.batch_ran)
     metrics.watch("waiting", "Requests that wait for a batch.", lambda: len(batcher))
@@ -49,7 +50,7 @@ def make_service(
         responses=_refusals({413: "Too large a body", 422: "A bad request", 429: "A full queue"}),
     )
     async def recommend(asked: Asked) -> Response:
-        """Ranked items for one history, and the simulated sessions that lead to them."""
+        """Returns ranked items for one history, and the simulated sessions that lead to them."""
         if batcher.is_full:
             raise overloaded(f"The queue is full: {most_waiting:,} requests are waiting.")
         served = deployment.current
@@ -75,19 +76,19 @@ def make_service(
         responses=_refusals({422: "A bad export or list", 429: "Another reload is under way"}),
     )
     def reload() -> Serving:
-        """Reads the export and the lists again, from the same paths. No request is lost."""
+        """Reloads the export and the allow and deny lists from their paths, losing no request."""
         if deployment.is_reloading:
             raise overloaded("A reload is under way.", 5)
         return _described(deployment.reload())
 
     @app.get("/health")
     async def health() -> Serving:
-        """Which export is serving."""
+        """Describes the export that is being served."""
         return _described(deployment.current)
 
     @app.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
-        """In Prometheus's text format."""
+        """Returns the service's metrics in Prometheus's text format."""
         text = prometheus_client.generate_latest(metrics.registry)
         return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 

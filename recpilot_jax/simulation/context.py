@@ -1,4 +1,4 @@
-"""What every study works with: the world, its shoppers, the recommenders, and a folder."""
+"""The study context, which gives every study its shoppers, recommenders and output folder."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from recpilot_jax.simulation.shoppers.actor import Actor
 
 VERSION = 1
-"""Of what a study writes."""
+"""The format version of the files that a study writes."""
 TOKEN = "RECPILOT_ENDPOINT_TOKEN"
 COUNTING: dict[str, Callable[[World, Pairs], Recommender]] = {
     "random": counting.Random,
@@ -54,6 +54,12 @@ def can_retrain(name: str) -> bool:
 
 @dataclasses.dataclass
 class StudyContext:
+    """The settings and shared state of one study.
+
+    `members` are the users who are simulated. An arm is one condition of the study, such as one
+    recommender, and has its own log.
+    """
+
     world: World
     members: Numbers
     out: Path
@@ -70,7 +76,7 @@ class StudyContext:
 
     def __post_init__(self) -> None:
         for name in self.chosen:
-            if ":" in name and not is_endpoint(name):  # A slip is told of before any training.
+            if ":" in name and not is_endpoint(name):  # Report a bad class before any training.
                 self.recommender(name, self.history)
             known = f"{', '.join(BUILT_IN)}, policy, module:Class or a URL"
             require(
@@ -88,6 +94,7 @@ class StudyContext:
 
     @property
     def history(self) -> Pairs:
+        """The part of the log that recommenders may train on."""
         return self.world.parts[Part.RECOMMENDER]
 
     @functools.cached_property
@@ -101,6 +108,7 @@ class StudyContext:
         return outside.Policy(self.model, self.world)
 
     def names(self, *defaults: str, retrained: bool = False) -> list[str]:
+        """Returns the recommenders to study: those that the user named, or else the defaults."""
         names = list(
             dict.fromkeys(
                 self.chosen or [*defaults, *["policy"] * bool(self.model and not retrained)]
@@ -113,14 +121,17 @@ class StudyContext:
         return names
 
     def visit_count(self, fast: int, llm: int = 1) -> int:
+        """Returns the number of visits asked for, or the default for this kind of shopper."""
         return self.visits or (llm if self.actor else fast)
 
     def shoppers(self, arm: str) -> Shoppers:
+        """Makes the shoppers of one arm. LLM shoppers get a memory file for that arm alone."""
         if not self.actor:
             return FastShoppers(self.world, self.members, self.tastes)
         return LlmShoppers(self.actor, Memory(self.out / f"memories/{arm}.sqlite"), self.embedder)
 
     def recommender(self, name: str, history: Pairs) -> Recommender:
+        """Builds the named recommender, which learns from `history` if it can be trained."""
         try:
             if name in COUNTING:
                 return COUNTING[name](self.world, history)
@@ -141,8 +152,11 @@ class StudyContext:
         had: Pairs | None = None,
         round: int = 0,
     ) -> Visits:
-        """The shoppers ignore what they have `had`, by default the history. Arms of one round share
-        their luck."""
+        """Simulates one arm's visits to a recommender, and writes its log and the shoppers' words.
+
+        Shoppers ignore the items in `had`, by default those of the history. Arms with the same
+        `round` share their random numbers.
+        """
         self.say(f"Visits to {arm}.")
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", arm).strip("-")[:100]
         stem += f"-{len(self.logs)}" * (stem in self.logs)
@@ -157,7 +171,7 @@ class StudyContext:
         return done
 
     def _trained(self, name: str, history: Pairs) -> trained.Factors:
-        """Kept by what it was trained on, for a rerun."""
+        """Trains a recommender, or loads it from a cache keyed by its training data and seed."""
         met, held = map(self.world.matrix, (history, self.world.parts[Part.VALIDATION]))
         key = hashlib.sha256(repr((VERSION, self.world.seed, met.shape)).encode())
         for numbers in (met.indptr, met.indices, held.indptr, held.indices):

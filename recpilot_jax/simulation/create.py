@@ -1,4 +1,4 @@
-"""The environment for a user's own code."""
+"""Creates the Gymnasium environment that `recpilot_jax.simulated_shop` returns."""
 
 import os
 from pathlib import Path
@@ -29,7 +29,11 @@ def create_shop(
     pages: Layout,
     llm: tuple[str | None, str | None, str | os.PathLike[str] | None],
 ) -> Shop:
-    """`llm` is its URL, its model and the file for the shoppers' memory, or none of them."""
+    """Reads a log, and returns an environment of shoppers made from it.
+
+    `llm` holds the server's URL, the model and the file for the shoppers' memory. If all three are
+    None, the fast shoppers are used.
+    """
     url, model, memory_file = llm
     require(all(llm) or not any(llm), "llm_url, llm_model and memory go together.")
     require(items is not None or not url, "An LLM's shoppers need the catalogue, as items.")

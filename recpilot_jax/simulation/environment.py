@@ -14,6 +14,7 @@ from recpilot_jax.simulation.world import Pairs, World
 SECONDS_FOR_A_PAGE = 10
 SECONDS = {"click": 15, "watch": 120, "like": 2, "share": 10, "comment": 30, "buy": 30}
 REWARDS = {"minutes": 0.1, "turns": 0.2, "comes_back": 1.0}
+"""The weight of each part of a visit's reward. A turn is one page seen."""
 MOST_SLOTS, MOST_PAGES = 20, 100
 
 Observation = dict[str, np.ndarray]
@@ -21,9 +22,11 @@ Observation = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
+    """The number of items on a page, and of pages in a visit."""
+
     page_size: int = 4
     pages: int = 5
-    """In a visit, at most."""
+    """The most pages that one visit may have."""
 
     def __post_init__(self) -> None:
         require(1 <= self.page_size <= MOST_SLOTS, f"page_size must be from 1 to {MOST_SLOTS}.")
@@ -31,8 +34,9 @@ class Layout:
 
 
 class Shop(gymnasium.Env[Observation, Pages]):
-    """The action is a page for each member: places in `item_ids`, or -1 for an empty slot.
+    """A simulated shop, in which an agent shows pages of items to a population of shoppers.
 
+    The action is a page for each member: indices into `item_ids`, or -1 for an empty slot.
     `reset(seed=N)` starts everyone afresh, and `reset()` opens the next visit, to which only some
     come back. A shopper ignores an item that is in their history or that they were shown before.
     """
@@ -85,7 +89,7 @@ class Shop(gymnasium.Env[Observation, Pages]):
             SECONDS[d] for d in DEEDS
         ]
         self._lost |= reactions.lost
-        pages[reactions.lost] = EMPTY  # They were not skipped.
+        pages[reactions.lost] = EMPTY  # With no valid reply, items must not count as skipped.
         instructions = self._stay(reactions)
         instructed = np.isin(np.arange(len(present)), list(instructions))
         self._present = (
@@ -118,6 +122,7 @@ class Shop(gymnasium.Env[Observation, Pages]):
         self._shoppers.close()
 
     def _fresh(self, action: Pages) -> Pages:
+        """Returns the pages without the items already seen, and marks the rest as seen."""
         pages = np.full(action.shape, EMPTY)
         for row in np.flatnonzero(self._present).tolist():
             for slot, item in enumerate(action[row].tolist()):
@@ -127,13 +132,14 @@ class Shop(gymnasium.Env[Observation, Pages]):
         return pages
 
     def _stay(self, reactions: Reactions) -> dict[int, str]:
-        """An instruction earns the recommender another turn, once in a visit."""
+        """Returns the instructions that keep a shopper for another page, once in a visit."""
         given = reactions.instructions.items() if self._page < self._layout.pages else ()
         instructions = {row: text for row, text in given if not self._has_spoken[row]}
         self._has_spoken[list(instructions)] = True
         return instructions
 
     def _close_visit(self) -> dict[str, Any]:
+        """Ends the visit, and returns each member's reward and its parts."""
         came, self._page = self._came, -1
         farewell = self._shoppers.depart(came & ~self._lost)
         finished = came & ~self._lost & ~np.isnan(farewell.satisfaction)

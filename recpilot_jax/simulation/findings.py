@@ -1,4 +1,4 @@
-"""What a study found: figures for `results.json`, and tables and plots for its page."""
+"""The results of a study: figures for `results.json`, and tables and plots for its page."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,11 +10,11 @@ from recpilot_jax.evaluation.metrics import PerUser
 from recpilot_jax.pages.charts import Chart
 
 Estimate = dict[str, Any]
-"""`mean`, `users`, and the `low` and `high` of a 95% interval, unless no two users differ."""
+"""A `mean` over `users`, with the `low` and `high` of a 95% interval unless no two users differ."""
 
 
 def estimate(values: PerUser) -> Estimate:
-    """By Student's t over users, who may be few. NaN is a user of whom nothing is known."""
+    """Estimates the mean over users with a Student's t interval. Users with NaN are left out."""
     known = values[~np.isnan(values)]
     found = {"mean": float(known.mean()) if len(known) else None, "low": None, "high": None}
     if len(set(known)) > 1:
@@ -24,6 +24,7 @@ def estimate(values: PerUser) -> Estimate:
 
 
 def share(part: Any, whole: Any) -> PerUser:
+    """Divides elementwise, giving NaN where the whole is 0."""
     return np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0)
 
 
@@ -31,10 +32,12 @@ class Table(NamedTuple):
     title: str
     note: str
     rows: Mapping[str, Mapping[str, Estimate | float | str | None]]
-    """By the row's name, and then the column's."""
+    """The cells, by the row's name and then the column's."""
 
 
 class Bars(NamedTuple):
+    """A bar chart of estimates, with their intervals."""
+
     title: str
     note: str
     bars: Mapping[str, Estimate]
@@ -45,11 +48,13 @@ class Bars(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A directed graph, drawn with its nodes in one column."""
+
     title: str
     note: str
     nodes: Sequence[str]
     edges: Sequence[tuple[int, int, float]]
-    """From an earlier node to a later one, with a weight."""
+    """Each edge as the index of an earlier node, that of a later node, and a weight."""
 
 
 class Findings(NamedTuple):

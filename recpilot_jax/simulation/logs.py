@@ -1,4 +1,4 @@
-"""A simulation as an ordinary log, which `train` accepts."""
+"""Writes a simulation as an ordinary event log, which `train` accepts."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from recpilot_jax.storage.files import replacing
 
 
 def write_log(path: Path, world: World, history: Pairs, visits: Visits | None = None) -> None:
-    """The history, and then the visits. An event after the real log's last is a simulated one."""
+    """Writes the history and the visits as Parquet. Events after the real log are `simulated`."""
     events = history
     for deed, action in LOGGED.items():
         if visits:

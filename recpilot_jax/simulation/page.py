@@ -1,4 +1,4 @@
-"""A study's `results.json` and `index.html`."""
+"""Writes a study's `results.json`, its `index.html` and the history that it used."""
 
 import dataclasses
 

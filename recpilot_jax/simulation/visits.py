@@ -1,4 +1,4 @@
-"""A recommender meets a population, visit after visit, and what happened is kept."""
+"""Runs a recommender against a population for several visits, and records what happens."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -14,12 +14,12 @@ from recpilot_jax.simulation.world import CLICK, FAVORITE, PURCHASE, Numbers, Pa
 
 DAY, NOON = 86_400, 43_200
 LOGGED = {CLICKED: CLICK, LIKED: FAVORITE, BOUGHT: PURCHASE}
-"""The deeds that a log has an action for."""
+"""The log's action for each kind of reaction that has one."""
 _OF_A_VISIT = ("finished", "lost", "minutes", "turns", "comes_back", "satisfaction", "rewards")
 
 
 class Shown(NamedTuple):
-    """A row for each item that was put before a member."""
+    """A table with a row for each item that was shown to a member, and their reaction."""
 
     member: Numbers
     item: Numbers
@@ -30,15 +30,17 @@ class Shown(NamedTuple):
 
 @dataclasses.dataclass
 class Visits:
+    """Everything that happened in one arm of a study."""
+
     members: Numbers
     shown: Shown
     measures: dict[str, Float[np.ndarray, "visits members"]]
-    """0 where the member did not finish that visit."""
+    """Each measure by visit and member, with 0 where the member did not finish that visit."""
     words: list[dict[str, Any]]
-    """Instructions, comments and summaries."""
+    """The shoppers' instructions, comments and summaries."""
 
     def pairs(self, rows: Bool[np.ndarray, "_"]) -> Pairs:
-        """As feedback to train on."""
+        """Returns the chosen rows of `shown` as interactions that a recommender can train on."""
         member, item, time, did, rating = (column[rows] for column in self.shown)
         action = (did[:, list(LOGGED)] * list(LOGGED.values())).max(1, initial=CLICK)
         return Pairs(self.members[member], item, action, time, rating.clip(1), rating > 0)
@@ -49,7 +51,10 @@ class Visits:
 
 
 class Visiting:
-    """`history` is what the recommender is told. Simulated days follow its last."""
+    """Drives the environment with a recommender's pages, one visit on each simulated day.
+
+    The recommender is told `history`. The simulated days come after that, and after the real log.
+    """
 
     def __init__(self, world: World, shop: Shop, members: Numbers, history: Pairs) -> None:
         self._world, self._shop, self._members, self._history = world, shop, members, history

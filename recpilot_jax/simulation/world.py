@@ -1,4 +1,4 @@
-"""A log and its catalogue as the simulation sees them, in four parts that never overlap."""
+"""A log and its catalogue as the simulation sees them, split into four disjoint parts."""
 
 import dataclasses
 import enum
@@ -20,14 +20,18 @@ from recpilot_jax.errors import require
 MOST_PAIRS, MOST_ITEMS, MOST_TAGS, FEWEST_ITEMS = 2_000_000, 200_000, 64, 5
 CLICK, FAVORITE, _, PURCHASE = range(len(ACTIONS))
 _IMPLIED_RATINGS = np.array([2, 4, 4, 5])
-"""By the deepest action, where a log has no rating."""
+"""The rating that stands in for each deepest action, if a log has no ratings."""
 
 Numbers = Int[np.ndarray, "_"]
-"""Of users or of items: places among the world's ids."""
+"""An integer vector, usually of indices into the world's user ids or item ids."""
 
 
 class Part(enum.Enum):
-    """Where each ends, among a user's items in a random order."""
+    """The parts into which each user's items are split at random.
+
+    Recommenders train on the first, and shoppers are fitted to the second. Each value is the
+    cumulative share of the items at which that part ends.
+    """
 
     RECOMMENDER = 0.4
     SHOPPER = 0.8
@@ -36,23 +40,24 @@ class Part(enum.Enum):
 
 
 class Pairs(NamedTuple):
-    """A row for each item that a user has met, in order of user."""
+    """A table with a row for each user and item that they interacted with, sorted by user."""
 
     user: Numbers
     item: Numbers
     action: Numbers
-    """The deepest, as a place in `ACTIONS`."""
+    """The pair's deepest action in the funnel, as an index into `ACTIONS`."""
     time: Numbers
-    """The latest, in seconds."""
+    """The time of the pair's latest event, in seconds since 1970."""
     rating: Numbers
-    """From 1 to 5."""
+    """The rating, from 1 to 5."""
     is_rated: Bool[np.ndarray, "_"]
-    """Or else the rating is a stand-in."""
+    """Whether the user gave the rating. If not, it is imputed."""
 
     def only(self, rows: Any) -> "Pairs":
         return Pairs(*(column[rows] for column in self))
 
     def of(self, user: int) -> "Pairs":
+        """Returns the rows of one user."""
         return self.only(slice(*np.searchsorted(self.user, [user, user + 1])))
 
     def plus(self, more: "Pairs") -> "Pairs":
@@ -69,9 +74,11 @@ class Tag(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class World:
+    """The users, items and interactions from which a simulation is built."""
+
     user_ids: list[str]
     item_ids: list[str]
-    """The log's, and then those that only the catalogue has."""
+    """The ids of the log's `logged_items` items, and then of those only in the catalogue."""
     logged_items: int
     pairs: Pairs
     catalogue: Catalogue | None
@@ -92,26 +99,29 @@ class World:
 
     @property
     def sizes(self) -> Numbers:
+        """The number of different items of each user."""
         return np.bincount(self.pairs.user)
 
     def members(self, count: int | None) -> Numbers:
-        """Users with enough items to simulate. A smaller sample is a part of a larger one."""
+        """Samples users with enough items to simulate. A smaller sample is a subset of a larger."""
         able = np.flatnonzero(self.sizes >= FEWEST_ITEMS)
         require(len(able) > 0, f"No user of the log has {FEWEST_ITEMS} different items.")
         require(count is None or count > 0, f"The number of users must be above 0, not {count}.")
         return np.sort(np.random.default_rng(self.seed).permutation(able)[:count])
 
     def matrix(self, pairs: Pairs, values: Any = 1) -> sparse.csr_array:
+        """Returns the sparse user-by-item matrix that holds `values` at the pairs."""
         data = np.broadcast_to(values, len(pairs.user)).astype(np.float32)
         places = pairs.user.astype(np.int32), pairs.item.astype(np.int32)
         return sparse.csr_array((data, places), (len(self.user_ids), len(self.item_ids)))
 
     def counts(self, pairs: Pairs) -> Numbers:
+        """Returns the number of pairs of each item."""
         return np.bincount(pairs.item, minlength=len(self.item_ids))
 
     @functools.cached_property
     def tagged(self) -> dict[Tag, Numbers]:
-        """The items of every tag, the tag with the most logged items first."""
+        """The items that have each tag, starting with the tag that has the most logged items."""
         found: dict[Tag, list[int]] = {}
         attributes = self.catalogue.attributes if self.catalogue else {}
         for item in self.catalogue.items(self.item_ids) if self.catalogue else []:
@@ -124,7 +134,7 @@ class World:
 
     @functools.cached_property
     def tags(self) -> list[Tag]:
-        """The commonest, in which tastes are held."""
+        """The commonest tags, which are the ones that shoppers have tastes in."""
         return list(self.tagged)[:MOST_TAGS]
 
     @functools.cached_property
@@ -135,7 +145,7 @@ class World:
         return has
 
     def describe(self, item: int) -> str:
-        """Its title and up to four attributes."""
+        """Describes an item to an LLM shopper, by its title and up to four attributes."""
         listed = self.catalogue.items([self.item_ids[item]]) if self.catalogue else []
         if not listed:
             return printable(self.item_ids[item])
@@ -151,6 +161,7 @@ def read_world(
     skip_bad_rows: bool = False,
     memory_limit: str = "3GB",
 ) -> World:
+    """Reads a log, and reduces its events to one row for each pair of a user and an item."""
     require(0 <= seed < 2**31, f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     with connect(memory_limit) as database:
         read_log(database, log, layout, ACTIONS, skip_bad_rows, RATING_COLUMNS)
@@ -179,7 +190,7 @@ def read_world(
 
 
 def _stars(user: Numbers, action: Numbers, given: Float[np.ndarray, "_"]) -> Numbers:
-    """0 is no rating. Beside real ones, it becomes the user's mean."""
+    """Imputes ratings given as 0: by the user's mean, or by the action if the log has none."""
     if not given.any():
         return _IMPLIED_RATINGS[action]
     usual = given[given > 0].mean()

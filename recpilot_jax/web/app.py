@@ -1,4 +1,4 @@
-"""An app behind a bearer token and a limit on bodies, whose refusals are JSON."""
+"""Builds a FastAPI app with a bearer token, a limit on request bodies, and errors as JSON."""
 
 import hmac
 from importlib.metadata import version
@@ -16,7 +16,10 @@ OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 
 
 class Guard:
-    """Refuses a request before its body is read, or as soon as that passes the limit."""
+    """ASGI middleware that refuses a request with a wrong token or too large a body.
+
+    It refuses before the body is read if the headers allow, or else once the limit is passed.
+    """
 
     def __init__(self, app: ASGIApp, token: str, most_bytes: int) -> None:
         self._app, self._token, self._most_bytes = app, token.encode(), most_bytes
@@ -49,7 +52,7 @@ class Guard:
 
 
 def make_app(title: str, token: str, most_bytes: int, **options: Any) -> FastAPI:
-    """With an empty token, it is open to whoever can reach it."""
+    """Returns a guarded app with no routes. An empty token opens it to whoever can reach it."""
     app = FastAPI(title=title, version=version("recpilot-jax"), redoc_url=None, **options)
     app.add_middleware(Guard, token=token, most_bytes=most_bytes)
 
@@ -72,6 +75,7 @@ def make_app(title: str, token: str, most_bytes: int, **options: Any) -> FastAPI
 
 
 def _describe_token(app: FastAPI) -> None:
+    """Declares the bearer token in the OpenAPI document, so that `/docs` can send it."""
     plain = app.openapi
 
     def described() -> dict[str, Any]:
@@ -84,4 +88,5 @@ def _describe_token(app: FastAPI) -> None:
 
 
 def overloaded(detail: str, seconds: int = 1) -> HTTPException:
+    """Returns a 429 error that asks the caller to retry after `seconds`."""
     return HTTPException(429, detail, {"Retry-After": str(seconds)})

@@ -1,4 +1,4 @@
-"""Where a service listens. Its flags can be parsed with no extra installed."""
+"""Binds a service's socket and runs it. Its flags can be parsed with no extra installed."""
 
 import argparse
 import ipaddress
@@ -20,7 +20,7 @@ def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variab
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Called before the slow part of starting, so that a port in use is told of at once."""
+    """Opens the listening socket. Call it before loading, to report a port in use at once."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
@@ -29,7 +29,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def listen(app: "FastAPI", bound: socket.socket, has_token: bool) -> None:
-    """Until SIGINT or SIGTERM. Then `app.state.on_stop` is called, and requests are finished."""
+    """Serves until SIGINT or SIGTERM, then calls `app.state.on_stop` and finishes open requests."""
     import uvicorn
 
     class Server(uvicorn.Server):

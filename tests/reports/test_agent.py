@@ -59,7 +59,7 @@ def test_little_to_compare_still_gives_a_report(with_llm, text, items):
     report = shop.write(agent, bare)
     assert len({listing.title for listing in report.items.values()}) == len(set(items))
     assert all(
-        "None" not in form(report).replace("None that", "") for form in rendering.FORMS.values()
+        "None" not in form(report).replace("None that", "") for form in rendering.FORMATS.values()
     )
 
 
@@ -107,7 +107,7 @@ def test_an_unsupported_sentence_is_in_no_form_of_the_report(with_llm, llm_serve
     report = shop.write(with_llm())
     assert [prose.by for prose in report.passages] == ["llm", "template", "llm", "llm", "llm"]
     assert (report.writing.sentences, report.writing.sentences_kept) == (6, 4)
-    for form in rendering.FORMS.values():
+    for form in rendering.FORMATS.values():
         assert "Zanzibar" not in form(report) and "12345" not in form(report)
 
 

@@ -1,4 +1,4 @@
-"""The one interface: a recommender answers a list of requests with item ids, best first."""
+"""The recommender interface, which answers each of a list of requests with item ids, best first."""
 
 import abc
 import dataclasses
@@ -19,19 +19,22 @@ SCORES_AT_ONCE = 2**22
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Request:
-    """For one page. Users' code may read `user`, `k`, `history`, `allow`, `deny`, `instruction`."""
+    """A request for one shopper's next page.
+
+    A user's own recommender may read `user`, `k`, `history`, `allow`, `deny` and `instruction`.
+    """
 
     world: World
     number: int
     k: int
     past: Pairs
-    """Everyone's."""
+    """The interactions of all users that the recommender is told of."""
     seen: Collection[int]
     later: Sequence[Event] = ()
-    """What they have done in the simulation."""
+    """The events of this shopper in the simulation so far."""
     instruction: str | None = None
     complained_of: Sequence[int] = ()
-    """The page after which they gave it."""
+    """The items of the page after which the shopper gave the instruction."""
     permitted: Bool[np.ndarray, "items"] | None = None
 
     @property
@@ -64,11 +67,11 @@ def events_of(world: World, pairs: Pairs) -> list[Event]:
 
 
 class Scoring(abc.ABC):
-    """A recommender that gives every item a score."""
+    """The base class of recommenders that rank by a score for every item."""
 
     @abc.abstractmethod
     def scores(self, users: Numbers) -> Float[np.ndarray, "users items"]:
-        """A new array. An item at minus infinity is never listed."""
+        """Returns the scores as a new array. An item at minus infinity is never listed."""
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
         ids, lists = requests[0].world.item_ids, []
@@ -87,7 +90,7 @@ class Scoring(abc.ABC):
 
 
 def ask(name: str, recommender: Recommender, requests: Sequence[Request]) -> Pages:
-    """Whatever goes wrong is an error that names the recommender."""
+    """Returns a recommender's validated pages. Any failure raises an error that names it."""
     numbers, pages = requests[0].world.item_numbers, np.full((len(requests), requests[0].k), EMPTY)
     try:
         lists = list(recommender.recommend(requests))

@@ -1,4 +1,4 @@
-"""Reads an English instruction, such as "less horror, under $20", as the items that meet it."""
+"""Turns an English instruction, such as "less horror, under $20", into a mask of items."""
 
 import functools
 import re
@@ -32,11 +32,13 @@ _LOWER, _HIGHER = "lower|less|fewer|smaller", "higher|more|larger|bigger|better"
 
 
 class Constraints:
+    """A rule-based parser of instructions, which knows the catalogue's tags and attributes."""
+
     def __init__(self, world: World) -> None:
         self._world, self._tagged = world, dict[str, Numbers]()
         for tag, items in world.tagged.items():
-            for form in _forms(tag.value.casefold()):
-                self._tagged.setdefault(form, items)
+            for spelling in _spellings(tag.value.casefold()):
+                self._tagged.setdefault(spelling, items)
         attributes = world.catalogue.attributes.values() if world.catalogue else []
         self._ordered = {a.label: a for a in attributes if a.scale != "choice"}
         if price := next((a for a in attributes if a.is_price), None):
@@ -52,7 +54,10 @@ class Constraints:
         self._numbers = functools.cache(self._read_numbers)
 
     def read(self, instruction: str, page: Sequence[int]) -> Mask | None:
-        """None if it asks for nothing that the catalogue has."""
+        """Returns the items that meet an instruction, or None if none does or it is not understood.
+
+        `page` is what the shopper last saw, which "cheaper" and the like are measured against.
+        """
         text = instruction[:1000].casefold().replace("\u2019", "'").replace("<", " ")
         for words, plainer in _PLAINER.items():
             text = re.sub(rf"\b(?:{words})\b", plainer, text)
@@ -68,12 +73,12 @@ class Constraints:
         return [label for label, attribute in self._ordered.items() if attribute.scale == "yes_no"]
 
     def _named(self, text: str) -> list[Mask]:
-        """Any of the wanted tags, none of the unwanted, and each feature as it is asked for."""
+        """Returns masks for any wanted tag, no unwanted tag, and each yes-or-no feature named."""
         names, places = self._names.findall(text), iter(range(len(text)))
         clauses = _CLAUSE_START.split(self._names.sub(lambda _: f"<{next(places)}>", text))
         wanted, unwanted = np.zeros((2, len(self._world.item_ids)), bool)
         masks, clauses = [], [clause for clause in clauses if "<" in clause]
-        # A bare name goes with the clause before it, or else with the one after.
+        # A clause of names alone is wanted or unwanted as the one before, or else the one after.
         worded = [clause for clause in clauses if not _BARE.fullmatch(clause)]
         is_against = bool(worded and _AGAINST.search(worded[0]) and worded[0].strip()[0] == "<")
         for clause in clauses:
@@ -86,6 +91,7 @@ class Constraints:
         return masks + [(wanted | ~wanted.any()) & ~unwanted] * bool((wanted | unwanted).any())
 
     def _bounded(self, said: re.Match[str]) -> Mask | None:
+        """Returns the mask for a bound such as "under 20", which by default is on the price."""
         attribute = self._ordered.get(said["before"] or said["after"] or "price")
         if not attribute or (figure := to_number(said["figure"])) is None:
             return None
@@ -93,7 +99,7 @@ class Constraints:
         return excess <= 0 if said["denied"] else excess > 0
 
     def _beyond(self, said: re.Match[str], page: Sequence[int]) -> Mask | None:
-        """Against the middle of the page."""
+        """Returns the mask for a comparison such as "lower price", against the page's median."""
         numbers = self._numbers(self._ordered[said["label"]])
         if said["label"] in self._features():
             return numbers == (not said["lower"])
@@ -115,7 +121,7 @@ def _any_of(names: list[str]) -> str:
     return rf"(?<!\w)(?:{longest_first})(?!\w)"
 
 
-def _forms(value: str) -> list[str]:
-    """Singular and plural. A value of one letter would be found in every sentence."""
+def _spellings(value: str) -> list[str]:
+    """Returns a tag's singular and plural spellings. A single letter would match everywhere."""
     forms = value, f"{value}s", value.removesuffix("s"), re.sub("y$", "ies", value)
     return [form for form in (*forms, value.replace("-", " ")) if len(form) > 1]

@@ -1,4 +1,4 @@
-"""Recommenders with nothing to train."""
+"""Baseline recommenders that need no training: random, popularity and item-kNN."""
 
 import numpy as np
 from jaxtyping import Float
@@ -9,7 +9,7 @@ from recpilot_jax.simulation.world import Numbers, Pairs, World
 
 
 class Random(Scoring):
-    """Among the log's items."""
+    """Ranks the log's items at random."""
 
     def __init__(self, world: World, history: Pairs) -> None:
         self._world, self._chance = world, np.random.default_rng(world.seed)
@@ -21,6 +21,8 @@ class Random(Scoring):
 
 
 class Popular(Scoring):
+    """Ranks items by their number of users."""
+
     def __init__(self, world: World, history: Pairs) -> None:
         counts = world.counts(history)
         self._scores = counts - np.arange(len(counts)) / len(counts)  # So that none tie.
@@ -30,7 +32,7 @@ class Popular(Scoring):
 
 
 class ItemKnn(Scoring):
-    """The baseline that `train` tests against, with no decay by age."""
+    """Ranks by cosine item-kNN, as the baseline of `train` does, but with no decay by age."""
 
     def __init__(self, world: World, history: Pairs) -> None:
         self._met = world.matrix(history)

@@ -7,11 +7,14 @@ from recpilot_jax.simulation.recommenders.base import Recommender, Request
 from recpilot_jax.simulation.recommenders.constraints import Constraints
 
 DEEPEST = 100
-"""So many are asked for, in case a recommender takes no notice of `allow`."""
+"""The number of items asked for under an instruction, in case a recommender ignores `allow`."""
 
 
 class Following:
-    """If no item that is left meets an instruction, the recommender's own list stands."""
+    """Wraps a recommender, and restricts its lists to the items that meet each instruction.
+
+    If no unseen item meets an instruction, the recommender's own list is kept.
+    """
 
     def __init__(self, inner: Recommender, constraints: Constraints) -> None:
         self._inner, self._constraints = inner, constraints
@@ -30,7 +33,7 @@ class Following:
 
 
 def _meeting(request: Request, items: Sequence[str]) -> list[str]:
-    """An unknown id stays, to be named."""
+    """Filters a list by the request's mask. An unknown id is kept, so that `ask` can report it."""
     if (permitted := request.permitted) is None:
         return list(items)
     numbers = request.world.item_numbers

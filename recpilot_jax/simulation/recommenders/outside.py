@@ -1,4 +1,4 @@
-"""Recommenders that the user brings: an export, an HTTP endpoint, or a class."""
+"""Adapters for the recommenders that a user brings: an export, an HTTP endpoint, or a class."""
 
 import pkgutil
 import re
@@ -26,6 +26,8 @@ CLIENTS, SECONDS_FOR_AN_ANSWER, MOST_EVENTS = 16, 60, 10_000
 
 
 class Policy:
+    """Recommends with an exported policy, among the items that the simulation knows."""
+
     def __init__(self, folder: Location, world: World) -> None:
         self._predictor = predictor = Predictor(folder)
         known = set(predictor.bundle.item_ids)
@@ -53,7 +55,10 @@ class Policy:
 
 
 class Endpoint:
-    """It is asked as `serve` is, with any instruction in the query. No proxy, and no redirect."""
+    """Recommends through an HTTP endpoint that takes the requests of `serve`.
+
+    An instruction goes in the query string. It uses no proxy and follows no redirect.
+    """
 
     def __init__(self, url: str, token: str) -> None:
         require(bool(re.fullmatch(r"[!-~]*", token)), "A token has only printable ASCII.")
@@ -83,7 +88,7 @@ class Endpoint:
 
 
 def own_class(name: str, world: World, history: Pairs) -> Recommender:
-    """`module:Class`, which is given the events that it may learn from."""
+    """Instantiates the user's `module:Class` with the events that it may learn from."""
     users = ({"user": world.user_ids[user]} for user in history.user)
     rows = zip(users, events_of(world, history), history.rating.tolist(), strict=True)
     made: Any = pkgutil.resolve_name(name)([u | e | {"rating": rating} for u, e, rating in rows])

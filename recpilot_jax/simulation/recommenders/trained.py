@@ -1,4 +1,7 @@
-"""MF, MultVAE and LightGCN. Each ends as a vector for every user and item."""
+"""Trains MF, MultVAE and LightGCN, each of which ends as a vector for every user and item.
+
+A trainer takes the user-by-item matrix `met`, and yields models for `best_of` to choose among.
+"""
 
 import dataclasses
 import functools
@@ -25,6 +28,8 @@ MOST_TRIES, PATIENCE = 20, 3
 
 @dataclasses.dataclass(frozen=True)
 class Factors(Scoring):
+    """Scores an item by the dot product of its vector and the user's."""
+
     users: Float[np.ndarray, "users width"]
     items: Float[np.ndarray, "items width"]
 
@@ -33,7 +38,7 @@ class Factors(Scoring):
 
 
 def best_of(tries: Iterator[Factors], met: sparse.csr_array, held: sparse.csr_array) -> Factors:
-    """By Recall@20 on the held-out pairs. It stops when so many in a row are no better."""
+    """Returns the model with the best Recall@20 on `held`, with early stopping."""
     best, most, since = next(tries), -1.0, 0
     for factors in itertools.islice(itertools.chain([best], tries), MOST_TRIES):
         since += 1
@@ -45,6 +50,7 @@ def best_of(tries: Iterator[Factors], met: sparse.csr_array, held: sparse.csr_ar
 
 
 def _recall(factors: Factors, met: sparse.csr_array, held: sparse.csr_array) -> float:
+    """Returns the sum of Recall@20 over the validation users."""
     users, total = np.flatnonzero(held.sum(1))[:MOST_VALIDATION_USERS], 0.0
     for some in np.array_split(users, 1 + len(users) * met.shape[1] // SCORES_AT_ONCE):
         scores, wanted = factors.scores(some), held[some].toarray()
@@ -55,7 +61,7 @@ def _recall(factors: Factors, met: sparse.csr_array, held: sparse.csr_array) -> 
 
 
 def mf(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
-    """Implicit's alternating least squares, at each of a few penalties."""
+    """Yields a matrix factorisation by `implicit`'s ALS for each of a few L2 penalties."""
     for penalty in (120, 60, 30, 10):
         with threadpool_limits(1, "blas"):
             model = AlternatingLeastSquares(32, penalty, alpha=8, iterations=10, random_state=seed)
@@ -64,7 +70,7 @@ def mf(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
 
 
 def multvae(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
-    """After every 30 steps or 5 passes, whichever is more."""
+    """Trains MultVAE, and yields it every 30 steps or 5 epochs, whichever is longer."""
     (users, items), chance = met.shape, np.random.default_rng(seed)
     sizes = (items, VAE_HIDDEN), (VAE_HIDDEN, 2 * WIDTH), (WIDTH, VAE_HIDDEN), (VAE_HIDDEN, items)
     layers = [
@@ -91,7 +97,7 @@ _VAE_ADAM, _GCN_ADAM = optax.adam(3e-3), optax.adam(3e-2)
 def _vae_hidden(
     layers: Any, met: Float[Any, "B items"], kept: Float[Any, "B items"], noise: Any
 ) -> tuple[Float[Array, "B hidden"], Float[Array, "B"]]:
-    """The decoder's last layer but one, and the KL. `kept` is what dropout of a half left."""
+    """Returns the decoder's hidden layer and the KL term. `kept` is `met` after dropout of 0.5."""
     (w0, b0), (w1, b1), (w2, b2), _ = layers
     inputs = 2 * kept / jnp.sqrt(met.sum(1, keepdims=True).clip(1))
     mean, log_variance = jnp.split(jnp.tanh(inputs @ w0 + b0) @ w1 + b1, 2, 1)
@@ -111,14 +117,14 @@ def _vae_step(layers: Any, state: Any, met: Array, kept: Array, noise: Array) ->
 
 
 def lightgcn(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
-    """After every 20 steps or 5 passes, whichever is more."""
+    """Trains LightGCN with BPR, and yields it every 20 steps or 5 epochs, whichever is longer."""
     (users, items), chance, (user, item) = met.shape, np.random.default_rng(seed), met.nonzero()
     graph = sparse.block_array([[None, met], [met.T, None]], format="csr")
     scale = sparse.diags_array(graph.sum(0).clip(1) ** -0.5)
     graph = (scale @ graph @ scale).astype(np.float32).tocsr()
 
     def spread(vectors: Any) -> Float[np.ndarray, "nodes width"]:
-        """It is linear and symmetric, so it carries gradients back as well."""
+        """Propagates over the graph. The map is linear and symmetric, so it is its own VJP."""
         layers = itertools.accumulate(
             range(GCN_LAYERS), lambda v, _: graph @ v, initial=np.asarray(vectors)
         )

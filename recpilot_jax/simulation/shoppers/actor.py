@@ -1,4 +1,4 @@
-"""An LLM that speaks as each member of a population, with a profile from their real history."""
+"""Has an LLM play each member of a population, with a profile made from their real history."""
 
 import asyncio
 import dataclasses
@@ -21,19 +21,24 @@ Result = TypeVar("Result")
 
 @dataclasses.dataclass
 class Bill:
+    """The LLM usage of a study, and the questions that failed."""
+
     usage: Usage = dataclasses.field(default_factory=Usage)
     unanswered: int = 0
-    """Questions with no valid reply, even when asked again."""
+    """The number of questions with no valid reply, even when asked again."""
     faults: list[str] = dataclasses.field(default_factory=list)
 
 
 class Actor:
-    """A study has one, since the client's connections belong to one event loop."""
+    """Asks the LLM questions as a given member, who is named by their row in `members`.
+
+    A study has only one, since the client's connections belong to one event loop.
+    """
 
     def __init__(self, world: World, members: Numbers, llm: Llm) -> None:
         self.world, self.members, self.llm, self.bill = world, members, llm, Bill()
         self.traits, self._runner = traits_of(world), asyncio.Runner()
-        self._is_open, self._turns = True, asyncio.Semaphore(llm.config.concurrency)
+        self._is_open, self._slots = True, asyncio.Semaphore(llm.config.concurrency)
         self._profiles: dict[int, str | None] = {}
 
     def close(self) -> None:
@@ -45,7 +50,10 @@ class Actor:
     def each(
         self, rows: Iterable[int], do: Callable[[int], Awaitable[Result]]
     ) -> dict[int, Result]:
-        """All at once. If one raises, the others finish first, so that their replies are kept."""
+        """Runs `do` for all the rows concurrently, and returns the results by row.
+
+        If one raises, the others finish first, so that their replies are cached.
+        """
         listed = list(map(int, rows))
 
         async def do_all() -> list[Any]:
@@ -61,21 +69,23 @@ class Actor:
         return Account(self.world.user_ids[self.members[row]], self.bill.usage)
 
     async def ask(self, row: int, prompt: Any, data: dict[str, Any], shape: Any) -> Any:
-        """None if it gives no valid reply, which is counted."""
+        """Asks a question with the member's profile. Returns None if there is no valid reply."""
         if row not in self._profiles:
             self._profiles[row] = await self._profile(row)
         you = self._profiles[row]
         return you and await self._ask(row, prompt, {"you": you} | data, shape)
 
     async def _ask(self, row: int, prompt: Any, data: dict[str, Any], shape: Any) -> Any:
-        """A failure is kept as a reply is, so that a rerun neither pays for it nor differs."""
+        """Asks one question. Failures are cached too, so that a rerun is free and identical."""
         account, tokens = self.account(row), 80 + 50 * len(shape.model_fields)
         messages, config, cache = prompts.messages(prompt, data), self.llm.config, self.llm.cache
         key = digest(["failed", config.url, config.model, config.options, messages])
         fault = cache.read(account.owner, [key]).get(key) if cache else None
         try:
             if not fault:
-                async with self._turns:  # A second try comes before other shoppers' first.
+                async with (
+                    self._slots
+                ):  # Held through a retry, which so goes before other shoppers.
                     return await self.llm.ask(messages, shape, tokens, account)
         except Unreachable:
             raise
@@ -89,6 +99,7 @@ class Actor:
         return None
 
     async def _profile(self, row: int) -> str | None:
+        """Describes a member by their traits and the LLM's summary of the items they rated."""
         world, user = self.world, self.members[row]
         own = world.parts[Part.SHOPPER].of(user)
         own = own.only(

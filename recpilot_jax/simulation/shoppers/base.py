@@ -1,4 +1,4 @@
-"""What a population of simulated shoppers does. Every array has a row for each member."""
+"""The interface of a population of simulated shoppers. Every array has a row for each member."""
 
 import dataclasses
 from typing import NamedTuple, Protocol
@@ -9,53 +9,66 @@ from jaxtyping import Bool, Float, Int
 from recpilot_jax.simulation.world import Numbers
 
 DEEDS = ("click", "watch", "like", "share", "comment", "buy")
-"""An item with none of them was skipped. The last four, and a rating, follow a watch."""
+"""The possible reactions to an item, which was skipped if it has none.
+
+The last four, and a rating, can only follow a watch.
+"""
 CLICKED, WATCHED, LIKED, SHARED, COMMENTED, BOUGHT = range(len(DEEDS))
 EMPTY = -1
 
 Pages = Int[np.ndarray, "members slots"]
-"""Items, or `EMPTY`."""
+"""The item in each slot of each member's page, or `EMPTY`."""
 Flags = Bool[np.ndarray, "members"]
 Answers = Float[np.ndarray, "members slots"]
-"""NaN for an empty slot, and where an LLM gave no valid reply."""
+"""Each member's answer on each item, with NaN for an empty slot or an invalid LLM reply."""
 
 
 @dataclasses.dataclass
 class Reactions:
+    """What the members did with one page each."""
+
     did: Bool[np.ndarray, "members slots deeds"]
     rating: Int[np.ndarray, "members slots"]
-    """0 for an item that was not watched."""
+    """The rating from 1 to 5, or 0 for an item that was not watched."""
     leaves: Flags
     lost: Flags
-    """The LLM gave no valid reply, so nothing is known of this visit."""
+    """Whether the LLM gave no valid reply, so that nothing is known of this member's visit."""
     instructions: dict[int, str] = dataclasses.field(default_factory=dict)
-    """What some of those who are about to leave would say."""
+    """What members who are about to leave would ask of the recommender, by member."""
     comments: dict[tuple[int, int], str] = dataclasses.field(default_factory=dict)
-    """By member and slot."""
+    """The text of each comment, by member and slot."""
 
 
 class Farewell(NamedTuple):
+    """The members' verdicts at the end of a visit."""
+
     satisfaction: Float[np.ndarray, "members"]
-    """From 1 to 10. NaN where an LLM gave no valid reply."""
+    """The satisfaction from 1 to 10, or NaN where an LLM gave no valid reply."""
     comes_back: Flags
     summaries: dict[int, str]
 
 
 class Shoppers(Protocol):
+    """A population that the environment takes through visits, a page at a time."""
+
     members: Numbers
 
     def start(self, seed: int) -> None:
         """Forgets every earlier visit."""
 
-    def arrive(self) -> None: ...
+    def arrive(self) -> None:
+        """Begins a visit."""
 
-    def look(self, present: Flags, pages: Pages) -> Reactions: ...
+    def look(self, present: Flags, pages: Pages) -> Reactions:
+        """Shows a page to each member who is present, and returns their reactions."""
 
-    def depart(self, came: Flags) -> Farewell: ...
+    def depart(self, came: Flags) -> Farewell:
+        """Ends the visit of the members who came."""
 
     def recognise(self, items: Pages) -> Answers:
-        """1 for an item that the member would have chosen, and 0 for any other."""
+        """Returns 1 for each item that the member would have chosen, and 0 for any other."""
 
-    def rate(self, items: Pages) -> Answers: ...
+    def rate(self, items: Pages) -> Answers:
+        """Returns the rating from 1 to 5 that the member would give each item."""
 
     def close(self) -> None: ...

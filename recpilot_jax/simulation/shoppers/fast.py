@@ -1,7 +1,7 @@
-"""Shoppers with no LLM: one compiled call answers a page for the whole population.
+"""The fast shoppers, who need no LLM: one compiled call answers a page for the whole population.
 
-What they want, rate and buy is fitted. A log does not say when people share, tire or come back, so
-the constants here are assumptions.
+What they want, rate and buy is fitted to the log. A log does not say when people share, tire or
+come back, so the constants here are assumptions.
 """
 
 from typing import Any, NamedTuple
@@ -17,22 +17,30 @@ from recpilot_jax.simulation.shoppers.traits import traits_of
 from recpilot_jax.simulation.world import Numbers, World
 
 BARS = {"click": 0.5, "watch": 1.5}
-"""In log-odds, which an item's appeal and a noise must pass."""
+"""The log-odds that an item's appeal plus logistic noise must exceed for each reaction."""
 AFTER_A_GOOD_RATING = {"like": 0.6, "share": 0.1}
+"""The probability of each reaction after a rating of 4 or 5."""
 COMMENTS, SPEAKS_UP = 0.05, 0.7
+"""The probabilities of a comment after a watch, and of an instruction before leaving."""
 MOOD = 1.0
 """On each visit, one tag gains this much appeal and another loses it."""
 PATIENCE = np.array([2.0, 2.5, 3.0], np.float32)
-"""In dull pages, by activity."""
+"""The fatigue at which a shopper is as likely to leave as to stay, by tier of activity.
+
+A page with nothing enjoyable on it adds 1 to the fatigue.
+"""
 LEAST_RETURN = 0.5
+"""The probability of coming back after a visit with nothing enjoyable in it."""
 
 
 class _Visit(NamedTuple):
+    """The members' state during a visit. `wanted` and `unwanted` are one-hot tags of their mood."""
+
     wanted: Float[Array, "members tags"]
     unwanted: Float[Array, "members tags"]
     fatigue: Float[Array, "members"]
     joy: Float[Array, "members"]
-    """Summed over the pages, each from 0 to 1."""
+    """The enjoyment of each page, from 0 to 1, summed over the pages so far."""
     pages: Float[Array, "members"]
 
 
@@ -45,6 +53,7 @@ class _People(NamedTuple):
 
 @jax.jit
 def _arrive(people: _People, key: Array) -> _Visit:
+    """Draws each member's mood for a new visit."""
     leaning = people.tastes.leaning[people.members]
     nothing, moods = jnp.zeros(len(leaning)), [leaning, leaning]
     if tags := leaning.shape[1]:
@@ -68,6 +77,7 @@ def _look(
     present: Bool[Array, "members"],
     pages: Int[Array, "members slots"],
 ) -> tuple[_Visit, dict[str, Array]]:
+    """Samples every member's reactions to a page, and updates their fatigue and enjoyment."""
     keys, tags = jax.random.split(key, 4), people.has_tag[pages]
     shown = (pages >= 0) & present[:, None]
     mood = jnp.einsum("mst,mt->ms", tags, visit.wanted - visit.unwanted)
@@ -96,6 +106,8 @@ def _look(
 
 
 class FastShoppers:
+    """Implements `Shoppers` by sampling from fitted `Tastes`."""
+
     def __init__(self, world: World, members: Numbers, tastes: Tastes) -> None:
         self.members, self._world, self._tastes = members, world, tastes
         patience = PATIENCE[traits_of(world).activity[members]]
@@ -106,7 +118,7 @@ class FastShoppers:
         self._seed, self._visits, self._turns = seed, 0, 0
 
     def _key(self) -> Array:
-        """By visit and turn, so that two recommenders meet the same moods and luck."""
+        """Returns a key from the visit and turn alone, so recommenders meet the same randomness."""
         self._turns += 1
         return jnp.array([self._seed, self._visits << 16 | self._turns], jnp.uint32)
 
@@ -143,4 +155,4 @@ class FastShoppers:
         return np.where(items >= 0, _ratings(self._people, jnp.array(items), self._key()), np.nan)
 
     def close(self) -> None:
-        """It holds nothing open."""
+        """Does nothing, since these shoppers hold no connection."""

@@ -1,4 +1,4 @@
-"""Agent4Rec's shoppers: an LLM with a profile, a memory of facts and feelings, and fatigue."""
+"""Agent4Rec's shoppers, whom an LLM plays with a profile, fatigue, and a memory of past pages."""
 
 from typing import Any
 
@@ -12,16 +12,18 @@ from recpilot_jax.simulation.shoppers.base import DEEDS, Answers, Farewell, Flag
 
 RETRIEVED, ITEMS_IN_A_QUESTION = 5, 10
 STAMINA = (1.0, 1.5, 2.0)
-"""Pages for each step of fatigue, by activity."""
+"""The number of pages after which a shopper's fatigue rises a level, by tier of activity."""
 
 
 class LlmShoppers:
+    """Implements `Shoppers` with an LLM call for each member and page."""
+
     def __init__(self, actor: Actor, memory: Memory, embedder: Embedder) -> None:
         self.members, self._actor, self._world = actor.members, actor, actor.world
         self._memory, self._embedder = memory, embedder
 
     def start(self, seed: int) -> None:
-        """The seed is the server's business: see `LlmConfig.options`."""
+        """Erases the members' memories. The server's seed comes from `LlmConfig.options`."""
         self._written = [0] * len(self.members)
         for row in range(len(self.members)):
             self._memory.forget(self._actor.account(row).owner)
@@ -118,6 +120,7 @@ class LlmShoppers:
             self._memory.learn(str(self._written[row]), Outcome(user=user, experience=known))
 
     async def _recall(self, row: int, page: str) -> list[str]:
+        """Returns the member's memories that are nearest to the text of a page."""
         account = self._actor.account(row)
         texts = [known.text for known in self._memory.recall(account.owner).experiences]
         if len(texts) <= RETRIEVED:

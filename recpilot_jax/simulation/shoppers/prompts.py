@@ -1,4 +1,4 @@
-"""What an LLM shopper is told, and the shapes of its replies."""
+"""The prompts of the LLM shoppers, and the pydantic types of their replies."""
 
 import functools
 from typing import Annotated, Any, Literal
@@ -51,7 +51,7 @@ def _watch(rating: int, *also: str, comment: str = "") -> dict[str, Any]:
 _PAGES = _slots(_JOKE, _WAR, _LOVE), _slots(_LOVE, _GHOST, _WAR), _slots(_WAR, _JOKE, _GHOST)
 _ASKED = [{"you": you, "items": page} for you, page in zip(_TASTES, _PAGES, strict=True)]
 
-# Each is a task and worked examples. A small model is lost with none, and copies a single one.
+# Each prompt is a task and few-shot examples. A small model needs several, or it copies the one.
 TASTES = (
     "Sum up your tastes from the items that you have rated.",
     {"liked": [_JOKE], "middling": [_LOVE], "disliked": [_WAR]},
@@ -106,6 +106,7 @@ DECIDE = (
 )
 
 
+# A docstring on these models would enter their JSON Schema, and so the prompts and the cache keys.
 class Tastes(pydantic.BaseModel):
     tastes: Sentence = pydantic.Field(min_length=1)
 
@@ -124,7 +125,7 @@ class Exit(pydantic.BaseModel):
 
 @functools.cache
 def for_each(count: int, kind: Any, **more: Any) -> Any:
-    """A reply with a field for each of so many items."""
+    """Returns the type of a reply with a field of type `kind` for each of `count` items."""
     return pydantic.create_model("Reply", **dict.fromkeys(map(slot, range(count)), kind), **more)
 
 

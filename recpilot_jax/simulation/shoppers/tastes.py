@@ -1,7 +1,7 @@
-"""What the fast shoppers want and how they rate, fitted to their own part of the log.
+"""Fits what the fast shoppers want and how they rate, from the shoppers' part of the log.
 
-Each is a sum of a few features, weighted by a regression on the validation part. Each feature is a
-product of a user's vector and an item's, so the sum is one too.
+Each model is a sum of a few features, weighted by a regression on the validation part. Each feature
+is a dot product of a user's vector and an item's, so the sum is one too.
 """
 
 from typing import Any, NamedTuple
@@ -15,11 +15,14 @@ from recpilot_jax.errors import require
 from recpilot_jax.simulation.others import Others
 from recpilot_jax.simulation.world import PURCHASE, Numbers, Pairs, Part, World
 
-RANK, SHRINK = 16, 5
-"""A mean is taken as if it had `SHRINK` more values, all ordinary."""
+RANK = 16
+SHRINK = 5
+"""The number of pseudo-observations by which each mean is shrunk towards the overall mean."""
 
 
 class Product(NamedTuple):
+    """A function of a user and an item that is the dot product of their vectors."""
+
     users: Float[Any, "users width"]
     items: Float[Any, "items width"]
 
@@ -28,8 +31,10 @@ class Product(NamedTuple):
 
 
 class Tastes(NamedTuple):
+    """The fitted preferences of every user."""
+
     want: Product
-    """The log-odds that an item is one of the user's, against as many others."""
+    """The log-odds that an item is one of the user's own, among equally many negatives."""
     rating: Product
     rating_noise: float
     leaning: Float[Any, "users tags"]
@@ -39,6 +44,7 @@ class Tastes(NamedTuple):
 
 
 def fit_tastes(world: World, by_popularity_alone: bool = False) -> Tastes:
+    """Fits every user's tastes. With `by_popularity_alone`, all users want the same items."""
     pairs, held = world.parts[Part.SHOPPER], world.parts[Part.VALIDATION]
     require(len(held.user) >= 10, "The log has too few users with 8 or more items to fit to.")
     met, sizes = world.matrix(pairs), np.bincount(pairs.user, minlength=len(world.user_ids))
@@ -59,6 +65,7 @@ def fit_tastes(world: World, by_popularity_alone: bool = False) -> Tastes:
 
 
 def _scalars(world: World, users: Any = 1, items: Any = 1) -> Product:
+    """Returns the feature that is a number of the user times a number of the item."""
     counts = len(world.user_ids), len(world.item_ids)
     return Product(
         *(np.broadcast_to(v, n)[:, None] for v, n in zip((users, items), counts, strict=True))
@@ -66,7 +73,11 @@ def _scalars(world: World, users: Any = 1, items: Any = 1) -> Product:
 
 
 def _neighbourhoods(world: World, pairs: Pairs) -> list[Product]:
-    """By a truncated SVD. An item that few have met has a short vector, which says less."""
+    """Returns two collaborative features from a truncated SVD of the interactions.
+
+    The first is a cosine. The second keeps some of an item vector's length, so that an item with
+    few users counts for less.
+    """
     counts, sizes = world.counts(pairs), np.bincount(pairs.user)
     scaled = world.matrix(pairs, (counts[pairs.item] * sizes[pairs.user]) ** -0.35)
     left, strengths, right = randomized_svd(scaled, min(RANK, *scaled.shape), random_state=0)
@@ -77,6 +88,10 @@ def _neighbourhoods(world: World, pairs: Pairs) -> list[Product]:
 
 
 def _want(world: World, features: list[Product], held: Pairs, matched_share: float) -> Product:
+    """Fits a logistic regression that tells held-out items from sampled negatives.
+
+    `matched_share` of the negatives are matched in popularity, and the rest are uniform.
+    """
     chance = np.random.default_rng(world.seed)
     others, users, items = Others(world, chance), [held.user], [held.item]
     for user in np.unique(held.user):
@@ -101,6 +116,7 @@ def _want(world: World, features: list[Product], held: Pairs, matched_share: flo
 def _rating(
     world: World, pairs: Pairs, held: Pairs, tags: Float[np.ndarray, "items tags"], want: Product
 ) -> tuple[Product, float]:
+    """Fits ratings by least squares, and returns the model and its residual standard deviation."""
     if min(pairs.is_rated.sum(), held.is_rated.sum()) >= 10:
         pairs, held = pairs.only(pairs.is_rated), held.only(held.is_rated)
     met, left = world.matrix(pairs), pairs.rating - pairs.rating.mean()

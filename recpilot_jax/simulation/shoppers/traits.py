@@ -1,4 +1,4 @@
-"""Agent4Rec's three traits, each in the tiers 0, 1 and 2."""
+"""Computes Agent4Rec's three traits of a user: activity, conformity and diversity."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,11 @@ from recpilot_jax.simulation.world import Numbers, Part, World
 
 
 class Traits(NamedTuple):
-    """For every user of the world."""
+    """The tier of every user in each trait, from 0 for low to 2 for high."""
 
     activity: Numbers
     conformity: Numbers
-    """2 rates as everyone does."""
+    """How closely the user's ratings follow the items' mean ratings."""
     diversity: Numbers
 
 

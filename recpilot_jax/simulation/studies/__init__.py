@@ -1,1 +1,1 @@
-"""Each study takes a `StudyContext` and gives `Findings`."""
+"""The studies. Each module's `study` takes a `StudyContext` and returns `Findings`."""

@@ -1,4 +1,4 @@
-"""The filter bubble: do a shopper's lists narrow as the recommender learns from them?"""
+"""The filter bubble study, which asks whether lists narrow as a recommender is retrained."""
 
 import numpy as np
 
@@ -68,6 +68,7 @@ def study(context: StudyContext) -> Findings:
 
 
 def _variety(context: StudyContext, attribute: str, lists: Pages) -> measures.Measures:
+    """Measures each list's diversity in an attribute: its top value's share, and its values."""
     columns = [tag.attribute == attribute for tag in context.world.tags]
     counts = (context.world.has_tag[:, columns][lists] * (lists >= 0)[..., None]).sum(1)
     return {

@@ -1,4 +1,4 @@
-"""What drives an item's simulated rating? DirectLiNGAM, on a row for each item."""
+"""The causal study, which runs DirectLiNGAM over items to find what drives simulated ratings."""
 
 import numpy as np
 from causallearn.search.FCMBased.lingam import DirectLiNGAM
@@ -12,7 +12,7 @@ from recpilot_jax.simulation.visits import Visits
 
 VARIABLES = ("quality", "popularity", "exposure", "views", "simulated rating")
 REAL = 2
-"""So many come from the real log, and no simulated variable can have caused them."""
+"""The number of leading variables that come from the real log, which no simulated one can cause."""
 RESAMPLES, FEWEST_ITEMS, WEAKEST = 100, 20, 0.05
 
 
@@ -68,7 +68,11 @@ def study(context: StudyContext) -> Findings:
 def discover(
     table: Float[np.ndarray, "rows N"], real: int, seed: int
 ) -> tuple[list[int], Float[np.ndarray, "N N"], Float[np.ndarray, "N N"]]:
-    """The causal order, the weights by effect and cause, and how often each is found again."""
+    """Runs DirectLiNGAM, given that the other columns cannot cause the first `real` ones.
+
+    Returns the causal order, the weights indexed by effect and then cause, and the share of
+    bootstrap resamples in which each edge is found again.
+    """
     table, chance = (table - table.mean(0)) / table.std(0), np.random.default_rng(seed)
     known = np.full((table.shape[1],) * 2, -1)  # By effect and cause; 0 is "no path".
     known[:real, real:] = 0
@@ -84,6 +88,7 @@ def discover(
 
 
 def _by_item(context: StudyContext, visits: Visits) -> Float[np.ndarray, "items variables"]:
+    """Returns the `VARIABLES` of each item that is in the real log and was watched."""
     real, shown, items = context.world.pairs, visits.shown, len(context.world.item_ids)
     users, stars = (np.bincount(real.item, weights, items) for weights in (None, real.rating))
     exposure, views, given = (

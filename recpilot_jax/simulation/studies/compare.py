@@ -1,4 +1,4 @@
-"""The same shoppers visit each recommender."""
+"""The comparison study, in which the same shoppers visit each recommender."""
 
 from recpilot_jax.simulation.context import BUILT_IN, StudyContext
 from recpilot_jax.simulation.findings import Bars, Findings, Table

@@ -1,4 +1,7 @@
-"""Do the shoppers know their own held-out items from others, and rate them as the person did?"""
+"""The fidelity study, which asks whether simulated shoppers behave as their real users did.
+
+Shoppers must tell their user's held-out items from negatives, and rate them as the user did.
+"""
 
 from typing import Any
 
@@ -16,7 +19,7 @@ from recpilot_jax.simulation.world import Part
 
 LISTED, RATED = 20, 10
 TESTS = {"1:1": (1, False), "1:3": (3, False), "1:9": (9, False), "1:1 matched": (1, True)}
-"""The others for each own item, and whether they are as popular."""
+"""Each test's number of negatives for each own item, and whether they match it in popularity."""
 
 
 def study(context: StudyContext) -> Findings:
@@ -71,6 +74,7 @@ def study(context: StudyContext) -> Findings:
 def _mixed(
     context: StudyContext, chance: np.random.Generator, ratio: int, is_matched: bool
 ) -> tuple[Pages, Any]:
+    """Returns each member's test items shuffled among negatives, and a mask of their own."""
     others, test = Others(context.world, chance), context.world.parts[Part.TEST]
     items, is_own = (
         np.full((len(context.members), LISTED), EMPTY),
@@ -103,6 +107,7 @@ def _scores(answers: Answers, is_own: Any) -> Measures:
 def _ratings(
     context: StudyContext, rate: Any, chance: np.random.Generator
 ) -> tuple[dict[str, dict[str, Estimate]], dict[str, list[float]]] | None:
+    """Returns the rating errors and the ratings' distributions, or None if there are no ratings."""
     test, known = context.world.parts[Part.TEST], context.world.parts[Part.SHOPPER]
     items, real = (
         np.full((len(context.members), RATED), EMPTY),

@@ -1,4 +1,4 @@
-"""Do shoppers stay longer, and come back, if the recommender does as they say?"""
+"""The instructions study, which asks whether following shoppers' requests retains them."""
 
 import numpy as np
 
@@ -54,6 +54,7 @@ def study(context: StudyContext) -> Findings:
 
 
 def _retention(visits: Visits) -> list[float]:
+    """Returns the share of members who will come back after each visit, starting with 1."""
     is_known = ~visits.measures["lost"].any(0)
     back = visits.measures["comes_back"][:, is_known]
     return np.r_[1, back.mean(1)].tolist() if is_known.any() else []

@@ -1,4 +1,4 @@
-"""What several studies measure, for each member."""
+"""The per-member measures that several studies share."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ NOTE = (
 
 
 def of_visits(visits: Visits) -> Measures:
+    """Returns each member's engagement, satisfaction and reward over an arm's visits."""
     total, shown = {name: own.sum(0) for name, own in visits.measures.items()}, visits.shown
     seen, watched, liked = (
         np.bincount(shown.member, weights, len(visits.members))
@@ -41,16 +42,18 @@ def of_visits(visits: Visits) -> Measures:
 
 
 def without(measures: Measures, *earlier: Visits) -> Measures:
-    """Those members are left out who gave no valid reply at any of these visits."""
+    """Sets the measures to NaN for members whose LLM gave no valid reply at any of these visits."""
     is_lost = np.any([visits.measures["lost"].any(0) for visits in earlier], 0)
     return {name: np.where(is_lost, np.nan, own) for name, own in measures.items()}
 
 
 def estimates(measures: Measures, less: Mapping[str, PerUser] | None = None) -> dict[str, Estimate]:
+    """Estimates each measure's mean, or its mean paired difference from `less`."""
     return {name: estimate(own - (less[name] if less else 0)) for name, own in measures.items()}
 
 
 def requests(context: StudyContext, k: int, history: Pairs, had: Pairs) -> list[Request]:
+    """Returns a request for `k` items for each member, which excludes their items in `had`."""
     first = Request(context.world, 0, k, history, ())
     return [
         dataclasses.replace(first, number=user, seen=had.of(user).item.tolist())
@@ -61,13 +64,14 @@ def requests(context: StudyContext, k: int, history: Pairs, had: Pairs) -> list[
 def lists(
     context: StudyContext, name: str, recommender: Recommender, k: int, history: Pairs, had: Pairs
 ) -> Pages:
+    """Returns a recommender's top `k` items for each member, without simulating a visit."""
     return ask(name, recommender, requests(context, k, history, had))
 
 
 def recall(
     context: StudyContext, name: str, recommender: Recommender, history: Pairs, had: Pairs
 ) -> Measures:
-    """Of the real test items that the member has not `had`."""
+    """Returns each member's Recall@20 on their real test items that are not in `had`."""
     test, ranked = (
         context.world.parts[Part.TEST],
         lists(context, name, recommender, 20, history, had),

@@ -1,4 +1,4 @@
-"""The same ten candidates, as a plain list and as a RecPilot report. Only an LLM can read them."""
+"""The report study, in which LLM shoppers judge the same candidates as a list and as a report."""
 
 import numpy as np
 

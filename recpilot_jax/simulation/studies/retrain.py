@@ -1,4 +1,4 @@
-"""Does a recommender gain from training on what the shoppers watched?"""
+"""The retraining study, which asks whether training on simulated feedback helps a recommender."""
 
 import numpy as np
 
