@@ -18,7 +18,7 @@ PAPER = dataclasses.replace(PAPER_NETWORK, dtype="float32")
 def test_logits_equal_those_of_transformers_t5():
     pytest.importorskip("transformers")
     import torch
-    from sides.torch_t5 import make_model
+    from implementations.torch_t5 import make_model
 
     # Long enough for every relative position bucket, and for distances past the last.
     config = dataclasses.replace(PAPER, history_length=200, session_length=140)
