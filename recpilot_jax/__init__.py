@@ -4,15 +4,62 @@ Each function imports what it needs when it is called, so that importing the pac
 """
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.errors import RecPilotError
 
 if TYPE_CHECKING:
     from recpilot_jax.model.recommender import Recommender
+    from recpilot_jax.run.fit import FittedRun
     from recpilot_jax.simulation.environment import Shop
 
-__all__ = ["RecPilotError", "load", "prepare_log", "register_seqio_task", "simulated_shop"]
+__all__ = [
+    "RecPilotError",
+    "fit",
+    "load",
+    "prepare_log",
+    "register_seqio_task",
+    "simulated_shop",
+]
+
+
+def fit(
+    log: Any,
+    run_dir: str | os.PathLike[str],
+    *,
+    items: Any = None,
+    format: str = "default",
+    gin_files: Sequence[str | os.PathLike[str]] = ("grpo.gin",),
+    settings: Mapping[str, Any] | None = None,
+    rewards: Mapping[Callable[..., Any], float] | None = None,
+    init_from: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    skip_bad_rows: bool = False,
+    memory_limit: str = "3GB",
+    **options: Any,
+) -> "FittedRun":
+    """Prepares, trains, tests and exports as the `train` command does. The same call resumes.
+
+    The log, the catalogue and the options are as for `prepare_log`, and the log may also be a
+    prepared folder. `settings` are gin bindings with Python values, as in `{"SL_STEPS": 200}`.
+    `rewards` gives a weight to each of your own reward functions.
+    """
+    from recpilot_jax.data.inputs import DataInput, separate_options
+    from recpilot_jax.run import fit as fitting
+
+    reading, data_settings = separate_options(options)
+    named = None if format == "default" else format  # Prepared data knows its own.
+    return fitting.fit(
+        DataInput(log, named, items, reading, skip_bad_rows, memory_limit),
+        run_dir,
+        gin_files=gin_files,
+        settings={} if settings is None else settings,
+        data_settings=data_settings,
+        rewards={} if rewards is None else rewards,
+        init_from=init_from,
+        progress=progress,
+    )
 
 
 def load(folder: str | os.PathLike[str]) -> "Recommender":
@@ -41,18 +88,17 @@ def prepare_log(
     import pydantic
 
     from recpilot_jax.data.config import DataConfig
-    from recpilot_jax.data.prepare import Source, prepare
-    from recpilot_jax.data.reading.formats import named_format
+    from recpilot_jax.data.inputs import DataInput, separate_options
+    from recpilot_jax.data.prepare import prepare
     from recpilot_jax.storage.paths import locate
 
-    settings = {name: options.pop(name) for name in options.keys() & vars(DataConfig()).keys()}
+    reading, settings = separate_options(options)
+    source = DataInput(log, format, items, reading, skip_bad_rows, memory_limit).source()
     try:
-        layout = pydantic.validate_call(named_format(format).with_options)(**options)
         config = pydantic.TypeAdapter(DataConfig).validate_python(settings)
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
         raise RecPilotError(f"The option {fault['loc'][0]}: {fault['msg']}.") from error
-    source = Source(log, layout, items, skip_bad_rows=skip_bad_rows, memory_limit=memory_limit)
     return prepare(source, locate(out), config).summary
 
 
@@ -82,7 +128,7 @@ def simulated_shop(
     memory: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> "Shop":
-    """A Gymnasium environment of shoppers made from a log. It needs the `simulate` extra.
+    """Makes a Gymnasium environment of shoppers from a log. It needs the `simulate` extra.
 
     The log, the catalogue and the options for reading them are as for `prepare_log`. With an LLM,
     `memory` is a file of their own for what the shoppers remember.

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_source_flags, source_of
+from recpilot_jax.cli.data_flags import add_source_flags, input_of
 from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
 from recpilot_jax.data.prepare import prepare
 from recpilot_jax.run.progress_display import PreparingDisplay
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     console = make_console()
     with contextlib.closing(PreparingDisplay(console)) as display:
-        dataset = prepare(source_of(flags), flags.out, config.data, display)
+        dataset = prepare(input_of(flags).source(), flags.out, config.data, display)
     print_data(console, dataset)
     console.print(f"Wrote {flags.out}")
 

@@ -7,7 +7,7 @@ from recpilot_jax.data.reading.database import MEMORY_LIMIT
 from recpilot_jax.data.reading.formats import FORMATS, LogFormat, named_format
 
 if TYPE_CHECKING:
-    from recpilot_jax.data.prepare import Source
+    from recpilot_jax.data.inputs import DataInput
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -80,7 +80,7 @@ def add_catalogue_flags(parser: argparse.ArgumentParser, *, required: bool = Fal
 
 
 def format_options(flags: argparse.Namespace) -> dict[str, Any]:
-    """Those that were given."""
+    """Returns the options for reading a log or a catalogue that were given as flags."""
     names = _LOG_OPTIONS.keys() | _CATALOGUE_OPTIONS.keys()
     return {name: value for name, value in vars(flags).items() if name in names and value}
 
@@ -89,13 +89,8 @@ def layout_of(flags: argparse.Namespace) -> LogFormat:
     return named_format(flags.format or "default").with_options(**format_options(flags))
 
 
-def source_of(flags: argparse.Namespace) -> "Source":
-    from recpilot_jax.data.prepare import Source  # It imports JAX, which `report` must not.
+def input_of(flags: argparse.Namespace) -> "DataInput":
+    from recpilot_jax.data.inputs import DataInput  # It imports JAX, which `report` must not.
 
-    return Source(
-        flags.data,
-        layout_of(flags),
-        flags.items,
-        skip_bad_rows=flags.skip_bad_rows,
-        memory_limit=flags.memory_limit,
-    )
+    reading = format_options(flags), flags.skip_bad_rows, flags.memory_limit
+    return DataInput(flags.data, flags.format, flags.items or None, *reading)

@@ -1,7 +1,8 @@
 """Rewards that users write. `Items` and `Sessions` are what such a reward is given."""
 
+import contextlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -20,6 +21,8 @@ OwnReward = Callable[[Int[Array, "B G T"], Batch], Reward]
 
 
 class Items(NamedTuple):
+    """The run's items, actions and catalogue, from which a reward builds its lookup tables."""
+
     ids: Sequence[str]
     """An item's number is its place here."""
     actions: Sequence[str]
@@ -27,7 +30,7 @@ class Items(NamedTuple):
     """Each listed item's fields, as text."""
 
     def numbers(self, column: str) -> Float[Array, "items"]:
-        """A column of the catalogue by item number, with 0 where an item has no value."""
+        """Returns a column of the catalogue by item number, with 0 where an item has no value."""
         require(bool(self.catalogue), f"It needs a catalogue for {column!r}, so give --items.")
         columns = {name_key(name): name for name in next(iter(self.catalogue.values()))}
         require(
@@ -45,7 +48,7 @@ class Items(NamedTuple):
 
 
 class Sessions(NamedTuple):
-    """G simulated sessions for each of B histories."""
+    """The sessions that a reward scores: G simulated ones for each of B histories."""
 
     items: Int[Array, "B G T"]
     """Item numbers in order, with -1 at the places that hold no item."""
@@ -56,25 +59,30 @@ class Sessions(NamedTuple):
     """Whether the last item was really bought."""
 
 
-def load_rewards(weights: Mapping[str, float], items: Items, grammar: Grammar) -> OwnReward:
-    """The weighted sum of the named rewards. Each is tried on every item, to fail early."""
-    rewards, last = {}, np.resize(np.arange(len(items.ids)), (-(-len(items.ids) // 8), 8))
-    named = jnp.where(jnp.arange(grammar.length) == 1, last[..., None], -1)
-    bought = jnp.where(named < 0, -1, len(items.actions) - 1)
-    one_purchase = Sessions(named, bought, jnp.asarray(last), jnp.ones(last.shape, bool))
+RewardFunction = Callable[[Items], Callable[[Sessions], Reward]]
+"""What a user writes: it is given the items once, and returns a function that scores sessions."""
+
+
+def load_rewards(
+    weights: Mapping[str, float],
+    items: Items,
+    grammar: Grammar,
+    functions: Mapping[str, RewardFunction] | None = None,
+) -> OwnReward:
+    """Returns the weighted sum of the named rewards. A name not among `functions` is imported.
+
+    Each reward is first tried on every item, so that a faulty one fails before any training.
+    """
+    rewards, trial = {}, _one_purchase_of_each(items, grammar)
     for name in weights:
-        try:
-            rewards[name] = pkgutil.resolve_name(name)(items)
-            earned = np.asarray(jax.jit(rewards[name])(one_purchase), np.float32)
-        except RecPilotError as error:
-            raise RecPilotError(f"The reward {name} failed. {error}") from error
-        except Exception as error:  # It is the user's code, and may raise anything.
-            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-            raise RecPilotError(f"The reward {name} failed with {cause}") from error
+        with _blaming(name):
+            rewards[name] = ((functions or {}).get(name) or pkgutil.resolve_name(name))(items)
+            earned = np.asarray(jax.jit(rewards[name])(trial), np.float32)
         require(
-            earned.shape == last.shape, f"The reward {name} must have the shape of `sessions.hit`."
+            earned.shape == trial.hit.shape,
+            f"The reward {name} must have the shape of `sessions.hit`.",
         )
-        if len(faulty := last[~np.isfinite(earned)]):
+        if len(faulty := np.asarray(trial.last_item)[~np.isfinite(earned)]):
             raise RecPilotError(f"The reward {name} is not finite for {items.ids[faulty[0]]!r}.")
 
     def total(tokens: Int[Array, "B G T"], batch: Batch) -> Reward:
@@ -91,8 +99,43 @@ def load_rewards(weights: Mapping[str, float], items: Items, grammar: Grammar) -
     return total
 
 
+def reward_fingerprint(function: RewardFunction, items: Items, grammar: Grammar) -> list[float]:
+    """Returns what a reward gives to some fixed random sessions, by which an edit of it shows.
+
+    Its source would not do, since a notebook's function also depends on the variables around it.
+    """
+    random, shape = np.random.RandomState(0), (8, 8, grammar.length)  # This stream never changes.
+    last = random.randint(1, grammar.length, (*shape[:2], 1))
+    present = (np.arange(grammar.length) <= last) & (np.arange(grammar.length) > 0)
+    named = np.where(present, random.randint(len(items.ids), size=shape), -1)
+    actions = np.where(present, random.randint(len(items.actions), size=shape), -1)
+    np.put_along_axis(actions, last, len(items.actions) - 1, -1)
+    last_item, hit = np.take_along_axis(named, last, -1)[..., 0], random.rand(*shape[:2]) < 0.5
+    earned = jax.jit(function(items))(Sessions(*map(jnp.asarray, (named, actions, last_item, hit))))
+    return np.nan_to_num(np.asarray(earned, np.float32)).ravel().tolist()
+
+
+def _one_purchase_of_each(items: Items, grammar: Grammar) -> Sessions:
+    last = np.resize(np.arange(len(items.ids)), (-(-len(items.ids) // 8), 8))
+    named = jnp.where(jnp.arange(grammar.length) == 1, last[..., None], -1)
+    bought = jnp.where(named < 0, -1, len(items.actions) - 1)
+    return Sessions(named, bought, jnp.asarray(last), jnp.ones(last.shape, bool))
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Turns any error of the user's code into one that names their reward."""
+    try:
+        yield
+    except RecPilotError as error:
+        raise RecPilotError(f"The reward {name} failed. {error}") from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        raise RecPilotError(f"The reward {name} failed with {cause}") from error
+
+
 def purchases(items: Int[Array, "B K"], grammar: Grammar) -> Int[Array, "B K T"]:
-    """For each item token, the session that buys it and ends."""
+    """Returns, for each item token, the session that buys it and ends."""
     sessions = jnp.full((*items.shape, grammar.length), PAD)
     return (
         sessions.at[..., 0].set(grammar.tokens.purchase).at[..., 1].set(items).at[..., 2].set(EOS)

@@ -78,7 +78,7 @@ def read_any_log(
     elif card.format.header:  # Any file would pass for one with no header, so that is tried last.
         layouts.append(layouts.pop(0))
     refusals = []
-    for layout in (layout.with_options(**options) for layout in layouts):
+    for layout in (layout.with_checked_options(options) for layout in layouts):
         try:
             left_out = read_log(database, log, layout, card.actions, skip_bad_rows)
         except OtherLayout as error:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
 
 import jax
 
@@ -13,6 +14,7 @@ from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.learner.checkpoints import Checkpoint, Checkpoints
 from recpilot_jax.learner.cluster import on_any_host
 from recpilot_jax.learner.mesh import make_mesh
+from recpilot_jax.learner.own_rewards import Items, OwnReward, RewardFunction, load_rewards
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.run.config import RunConfig
@@ -26,20 +28,26 @@ MANIFEST = "run.json"
 
 @dataclasses.dataclass
 class Run:
+    """An open run: its folder, config and data, and the mesh and kernels that it works with."""
+
     folder: Location
     config: RunConfig
     dataset: Dataset
     init_from: str | None = None
-    """The model that it carried on, as the command named it."""
+    """The export whose weights it started from, as the user named it."""
     finished: bool = False
     """Whether the results and the export are those of this config."""
+    reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)
+    """The user's own rewards that came as functions. The others are imported by their names."""
+    reward_fingerprints: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    """What each of those gave to fixed sessions, so that a resumed run notices an edit."""
 
     def __post_init__(self) -> None:
         # `evaluate` and `export` may have fewer devices than `train` had.
         self._shards = math.gcd(self.config.item_shards, jax.device_count())
         self.mesh = make_mesh(item_shards=self._shards)
         self.kernels = kept_kernels(self.folder, self.config)
-        """None until they have been chosen for this machine. XLA's stand in."""
+        """The kernels' back ends. XLA's stand in until they have been chosen for this machine."""
 
     @functools.cached_property
     def _with_xla(self) -> PolicySpec:
@@ -53,11 +61,20 @@ class Run:
         return dataclasses.replace(self._with_xla, kernels=self.kernels or self._with_xla.kernels)
 
     def settle_kernels(self) -> tuple[Kernels, Verdicts]:
-        """Chooses them unless that was done before, in which case there are no verdicts."""
+        """Chooses the kernels' back ends. If that was done before, there are no verdicts."""
         if not on_any_host(self.kernels is None) and self.kernels:
             return self.kernels, {}
         self.kernels, verdicts = choose_kernels(self.folder, self.config, self._with_xla)
         return self.kernels, verdicts
+
+    def reward_items(self) -> Items:
+        return Items(self.dataset.item_ids, self.dataset.actions, self.dataset.catalogue())
+
+    def own_reward(self) -> OwnReward | None:
+        """Loads and checks the user's own rewards, and returns their weighted sum."""
+        if not (weights := self.config.grpo.own_rewards):
+            return None
+        return load_rewards(weights, self.reward_items(), self.spec.grammar, self.reward_functions)
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -68,7 +85,7 @@ class Run:
         return self.config.keeps == "last" or not self.config.data.holds_out
 
     def chosen_stage(self, progress: Progress) -> str:
-        """For export. By validation, the supervised stage wins a tie."""
+        """Returns the stage to export. By validation, the supervised stage wins a tie."""
         if self.keeps_last:
             return "grpo" if "grpo" in progress.best else "sl"
         return max(
@@ -93,6 +110,8 @@ class Run:
             "init_from": self.init_from,
             "finished": self.finished,
         }
+        if self.reward_fingerprints:
+            manifest["reward_fingerprints"] = self.reward_fingerprints
         write_json(self.folder / MANIFEST, manifest)
 
 
@@ -105,4 +124,6 @@ def load_run(folder: Location) -> Run:
         f"{dataset.folder} no longer holds the data that {folder} was trained on.",
     )
     config = RunConfig.from_dict(manifest["config"])
-    return Run(folder, config, dataset, manifest["init_from"], manifest["finished"])
+    run = Run(folder, config, dataset, manifest["init_from"], manifest["finished"])
+    run.reward_fingerprints = manifest.get("reward_fingerprints", {})
+    return run

@@ -12,19 +12,20 @@ from recpilot_jax.run.folder import MANIFEST, Run, load_run
 from recpilot_jax.storage.paths import Location
 
 Opened = tuple[Run, list[str]]
+"""A run, and a sentence for each setting that has changed since it last ran."""
 
 
 @contextlib.contextmanager
 def on_all_hosts(
-    opening: Callable[[], contextlib.AbstractContextManager[Opened]],
+    create_or_resume: Callable[[], contextlib.AbstractContextManager[Opened]],
     folder: Location,
     config: RunConfig,
 ) -> Iterator[Opened]:
-    """Only the leader calls `opening`, which is `open_run` of that folder and config."""
+    """Yields the run and its changed settings. Only the leader calls `create_or_resume`."""
     runs: list[Run] = []
 
     def lead() -> tuple[str, list[str]]:
-        run, changed = held.enter_context(opening())
+        run, changed = held.enter_context(create_or_resume())
         runs.append(run)
         return (folder / MANIFEST).read_bytes().decode(), changed
 

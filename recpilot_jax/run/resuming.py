@@ -1,10 +1,12 @@
-"""Starting a run, or taking up an earlier one if the command fits it."""
+"""Creating a run, or resuming an earlier one if what is asked for fits it."""
 
 import contextlib
 import dataclasses
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+import numpy as np
 
 from recpilot_jax.data import store
 from recpilot_jax.data.demo_shop import write_demo_shop
@@ -14,6 +16,7 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
 from recpilot_jax.learner.mesh import make_mesh
+from recpilot_jax.learner.own_rewards import RewardFunction, reward_fingerprint
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.bundle import Model, read_model, require_room
 from recpilot_jax.run.config import RunConfig, changes
@@ -21,7 +24,6 @@ from recpilot_jax.run.folder import MANIFEST, VERSION, Run
 from recpilot_jax.run.initial_weights import INITIAL_WEIGHTS_FILE, make_initial_weights
 from recpilot_jax.run.kernel_choice import KERNELS_FILE, require_usable
 from recpilot_jax.run.lock import run_lock, scratch_for
-from recpilot_jax.run.trainer import own_reward
 from recpilot_jax.storage.files import names_in, read_manifest, replacing
 from recpilot_jax.storage.paths import Location, locate
 
@@ -39,7 +41,7 @@ _SHAPES_WEIGHTS = (
     "decoder_layers",
     "copy_head",
 )
-_ELSEWHERE = "Name another --run_dir."
+_ELSEWHERE = "Name another run folder (--run_dir)."
 
 
 @contextlib.contextmanager
@@ -49,8 +51,9 @@ def create_or_resume(
     config: RunConfig,
     report: ProgressCallback = quiet,
     init_from: str | None = None,
+    reward_functions: Mapping[str, RewardFunction] | None = None,
 ) -> Iterator[tuple[Run, list[str]]]:
-    """Starts a run, or takes up the one in the folder. No data means the demo shop.
+    """Creates a run, or resumes the one in the folder. No data means the demo shop.
 
     Also yields the settings that have changed. Until every check has passed, nothing is written
     but the lock and a scratch folder.
@@ -63,16 +66,16 @@ def create_or_resume(
             dataset = _prepared(data, config, folder, scratch, report)
             _require_trainable(dataset)
             run = Run(folder, config.for_data(dataset), dataset, init_from)
-            own_reward(run)
+            _check_rewards(run, reward_functions or {})
             if config.seqio_task:
                 from recpilot_jax.interop.seqio_source import task_batches
 
                 next(task_batches(config.seqio_task, run.spec, True, config.sl.batch_size, 0))
-            changed = _take_up(run) if (folder / MANIFEST).exists() else _start(run)
+            changed = _resume(run) if (folder / MANIFEST).exists() else _create(run)
             require_room(folder / "export")
             start = None
             if not run.checkpoints.progress():
-                report("Counting the items' starting rows", 0.95)
+                report("Counting the items' initial embeddings", 0.95)
                 start = make_initial_weights(dataset, run.spec, run.config, _earlier_model(run))
             _move_in(run, scratch)
         run.write_manifest()
@@ -115,6 +118,25 @@ def _require_trainable(dataset: Dataset) -> None:
     )
 
 
+def _check_rewards(run: Run, functions: Mapping[str, RewardFunction]) -> None:
+    """Tries the user's rewards before any training, and fingerprints those given as functions."""
+    run.reward_functions = functions
+    run.own_reward()
+    run.reward_fingerprints = {
+        name: reward_fingerprint(function, run.reward_items(), run.spec.grammar)
+        for name, function in functions.items()
+    }
+
+
+def _require_same_rewards(run: Run, earlier: dict[str, list[float]]) -> None:
+    for name in earlier.keys() & run.reward_fingerprints.keys():
+        require(
+            np.allclose(earlier[name], run.reward_fingerprints[name], rtol=1e-4),
+            f"{run.folder} was trained when the reward {name} gave other values. {_ELSEWHERE}",
+        )
+    run.reward_fingerprints = earlier | run.reward_fingerprints
+
+
 def _earlier_model(run: Run) -> Model | None:
     if run.init_from is None:
         return None
@@ -129,7 +151,7 @@ def _earlier_model(run: Run) -> Model | None:
     return model
 
 
-def _start(run: Run) -> list[str]:
+def _create(run: Run) -> list[str]:
     taken = [name for name in OUTPUTS if (run.folder / name).exists()]
     require(
         not taken,
@@ -139,7 +161,8 @@ def _start(run: Run) -> list[str]:
     return []
 
 
-def _take_up(run: Run) -> list[str]:
+def _resume(run: Run) -> list[str]:
+    """Refuses a config that the run's training so far contradicts, and returns what changed."""
     manifest = read_manifest(run.folder / MANIFEST, VERSION, "a run folder")
     old, new = RunConfig.from_dict(manifest["config"]), run.config
 
@@ -164,6 +187,8 @@ def _take_up(run: Run) -> list[str]:
         run.init_from = manifest["init_from"]
         other_task = dataclasses.replace(old, seqio_task=new.seqio_task)
         refuse("was made from other data", changes(old, other_task))
+    if progress.steps["grpo"]:
+        _require_same_rewards(run, manifest.get("reward_fingerprints", {}))
     for stage, settings in progress.settings.items():
         name, done, asked = STAGE_NAMES[stage], progress.steps[stage], new.stage(stage)
         require(
@@ -187,7 +212,7 @@ def _take_up(run: Run) -> list[str]:
 
 
 def _resolved(path: str | None) -> str | None:
-    """Asks nothing of a bucket, which may be gone since the run began."""
+    """Returns a path in one spelling. It asks nothing of a bucket, which may be gone."""
     if path is None:
         return None
     return path.rstrip("/") if path.startswith("gs://") else str(Path(path).resolve())
@@ -209,6 +234,7 @@ def _move_in(run: Run, scratch: Path) -> None:
 
 
 def _makes_way(run: Run, fresh: Path, data: Location) -> bool:
+    """Says whether newly prepared data must replace the run's, and refuses other data."""
     present = names_in(data)
     if not present and not data.is_file():
         return True
@@ -222,7 +248,13 @@ def _makes_way(run: Run, fresh: Path, data: Location) -> bool:
             return False
         if store.CATALOGUE in present:
             shutil.copy(earlier.local / store.CATALOGUE, fresh)
+    elif run.dataset.source is None and _describes_alike(earlier, run.dataset):
+        return False  # Tables in memory are prepared at every call, and mostly have not changed.
     run.finished = False
     # Said first, or a kill could leave the new data beside results that pass for its own.
     dataclasses.replace(run, dataset=earlier).write_manifest()
     return True
+
+
+def _describes_alike(one: Dataset, other: Dataset) -> bool:
+    return one.format == other.format and one.catalogue() == other.catalogue()

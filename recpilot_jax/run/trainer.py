@@ -20,7 +20,6 @@ from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.loop import Meter, TrainStep, run_steps
 from recpilot_jax.learner.mesh import TABLE, Share, on_mesh, placed_shapes, split_rows
 from recpilot_jax.learner.optimiser import FoldOffset, TrainState, initial_state
-from recpilot_jax.learner.own_rewards import Items, OwnReward, load_rewards
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.policy.batch import Batch
@@ -40,13 +39,6 @@ class TrainingListener(Protocol):
     def stage_began(self, stage: str, done: int, steps: int) -> None: ...
     def stepped(self, step: int, metrics: dict[str, float]) -> None: ...
     def validated(self, step: int, ndcg: float | None, is_best: bool) -> None: ...
-
-
-def own_reward(run: Run) -> OwnReward | None:
-    if not (weights := run.config.grpo.own_rewards):
-        return None
-    items = Items(run.dataset.item_ids, run.dataset.actions, run.dataset.catalogue())
-    return load_rewards(weights, items, run.spec.grammar)
 
 
 class Trainer:
@@ -187,7 +179,7 @@ class Trainer:
 
     def _grpo(self) -> TrainStep:
         run = self._run
-        step = make_grpo_step(run.spec, run.config.grpo, run.mesh, own_reward(run))
+        step = make_grpo_step(run.spec, run.config.grpo, run.mesh, run.own_reward())
         return lambda state, batch, offset: step(state, batch, offset, self.best["sl"])
 
     def _explain(self, error: Diverged, stage: str) -> str:

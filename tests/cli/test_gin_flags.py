@@ -5,8 +5,9 @@ import pytest
 from workloads import PAPER_GRPO, PAPER_NETWORK
 
 from recpilot_jax import RecPilotError
-from recpilot_jax.cli.gin_flags import BUILT_IN, configure, parse_with_gin_flags
+from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
 from recpilot_jax.run.config import RunConfig
+from recpilot_jax.run.gin_config import BUILT_IN
 
 
 def configured(*flags):

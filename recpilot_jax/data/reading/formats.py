@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pydantic
+
 from recpilot_jax.data.config import SKIP
-from recpilot_jax.errors import require
+from recpilot_jax.errors import RecPilotError, require
 
 RATING_COLUMNS = "rating|overall|rating:float"
 _GAP = re.compile(r"([1-9]\d{0,5})([smh])")
@@ -107,6 +109,14 @@ class LogFormat:
         }
         given = {name: value for name, value in changed.items() if value is not None}
         return dataclasses.replace(self, **given)
+
+    def with_checked_options(self, options: Mapping[str, Any]) -> "LogFormat":
+        """Applies options from a Python call, whose names and types may be wrong."""
+        try:
+            return pydantic.validate_call(self.with_options)(**options)
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            raise RecPilotError(f"The option {fault['loc'][0]}: {fault['msg']}.") from error
 
 
 def _codes(*actions: str, first: int = 0) -> dict[str, str]:

@@ -65,12 +65,12 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
         write_json_lines(str(data).removeprefix(TFDS), database.scratch / "text")
         yield json_table(database, database.scratch / "text", str(data), wanted, "record")
     else:
+        no_table = f"Give a path or a pandas, Polars or Arrow table, not {type(data).__name__}."
+        require(len(getattr(data, "shape", ())) != 1, no_table)  # DuckDB would take a Series.
         try:
             database.connection.register("given", data)
         except duckdb.Error as error:
-            raise RecPilotError(
-                f"Give a path or a pandas, Polars or Arrow table, not {type(data).__name__}."
-            ) from error
+            raise RecPilotError(no_table) from error
         yield _typed_table(database, "given", "The table", wanted)
 
 

@@ -21,8 +21,21 @@ if TYPE_CHECKING:
 
 
 def make_console(quiet: bool = False) -> Console:
-    """Prints text as it is: paths and ids may hold what Rich would take for markup."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
+    """Returns a console that prints text as it is: paths and ids may look like Rich's markup.
+
+    A notebook gets plain lines, which need no widgets and stay in the saved file.
+    """
+    in_notebook = Console().is_jupyter
+    return Console(
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=True,
+        quiet=quiet,
+        force_jupyter=False,
+        force_terminal=False if in_notebook else None,
+        width=100 if in_notebook else None,
+    )
 
 
 def print_data(console: Console, dataset: Dataset) -> None:

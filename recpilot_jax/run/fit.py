@@ -1,0 +1,107 @@
+"""Training from Python: `fit`'s arguments become a run's request, and it returns a `FittedRun`."""
+
+import collections
+import dataclasses
+import functools
+import logging
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from recpilot_jax.data.inputs import DataInput
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.learner.cluster import is_leader
+from recpilot_jax.learner.own_rewards import RewardFunction
+from recpilot_jax.model.recommender import Recommender
+from recpilot_jax.run.gin_config import as_bindings, load_config
+from recpilot_jax.run.pipeline import RunRequest, allow_cpu_platform, train_run
+from recpilot_jax.run.summary.terminal import make_console
+from recpilot_jax.storage.buckets import explained
+from recpilot_jax.storage.paths import Location, locate
+
+PathName = str | os.PathLike[str]
+_OWN_REWARDS = "GrpoConfig.own_rewards"
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedRun:
+    """A finished run: its folder, its results and its exported model."""
+
+    folder: Location
+    results: dict[str, Any] = dataclasses.field(repr=False)
+    """The contents of the run's `results.json`."""
+
+    @functools.cached_property
+    def model(self) -> Recommender:
+        """The run's export, which is loaded when it is first asked for."""
+        return Recommender(self.folder / "export")
+
+
+def fit(
+    data: DataInput,
+    run_dir: PathName,
+    *,
+    gin_files: Sequence[PathName],
+    settings: Mapping[str, Any],
+    data_settings: Mapping[str, Any],
+    rewards: Mapping[RewardFunction, float],
+    init_from: PathName | None,
+    progress: bool,
+) -> FittedRun:
+    """Checks the arguments of `recpilot_jax.fit`, and trains the run that they describe."""
+    require(data.log is not None, "fit needs a log: a table, a path or a prepared folder.")
+    require(
+        isinstance(gin_files, list | tuple) and len(gin_files) > 0,
+        f"gin_files is a list such as ['grpo.gin'], not {gin_files!r:.80}.",
+    )
+    bindings = as_bindings(settings)
+    functions = _named(rewards)
+    more = {f"DataConfig.{name}": value for name, value in data_settings.items()}
+    if functions:
+        more[_OWN_REWARDS] = {name: float(rewards[own]) for name, own in functions.items()}
+    for name in more:
+        twice = name in settings or (
+            name.endswith(".min_item_events") and "MIN_ITEM_EVENTS" in settings
+        )
+        require(not twice, f"{name} is given both in settings and as an argument.")
+
+    # Orbax and grain warn about their own internals through absl.
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    allow_cpu_platform()
+    with explained():
+        files = [_text(file, "A gin file") for file in gin_files]
+        config, gin_text = load_config(files, bindings + as_bindings(more))
+        require(
+            not functions or config.grpo.steps != 0,
+            "Rewards are used by GRPO, and this run has no GRPO steps. Give grpo.gin.",
+        )
+        folder = locate(_text(run_dir, "run_dir"))
+        earlier = None if init_from is None else _text(init_from, "init_from")
+        request = RunRequest(folder, data, config, gin_text, earlier, functions)
+        console = make_console(quiet=not (progress and is_leader()))
+        return FittedRun(folder, train_run(request, console))
+
+
+def _text(path: PathName, what: str) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise RecPilotError(f"{what} is a path, not {type(path).__name__}.")
+    return os.fspath(path)
+
+
+def _named(rewards: Mapping[RewardFunction, float]) -> dict[str, RewardFunction]:
+    """Names each function as a gin file would, so that `train` can resume an importable one."""
+    usage = "rewards maps each function to its weight, as in {margin: 0.5}"
+    require(isinstance(rewards, Mapping), f"{usage}, and is not a {type(rewards).__name__}.")
+    named, uses = {}, collections.Counter[str]()
+    for function, weight in rewards.items():
+        require(
+            callable(function) and isinstance(weight, numbers.Real),
+            f"{usage}, not {function!r:.80} to {weight!r:.40}.",
+        )
+        inner = getattr(function, "func", function)  # A `functools.partial` has no name.
+        owner = inner if hasattr(inner, "__name__") else type(inner)
+        name = f"{owner.__module__}.{owner.__name__.strip('<>')}"
+        uses[name] += 1
+        named[name if uses[name] == 1 else f"{name}_{uses[name]}"] = function
+    return named

@@ -1,0 +1,131 @@
+import functools
+import json
+
+import gin
+import numpy as np
+import pandas as pd
+import pytest
+
+import recpilot_jax
+from recpilot_jax import RecPilotError
+from recpilot_jax.run.fit import _named
+from recpilot_jax.run.gin_config import as_bindings, load_config
+from tests.fixtures import contents
+from tests.run.sameness import assert_same_run
+
+
+@pytest.fixture
+def tiny(tiny_flags):
+    return [tiny_flags[0].removeprefix("--gin_file=")]
+
+
+@pytest.fixture(scope="module")
+def log(shop):
+    return pd.read_csv(shop.log, dtype={"item": str})
+
+
+def test_a_dataframe_trains_the_run_that_the_command_does(
+    log, shop, tiny, finished_run, histories, model, tmp_path, capsys
+):
+    arguments = {"items": pd.read_csv(shop.catalogue, dtype=str), "gin_files": tiny}
+    run = recpilot_jax.fit(log, tmp_path / "run", **arguments)
+    assert "validation NDCG@10" in capsys.readouterr().out
+    assert_same_run(run.folder, finished_run)
+    assert run.results == json.loads((run.folder / "results.json").read_text())
+    history = next(iter(histories.values()))
+    assert run.model.recommend(history) == model.recommend(history)
+
+    before = contents(run.folder)
+    again = recpilot_jax.fit(log, tmp_path / "run", progress=False, **arguments)
+    assert again.results == run.results and contents(run.folder) == before
+    assert capsys.readouterr().out == ""
+
+
+def test_configs_share_no_state_with_each_other_or_with_the_callers_gin(tmp_path):
+    @gin.configurable
+    def callers_own(size=0):
+        return size
+
+    (tmp_path / "own.gin").write_text("callers_own.size = 7\nSEED = 9\n")
+    gin.parse_config_file(str(tmp_path / "own.gin"))
+    try:
+        first, _ = load_config(["grpo.gin"], as_bindings({"SEED": 3, "PolicyConfig.width": 8}))
+        second, text = load_config(["sl.gin"])
+        assert (first.seed, first.policy.width, second.seed, second.policy.width) == (3, 8, 0, 64)
+        assert callers_own() == 7 and gin.query_parameter("%SEED") == 9
+        assert "callers_own" not in text
+    finally:
+        gin.clear_config()
+
+
+def test_settings_take_python_values_and_text_stays_text():
+    settings = {
+        "SL_STEPS": np.int64(7),
+        "DataConfig.actions": ["it's", "%SEED"],
+        "PolicyConfig.dtype": "bfloat16",
+        "GrpoConfig.kl_weight": 1e-7,
+    }
+    config, _ = load_config(["grpo.gin"], as_bindings(settings))
+    assert (config.sl.steps, config.data.actions) == (7, ("it's", "%SEED"))
+    assert (config.policy.dtype, config.grpo.kl_weight) == ("bfloat16", 1e-7)
+
+
+def margin(items, share=1.0):
+    prices = items.numbers("price")
+    return lambda sessions: share * prices[sessions.last_item] * sessions.hit
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"settings": {"SL_STEP": 5}}, "SL_STEP. Did you mean SL_STEPS"),
+        ({"settings": {"PolicyConfig.widht": 5}}, "Unknown setting.*mean PolicyConfig.width"),
+        ({"settings": {"SL_STEPS": "many"}}, "SL_STEPS .* integer"),
+        ({"settings": {"SEED": object()}}, "The setting SEED cannot be"),
+        ({"settings": ["SEED=1"]}, "settings is a dict"),
+        ({"settings": {"MIN_ITEM_EVENTS": 2}, "min_item_events": 3}, "given both"),
+        ({"gin_files": "grpo.gin"}, "gin_files is a list"),
+        ({"colums": {}}, "The option colums"),
+        ({"columns": "user=id"}, "The option columns"),
+        ({"format": "tmall"}, "Unknown format"),
+        ({"log": None}, "needs a log"),
+        ({"log": [("u", "a", "click", 0)]}, "pandas, Polars or Arrow table, not list"),
+        ({"log": pd.Series([1])}, "pandas, Polars or Arrow table, not Series"),
+        ({"items": 5}, "pandas, Polars or Arrow table, not int"),
+        ({"run_dir": None}, "run_dir is a path"),
+        ({"rewards": [margin]}, "rewards maps each function"),
+        ({"rewards": {"margin": 1}}, "rewards maps each function"),
+        ({"rewards": {margin: 1}}, "margin failed. It needs a catalogue"),
+        ({"rewards": {lambda items: 1 / 0: 1}}, "lambda failed with ZeroDivisionError"),
+        ({"rewards": {margin: 1}, "gin_files": ["sl.gin"]}, "no GRPO steps"),
+    ],
+)
+def test_bad_arguments_are_refused_before_any_training(log, tiny, tmp_path, arguments, message):
+    usual = {"log": log, "run_dir": tmp_path / "run", "gin_files": tiny}
+    with pytest.raises(RecPilotError, match=message):
+        recpilot_jax.fit(**usual | arguments)
+    assert not (tmp_path / "run/run.json").exists()
+
+
+def test_rewards_are_named_as_a_gin_file_would_name_them():
+    rewards = {margin: 1, functools.partial(margin, share=0.5): 1, lambda items: 0: 1}
+    assert list(_named(rewards)) == [f"{__name__}.{n}" for n in ("margin", "margin_2", "lambda")]
+
+
+@pytest.mark.slow
+def test_a_local_function_is_a_reward_and_an_edit_of_it_is_noticed(log, shop, tiny, tmp_path):
+    def constant(items):
+        return lambda sessions: sessions.hit * 0 + value
+
+    def fit():
+        arguments = {"items": shop.catalogue, "gin_files": tiny, "rewards": {constant: 0.5}}
+        return recpilot_jax.fit(log, tmp_path, **arguments)
+
+    value = 3
+    results = fit().results
+    rows = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    assert {row["reward/own"] for row in rows if "reward" in row} == {1.5}
+    assert fit().results == results
+    value = 4
+    with pytest.raises(RecPilotError, match="constant gave other values"):
+        fit()
