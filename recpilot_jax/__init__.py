@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "RecPilotError",
+    "compare_runs",
     "fit",
     "load",
     "prepare_log",
@@ -60,6 +61,26 @@ def fit(
         init_from=init_from,
         progress=progress,
     )
+
+
+def compare_runs(
+    runs: "Sequence[FittedRun | str | os.PathLike[str]]", k: int | None = None
+) -> list[dict[str, Any]]:
+    """Puts finished runs that share a test side by side, as rows that a dataframe can take.
+
+    There is a row for each run's export, and a last one for the best baseline. `difference`, `low`
+    and `high` are a row's gain in NDCG@k over the first, user by user, with its 95% interval.
+    """
+    from recpilot_jax.evaluation import comparing
+    from recpilot_jax.storage.buckets import explained
+    from recpilot_jax.storage.paths import locate
+
+    named = runs if isinstance(runs, list | tuple) else [None]
+    folders: list[Any] = [getattr(run, "folder", run) for run in named]
+    if not all(isinstance(folder, str | os.PathLike) for folder in folders):
+        raise RecPilotError("Give a list of run folders, or of what `fit` returned.")
+    with explained():
+        return comparing.compare_runs([locate(folder) for folder in folders], k)
 
 
 def load(folder: str | os.PathLike[str]) -> "Recommender":

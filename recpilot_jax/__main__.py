@@ -1,4 +1,4 @@
-"""`recpilot NAME`, which is `python -m recpilot_jax.NAME`."""
+"""The `recpilot NAME` command, which runs `python -m recpilot_jax.NAME`."""
 
 import argparse
 import importlib
@@ -8,7 +8,8 @@ COMMANDS = {
     "prepare": "turn an event log into prepared data",
     "train": "prepare, train both stages, test and export; run it again to resume",
     "size": "compile a config for a pod that is not here: memory, traffic, and whether it fits",
-    "evaluate": "test a run's best checkpoints beside the baselines",
+    "evaluate": "test a run beside the baselines, or an export on a test table of your own",
+    "compare": "put several runs side by side, with paired intervals",
     "export": "write a run's best checkpoint as a self-contained model",
     "infer": "write a trajectory record for each user of a log",
     "serve": "answer histories with trajectory records, over HTTP",

@@ -1,25 +1,63 @@
-"""Tests a run's best checkpoints beside the baselines, and rewrites its results and summary."""
+"""Tests a run again beside the baselines, or scores an export on a test table of your own."""
 
+import argparse
+import json
 from collections.abc import Sequence
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, format_options
+from recpilot_jax.errors import require
+from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.summary.terminal import make_console, print_results
 from recpilot_jax.storage.caches import keep_compiled_programs
-from recpilot_jax.storage.paths import locate
+from recpilot_jax.storage.paths import Location, locate
 
 
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("evaluate", __doc__)
-    parser.add_argument("--run_dir", type=locate, required=True, metavar="RUN")
-    keep_compiled_programs()
-    run = load_run(parser.parse_args(argv).run_dir)
+    tested = parser.add_mutually_exclusive_group(required=True)
+    tested.add_argument("--run_dir", type=locate, metavar="RUN", help="rewrite its results")
+    tested.add_argument("--model", type=locate, help="an export, to score on --test")
+    own = parser.add_argument_group("a test of your own", "These go with --model.")
+    own.add_argument("--data", metavar="LOG", help="the events before the test")
+    own.add_argument("--test", metavar="TABLE", help="what users then bought")
+    own.add_argument("--k", type=int, help="default: 10")
+    own.add_argument("--deny_seen", action="store_true", help="list no item of the user's past")
+    own.add_argument("--price_column", default="", metavar="NAME", help="of --items, for revenue")
+    add_log_flags(parser)
+    add_catalogue_flags(parser)
+    flags = parser.parse_args(argv)
 
+    keep_compiled_programs()
+    if flags.model:
+        _score_export(flags)
+        return
+    for name, value in vars(flags).items():
+        require(
+            name == "run_dir" or value == parser.get_default(name),
+            f"--{name} goes with --model. A run is tested on its own data; to change how, repeat "
+            "its `train` command with settings such as --gin.EvaluationConfig.k=20.",
+        )
+    _test_run(flags.run_dir)
+
+
+def _test_run(folder: Location) -> None:
+    run = load_run(folder)
     (progress, _, best), evaluator = run.trained(), Evaluator(run)
     evaluator.rescore(progress, best)
     print_results(make_console(), evaluator.test(progress, best))
+
+
+def _score_export(flags: argparse.Namespace) -> None:
+    require(bool(flags.data and flags.test), "--model needs --data and --test.")
+    passed_on = ("format", "items", "price_column", "deny_seen", "skip_bad_rows", "memory_limit")
+    options = {name: getattr(flags, name) for name in passed_on} | format_options(flags)
+    k = 10 if flags.k is None else flags.k
+    metrics = Recommender(flags.model).evaluate(flags.data, flags.test, k, **options)
+    print(json.dumps(metrics, indent=2))
 
 
 if __name__ == "__main__":

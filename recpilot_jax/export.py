@@ -6,7 +6,7 @@ from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.exporting import export
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.summary.labels import choice_sentence
+from recpilot_jax.run.summary.decision import choice_sentence
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import locate
 
@@ -23,7 +23,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     progress, _, best = run.trained()
     Evaluator(run).rescore(progress, best)
     export(run, progress, best, flags.out)
-    print(f"{choice_sentence(run.chosen_stage(progress), progress.best)}\nWrote {flags.out}")
+    print(choice_sentence(run.chosen_stage(progress), progress.best, run.keeps_last))
+    print(f"Wrote {flags.out}")
 
 
 if __name__ == "__main__":

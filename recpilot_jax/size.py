@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     stages = {"Supervised step": config.sl, "GRPO step": config.grpo}
     programs = {name: plan.step(stage) for name, stage in stages.items() if stage.steps != 0}
-    programs["Sampling to rank"] = plan.ranking(config.candidates)
+    programs["Sampling to rank"] = plan.ranking(config.ranking)
 
     fits = True
     for name, program in programs.items():

@@ -23,6 +23,7 @@ def add_answer_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--allow", action="append", metavar="LIST", help="name only these items")
     group.add_argument("--deny", action="append", metavar="LIST", help="never name these items")
     group.add_argument("--deny_bought", action="store_true", help="nor what the user has bought")
+    group.add_argument("--deny_seen", action="store_true", help="nor any item of the history")
     group.add_argument(
         "--list_encoding", default="utf-8", metavar="NAME", help="of lists that are not UTF-8"
     )
@@ -41,7 +42,7 @@ def filters_of(flags: argparse.Namespace, predictor: Predictor) -> ResolvedFilte
         return files and [item for file in files for item in read_ids(file, layout, encoding)]
 
     filters = predictor.filters(
-        Filters(flags.k, ids(flags.allow), ids(flags.deny), flags.deny_bought)
+        Filters(flags.k, ids(flags.allow), ids(flags.deny), flags.deny_bought, flags.deny_seen)
     )
     if filters.unknown:
         examples = ", ".join(f"{item!r:.80}" for item in filters.unknown[:3])

@@ -27,7 +27,8 @@ _LOG_OPTIONS: dict[str, dict[str, Any]] = {
     "columns": MAPPING
     | {
         "metavar": "FIELD=COLUMN,...",
-        "help": "for user, item, action, time and session; action= makes every row a purchase",
+        "help": "for user, item, action, time, session and split; action= makes every row a "
+        "purchase",
     },
     "action_names": MAPPING
     | {"metavar": "THEIRS=OURS,...", "help": "as in view=click,buy=purchase,remove=skip"},

@@ -32,6 +32,8 @@ class Events(NamedTuple):
     day: Column
     session: Column
     """A hash of the log's own session id."""
+    split: Column | None = None
+    """Each event's `Role` by the log's own split column, if it has one."""
 
 
 class OrderedLog:
@@ -57,6 +59,7 @@ class OrderedLog:
 
         session = "md5_number_lower(session)" if layout.sessions == "column" else "0::TINYINT"
         self._ties = "tie" if config.keep_file_order else "session_hash, action, tie, item_number"
+        self._split = "split," if layout.split else ""
         size = database.memory // BYTES_FOR_AN_EVENT
         database.execute(f"""
             CREATE TABLE users AS
@@ -68,7 +71,7 @@ class OrderedLog:
             COPY (
                 SELECT users.rowid::INTEGER AS user_number, items.rowid::INTEGER AS item_number,
                     action, time, {times.day(layout)} AS day, {session} AS session_hash,
-                    {"row" if config.keep_file_order else tie} AS tie, part
+                    {"row" if config.keep_file_order else tie} AS tie, {self._split} part
                 FROM events JOIN users USING ("user") JOIN items USING (item)
             ) TO {literal(self._folder)} (FORMAT parquet, PARTITION_BY part);
             DROP VIEW events; DROP TABLE read""")
@@ -91,8 +94,9 @@ class OrderedLog:
 
     def parts(self) -> Iterator[Events]:
         for (part,) in self._database.rows("SELECT DISTINCT part FROM users ORDER BY 1"):
-            query = f"""SELECT user_number, item_number, action, time, day, session_hash
-                FROM {self._files(part)} ORDER BY user_number, time, {self._ties}"""
+            query = f"""SELECT user_number, item_number, action, time, day, session_hash,
+                {self._split} FROM {self._files(part)}
+                ORDER BY user_number, time, {self._split} {self._ties}"""
             yield Events(*map(np.asarray, self._database.execute(query).fetchnumpy().values()))
 
     def _files(self, part: object) -> str:

@@ -16,6 +16,7 @@ from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import LeftOut, read_log
 from recpilot_jax.data.reading.sources import files_of
+from recpilot_jax.data.reading.split_column import count_parts
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.writing import Writer
 from recpilot_jax.errors import require
@@ -24,7 +25,7 @@ from recpilot_jax.storage.files import replacing, require_replaceable, write_jso
 from recpilot_jax.storage.paths import Location
 
 ProgressCallback = Callable[[str, float], None]
-"""Is told what is being done, and roughly what share of the work lies before it."""
+"""A callback is told what is being done, and roughly what share of the work lies before it."""
 
 
 def quiet(doing: str, share: float) -> None:
@@ -43,9 +44,9 @@ class Source:
     memory_limit: str = MEMORY_LIMIT
 
     def digest(self, config: DataConfig) -> str | None:
-        """Of the files' bytes and the settings. None unless all the data is in files."""
+        """Hashes the files' bytes and the settings. It is None unless all the data is in files."""
         groups = [files_of(data) for data in (self.log, self.catalogue) if data is not None]
-        settings = [dataclasses.asdict(self.layout), dataclasses.asdict(config), self.skip_bad_rows]
+        settings = [self.layout.as_stored(), dataclasses.asdict(config), self.skip_bad_rows]
         files = [path for group in groups for path in group]
         return _digest(files, json.dumps(settings)) if all(groups) else None
 
@@ -53,8 +54,13 @@ class Source:
 def prepare(
     source: Source, folder: Location, config: DataConfig, report: ProgressCallback = quiet
 ) -> store.Dataset:
-    """Writes the folder whole or not at all."""
+    """Prepares a log, and writes the folder whole or not at all."""
     require_replaceable(folder, store.FILES, store.MANIFEST, "prepared data")
+    require(
+        not source.layout.split or (config.holds_out and not config.holdout_days),
+        "The log has a split column of its own, so leave out DataConfig.holdout_days and "
+        "DataConfig.holds_out (data/global_time.gin, data/everything.gin).",
+    )
     report("Reading", 0)
     layout, digest = source.layout, source.digest(config)
     actions = config.actions if layout.action else config.actions[-1:]
@@ -63,15 +69,20 @@ def prepare(
         connect(source.memory_limit, draft.parent) as database,
     ):
         draft.mkdir()
-        extra = {}
+        extra: dict[str, Any] = {}
         if source.catalogue is not None:
             listed = read_catalogue(database, source.catalogue, layout, source.skip_bad_rows)
             database.connection.table("catalogue").write_parquet(str(draft / store.CATALOGUE))
-        left_out = read_log(database, source.log, layout, actions, source.skip_bad_rows)
+        left_out = read_log(
+            database, source.log, layout, actions, source.skip_bad_rows, takes_split=True
+        )
+        if layout.split:
+            extra["split_rows"] = count_parts(database, layout.split, len(actions) - 1)
         events, *span = database.row("SELECT count(*), min(time), max(time) FROM events")
         report(f"Grouping {events:,} events by user", 0.3)
         log = OrderedLog(database, layout, config, for_training=True)
-        writer = Writer(log, layout, config, len(actions), database.scratch)
+        has_validation = bool(layout.split and extra["split_rows"]["validation"])
+        writer = Writer(log, layout, config, len(actions), database.scratch, has_validation)
         report("Making sessions", 0.6)
         writer.write(draft, lambda done: report("Making sessions", 0.6 + 0.35 * done / events))
         write_json(draft / "items.json", writer.item_ids)
@@ -83,7 +94,7 @@ def prepare(
         contents = [f"{name}.npy" for name in store.ARRAYS] + ["items.json", "users.json"]
         manifest = {
             "version": store.VERSION,
-            "format": dataclasses.asdict(layout),
+            "format": layout.as_stored(),
             "config": dataclasses.asdict(config),
             "actions": actions,
             "made_up": source.made_up,

@@ -12,9 +12,11 @@ from recpilot_jax.data.timeline import Column, run_starts
 
 
 class Steps(NamedTuple):
+    """The steps of some users, by user and then by time."""
+
     user: Column
     session: Column
-    """From 0, in order."""
+    """Sessions are numbered in order, from 0."""
     item: Column
     action: Column
     repeats: Column
@@ -25,8 +27,8 @@ class Steps(NamedTuple):
 
 
 def make_steps(events: Events, layout: LogFormat) -> Steps:
-    """Repeats of an (action, item) collapse into the first of them, and are counted."""
-    session = _session_starts(events, layout).cumsum(dtype=np.int32) - 1
+    """Groups events into sessions. Repeats of an (action, item) collapse into the first of them."""
+    session = session_starts(events, layout).cumsum(dtype=np.int32) - 1
     items = int(events.item.max()) + 1
     keys = (session.astype(np.int64) * items + events.item) * MOST_ACTIONS + events.action
     _, first, counts = np.unique(keys, return_index=True, return_counts=True)
@@ -36,7 +38,13 @@ def make_steps(events: Events, layout: LogFormat) -> Steps:
     return Steps(*columns).only(repeats > 0)
 
 
-def _session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
+def session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
+    """Marks the first event of each session. No session spans two parts of a log's own split."""
+    starts = _starts_by_rule(events, layout)
+    return starts if events.split is None else starts | run_starts(events.split)
+
+
+def _starts_by_rule(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
     if layout.sessions == "event":
         # A row that is in the log twice stays one session, or it would be its own history.
         return np.any([run_starts(column) for column in events[:4]], 0)

@@ -15,7 +15,8 @@ class Role(enum.IntEnum):
     VALIDATION = 1
     TEST = 2
     CONTEXT = 3
-    """After the user's training data and not a target: it serves only as history for the test."""
+    """A session after the user's training data that is not asked about. It may be history for the
+    test, and under a log's own split its purchases count for the held-out session before it."""
 
 
 def by_last_purchases(user: Column, buys: Flags) -> Column:
@@ -28,7 +29,7 @@ def by_last_purchases(user: Column, buys: Flags) -> Column:
 def by_global_time(
     user: Column, buys: Flags, days: tuple[Column, Column], last_day: int, holdout_days: int
 ) -> Column:
-    """A user's first purchase in each of the log's last two spans of that many days.
+    """Holds out a user's first purchase in each of the log's last two spans of that many days.
 
     `days` are each session's first and last.
     """
@@ -36,6 +37,24 @@ def by_global_time(
     validation = buys & (begins >= cut - holdout_days) & (ends < cut)
     firsts = (x & (_count_in_user(user, x)[0] == 1) for x in (validation, buys & (begins >= cut)))
     return _roles(user, ends < cut - holdout_days, *firsts)
+
+
+def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) -> Column:
+    """The log's own split gives each session's `part`.
+
+    A user who buys in a held-out part is asked about all of it at once, at its first session, even
+    with no history. If the log has no validation rows, each user's last training session with a
+    purchase serves, unless it is their first session.
+    """
+    if not has_validation:
+        counted = buys & (part == Role.TRAIN) & ~run_starts(user)
+        so_far, total = _count_in_user(user, counted)
+        from_the_last = (part == Role.TRAIN) & (total > 0) & (so_far == total)
+        part = np.where(from_the_last, Role.VALIDATION, part)
+    starts = run_starts(user) | run_starts(part)
+    is_target = starts.copy()
+    is_target[starts] = np.logical_or.reduceat(buys, np.flatnonzero(starts))
+    return np.where(is_target | (part == Role.TRAIN), part, Role.CONTEXT).astype(np.int8)
 
 
 def _roles(user: Column, train: Flags, validation: Flags, test: Flags) -> Column:
@@ -48,6 +67,6 @@ def _roles(user: Column, train: Flags, validation: Flags, test: Flags) -> Column
 
 
 def _count_in_user(user: Column, flags: Flags) -> tuple[Column, Column]:
-    """How many of the user's sessions are flagged: up to and including each one, and in all."""
+    """Counts each user's flagged sessions: up to and including each one, and in all."""
     totals = np.bincount(user - user[0], flags).astype(int)
     return flags.cumsum() - (totals.cumsum() - totals)[user - user[0]], totals[user - user[0]]

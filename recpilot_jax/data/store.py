@@ -11,7 +11,7 @@ from recpilot_jax.data.reading.catalogue import Fields, stored_fields
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.staging import staged
-from recpilot_jax.data.timeline import Rows, Timeline
+from recpilot_jax.data.timeline import Rows, Timeline, run_starts
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.storage.files import read_json, read_manifest
@@ -58,11 +58,11 @@ class Dataset:
         self.format = LogFormat(**manifest["format"])
         self.actions: tuple[str, ...] = tuple(manifest["actions"])
         self.purchase = len(self.actions) - 1
-        """Its place among the actions; `tokens.purchase` is its token."""
+        """The purchase's place among the actions; `tokens.purchase` is its token."""
         self.fingerprint: str = manifest["fingerprint"]
-        """Of the steps, split and ids, so it is the same however the log was saved."""
+        """A hash of the steps, split and ids, which is the same however the log was saved."""
         self.source: str | None = manifest["source"]
-        """Of the files' bytes and the settings, so it can be checked without preparing."""
+        """A hash of the files' bytes and the settings, which can be checked without preparing."""
         self.made_up: bool = manifest["made_up"]
         self.opens_with_purchase: bool = manifest["opens_with_purchase"]
         self.summary: dict[str, Any] = read_json(self.local / "summary.json")
@@ -75,7 +75,7 @@ class Dataset:
 
     @functools.cached_property
     def item_ids(self) -> list[str]:
-        """The vocabulary's, and after them the rare items'."""
+        """The ids of the vocabulary's items, and after them those of the rare items."""
         return read_json(self.local / "items.json")
 
     @functools.cached_property
@@ -83,18 +83,18 @@ class Dataset:
         return read_json(self.local / "users.json")
 
     def catalogue(self) -> Fields:
-        """Empty if there is none."""
+        """Reads the catalogue, which is empty if none was given."""
         return stored_fields(self.local / CATALOGUE)
 
     def by_fold(self, sessions: Rows, folds: int) -> list[Rows]:
-        """All of a user's sessions are in one fold."""
+        """Deals sessions into folds, with all of a user's in one."""
         return [sessions[self.user[sessions] % folds == fold] for fold in range(folds)]
 
     def sessions(self, role: Role) -> Rows:
         return np.flatnonzero(self.role == role)
 
     def training_sessions(self, *, browsing: bool) -> Rows:
-        """Those that buy a known item; with `browsing`, all that hold one."""
+        """Returns the training sessions that buy a known item, or with `browsing` that hold one."""
         sessions = self.sessions(Role.TRAIN)
         if not browsing:
             return sessions[self.buys[sessions]]
@@ -104,8 +104,18 @@ class Dataset:
     def span(self, sessions: Rows) -> tuple[Rows, Rows]:
         return self._start[sessions], self._start[sessions + 1]
 
+    def truth_span(self, sessions: Rows) -> tuple[Rows, Rows]:
+        """Returns the steps whose purchases are the truth for each held-out session.
+
+        They are the session's own, or under a log's own split all of the user's in that part.
+        """
+        if not self.format.split:
+            return self.span(sessions)
+        edges = np.flatnonzero(np.append((self.role != Role.CONTEXT) | run_starts(self.user), True))
+        return self._start[sessions], self._start[edges[np.searchsorted(edges, sessions, "right")]]
+
     def history_span(self, sessions: Rows) -> tuple[Rows, Rows]:
-        """All of the user's steps before each session."""
+        """Returns the span of all of the user's steps before each session."""
         return self._user_start[self.user[sessions]], self._start[sessions]
 
     def _array(self, name: str) -> np.ndarray:

@@ -15,9 +15,9 @@ import numpy as np
 
 from recpilot_jax.data import split, store
 from recpilot_jax.data.config import DataConfig
-from recpilot_jax.data.ordering import OrderedLog
+from recpilot_jax.data.ordering import Events, OrderedLog
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.data.sessions import Steps, make_steps
+from recpilot_jax.data.sessions import Steps, make_steps, session_starts
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.timeline import Column, run_starts
 
@@ -39,15 +39,25 @@ class _GrowingArray:
 
 
 class Writer:
+    """Writes an ordered log's arrays and user ids, and counts what the summary reports."""
+
     def __init__(
-        self, log: OrderedLog, layout: LogFormat, config: DataConfig, actions: int, scratch: Path
+        self,
+        log: OrderedLog,
+        layout: LogFormat,
+        config: DataConfig,
+        actions: int,
+        scratch: Path,
+        has_validation: bool = False,
     ) -> None:
+        """`has_validation` says whether the log's own split column has validation rows."""
+        self._has_validation = has_validation
         self._log, self._layout, self._config, self._scratch = log, layout, config, scratch
         self._purchase = actions - 1
         self._parts: list[Path] = []
         self.item_ids = log.item_ids()
         self.counts: collections.Counter[Any] = collections.Counter()
-        """By the names that `_split` and `_append` use."""
+        """The summary's counts, under the names that `_split` and `_append` give them."""
 
     def write(self, folder: Path, advance: Callable[[int], None]) -> None:
         """`advance` is told how many events have been split so far."""
@@ -58,7 +68,7 @@ class Writer:
                     self._log.user_ids(events), ensure_ascii=False, separators=(",\n", "")
                 )
                 users.write((",\n" if self._parts else "[") + ids[1:-1])
-                training_events += self._split(make_steps(events, self._layout))
+                training_events += self._split(events)
                 advance(self.counts["events read"])
             users.write("]\n")
 
@@ -76,12 +86,16 @@ class Writer:
                 self._append(path, numbers, arrays)
             arrays["session_start"].extend(np.array([arrays["step_item"].length]))
 
-    def _split(self, steps: Steps) -> np.ndarray:
+    def _split(self, events: Events) -> np.ndarray:
         """Sets a part aside with its sessions' roles. Returns each item's training events."""
+        steps = make_steps(events, self._layout)
         starts = np.flatnonzero(run_starts(steps.session))
         bought = steps.action == self._purchase
         user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
-        if not self._config.holds_out:
+        if events.split is not None:
+            part = events.split[session_starts(events, self._layout)]
+            role = split.by_column(user, buys, part, has_validation=self._has_validation)
+        elif not self._config.holds_out:
             role = np.full(len(starts), Role.TRAIN, np.int8)
         elif holdout := self._config.holdout_days:
             days = steps.day[starts], np.maximum.reduceat(steps.day, starts)

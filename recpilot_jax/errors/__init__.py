@@ -1,5 +1,6 @@
 """The error that commands show as a message, with no traceback."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,11 @@ class Diverged(RecPilotError):
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise RecPilotError(message)
+
+
+def require_list_length(k: Any) -> None:
+    is_whole = isinstance(k, numbers.Integral) and not isinstance(k, bool)
+    require(is_whole and k > 0, f"k must be a whole number of 1 or more, not {k!r:.40}.")
 
 
 def require_positive(config: object, *fields: str) -> None:

@@ -1,1 +1,1 @@
-"""Recall and NDCG for the policy and the baselines, by one protocol, and the summary page."""
+"""Metrics and baselines, and the one protocol by which the policy and they are tested."""

@@ -1,4 +1,4 @@
-"""Three ways to recommend by counting. Each sees the training events, and then a history.
+"""Four classic recommenders. Each is fitted to the training sessions, and then reads a history.
 
 Like the default policy, they can name any item of the vocabulary or of the user's own history.
 """
@@ -12,69 +12,79 @@ from scipy import sparse
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows, spread
+from recpilot_jax.evaluation.config import EvaluationConfig
+from recpilot_jax.evaluation.item_models import (
+    ease_weights,
+    in_parts,
+    largest_in_rows,
+    nearest_items,
+)
 from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
 
+NAMES = ("recent", "item_knn", "ease", "popularity")
 ACTION_WEIGHTS = {"favorite": 2.0, "cart": 3.0, "purchase": 2.0}
-"""Any other action counts 1."""
-NAMES = ("recent", "item_knn", "popularity")
-
-
-def unit_columns(seen: sparse.csr_array) -> sparse.csr_array:
-    """Of a table of users by items that holds 0 and 1. Two columns' product is their cosine."""
-    return seen.multiply(np.maximum(seen.sum(0), 1) ** -0.5).tocsr()
+"""An event's weight in a history, by its action. Any other action weighs 1."""
+MOST_NEIGHBOURS = 200
 
 
 class Baselines:
     """Each method scores some items for a user. The best sellers break ties and fill the list."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, ease_items: int = EvaluationConfig.ease_items) -> None:
         self._dataset, timeline, items = dataset, dataset.timeline, len(dataset.item_ids)
         sessions = dataset.sessions(Role.TRAIN)
         row, step = timeline.known_steps(*dataset.span(sessions))
-        item = timeline.item[step]
-        self._sales = np.bincount(
-            item,
-            timeline.repeats[step] * (timeline.action[step] == dataset.purchase),
-            items,
-        )
+        item, bought = timeline.item[step], timeline.action[step] == dataset.purchase
+        self._sales = np.bincount(item, timeline.repeats[step] * bought, items)
         self._by_sales = np.argsort(-self._sales[: dataset.tokens.num_items], kind="stable")
         shape = (int(dataset.user[-1]) + 1, items)
         seen = sparse.csr_array((np.ones(len(row)), (dataset.user[sessions[row]], item)), shape)
         seen.data[:] = 1
-        self._unit_columns = unit_columns(seen)
-        self._unit_rows = self._unit_columns.T.tocsr()
-        self._is_rare = np.arange(items) >= dataset.tokens.num_items
+        self._seen, self._is_rare = seen, np.arange(items) >= dataset.tokens.num_items
+        most_used = np.argsort(-seen.sum(0)[: dataset.tokens.num_items], kind="stable")
+        self.ease_items = np.sort(most_used[:ease_items])
+        """The items that EASE reads and scores."""
         self._nearest = functools.cache(self._find_nearest)
+        self._ease_weights = functools.cache(lambda l2: ease_weights(seen[:, self.ease_items], l2))
+
+    @property
+    def ease_share(self) -> float:
+        """The share of the vocabulary's training purchases that are of EASE's items."""
+        return float(self._sales[self.ease_items].sum() / max(self._sales.sum(), 1))
 
     def rank(
         self,
         name: str,
         sessions: Rows,
+        depth: int = DEPTH,
+        *,
         half_life: float = 3,
-        neighbours: int = 0,
+        neighbours: int = MOST_NEIGHBOURS,
+        l2: float = 300,
         drops_seen: bool = False,
     ) -> Ranked:
-        """`neighbours` is how many item-kNN keeps for each item, or 0 for all."""
-        ranked = []
-        for some in self._in_parts(sessions):
-            scores = own = self._recent(some, half_life)
+        """Returns one method's list for the history before each session.
+
+        An event's weight halves for every `half_life` days of its age. Item-kNN keeps that many
+        `neighbours` for each item, and `l2` is EASE's penalty.
+        """
+        ranked = np.full((len(sessions), min(depth, len(self._sales))), -1)
+        width = {"item_knn": len(self._sales), "ease": len(self.ease_items)}.get(name, 1000)
+        for rows in in_parts(np.arange(len(sessions)), width):
+            scores = own = self._recent(sessions[rows], half_life)
             if name == "popularity":
                 scores = sparse.csr_array(own.shape)
-            elif name == "item_knn":
-                scores = self._item_knn(own, neighbours)
-            for row in range(len(some)):
-                found = slice(*scores.indptr[row : row + 2])
-                seen = own.indices[slice(*own.indptr[row : row + 2])] if drops_seen else some[:0]
-                ranked.append(self._best(scores.indices[found], scores.data[found], seen))
-        return np.array(ranked)
-
-    def _in_parts(self, rows: Rows) -> list[Rows]:
-        """Rows of cosines can be nearly full, so only so many are held at once."""
-        return np.array_split(rows, min(len(rows), 1 + len(rows) * len(self._sales) // 2**24))
+            elif name == "item_knn":  # A rare item is its own neighbour.
+                scores = (own @ self._nearest(neighbours) + own.multiply(self._is_rare)).tocsr()
+            elif name == "ease":
+                scores = self._ease(own, l2)
+            banned = own if drops_seen else sparse.csr_array(own.shape)
+            self._fill(ranked[rows[0] : rows[-1] + 1], scores, banned)
+        return ranked
 
     def _recent(self, sessions: Rows, half_life: float) -> sparse.csr_array:
-        """The user's own items by their events, each halved for every `half_life` days of age."""
+        """Scores the user's own items by their events, each halved for every `half_life` days."""
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
         row, step = spread(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]
@@ -84,32 +94,38 @@ class Baselines:
         shape = (len(sessions), len(self._sales))
         return sparse.csr_array((scores, (row, timeline.item[step])), shape)
 
-    def _item_knn(self, own: sparse.csr_array, neighbours: int) -> sparse.csr_array:
-        """Each item's cosine, over training users, with the items that `recent` weighs."""
-        if neighbours:
-            scores = own @ self._nearest(neighbours)
-        else:
-            scores = own @ self._unit_rows @ self._unit_columns
-        return (scores + own.multiply(self._is_rare)).tocsr()  # A rare item is its own neighbour.
-
     def _find_nearest(self, neighbours: int) -> sparse.csr_array:
-        known, parts = self._dataset.tokens.num_items, []
-        columns = self._unit_columns[:, :known]
-        for some in self._in_parts(np.arange(known)):
-            cosines = (self._unit_rows[some] @ columns).toarray()
-            least = np.partition(cosines, -min(neighbours, known))[:, -min(neighbours, known)]
-            parts.append(sparse.csr_array(cosines * (cosines >= least[:, None])))
-        nearest = sparse.vstack(parts, "csr")
-        nearest.resize(len(self._sales), len(self._sales))
-        return nearest
+        if neighbours < MOST_NEIGHBOURS:  # The cosines are the slow part, so they are taken once.
+            return largest_in_rows(self._nearest(MOST_NEIGHBOURS), neighbours)
+        return nearest_items(self._seen, neighbours)
 
-    def _best(self, items: Rows, scores: Float[np.ndarray, "items"], banned: Rows) -> Rows:
-        allowed = ~np.isin(items, banned)
-        items, scores = items[allowed], scores[allowed]
-        if len(items) > DEPTH:
-            contends = scores >= np.partition(scores, -DEPTH)[-DEPTH]
+    def _ease(self, own: sparse.csr_array, l2: float) -> sparse.csr_array:
+        """Scores items by EASE. An input is at most 1, as in training, and fades with its age."""
+        inputs = own[:, self.ease_items].minimum(1).astype(np.float32)
+        inputs.data[inputs.data < 1e-6] = 0  # They change nothing, and denormal floats are slow.
+        inputs.eliminate_zeros()
+        scores = sparse.csr_array(np.maximum(inputs @ self._ease_weights(l2), 0))
+        return sparse.csr_array(
+            (scores.data, self.ease_items[scores.indices], scores.indptr), own.shape
+        )
+
+    def _fill(self, ranked: Ranked, scores: sparse.csr_array, banned: sparse.csr_array) -> None:
+        """Writes each row's best items that are not banned, and after them the best sellers."""
+        depth, is_out = ranked.shape[1], np.zeros(len(self._sales), bool)
+        for row, listed in enumerate(ranked):
+            span = slice(scores.indptr[row], scores.indptr[row + 1])
+            left_out = banned.indices[banned.indptr[row] : banned.indptr[row + 1]]
+            is_out[left_out] = True
+            allowed = ~is_out[scores.indices[span]]
+            best = self._best(scores.indices[span][allowed], scores.data[span][allowed], depth)
+            is_out[best] = True
+            others = self._by_sales[: depth + len(left_out)]
+            items = np.concatenate([best, others[~is_out[others]]])[:depth]
+            listed[: len(items)] = items
+            is_out[left_out] = is_out[best] = False
+
+    def _best(self, items: Rows, scores: Float[np.ndarray, "items"], depth: int) -> Rows:
+        if len(items) > depth:
+            contends = scores >= np.partition(scores, -depth)[-depth]
             items, scores = items[contends], scores[contends]
-        best = items[np.lexsort((items, -self._sales[items], -scores))][:DEPTH]
-        others = self._by_sales[: DEPTH + len(banned)]
-        others = others[~np.isin(others, np.concatenate([best, banned]))]
-        return np.concatenate([best, others, np.full(DEPTH, -1)])[:DEPTH]
+        return items[np.lexsort((items, -self._sales[items], -scores))][:depth]

@@ -1,31 +1,53 @@
-"""Recall and NDCG for each user, and an interval for their mean."""
+"""Recall and NDCG for each user, and intervals for their means."""
+
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 CUTOFFS = (5, 10)
 DEPTH = max(CUTOFFS)
 METRICS = tuple(f"{name}@{k}" for k in CUTOFFS for name in ("recall", "ndcg"))
+MISSED = -1
+"""The rank of a purchase that is not on its user's list."""
 
 PerUser = Float[np.ndarray, "users"]
+PerPurchase = Int[np.ndarray, "purchases"]
 
 
-def recall(hits: Bool[np.ndarray, "users K"], bought: Int[np.ndarray, "users"], k: int) -> PerUser:
-    return hits[:, :k].sum(-1) / bought
+def recall(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:
+    """Returns the share of each user's purchases among the first k. Ranks count from 0."""
+    return np.bincount(user, is_hit(rank, k)) / np.bincount(user)
 
 
-def ndcg(hits: Bool[np.ndarray, "users K"], bought: Int[np.ndarray, "users"], k: int) -> PerUser:
-    gains = 1 / np.log2(np.arange(k) + 2)
-    return hits[:, :k] @ gains[: hits.shape[1]] / gains.cumsum()[np.minimum(bought, k) - 1]
+def ndcg(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:
+    """Returns each user's discounted gain at k, over the most that their purchases allow."""
+    gains = np.bincount(user, is_hit(rank, k) / np.log2(np.maximum(rank, 0) + 2))
+    bought = np.bincount(user)
+    ideal = np.cumsum(1 / np.log2(np.arange(min(k, int(bought.max()))) + 2))
+    return gains / ideal[np.minimum(bought, len(ideal)) - 1]
+
+
+def is_hit(rank: PerPurchase, k: int) -> np.ndarray:
+    return (rank != MISSED) & (rank < k)
+
+
+def accuracy(user: PerPurchase, rank: PerPurchase, cutoffs: Sequence[int]) -> dict[str, PerUser]:
+    """Returns recall and NDCG at each cutoff, under names such as `ndcg@10`."""
+    return {f"{own.__name__}@{k}": own(user, rank, k) for k in cutoffs for own in (recall, ndcg)}
+
+
+def means(per_user: dict[str, PerUser]) -> dict[str, float]:
+    return {metric: float(values.mean()) for metric, values in per_user.items()}
 
 
 def interval(values: PerUser, least: float = 0.0) -> tuple[float, float]:
-    """The mean's 95% interval over users, by the normal approximation."""
+    """Returns the mean's 95% interval over users, by the normal approximation."""
     margin = 1.96 * values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 2.0
     return max(float(values.mean() - margin), least), min(float(values.mean() + margin), 1.0)
 
 
 def paired(ours: PerUser, theirs: PerUser) -> dict[str, float]:
-    """The mean difference on the same users, and its interval."""
+    """Returns the mean difference between two methods on the same users, and its interval."""
     low, high = interval(ours - theirs, least=-1.0)
     return {"difference": float((ours - theirs).mean()), "low": low, "high": high}

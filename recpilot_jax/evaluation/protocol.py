@@ -1,18 +1,46 @@
 """The one test that every method takes: the same users, histories, candidates and truth."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Int
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import spread
-from recpilot_jax.evaluation.metrics import CUTOFFS, PerUser, ndcg, recall
+from recpilot_jax.evaluation.metrics import CUTOFFS, MISSED, PerPurchase, PerUser, accuracy
 
 Ranked = Int[np.ndarray, "users K"]
 """Item numbers, best first. A list that runs out of items ends in -1."""
 
 
-class HeldOut:
+class Truth:
+    """What some users bought: distinct pairs of a user's row and an item. Each user has some."""
+
+    def __init__(self, rows: PerPurchase, items: PerPurchase) -> None:
+        self.rows, self.items = rows, items
+
+    def bought(self, row: int) -> Int[np.ndarray, "items"]:
+        return self.items[self.rows == row]
+
+    def ranks(self, ranked: Ranked) -> PerPurchase:
+        """Returns each purchase's place on its user's list, from 0, or `MISSED`."""
+        ranks = np.full(len(self.items), MISSED, np.int32)
+        for place in reversed(range(ranked.shape[1])):
+            ranks[ranked[self.rows, place] == self.items] = place
+        return ranks
+
+    def score(self, ranked: Ranked, cutoffs: Sequence[int] = CUTOFFS) -> dict[str, PerUser]:
+        return accuracy(self.rows, self.ranks(ranked), cutoffs)
+
+    def recall_of(self, ranked: Ranked, counted: Bool[np.ndarray, "purchases"]) -> PerUser:
+        """Returns the recall of some purchases alone, for the users who made one of them."""
+        found = self.ranks(ranked)[counted] != MISSED
+        _, user, bought = np.unique(self.rows[counted], return_inverse=True, return_counts=True)
+        return np.bincount(user, found) / bought
+
+
+class HeldOut(Truth):
     """Held-out sessions and all that was bought in them, whether or not it has a token."""
 
     def __init__(self, dataset: Dataset, role: Role, most_users: int = 0) -> None:
@@ -20,16 +48,14 @@ class HeldOut:
         if 0 < most_users < len(self.sessions):
             random = np.random.default_rng(dataset.config.seed)
             self.sessions = np.sort(random.choice(self.sessions, most_users, replace=False))
-        row, step = spread(*dataset.span(self.sessions))
+        row, step = spread(*dataset.truth_span(self.sessions))
         bought = dataset.timeline.action[step] == dataset.purchase
-        self.rows, self.items = row[bought], dataset.timeline.item[step[bought]]
-        """Every purchase, beside the row of its session."""
-
-    def bought(self, row: int) -> Int[np.ndarray, "items"]:
-        return self.items[self.rows == row]
+        row, item = row[bought], dataset.timeline.item[step[bought]]
+        first = np.sort(np.unique(row * len(dataset.item_ids) + item, return_index=True)[1])
+        super().__init__(row[first], item[first])
 
     def recall_by_kind(self, ranked: Ranked) -> dict[str, PerUser]:
-        """Of the same lists, for the users who bought an item of that kind."""
+        """Returns the lists' recall of purchases that the user had bought, seen or never met."""
         dataset, size = self.dataset, len(self.dataset.item_ids)
         row, step = spread(*dataset.history_span(self.sessions))
         past, wanted = row * size + dataset.timeline.item[step], self.rows * size + self.items
@@ -37,20 +63,3 @@ class HeldOut:
         again = np.isin(wanted, past[dataset.timeline.action[step] == dataset.purchase])
         kinds = {"bought before": again, "seen before": seen & ~again, "new": ~seen}
         return {name: self.recall_of(ranked, kind) for name, kind in kinds.items() if kind.any()}
-
-    def recall_of(self, ranked: Ranked, counted: Bool[np.ndarray, "purchases"]) -> PerUser:
-        """Of some of `items` alone, for the users who bought one of them."""
-        row, item = self.rows[counted], self.items[counted]
-        found = (ranked[row] == item[:, None]).any(-1)
-        _, user, bought = np.unique(row, return_inverse=True, return_counts=True)
-        return np.bincount(user, found) / bought
-
-    def score(self, ranked: Ranked) -> dict[str, PerUser]:
-        hits = np.zeros(ranked.shape, bool)
-        np.logical_or.at(hits, self.rows, ranked[self.rows] == self.items[:, None])
-        bought = np.bincount(self.rows, minlength=len(self.sessions))
-        return {
-            f"{metric.__name__}@{k}": metric(hits, bought, k)
-            for k in CUTOFFS
-            for metric in (recall, ndcg)
-        }

@@ -15,7 +15,7 @@ Steps = list[tuple[int, int]]
 
 
 def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:
-    """Of the real sessions, cut to the length that the policy writes."""
+    """Measures the real sessions, cut to the length that the policy writes."""
     dataset = held_out.dataset
     row, step = spread(*dataset.span(held_out.sessions))
     token = dataset.timeline.item[step] + dataset.tokens.first_item
@@ -27,10 +27,12 @@ def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:
 def simulated_measures(
     held_out: HeldOut, grammar: Grammar, samples: Int[np.ndarray, "users N T"]
 ) -> dict[str, float]:
+    """Measures each user's sampled sessions, and how near they come to what the user did."""
+    starts, ends_of_truth = held_out.dataset.truth_span(held_out.sessions)
     dataset, tokens, per_user, sessions = held_out.dataset, grammar.tokens, [], []
-    for row, session in enumerate(held_out.sessions):
+    for row, span in enumerate(map(slice, starts, ends_of_truth)):
         group = [list(tokens.steps(sample)) for sample in samples[row].tolist()]
-        real = set(dataset.timeline.item[slice(*dataset.span(session))].tolist())
+        real = set(dataset.timeline.item[span].tolist())
         named = [{item for _, item in steps} for steps in group]
         ends = [steps[-1][1] if steps else -1 for steps in group]
         sessions += group
@@ -54,7 +56,7 @@ def simulated_measures(
 def _well_formed(
     grammar: Grammar, samples: Int[np.ndarray, "users N T"], sessions: list[Steps]
 ) -> float:
-    """The share that the grammar could have written, and that name no item twice in a run."""
+    """Returns the share that the grammar allows, and that name no item twice in a run."""
     flat = samples.reshape(len(sessions), -1)
     allowed = dataclasses.replace(grammar, enforced=True).along(flat)  # type: ignore[arg-type]
     is_item = flat >= grammar.tokens.first_item

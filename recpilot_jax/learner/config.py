@@ -10,20 +10,20 @@ STAGE_NAMES = {"sl": "supervised", "grpo": "GRPO"}
 
 @dataclasses.dataclass(frozen=True)
 class StageConfig:
-    """AdamW with a linear warm-up and cosine decay."""
+    """The settings that both stages have: AdamW with a linear warm-up and cosine decay."""
 
     steps: int | None = None
     """None asks for a number that suits the data."""
     batch_size: int = 32
-    """Histories in a step, over all devices."""
+    """The number of histories in a step, over all devices."""
     microbatches: int = 1
-    """Each device takes its histories in this many turns, and accumulates their gradient."""
+    """Each device takes its histories in this many parts, and accumulates their gradient."""
     learning_rate: float = 5e-3
     warmup_share: float = 0.05
     weight_decay: float = 0.01
     max_grad_norm: float = 1.0
     table_epsilon: float = 1e-3
-    """Adam's, for the item table. At the usual 1e-8, one event moves a rare item's row too far."""
+    """Adam's epsilon for the item table. At 1e-8, one event moves a rare item's row too far."""
     validate_every: int = 250
     """A checkpoint is written at each validation."""
 
@@ -37,18 +37,20 @@ class StageConfig:
 
     @property
     def length(self) -> int:
-        """`steps`, once `RunConfig.for_data` has settled it."""
+        """The number of steps, once `RunConfig.for_data` has settled it."""
         return self.steps or 0
 
 
 @dataclasses.dataclass(frozen=True)
 class SupervisedConfig(StageConfig):
+    """The settings of the supervised stage."""
+
     browsing_sessions: bool = True
     """Also learn which items are looked at in sessions that end in no purchase."""
     browsing_weight: float | None = None
-    """Of those sessions in the intent's loss. None is 0, unless the log has few purchases."""
+    """Their weight in the purchase head's loss. None is 0, unless the log has few purchases."""
     session_weight: float = 0.3
-    """Of the session's tokens in a copy policy's loss. The intent's is 1."""
+    """The weight of the session's tokens in a copy policy's loss. The purchase head's is 1."""
     patience: int = 8
     """The stage ends after this many validations with no new best. 0 never ends it early."""
 
@@ -62,6 +64,8 @@ class SupervisedConfig(StageConfig):
 
 @dataclasses.dataclass(frozen=True)
 class GrpoConfig(StageConfig):
+    """The settings of the GRPO stage and of its rewards."""
+
     learning_rate: float = 1e-3
     validate_every: int = 100
     group_size: int = 8
@@ -76,9 +80,9 @@ class GrpoConfig(StageConfig):
     length_weight: float = 1.0
     format_weight: float = 1.0
     own_rewards: dict[str, float] = dataclasses.field(default_factory=dict)
-    """Weights, by the dotted name of each reward's function."""
+    """The weight of each of the user's own rewards, by the dotted name of its function."""
     intent_weight: float = 1.0
-    """Of the dense outcome reward, which a copy policy's intent earns with no sampling."""
+    """The weight of the dense outcome reward, which the purchase head earns with no sampling."""
     intent_focus: float = 0.4
 
     def __post_init__(self) -> None:

@@ -30,7 +30,7 @@ from recpilot_jax.storage.paths import Location
 VERSION = 1
 CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
 ARTEFACTS = {1: "explore-1.jaxexport", 4: "explore-4.jaxexport", 16: "explore.jaxexport"}
-"""By the rows in a call."""
+"""The file of each exported program, by the number of rows that it takes."""
 PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
 ADDED = "added.json"
 TABLE = "token_embedder/embedding"
@@ -41,7 +41,7 @@ class Model(NamedTuple):
 
     card: Card
     item_ids: list[str]
-    """The vocabulary's, and then those of the rare items that a copy head can point at."""
+    """The ids of the vocabulary, and then of the rare items that a copy head can point at."""
     weights: dict[str, np.ndarray]
     text: TextModel | None = None
     added: Mapping[str, str] = {}
@@ -49,6 +49,8 @@ class Model(NamedTuple):
 
 
 class Bundle(NamedTuple):
+    """An export that is ready to run: its weights are on the device, its programs compiled."""
+
     card: Card
     item_ids: list[str]
     weights: dict[str, jax.Array]
@@ -82,7 +84,7 @@ def write_bundle(folder: Location, model: Model) -> None:
 
 
 def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Safetensors would write a column-major array's memory as if it were row-major."""
+    """Saves arrays row-major, since safetensors would take any array's memory to be so."""
     path.write_bytes(safetensors.numpy.save(jax.tree.map(np.ascontiguousarray, arrays)))
 
 
@@ -128,29 +130,42 @@ def read_added(folder: Location) -> dict[str, str]:
 
 
 def read_bundle(folder: Location, sizes: Sequence[int]) -> Bundle:
-    """With a compiled program for each of these numbers of rows."""
+    """Loads an export, with a compiled program for each of these numbers of rows."""
     with whole(folder) as source:
         model = _read_model(source)
         for name, values in model.weights.items():
             message = f"The export in {source} is damaged: {name} is not all finite numbers."
             require(np.isfinite(values).all(), message)
-        weights = jax.device_put(model.weights)
-        programs = {rows: _program(source, model, weights, rows) for rows in sizes}
-    return Bundle(model.card, model.item_ids, weights, programs)
+        bundle = Bundle(model.card, model.item_ids, jax.device_put(model.weights), {})
+        return bundle._replace(programs={rows: _program(source, bundle, rows) for rows in sizes})
 
 
-def _program(
-    folder: Location, model: Model, weights: dict[str, jax.Array], rows: int
-) -> jax.stages.Compiled:
-    card, items, path = model.card, len(model.item_ids), folder / ARTEFACTS[rows]
+def with_longer_lists(bundle: Bundle, k: int) -> Bundle:
+    """Builds the bundle's programs anew, in memory, so that they rank k items."""
+    from recpilot_jax.model import artefact
+
+    candidates = dataclasses.replace(bundle.card.candidates, k=k)
+    longer = bundle._replace(card=dataclasses.replace(bundle.card, candidates=candidates))
+    programs = {
+        rows: _compiled(artefact.build(longer.card, len(bundle.item_ids), rows), longer, rows)
+        for rows in bundle.programs
+    }
+    return longer._replace(programs=programs)
+
+
+def _compiled(exported: jax.export.Exported, bundle: Bundle, rows: int) -> jax.stages.Compiled:
+    card, items = bundle.card, len(bundle.item_ids)
     column = np.zeros((rows, card.policy.history_length), np.int32)
     barred = np.zeros((ceil_div(rows, WORD), card.tokens.first_item + items), np.int32)
+    lowered = jax.jit(exported.call).lower(bundle.weights, (column,) * 4, np.uint32(0), barred)
+    return lowered.compile()
 
-    def compiled(exported: jax.export.Exported) -> jax.stages.Compiled:
-        return jax.jit(exported.call).lower(weights, (column,) * 4, np.uint32(0), barred).compile()
 
+def _program(folder: Location, bundle: Bundle, rows: int) -> jax.stages.Compiled:
+    """Compiles the stored artefact for that many rows, or builds one if it cannot be used."""
+    path = folder / ARTEFACTS[rows]
     try:
-        return compiled(jax.export.deserialize(bytearray(path.read_bytes())))
+        return _compiled(jax.export.deserialize(bytearray(path.read_bytes())), bundle, rows)
     except Exception as error:  # JAX names no one error for an artefact of another version.
         is_old = not (folder / ARTEFACTS[1]).exists()
         cause = "the export is from an earlier release" if is_old else str(error)
@@ -160,6 +175,6 @@ def _program(
     from recpilot_jax.model import artefact
 
     try:
-        return compiled(artefact.build(card, items, rows))
+        return _compiled(artefact.build(bundle.card, len(bundle.item_ids), rows), bundle, rows)
     except ValueError as error:
         raise RecPilotError(f"The weights in {folder} do not fit its {CARD}.") from error

@@ -12,11 +12,13 @@ MOST_K = 100
 
 @dataclasses.dataclass(frozen=True)
 class Card:
+    """The settings and origin of an exported model."""
+
     policy: PolicyConfig
     candidates: CandidateConfig
     data: DataConfig
     format: LogFormat
-    """Of the log that it was trained on."""
+    """The format of the log that it was trained on."""
     actions: tuple[str, ...]
     num_items: int
     opens_with_purchase: bool

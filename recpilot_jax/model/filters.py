@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.head import WORD
@@ -17,28 +17,30 @@ Items = Int[np.ndarray, "_"]
 
 
 class Filters(NamedTuple):
-    """As a user states them, for any model."""
+    """A request's filters as the user states them, with item ids that suit any model."""
 
     k: int | None = None
     allow: Iterable[object] | None = None
     deny: Iterable[object] | None = None
     deny_bought: bool = False
+    deny_seen: bool = False
 
 
 class ResolvedFilters(NamedTuple):
-    """The same in one model's numbers."""
+    """A request's filters, with item ids turned into this model's row numbers."""
 
     k: int
     allow: Items | None = None
     deny: Items = np.zeros(0, np.int32)
     deny_bought: bool = False
+    deny_seen: bool = False
     unknown: tuple[str, ...] = ()
-    """The ids in the latest wishes that the model does not know."""
+    """The ids in the latest request's lists that the model does not know."""
 
     def narrowed(
         self, requested: Filters, item_numbers: Mapping[str, int], most_k: int
     ) -> "ResolvedFilters":
-        """The wishes' K replaces this one. An item has to pass the lists of both."""
+        """Adds a request's filters. Its K replaces this one, and an item has to pass both."""
         k = self.k if requested.k is None else requested.k
         if not isinstance(k, numbers.Integral) or not 1 <= k <= most_k:
             raise RecPilotError(f"k must be a whole number from 1 to {most_k}, not {k!r:.40}.")
@@ -52,13 +54,15 @@ class ResolvedFilters(NamedTuple):
             more, others = _look_up("deny", requested.deny, item_numbers)
             deny, unknown = np.concatenate([deny, more]), unknown + others
         deny_bought = self.deny_bought or requested.deny_bought
-        return ResolvedFilters(int(k), allow, deny, deny_bought, tuple(dict.fromkeys(unknown)))
+        deny_seen, unknown = self.deny_seen or requested.deny_seen, list(dict.fromkeys(unknown))
+        return ResolvedFilters(int(k), allow, deny, deny_bought, deny_seen, tuple(unknown))
 
-    def having_bought(self, bought: Items) -> "ResolvedFilters":
-        """-1 is an item that the model does not know."""
-        if not self.deny_bought:
+    def for_history(self, items: Items, bought: Bool[np.ndarray, "_"]) -> "ResolvedFilters":
+        """Denies what one user has seen or bought, if that was asked. An unknown item is -1."""
+        if not (self.deny_seen or self.deny_bought):
             return self
-        return self._replace(deny=np.concatenate([self.deny, bought[bought >= 0]]))
+        denied = items if self.deny_seen else items[bought]
+        return self._replace(deny=np.concatenate([self.deny, denied[denied >= 0]]))
 
 
 def _look_up(
@@ -74,7 +78,7 @@ def _look_up(
 def barred_bits(
     filters: Sequence[ResolvedFilters], rows: int, first_item: int, items: int
 ) -> Int[np.ndarray, "words tokens"]:
-    """The kernels' `Bits`. Rows past the limits are free."""
+    """Returns the filters as the kernels' `Bits`. A row with no filters may name any item."""
     bits = np.zeros((ceil_div(rows, WORD), first_item + items), np.uint32)
     for row, own in enumerate(filters):
         word, bit = bits[row // WORD, first_item:], np.uint32(1 << row % WORD)

@@ -9,13 +9,13 @@ from typing import Any
 
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat, named_format
-from recpilot_jax.data.reading.log import read_log, read_tables
+from recpilot_jax.data.reading.log import LeftOut, read_log, read_tables
 from recpilot_jax.data.reading.table import SPACES, OtherLayout, Table
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.model.card import Card
 
 Event = Mapping[str, Any]
-"""With the keys `action`, `item` and `time`, and `session` if the model's log had such ids."""
+"""An event has an `action`, an `item` and a `time`, and a `session` if the training log did."""
 
 _FIELDS = ("item", "action", "time", "session")
 
@@ -23,7 +23,7 @@ _FIELDS = ("item", "action", "time", "session")
 def read_histories(
     database: Database, histories: Iterable[Iterable[Event]], card: Card
 ) -> LogFormat:
-    """The users are named by their place among the histories."""
+    """Reads histories into `events`, where each user is named by their place among them."""
     rows = []
     for user, history in enumerate(histories):
         if not isinstance(history, Iterable):
@@ -51,14 +51,14 @@ def history_layout(card: Card, names_sessions: bool) -> LogFormat:
 
 
 def as_text(value: object) -> str | None:
-    """Floats are taken as a table's are: NaN is missing, and 7.0 is 7."""
+    """Returns a value as a table's reader would: NaN is missing, and 7.0 is 7."""
     if isinstance(value, float):
         return None if math.isnan(value) else str(value).removesuffix(".0")
     return None if value is None else str(value)
 
 
 def as_id(value: object) -> str:
-    """As a log's reader takes it. Empty for a missing one."""
+    """Returns an id as a log's reader would take it, or the empty text for a missing one."""
     return (as_text(value) or "").strip(SPACES)
 
 
@@ -70,6 +70,21 @@ def read_any_log(
     options: Mapping[str, Any],
     skip_bad_rows: bool,
 ) -> LogFormat:
+    """Reads a log into `events` by the first of its likely layouts that fits, and returns that."""
+    refusals = []
+    for layout in likely_layouts(card, name, options):
+        try:
+            left_out = read_log(database, log, layout, card.actions, skip_bad_rows)
+        except OtherLayout as error:
+            refusals.append(error)
+            continue
+        warn_of(left_out)
+        return layout
+    raise refusals[0]
+
+
+def likely_layouts(card: Card, name: str | None, options: Mapping[str, Any]) -> list[LogFormat]:
+    """Returns the named format, or else that of the training log and the default columns."""
     layouts = [card.format, _default_columns(card.format)]
     if not card.format.action:
         layouts.append(dataclasses.replace(layouts[-1], action=""))
@@ -77,23 +92,18 @@ def read_any_log(
         layouts = [named_format(name)]
     elif card.format.header:  # Any file would pass for one with no header, so that is tried last.
         layouts.append(layouts.pop(0))
-    refusals = []
-    for layout in (layout.with_checked_options(options) for layout in layouts):
-        try:
-            left_out = read_log(database, log, layout, card.actions, skip_bad_rows)
-        except OtherLayout as error:
-            refusals.append(error)
-            continue
-        for reason in left_out.reasons().values():
-            if reason["rows"]:
-                message = "Rows left out: %s (%s)."
-                logging.getLogger(__name__).warning(message, f"{reason['rows']:,}", reason["why"])
-        return layout
-    raise refusals[0]
+    return [layout.with_checked_options(options) for layout in layouts]
+
+
+def warn_of(left_out: LeftOut) -> None:
+    for reason in left_out.reasons().values():
+        if reason["rows"]:
+            message = "Rows left out: %s (%s)."
+            logging.getLogger(__name__).warning(message, f"{reason['rows']:,}", reason["why"])
 
 
 def _default_columns(trained: LogFormat) -> LogFormat:
-    """Days, sessions and names of actions stay as they were in training."""
+    """Returns the default layout, with the days, sessions and action names of training."""
     return LogFormat(
         action_names=trained.action_names,
         time_zone=trained.time_zone,

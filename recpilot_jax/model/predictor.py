@@ -1,5 +1,6 @@
 """A loaded export: ordered events become its inputs, and its outputs become records."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from recpilot_jax.data.ordering import Events
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.sessions import make_steps
 from recpilot_jax.data.timeline import Timeline, histories
-from recpilot_jax.model.bundle import ARTEFACTS, read_bundle
+from recpilot_jax.model.bundle import ARTEFACTS, read_bundle, with_longer_lists
 from recpilot_jax.model.filters import Filters, Items, ResolvedFilters, barred_bits
 from recpilot_jax.model.records import Record, make_record
 from recpilot_jax.policy.batch import History
@@ -23,28 +24,39 @@ Outputs = dict[str, np.ndarray]
 
 
 class Query(NamedTuple):
-    """One user's."""
+    """All that the model is asked about one user."""
 
     history: History
-    """A single row."""
+    """The user's history, as a single row."""
     filters: ResolvedFilters
     events: list[tuple[int, str, int]]
-    """Action, item and microseconds."""
+    """Each event's action, item id and time in microseconds."""
 
 
 class Predictor:
+    """Runs an export's compiled programs, which take batches of the given sizes."""
+
     def __init__(self, folder: Location, sizes: Sequence[int] = (BATCH,)) -> None:
         self.sizes = sorted(sizes)
         self.bundle = read_bundle(folder, self.sizes)
         self.card = self.bundle.card
         self._numbers = {item: number for number, item in enumerate(self.bundle.item_ids)}
 
+    def ranking_at_least(self, k: int) -> "Predictor":
+        """Returns this predictor, or one with programs built for lists longer than its own."""
+        if k <= self.card.most_k:
+            return self
+        longer = copy.copy(self)
+        longer.bundle = with_longer_lists(self.bundle, k)
+        longer.card = longer.bundle.card
+        return longer
+
     def filters(self, requested: Filters, within: ResolvedFilters | None = None) -> ResolvedFilters:
         within = within or ResolvedFilters(self.card.candidates.k)
         return within.narrowed(requested, self._numbers, self.card.most_k)
 
     def numbers(self, ids: Sequence[str]) -> Items:
-        """-1 for an item that it does not know."""
+        """Returns each id's row number, or -1 for an item that the model does not know."""
         return np.array([self._numbers.get(item, -1) for item in ids], np.int32)
 
     def new_visitor(self, filters: ResolvedFilters) -> Query:
@@ -54,7 +66,7 @@ class Predictor:
     def queries(
         self, events: Events, ids: Sequence[str], layout: LogFormat, filters: ResolvedFilters
     ) -> Iterator[Query]:
-        """For each user in turn. `ids` are those of the items as `events` numbers them."""
+        """Yields each user's query. `ids` are those of the items as `events` numbers them."""
         card, numbers, steps = self.card, self.numbers(ids), make_steps(events, layout)
         steps = steps._replace(item=numbers[steps.item])
         steps = steps.only(steps.item >= 0)
@@ -72,12 +84,12 @@ class Predictor:
                 own = zip(action.tolist(), item.tolist(), events.time[span].tolist(), strict=True)
                 yield Query(
                     History(*(column[row] for column in batch)),
-                    filters.having_bought(numbers[item[action == len(card.actions) - 1]]),
+                    filters.for_history(numbers[item], action == len(card.actions) - 1),
                     [(action, ids[item], time) for action, item, time in own],
                 )
 
     def inputs(self, queries: Sequence[Query]) -> tuple[object, ...]:
-        """The program's, after the weights, for the smallest of the sizes that holds them."""
+        """Returns the inputs that follow the weights, for the smallest batch that is enough."""
         card, rows = self.card, next(size for size in self.sizes if size >= len(queries))
         columns = np.zeros((len(History._fields), rows, card.policy.history_length), np.int32)
         for row, query in enumerate(queries):
@@ -87,15 +99,23 @@ class Predictor:
         return tuple(columns), np.uint32(card.seed), barred
 
     def start(self, queries: Sequence[Query]) -> dict[str, jax.Array]:
-        """Returns while the device works. `finish` waits for it."""
+        """Starts the program, and returns while the device works. `finish` waits for it."""
         rows = next(size for size in self.sizes if size >= len(queries))
         return self.bundle.programs[rows](self.bundle.weights, *self.inputs(queries))
 
     @staticmethod
     def finish(started: dict[str, jax.Array]) -> list[Outputs]:
-        """With the rows that padded the batch, at its end."""
+        """Returns each row's outputs. The rows that padded the batch come last."""
         found = jax.device_get(started)
         return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+
+    def top_list(self, found: Outputs, k: int) -> tuple[Items, np.ndarray]:
+        """Returns the row numbers and scores of the first k items in one user's outputs."""
+        best = np.flatnonzero(found["items"] >= 0)[:k]
+        return found["items"][best] - self.card.tokens.first_item, found["scores"][best]
+
+    def for_new_visitor(self, filters: ResolvedFilters) -> Outputs:
+        return self.finish(self.start([self.new_visitor(filters)]))[0]
 
     def record(self, user: str, query: Query, found: Outputs) -> Record:
         unknown = {item for _, item, _ in query.events if item not in self._numbers}

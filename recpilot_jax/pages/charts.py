@@ -1,4 +1,4 @@
-"""The geometry of the summary page's line charts."""
+"""The geometry of the pages' line charts."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,18 +9,35 @@ LEFT, RIGHT, TOP, BOTTOM = 46, 324, 10, 166
 MOST_POINTS = 400
 
 
+class Mark(NamedTuple):
+    """A point of a chart that has a ring and a label."""
+
+    label: str
+    x: float
+    y: float
+
+
 class Chart(NamedTuple):
+    """A line chart, in the coordinates of its picture."""
+
     title: str
     note: str
     lines: dict[str, list[tuple[float, float]]]
     x_ticks: dict[str, float]
     y_ticks: dict[str, float]
+    mark: Mark | None = None
+    first_colour: int = 0
+    """The number of the first line's colour in the base style."""
 
 
 def line_chart(
-    title: str, note: str, series: Mapping[str, Sequence[tuple[float, float]]]
+    title: str,
+    note: str,
+    series: Mapping[str, Sequence[tuple[float, float]]],
+    mark: Mark | None = None,
+    first_colour: int = 0,
 ) -> Chart | None:
-    """Named series of (step, value), in the picture's coordinates. None if all are empty."""
+    """Lays out named series of (step, value), or returns None if all of them are empty."""
     series = {name: points for name, points in series.items() if points}
     if not series:
         return None
@@ -37,13 +54,13 @@ def line_chart(
         name: [(x(step), y(value)) for step, value in points[:: 1 + len(points) // MOST_POINTS]]
         for name, points in series.items()
     }
-    return Chart(
-        title, note, lines, {_label(t): x(t) for t in x_ticks}, {_label(t): y(t) for t in y_ticks}
-    )
+    ticks = {_label(t): x(t) for t in x_ticks}, {_label(t): y(t) for t in y_ticks}
+    placed = Mark(mark.label, x(mark.x), y(mark.y)) if mark else None
+    return Chart(title, note, lines, *ticks, placed, first_colour)
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round numbers that enclose the range."""
+    """Returns round numbers that enclose the range."""
     high = high if low or high else 1
     rough = max(high - low, abs(high) / 100, 1e-4) / 5
     power = 10 ** math.floor(math.log10(rough))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require, require_positive, require_range
+from recpilot_jax.evaluation.config import EvaluationConfig
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 
@@ -15,18 +16,21 @@ MORE_FOR_RANDOM_ROWS = 3
 GRPO_SHARE = 0.125
 MOST_GRPO_PASSES = 4
 FEW_PURCHASES = 2500
-"""With fewer training sessions that buy, the intent learns from browsing too."""
+"""With fewer training sessions that buy, the purchase head learns from browsing too."""
 PARTS: dict[str, type] = {
     "data": DataConfig,
     "policy": PolicyConfig,
     "sl": SupervisedConfig,
     "grpo": GrpoConfig,
     "candidates": CandidateConfig,
+    "evaluation": EvaluationConfig,
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
+    """The settings of the whole run, with those of each of its parts."""
+
     seed: int = 0
     validation_users: int = 5000
     """The most users that a validation ranks, or 0 for all. The test ranks all."""
@@ -34,7 +38,7 @@ class RunConfig:
     """Which checkpoint of a stage is tested, and which stage is exported."""
     log_every: int = 10
     kernels: Literal["auto", "xla", "native", "mosaic_gpu", "pallas_tpu"] = "auto"
-    """The form of the work over the item table. `auto` checks and times them at the first start."""
+    """The kernels' back end. `auto` checks and times them all when the run first starts."""
     item_shards: int = 1
     """The devices over which one copy of the item table is split, or 0 for all."""
     seqio_task: str = ""
@@ -44,6 +48,7 @@ class RunConfig:
     sl: SupervisedConfig = dataclasses.field(default_factory=SupervisedConfig)
     grpo: GrpoConfig = dataclasses.field(default_factory=GrpoConfig)
     candidates: CandidateConfig = dataclasses.field(default_factory=CandidateConfig)
+    evaluation: EvaluationConfig = dataclasses.field(default_factory=EvaluationConfig)
 
     def __post_init__(self) -> None:
         require_range(self, "seed", 0, 2**31 - 2)
@@ -55,9 +60,14 @@ class RunConfig:
             "CandidateConfig.scoring = 'intent' needs PolicyConfig.copy_head. "
             "Set it to 'mean', or give --gin_file=models/paper.gin.",
         )
+        require(
+            not self.evaluation.deny_seen or self.item_shards == 1,
+            "EvaluationConfig.deny_seen needs RunConfig.item_shards = 1. For a sharded run, give "
+            "deny_seen to the export's `evaluate`.",
+        )
 
     def for_data(self, dataset: Dataset) -> "RunConfig":
-        """With the data's own settings, and with a number for each setting that was None."""
+        """Returns the config with the data's own settings, and a number for each that was None."""
         sessions = len(dataset.training_sessions(browsing=self.sl.browsing_sessions))
         buying = len(dataset.training_sessions(browsing=False))
         # More data is worth more steps, but fewer passes over it.
@@ -72,12 +82,19 @@ class RunConfig:
         grpo = _settled(self.grpo, steps=50 * math.ceil(for_grpo / self.grpo.batch_size / 50))
         return dataclasses.replace(self, data=dataset.config, sl=sl, grpo=grpo)
 
+    @property
+    def ranking(self) -> CandidateConfig:
+        """How validation and the test make lists, which must be as long as the test's longest."""
+        return dataclasses.replace(self.candidates, k=self.evaluation.depth)
+
     def stage(self, name: str) -> StageConfig:
         return self.sl if name == "sl" else self.grpo
 
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "RunConfig":
-        return RunConfig(**fields | {name: part(**fields[name]) for name, part in PARTS.items()})
+        """Reads a stored config. A part that it lacks takes its defaults."""
+        parts = {name: part(**fields.get(name, {})) for name, part in PARTS.items()}
+        return RunConfig(**fields | parts)
 
 
 def _settled(config: Any, **suited: float) -> Any:
@@ -86,7 +103,7 @@ def _settled(config: Any, **suited: float) -> Any:
 
 
 def changes(old: Any, new: Any) -> dict[str, str]:
-    """The settings that differ between two configs of one class, by their gin names."""
+    """Describes the settings that differ between two configs of one class, by their gin names."""
     found: dict[str, str] = {}
     for field in dataclasses.fields(old):
         before, after = getattr(old, field.name), getattr(new, field.name)

@@ -1,5 +1,7 @@
 """Exporting a run's chosen weights."""
 
+import dataclasses
+
 from recpilot_jax.catalogue.text import TextModel
 from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.learner.mesh import on_host
@@ -15,19 +17,19 @@ from recpilot_jax.storage.paths import Location
 
 
 def export(run: Run, progress: Progress, best: dict[str, Params], folder: Location) -> None:
-    """All hosts must call it."""
+    """Writes the chosen stage's kept weights as an export. All hosts must call it."""
     weights = on_host(best[run.chosen_stage(progress)], run.spec.shards, run.mesh)
     by_leader(lambda: write_bundle(folder, _model(run, progress, weights)))
 
 
 def _model(run: Run, progress: Progress, params: Params) -> Model:
-    """With rows too for an earlier model's other items, listed ones and those added in place."""
+    """Builds the model, with rows too for carried, merely listed and earlier added items."""
     dataset, stage = run.dataset, run.chosen_stage(progress)
     card = Card(
         policy=run.config.policy,
         candidates=run.config.candidates,
         data=dataset.config,
-        format=dataset.format,
+        format=dataclasses.replace(dataset.format, split=""),  # What it is asked about has none.
         actions=dataset.actions,
         num_items=dataset.tokens.num_items,
         opens_with_purchase=dataset.opens_with_purchase,

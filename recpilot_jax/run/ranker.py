@@ -1,28 +1,30 @@
 """A policy's candidates and trajectories for held-out sessions, on the whole mesh."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
 from recpilot_jax.data.batches import Examples
+from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 from recpilot_jax.errors import Diverged
-from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
+from recpilot_jax.kernels.head import MASKED, WORD, Bits, is_set
 from recpilot_jax.kernels.shards import ITEMS
 from recpilot_jax.learner.mesh import AXES, SPLIT, WHOLE, Share, layout, on_each_device
+from recpilot_jax.model.filters import ResolvedFilters, barred_bits
 from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.candidates import by_purchase_head, explore
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.network import Params, PolicySpec
 
-ROWS_FOR_A_TABLE = 32
-"""Histories in a call, for each copy of the table, if its devices are no more than that."""
+ROWS_FOR_A_TABLE = WORD
+"""A call has this many histories for each copy of the table, or one for each of its devices."""
 
 Outputs = dict[str, np.ndarray]
 
@@ -30,24 +32,42 @@ Outputs = dict[str, np.ndarray]
 def ranking_programs(
     spec: PolicySpec, config: CandidateConfig, mesh: Mesh, seed: int
 ) -> tuple[Any, Any]:
-    """One that samples and one that reads the intent. Every host gets all of their answers."""
+    """Returns a program that samples and one that reads the purchase head, for `config.k` items.
 
-    def sampled(params: Params, history: History) -> dict[str, Array]:
-        listed = dataclasses.replace(config, k=DEPTH)
-        return explore(spec, listed, params, history, jax.numpy.uint32(seed))
+    Each takes weights, histories and perhaps barred bits. Every host gets all of their answers.
+    """
 
-    def direct(params: Params, history: History) -> dict[str, Array]:
+    def sampled(params: Params, history: History, barred: Bits | None) -> dict[str, Array]:
+        return explore(spec, config, params, history, jnp.uint32(seed), barred)
+
+    def direct(params: Params, history: History, barred: Bits | None) -> dict[str, Array]:
         policy = spec.bind(params)
-        scores, items = by_purchase_head(policy, policy.encode(history), DEPTH)
+        encoding = policy.encode(history)._replace(barred=barred)
+        scores, items = by_purchase_head(policy, encoding, config.k)
         return {"intent/scores": scores, "intent/items": items}
 
     def for_every_host(function: Callable[..., dict]) -> Any:
-        def gathered(params: Params, history: History) -> dict[str, Array]:
-            return lax.all_gather(function(params, history), AXES, tiled=True)
+        def gathered(params: Params, history: History, barred: Bits | None) -> dict[str, Array]:
+            found = function(params, history, barred)
+            if barred is not None:
+                found |= _cut_short(found, barred, spec.tokens.first_item)
+            return lax.all_gather(found, AXES, tiled=True)
 
-        return jax.jit(on_each_device(gathered, mesh, (layout(spec.shapes()), SPLIT), WHOLE))
+        mapped = on_each_device(gathered, mesh, (layout(spec.shapes()), SPLIT, SPLIT), WHOLE)
+        return jax.jit(lambda params, history, barred=None: mapped(params, history, barred))
 
     return for_every_host(sampled), for_every_host(direct)
+
+
+def _cut_short(found: dict[str, Array], barred: Bits, first_item: int) -> dict[str, Array]:
+    """Returns the rankings with the token of item -1 wherever barring has left no item to list."""
+    cut = {}
+    for scoring in (name.removesuffix("/items") for name in found if name.endswith("/items")):
+        ids, scores = found[f"{scoring}/items"], found[f"{scoring}/scores"]
+        is_empty = (ids < first_item) | is_set(barred, ids) | (scores <= MASKED / 2)
+        cut[f"{scoring}/items"] = jnp.where(is_empty, first_item - 1, ids)
+        cut[f"{scoring}/scores"] = jnp.where(is_empty, MASKED, scores)
+    return cut
 
 
 def rows_in_a_call(mesh: Mesh) -> int:
@@ -55,17 +75,25 @@ def rows_in_a_call(mesh: Mesh) -> int:
 
 
 class PolicyRanker:
-    """Compiles once, and serves any weights."""
+    """Ranks items for held-out sessions. It compiles once, and serves any weights."""
 
     def __init__(
-        self, spec: PolicySpec, config: CandidateConfig, examples: Examples, mesh: Mesh, seed: int
+        self,
+        spec: PolicySpec,
+        config: CandidateConfig,
+        examples: Examples,
+        mesh: Mesh,
+        seed: int,
+        seen_in: Dataset | None = None,
     ) -> None:
+        """With `seen_in`, a user's list and samples leave out every item of their history there."""
         self._sampled, self._direct = ranking_programs(spec, config, mesh, seed)
         self._examples, self._share = examples, Share(mesh, rows_in_a_call(mesh))
         self._scoring, self._first_item = config.scoring, spec.tokens.first_item
+        self._spec, self._mesh, self._seen_in = spec, mesh, seen_in
 
     def explore(self, params: Params, sessions: Rows) -> Outputs:
-        """What `candidates.explore` returns, with a row for each session."""
+        """Returns what `candidates.explore` does, with a row for each session."""
         return self._in_batches(self._sampled, params, sessions)
 
     def rank(self, params: Params, sessions: Rows) -> Ranked:
@@ -78,9 +106,20 @@ class PolicyRanker:
     def _in_batches(self, function: Callable[..., dict], params: Params, sessions: Rows) -> Outputs:
         share, size = self._share, self._share.padded_size
         padded = np.pad(sessions, (0, -len(sessions) % size), "edge").reshape(-1, size)
-        histories = (share.spread(self._examples.history(rows[share.rows])) for rows in padded)
-        parts = [jax.device_get(function(params, history)) for history in histories]
+        inputs = (self._inputs(rows[share.rows]) for rows in padded)
+        parts = [jax.device_get(function(params, *own)) for own in inputs]
         found = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(sessions)], *parts)
         if not all(np.isfinite(values).all() for values in found.values()):
             raise Diverged("The policy's scores are not finite")
         return found
+
+    def _inputs(self, sessions: Rows) -> tuple[Any, ...]:
+        """Puts the histories of this host's sessions on the mesh, and any barred bits."""
+        history = self._share.spread(self._examples.history(sessions))
+        if (data := self._seen_in) is None:
+            return (history,)
+        items = len(data.item_ids) if self._spec.config.copy_head else data.tokens.num_items
+        seen = (data.timeline.item[span] for span in map(slice, *data.history_span(sessions)))
+        filters = [ResolvedFilters(1, deny=own[own < items]) for own in seen]
+        bits = barred_bits(filters, len(sessions), self._first_item, items)
+        return history, Share(self._mesh, self._mesh.size).spread(bits)  # A word for each device.

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.data import store
 from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.data.prepare import ProgressCallback, Source, prepare, quiet
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.evaluation.stored_ranks import RANKS_FILE
 from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.learner.own_rewards import RewardFunction, reward_fingerprint
@@ -29,7 +31,7 @@ from recpilot_jax.storage.paths import Location, locate
 
 OUTPUTS = (
     *("checkpoints", "export", "metrics.jsonl"),
-    *("results.json", "summary.html", "config.gin", INITIAL_WEIGHTS_FILE, KERNELS_FILE),
+    *("results.json", "summary.html", "config.gin", INITIAL_WEIGHTS_FILE, KERNELS_FILE, RANKS_FILE),
 )
 _INPUTS = (MANIFEST, "data", "demo_shop/log.csv", "demo_shop/items.csv")
 _SHAPES_WEIGHTS = (
@@ -67,6 +69,8 @@ def create_or_resume(
             _require_trainable(dataset)
             run = Run(folder, config.for_data(dataset), dataset, init_from)
             _check_rewards(run, reward_functions or {})
+            if column := config.evaluation.price_column:
+                find_prices(dataset.catalogue(), column)
             if config.seqio_task:
                 from recpilot_jax.interop.seqio_source import task_batches
 

@@ -24,7 +24,7 @@ def test_a_run_tests_both_stages_beside_the_baselines_and_exports_the_best(finis
         read_metrics(finished_run),
     )
     assert list(results["test"]) == [
-        *("grpo", "sl", "recent", "item_knn", "popularity"),
+        *("grpo", "sl", "recent", "item_knn", "ease", "popularity"),
         *("grpo/mean", "grpo/trajectory", "sl/mean", "sl/trajectory"),
     ]
     for name, row in results["test"].items():

@@ -16,7 +16,10 @@ _GAP = re.compile(r"([1-9]\d{0,5})([smh])")
 
 @dataclasses.dataclass(frozen=True)
 class LogFormat:
-    """Names match whatever their case, spaces, hyphens and underscores. `a|b` is either column."""
+    """The layout of a log and its catalogue: their columns, actions, times and sessions.
+
+    Names match whatever their case, spaces, hyphens and underscores. `a|b` is either column.
+    """
 
     user: str = "user"
     item: str = "item"
@@ -37,9 +40,9 @@ class LogFormat:
     time_formats: tuple[str, ...] = ()
     """`strptime` patterns, or `epoch`. ISO 8601 is read as well."""
     year: int = 2000
-    """For a pattern with no year."""
+    """The year of the times whose pattern has none."""
     time_zone: str = "UTC"
-    """Of the times that name none, and of the days."""
+    """The zone of the days, and of the times that name none."""
     sessions: str = "day"
     """`day`, `event`, `column`, or a gap of idle time such as `30m`."""
     catalogue_item: str = "item"
@@ -48,7 +51,9 @@ class LogFormat:
     """Columns that describe something other than the item."""
     catalogue_encoding: str = "utf-8"
     name: str = "default"
-    """Of the named format that this one started from."""
+    """The name of the built-in format that this one started from."""
+    split: str = ""
+    """A column that says train, validation or test. If there is none, `DataConfig` splits."""
 
     def __post_init__(self) -> None:
         for name in ("header", "time_formats", "catalogue_unread"):  # JSON gives lists.
@@ -68,7 +73,13 @@ class LogFormat:
         """The fields that are read, and the column of each."""
         fields = {"user": self.user, "item": self.item, "action": self.action, "time": self.time}
         fields["session"] = self.session if self.sessions == "column" else ""
+        fields["split"] = self.split
         return {field: column for field, column in fields.items() if column}
+
+    def as_stored(self) -> dict[str, Any]:
+        """Returns the fields for a manifest. Digests of stored data count on no unused `split`."""
+        fields = dataclasses.asdict(self)
+        return {name: value for name, value in fields.items() if name != "split" or value}
 
     def with_options(
         self,
@@ -88,7 +99,7 @@ class LogFormat:
         """Applies a user's options, which are named as the flags are. None changes nothing."""
         columns, item_columns = columns or {}, item_columns or {}
         for flag, given, known in (
-            ("--columns", columns, ("user", "item", "action", "time", "session")),
+            ("--columns", columns, ("user", "item", "action", "time", "session", "split")),
             ("--item_columns", item_columns, ("item", "title")),
         ):
             for field, column in given.items():

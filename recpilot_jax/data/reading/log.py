@@ -1,4 +1,4 @@
-"""Reading a log into the view `events`: row, user, item, action, time and session.
+"""Reading a log into the view `events`: row, user, item, action, time, session and split.
 
 Ids stay text, an action is its place in the funnel, and time is microseconds since 1970.
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from recpilot_jax.data.config import SKIP
-from recpilot_jax.data.reading import times
+from recpilot_jax.data.reading import split_column, times
 from recpilot_jax.data.reading.database import Database, identifier, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
@@ -21,7 +21,7 @@ _UNKNOWN_ACTION, _BAD_TIME = "unknown action ", "cannot read the time "
 
 @dataclasses.dataclass
 class LeftOut:
-    """What reading left out. Nothing else is."""
+    """The counts of all the rows that reading left out, by cause."""
 
     title_lines: int = 0
     empty_rows: int = 0
@@ -60,8 +60,17 @@ def read_log(
     actions: Sequence[str],
     skip_bad_rows: bool,
     rating: str = "",
+    *,
+    takes_split: bool = False,
 ) -> LeftOut:
-    """With the name of a `rating` column, events have a rating: NULL where the log gives none."""
+    """Reads a log, which must have events.
+
+    With the name of a `rating` column, events have a rating, NULL where the log gives none.
+    """
+    require(
+        takes_split or not layout.split,
+        "A split column is read only for training. Here, give just the rows that are to be read.",
+    )
     sources = tables(database, data, wanted_of(layout))
     left_out = read_tables(database, sources, layout, actions, skip_bad_rows, rating)
     skipped = f" The first broken row: {left_out.first_bad_row}" if left_out.bad_rows else ""
@@ -77,11 +86,11 @@ def read_tables(
     skip_bad_rows: bool | None,
     rating: str = "",
 ) -> LeftOut:
-    """`skip_bad_rows` is None where the caller has no flags to be advised of."""
+    """Reads tables into `events`. `skip_bad_rows` is None for a caller that has no flags."""
     times.set_zone(database, layout.time_zone)
     database.execute(f"""CREATE OR REPLACE TABLE read (
-        "user" VARCHAR, item VARCHAR, action TINYINT, time BIGINT, session VARCHAR, fault VARCHAR
-        {", rating FLOAT" * bool(rating)});
+        "user" VARCHAR, item VARCHAR, action TINYINT, time BIGINT, session VARCHAR,
+        {"split TINYINT," * bool(layout.split)} fault VARCHAR {", rating FLOAT" * bool(rating)});
         CREATE OR REPLACE VIEW events AS
         SELECT rowid AS row, * EXCLUDE (fault) FROM read WHERE fault ISNULL""")
     left_out, first = LeftOut(), 0
@@ -149,12 +158,17 @@ def _parsed(
     )
     session = "session" if "session" in layout.columns else "NULL"
     micros = times.microseconds(database, layout)
-    return f"""SELECT "user", item, place, micros, {session},
+    part = unknown_part = ""
+    if layout.split:
+        part = f"{split_column.PART},"
+        unknown_part = f"""WHEN {split_column.PART} ISNULL
+            THEN 'the split ' || {shown("split")} || ' is not train, validation or test'"""
+    return f"""SELECT "user", item, place, micros, {session}, {part}
         CASE
             WHEN fault NOTNULL THEN fault
             WHEN {has_empty_rows} AND coalesce({", ".join(fields)}) ISNULL THEN '{_EMPTY}'
             WHEN place < 0 THEN '{_SKIPPED}'
-            {missing} {rounded}
+            {missing} {rounded} {unknown_part}
             WHEN place ISNULL THEN '{_UNKNOWN_ACTION}' || {shown(action)}
             WHEN micros ISNULL OR micros NOT BETWEEN {earliest} AND {times.LATEST}
                 THEN '{_BAD_TIME}' || {shown("time")}
@@ -170,7 +184,7 @@ def _rated(parsed: str) -> str:
 
 
 def funnel_places(layout: LogFormat, actions: Sequence[str]) -> dict[str, int]:
-    """The place of each action's name, ours and the log's; -1 if it is skipped."""
+    """Returns the place in the funnel of each action's name, or -1 for a skipped one."""
     ours = {name_key(action): place for place, action in enumerate(actions)} | {SKIP: -1}
     places = {action: place for place, action in enumerate(actions)}
     for name, action in layout.action_names.items():
@@ -185,7 +199,7 @@ def funnel_places(layout: LogFormat, actions: Sequence[str]) -> dict[str, int]:
 
 
 def _place(layout: LogFormat, actions: Sequence[str]) -> str:
-    """SQL for an action's place in the funnel: -1 if it is skipped, NULL if it is unknown."""
+    """Returns SQL for an action's place in the funnel: -1 if skipped, and NULL if unknown."""
     places = funnel_places(layout, actions)
     by_key = {name_key(name): place for name, place in places.items()}
     exact = " ".join(f"WHEN {literal(name)} THEN {place}" for name, place in places.items())

@@ -69,7 +69,7 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
         require(len(getattr(data, "shape", ())) != 1, no_table)  # DuckDB would take a Series.
         try:
             database.connection.register("given", data)
-        except duckdb.Error as error:
+        except (duckdb.Error, TypeError) as error:
             raise RecPilotError(no_table) from error
         yield _typed_table(database, "given", "The table", wanted)
 

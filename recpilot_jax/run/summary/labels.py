@@ -1,45 +1,90 @@
-"""The words for results, shared by the terminal and the summary page."""
+"""The names and number formats for results, shared by the terminal and the summary page."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.config import STAGE_NAMES
 
-METRIC_LABELS = {m: m.replace("recall", "Recall").replace("ndcg", "NDCG") for m in METRICS}
 CARRIED_ON = (
     "This run started from an earlier model. If that model was trained on the sessions held out "
     "here, these scores are too high."
 )
+SCORINGS = {
+    "intent": "ranks items by the purchase head, which predicts the purchase with no sampling",
+    "mean": "ranks an item by its mean probability of ending the sampled sessions",
+    "trajectory": "ranks an item by the likeliest sampled session that could end in it",
+}
+"""What each value of `CandidateConfig.scoring` does."""
+BASELINES = {
+    "recent": "the user's own items, by their events, the latest counting most",
+    "item_knn": "items that the same users met as the user's own",
+    "ease": "a linear model of each item on all the others",
+    "popularity": "the best sellers",
+}
+MEASURES = {
+    "well_formed": "share of sessions that the grammar allows and that repeat no step in a run",
+    "steps": "steps in a session",
+    "ends_in_real_purchase": "share of sessions whose last item the user really bought",
+    "items_in_real_session": "share of a session's items that the user really went on to",
+    "real_items_reached": "share of the user's real next items that any of their sessions names",
+    "distinct_endings": "a user's different last items, over the sessions sampled for them",
+    "coverage": "share of the vocabulary that any session names",
+}
+"""What each key of `trajectories` in the results measures."""
+
+
+def metric_label(name: str) -> str:
+    return name.replace("ndcg", "NDCG") if name.startswith("ndcg") else name.capitalize()
+
+
+METRIC_LABELS = {name: metric_label(name) for name in METRICS}
 
 
 def method_label(name: str) -> str:
     method, _, scoring = name.partition("/")
-    label = (STAGE_NAMES | {"item_knn": "item-kNN"}).get(method, method)
+    label = (STAGE_NAMES | {"item_knn": "item-kNN", "ease": "EASE"}).get(method, method)
     return f"{label}, by {scoring}" if scoring else label
 
 
-def choice_sentence(best: str, validation: dict[str, dict[str, Any]]) -> str:
-    """Says which checkpoint is exported, and why."""
-    score = validation[best]["ndcg@10"]
-    chosen = f"The checkpoint for export is {STAGE_NAMES[best]} step {validation[best]['step']}"
-    if score is None:
-        return f"{chosen}, the last. It was trained on every session, so it has not been tested."
-    rivals = "".join(
-        f", against {found['ndcg@10']:.4f} for {STAGE_NAMES[stage]} step {found['step']}"
-        for stage, found in validation.items()
-        if stage != best
-    )
-    return f"{chosen}: its validation NDCG@10 is {score:.4f}{rivals}."
-
-
-def paired_sentence(pair: dict[str, Any]) -> str:
-    names = f"{method_label(pair['method'])} less {method_label(pair['against'])}"
-    return (
-        f"NDCG@10 of {names}, user by user: "
-        + "{difference:+.3f} ({low:+.3f} to {high:+.3f}).".format(**pair)
-    )
-
-
 def measure_label(name: str) -> str:
-    """For the keys of `trajectories` in the results."""
+    """Returns the heading for a key of `trajectories` in the results."""
     return name.replace("share/", "share of steps: ").replace("_", " ").capitalize()
+
+
+def settings_label(baseline: dict[str, Any]) -> str:
+    """Describes the settings that validation chose for a baseline."""
+    settings = baseline["settings"]
+    wording = {"half_life": "half-life {:g} days", "neighbours": "{} neighbours", "l2": "L2 {}"}
+    parts = [text.format(settings[name]) for name, text in wording.items() if name in settings]
+    if "items" in baseline:
+        parts.append(f"{baseline['items']:,} items")
+    if "drops_seen" in settings:
+        parts.append("seen items left out" if settings["drops_seen"] else "seen items kept")
+    return ", ".join(parts).replace("life 1 days", "life 1 day")
+
+
+def decimals(intervals: Iterable[Iterable[float]]) -> int:
+    """Returns enough decimal places, from 3 to 6, to tell the ends of every interval apart."""
+    narrowest = min((high - low for low, high in intervals if high > low), default=1)
+    return min(max(math.ceil(-math.log10(narrowest / 5)), 3), 6)
+
+
+def interval_decimals(intervals: dict[str, dict[str, list[float]]]) -> int:
+    """Returns the decimal places for a whole table of `intervals` in the results."""
+    return decimals(span for row in intervals.values() for span in row.values())
+
+
+def figure(metric: str, value: float, places: int = 3) -> str:
+    """Formats a metric's value. Novelty and revenue are not shares, and need fewer places."""
+    if metric.startswith(("novelty", "revenue")):
+        return f"{value:,.2f}" if value >= 1 or not value else f"{value:.3g}"
+    return f"{value:.{places}f}"
+
+
+def gain_label(pair: dict[str, Any]) -> str:
+    """Formats a paired difference with its interval, so that no end is rounded to zero."""
+    nearest = min(abs(pair["low"]), abs(pair["high"]))
+    places = decimals([(pair["low"], pair["high"]), (0, 5 * nearest)])
+    return "{difference:+.{p}f} ({low:+.{p}f} to {high:+.{p}f})".format(**pair, p=places)

@@ -1,4 +1,4 @@
-"""`summary.html`: one file, with no scripts and nothing to fetch."""
+"""A run's summary page, which is one file with no scripts and nothing to fetch."""
 
 from typing import Any
 
@@ -11,11 +11,13 @@ from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.pages import charts
 from recpilot_jax.pages.templates import render
-from recpilot_jax.run.summary import labels
+from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.storage.files import write_text
 from recpilot_jax.storage.paths import Location, resolved
 
 USERS_SHOWN, HISTORY_SHOWN, SAMPLES_SHOWN, CANDIDATES_SHOWN = 4, 8, 3, 5
+OWN_COLOUR = 4
+"""The colour of the user's own rewards comes after those of the four built-in parts."""
 
 
 def write_page(
@@ -24,22 +26,26 @@ def write_page(
     metrics: list[dict[str, Any]],
     dataset: Dataset,
     users: list[dict[str, Any]],
+    own_rewards: list[str],
 ) -> None:
     page = render(
         "run/summary/summary.html.jinja",
         name=resolved(path).parent.name,
         results=results,
         data=dataset.summary,
-        charts=_charts(metrics),
+        charts=_charts(metrics, results, own_rewards),
         users=users,
         titles={item: row["title"] for item, row in dataset.catalogue().items() if row["title"]},
         labels=labels,
+        decision=decision,
         frame=charts,
     )
     write_text(path, page)
 
 
-def _charts(metrics: list[dict[str, Any]]) -> list[charts.Chart]:
+def _charts(
+    metrics: list[dict[str, Any]], results: dict[str, Any], own_rewards: list[str]
+) -> list[charts.Chart]:
     def series(stage: str, name: str, offset: int = 0) -> list[tuple[float, float]]:
         return [(r["step"] + offset, r[name]) for r in metrics if r["stage"] == stage and name in r]
 
@@ -51,19 +57,34 @@ def _charts(metrics: list[dict[str, Any]]) -> list[charts.Chart]:
             for stage, label in STAGE_NAMES.items()
         }
 
-    parts = ("outcome", "process", "length", "format", "own")
+    parts = ("outcome", "process", "length", "format")
     shares = {"with a hit": "groups_with_hit", "tied": "tied_groups"}
-    losses = {part: series("sl", f"loss/{part}") for part in ("session", "intent")}
-    losses = losses if losses["intent"] else {"session": series("sl", "loss")}
-    drawn = (
-        ("Validation NDCG@10", "It chooses the checkpoint.", both_stages("validation/ndcg@10")),
+    losses = {"session": series("sl", "loss/session"), "purchase head": series("sl", "loss/intent")}
+    if not losses["purchase head"]:
+        losses = {"session": series("sl", "loss")}
+    own = {", ".join(name.rpartition(".")[2] for name in own_rewards): series("grpo", "reward/own")}
+    stage, step = results["best"], results["validation"][results["best"]]["step"]
+    place = step + sl_steps * (stage == "grpo")
+    score = dict(both_stages("validation/ndcg@10")[STAGE_NAMES[stage]]).get(place)
+    label = f"exported: {STAGE_NAMES[stage]} step {step:,}"
+    exported = None if score is None else charts.Mark(label, place, score)
+    follows = (
+        f" GRPO's steps follow the {sl_steps:,} supervised ones."
+        if any(row["stage"] == "grpo" for row in metrics)
+        else ""
+    )
+    role = "It chooses the checkpoint." if results["keeps"] == "best" else "It chose nothing."
+    drawn: tuple[Any, ...] = (
+        ("Validation NDCG@10", role + follows, both_stages("validation/ndcg@10"), exported),
         ("Supervised loss", "Nats for each token or item.", losses),
         ("Tokens a second", "Of targets, then of samples.", both_stages("tokens_per_second")),
         ("GRPO reward", "The weighted sum of its parts.", {"reward": series("grpo", "reward")}),
         ("Reward parts", "Before weighting.", {p: series("grpo", f"reward/{p}") for p in parts}),
+        (f"Your reward: {next(iter(own))}", "With its weight applied.", own, None, OWN_COLOUR),
         (
             "Share of groups",
-            "A tied group teaches nothing.",
+            "A group is the sessions sampled for one history. If their rewards tie, it teaches "
+            "nothing.",
             {label: series("grpo", name) for label, name in shares.items()},
         ),
         ("KL to the reference", "Nats for each token.", {"KL": series("grpo", "kl")}),
@@ -80,7 +101,7 @@ def _charts(metrics: list[dict[str, Any]]) -> list[charts.Chart]:
 def sampled_users(
     test: HeldOut, samples: Int[np.ndarray, "users N T"], ranked: Ranked
 ) -> list[dict[str, Any]]:
-    """Evenly spaced among the test users, whether the policy did well on them or not."""
+    """Picks test users to show, evenly spaced, whether the policy did well on them or not."""
     dataset, ids, users = test.dataset, test.dataset.item_ids, []
     for row in np.unique(np.linspace(0, len(ranked) - 1, USERS_SHOWN).astype(int)):
         session = test.sessions[row : row + 1]
@@ -89,7 +110,7 @@ def sampled_users(
         paths = [history, *map(dataset.tokens.steps, samples[row, :SAMPLES_SHOWN])]
         past, *simulated = [[(dataset.actions[a], ids[item]) for a, item in path] for path in paths]
         bought = [ids[item] for item in test.bought(row)]
-        candidates = [ids[item] for item in ranked[row, :CANDIDATES_SHOWN]]
+        candidates = [ids[item] for item in ranked[row, :CANDIDATES_SHOWN] if item >= 0]
         users.append(
             {
                 "id": dataset.user_ids[dataset.user[session[0]]],

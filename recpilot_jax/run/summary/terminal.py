@@ -1,18 +1,12 @@
 """What the commands print about data and results."""
 
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.table import Table
 
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.run.summary.labels import (
-    CARRIED_ON,
-    METRIC_LABELS,
-    choice_sentence,
-    method_label,
-    paired_sentence,
-)
+from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.storage.paths import Location
 
 if TYPE_CHECKING:
@@ -34,14 +28,13 @@ def make_console(quiet: bool = False) -> Console:
         quiet=quiet,
         force_jupyter=False,
         force_terminal=False if in_notebook else None,
-        width=100 if in_notebook else None,
     )
 
 
 def print_data(console: Console, dataset: Dataset) -> None:
     summary = dataset.summary
     read, dropped, sessions = summary["read"], dict(summary["dropped"]), summary["sessions"]
-    rare = dropped.pop("rare_items")
+    rare, own_split = dropped.pop("rare_items"), summary.get("split_rows")
     by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
     lines = [
         ("Events", f"{read['events']:,}: {by_action}"),
@@ -55,13 +48,18 @@ def print_data(console: Console, dataset: Dataset) -> None:
             "Sessions",
             f"{sum(sessions.values()):,}: {sessions['train']:,} training, "
             f"{sessions['validation']:,} validation, {sessions['test']:,} test, "
-            f"{sessions['context']:,} only as history",
+            f"{sessions['context']:,} {'further held out' if own_split else 'only as history'}",
         ),
         (
             "Purchases",
             f"{summary['purchases_seen_before']:.0%} are of an item seen in an earlier session",
         ),
     ]
+    if own_split:
+        rows = ", ".join(f"{count:,} {part}" for part, count in own_split.items())
+        if not own_split["validation"]:
+            rows += ". Each user's last training session with a purchase serves for validation"
+        lines.append(("Split", f"by the column {dataset.format.split}: {rows}"))
     if rare["items"]:
         lines.append(
             ("Rare items", f"{rare['items']:,} ({rare['events']:,} events): {rare['why']}")
@@ -80,7 +78,7 @@ def print_data(console: Console, dataset: Dataset) -> None:
         if listed["log_items_not_listed"] == read["items"]:
             lines.append(("Warning", "The catalogue has none of the log's ids, so it is not used."))
     buying = len(dataset.training_sessions(browsing=False))
-    if buying < sessions["test"] and not dataset.config.holdout_days:
+    if buying < sessions["test"] and not dataset.config.holdout_days and not own_split:
         lines.append(
             (
                 "Warning",
@@ -111,23 +109,74 @@ def print_traces(console: Console, traces: set[Location]) -> None:
 
 
 def print_results(console: Console, results: dict[str, Any]) -> None:
+    """Prints the test's tables and then the decision. It takes the results of any release."""
+    lines = decision.training_sentences(results)
+    keeps_last = results.get("keeps") == "last"
+    lines.append(decision.choice_sentence(results["best"], results["validation"], keeps_last))
     if results["test"]:
         _print_test(console, results)
-    console.print(choice_sentence(results["best"], results["validation"]))
+        lines.insert(-1, decision.grpo_sentence(results))
+        lines.append(f"{decision.verdict(results)} {decision.evidence(results)}")
+        lines.append(labels.CARRIED_ON if results["carried_on"] else "")
+    for line in filter(None, lines):
+        console.print(line)
 
 
 def _print_test(console: Console, results: dict[str, Any]) -> None:
     made_up = "made-up " if results["made_up_data"] else ""
     console.print(f"\nTest on {results['test_users']:,} {made_up}users, with 95% intervals:")
-    table = Table("", *METRIC_LABELS.values(), box=None, pad_edge=False, padding=(0, 1, 0, 0))
-    for name, row in results["test"].items():
-        spans = results["intervals"][name]
-        margins = {m: max(row[m] - low, high - row[m]) for m, (low, high) in spans.items()}
-        table.add_row(
-            method_label(name), *(f"{row[m]:.3f} ±{margins[m]:.3f}" for m in METRIC_LABELS)
-        )
-    console.print(table, soft_wrap=False)
-    for pair in results["paired"]:
-        console.print(paired_sentence(pair))
-    if results["carried_on"]:
-        console.print(CARRIED_ON)
+    spans = results["intervals"]
+    places = labels.interval_decimals(spans)
+
+    def cell(method: str, metric: str) -> str:
+        mean, (low, high) = results["test"][method][metric], spans[method][metric]
+        return f"{mean:.{places}f} ±{max(mean - low, high - mean):.{places}f}"
+
+    rows = [
+        [labels.method_label(method), *(cell(method, metric) for metric in row)]
+        for method, row in results["test"].items()
+    ]
+    _print_table(console, ["", *map(labels.metric_label, results["test"]["sl"])], rows)
+    console.print(f"{decision.protocol_sentence(results)}\n")
+    if others := results.get("beyond_accuracy"):
+        tuned = {name: labels.settings_label(own) for name, own in results["baselines"].items()}
+        rows = [
+            [labels.method_label(name), *starmap(labels.figure, row.items()), tuned.get(name, "")]
+            for name, row in others.items()
+        ]
+        headings = ["", *map(labels.metric_label, others["sl"]), "Chosen on validation"]
+        _print_table(console, headings, rows)
+        for name, why in results["baselines_left_out"].items():
+            console.print(f"{labels.method_label(name)} is left out: {why}.")
+        console.print()
+
+
+def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
+    """Prints what `compare_runs` returned."""
+    first, made_up = rows[0], "made-up " if rows[0]["made_up_data"] else ""
+    metrics = [name for name in first if "@" in name and all(name in row for row in rows)]
+    ndcg = labels.metric_label(next(name for name in metrics if name.startswith("ndcg")))
+    names = [f"{row['run']} ({labels.method_label(row['method'])})" for row in rows[:-1]]
+    names.append(f"best baseline ({labels.method_label(rows[-1]['method'])})")
+
+    def gain(row: dict[str, Any]) -> str:
+        clear = "clearly better" if row["low"] > 0 else "clearly worse" if row["high"] < 0 else ""
+        return "" if row is first else f"{labels.gain_label(row)} {clear or 'within the noise'}"
+
+    cells = [
+        [name, *(labels.figure(metric, row[metric], 4) for metric in metrics), gain(row)]
+        for name, row in zip(names, rows, strict=True)
+    ]
+    console.print(f"Test on {first['users']:,} {made_up}users. Gains have paired 95% intervals.")
+    headings = ["", *map(labels.metric_label, metrics), f"Gain in {ndcg} over the first"]
+    _print_table(console, headings, cells)
+    for row in rows:
+        if row["carried_on"]:
+            console.print(f"{row['run']}: {labels.CARRIED_ON}")
+
+
+def _print_table(console: Console, headings: list[str], rows: list[list[str]]) -> None:
+    """Prints aligned columns at their full width, since a figure must never be cut short."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    for row in (headings, *rows):
+        console.print(" ".join(map(str.ljust, row, (width + 1 for width in widths))).rstrip())

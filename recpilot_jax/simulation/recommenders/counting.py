@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from recpilot_jax.evaluation.baselines import unit_columns
+from recpilot_jax.evaluation.item_models import unit_columns
 from recpilot_jax.simulation.recommenders.base import Scoring
 from recpilot_jax.simulation.world import Numbers, Pairs, World
 

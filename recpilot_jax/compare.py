@@ -1,0 +1,28 @@
+"""Puts finished runs that share a test side by side, each paired user by user with the first."""
+
+import json
+from collections.abc import Sequence
+
+from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.evaluation.comparing import compare_runs
+from recpilot_jax.run.summary.terminal import make_console, print_comparison
+from recpilot_jax.storage.paths import locate
+
+
+@errors_as_messages()
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser("compare", __doc__)
+    parser.add_argument("runs", nargs="+", type=locate, metavar="RUN")
+    parser.add_argument("--k", type=int, help="default: the first run's EvaluationConfig.k")
+    parser.add_argument("--json", action="store_true", help="print the rows as JSON")
+    flags = parser.parse_args(argv)
+
+    rows = compare_runs(flags.runs, flags.k)
+    if flags.json:
+        print(json.dumps(rows, indent=2))
+    else:
+        print_comparison(make_console(), rows)
+
+
+if __name__ == "__main__":
+    main()

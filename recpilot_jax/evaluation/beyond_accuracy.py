@@ -1,0 +1,64 @@
+"""What lists do besides being right: how much of the shop they show, how novel, what they earn."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.timeline import spread
+from recpilot_jax.evaluation.metrics import is_hit
+from recpilot_jax.evaluation.protocol import Ranked, Truth
+
+
+class Audience(NamedTuple):
+    """How many users had met each item that a list could name, before the test."""
+
+    of_item: Int[np.ndarray, "items"]
+    users: int
+
+    @staticmethod
+    def before_test(dataset: Dataset) -> "Audience":
+        """Counts every step of prepared data but those from each user's test session on."""
+        sessions, test = np.arange(len(dataset.user)), dataset.sessions(Role.TEST)
+        test_of_user = np.full(dataset.user[-1] + 1, len(sessions))
+        test_of_user[dataset.user[test]] = test
+        earlier = sessions[sessions < test_of_user[dataset.user]]
+        row, step = spread(*dataset.span(earlier))
+        user, items = dataset.user[earlier[row]].astype(np.int64), len(dataset.item_ids)
+        pairs = np.unique(user * items + dataset.timeline.item[step])
+        return Audience(np.bincount(pairs % items, minlength=items), len(np.unique(user)))
+
+
+def coverage(ranked: Ranked, items: int) -> float:
+    """Returns the share of all items that are on at least one list."""
+    return len(np.unique(ranked[ranked >= 0])) / items
+
+
+def novelty(ranked: Ranked, audience: Audience) -> float:
+    """Returns the mean over lists of their items' bits: -log2 of the share of users who met one."""
+    bits = -np.log2(np.maximum(audience.of_item, 1) / audience.users)
+    lengths = (ranked >= 0).sum(-1)
+    of_list = np.where(ranked >= 0, bits[ranked], 0).sum(-1)[lengths > 0] / lengths[lengths > 0]
+    return float(of_list.mean()) if len(of_list) else 0.0
+
+
+def revenue(ranked: Ranked, truth: Truth, prices: Float[np.ndarray, "purchases"]) -> float:
+    """Returns the mean over users of the summed prices of their purchases that are on the list."""
+    return float(np.nansum(prices[is_hit(truth.ranks(ranked), ranked.shape[1])]) / len(ranked))
+
+
+def beyond_accuracy(
+    ranked: Ranked,
+    k: int,
+    truth: Truth,
+    audience: Audience,
+    prices: Float[np.ndarray, "purchases"] | None,
+) -> dict[str, float]:
+    """Returns coverage, novelty and, with a price or NaN for each purchase, revenue at k."""
+    top = ranked[:, :k]
+    found = {"coverage": coverage(top, len(audience.of_item)), "novelty": novelty(top, audience)}
+    if prices is not None:
+        found["revenue"] = revenue(top, truth, prices)
+    return {f"{name}@{k}": value for name, value in found.items()}

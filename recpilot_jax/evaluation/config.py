@@ -1,0 +1,33 @@
+"""The settings of a run's test."""
+
+import dataclasses
+
+from recpilot_jax.errors import require_positive, require_range
+from recpilot_jax.evaluation.metrics import CUTOFFS
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationConfig:
+    """How every method's lists are made and scored."""
+
+    k: int = 10
+    """The length of list that decides. Recall and NDCG are also given at 5 and 10."""
+    deny_seen: bool = False
+    """Whether lists leave out every item of the user's history, in validation too."""
+    price_column: str = ""
+    """The catalogue's column for revenue. If it is empty, one named like a price is looked for."""
+    ease_items: int = 8000
+    """EASE inverts a matrix over at most this many of the most used items. 0 leaves it out."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "k")
+        require_range(self, "ease_items", 0)
+
+    @property
+    def cutoffs(self) -> tuple[int, ...]:
+        return tuple(sorted({*CUTOFFS, self.k}))
+
+    @property
+    def depth(self) -> int:
+        """The number of items that each method must rank."""
+        return self.cutoffs[-1]

@@ -1,0 +1,59 @@
+"""The two classic item-to-item models, each fitted to a table of which users met which items."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+from scipy.linalg import lapack
+
+from recpilot_jax.data.timeline import Rows
+
+MOST_CELLS = 2**24
+"""Rows of scores can be nearly full, so only about this many scores are held at once."""
+
+
+def in_parts(rows: Rows, width: int) -> list[Rows]:
+    return np.array_split(rows, max(min(len(rows), 1 + len(rows) * width // MOST_CELLS), 1))
+
+
+def unit_columns(seen: sparse.csr_array) -> sparse.csr_array:
+    """Scales a table of users by items, of 0 and 1, so that two columns' product is a cosine."""
+    return seen.multiply(np.maximum(seen.sum(0), 1) ** -0.5).tocsr()
+
+
+def nearest_items(seen: sparse.csr_array, neighbours: int) -> sparse.csr_array:
+    """Returns item-kNN's weights: each item's highest cosines with others, and with itself."""
+    columns, items = unit_columns(seen), seen.shape[1]
+    rows = columns.T.tocsr()
+    parts = (rows[some] @ columns for some in in_parts(np.arange(items), items))
+    return sparse.vstack([largest_in_rows(part, neighbours) for part in parts], "csr")
+
+
+def largest_in_rows(table: sparse.csr_array, count: int) -> sparse.csr_array:
+    """Keeps each row's `count` largest entries, and any that tie with the least of them."""
+    kept, lengths = table.copy(), np.diff(table.indptr)
+    for row in np.flatnonzero(lengths > count):
+        values = kept.data[slice(*kept.indptr[row : row + 2])]
+        values[values < np.partition(values, -count)[-count]] = 0
+    kept.eliminate_zeros()
+    return kept
+
+
+def ease_weights(seen: sparse.csr_array, l2: float) -> Float[np.ndarray, "items items"]:
+    """Returns EASE's weights (Steck, 2019): a ridge regression of each item on all the others.
+
+    With P the inverse of the regularised Gram matrix, the weight of i for j is -P[i, j] / P[j, j].
+    """
+    seen = seen.astype(np.float32)
+    rows, items = seen.T.tocsr(), seen.shape[1]
+    gram = np.empty((items, items), np.float32)
+    for some in in_parts(np.arange(items), items):
+        gram[some] = (rows[some] @ seen).toarray()
+    gram[np.diag_indices(items)] += l2
+    # LAPACK works in place on the transpose, and fills one triangle of the inverse.
+    factor, _ = lapack.spotrf(gram.T, overwrite_a=True)
+    inverse = lapack.spotri(factor, overwrite_c=True)[0].T
+    diagonal = inverse.diagonal().copy()
+    inverse += inverse.T
+    inverse /= -diagonal
+    np.fill_diagonal(inverse, 0)
+    return inverse

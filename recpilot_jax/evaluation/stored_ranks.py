@@ -1,0 +1,66 @@
+"""Where each method ranked each test purchase, stored so that runs can be paired user by user."""
+
+import hashlib
+import json
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.evaluation.metrics import PerPurchase, PerUser, accuracy
+from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.storage.files import replacing
+from recpilot_jax.storage.paths import Location
+
+VERSION = 1
+RANKS_FILE = "test_ranks.safetensors"
+RESULTS_VERSION = 1
+"""The version of `results.json`, which lies beside that file."""
+
+
+class StoredRanks(NamedTuple):
+    """The ranks of one test's purchases on each method's lists."""
+
+    test_digest: bytes
+    """A hash of the test's users and purchases, which no other setting of the data changes."""
+    depth: int
+    """The length of the lists."""
+    user: PerPurchase
+    ranks: dict[str, PerPurchase]
+
+    @staticmethod
+    def of(test: HeldOut, ranks: dict[str, PerPurchase], depth: int) -> "StoredRanks":
+        dataset = test.dataset
+        users = dataset.user[test.sessions][test.rows].tolist()
+        pairs = zip(users, test.items.tolist(), strict=True)
+        named = sorted((dataset.user_ids[user], dataset.item_ids[item]) for user, item in pairs)
+        digest = hashlib.sha256(json.dumps(named).encode()).digest()
+        return StoredRanks(digest, depth, test.rows.astype(np.int32), ranks)
+
+    def score(self, method: str, k: int) -> dict[str, PerUser]:
+        return accuracy(self.user, self.ranks[method], [k])
+
+    def write(self, path: Location) -> None:
+        arrays = {
+            "version": np.array([VERSION]),
+            "test_digest": np.frombuffer(self.test_digest, np.uint8),
+            "depth": np.array([self.depth]),
+            "user": self.user,
+        }
+        with replacing(path) as draft:
+            ranks = {f"ranks/{method}": own for method, own in self.ranks.items()}
+            draft.write_bytes(safetensors.numpy.save(arrays | ranks))
+
+    @staticmethod
+    def read(path: Location) -> "StoredRanks":
+        try:
+            arrays = safetensors.numpy.load(path.read_bytes())
+            (version,) = arrays.pop("version")
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise RecPilotError(f"{path} is damaged: {error}") from error
+        unknown = f"{path} has format version {version}; this release reads {VERSION}."
+        require(version == VERSION, unknown)
+        digest, (depth,), user = map(arrays.pop, ("test_digest", "depth", "user"))
+        ranks = {name.removeprefix("ranks/"): own for name, own in arrays.items()}
+        return StoredRanks(digest.tobytes(), int(depth), user, ranks)

@@ -1,0 +1,57 @@
+"""Choosing each baseline's few settings on validation, so that a lead over them means something."""
+
+from typing import Any, NamedTuple
+
+from recpilot_jax.evaluation.baselines import Baselines
+from recpilot_jax.evaluation.protocol import HeldOut
+
+TUNING_USERS = 2000
+"""Baselines are tuned on at most this many validation users."""
+LEAST_EASE_SHARE = 0.5
+"""EASE is left out if its items have a smaller share of the training purchases than this."""
+_EITHER = (False, True)
+GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
+    "recent": {"half_life": (3, 0.5, 1, 7, 14, 30, 60, 120, 365)},
+    "item_knn": {
+        "drops_seen": _EITHER,
+        "half_life": (3, 1, 14, 60, 365),
+        "neighbours": (20, 5, 200),
+    },
+    "ease": {"drops_seen": _EITHER, "half_life": (14, 3, 60, 365), "l2": (300, 50, 2000)},
+    "popularity": {"drops_seen": _EITHER},
+}
+"""The values that are tried for each setting of each baseline. The search starts at the first."""
+
+
+class Tuned(NamedTuple):
+    """A baseline's chosen settings, and their NDCG@10 on the users that chose them."""
+
+    settings: dict[str, Any]
+    ndcg: float
+
+
+def tune(baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool) -> Tuned:
+    """Tries each setting's values in turn, with the others at their best so far."""
+    grid = GRIDS[name] | ({"drops_seen": (True,)} if deny_seen else {})
+
+    def tried(settings: dict[str, Any]) -> Tuned:
+        ranked = baselines.rank(name, validation.sessions, **settings)
+        return Tuned(settings, float(validation.score(ranked)["ndcg@10"].mean()))
+
+    best = tried({setting: values[0] for setting, values in grid.items()})
+    for setting, values in grid.items():
+        others = [tried(best.settings | {setting: value}) for value in values[1:]]
+        best = max([best, *others], key=lambda tuned: tuned.ndcg)
+    return best
+
+
+def why_no_ease(baselines: Baselines) -> str | None:
+    """Says why EASE would be no fair rival on this catalogue, or returns None if it is one."""
+    if not len(baselines.ease_items):
+        return "EvaluationConfig.ease_items is 0"
+    if baselines.ease_share < LEAST_EASE_SHARE:
+        return (
+            f"the {len(baselines.ease_items):,} items that EvaluationConfig.ease_items allows have "
+            f"only {baselines.ease_share:.0%} of the purchases"
+        )
+    return None

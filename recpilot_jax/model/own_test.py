@@ -1,0 +1,148 @@
+"""Scoring an export on a team's own test table, from the events that came before it."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from recpilot_jax.catalogue.prices import Prices
+from recpilot_jax.data.reading.database import Database, literal
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.log import read_tables, wanted_of
+from recpilot_jax.data.reading.sources import tables
+from recpilot_jax.data.reading.split_column import shown_time
+from recpilot_jax.data.reading.table import OtherLayout, Table
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
+from recpilot_jax.evaluation.metrics import means
+from recpilot_jax.evaluation.protocol import Ranked, Truth
+from recpilot_jax.model.filters import ResolvedFilters
+from recpilot_jax.model.histories import warn_of
+from recpilot_jax.model.log_predictions import LogPredictions
+from recpilot_jax.model.predictor import Predictor
+
+_NO_TIME = "2000-01-01"
+"""The time that rows are read with if their table has none. It is then dropped."""
+
+
+def read_test(
+    database: Database,
+    test: Any,
+    layouts: Sequence[LogFormat],
+    actions: Sequence[str],
+    skip_bad_rows: bool,
+) -> None:
+    """Creates the table `test` of user, item, time and `bought`, by the first layout that fits.
+
+    Only users and items are needed. With no column of actions, every row is a purchase.
+    """
+    refusals, lacking = [], set[str]()
+    for layout in layouts:
+        layout = dataclasses.replace(layout, sessions="day", split="")
+        sources = _completed(database, test, layout, actions[-1], lacking)
+        try:
+            warn_of(read_tables(database, sources, layout, actions, skip_bad_rows))
+        except OtherLayout as error:
+            refusals.append(error)
+            continue
+        database.execute(f"""CREATE TABLE test AS SELECT "user", item,
+            {"NULL::BIGINT" if "time" in lacking else "time"} AS time,
+            action = {len(actions) - 1} AS bought FROM events""")
+        rows, purchases = database.row("SELECT count(*), count(*) FILTER (bought) FROM test")
+        require(rows > 0, "The test table has no rows.")
+        require(purchases > 0, f"None of the test table's {rows:,} rows is a {actions[-1]}.")
+        return
+    raise RecPilotError(f"In the test: {refusals[0]}")
+
+
+def _completed(
+    database: Database, test: Any, layout: LogFormat, purchase: str, lacking: set[str]
+) -> Iterator[Table]:
+    """Yields the test's tables with constant times or actions where they are `lacking`."""
+    needed = dataclasses.replace(wanted_of(layout), columns=(layout.user, layout.item))
+    for table in tables(database, test, needed):
+        table.find(needed)
+        columns = list(table.columns)
+        for field, constant in (("time", _NO_TIME), ("action", purchase)):
+            name = getattr(layout, field)
+            optional = dataclasses.replace(needed, columns=(name,))
+            if name and optional.missing_from(own for own, _ in table.columns):
+                columns.append((name.partition("|")[0], literal(constant)))
+                lacking.add(field)
+        yield dataclasses.replace(table, columns=columns)
+
+
+def score_on_test(
+    predictor: Predictor,
+    database: Database,
+    layout: LogFormat,
+    filters: ResolvedFilters,
+    prices: Prices | None,
+) -> dict[str, float]:
+    """Makes a list from `events` for each user who buys in `test`, and returns the metrics."""
+    _require_no_leak(database, len(predictor.card.actions) - 1)
+    pairs = database.rows('SELECT DISTINCT "user", item FROM test WHERE bought ORDER BY ALL')
+    row_of = {user: row for row, user in enumerate(dict.fromkeys(user for user, _ in pairs))}
+    bought = [item for _, item in pairs]
+    numbers = predictor.numbers(bought)
+    require(
+        bool((numbers >= 0).any()),
+        f"The model knows none of the test's items, such as {bought[0]!r:.80}. One of its own is "
+        f"{predictor.bundle.item_ids[0]!r:.80}.",
+    )
+    # An unknown item must match nothing, not even the -1 of a list that has run out.
+    truth = Truth(np.array([row_of[user] for user, _ in pairs]), np.where(numbers < 0, -2, numbers))
+    audience = _audience(predictor, database)
+    ranked, with_history = _lists(predictor, database, layout, filters, row_of)
+    paid = prices.of(bought) if prices else None
+    return {
+        **means(truth.score(ranked, [filters.k])),
+        **beyond_accuracy(ranked, filters.k, truth, audience, paid),
+        "users": len(row_of),
+        "users_without_history": len(row_of) - with_history,
+    }
+
+
+def _require_no_leak(database: Database, purchase: int) -> None:
+    """Refuses a past that holds the test or what followed it, as far as the test's times show."""
+    for user, last, first, users in database.rows("""
+        SELECT "user", last, first, count(*) OVER ()
+        FROM (SELECT "user", max(time) AS last FROM events GROUP BY 1)
+        JOIN (SELECT "user", min(time) AS first FROM test GROUP BY 1) USING ("user")
+        WHERE last > first ORDER BY 1 LIMIT 1"""):
+        raise RecPilotError(
+            f"The past has rows after the test rows of {users:,} user(s), so the scores would be "
+            f"too high. User {user!r:.80} has a test row at {shown_time(first)} and a past row at "
+            f"{shown_time(last)}."
+        )
+    unseen = database.rows(f"""FROM (FROM test WHERE bought)
+        ANTI JOIN (FROM events WHERE action = {purchase}) USING ("user", item, time) LIMIT 1""")
+    require(bool(unseen), "The past holds every purchase of the test. Leave the test's rows out.")
+
+
+def _audience(predictor: Predictor, database: Database) -> Audience:
+    counted = dict(database.rows('SELECT item, count(DISTINCT "user") FROM events GROUP BY 1'))
+    (users,) = database.row('SELECT count(DISTINCT "user") FROM events')
+    return Audience(np.array([counted.get(item, 0) for item in predictor.bundle.item_ids]), users)
+
+
+def _lists(
+    predictor: Predictor,
+    database: Database,
+    layout: LogFormat,
+    filters: ResolvedFilters,
+    row_of: dict[str, int],
+) -> tuple[Ranked, int]:
+    """Returns each test user's list, and how many had a past. The others are new visitors."""
+    database.execute('DELETE FROM read WHERE "user" NOT IN (SELECT "user" FROM test WHERE bought)')
+    require(
+        bool(database.rows("FROM events LIMIT 1")),
+        f"The past has none of the test's users, such as {next(iter(row_of))!r:.80}.",
+    )
+    lists = LogPredictions(predictor, database, layout, filters).lists()
+    ranked = np.full((len(row_of), lists.items.shape[1]), -1)
+    for_anyone, _ = predictor.top_list(predictor.for_new_visitor(filters), filters.k)
+    ranked[:, : len(for_anyone)] = for_anyone
+    ranked[[row_of[user] for user in lists.users]] = lists.items
+    return ranked, len(lists.users)

@@ -1,0 +1,75 @@
+"""Users' lists as a table of the same kind as the log, with ids of the log's own types."""
+
+import importlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.table import name_key
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.model.log_predictions import TopLists
+
+_NUMBER_TYPES = {"FLOAT": "f4", "DOUBLE": "f8"} | {
+    f"{sign}{name}": f"{code}{size}"
+    for sign, code in (("", "i"), ("U", "u"))
+    for name, size in (("TINYINT", 1), ("SMALLINT", 2), ("INTEGER", 4), ("BIGINT", 8))
+}
+"""NumPy's type for each of DuckDB's that ids may have."""
+
+
+def table_library(log: Any) -> Any:
+    """Returns pandas, Polars or PyArrow, whichever the log is a table of. A path gets pandas."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(log).__mro__}
+    if isinstance(log, str | os.PathLike):
+        packages = {"pandas"}
+    name = next((name for name in ("pandas", "polars", "pyarrow") if name in packages), "")
+    require(
+        bool(name), f"Give a path or a pandas, Polars or Arrow table, not {type(log).__name__}."
+    )
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise RecPilotError(
+            "The lists for a file come as a pandas table: install pandas."
+        ) from error
+
+
+def id_types(database: Database, log: Any, layout: LogFormat) -> list[str | None]:
+    """Returns NumPy's types for the ids of users and items in a table just read. None is text."""
+    if isinstance(log, str | os.PathLike):
+        return [None, None]
+    types = {name_key(name): kind for name, kind, *_ in database.rows("DESCRIBE given")}
+    return [_NUMBER_TYPES.get(types.get(name_key(name), "")) for name in (layout.user, layout.item)]
+
+
+def as_table(lists: TopLists, item_ids: Sequence[str], log: Any, types: list[str | None]) -> Any:
+    """Returns a row of user, item, score and rank for each place on each list."""
+    row, place = np.nonzero(lists.items >= 0)
+    listed, item = np.unique(lists.items[row, place], return_inverse=True)
+    columns = {
+        "user": _typed(lists.users, types[0])[row],
+        "item": _typed([item_ids[number] for number in listed], types[1])[item],
+        "score": lists.scores[row, place].round(4),
+        "rank": place + 1,
+    }
+    library = table_library(log)
+    if library.__name__ == "pyarrow":
+        return library.table(columns)
+    table = library.DataFrame(columns)
+    return table.lazy() if isinstance(log, getattr(library, "LazyFrame", ())) else table
+
+
+def _typed(ids: list[str], number_type: str | None) -> np.ndarray:
+    """Returns ids as numbers of the log's type, or as text if any would not survive as a number."""
+    for kind in (number_type, "i8") if number_type else ():
+        try:
+            numbers = np.array([int(text) for text in ids], kind)
+        except (ValueError, OverflowError):
+            continue
+        if [str(int(number)) for number in numbers.tolist()] == ids:
+            return numbers
+    return np.array(ids, object)

@@ -1,0 +1,163 @@
+"""A run's results: the policy beside its tuned baselines, as `results.json` and as a page."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recpilot_jax.catalogue.prices import find_prices
+from recpilot_jax.data.split import Role
+from recpilot_jax.evaluation.baselines import NAMES, Baselines
+from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
+from recpilot_jax.evaluation.metrics import DEPTH, PerUser, interval, means, paired
+from recpilot_jax.evaluation.protocol import HeldOut, Ranked
+from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, RESULTS_VERSION, StoredRanks
+from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
+from recpilot_jax.evaluation.tuning import TUNING_USERS, tune, why_no_ease
+from recpilot_jax.learner.progress import Progress
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.metric_log import read_metrics
+from recpilot_jax.run.ranker import Outputs
+from recpilot_jax.run.summary.page import sampled_users, write_page
+from recpilot_jax.storage.files import write_json
+
+Results = dict[str, Any]
+
+
+class PolicyOutputs(NamedTuple):
+    """What each stage's kept weights gave for the test users."""
+
+    test: HeldOut
+    sample: HeldOut
+    """The test users for whom sessions were sampled."""
+    sampled: dict[str, Outputs]
+    ranked: dict[str, Ranked]
+    """Each stage's lists for all test users. It is empty if the sample holds them all."""
+
+
+def write_results(
+    run: Run, progress: Progress, outputs: PolicyOutputs, validation_users: int
+) -> Results:
+    """Writes `results.json`, `summary.html` and the ranks that `compare` reads."""
+    chosen, metrics, users = run.chosen_stage(progress), read_metrics(run.folder), []
+    results = {
+        "version": RESULTS_VERSION,
+        "made_up_data": run.dataset.made_up,
+        "carried_on": run.init_from is not None,
+        "test_users": len(outputs.test.sessions),
+        "scoring": run.config.candidates.scoring,
+        "test": {},
+        "validation_users": validation_users,
+        "validation": progress.best,
+        "best": chosen,
+        "keeps": "last" if run.keeps_last else "best",
+        "training": {stage: _ending(run, progress, metrics, stage) for stage in progress.best},
+    }
+    if results["test_users"]:
+        results |= _test_results(run, outputs, chosen)
+        found = outputs.sampled[chosen]
+        ranked = found[f"{results['scoring']}/items"] - run.dataset.tokens.first_item
+        users = sampled_users(outputs.sample, found["tokens"], ranked)
+    write_json(run.folder / "results.json", results)
+    own_rewards = list(run.config.grpo.own_rewards)
+    write_page(run.folder / "summary.html", results, metrics, run.dataset, users, own_rewards)
+    return results
+
+
+def _ending(run: Run, progress: Progress, metrics: list[Results], stage: str) -> Results:
+    """Says why a stage ended, and whether its last validation was higher than all before it."""
+    done, key = progress.steps[stage], "validation/ndcg@10"
+    scores = [r[key] for r in metrics if r["stage"] == stage and r["step"] <= done and key in r]
+    if done >= run.config.stage(stage).length:
+        ended_by = "steps"
+    else:
+        ended_by = "patience" if stage == "sl" and progress.has_stalled(run.config.sl) else "stop"
+    improving = scores[-1] > max(scores[:-1]) if len(scores) > 1 else None
+    return {"steps": done, "ended_by": ended_by, "still_improving": improving}
+
+
+def _test_results(run: Run, outputs: PolicyOutputs, chosen: str) -> Results:
+    test, sample, config, grammar = *outputs[:2], run.config.evaluation, run.spec.grammar
+    policy, other_scorings = _policy_lists(run, outputs)
+    baselines, tuning = _baseline_lists(run, test)
+    ranked = policy | baselines
+    ranks = {name: test.ranks(lists) for name, lists in ranked.items()}
+    StoredRanks.of(test, ranks, config.depth).write(run.folder / RANKS_FILE)
+
+    scores = {name: test.score(x, config.cutoffs) for name, x in (ranked | other_scorings).items()}
+    leads = {metric: _lead(scores, chosen, list(baselines), metric) for metric in scores[chosen]}
+    pairs = [{"method": chosen} | leads["ndcg@10"]]
+    if "grpo" in policy:
+        pairs.append({"method": "grpo"} | _lead(scores, "grpo", ["sl"], "ndcg@10"))
+    start, end = run.dataset.history_span(test.sessions)
+    return {
+        "protocol": {
+            "k": config.k,
+            "deny_seen": config.deny_seen,
+            "users_without_history": int((start == end).sum()),
+        },
+        "test": {name: means(per_user) for name, per_user in scores.items()},
+        "intervals": {
+            name: {metric: interval(values) for metric, values in per_user.items()}
+            for name, per_user in scores.items()
+        },
+        "paired": pairs,
+        "leads": leads,
+        **tuning,
+        **_beyond_accuracy(run, test, ranked),
+        "recall_by_kind": {
+            name: means(test.recall_by_kind(lists[:, :DEPTH])) for name, lists in ranked.items()
+        },
+        "trajectories": {"real": real_measures(sample, grammar)}
+        | {s: simulated_measures(sample, grammar, x["tokens"]) for s, x in outputs.sampled.items()},
+    }
+
+
+def _policy_lists(run: Run, outputs: PolicyOutputs) -> tuple[dict[str, Ranked], dict[str, Ranked]]:
+    """Returns each stage's lists and, if every user was sampled for, those of other scorings."""
+    if outputs.ranked:
+        return outputs.ranked, {}
+    lists = {
+        f"{stage}/{name.removesuffix('/items')}": tokens - run.dataset.tokens.first_item
+        for stage, found in outputs.sampled.items()
+        for name, tokens in found.items()
+        if name.endswith("/items")
+    }
+    scoring = run.config.candidates.scoring
+    return {stage: lists.pop(f"{stage}/{scoring}") for stage in outputs.sampled}, lists
+
+
+def _baseline_lists(run: Run, test: HeldOut) -> tuple[dict[str, Ranked], Results]:
+    """Tunes each baseline on validation. Returns its lists for the test, and what was chosen."""
+    config = run.config.evaluation
+    baselines = Baselines(run.dataset, config.ease_items)
+    validation = HeldOut(run.dataset, Role.VALIDATION, TUNING_USERS)
+    left_out = {"ease": why} if (why := why_no_ease(baselines)) else {}
+    lists, chosen = {}, {}
+    for name in (name for name in NAMES if name not in left_out):
+        settings, ndcg = tune(baselines, name, validation, config.deny_seen)
+        lists[name] = baselines.rank(name, test.sessions, config.depth, **settings)
+        chosen[name] = {"settings": settings, "validation_ndcg@10": ndcg}
+    if "ease" in chosen:
+        chosen["ease"]["items"] = len(baselines.ease_items)
+    return lists, {"baselines": chosen, "baselines_left_out": left_out}
+
+
+def _lead(
+    scores: dict[str, dict[str, PerUser]], method: str, rivals: list[str], metric: str
+) -> Results:
+    """Pairs a method with whichever rival has the highest test score on the metric."""
+    best = max(rivals, key=lambda name: scores[name][metric].mean())
+    return {"against": best} | paired(scores[method][metric], scores[best][metric])
+
+
+def _beyond_accuracy(run: Run, test: HeldOut, ranked: dict[str, Ranked]) -> Results:
+    config, audience = run.config.evaluation, Audience.before_test(run.dataset)
+    paid, about_prices = None, None
+    if prices := find_prices(run.dataset.catalogue(), config.price_column):
+        paid = prices.of(run.dataset.item_ids)[test.items]
+        about_prices = {"column": prices.column, "priced_share": float(np.isfinite(paid).mean())}
+    measured = {
+        name: beyond_accuracy(lists, config.k, test, audience, paid)
+        for name, lists in ranked.items()
+    }
+    return {"beyond_accuracy": measured, "prices": about_prices}

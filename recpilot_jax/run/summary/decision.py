@@ -1,0 +1,103 @@
+"""The sentences that a run's results lead with: what is exported, and is it worth serving."""
+
+from typing import Any
+
+from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.run.summary.labels import gain_label, method_label
+
+Results = dict[str, Any]
+
+
+def choice_sentence(best: str, validation: dict[str, Results], keeps_last: bool) -> str:
+    """Says which checkpoint is exported, and why."""
+    score = validation[best]["ndcg@10"]
+    chosen = f"The checkpoint for export is {STAGE_NAMES[best]} step {validation[best]['step']:,}"
+    if score is None:
+        return f"{chosen}, the last. It was trained on every session, so it has not been tested."
+    rivals = "".join(
+        f", against {found['ndcg@10']:.4f} for {STAGE_NAMES[stage]} step {found['step']:,}"
+        for stage, found in validation.items()
+        if stage != best
+    )
+    if keeps_last:
+        reason = "because it is the last and RunConfig.keeps is 'last'. Its validation NDCG@10 is"
+    else:
+        reason = "because it had the best validation NDCG@10:"
+    return f"{chosen}, {reason} {score:.4f}{rivals}."
+
+
+def deciding_lead(results: Results) -> tuple[int, Results]:
+    """Returns K, and the export's gain in NDCG@K over the best baseline."""
+    if "protocol" not in results:  # Results of the first release are all at 10.
+        return 10, results["paired"][0]
+    k = results["protocol"]["k"]
+    return k, results["leads"][f"ndcg@{k}"]
+
+
+def verdict(results: Results) -> str:
+    """Says whether the export clearly beats the best baseline, by the paired 95% interval."""
+    _, lead = deciding_lead(results)
+    rival = f"the best baseline, {method_label(lead['against'])}"
+    if lead["low"] > 0:
+        return f"The exported model clearly beats {rival}."
+    if lead["high"] < 0:
+        return f"The exported model is clearly worse than {rival}."
+    return f"The test cannot tell the exported model from {rival}."
+
+
+def evidence(results: Results) -> str:
+    """Gives the figures that the verdict rests on."""
+    k, lead = deciding_lead(results)
+    ours, theirs = (results["test"][x][f"ndcg@{k}"] for x in (results["best"], lead["against"]))
+    return (
+        f"Its test NDCG@{k} is {ours:.4f} against {theirs:.4f}. User by user, the gain and its 95% "
+        f"interval are {gain_label(lead)}."
+    )
+
+
+def grpo_sentence(results: Results) -> str:
+    """Says what GRPO did to the test score, or nothing if there was no such stage."""
+    for pair in results["paired"]:
+        if pair["against"] == "sl":
+            noise = ", which is within the noise" if pair["low"] <= 0 <= pair["high"] else ""
+            return f"GRPO's gain over supervised in test NDCG@10 is {gain_label(pair)}{noise}."
+    return ""
+
+
+def training_sentences(results: Results) -> list[str]:
+    """Says why each stage ended, and whether it was still improving."""
+    sentences = []
+    for stage in (stage for stage in STAGE_NAMES if stage in results.get("training", ())):
+        ending, macro = results["training"][stage], f"{stage.upper()}_STEPS"
+        ended = {
+            "steps": "ran all of its {:,} steps",
+            "patience": "ended early at step {:,}, when SupervisedConfig.patience ran out",
+            "stop": "was stopped at step {:,}",
+        }[ending["ended_by"]].format(ending["steps"])
+        trend = {
+            True: f" It was still improving: its last validation was its best, so more {macro} "
+            "may help.",
+            False: " It was no longer improving: an earlier validation was at least as high.",
+            None: " It had too few validations to show whether it was still improving.",
+        }[ending["still_improving"]]
+        sentences.append(f"The {STAGE_NAMES[stage]} stage {ended}.{trend}")
+    return sentences
+
+
+def clear_winners(results: Results) -> dict[str, str]:
+    """Returns, for each metric with a clear lead, the export or the baseline that has it."""
+    return {
+        metric: results["best"] if lead["low"] > 0 else lead["against"]
+        for metric, lead in results["leads"].items()
+        if not lead["low"] <= 0 <= lead["high"]
+    }
+
+
+def protocol_sentence(results: Results) -> str:
+    """Says what the lists could name, and how many test users had no history."""
+    protocol = results.get("protocol", {})
+    ranked = "All items are ranked, those of the user's history too."
+    if protocol.get("deny_seen"):
+        ranked = "Items of the user's history are not ranked, so buying one again counts as a miss."
+    new = protocol.get("users_without_history")
+    return f"{ranked} {new:,} of the users have no history." if new else ranked
