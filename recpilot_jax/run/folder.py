@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 
@@ -101,6 +102,16 @@ class Run:
         return latest
 
     def write_manifest(self) -> None:
+        """Writes `run.json`, unless it lacks only settings that are newer and at their defaults."""
+        manifest, path = self._manifest(), self.folder / MANIFEST
+        if path.exists():
+            stored = read_manifest(path, VERSION, "a run folder")
+            config = dataclasses.asdict(RunConfig.from_dict(stored["config"]))
+            if stored | {"config": config} == manifest:
+                return
+        write_json(path, manifest)
+
+    def _manifest(self) -> dict[str, Any]:
         data, folder = resolved(self.dataset.folder), resolved(self.folder)
         manifest = {
             "version": VERSION,
@@ -112,7 +123,7 @@ class Run:
         }
         if self.reward_fingerprints:
             manifest["reward_fingerprints"] = self.reward_fingerprints
-        write_json(self.folder / MANIFEST, manifest)
+        return manifest
 
 
 def load_run(folder: Location) -> Run:
