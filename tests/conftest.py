@@ -7,12 +7,15 @@ from pathlib import Path
 from tests import emulator, scripted_llm
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS") or "cpu"
-# Each flag halves the time that compiling takes. Later XLAs lack the second.
+# The first and last flags each halve the time that compiling takes. Later XLAs lack the last.
 os.environ.setdefault(
     "XLA_FLAGS",
-    "--xla_backend_optimization_level=0"
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
     + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
 )
+# On matrices this small, BLAS's threads spend longer waiting for each other than working.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Before anything imports Google's clients, which read some of these only once.
 os.environ.update(emulator.ENVIRONMENT)
@@ -26,13 +29,25 @@ from recpilot_jax import train
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.data.prepare import Source, prepare
-from tests import programs
+from tests import programs, stand_ins
 from tests.fixtures import TINY_GIN
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Groups tests for `--dist loadgroup`, so that no two workers trace the same programs.
+
+    One worker takes every test of the tiny run's network. Other tests stay with their file.
+    """
+    for item in items:
+        shares_the_run = {"finished_run", "released"} & set(item.fixturenames)
+        group = "tiny run" if shares_the_run else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -117,6 +132,31 @@ def finished_run(tiny_flags, tmp_path_factory):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return Path(shutil.copytree(finished_run, tmp_path / "run"))
+
+
+@pytest.fixture
+def stand_in_network():
+    with stand_ins.network():
+        yield
+
+
+@pytest.fixture(scope="session")
+def trained_stand_in(tiny_flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stand_in") / "run"
+    with stand_ins.network():
+        train.main([*tiny_flags, f"--run_dir={folder}"])
+    return folder
+
+
+@pytest.fixture
+def stand_in_run(trained_stand_in, stand_in_network):
+    """Like `finished_run`, for a test that runs on the stand-in network."""
+    return trained_stand_in
+
+
+@pytest.fixture
+def stand_in_copy(stand_in_run, tmp_path):
+    return Path(shutil.copytree(stand_in_run, tmp_path / "run"))
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,7 @@ def random_weights(spec, seed):
         )
         return noise * np.float32(scale) + (path[-1].key == "scale")
 
-    return jax.tree.map_with_path(draw, jax.eval_shape(spec.init, jax.random.key(0)))
+    return jax.tree.map_with_path(draw, spec.shapes())
 
 
 def ending_early(params):
@@ -128,6 +128,14 @@ def random_head(seed, histories, rows, items, extras, closed_share=0.3):
             extra_ids=ids,
             extra_logits=logits.astype(np.float32),
         )
+    )
+
+
+def with_rows_repeated(head, count):
+    """The head with `count` copies of each row, for drawing many tokens in one call."""
+    rows = ("hidden", "table_open", "extra_logits")
+    return head._replace(
+        **{name: np.asarray(getattr(head, name)).repeat(count, 1) for name in rows}
     )
 
 

@@ -1,6 +1,7 @@
 """Most of the tests' time is tracing and compiling, so each program is made once."""
 
 import contextlib
+import functools
 import gc
 import os
 
@@ -31,6 +32,18 @@ def remembering(make):
     return remembered
 
 
+def remembering_artefacts(deserialize):
+    """JAX compiles an artefact again unless it is given the very same `call` object."""
+
+    @functools.cache
+    def remembered(content):
+        exported = deserialize(bytearray(content))
+        vars(exported)["call"] = exported.call
+        return exported
+
+    return lambda content: remembered(bytes(content))
+
+
 @contextlib.contextmanager
 def shared(folder):
     """Runs in this process share what is traced, and all processes share what is compiled."""
@@ -41,6 +54,7 @@ def shared(folder):
     gc.set_threshold(100_000)  # Each full collection walks all that JAX has traced.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(native, "cache_folder", lambda: folder)
+        patch.setattr(jax.export, "deserialize", remembering_artefacts(jax.export.deserialize))
         for module, name in MAKERS:
             patch.setattr(module, name, remembering(getattr(module, name)))
         yield

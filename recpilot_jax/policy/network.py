@@ -56,11 +56,16 @@ class PolicySpec:
 
     def shapes(self) -> Params:
         """Returns the shapes and dtypes of the weights, without making them."""
-        return jax.eval_shape(self.init, jax.random.key(0))
+        return jax.tree.map(lambda shape: shape, _shapes(self))  # New dicts for each caller.
 
     def bind(self, params: Params) -> "Policy":
         """Returns the policy with these weights."""
         return nnx.merge(_structure(self), params)
+
+
+@functools.cache
+def _shapes(spec: PolicySpec) -> Params:
+    return jax.eval_shape(lambda: nnx.to_pure_dict(nnx.state(Policy(spec, nnx.Rngs(0)))))
 
 
 @functools.cache

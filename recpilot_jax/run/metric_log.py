@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from tensorboardX import SummaryWriter
-
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.storage.files import write_text
 from recpilot_jax.storage.mirror import Mirror
@@ -25,6 +23,8 @@ class MetricLog:
     """Starts from a checkpoint, dropping the rows after it, since their steps will be run again."""
 
     def __init__(self, folder: Location, progress: Progress) -> None:
+        from tensorboardX import SummaryWriter  # Slow: it imports torch, if that is installed.
+
         kept = [row for row in read_metrics(folder) if row["step"] <= progress.steps[row["stage"]]]
         self._mirror = Mirror(folder)
         self._path = self._mirror.local / FILE

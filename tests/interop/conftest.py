@@ -7,6 +7,7 @@ from recpilot_jax.model.bundle import Model, write_bundle
 from recpilot_jax.model.card import Card
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.tokens import ACTIONS
+from tests import stand_ins
 from tests.fixtures import tiny_policy
 
 
@@ -18,5 +19,6 @@ def plain_t5(tmp_path_factory):
     settings = spec.config, CandidateConfig(2, scoring="mean"), DataConfig(), LogFormat()
     card = Card(*settings, ACTIONS, 20, False, 3, True, "sl", 12, 0.5)
     folder = tmp_path_factory.mktemp("plain")
-    write_bundle(folder, Model(card, ids, flatten(params)))
+    with stand_ins.artefacts():
+        write_bundle(folder, Model(card, ids, flatten(params)))
     return folder, spec, params

@@ -13,52 +13,52 @@ from recpilot_jax.kernels.log_probs import log_probs, log_probs_formula
 from tests.fixtures import assert_trees_close, random_head
 from tests.kernels.backends import BACKENDS, having
 
+SMALLEST, PART_OF_A_TILE, MANY_TILES = (1, 1, 4), (3, 7, 97), (35, 13, 1101)
+"""Histories, rows and items. Each shape is compiled, so Hypothesis varies the values."""
 
-def value_and_gradients(kernel, head, tokens, weights):
+
+@functools.partial(jax.jit, static_argnums=0)
+def value_and_gradients(backend, head, tokens, weights):
+    """Of the kernel, or with no back end of the formula."""
+
     def total(hidden, table, extra_logits):
-        found = kernel(head._replace(hidden=hidden, table=table, extra_logits=extra_logits), tokens)
+        own = head._replace(hidden=hidden, table=table, extra_logits=extra_logits)
+        if backend:
+            found = log_probs(own, tokens, backend, with_entropy=True)
+        else:
+            found = log_probs_formula(own, tokens)
         return (found[0] * weights).sum(), found
 
     return jax.grad(total, (0, 1, 2), has_aux=True)(head.hidden, head.table, head.extra_logits)
 
 
 @having("log_probs")
-@settings(max_examples=6)
+@settings(max_examples=8)
 @given(
     seed=st.integers(0, 2**16),
-    histories=st.integers(1, 4),
-    rows=st.integers(1, 9),
-    items=st.integers(4, 400),
+    shape=st.sampled_from([SMALLEST, PART_OF_A_TILE]),
     closed=st.sampled_from([0.0, 0.4]),
 )
-@example(seed=0, histories=3, rows=7, items=97, closed=1.0)
-@example(seed=1, histories=35, rows=13, items=1101, closed=0.4)
-def test_value_entropy_and_gradients_equal_the_formula(
-    backend, seed, histories, rows, items, closed
-):
-    head, random = random_head(seed, histories, rows, items, 4, closed), np.random.default_rng(seed)
-    tokens = np.where(
-        head.table_open, random.integers(items, size=(histories, rows)), head.extra_ids[:, :1]
-    )
+@example(seed=0, shape=PART_OF_A_TILE, closed=1.0)
+@example(seed=1, shape=MANY_TILES, closed=0.4)
+def test_value_entropy_and_gradients_equal_the_formula(backend, seed, shape, closed):
+    head, random = random_head(seed, *shape, 4, closed), np.random.default_rng(seed)
+    first_extra = np.asarray(head.extra_ids)[:, :1]
+    tokens = np.where(head.table_open, random.integers(shape[2], size=shape[:2]), first_extra)
     weights = random.normal(size=tokens.shape).astype(np.float32)  # Negative ones too.
-    fast = functools.partial(log_probs, backend=backend, with_entropy=True)
-    run = jax.jit(value_and_gradients, static_argnums=0)
     assert_trees_close(
-        run(fast, head, tokens, weights), run(log_probs_formula, head, tokens, weights), 3e-5
+        *(value_and_gradients(x, head, tokens, weights) for x in (backend, None)), 3e-5
     )
 
 
 @pytest.mark.parametrize("backend", [backend for backend in BACKENDS if backend.id != "native"])
 def test_bfloat16_states_are_summed_in_float32(backend):
     head = random_head(0, 2, 4, 3000, 4, 0)
-    head = head._replace(hidden=head.hidden.astype(jnp.bfloat16))
-    exact = head._replace(
-        hidden=head.hidden.astype(jnp.float32),
-        table=head.table.astype(jnp.bfloat16).astype(jnp.float32),
-    )
-    tokens = whole_logits(exact).argmin(-1)
-    found = jax.jit(lambda: log_probs(head, tokens, backend)[0])()
-    np.testing.assert_allclose(found, log_probs_formula(exact, tokens)[0], atol=1e-4)
+    hidden, table = (np.asarray(x).astype(jnp.bfloat16) for x in (head.hidden, head.table))
+    exact = head._replace(hidden=hidden.astype(np.float32), table=table.astype(np.float32))
+    tokens = np.asarray(jax.jit(whole_logits)(exact)).argmin(-1)
+    found, _ = jax.jit(log_probs, static_argnums=2)(head._replace(hidden=hidden), tokens, backend)
+    np.testing.assert_allclose(found, jax.jit(log_probs_formula)(exact, tokens)[0], atol=1e-4)
 
 
 def test_the_gradient_needs_far_less_memory_than_whole_logits():

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,39 +12,46 @@ from tests.fixtures import assert_trees_close
 from tests.kernels.backends import having
 
 jitted_max_sim = jax.jit(max_sim, static_argnums=(2, 3))
+SMALL, LARGE = (5, 6, (1, 2, 1, 2), (1, 1)), (300, 5, (7, 1, 3, 4), (5, 2))
+"""Items, columns, and the lengths of four generated lists and of two true ones."""
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def fused_with_jacobian(table, sets, backend, columns):
+    value, pull_back = jax.vjp(lambda table: max_sim(table, sets, backend, columns).ravel(), table)
+    return value, jax.vmap(pull_back)(jnp.eye(len(value)))[0]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def formula_with_jacobian(table, pairs, columns):
+    def one_by_one(table):
+        return jnp.stack([max_sim_formula(table[:, :columns], *pair) for pair in pairs])
+
+    return one_by_one(table), jax.jacrev(one_by_one)(table)
 
 
 @having("max_sim")
 @settings(max_examples=5)
-@given(
-    seed=st.integers(0, 2**16),
-    items=st.integers(5, 400),
-    length=st.integers(1, 7),
-    true_items=st.integers(1, 5),
-    columns=st.integers(4, 6),
-)
-@example(seed=1, items=300, length=7, true_items=5, columns=5)
-def test_value_and_gradient_equal_the_formula(backend, seed, items, length, true_items, columns):
-    random = np.random.default_rng(seed)
+@given(seed=st.integers(0, 2**16), shape=st.sampled_from([SMALL, LARGE]))
+@example(seed=1, shape=LARGE)
+def test_value_and_gradient_equal_the_formula(backend, seed, shape):
+    random, (items, columns, generated_lengths, true_lengths) = np.random.default_rng(seed), shape
+
+    def padded_at_random(lengths):
+        present = random.permuted(np.arange(max(lengths)) < np.c_[list(lengths)], axis=1)
+        return random.integers(items, size=present.shape), present
+
     table = random.normal(size=(items, 6)).astype(np.float32)
-    generated, true = (random.integers(items, size=x) for x in ((2, 2, length), (2, true_items)))
-    is_generated, is_true = random.random(generated.shape) < 0.6, random.random(true.shape) < 0.6
-    is_generated[..., 0] = is_true[..., 0] = True
+    generated, is_generated = (x.reshape(2, 2, -1) for x in padded_at_random(generated_lengths))
+    true, is_true = padded_at_random(true_lengths)
     sets = jax.device_put(ItemSets(generated, is_generated, true, is_true))
-
-    def fused(table):
-        return max_sim(table, sets, backend, columns).ravel()
-
-    def one_by_one(table):
-        lists = [
-            (generated[b, g][is_generated[b, g]], true[b][is_true[b]]) for b, g in np.ndindex(2, 2)
-        ]
-        return jnp.stack([max_sim_formula(table[:, :columns], *pair) for pair in lists])
-
-    def with_gradient(function):
-        return jax.jit(lambda table: (function(table), jax.jacrev(function)(table)))(table)
-
-    assert_trees_close(with_gradient(fused), with_gradient(one_by_one))
+    pairs = [
+        (generated[b, g][is_generated[b, g]], true[b][is_true[b]]) for b, g in np.ndindex(2, 2)
+    ]
+    assert_trees_close(
+        fused_with_jacobian(table, sets, backend, columns),
+        formula_with_jacobian(table, pairs, columns),
+    )
 
 
 @having("max_sim")

@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -7,7 +6,7 @@ from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.checks import Problem, answer, faults
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.top_p import draw, top_p_formula
-from tests.fixtures import assert_frequencies, random_head
+from tests.fixtures import assert_frequencies, random_head, with_rows_repeated
 from tests.kernels.backends import BACKENDS, having
 
 jitted_draw = jax.jit(draw, static_argnums=(2, 3))
@@ -17,19 +16,21 @@ optimised_draw = jax.jit(
 on_cpu = pytest.mark.parametrize("backend", [Xla(), BACKENDS[1]])
 
 
+@jax.jit
+def uncut_and_cut(head, top_p):
+    """The log-probs of each history's first row, and its probabilities after the top-p cut."""
+    return jax.nn.log_softmax(whole_logits(head))[:, 0], top_p_formula(head, top_p)[:, 0]
+
+
 def head_of(probabilities):
     """One row whose table holds these probabilities."""
-    table = jnp.log(jnp.asarray(probabilities, jnp.float32))[:, None]
-    no_extras = jnp.full((1, 1), -1), jnp.full((1, 1, 1), MASKED)
-    return Head(jnp.ones((1, 1, 1)), table, jnp.ones((1, 1), bool), *no_extras)
+    table = np.log(np.asarray(probabilities, np.float32))[:, None]
+    no_extras = np.full((1, 1), -1), np.full((1, 1, 1), MASKED, np.float32)
+    return jax.device_put(Head(np.ones((1, 1, 1)), table, np.ones((1, 1), bool), *no_extras))
 
 
 def draw_many(head, top_p, count, backend, drawing=jitted_draw):
-    copies = head._replace(
-        hidden=head.hidden.repeat(count, 1),
-        table_open=head.table_open.repeat(count, 1),
-        extra_logits=head.extra_logits.repeat(count, 1),
-    )
+    copies = with_rows_repeated(head, count)
     keys = jax.random.split(jax.random.key(0), copies.table_open.shape)
     return jax.device_get(drawing(copies, keys, top_p, backend))[:2]
 
@@ -41,8 +42,8 @@ def draw_many(head, top_p, count, backend, drawing=jitted_draw):
 def test_frequencies_and_log_probs_match_the_formula(backend, seed, items, top_p):
     head = random_head(seed, 3, 1, items, 4)
     tokens, log_probs = draw_many(head, top_p, 2000, backend)
-    uncut = jax.device_get(jax.nn.log_softmax(whole_logits(head)))[:, 0]
-    for drawn, probabilities in zip(tokens, top_p_formula(head, top_p)[:, 0], strict=True):
+    uncut, cut = jax.device_get(uncut_and_cut(head, top_p))
+    for drawn, probabilities in zip(tokens, cut, strict=True):
         assert_frequencies(drawn, probabilities)
     np.testing.assert_allclose(log_probs, np.take_along_axis(uncut, tokens, 1), atol=2e-5)
 
@@ -57,15 +58,14 @@ def test_over_many_tiles_and_histories_it_keeps_just_the_top_p_set(backend):
 @having("draw")
 def test_the_token_that_crosses_p_is_kept(backend):
     head = head_of([0.5, 0.3, 0.15, 0.05])
-    np.testing.assert_allclose(top_p_formula(head, 0.6)[0, 0], [5 / 8, 3 / 8, 0, 0], atol=1e-6)
+    np.testing.assert_allclose(uncut_and_cut(head, 0.6)[1], [[5 / 8, 3 / 8, 0, 0]], atol=1e-6)
     assert_frequencies(draw_many(head, 0.6, 2000, backend)[0], [5 / 8, 3 / 8, 0, 0])
 
 
 @having("draw")
 def test_equally_likely_tokens_are_all_kept(backend):
-    assert_frequencies(
-        draw_many(head_of([0.4] + [0.1] * 6), 0.5, 2000, backend)[0], [0.4] + [0.1] * 6
-    )
+    probabilities = [0.55, 0.15, 0.15, 0.15]
+    assert_frequencies(draw_many(head_of(probabilities), 0.6, 2000, backend)[0], probabilities)
 
 
 @on_cpu
@@ -82,7 +82,7 @@ def test_a_flat_tail_of_500_000_items_keeps_its_mass(backend, top_p):
 @on_cpu
 def test_a_draw_does_not_depend_on_the_other_rows(backend):
     head, keys = random_head(1, 32, 8, 9000, 4), jax.random.split(jax.random.key(0), (32, 8))
-    first = jax.tree.map(lambda x: x[:1], head)._replace(table=head.table)
+    first = jax.tree.map(lambda x: np.asarray(x)[:1], head)._replace(table=head.table)
     np.testing.assert_array_equal(
         jitted_draw(first, keys[:1], 0.9, backend)[0],
         jitted_draw(head, keys, 0.9, backend)[0][:1],

@@ -23,11 +23,13 @@ from recpilot_jax.learner.optimiser import initial_state
 from recpilot_jax.learner.progress import Progress
 from tests.fixtures import random_weights, save, tiny_policy
 
-SPEC, PARAMS = tiny_policy(items=600)
+SPEC, _ = tiny_policy(items=600)
+
+pytestmark = pytest.mark.usefixtures("stand_in_network")
 
 
 def at_step(step, mesh=None):
-    state = initial_state(PARAMS, StageConfig(), jax.random.key(3))
+    state = initial_state(random_weights(SPEC, 0), StageConfig(), jax.random.key(3))
     moments = {"mu": random_weights(SPEC, step), "nu": random_weights(SPEC, 2)}
     adam = optax.tree.set(state.opt_state, **moments, count=np.int32(step))
     arrays = state._replace(opt_state=adam, step=np.int32(step)), {"sl": random_weights(SPEC, 3)}

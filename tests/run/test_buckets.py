@@ -16,6 +16,7 @@ from recpilot_jax.run.initial_weights import InitialWeights
 from recpilot_jax.run.metric_log import MetricLog, read_metrics
 from recpilot_jax.run.resuming import create_or_resume
 from recpilot_jax.storage import buckets, lease
+from tests import stand_ins
 from tests.emulator import stored, write_as_another_host
 from tests.fixtures import contents, refusal, save
 
@@ -57,9 +58,8 @@ def test_a_second_run_is_refused_and_writes_nothing(bucket, flags, monkeypatch):
     assert not stored(bucket / "run")
 
 
-@pytest.mark.slow
-def test_a_checkpoint_that_was_cut_off_is_passed_over_and_written_again(bucket, finished_run):
-    run = load_run(finished_run)
+def test_a_checkpoint_that_was_cut_off_is_passed_over_and_written_again(bucket, stand_in_run):
+    run = load_run(stand_in_run)
     checkpoint, run.folder = run.trained(), bucket / "run"
     save(run.checkpoints, checkpoint)
     checkpoint.progress.steps["grpo"] += 1
@@ -70,8 +70,8 @@ def test_a_checkpoint_that_was_cut_off_is_passed_over_and_written_again(bucket, 
     assert run.trained().progress.total_steps == 19
 
 
-def test_a_run_that_has_lost_its_lease_saves_no_checkpoint(bucket, finished_run):
-    run = load_run(finished_run)
+def test_a_run_that_has_lost_its_lease_saves_no_checkpoint(bucket, stand_in_run):
+    run = load_run(stand_in_run)
     checkpoint, run.folder = run.trained(), bucket / "run"
     with lease.leased(run.folder), pytest.raises(RecPilotError, match="has taken over"):
         write_as_another_host(run.folder / lease.LOCK, b"theirs")
@@ -79,12 +79,11 @@ def test_a_run_that_has_lost_its_lease_saves_no_checkpoint(bucket, finished_run)
     assert list(stored(run.folder)) == [lease.LOCK]
 
 
-@pytest.mark.slow
-def test_a_run_and_its_data_may_be_on_different_sides(bucket, finished_run, shop, tmp_path):
-    config = load_run(finished_run).config
+def test_a_run_and_its_data_may_be_on_different_sides(bucket, stand_in_run, shop, tmp_path):
+    config = load_run(stand_in_run).config
     with create_or_resume(bucket / "run", shop, config) as (remote, _):
         pass
-    local = load_run(finished_run)
+    local = load_run(stand_in_run)
     for folder, data in ((tmp_path / "run", remote.dataset), (bucket / "other", local.dataset)):
         with create_or_resume(folder, data, config):
             assert load_run(folder).dataset.folder == data.folder
@@ -92,9 +91,9 @@ def test_a_run_and_its_data_may_be_on_different_sides(bucket, finished_run, shop
 
 @pytest.mark.slow
 def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
-    bucket, flags, finished_run, shop, tmp_path, monkeypatch, capsys
+    bucket, flags, stand_in_run, shop, tmp_path, monkeypatch, capsys
 ):
-    folder, command = bucket / "run", [sys.executable, "-u", "-m", "recpilot_jax.train", *flags]
+    folder, command = bucket / "run", [sys.executable, "-u", *stand_ins.TRAIN, *flags]
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", str(jax.device_count()))
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -109,11 +108,11 @@ def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
     monkeypatch.setattr(lease, "TAKEOVER_SECONDS", 1)
     train.main([*flags, "--profile"])
     assert f"Profile: {folder}/profile/grpo/" in capsys.readouterr().out
-    assert steps_logged(folder) == steps_logged(finished_run)
-    found, expected = (read_model(run / "export").weights for run in (folder, finished_run))
+    assert steps_logged(folder) == steps_logged(stand_in_run)
+    found, expected = (read_model(run / "export").weights for run in (folder, stand_in_run))
     jax.tree.map(np.testing.assert_array_equal, found, expected)
     assert set(buckets.listing(folder / "checkpoints")) == {"15", "18"}
-    assert set(buckets.listing(folder)) == {path.name for path in finished_run.iterdir()} | {
+    assert set(buckets.listing(folder)) == {path.name for path in stand_in_run.iterdir()} | {
         "profile"
     }
     assert b"grpo/reward" in b"".join(stored(folder / "tensorboard").values())
@@ -124,7 +123,7 @@ def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
     assert "another seed" in refusal(train, *flags, "--gin.SEED=1")
     evaluate.main([f"--run_dir={folder}"])
     assert stored(folder).keys() == before.keys()
-    assert stored(folder)["results.json"] == contents(finished_run)[Path("results.json")]
+    assert stored(folder)["results.json"] == contents(stand_in_run)[Path("results.json")]
 
     model = f"{bucket}/model"
     export.main([f"--run_dir={folder}", f"--out={model}"])
@@ -133,7 +132,7 @@ def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
     assert list(read_model(bucket / "model").added) == ["new"]
     assert len(recpilot_jax.load(model).recommend([])["candidates"]) == 10
     infer.main([f"--model={folder}/export", flags[1], f"--out={bucket}/records.jsonl"])
-    infer.main([f"--model={finished_run}/export", f"--data={shop.log}", f"--out={tmp_path}/local"])
+    infer.main([f"--model={stand_in_run}/export", f"--data={shop.log}", f"--out={tmp_path}/local"])
     assert (bucket / "records.jsonl").read_bytes() == (tmp_path / "local").read_bytes()
 
     run = load_run(folder)

@@ -14,6 +14,7 @@ from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.stopping import StopNotice, exiting_on_sigterm
+from tests import stand_ins
 from tests.fixtures import refusal
 from tests.run.sameness import assert_same_run, untimed_metrics
 
@@ -36,7 +37,7 @@ def terminate_after(monkeypatch, steps):
 
 
 def test_interrupted_in_each_stage_and_between_them_it_ends_as_an_unbroken_run(
-    tiny_flags, finished_run, tmp_path, monkeypatch
+    tiny_flags, stand_in_run, tmp_path, monkeypatch
 ):
     save, stops = CheckpointWriter.save, [8, 15, 18]
 
@@ -54,12 +55,11 @@ def test_interrupted_in_each_stage_and_between_them_it_ends_as_an_unbroken_run(
     with (tmp_path / "metrics.jsonl").open("a") as file:
         file.write('{"half a li')
     train.main([*tiny_flags, f"--run_dir={tmp_path}"])
-    assert_same_run(tmp_path, finished_run)
+    assert_same_run(tmp_path, stand_in_run)
 
 
-@pytest.mark.slow
 def test_sigterm_saves_at_that_very_step_and_the_run_ends_as_an_unbroken_one(
-    tiny_flags, finished_run, tmp_path, monkeypatch, capsys
+    tiny_flags, stand_in_run, tmp_path, monkeypatch, capsys
 ):
     flags = [*tiny_flags, f"--run_dir={tmp_path}"]
     # Inside a row of the log and before any validation; at a stage's end; in GRPO's first row.
@@ -74,8 +74,22 @@ def test_sigterm_saves_at_that_very_step_and_the_run_ends_as_an_unbroken_one(
     assert "Stopped, and saved at GRPO step 1." in capsys.readouterr().out
     evaluate.main(flags[-1:])
     train.main(flags)
-    assert_same_run(tmp_path, finished_run)
+    assert_same_run(tmp_path, stand_in_run)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.slow
+def test_the_real_network_resumes_in_each_stage_bit_for_bit(
+    tiny_flags, finished_run, tmp_path, monkeypatch
+):
+    flags = [*tiny_flags, f"--run_dir={tmp_path}"]
+    for steps, total in ((3, 3), (10, 13)):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+            terminate_after(patch, steps)
+            train.main(flags)
+        assert saved_steps(tmp_path)[0] == total
+    train.main(flags)
+    assert_same_run(tmp_path, finished_run)
 
 
 @pytest.mark.slow
@@ -94,23 +108,24 @@ def test_it_resumes_on_another_mesh_with_microbatches(
 
 
 @pytest.mark.slow
-def test_it_outlives_random_kills(tiny_flags, finished_run, tmp_path):
+def test_it_outlives_random_kills(tiny_flags, stand_in_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(faults, "TRAIN", stand_ins.TRAIN)
     trial = faults.Trial(tiny_flags, 1, jax.device_count())
     kills = [trial.kill(tmp_path, *moment, host=0) for moment in faults.moments(3, 18, seed=1)]
     assert any(kill.in_a_save for kill in kills)
     train.main([*tiny_flags, f"--run_dir={tmp_path}"])
-    assert faults.outcome(tmp_path) == faults.outcome(finished_run)
+    assert faults.outcome(tmp_path) == faults.outcome(stand_in_run)
 
 
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(
-    tiny_flags, finished_run, run_copy, caplog
+    tiny_flags, stand_in_run, stand_in_copy, caplog
 ):
-    shutil.rmtree(run_copy / "checkpoints/18/best")
-    (run_copy / "results.json").unlink()
-    train.main([*tiny_flags, f"--run_dir={run_copy}"])
+    shutil.rmtree(stand_in_copy / "checkpoints/18/best")
+    (stand_in_copy / "results.json").unlink()
+    train.main([*tiny_flags, f"--run_dir={stand_in_copy}"])
     assert "18 is damaged" in caplog.text and "Using the one before" in caplog.text
-    assert saved_steps(run_copy) == [18, 15]
-    assert_same_run(run_copy, finished_run)
+    assert saved_steps(stand_in_copy) == [18, 15]
+    assert_same_run(stand_in_copy, stand_in_run)
 
 
 def test_a_stop_between_validations_does_not_use_up_patience():

@@ -65,9 +65,8 @@ def test_steps_grow_with_the_root_of_the_data_unless_they_are_given(shop_data):
     assert RunConfig(sl=SupervisedConfig(7)).for_data(shop_data).sl.steps == 7
 
 
-@pytest.mark.slow
 def test_a_supervised_stage_that_stalls_ends_early_and_stays_ended(
-    tiny_flags, tmp_path, monkeypatch, capsys
+    tiny_flags, stand_in_network, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setattr(Evaluator, "validate", lambda *_: {"ndcg@10": 0.1})
     flags = [*tiny_flags, f"--run_dir={tmp_path}", "--gin.SupervisedConfig.patience=1"]
@@ -87,14 +86,13 @@ def test_a_run_logs_what_shows_that_grpo_is_working(finished_run):
     assert "SL_STEPS = 12" in (finished_run / "config.gin").read_text()
 
 
-@pytest.mark.slow
-def test_prepare_then_sl_then_grpo_equals_one_command(tiny_flags, finished_run, tmp_path):
+def test_prepare_then_sl_then_grpo_equals_one_command(tiny_flags, stand_in_run, tmp_path):
     prepare.main([*tiny_flags, f"--out={tmp_path}/data"])
     flags = [tiny_flags[0], f"--data={tmp_path}/data", f"--run_dir={tmp_path}/run"]
     train.main([*flags, "--gin.GRPO_STEPS=0"])
     assert "grpo" not in json.loads((tmp_path / "run/results.json").read_text())["test"]
     train.main(flags)
-    assert_same_run(tmp_path / "run", finished_run)
+    assert_same_run(tmp_path / "run", stand_in_run)
 
 
 def test_a_finished_run_is_left_alone_even_if_its_log_was_saved_anew(
@@ -141,11 +139,14 @@ def test_a_command_that_does_not_fit_the_folder_changes_nothing(
     assert contents(run_copy) == before
 
 
-def test_an_attempt_that_saved_nothing_binds_no_later_command(shop, run_copy, tmp_path):
-    config, source = load_run(run_copy).config, Source(shop.log)
+def test_an_attempt_that_saved_nothing_binds_no_later_command(shop, stand_in_copy, tmp_path):
+    config, source = load_run(stand_in_copy).config, Source(shop.log)
     longer = dataclasses.replace(config.grpo, steps=99, clip=0.1)
     wider = dataclasses.replace(config.policy, width=32)
-    for folder, attempt in ((run_copy, {"grpo": longer}), (tmp_path / "new", {"policy": wider})):
+    for folder, attempt in (
+        (stand_in_copy, {"grpo": longer}),
+        (tmp_path / "new", {"policy": wider}),
+    ):
         with create_or_resume(folder, source, dataclasses.replace(config, **attempt)):
             pass
         with create_or_resume(folder, source, config) as (run, changed):
@@ -182,13 +183,16 @@ def test_a_log_that_is_too_small_leaves_no_folder(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
-def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tiny_flags, run_copy):
-    before = contents(run_copy / "checkpoints")
-    flags = ["--gin.GRPO_STEPS=12", "--gin.GrpoConfig.learning_rate=1e38", f"--run_dir={run_copy}"]
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tiny_flags, stand_in_copy):
+    before = contents(stand_in_copy / "checkpoints")
+    flags = [
+        "--gin.GRPO_STEPS=12",
+        "--gin.GrpoConfig.learning_rate=1e38",
+        f"--run_dir={stand_in_copy}",
+    ]
     message = refusal(train, *tiny_flags, *flags)
     assert "non-finite at step 8" in message and "GRPO step 6 is kept" in message
-    assert contents(run_copy / "checkpoints") == before
+    assert contents(stand_in_copy / "checkpoints") == before
 
 
 def test_the_summary_page_keeps_titles_as_text(tiny_flags, shop, run_copy, tmp_path):

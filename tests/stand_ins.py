@@ -1,0 +1,161 @@
+"""Stand-ins for the neural network, for tests of the machinery around it.
+
+Tracing and compiling the real network takes most of a minute for each new vocabulary or config.
+The stand-in is a bag of embeddings, trained by the real optimiser on the real mesh. Its update
+depends on the batch, the fold's offset, the random key and GRPO's reference, so a run that resumes
+with any of them wrong ends with other weights.
+
+`python -m tests.stand_ins FLAGS` is `train` with the stand-in network.
+"""
+
+import contextlib
+import sys
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from jax import lax
+
+from recpilot_jax.evaluation.metrics import DEPTH
+from recpilot_jax.kernels.head import WORD
+from recpilot_jax.kernels.rows import ceil_div
+from recpilot_jax.learner.means import Mean, shares
+from recpilot_jax.learner.mesh import AXES, SPLIT, TABLE, WHOLE, layout, on_each_device, row_keys
+from recpilot_jax.learner.optimiser import compiled_step, descend, make_optimiser, with_offset
+from recpilot_jax.model import artefact
+from recpilot_jax.model.predictor import BATCH
+from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.tokens import EOS, PAD
+from recpilot_jax.run import ranker, trainer
+from tests.programs import remembering
+
+TRAIN = "-m", __spec__.name
+"""Python's arguments for a process of `train` with the stand-in network."""
+REWARDS = "outcome", "process", "length", "format"
+
+
+def _shapes(spec):
+    def of(*shape):
+        return jax.ShapeDtypeStruct(shape, jnp.float32)
+
+    width = spec.config.width
+    return {TABLE: {"embedding": of(spec.tokens.size, width)}, "mix": {"kernel": of(width, width)}}
+
+
+def _init(spec, key):
+    random = np.random.default_rng(0)
+    return jax.tree.map(lambda x: random.normal(0, 0.2, x.shape).astype(x.dtype), spec.shapes())
+
+
+def _bag(spec, params, tokens):
+    """The mean of each row's embeddings, scaled by a number that depends on all other weights."""
+    rows = spec.shards.take(params[TABLE]["embedding"], tokens, jnp.float32)
+    others = jax.tree.leaves({name: params[name] for name in params if name != TABLE})
+    return rows.mean(1) * (1 + sum(leaf.mean() for leaf in others))
+
+
+@remembering
+def _make_step(spec, config, mesh, own_reward=None):
+    """For either stage: GRPO's step also takes the reference."""
+    assert own_reward is None, "only the real network samples sessions to reward"
+
+    def step(state, batch, offset, *reference):
+        noise = jax.vmap(jax.random.uniform)(row_keys(state.step_key(), len(batch.target)))
+
+        def loss(params):
+            params = with_offset(params, offset)
+            wanted = _bag(spec, reference[0] if reference else params, batch.target)
+            errors = (_bag(spec, params, batch.history.tokens) - wanted - noise[:, None]) ** 2
+            value = shares({"loss": Mean.of(errors.mean(-1), batch.target[:, 0] != PAD)})["loss"]
+            metrics = {"tokens": jnp.count_nonzero(batch.target)}
+            if reference:
+                metrics |= {f"reward/{part}": -value / len(REWARDS) for part in REWARDS}
+                metrics |= {"reward": -value, "kl": value, "entropy": value}
+                metrics |= {"clipped_share": 0 * value, "tied_groups": 0 * value}
+            return value, metrics
+
+        state, metrics = descend(state, loss, make_optimiser(config))
+        return state._replace(step=state.step + 1), metrics
+
+    return compiled_step(step, mesh)
+
+
+def _explore(spec, samples, k, params, tokens):
+    """The items nearest to the history, and trajectories that click and buy the first few."""
+    table, first = params[TABLE]["embedding"], spec.tokens.first_item
+    table = spec.shards.gathered(table)[first : spec.tokens.size]
+    scores, items = lax.top_k(_bag(spec, params, tokens) @ table.T, min(k, len(table)))
+    items += first
+    ends = items[:, np.arange(samples) % items.shape[1], None]
+    session = np.zeros(spec.config.session_length, np.int32)
+    session[:5] = first - spec.tokens.num_actions, -1, first - 1, -1, EOS
+    sessions = jnp.where(session < 0, ends, session)
+    ranking = {"items": items, "scores": scores, "trajectory": jnp.zeros_like(items)}
+    return ranking, {"tokens": sessions, "log_prob": jnp.zeros(sessions.shape[:2])}
+
+
+@remembering
+def _ranking_programs(spec, config, mesh, seed):
+    def program(params, history):
+        ranking, sampled = _explore(spec, config.samples, DEPTH, params, history.tokens)
+        scorings = "mean", "trajectory", *["intent"] * spec.config.copy_head
+        ranked = {f"{scoring}/{name}": ranking[name] for scoring in scorings for name in ranking}
+        return lax.all_gather(ranked | sampled, AXES, tiled=True)
+
+    return (jax.jit(on_each_device(program, mesh, (layout(spec.shapes()), SPLIT), WHOLE)),) * 2
+
+
+def _artefact(card, items, rows):
+    """It ignores the filters."""
+    spec = PolicySpec(card.policy, card.tokens, card.opens_with_purchase)
+
+    def program(weights, history, seed, barred):
+        params = traverse_util.unflatten_dict(weights, sep="/")
+        ranking, sampled = _explore(spec, card.candidates.samples, card.most_k, params, history[0])
+        return ranking | sampled
+
+    weights = traverse_util.flatten_dict(spec.shapes(), sep="/")
+    history = (np.zeros((rows, card.policy.history_length), np.int32),) * 4
+    barred = np.zeros((ceil_div(rows, WORD), card.tokens.first_item + items), np.int32)
+    return jax.export.export(jax.jit(program))(weights, history, np.uint32(0), barred)
+
+
+@contextlib.contextmanager
+def artefacts(real_rows=()):
+    """Exports get stand-in programs, except those for these numbers of rows."""
+    real = artefact.build
+
+    def build(card, items, rows):
+        return (real if rows in real_rows else _artefact)(card, items, rows)
+
+    with mock.patch.object(artefact, "build", build):
+        yield
+
+
+@contextlib.contextmanager
+def training():
+    """Stand-in steps and rankings over the real network's weights, which `load` can then serve."""
+    with (
+        mock.patch.multiple(trainer, make_supervised_step=_make_step, make_grpo_step=_make_step),
+        mock.patch.object(ranker, "ranking_programs", _ranking_programs),
+        mock.patch.object(PolicySpec, "init", _init),
+        artefacts(real_rows=[BATCH]),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def network():
+    """No real network at all. With two arrays of weights, checkpoints are quick too."""
+    with training(), artefacts(), mock.patch.object(PolicySpec, "shapes", _shapes):
+        yield
+
+
+if __name__ == "__main__":
+    from recpilot_jax import train
+
+    sys.modules["torch"] = None  # tensorboardX would import it, which takes seconds.
+    with network():
+        train.main()
