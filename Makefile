@@ -1,11 +1,13 @@
 PYTHON ?= python3
 UV := .venv/bin/uv
 RUN := .venv/bin/python
+RECTOOLS := 0.19.0
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint install peers quality-peers bench lock test-tfds test-seqio test-pallas
 .PHONY: test-slow test-cluster check-accelerator tpu-compile gpu-compile chain llm test-models
+.PHONY: test-py312 notebook rectools
 
 run: install
 	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
@@ -27,11 +29,21 @@ test-models: .venv/.models
 	$(RUN) -c "from recpilot_jax.llm.embeddings import LocalModel; LocalModel('Xenova/all-MiniLM-L6-v2')"
 	RECPILOT_TEST_EMBEDDER=Xenova/all-MiniLM-L6-v2 $(RUN) -m pytest tests/llm/test_embeddings.py $(ARGS)
 
+MAIN_TESTS := -m pytest -n 2 --dist loadgroup -m "not pallas and not slow and not cluster"
+
 test: install
-	$(RUN) -m pytest -n 2 --dist loadfile -m "not pallas and not slow and not cluster" $(ARGS)
+	$(RUN) $(MAIN_TESTS) $(ARGS)
+
+# The launchers install Python 3.12, to which the lock gives a later JAX.
+test-py312: .venv/py312/.installed
+	.venv/py312/bin/python $(MAIN_TESTS) $(ARGS)
+
+notebook: install
+	$(UV) pip install --quiet --python $(RUN) --constraint requirements.lock --group notebook
+	PATH="$(CURDIR)/.venv/bin:$$PATH" jupyter execute examples/quickstart.ipynb
 
 test-slow: install
-	$(RUN) -m pytest -n 2 --dist loadfile -m "slow and not pallas" $(ARGS)
+	$(RUN) -m pytest -n 2 --dist loadgroup -m "slow and not pallas" $(ARGS)
 
 test-cluster: install
 	$(RUN) -m pytest -m cluster $(ARGS)
@@ -50,6 +62,7 @@ lint: install
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
+	.venv/bin/lint-imports --no-cache
 
 bench: peers
 	$(RUN) benchmarks/throughput.py --workload medium $(ARGS)
@@ -83,11 +96,16 @@ install: .venv/.installed
 # torch, transformers and LightGBM, for the benchmarks and the tests that compare with them.
 peers: .venv/.peers
 
-# SASRec too. RecTools pins an older NumPy, so it gets an environment of its own.
+# For the test that compares our metrics with its own. It pins an older NumPy, so it is kept apart.
+rectools: $(UV)
+	$(UV) venv --quiet --allow-existing --python $(RUN) .venv/rectools
+	$(UV) pip install --quiet --python .venv/rectools rectools==$(RECTOOLS)
+
+# RecTools' SASRec too, which needs torch.
 quality-peers: peers
 	$(RUN) -m venv .venv/sasrec
 	.venv/sasrec/bin/python -m pip install --quiet $(shell grep ^torch benchmarks/requirements.txt)
-	$(UV) pip install --quiet --python .venv/sasrec 'rectools[torch]==0.19.0'
+	$(UV) pip install --quiet --python .venv/sasrec 'rectools[torch]==$(RECTOOLS)'
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
@@ -100,6 +118,14 @@ $(UV):
 
 .venv/.installed: pyproject.toml requirements.lock | $(UV)
 	$(UV) pip install --quiet --python $(RUN) -r requirements.lock -e .
+	touch $@
+
+.venv/py312: | $(UV)
+	@command -v micromamba > /dev/null || { echo "Install micromamba to fetch Python 3.12."; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge python=3.12
+
+.venv/py312/.installed: pyproject.toml requirements.lock | .venv/py312
+	$(UV) pip install --quiet --python .venv/py312/bin/python -r requirements.lock -e .
 	touch $@
 
 .venv/llama: | $(UV)

@@ -1,4 +1,6 @@
 import json
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,9 @@ import pytest
 from recpilot_jax import RecPilotError, evaluate
 from recpilot_jax.model.tables import _typed
 from tests.fixtures import DAY, refusal
+
+PROJECT = Path(__file__).parents[2]
+RECTOOLS = PROJECT / ".venv/rectools/bin/python"
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +103,20 @@ def test_evaluate_scores_the_lists_of_top_items_and_counts_new_users_and_items(m
     assert found["recall@3"] == pytest.approx((1 / 2 + 0 + 1) / 3)
     gain = 1 / np.log2(3)
     assert found["ndcg@3"] == pytest.approx((gain / (1 + gain) + 0 + 1) / 3)
+
+
+@pytest.mark.skipif(not RECTOOLS.exists(), reason="`make rectools` installs RecTools")
+def test_the_metrics_equal_those_of_rectools(model, past_and_test, finished_run, tmp_path):
+    past, test = past_and_test
+    bought = test[test.action == "purchase"][["user", "item"]].drop_duplicates()
+    bought = pd.concat([bought, bought[:20].assign(item="unknown"), bought[:9].assign(item="0100")])
+    for name, table in {"lists": model.top_items(past, 7), "bought": bought, "past": past}.items():
+        table.drop_duplicates().to_csv(tmp_path / f"{name}.csv", index=False)
+    items = len(json.loads((finished_run / "export/items.json").read_text()))
+    script = PROJECT / "tests/evaluation/rectools_metrics.py"
+    theirs = json.loads(subprocess.check_output([RECTOOLS, script, tmp_path, "7", str(items)]))
+    ours = model.evaluate(past, bought, k=7)
+    assert len(theirs) == 4 and theirs == pytest.approx({name: ours[name] for name in theirs})
 
 
 @pytest.mark.parametrize(
