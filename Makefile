@@ -38,8 +38,7 @@ test: install
 test-py312: .venv/py312/.installed
 	.venv/py312/bin/python $(MAIN_TESTS) $(ARGS)
 
-notebook: install
-	$(UV) pip install --quiet --python $(RUN) --constraint requirements.lock --group notebook
+notebook: .venv/.notebook
 	PATH="$(CURDIR)/.venv/bin:$$PATH" jupyter execute examples/quickstart.ipynb
 
 test-slow: install
@@ -50,6 +49,9 @@ test-cluster: install
 
 test-pallas: install
 	$(RUN) -m pytest -n 2 -m pallas $(ARGS)
+
+# Little of what these install is ever imported.
+rectools test-tfds test-seqio: UV_COMPILE_BYTECODE := 0
 
 # Each extra gets an environment of its own: SeqIO brings TensorFlow, and TFDS must work without it.
 test-tfds test-seqio: test-%: $(UV)
@@ -132,10 +134,14 @@ $(UV):
 	@command -v micromamba > /dev/null || { echo "Install llama.cpp, or micromamba to fetch it."; exit 1; }
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
 
+.venv/.notebook: .venv/.installed
+	$(UV) pip install --quiet --python $(RUN) --constraint requirements.lock --group notebook
+	touch $@
+
 .venv/.models: .venv/.installed
 	$(UV) pip install --quiet --python $(RUN) --constraint requirements.lock --group llm -e '.[embed]'
 	touch $@
 
 .venv/.peers: benchmarks/requirements.txt .venv/.installed
-	$(RUN) -m pip install --quiet -r benchmarks/requirements.txt
+	$(RUN) -m pip install --quiet --no-compile -r benchmarks/requirements.txt
 	touch $@

@@ -77,7 +77,9 @@ def test_a_target_that_cannot_be_trained_on_is_refused(target, message, monkeypa
         next(task_batches(register_own(f"bad{len(target)}", target), PAPER, False, 2, seed=0))
 
 
-def test_both_stages_train_from_a_users_mixture(tiny_flags, shop_data, tmp_path, monkeypatch):
+def test_both_stages_train_from_a_users_mixture(
+    tiny_flags, stand_in_network, shop_data, tmp_path, monkeypatch
+):
     (tmp_path / "my_tasks.py").write_text(f"""
 import recpilot_jax, seqio
 for name, browsing in (("all", True), ("buying", False)):

@@ -15,6 +15,7 @@ from recpilot_jax import evaluate, load, train
 from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.learner import cluster
 from recpilot_jax.run.metric_log import read_metrics
+from tests import stand_ins
 from tests.fixtures import refusal
 from tests.run.sameness import untimed_metrics
 
@@ -29,34 +30,31 @@ def flags(tiny_flags, tmp_path_factory):
     return [tiny_flags[0], f"--data={shop.log}", *steps]
 
 
-@pytest.fixture(scope="module")
-def on_one_host(flags, tmp_path_factory):
-    train.main([*flags, f"--run_dir={(folder := tmp_path_factory.mktemp('one'))}"])
+@pytest.fixture
+def stand_in_hosts(stand_in_network, monkeypatch):
+    monkeypatch.setattr(faults, "TRAIN", stand_ins.TRAIN)
+
+
+def on_one_host(flags, folder):
+    train.main([*flags, f"--run_dir={folder}"])
     assert json.loads((folder / "data/summary.json").read_text())["items"] > 256
     return folder
 
 
-@pytest.fixture(scope="module")
-def trial(flags):
-    return faults.Trial([*flags, "--gin.RunConfig.item_shards=2"], 2, 2)
+def on_two_hosts(flags, shards):
+    return faults.Trial([*flags, f"--gin.RunConfig.item_shards={shards}"], 2, 2)
 
 
-@pytest.fixture(scope="module")
-def unbroken(trial, tmp_path_factory):
-    trial.run_out(folder := tmp_path_factory.mktemp("two"))
-    return folder
-
-
-def assert_trained_alike(folder, on_one_host):
+def assert_trained_alike(folder, alone):
     """A row that two hosts wrote, or a user counted twice, would show."""
-    for found, expected in zip(*map(untimed_metrics, (folder, on_one_host)), strict=True):
+    for found, expected in zip(*map(untimed_metrics, (folder, alone)), strict=True):
         assert found.pop("stage") == expected.pop("stage")
         assert found == pytest.approx(expected, rel=2e-3, abs=1e-4)
-    found, expected = (json.loads((x / "results.json").read_text()) for x in (folder, on_one_host))
+    found, expected = (json.loads((x / "results.json").read_text()) for x in (folder, alone))
     assert found["test_users"] == expected["test_users"]
     for method in ("sl", "grpo", "grpo/trajectory", "recent"):
         assert found["test"][method] == pytest.approx(expected["test"][method], abs=0.01)
-    answers = [load(x / "export").recommend([])["candidates"] for x in (folder, on_one_host)]
+    answers = [load(x / "export").recommend([])["candidates"] for x in (folder, alone)]
     assert [x["item"] for x in answers[0]] == [x["item"] for x in answers[1]]
     assert len(list((folder / "tensorboard").iterdir())) == 1
 
@@ -69,28 +67,33 @@ def test_losses_gradients_and_samples_are_one_devices_however_the_table_is_split
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("shards", [1, 4], ids=["by data", "by items"])
-def test_the_launcher_trains_both_stages_as_one_host_does(flags, on_one_host, tmp_path, shards):
-    own = [f"--gin.RunConfig.item_shards={shards}", f"--run_dir={tmp_path}"]
+def test_launched_and_split_both_ways_it_trains_as_one_host_does_and_one_can_test_it(
+    flags, tmp_path
+):
+    own = ["--gin.RunConfig.item_shards=2", f"--run_dir={(folder := tmp_path / 'two')}"]
     command = [sys.executable, LOCAL, "--processes=2", "--cpu_devices=2", "--", *flags, *own]
     done = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("on 4 x cpu of 2 hosts") == done.stdout.count("Model: ") == 1
-    assert_trained_alike(tmp_path, on_one_host)
+    assert_trained_alike(folder, on_one_host(flags, tmp_path / "one"))
+    before = json.loads((folder / "results.json").read_text())
+    evaluate.main([f"--run_dir={folder}"])
+    assert json.loads((folder / "results.json").read_text()) == before
 
 
 @pytest.mark.cluster
-def test_split_both_ways_it_trains_as_one_host_does_and_one_host_can_test_it(unbroken, on_one_host):
-    assert_trained_alike(unbroken, on_one_host)
-    before = json.loads((unbroken / "results.json").read_text())
-    evaluate.main([f"--run_dir={unbroken}"])
-    assert json.loads((unbroken / "results.json").read_text()) == before
+@pytest.mark.parametrize("shards", [1, 4], ids=["by data", "by items"])
+def test_split_one_way_it_trains_as_one_host_does(flags, stand_in_hosts, tmp_path, shards):
+    on_two_hosts(flags, shards).run_out(tmp_path / "two")
+    assert_trained_alike(tmp_path / "two", on_one_host(flags, tmp_path / "one"))
 
 
 @pytest.mark.cluster
 def test_after_sigterm_to_one_host_and_the_death_of_each_it_ends_as_an_unbroken_run(
-    trial, unbroken, tmp_path
+    flags, stand_in_hosts, tmp_path, tmp_path_factory
 ):
+    trial = on_two_hosts(flags, 2)
+    trial.run_out(unbroken := tmp_path_factory.mktemp("unbroken"))
     with trial.running(tmp_path) as hosts:
         faults.wait_until(lambda: read_metrics(tmp_path), hosts)
         hosts[1].process.send_signal(signal.SIGTERM)

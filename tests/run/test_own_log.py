@@ -7,6 +7,7 @@ import recpilot_jax
 from recpilot_jax import infer, prepare, train
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.run.config import RunConfig
+from tests import stand_ins
 from tests.fixtures import DAY, refusal
 
 pytestmark = pytest.mark.slow
@@ -18,15 +19,16 @@ def test_the_export_remembers_a_logs_own_layout_and_actions(tiny_flags, shop, tm
     rows = list(csv.DictReader(shop.log.read_text().splitlines()))
     lines = [f"{r['time']};{WORDS[r['action']]};é{r['item']};{r['user']}\n" for r in rows]
     (tmp_path / "log.txt").write_text("".join(lines), encoding="cp1252")
-    train.main(
-        [
-            *(tiny_flags[0], f"--data={tmp_path}/log*", f"--run_dir={tmp_path}/run"),
-            *("--header=when,code,item,user", "--columns=time=when", "--columns=action=code"),
-            *("--action_names=1=play,2=like,3=subscribe", "--encoding=cp1252", "--sessions=2h"),
-            "--gin.DataConfig.actions=('play', 'like', 'subscribe')",
-            *("--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"),
-        ]
-    )
+    with stand_ins.training():
+        train.main(
+            [
+                *(tiny_flags[0], f"--data={tmp_path}/log*", f"--run_dir={tmp_path}/run"),
+                *("--header=when,code,item,user", "--columns=time=when", "--columns=action=code"),
+                *("--action_names=1=play,2=like,3=subscribe", "--encoding=cp1252", "--sessions=2h"),
+                "--gin.DataConfig.actions=('play', 'like', 'subscribe')",
+                *("--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"),
+            ]
+        )
     model, out = tmp_path / "run/export", tmp_path / "out.jsonl"
     infer.main([f"--model={model}", f"--data={tmp_path}/log.txt", f"--out={out}"])
     records = [json.loads(line) for line in out.read_text().splitlines()]

@@ -9,6 +9,7 @@ import pytest
 import recpilot_jax
 from recpilot_jax import simulate, train
 from recpilot_jax.simulation.studies.causal import discover
+from tests import stand_ins
 from tests.fixtures import refusal
 from tests.simulation.cinema import results
 
@@ -104,7 +105,8 @@ def test_bad_flags_are_named(flags, more, cause):
 @pytest.mark.slow
 def test_a_policy_trained_on_a_simulations_log_can_be_judged(flags, llm_flags, tiny_flags):
     [log] = results("compare", *flags, "--recommender=popular")["logs"]
-    train.main([tiny_flags[0], f"--data=out/{log}", "--run_dir=run", "--gin.GRPO_STEPS=0"])
+    with stand_ins.training():
+        train.main([tiny_flags[0], f"--data=out/{log}", "--run_dir=run", "--gin.GRPO_STEPS=0"])
     found = results(
         "instructions", *flags, "--model=run/export", "--recommender=policy", "--visits=1"
     )

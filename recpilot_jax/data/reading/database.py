@@ -54,7 +54,9 @@ def connect(memory_limit: str = MEMORY_LIMIT, beside: Path | None = None) -> Ite
             "memory_limit": f"{memory * 2 // 5}B",
         }
         with duckdb.connect(config=settings) as connection:
-            connection.execute("SET enable_progress_bar = false")
+            # In a notebook with no ipywidgets the bar is off already, and DuckDB refuses to set it.
+            with contextlib.suppress(duckdb.InvalidInputException):
+                connection.execute("SET enable_progress_bar = false")
             # Each thread needs memory that cannot spill.
             connection.execute(
                 f"SET threads = least(current_setting('threads'), {memory // 500_000_000})"
