@@ -18,7 +18,7 @@ from recpilot_jax.errors import require
 from recpilot_jax.model.histories import read_any_log
 from recpilot_jax.model.log_predictions import LogPredictions
 from recpilot_jax.model.predictor import Predictor
-from recpilot_jax.model.records import Record
+from recpilot_jax.model.records import RecordDict
 from recpilot_jax.records.writing import write_records
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import Location, locate, resolved
@@ -32,7 +32,7 @@ class Tally:
     unanswered_users: int = 0
     unknown: set[str] = dataclasses.field(default_factory=set)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: RecordDict) -> None:
         own = set(record["unknown_items"])
         unread = sum(event["item"] in own for event in record["history"]) if own else 0
         self.unknown |= own
@@ -74,10 +74,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def write(predictor: Predictor, flags: argparse.Namespace, copy: IO[str] | None = None) -> Tally:
-    """All that follows loading the model, up to the file. `copy` gets the records as lines."""
+    """Reads the log and writes its records. `copy` also gets them, as lines."""
     tally, filters = Tally(), filters_of(flags, predictor)
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[RecordDict]:
         with connect(flags.memory_limit) as database:
             reading = flags.format, format_options(flags), flags.skip_bad_rows
             layout = read_any_log(database, flags.data, predictor.card, *reading)

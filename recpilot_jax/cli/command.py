@@ -1,4 +1,4 @@
-"""What every command shares: flags, and errors as messages."""
+"""The parser and the error handling that every command shares."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""From a log to a prepared folder."""
+"""The steps that turn a log into a prepared folder."""
 
 import dataclasses
 import datetime

@@ -1,4 +1,4 @@
-"""Which sessions are trained on, and which are held out."""
+"""The splits, which decide the sessions that are trained on and those that are held out."""
 
 import enum
 
@@ -20,7 +20,7 @@ class Role(enum.IntEnum):
 
 
 def by_last_purchases(user: Column, buys: Flags) -> Column:
-    """The test is each user's last session with a purchase, and validation the one before it."""
+    """Holds out each user's last purchase session as the test, and the one before to validate."""
     so_far, total = _count_in_user(user, buys)
     later = total - so_far
     return _roles(user, later >= np.minimum(total, 2), buys & (later == 1), buys & (later == 0))
@@ -40,7 +40,7 @@ def by_global_time(
 
 
 def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) -> Column:
-    """The log's own split gives each session's `part`.
+    """Assigns roles by the log's own split, which gives each session's `part`.
 
     A user who buys in a held-out part is asked about all of it at once, at its first session, even
     with no history. If the log has no validation rows, each user's last training session with a
@@ -58,7 +58,7 @@ def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) 
 
 
 def _roles(user: Column, train: Flags, validation: Flags, test: Flags) -> Column:
-    """A user's first session has no history, so it is never a held-out target."""
+    """Turns flags into roles. A user's first session has no history, so it is never a target."""
     return np.select(
         [train, run_starts(user), validation, test],
         [Role.TRAIN, Role.CONTEXT, Role.VALIDATION, Role.TEST],

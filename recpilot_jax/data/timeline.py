@@ -25,17 +25,17 @@ class Timeline(NamedTuple):
     """The positions of the steps whose item is in the vocabulary."""
 
     def known_span(self, start: Rows, end: Rows) -> tuple[Rows, Rows]:
-        """The same spans, as places in `known`."""
+        """Converts spans of steps into spans of `known`."""
         return np.searchsorted(self.known, start), np.searchsorted(self.known, end)
 
     def known_steps(self, start: Rows, end: Rows) -> tuple[Column, Column]:
-        """For each known step of the spans: which span it is in, and its position."""
+        """Returns the span and the position of each known step in the spans."""
         row, place = spread(*self.known_span(start, end))
         return row, self.known[place]
 
 
 def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
-    """Every number in the spans, in order, each beside the number of its span."""
+    """Returns every position in the spans, in order, each beside the number of its span."""
     sizes = end - start
     row = np.repeat(np.arange(len(sizes)), sizes)
     return row, np.arange(len(row)) + (start - sizes.cumsum() + sizes)[row]
@@ -44,7 +44,7 @@ def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
 def histories(
     timeline: Timeline, start: Rows, end: Rows, tokens: Tokens, config: PolicyConfig
 ) -> History:
-    """The last steps of each span.
+    """Returns the last steps of each span.
 
     For a copy head a step is one token, and a rare item's is past the vocabulary. Otherwise, as in
     the paper, each session is action runs of the known items.

@@ -60,7 +60,7 @@ class Writer:
         """The summary's counts, under the names that `_split` and `_append` give them."""
 
     def write(self, folder: Path, advance: Callable[[int], None]) -> None:
-        """`advance` is told how many events have been split so far."""
+        """Writes the steps and sessions, and tells `advance` how many events are done."""
         training_events = np.zeros(len(self.item_ids))
         with (folder / "users.json").open("w", encoding="utf-8") as users:
             for events in self._log.parts():

@@ -37,5 +37,5 @@ class Card:
 
     @property
     def most_k(self) -> int:
-        """The program ranks this many items, so that any shorter list needs no other program."""
+        """The number of items that the program ranks. Any shorter list is cut from those."""
         return max(MOST_K, self.candidates.k)

@@ -1,4 +1,4 @@
-"""How many items an answer lists, and which items it may name."""
+"""A request's filters: how many items an answer lists, and which it may name."""
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence

@@ -13,7 +13,7 @@ from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.model.filters import ResolvedFilters
 from recpilot_jax.model.predictor import BATCH, Outputs, Predictor, Query
-from recpilot_jax.model.records import Record
+from recpilot_jax.model.records import RecordDict
 
 Batch = list[tuple[str, Query]]
 
@@ -39,7 +39,7 @@ class LogPredictions:
     def __len__(self) -> int:
         return self._log.user_count
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[RecordDict]:
         return itertools.starmap(self._predictor.record, self._outputs())
 
     def lists(self) -> TopLists:

@@ -1,4 +1,4 @@
-"""Giving an export rows for more items, with no training."""
+"""Rows for new items, added to an export with no training."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ NEW_SHARE = 0.1
 
 
 def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
-    """The ids join the vocabulary. Those that were rare items stop being so."""
+    """Returns the model with these ids in its vocabulary, even those that were rare items."""
     if ids and model.card.policy.copy_head:
         others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
         rows = rows.copy()
@@ -40,7 +40,7 @@ def with_described_items(model: Model, texts: Mapping[str, str]) -> Model:
 
 
 def with_added_items(model: Model, texts: Mapping[str, str]) -> Model:
-    """The same, and keeps their text, from which other weights can give them rows again."""
+    """Gives items rows from their text, and keeps the text so that later weights can too."""
     grown = with_described_items(model, texts)
     ids = grown.item_ids[model.card.num_items : grown.card.num_items]
     return grown._replace(added={**model.added, **{item: texts[item] for item in ids}})

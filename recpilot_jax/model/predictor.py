@@ -13,7 +13,7 @@ from recpilot_jax.data.sessions import make_steps
 from recpilot_jax.data.timeline import Timeline, histories
 from recpilot_jax.model.bundle import ARTEFACTS, read_bundle, with_longer_lists
 from recpilot_jax.model.filters import Filters, Items, ResolvedFilters, barred_bits
-from recpilot_jax.model.records import Record, make_record
+from recpilot_jax.model.records import RecordDict, make_record
 from recpilot_jax.policy.batch import History
 from recpilot_jax.storage.paths import Location
 
@@ -117,7 +117,7 @@ class Predictor:
     def for_new_visitor(self, filters: ResolvedFilters) -> Outputs:
         return self.finish(self.start([self.new_visitor(filters)]))[0]
 
-    def record(self, user: str, query: Query, found: Outputs) -> Record:
+    def record(self, user: str, query: Query, found: Outputs) -> RecordDict:
         unknown = {item for _, item, _ in query.events if item not in self._numbers}
         ids, k = self.bundle.item_ids, query.filters.k
         return make_record(user, query.events, unknown, found, self.card, ids, k)

@@ -13,7 +13,7 @@ from recpilot_jax.model.histories import Event, likely_layouts, read_any_log, re
 from recpilot_jax.model.log_predictions import LogPredictions
 from recpilot_jax.model.own_test import read_test, score_on_test
 from recpilot_jax.model.predictor import Predictor
-from recpilot_jax.model.records import Record
+from recpilot_jax.model.records import RecordDict
 from recpilot_jax.model.tables import as_table, id_types, table_library
 from recpilot_jax.storage.paths import locate
 
@@ -39,7 +39,7 @@ class Recommender:
         deny: Iterable[str] | None = None,
         deny_bought: bool = False,
         deny_seen: bool = False,
-    ) -> Record:
+    ) -> RecordDict:
         """Returns the trajectory record for one history, which may be empty and in any order."""
         filters = Filters(k, allow, deny, deny_bought, deny_seen)
         return self.recommend_many({user: history}, **filters._asdict())[0]
@@ -53,7 +53,7 @@ class Recommender:
         deny: Iterable[str] | None = None,
         deny_bought: bool = False,
         deny_seen: bool = False,
-    ) -> list[Record]:
+    ) -> list[RecordDict]:
         """Returns a record for each user, in the order given."""
         predictor = self._predictor
         filters = predictor.filters(Filters(k, allow, deny, deny_bought, deny_seen))
@@ -79,7 +79,7 @@ class Recommender:
         skip_bad_rows: bool = False,
         memory_limit: str = MEMORY_LIMIT,
         **options: Any,
-    ) -> Iterator[Record]:
+    ) -> Iterator[RecordDict]:
         """Yields a record for each user of a log, by id, from all of that user's events.
 
         The log and the options are as for `prepare_log`. With no `format`, the log is read as the

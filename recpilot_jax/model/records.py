@@ -8,7 +8,7 @@ import numpy as np
 from recpilot_jax.model.card import Card
 from recpilot_jax.records.schema import VERSION
 
-Record = dict[str, Any]
+RecordDict = dict[str, Any]
 """A `FullRecord` as plain JSON values, which is how callers receive it.
 
 It is built without pydantic, which would slow every answer and apply a reader's size limits.
@@ -23,7 +23,7 @@ def make_record(
     card: Card,
     item_ids: Sequence[str],
     k: int,
-) -> Record:
+) -> RecordDict:
     """Builds one user's record with at most `k` candidates.
 
     `events` are (action number, item id, microseconds since 1970), and `found` is this user's row

@@ -120,9 +120,9 @@ def _check_preference(sentence: Sequence[Term]) -> None:
     _check(words & terms.SHOPPER, "not about the shopper")
     kinds = {term.kind for term in sentence}
     _check(not kinds & {"figure", "grade"}, "a figure for no item")
-    _check("item" not in kinds, "an item, among wishes")
+    _check("item" not in kinds, "an item, in a preference")
     for before, word in itertools.pairwise(["", *(term.text.lower() for term in sentence)]):
-        _check(before in _VERB_ONLY_AFTER.get(word, {before}), "a statement, among wishes")
+        _check(before in _VERB_ONLY_AFTER.get(word, {before}), "a statement, in a preference")
 
 
 class _Claims:

@@ -1,4 +1,4 @@
-"""Running a run's weights on its validation and test users."""
+"""The evaluator, which runs a run's weights on its validation and test users."""
 
 import dataclasses
 from typing import Any

@@ -1,4 +1,4 @@
-"""Exporting a run's chosen weights."""
+"""The export of a run's chosen weights."""
 
 import dataclasses
 

@@ -137,7 +137,7 @@ def _parse(parse: Any, text: str, what: str) -> None:
 
 
 def _refuse_unused_bindings(config: str, typed: Sequence[str]) -> None:
-    """Gin accepts any macro or scope, so a mistyped one would silently change nothing."""
+    """Refuses macros and scopes that nothing uses, which gin would accept in silence."""
     bound = set(re.findall(r"^([\w./]+) =", config, re.MULTILINE))
     referred_to = set(re.findall(r"%([\w./]+)", config))
     for name in sorted(bound - referred_to - {*MACROS, *_SETTINGS}):

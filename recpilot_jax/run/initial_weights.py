@@ -100,13 +100,13 @@ def make_initial_weights(
 
 
 def _fold_count(dataset: Dataset) -> int:
-    """Every fold needs a purchase to learn from, which a tiny log may not have."""
+    """Returns the number of folds. Each needs a purchase, which a tiny log may not have."""
     buying = dataset.training_sessions(browsing=False)
     return max(n for n in range(1, FOLDS + 1) if all(map(len, dataset.by_fold(buying, n))))
 
 
 def _carry_on(start: InitialWeights, earlier: Model, dataset: Dataset) -> InitialWeights:
-    """The earlier weights, with today's statistics, and today's rows for the items they lack.
+    """Returns the earlier weights, with today's statistics and rows for the items they lack.
 
     A row that came from text alone is not carried on: today's events or text make a better one.
     """

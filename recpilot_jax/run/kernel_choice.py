@@ -1,4 +1,4 @@
-"""The forms that a run's kernels take: tried at its first start, and kept in its folder."""
+"""The back ends of a run's kernels, which are tried at its first start and then kept."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def require_usable(setting: str, dtype: jnp.dtype) -> None:
 
 
 def kept_kernels(folder: Location, config: RunConfig) -> Kernels | None:
-    """The earlier choice, if it was made for this device and setting and can still be had."""
+    """Returns the stored choice, if it is for this device and setting and is still usable."""
     if not (folder / KERNELS_FILE).exists():
         return None
     record = read_manifest(folder / KERNELS_FILE, VERSION, "a run folder")
@@ -44,7 +44,7 @@ def kept_kernels(folder: Location, config: RunConfig) -> Kernels | None:
 def choose_kernels(
     folder: Location, config: RunConfig, spec: PolicySpec
 ) -> tuple[Kernels, Verdicts]:
-    """Tries the forms that the setting allows, and keeps the choice."""
+    """Tries the back ends that the setting allows, and keeps the choice."""
     turns = jax.device_count() // spec.item_shards * config.grpo.microbatches
     policy, histories = config.policy, config.grpo.batch_size // turns
     items = spec.shards.padded_size // spec.item_shards

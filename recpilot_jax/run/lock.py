@@ -43,7 +43,7 @@ def run_lock(folder: Location, outputs: Iterable[str], report: ProgressCallback)
 
 @contextlib.contextmanager
 def scratch_for(folder: Location) -> Iterator[Path]:
-    """On the folder's own disk if it has one, so that what is made there can be renamed into it."""
+    """Makes a scratch folder on the run's own disk, if any, so that files can be renamed in."""
     if isinstance(folder, Path):
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as name:
             yield Path(name)

@@ -13,14 +13,14 @@ FILE = "metrics.jsonl"
 
 
 def read_metrics(folder: Location) -> list[dict[str, Any]]:
-    """Whole lines only: a killed run may have left part of one."""
+    """Returns the logged rows, leaving out any part of a line that a killed run left."""
     path = folder / FILE
     lines = path.read_bytes().decode().split("\n")[:-1] if path.exists() else []
     return [json.loads(line) for line in lines]
 
 
 class MetricLog:
-    """Starts from a checkpoint, dropping the rows after it, since their steps will be run again."""
+    """The log of a run's metrics. It drops the rows after the checkpoint that it starts from."""
 
     def __init__(self, folder: Location, progress: Progress) -> None:
         from tensorboardX import SummaryWriter  # Slow: it imports torch, if that is installed.
@@ -54,7 +54,7 @@ class MetricLog:
 
 
 class NoLog:
-    """What every host but the leader has."""
+    """A log that writes nothing, for every host but the leader."""
 
     def write(self, *_: object) -> None: ...
     def flush(self) -> None: ...

@@ -12,7 +12,7 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class PreparingDisplay:
-    """Stays silent about work that is over in a moment."""
+    """A display of preparation's progress, which is silent if that is over in a moment."""
 
     def __init__(self, console: Console) -> None:
         self._console, self._began = console, time.monotonic()

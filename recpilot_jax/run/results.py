@@ -24,7 +24,7 @@ Results = dict[str, Any]
 
 
 class PolicyOutputs(NamedTuple):
-    """What each stage's kept weights gave for the test users."""
+    """The lists and sessions that each stage's kept weights gave for the test users."""
 
     test: HeldOut
     sample: HeldOut

@@ -19,7 +19,7 @@ class StopNotice:
         self._polls = itertools.count()
 
     def poll(self) -> bool:
-        """Call it once for each step. Whichever host was told, all learn of it at the same step."""
+        """Checks for a stop, once a step. Whichever host was told, all learn at the same step."""
         if multihost_utils.reached_preemption_sync_point(next(self._polls)):
             self.given = True
         return self.given
@@ -30,7 +30,7 @@ class StopNotice:
 
 @contextlib.contextmanager
 def exiting_on_sigterm() -> Iterator[None]:
-    """Where there is nothing to save. A container's first process would otherwise ignore it."""
+    """Exits at once on SIGTERM, which a container's first process would otherwise ignore."""
     told = False
 
     def interrupt() -> None:
@@ -49,7 +49,7 @@ def exiting_on_sigterm() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_sigterm(action: Callable[[], None]) -> Iterator[None]:
-    """In a cluster it does nothing, since JAX's runtime has the signal there."""
+    """Installs a handler for SIGTERM, except in a cluster, where JAX's runtime has the signal."""
     if jax.distributed.is_initialized() or threading.current_thread() != threading.main_thread():
         yield
         return

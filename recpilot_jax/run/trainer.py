@@ -34,7 +34,7 @@ from recpilot_jax.storage.paths import Location
 
 
 class TrainingListener(Protocol):
-    """Is told how training goes."""
+    """A listener that the trainer tells of its progress."""
 
     def stage_began(self, stage: str, done: int, steps: int) -> None: ...
     def stepped(self, step: int, metrics: dict[str, float]) -> None: ...
@@ -59,7 +59,7 @@ class Trainer:
         self._notice = StopNotice()
 
     def train(self) -> bool:
-        """False if it was told to stop, and has saved. All hosts must call it."""
+        """Trains what is left, or saves and returns False if told to stop. All hosts call it."""
         run, progress = self._run, self.progress
         with (
             self._notice.listening(),

@@ -10,7 +10,7 @@ import httpx
 import pydantic
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.model.records import Record
+from recpilot_jax.model.records import RecordDict
 from recpilot_jax.web.circuit_breaker import CircuitBreaker
 
 LONGEST_PAUSE = 60.0
@@ -76,7 +76,7 @@ class ReportClient:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def send(self, record: Record, seconds: float) -> Receipt:
+    async def send(self, record: RecordDict, seconds: float) -> Receipt:
         """Posts a record once, and raises `NotTaken` unless a receipt comes within `seconds`."""
         try:
             async with asyncio.timeout(seconds):
@@ -97,7 +97,7 @@ class ReportClient:
             raise NotTaken("The report service's reply has no id and status.", code) from error
         return Receipt(found.id, found.status, f"{self._url}/{found.id}.html")
 
-    async def offer(self, record: Record, seconds: float) -> Receipt:
+    async def offer(self, record: RecordDict, seconds: float) -> Receipt:
         """Calls `send`, but fails at once if the service has just failed or been full."""
         if self._breaker.is_open:
             raise NotTaken(self._breaker.cause)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.model.records import Record
+from recpilot_jax.model.records import RecordDict
 from recpilot_jax.serving.report_client import NotTaken, Receipt, ReportClient
 from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import Location
@@ -21,7 +21,7 @@ A place in the queue opens when a report is finished, which can take a slow LLM 
 
 
 async def deliver(
-    client: ReportClient, records: Iterable[Record], out: Location, sent: Callable[[int], None]
+    client: ReportClient, records: Iterable[RecordDict], out: Location, sent: Callable[[int], None]
 ) -> None:
     """Sends the records in order, and writes a receipt to `out` for each one taken or refused.
 
@@ -51,7 +51,7 @@ async def deliver(
         )
 
 
-async def _insist(client: ReportClient, record: Record) -> Receipt:
+async def _insist(client: ReportClient, record: RecordDict) -> Receipt:
     """Sends one record, retrying while the service is full and after a transient failure."""
     failures, deadline = 0, time.monotonic() + SECONDS_WHILE_FULL
     while True:

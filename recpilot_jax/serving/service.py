@@ -10,7 +10,7 @@ import prometheus_client
 from fastapi import FastAPI, HTTPException, Response
 
 from recpilot_jax.model.filters import Filters
-from recpilot_jax.model.records import Record
+from recpilot_jax.model.records import RecordDict
 from recpilot_jax.serving.batcher import Batcher
 from recpilot_jax.serving.bodies import MOST_BYTES, Answer, Asked, Refusal, Serving
 from recpilot_jax.serving.deployment import Deployment, Served, is_sound
@@ -95,7 +95,7 @@ def make_service(
     return app
 
 
-async def _offer(reports: ReportClient | None, record: Record) -> dict[str, str]:
+async def _offer(reports: ReportClient | None, record: RecordDict) -> dict[str, str]:
     if reports is None:
         return {"status": "not_sent", "detail": "This service was started with no --report_url."}
     try:

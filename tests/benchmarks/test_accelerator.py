@@ -23,7 +23,7 @@ def test_a_part_keeps_its_figures_however_it_ends(tmp_path, monkeypatch, ending,
     assert (part["ended"], part["cases"]) == (ended, 1)
 
 
-def test_a_side_that_fails_leaves_the_others_their_figures():
+def test_an_implementation_that_fails_leaves_the_others_their_figures():
     implementations = {
         "sound": Implementation("functools.partial", (int, 7)),
         "raises": Implementation("functools.partial", (json.loads, "")),

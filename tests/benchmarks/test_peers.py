@@ -62,7 +62,7 @@ def test_transformers_has_our_loss_and_gradient(ours):
     assert_trees_close(theirs, torch_names(WORKLOAD.spec, grads), 1e-4)
 
 
-def test_all_sides_have_the_same_supervised_loss():
+def test_all_implementations_have_the_same_supervised_loss():
     batch, keys = WORKLOAD.full_batch(), jax.random.split(jax.random.key(0), 3)
     own_loss = functools.partial(supervised_loss, WORKLOAD.spec, PAPER_SUPERVISED)
     on_one = on_each_device(own_loss, make_mesh(jax.devices()[:1]), (WHOLE,) * 3, WHOLE)

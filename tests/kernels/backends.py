@@ -1,4 +1,4 @@
-"""Every form, for the tests that all must pass. The Pallas forms are interpreted."""
+"""Every back end, for the tests that all must pass. The Pallas ones are interpreted."""
 
 import shutil
 

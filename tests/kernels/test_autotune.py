@@ -29,7 +29,7 @@ class Broken(Xla):
         raise NotImplementedError("no such\ninstruction")
 
 
-def test_a_form_that_is_wrong_or_does_not_compile_is_named_and_loses():
+def test_a_back_end_that_is_wrong_or_does_not_compile_is_named_and_loses():
     verdicts = try_backends([Broken(), Xla()], SIZES)
     faults = {kernel: by_backend["broken"].fault for kernel, by_backend in verdicts.items()}
     assert faults["log_probs"].startswith("table gradient off by")
@@ -39,11 +39,11 @@ def test_a_form_that_is_wrong_or_does_not_compile_is_named_and_loses():
 
 
 @pytest.mark.parametrize(("seconds", "chosen"), [(2, "fused"), (0.9, "fused"), (0.5, "xla")])
-def test_the_preferred_form_gives_way_only_to_a_clearly_faster_one(seconds, chosen):
+def test_the_preferred_back_end_gives_way_only_to_a_clearly_faster_one(seconds, chosen):
     assert winner({"fused": Verdict(1), "xla": Verdict(seconds)}) == chosen
 
 
-def test_with_no_sound_form_the_faults_are_the_error():
+def test_with_no_sound_back_end_the_faults_are_the_error():
     with pytest.raises(RecPilotError, match="fused: wrong; xla: worse"):
         winner({"fused": Verdict(fault="wrong"), "xla": Verdict(fault="worse")})
 

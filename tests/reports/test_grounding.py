@@ -112,7 +112,7 @@ def test_names_and_currencies_are_the_catalogues():
     assert kept("Item 2 costs $3.", catalogue=euros) == ["Bx costs €3."]
 
 
-def test_a_wish_may_compare_but_holds_no_figure_or_claim():
+def test_a_preference_may_compare_but_holds_no_figure_or_claim():
     assert kept("You want a cheaper, quieter fridge from Brulo.", None)
     assert kept("You are looking for a fridge that is frost free.", None)
     for claim in (

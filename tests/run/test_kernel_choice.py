@@ -42,7 +42,7 @@ def chose_native(auto_run, tmp_path):
 
 
 @needs_compiler
-def test_auto_times_every_form_and_trains_as_xla_does(auto_run, finished_run):
+def test_auto_times_every_back_end_and_trains_as_xla_does(auto_run, finished_run):
     tried = read_json(auto_run / "kernels.json")["tried"]
     assert list(tried["log_probs"]) == list(tried["draw"]) == ["native", "xla"]
     assert all(
@@ -85,7 +85,9 @@ def test_with_no_compiler_a_run_goes_on_in_xla_and_says_why(
     ("name", "cause"),
     [("native", "no-such-compiler"), ("pallas_tpu", "TPU only"), ("mosaic_gpu", "Hopper GPU only")],
 )
-def test_a_named_form_that_cannot_run_is_refused(tiny_flags, tmp_path, no_compiler, name, cause):
+def test_a_named_back_end_that_cannot_run_is_refused(
+    tiny_flags, tmp_path, no_compiler, name, cause
+):
     flags = f"--gin.RunConfig.kernels='{name}'", f"--run_dir={tmp_path / 'run'}"
     assert cause in refusal(train, *tiny_flags, *flags)
     assert not (tmp_path / "run").exists()

@@ -70,7 +70,7 @@ class LogFormat:
 
     @property
     def columns(self) -> dict[str, str]:
-        """The fields that are read, and the column of each."""
+        """Maps each field that is read to its column."""
         fields = {"user": self.user, "item": self.item, "action": self.action, "time": self.time}
         fields["session"] = self.session if self.sessions == "column" else ""
         fields["split"] = self.split

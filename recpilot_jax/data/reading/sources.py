@@ -22,7 +22,7 @@ _UNREAD = (".zip", ".tar", ".tgz", ".xlsx", ".xls", ".ods", ".pkl", ".pickle")
 
 
 def files_of(data: Any) -> list[Location]:
-    """Empty for a source that is not a file or a glob."""
+    """Returns a source's files, or none if it is not a file or a glob."""
     if not isinstance(data, str | os.PathLike) or str(data).startswith(TFDS):
         return []
     path = locate(data)
@@ -38,7 +38,7 @@ def files_of(data: Any) -> list[Location]:
 
 
 def _matches(pattern: Location) -> dict[Location, bool]:
-    """Whether each is a file."""
+    """Maps each path that matches to whether it is a file."""
     found: Iterable[tuple[Location, bool]]
     if isinstance(pattern, Path):
         paths = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
@@ -50,7 +50,7 @@ def _matches(pattern: Location) -> dict[Location, bool]:
 
 
 def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
-    """Each table can be read only until the next is asked for."""
+    """Yields a source's tables. Each can be read only until the next is asked for."""
     if files := files_of(data):
         for path in files:
             with reading(str(path)), local_copy(path) as file:

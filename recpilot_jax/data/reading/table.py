@@ -1,4 +1,4 @@
-"""Any source as columns of text."""
+"""A table, which shows any source of rows as columns of text."""
 
 import dataclasses
 import re
@@ -18,7 +18,7 @@ class OtherLayout(RecPilotError):
 
 @dataclasses.dataclass(frozen=True)
 class Wanted:
-    """What a reader has to know of a source's layout."""
+    """The columns and layout that a reader needs from a source."""
 
     columns: tuple[str, ...]
     encoding: str
@@ -51,7 +51,7 @@ class Table:
     has_empty_rows: bool = True
 
     def find(self, wanted: Wanted) -> list[str]:
-        """SQL for each wanted column."""
+        """Returns SQL for each wanted column."""
         names, flag = [name for name, _ in self.columns], f"{wanted.flag_prefix}columns"
         if missing := wanted.missing_from(names):
             raise OtherLayout(
@@ -74,17 +74,17 @@ class Table:
 
 
 def name_key(name: str) -> str:
-    """What is compared when two names of columns or actions are."""
+    """Returns the spelling by which names of columns or actions are compared."""
     return re.sub(SEPARATORS, "", name.lower())
 
 
 def shown(text: str) -> str:
-    """SQL for a value as a message quotes it: short, and with nothing that a terminal acts on."""
+    """Returns SQL that quotes a value for a message: short, and with no control codes."""
     return rf"'''' || regexp_replace(left({text}, 80), '\p{{Cc}}', '?', 'g') || ''''"
 
 
 def cleaned(text: str) -> str:
-    """SQL for a value without the spaces around it, and NULL if nothing is left."""
+    """Returns SQL for a value without the spaces around it, and NULL if nothing is left."""
     # `trim` is the slowest part of reading, so it runs only where it could change something.
     return f"""CASE WHEN ascii({text}) > 32 AND ascii({text}) != 160 AND NOT suffix({text}, ' ')
         AND NOT suffix({text}, '\t') AND NOT suffix({text}, '\u00a0') THEN {text}

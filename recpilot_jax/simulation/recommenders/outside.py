@@ -14,7 +14,7 @@ from recpilot_jax.catalogue.items import printable
 from recpilot_jax.errors import RecPilotError, first_fault, require
 from recpilot_jax.model.filters import Filters
 from recpilot_jax.model.predictor import BATCH, Predictor
-from recpilot_jax.model.records import Record
+from recpilot_jax.model.records import RecordDict
 from recpilot_jax.records.schema import Ranking
 from recpilot_jax.serving.deployment import Served
 from recpilot_jax.serving.plain_events import HistoryReader
@@ -38,8 +38,8 @@ class Policy:
             known,
         )
 
-    def records(self, requests: Sequence[Request]) -> list[Record]:
-        predictor, served, records = self._predictor, self._served, list[Record]()
+    def records(self, requests: Sequence[Request]) -> list[RecordDict]:
+        predictor, served, records = self._predictor, self._served, list[RecordDict]()
         for first in range(0, len(requests), BATCH):
             some, queries = requests[first : first + BATCH], []
             for request in some:
