@@ -45,9 +45,7 @@ def filters_of(flags: argparse.Namespace, predictor: Predictor) -> ResolvedFilte
         Filters(flags.k, ids(flags.allow), ids(flags.deny), flags.deny_bought, flags.deny_seen)
     )
     if filters.unknown:
-        examples = ", ".join(f"{item!r:.80}" for item in filters.unknown[:3])
-        message = f"Listed ids that the model does not know: {len(filters.unknown):,} ({examples})."
-        print(message, file=sys.stderr)
+        print(filters.about_unknown, file=sys.stderr)
     return filters
 
 

@@ -18,6 +18,7 @@ from recpilot_jax.policy.grammar import Grammar
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 
 OwnReward = Callable[[Int[Array, "B G T"], Batch], Reward]
+_FINGERPRINT_BINS = 256
 
 
 class Items(NamedTuple):
@@ -100,9 +101,10 @@ def load_rewards(
 
 
 def reward_fingerprint(function: RewardFunction, items: Items, grammar: Grammar) -> list[float]:
-    """Returns what a reward gives to some fixed random sessions, by which an edit of it shows.
+    """Returns figures by which an edit of a reward shows.
 
-    Its source would not do, since a notebook's function also depends on the variables around it.
+    They are what it gives to some fixed random sessions, and to a purchase of each item, summed
+    into bins. Its source would not do, since a function also depends on the variables around it.
     """
     random, shape = np.random.RandomState(0), (8, 8, grammar.length)  # This stream never changes.
     last = random.randint(1, grammar.length, (*shape[:2], 1))
@@ -111,8 +113,11 @@ def reward_fingerprint(function: RewardFunction, items: Items, grammar: Grammar)
     actions = np.where(present, random.randint(len(items.actions), size=shape), -1)
     np.put_along_axis(actions, last, len(items.actions) - 1, -1)
     last_item, hit = np.take_along_axis(named, last, -1)[..., 0], random.rand(*shape[:2]) < 0.5
-    earned = jax.jit(function(items))(Sessions(*map(jnp.asarray, (named, actions, last_item, hit))))
-    return np.nan_to_num(np.asarray(earned, np.float32)).ravel().tolist()
+    reward = jax.jit(function(items))
+    earned = np.ravel(reward(Sessions(*map(jnp.asarray, (named, actions, last_item, hit)))))
+    by_item = np.ravel(reward(_one_purchase_of_each(items, grammar))).astype(float)
+    binned = np.bincount(np.arange(len(by_item)) % _FINGERPRINT_BINS, by_item)
+    return np.nan_to_num(np.concatenate([earned.astype(float), binned])).tolist()
 
 
 def _one_purchase_of_each(items: Items, grammar: Grammar) -> Sessions:

@@ -37,6 +37,12 @@ class ResolvedFilters(NamedTuple):
     unknown: tuple[str, ...] = ()
     """The ids in the latest request's lists that the model does not know."""
 
+    @property
+    def about_unknown(self) -> str:
+        """A warning that counts the unknown ids, and shows the first few."""
+        examples = ", ".join(f"{item!r:.80}" for item in self.unknown[:3])
+        return f"Listed ids that the model does not know: {len(self.unknown):,} ({examples})."
+
     def narrowed(
         self, requested: Filters, item_numbers: Mapping[str, int], most_k: int
     ) -> "ResolvedFilters":
@@ -70,6 +76,7 @@ def _look_up(
 ) -> tuple[Items, list[str]]:
     if isinstance(listed, str | bytes) or not isinstance(listed, Iterable):
         raise RecPilotError(f"{name} is a list of item ids, not {listed!r:.80}.")
+    require(not hasattr(listed, "columns"), f"{name} is a list of item ids: give one column.")
     ids = [as_id(item) for item in listed]
     known = np.array([item_numbers[item] for item in ids if item in item_numbers], np.int32)
     return known, [item for item in ids if item not in item_numbers]

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.reading.log import LeftOut, read_log, read_tables
@@ -52,7 +54,7 @@ def history_layout(card: Card, names_sessions: bool) -> LogFormat:
 
 def as_text(value: object) -> str | None:
     """Returns a value as a table's reader would: NaN is missing, and 7.0 is 7."""
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating):
         return None if math.isnan(value) else str(value).removesuffix(".0")
     return None if value is None else str(value)
 

@@ -1,6 +1,7 @@
 """Scoring an export on a team's own test table, from the events that came before it."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_tables, wanted_of
 from recpilot_jax.data.reading.sources import tables
-from recpilot_jax.data.reading.split_column import shown_time
-from recpilot_jax.data.reading.table import OtherLayout, Table
+from recpilot_jax.data.reading.split_column import check_repeats, shown_time
+from recpilot_jax.data.reading.table import OtherLayout, Table, cleaned
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
 from recpilot_jax.evaluation.metrics import means
@@ -40,7 +41,7 @@ def read_test(
     refusals, lacking = [], set[str]()
     for layout in layouts:
         layout = dataclasses.replace(layout, sessions="day", split="")
-        sources = _completed(database, test, layout, actions[-1], lacking)
+        sources = _completed(database, test, layout, layouts, actions[-1], lacking)
         try:
             warn_of(read_tables(database, sources, layout, actions, skip_bad_rows))
         except OtherLayout as error:
@@ -57,20 +58,32 @@ def read_test(
 
 
 def _completed(
-    database: Database, test: Any, layout: LogFormat, purchase: str, lacking: set[str]
+    database: Database,
+    test: Any,
+    layout: LogFormat,
+    layouts: Sequence[LogFormat],
+    purchase: str,
+    lacking: set[str],
 ) -> Iterator[Table]:
-    """Yields the test's tables with constant times or actions where they are `lacking`."""
+    """Yields the test's tables with constant times or actions where they are `lacking`.
+
+    A field is lacking only if none of the layouts, nor the default one, has a column for it.
+    """
     needed = dataclasses.replace(wanted_of(layout), columns=(layout.user, layout.item))
     for table in tables(database, test, needed):
-        table.find(needed)
-        columns = list(table.columns)
+        is_empty = f"coalesce({', '.join(map(cleaned, table.find(needed)))}) ISNULL"
+        added = {}
         for field, constant in (("time", _NO_TIME), ("action", purchase)):
-            name = getattr(layout, field)
-            optional = dataclasses.replace(needed, columns=(name,))
-            if name and optional.missing_from(own for own, _ in table.columns):
-                columns.append((name.partition("|")[0], literal(constant)))
-                lacking.add(field)
-        yield dataclasses.replace(table, columns=columns)
+            names = "|".join(filter(None, [field, *(getattr(other, field) for other in layouts)]))
+            optional = dataclasses.replace(needed, columns=(names,))
+            if getattr(layout, field) and optional.missing_from(own for own, _ in table.columns):
+                text = f"CASE WHEN NOT {is_empty} THEN {literal(constant)} END"
+                added[field] = getattr(layout, field).partition("|")[0], text
+        if "action" in added and len(table.columns) + len(added) > 4:
+            message = "The test has no column %r, so each of its rows counts as a %s."
+            logging.getLogger(__name__).warning(message, added["action"][0], purchase)
+        lacking.update(added)
+        yield dataclasses.replace(table, columns=[*table.columns, *added.values()])
 
 
 def score_on_test(
@@ -116,9 +129,8 @@ def _require_no_leak(database: Database, purchase: int) -> None:
             f"too high. User {user!r:.80} has a test row at {shown_time(first)} and a past row at "
             f"{shown_time(last)}."
         )
-    unseen = database.rows(f"""FROM (FROM test WHERE bought)
-        ANTI JOIN (FROM events WHERE action = {purchase}) USING ("user", item, time) LIMIT 1""")
-    require(bool(unseen), "The past holds every purchase of the test. Leave the test's rows out.")
+    past = f"FROM events WHERE action = {purchase}"
+    check_repeats(database, "FROM test WHERE bought", past, "the past")
 
 
 def _audience(predictor: Predictor, database: Database) -> Audience:

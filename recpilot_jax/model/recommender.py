@@ -1,5 +1,6 @@
 """The calls of a loaded export: histories and logs go in, and records and tables come out."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -8,7 +9,7 @@ from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.data.reading.catalogue import read_fields
 from recpilot_jax.data.reading.database import MEMORY_LIMIT, connect
 from recpilot_jax.errors import require, require_list_length
-from recpilot_jax.model.filters import Filters
+from recpilot_jax.model.filters import Filters, ResolvedFilters
 from recpilot_jax.model.histories import Event, likely_layouts, read_any_log, read_histories
 from recpilot_jax.model.log_predictions import LogPredictions
 from recpilot_jax.model.own_test import read_test, score_on_test
@@ -112,8 +113,7 @@ class Recommender:
         and pandas for a path. Ranks count from 1.
         """
         table_library(log)
-        predictor = self._ranking(k)
-        filters = predictor.filters(Filters(k, allow, deny, deny_bought, deny_seen))
+        predictor, filters = self._ranking(k, allow, deny, deny_bought, deny_seen)
         with connect(memory_limit) as database:
             layout = read_any_log(database, log, predictor.card, format, options, skip_bad_rows)
             types = id_types(database, log, layout)
@@ -143,8 +143,8 @@ class Recommender:
         with prices. The test needs only users and items. A test user with no past is counted, and
         gets a new visitor's list.
         """
-        predictor, card = self._ranking(k), self._predictor.card
-        filters = predictor.filters(Filters(k, allow, deny, deny_bought, deny_seen))
+        predictor, filters = self._ranking(k, allow, deny, deny_bought, deny_seen)
+        card = predictor.card
         layouts = likely_layouts(card, format, options)
         catalogue = {} if items is None else read_fields(items, layouts[0], skip_bad_rows)
         prices = find_prices(catalogue, price_column)
@@ -158,8 +158,15 @@ class Recommender:
             layout = read_any_log(database, past, card, format, options, skip_bad_rows)
             return score_on_test(predictor, database, layout, filters, prices)
 
-    def _ranking(self, k: int) -> Predictor:
-        """Returns a predictor that ranks k items. The one for the longest lists so far is kept."""
+    def _ranking(self, k: int, *others: Any) -> tuple[Predictor, ResolvedFilters]:
+        """Returns a predictor that ranks k items, and the filters whose other fields follow k.
+
+        The predictor for the longest lists so far is kept.
+        """
         require_list_length(k)
         self._longest = self._longest.ranking_at_least(int(k))
-        return self._predictor if k <= self._predictor.card.most_k else self._longest
+        predictor = self._predictor if k <= self._predictor.card.most_k else self._longest
+        filters = predictor.filters(Filters(k, *others))
+        if filters.unknown:
+            logging.getLogger(__name__).warning(filters.about_unknown)
+        return predictor, filters

@@ -72,4 +72,4 @@ def _typed(ids: list[str], number_type: str | None) -> np.ndarray:
             continue
         if [str(int(number)) for number in numbers.tolist()] == ids:
             return numbers
-    return np.array(ids, object)
+    return np.array(ids, object if ids else str)

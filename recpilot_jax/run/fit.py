@@ -9,11 +9,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.inputs import DataInput
+from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.learner.cluster import is_leader
 from recpilot_jax.learner.own_rewards import RewardFunction
 from recpilot_jax.model.recommender import Recommender
+from recpilot_jax.run.config import changes
 from recpilot_jax.run.gin_config import as_bindings, load_config
 from recpilot_jax.run.pipeline import RunRequest, allow_cpu_platform, train_run
 from recpilot_jax.run.summary.terminal import make_console
@@ -76,11 +79,24 @@ def fit(
             not functions or config.grpo.steps != 0,
             "Rewards are used by GRPO, and this run has no GRPO steps. Give grpo.gin.",
         )
+        if data.is_prepared:
+            _require_as_prepared(data, config.data, {*settings, *more})
         folder = locate(_text(run_dir, "run_dir"))
         earlier = None if init_from is None else _text(init_from, "init_from")
         request = RunRequest(folder, data, config, gin_text, earlier, functions)
         console = make_console(quiet=not (progress and is_leader()))
         return FittedRun(folder, train_run(request, console))
+
+
+def _require_as_prepared(data: DataInput, asked: DataConfig, named: set[str]) -> None:
+    """Refuses a catalogue or a setting that comes too late for a prepared folder."""
+    named = named | changes(DataConfig(), asked).keys()
+    differing = changes(asked, Dataset(locate(data.log)).config).keys() & named
+    late = sorted(differing) + ["items"] * (data.items is not None)
+    require(
+        not late,
+        f"{data.log} is already prepared. Give {', '.join(late)} to prepare_log instead.",
+    )
 
 
 def _text(path: PathName, what: str) -> str:

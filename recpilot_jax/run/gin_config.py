@@ -147,7 +147,8 @@ def _refuse_unused_bindings(config: str, typed: Sequence[str]) -> None:
     for name in sorted((given if referred_to & {*MACROS} else bound) & {*MACROS} - referred_to):
         raise RecPilotError(
             f"{name} would change nothing, because no setting refers to it. "
-            "Give --gin_file=grpo.gin or sl.gin first, or include one of them."
+            "Give --gin_file=grpo.gin or sl.gin first, or include one of them, and do not also "
+            "set what it stands for."
         )
     for name in sorted(referred_to - bound):
         raise RecPilotError(f"The gin macro %{name} is used but never set.")

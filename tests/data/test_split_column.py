@@ -71,6 +71,11 @@ def test_the_parts_may_be_spelled_as_people_do(prepare):
     assert prepare([(*row[:4], spelled[row[4]]) for row in ROWS]).fingerprint == clean
 
 
+def test_a_few_test_purchases_that_are_also_in_training_are_counted(prepare, caplog):
+    prepare([*ROWS, (*ROWS[-1][:4], "train")])
+    assert "1 of the test's 4 purchases are also in" in caplog.text
+
+
 def changed(old, new):
     return [(*row[:4], new if row[4] == old else row[4]) for row in ROWS]
 
@@ -90,6 +95,11 @@ def changed(old, new):
         ),
         ([*ROWS, ("u", "a", "click", "2026-01-05", "train")], {}, "train rows after the valid"),
         ([*ROWS, ("u", "a", "click", "2026-01-07", "val")], {}, "validation rows after the test"),
+        (
+            [*ROWS[:2], (*ROWS[1][:4], "test")],
+            {},
+            "1 of the test's 1 purchases are also in the earlier parts",
+        ),
         (ROWS, {"holdout_days": 7}, "split column of its own"),
         (ROWS, {"holds_out": False}, "split column of its own"),
     ],

@@ -105,6 +105,28 @@ def test_evaluate_scores_the_lists_of_top_items_and_counts_new_users_and_items(m
     assert found["ndcg@3"] == pytest.approx((gain / (1 + gain) + 0 + 1) / 3)
 
 
+def test_a_test_table_is_never_read_without_the_actions_that_it_has(model, past_and_test, caplog):
+    past, test = past_and_test
+    renamed, columns = past.rename(columns={"action": "event"}), {"action": "event"}
+    with pytest.raises(RecPilotError, match=r"In the test.*no column 'event'"):
+        model.evaluate(renamed, test, columns=columns)
+    model.evaluate(past, test.rename(columns={"action": "kind"}))
+    assert "no column 'action', so each of its rows counts as a purchase" in caplog.text
+
+
+def test_empty_rows_and_unused_columns_change_nothing(model, past_and_test):
+    past, test = past_and_test
+    test = test[["user", "item"]]
+    more = past.assign(band=pd.cut(past.time, 3), month=pd.Period("2025-01"))
+    spaced = pd.concat([test, pd.DataFrame({"user": [" ", None], "item": None})])
+    assert model.evaluate(more, spaced) == model.evaluate(past, test)
+
+
+def test_listed_ids_that_are_unknown_are_counted(model, log, caplog):
+    model.top_items(log[:5], deny=np.array([98765], np.float32))
+    assert "does not know: 1 ('98765')" in caplog.text
+
+
 @pytest.mark.skipif(not RECTOOLS.exists(), reason="`make rectools` installs RecTools")
 def test_the_metrics_equal_those_of_rectools(model, past_and_test, finished_run, tmp_path):
     past, test = past_and_test
@@ -136,7 +158,9 @@ def test_the_metrics_equal_those_of_rectools(model, past_and_test, finished_run,
         (lambda m, past, test: m.evaluate(past, test.assign(item="x")), "knows none of the test"),
         (lambda m, past, test: m.evaluate(past, test.assign(user="x")), "none of the test's users"),
         (lambda m, past, test: m.evaluate(test, past), "rows after the test rows of"),
-        (lambda m, past, test: m.evaluate(*[test.assign(time=10**9)] * 2), "holds every purchase"),
+        (lambda m, past, test: m.evaluate(*[test.assign(time=10**9)] * 2), "also in the past"),
+        (lambda m, past, test: m.top_items(past, deny=past[["item"]]), "give one column"),
+        (lambda m, past, test: m.top_items(pd.DataFrame()), "Cannot read the table.*one column"),
         (lambda m, past, test: m.evaluate(past, test, price_column="p"), "needs a catalogue"),
     ],
 )

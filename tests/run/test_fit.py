@@ -2,15 +2,17 @@ import functools
 import json
 
 import gin
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
 import recpilot_jax
 from recpilot_jax import RecPilotError
+from recpilot_jax.learner.own_rewards import Items, reward_fingerprint
 from recpilot_jax.run.fit import _named
 from recpilot_jax.run.gin_config import as_bindings, load_config
-from tests.fixtures import contents
+from tests.fixtures import contents, tiny_policy
 from tests.run.sameness import assert_same_run
 
 
@@ -105,6 +107,33 @@ def test_bad_arguments_are_refused_before_any_training(log, tiny, tmp_path, argu
     with pytest.raises(RecPilotError, match=message):
         recpilot_jax.fit(**usual | arguments)
     assert not (tmp_path / "run/run.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ({"holdout_days": 1}, "DataConfig.holdout_days"),
+        ({"min_item_events": 5}, "DataConfig.min_item_events"),
+        ({"gin_files": ["grpo.gin", "data/global_time.gin"]}, "DataConfig.holdout_days"),
+        ({"items": "items.csv"}, "items"),
+    ],
+)
+def test_what_comes_too_late_for_prepared_data_is_refused(shop_data, tmp_path, arguments, name):
+    with pytest.raises(RecPilotError, match=f"already prepared. Give {name} to prepare_log"):
+        recpilot_jax.fit(shop_data.folder, tmp_path, **arguments)
+
+
+def test_a_reward_that_changes_for_any_one_item_has_another_fingerprint():
+    grammar, items = tiny_policy()[0].grammar, Items(list(map(str, range(3000))), ["buy"], {})
+
+    def fingerprint(values):
+        return reward_fingerprint(
+            lambda _: lambda s: jnp.asarray(values)[s.last_item], items, grammar
+        )
+
+    before = fingerprint(np.ones(3000))
+    for item in (0, 1234, 2999):
+        assert not np.allclose(before, fingerprint(1.0 + (np.arange(3000) == item)), rtol=1e-4)
 
 
 def test_rewards_are_named_as_a_gin_file_would_name_them():

@@ -68,10 +68,21 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
         no_table = f"Give a path or a pandas, Polars or Arrow table, not {type(data).__name__}."
         require(len(getattr(data, "shape", ())) != 1, no_table)  # DuckDB would take a Series.
         try:
-            database.connection.register("given", data)
+            database.connection.register("given", _ranges_as_text(data))
         except (duckdb.Error, TypeError) as error:
-            raise RecPilotError(no_table) from error
+            unreadable = f"Cannot read the table. {str(error).partition(chr(10))[0]}"
+            raise RecPilotError(unreadable if hasattr(data, "columns") else no_table) from error
         yield _typed_table(database, "given", "The table", wanted)
+
+
+def _ranges_as_text(data: Any) -> Any:
+    """Turns a pandas table's periods and intervals, which DuckDB refuses, into text."""
+    kinds = data.dtypes.items() if hasattr(data, "select_dtypes") else ()
+    inner = {
+        name: getattr(getattr(kind, "categories", None), "dtype", kind) for name, kind in kinds
+    }
+    ranges = [name for name, kind in inner.items() if str(kind).startswith(("period", "interval"))]
+    return data.astype(dict.fromkeys(ranges, "string")) if ranges else data
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import logging
 
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.errors import RecPilotError, require
@@ -24,6 +25,8 @@ def count_parts(database: Database, column: str, purchase: int) -> dict[str, int
     for part, (rows, purchases) in found.items():
         require(purchases > 0, f"None of the {rows:,} {part} rows of {column!r} is a purchase.")
     _require_time_order(database, column)
+    bought, test = f"FROM events WHERE action = {purchase} AND split", PARTS.index("test")
+    check_repeats(database, f"{bought} = {test}", f"{bought} < {test}", "the earlier parts")
     return {part: found[part][0] if part in found else 0 for part in PARTS}
 
 
@@ -44,6 +47,24 @@ def _require_time_order(database: Database, column: str) -> None:
                 "user's rows must go train, validation, test in time, or the scores would be "
                 "too high."
             )
+
+
+def check_repeats(database: Database, test: str, earlier: str, where: str) -> None:
+    """Warns of test purchases that are also among the earlier ones, and refuses if most are.
+
+    `test` and `earlier` are queries. A few repeats are natural in a log that has only dates.
+    """
+    (purchases,) = database.row(f"SELECT count(*) FROM ({test})")
+    (repeats,) = database.row(
+        f'SELECT count(*) FROM ({test}) SEMI JOIN ({earlier}) USING ("user", item, time)'
+    )
+    found = (
+        f"{repeats:,} of the test's {purchases:,} purchases are also in {where}, with the same "
+        "user, item and time, which raises the scores."
+    )
+    require(2 * repeats <= purchases, f"{found} Leave the test's rows out of {where}.")
+    if repeats:
+        logging.getLogger(__name__).warning(found)
 
 
 def shown_time(microseconds: int) -> str:
