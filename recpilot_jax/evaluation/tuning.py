@@ -1,5 +1,6 @@
 """Choosing each baseline's few settings on validation, so that a lead over them means something."""
 
+import functools
 from typing import Any, NamedTuple
 
 from recpilot_jax.evaluation.baselines import Baselines
@@ -31,17 +32,20 @@ class Tuned(NamedTuple):
 
 
 def tune(baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool) -> Tuned:
-    """Tries each setting's values in turn, with the others at their best so far."""
+    """Tries each setting's values in turn, with the others at their best, until none gains."""
     grid = GRIDS[name] | ({"drops_seen": (True,)} if deny_seen else {})
 
-    def tried(settings: dict[str, Any]) -> Tuned:
+    @functools.cache
+    def tried(**settings: Any) -> Tuned:
         ranked = baselines.rank(name, validation.sessions, **settings)
         return Tuned(settings, float(validation.score(ranked)["ndcg@10"].mean()))
 
-    best = tried({setting: values[0] for setting, values in grid.items()})
-    for setting, values in grid.items():
-        others = [tried(best.settings | {setting: value}) for value in values[1:]]
-        best = max([best, *others], key=lambda tuned: tuned.ndcg)
+    best, before = tried(**{setting: values[0] for setting, values in grid.items()}), None
+    while best != before:
+        before = best
+        for setting, values in grid.items():
+            others = [tried(**best.settings | {setting: value}) for value in values]
+            best = max([best, *others], key=lambda tuned: tuned.ndcg)
     return best
 
 

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -82,3 +84,13 @@ def test_prices_are_read_as_people_write_them():
     for items, column, cause in [(mixed, "price", "one currency"), (listed, "eur", "no column")]:
         with pytest.raises(RecPilotError, match=cause):
             find_prices(items, column)
+
+
+def test_tuning_returns_to_a_setting_once_another_has_changed():
+    def rank(name, sessions, *, drops_seen, half_life, neighbours):
+        best_half_life = 60 if neighbours == 5 else 3
+        return (neighbours == 5) + (half_life == best_half_life) / 2
+
+    validation = SimpleNamespace(sessions=None, score=lambda score: {"ndcg@10": np.array(score)})
+    settings, _ = tune(SimpleNamespace(rank=rank), "item_knn", validation, deny_seen=False)
+    assert settings == {"drops_seen": False, "half_life": 60, "neighbours": 5}
