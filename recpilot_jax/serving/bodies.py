@@ -39,6 +39,7 @@ class Asked(BaseModel):
     allow: list[Id] | None = Field(None, fail_fast=True, description="Name only these items.")
     deny: list[Id] | None = Field(None, fail_fast=True, description="Never name these items.")
     deny_bought: bool = Field(False, description="Never name an item bought in the history.")
+    deny_seen: bool = Field(False, description="Never name any item of the history.")
     report: bool | None = Field(
         None, description="Send the record on. By default, if there is a report service."
     )

@@ -54,10 +54,9 @@ def make_service(
         if batcher.is_full:
             raise overloaded(f"The queue is full: {most_waiting:,} requests are waiting.")
         served = deployment.current
-        predictor, requested = served.predictor, Filters(asked.k, asked.allow, asked.deny)
-        filters = predictor.filters(
-            requested._replace(deny_bought=asked.deny_bought), served.filters
-        )
+        requested = Filters(asked.k, asked.allow, asked.deny, asked.deny_bought, asked.deny_seen)
+        predictor = served.predictor
+        filters = predictor.filters(requested, served.filters)
         metrics.unknown_listed.inc(len(filters.unknown))
         query = served.query(asked.history, filters)
         found = await batcher.ask(predictor, query)

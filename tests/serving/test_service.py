@@ -82,6 +82,15 @@ def test_every_compiled_size_gives_the_same_answer(finished_run, predictor, hist
                 assert listed(found) == listed(record) and named(found) == named(record)
 
 
+def test_a_request_can_ask_for_only_new_items(predictor, model, histories):
+    history = next(iter(histories.values()))
+    seen = {event["item"] for event in history}
+    with client_of(predictor) as client:
+        record = ask(client, history, deny_seen=True).json()
+    assert record == model.recommend(history, deny_seen=True)
+    assert seen & named(model.recommend(history)) and not seen & named(record)
+
+
 def test_a_request_cannot_undo_the_services_lists(predictor, model):
     first, second, third = listed(model.recommend([], k=3))
     with client_of(predictor, Filters(allow=[first, second], deny=[first])) as client:
