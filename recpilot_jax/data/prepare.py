@@ -61,6 +61,10 @@ def prepare(
         "The log has a split column of its own, so leave out DataConfig.holdout_days and "
         "DataConfig.holds_out (data/global_time.gin, data/everything.gin).",
     )
+    require(
+        not (source.layout.sequences and config.holdout_days),
+        "The format sequences has no times, so it cannot be split by DataConfig.holdout_days.",
+    )
     report("Reading", 0)
     layout, digest = source.layout, source.digest(config)
     actions = config.actions if layout.action else config.actions[-1:]

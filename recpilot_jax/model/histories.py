@@ -92,7 +92,8 @@ def likely_layouts(card: Card, name: str | None, options: Mapping[str, Any]) -> 
         layouts.append(dataclasses.replace(layouts[-1], action=""))
     if name and name != card.format.name:
         layouts = [named_format(name)]
-    elif card.format.header:  # Any file would pass for one with no header, so that is tried last.
+    elif card.format.header or card.format.sequences:
+        # Almost any file would pass for one with no header, so that is tried last.
         layouts.append(layouts.pop(0))
     return [layout.with_checked_options(options) for layout in layouts]
 

@@ -47,8 +47,9 @@ def read_test(
         except OtherLayout as error:
             refusals.append(error)
             continue
+        is_timed = not ("time" in lacking or layout.sequences)
         database.execute(f"""CREATE TABLE test AS SELECT "user", item,
-            {"NULL::BIGINT" if "time" in lacking else "time"} AS time,
+            {"time" if is_timed else "NULL::BIGINT"} AS time,
             action = {len(actions) - 1} AS bought FROM events""")
         rows, purchases = database.row("SELECT count(*), count(*) FILTER (bought) FROM test")
         require(rows > 0, "The test table has no rows.")

@@ -54,6 +54,8 @@ class LogFormat:
     """The name of the built-in format that this one started from."""
     split: str = ""
     """A column that says train, validation or test. If there is none, `DataConfig` splits."""
+    sequences: bool = False
+    """Whether a text file's lines are `user item item ...`, in order and with no times."""
 
     def __post_init__(self) -> None:
         for name in ("header", "time_formats", "catalogue_unread"):  # JSON gives lists.
@@ -61,6 +63,10 @@ class LogFormat:
         require(
             self.sessions in ("day", "event", "column") or self.gap_seconds is not None,
             f"--sessions must be day, event, column or a gap such as 30m, not {self.sessions!r}.",
+        )
+        require(
+            not (self.sequences and (self.header or self.nested or self.time_formats)),
+            "The format sequences takes no --header, --nested or --time_format.",
         )
 
     @property
@@ -77,9 +83,9 @@ class LogFormat:
         return {field: column for field, column in fields.items() if column}
 
     def as_stored(self) -> dict[str, Any]:
-        """Returns the fields for a manifest. Digests of stored data count on no unused `split`."""
-        fields = dataclasses.asdict(self)
-        return {name: value for name, value in fields.items() if name != "split" or value}
+        """Returns the fields for a manifest. Stored digests count on no unused later field."""
+        fields, later = dataclasses.asdict(self), ("split", "sequences")
+        return {name: value for name, value in fields.items() if name not in later or value}
 
     def with_options(
         self,
@@ -189,6 +195,7 @@ FORMATS = {
     "amazon2023": LogFormat(
         "user_id", "parent_asin", "", "timestamp", catalogue_item="parent_asin"
     ),
+    "sequences": LogFormat(action="", sessions="event", sequences=True),
     "completejourney": LogFormat(
         *("household_id", "product_id", "", "transaction_timestamp", "basket_id"),
         catalogue_item="product_id",

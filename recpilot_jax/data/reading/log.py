@@ -50,6 +50,7 @@ def wanted_of(layout: LogFormat) -> Wanted:
         layout.header,
         layout.nested,
         layout.quotes,
+        layout.sequences,
     )
 
 

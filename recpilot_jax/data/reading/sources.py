@@ -10,7 +10,7 @@ from typing import Any
 import duckdb
 
 from recpilot_jax.data.reading.database import Database, cause_of, file_literal, identifier
-from recpilot_jax.data.reading.table import Table, Wanted
+from recpilot_jax.data.reading.table import OtherLayout, Table, Wanted
 from recpilot_jax.data.reading.text_files import json_table, text_table
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.storage import buckets
@@ -52,6 +52,8 @@ def _matches(pattern: Location) -> dict[Location, bool]:
 def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
     """Yields a source's tables. Each can be read only until the next is asked for."""
     if files := files_of(data):
+        if wanted.sequences and len(files) > 1:
+            raise OtherLayout("The format sequences has no times to order several files by.")
         for path in files:
             with reading(str(path)), local_copy(path) as file:
                 if {".parquet", ".pq"} & set(map(str.lower, path.suffixes)):

@@ -10,6 +10,7 @@ SEPARATORS = r"[\s_]|\b-"
 """A leading hyphen is a sign, as in the action code -1."""
 SPACES = " \t\u00a0"
 """Around a value, they are no part of it."""
+LONGEST_LINE = 2_000_000
 
 
 class OtherLayout(RecPilotError):
@@ -27,6 +28,7 @@ class Wanted:
     header: tuple[str, ...] = ()
     nested: str = ""
     quotes: bool = True
+    sequences: bool = False
 
     def is_nested(self, name: str) -> bool:
         return bool(self.nested) and name_key(name) == name_key(self.nested)

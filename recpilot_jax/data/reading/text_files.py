@@ -11,14 +11,14 @@ from pathlib import Path
 import fsspec
 
 from recpilot_jax.data.reading.database import Database, file_literal, literal
-from recpilot_jax.data.reading.table import OtherLayout, Table, Wanted, name_key
+from recpilot_jax.data.reading.sequences import sequence_table
+from recpilot_jax.data.reading.table import LONGEST_LINE, OtherLayout, Table, Wanted, name_key
 from recpilot_jax.errors import RecPilotError, require
 
 DELIMITERS = ",;\t|"
 HEAD_LINES = 30
 """The header is looked for in this many lines."""
 SPARE_COLUMNS = 8
-LONGEST_LINE = 2_000_000
 JSON_SAMPLE = 10_000
 """Keys are looked for in this many lines."""
 _END = "\x04"
@@ -58,7 +58,8 @@ def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Tab
                 not first.startswith("[{") and first != "[",
                 f"{name} is a JSON array. Save it as JSON lines, with one object on each line.",
             )
-            start, delimiter, names = (0, "", []) if is_json else _find_header(head, wanted)
+            has_fields = not (is_json or wanted.sequences)
+            start, delimiter, names = _find_header(head, wanted) if has_fields else (0, "", [])
             out.writelines(["\n"] * start + head[start:])
             shutil.copyfileobj(file, out, 2**22)
     except UnicodeError as error:
@@ -70,6 +71,8 @@ def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Tab
         raise
     except Exception as error:  # Each decompressor has an error of its own.
         raise RecPilotError(f"Cannot read {name}: {error}") from error
+    if wanted.sequences:
+        return sequence_table(database, copy, name, first)
     if is_json:
         return json_table(database, copy, name, wanted)
     title_lines = sum(bool(line.strip(DELIMITERS + " \n")) for line in head[: max(start - 1, 0)])

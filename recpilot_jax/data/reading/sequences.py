@@ -1,0 +1,44 @@
+"""The benchmarks' format, in which a line is a user and then their items in order."""
+
+import re
+from pathlib import Path
+
+from recpilot_jax.data.reading.database import Database, file_literal, literal
+from recpilot_jax.data.reading.table import LONGEST_LINE, OtherLayout, Table
+
+FIRST_DAY = "2000-01-01"
+"""The format has no times, so each user's items are put on one day after another from this."""
+MOST_ITEMS = 70_000
+"""One user's days must end before the last year that a log may have."""
+_SEPARATORS = "[,;|]"
+_HEADER = r"(?i)\s*user(_?id)?\s+item(s|_?ids?)?\s*"
+
+
+def sequence_table(database: Database, path: Path, name: str, first_line: str) -> Table:
+    """Opens lines of `user item item ...` as events. A user's later lines go on from the first."""
+    if re.search(_SEPARATORS, first_line):
+        raise OtherLayout(
+            f"{name} does not have lines of `user item item ...`, with spaces or tabs between "
+            f"them. It begins {first_line!r:.80}."
+        )
+    lines = f"""SELECT row_number() OVER () AS line, text,
+            regexp_extract_all(text, '[^\\s\u00a0]+') AS words
+        FROM read_csv({file_literal(path)}, auto_detect = false, header = false,
+            columns = {{text: 'VARCHAR'}}, delim = '', quote = '', escape = '',
+            max_line_size = {LONGEST_LINE}, hive_partitioning = false)"""
+    # A user with no item keeps one row, so that the line is reported.
+    events = f"""SELECT line, words[1] AS who, regexp_matches(text, '{_SEPARATORS}') AS is_mixed,
+            unnest(if(len(words) > 1, words[2:], [NULL])) AS item,
+            unnest(range(greatest(len(words) - 1, 1))) AS place
+        FROM ({lines})
+        WHERE len(words) > 0 AND NOT regexp_full_match(text, {literal(_HEADER)})"""
+    relation = f"""(SELECT *, row_number() OVER (PARTITION BY who ORDER BY line, place) - 1 AS day
+        FROM ({events}) ORDER BY line, place)"""
+
+    def locate(row: int) -> str:
+        return f"line {database.row(f'SELECT line FROM {relation} LIMIT 1 OFFSET {row}')[0]}"
+
+    time = f"(DATE '{FIRST_DAY}' + day::INTEGER)::VARCHAR"
+    fault = f"""CASE WHEN is_mixed THEN 'it has a separator other than spaces and tabs'
+        WHEN day >= {MOST_ITEMS} THEN 'its user has over {MOST_ITEMS:,} items' END"""
+    return Table(name, relation, [("user", "who"), ("item", "item"), ("time", time)], locate, fault)
