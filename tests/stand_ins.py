@@ -98,13 +98,16 @@ def _explore(spec, samples, k, params, tokens):
 
 @remembering
 def _ranking_programs(spec, config, mesh, seed):
+    """They ignore barred items."""
+
     def program(params, history):
         ranking, sampled = _explore(spec, config.samples, DEPTH, params, history.tokens)
         scorings = "mean", "trajectory", *["intent"] * spec.config.copy_head
         ranked = {f"{scoring}/{name}": ranking[name] for scoring in scorings for name in ranking}
         return lax.all_gather(ranked | sampled, AXES, tiled=True)
 
-    return (jax.jit(on_each_device(program, mesh, (layout(spec.shapes()), SPLIT), WHOLE)),) * 2
+    jitted = jax.jit(on_each_device(program, mesh, (layout(spec.shapes()), SPLIT), WHOLE))
+    return (lambda params, history, barred=None: jitted(params, history),) * 2
 
 
 def _artefact(card, items, rows):

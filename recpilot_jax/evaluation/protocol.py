@@ -1,5 +1,6 @@
 """The one test that every method takes: the same users, histories, candidates and truth."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,12 +55,22 @@ class HeldOut(Truth):
         first = np.sort(np.unique(row * len(dataset.item_ids) + item, return_index=True)[1])
         super().__init__(row[first], item[first])
 
+    def only_new(self) -> "HeldOut":
+        """Returns the purchases of items that the user had never met, with their users."""
+        new, is_new = copy.copy(self), self._kinds()["new"]
+        users, new.rows = np.unique(self.rows[is_new], return_inverse=True)
+        new.sessions, new.items = self.sessions[users], self.items[is_new]
+        return new
+
     def recall_by_kind(self, ranked: Ranked) -> dict[str, PerUser]:
         """Returns the lists' recall of purchases that the user had bought, seen or never met."""
+        kinds = self._kinds()
+        return {name: self.recall_of(ranked, kind) for name, kind in kinds.items() if kind.any()}
+
+    def _kinds(self) -> dict[str, Bool[np.ndarray, "purchases"]]:
         dataset, size = self.dataset, len(self.dataset.item_ids)
         row, step = spread(*dataset.history_span(self.sessions))
         past, wanted = row * size + dataset.timeline.item[step], self.rows * size + self.items
         seen = np.isin(wanted, past)
         again = np.isin(wanted, past[dataset.timeline.action[step] == dataset.purchase])
-        kinds = {"bought before": again, "seen before": seen & ~again, "new": ~seen}
-        return {name: self.recall_of(ranked, kind) for name, kind in kinds.items() if kind.any()}
+        return {"bought before": again, "seen before": seen & ~again, "new": ~seen}

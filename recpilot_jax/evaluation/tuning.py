@@ -3,8 +3,11 @@
 import functools
 from typing import Any, NamedTuple
 
-from recpilot_jax.evaluation.baselines import Baselines
-from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.evaluation.baselines import NAMES, Baselines
+from recpilot_jax.evaluation.config import EvaluationConfig
+from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 
 TUNING_USERS = 2000
 """Baselines are tuned on at most this many validation users."""
@@ -29,6 +32,34 @@ class Tuned(NamedTuple):
 
     settings: dict[str, Any]
     ndcg: float
+
+
+class Rivals:
+    """The baselines that suit a run's catalogue, which are tuned for each test that they take."""
+
+    def __init__(self, dataset: Dataset, config: EvaluationConfig) -> None:
+        self._baselines, self._config = Baselines(dataset, config.ease_items), config
+        self.validation = HeldOut(dataset, Role.VALIDATION, TUNING_USERS)
+        self.left_out = {"ease": why} if (why := why_no_ease(self._baselines)) else {}
+
+    def lists(
+        self, test: HeldOut, only_new: bool = False
+    ) -> tuple[dict[str, Ranked], dict[str, dict[str, Any]]]:
+        """Returns each baseline's lists for the test, and what validation chose for it.
+
+        With `only_new` they are tuned for new purchases. `recent` would then be popularity.
+        """
+        validation = self.validation.only_new() if only_new else self.validation
+        left_out = {*self.left_out, "recent"} if only_new else {*self.left_out}
+        deny_seen = only_new or self._config.deny_seen
+        lists, chosen = {}, dict[str, dict[str, Any]]()
+        for name in (name for name in NAMES if name not in left_out):
+            settings, ndcg = tune(self._baselines, name, validation, deny_seen)
+            lists[name] = self._baselines.rank(name, test.sessions, self._config.depth, **settings)
+            chosen[name] = {"settings": settings, "validation_ndcg@10": ndcg}
+        if "ease" in chosen:
+            chosen["ease"]["items"] = len(self._baselines.ease_items)
+        return lists, chosen
 
 
 def tune(baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool) -> Tuned:

@@ -57,10 +57,14 @@ class Evaluator:
     def test(self, progress: Progress, best: dict[str, Params]) -> dict[str, Any]:
         """Tests each stage's kept weights, writes the results and returns them."""
         sample, everyone = HeldOut(self._run.dataset, Role.TEST, SAMPLED_USERS), self._test.sessions
-        outputs = PolicyOutputs(self._test, sample, {}, {})
+        new = self._test.only_new()
+        outputs = PolicyOutputs(self._test, sample, {}, {}, new, {})
         for stage in sorted(best) if len(everyone) else ():
             outputs.sampled[stage] = self.ranker.explore(best[stage], sample.sessions)
             if len(sample.sessions) < len(everyone):
                 outputs.ranked[stage] = self.ranker.rank(best[stage], everyone)
+            if len(new.sessions) and self._run.config.item_shards == 1:
+                ranker = self.ranker.denying_seen(self._run.dataset)
+                outputs.ranked_new[stage] = ranker.rank(best[stage], new.sessions)
         validation_users = len(self._validation.sessions)
         return by_leader(lambda: write_results(self._run, progress, outputs, validation_users))

@@ -1,5 +1,6 @@
 """A policy's candidates and trajectories for held-out sessions, on the whole mesh."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -91,6 +92,12 @@ class PolicyRanker:
         self._examples, self._share = examples, Share(mesh, rows_in_a_call(mesh))
         self._scoring, self._first_item = config.scoring, spec.tokens.first_item
         self._spec, self._mesh, self._seen_in = spec, mesh, seen_in
+
+    def denying_seen(self, dataset: Dataset) -> "PolicyRanker":
+        """Returns a ranker with the same programs that leaves out the items of each history."""
+        other = copy.copy(self)
+        other._seen_in = dataset
+        return other
 
     def explore(self, params: Params, sessions: Rows) -> Outputs:
         """Returns what `candidates.explore` does, with a row for each session."""

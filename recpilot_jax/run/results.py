@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recpilot_jax.catalogue.prices import find_prices
-from recpilot_jax.data.split import Role
-from recpilot_jax.evaluation.baselines import NAMES, Baselines
 from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
 from recpilot_jax.evaluation.metrics import DEPTH, PerUser, interval, means, paired
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, RESULTS_VERSION, StoredRanks
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
-from recpilot_jax.evaluation.tuning import TUNING_USERS, tune, why_no_ease
+from recpilot_jax.evaluation.tuning import Rivals
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.metric_log import read_metrics
@@ -32,6 +30,10 @@ class PolicyOutputs(NamedTuple):
     sampled: dict[str, Outputs]
     ranked: dict[str, Ranked]
     """Each stage's lists for all test users. It is empty if the sample holds them all."""
+    new: HeldOut
+    """The test's purchases of items that were new to their users."""
+    ranked_new: dict[str, Ranked]
+    """Each stage's lists for those users, with no item of their history."""
 
 
 def write_results(
@@ -78,7 +80,8 @@ def _ending(run: Run, progress: Progress, metrics: list[Results], stage: str) ->
 def _test_results(run: Run, outputs: PolicyOutputs, chosen: str) -> Results:
     test, sample, config, grammar = *outputs[:2], run.config.evaluation, run.spec.grammar
     policy, other_scorings = _policy_lists(run, outputs)
-    baselines, tuning = _baseline_lists(run, test)
+    rivals = Rivals(run.dataset, config)
+    baselines, tuning = rivals.lists(test)
     ranked = policy | baselines
     ranks = {name: test.ranks(lists) for name, lists in ranked.items()}
     StoredRanks.of(test, ranks, config.depth).write(run.folder / RANKS_FILE)
@@ -102,7 +105,9 @@ def _test_results(run: Run, outputs: PolicyOutputs, chosen: str) -> Results:
         },
         "paired": pairs,
         "leads": leads,
-        **tuning,
+        "baselines": tuning,
+        "baselines_left_out": rivals.left_out,
+        "new_items": _new_items(run, outputs, rivals, chosen),
         **_beyond_accuracy(run, test, ranked),
         "recall_by_kind": {
             name: means(test.recall_by_kind(lists[:, :DEPTH])) for name, lists in ranked.items()
@@ -126,20 +131,23 @@ def _policy_lists(run: Run, outputs: PolicyOutputs) -> tuple[dict[str, Ranked], 
     return {stage: lists.pop(f"{stage}/{scoring}") for stage in outputs.sampled}, lists
 
 
-def _baseline_lists(run: Run, test: HeldOut) -> tuple[dict[str, Ranked], Results]:
-    """Tunes each baseline on validation. Returns its lists for the test, and what was chosen."""
-    config = run.config.evaluation
-    baselines = Baselines(run.dataset, config.ease_items)
-    validation = HeldOut(run.dataset, Role.VALIDATION, TUNING_USERS)
-    left_out = {"ease": why} if (why := why_no_ease(baselines)) else {}
-    lists, chosen = {}, {}
-    for name in (name for name in NAMES if name not in left_out):
-        settings, ndcg = tune(baselines, name, validation, config.deny_seen)
-        lists[name] = baselines.rank(name, test.sessions, config.depth, **settings)
-        chosen[name] = {"settings": settings, "validation_ndcg@10": ndcg}
-    if "ease" in chosen:
-        chosen["ease"]["items"] = len(baselines.ease_items)
-    return lists, {"baselines": chosen, "baselines_left_out": left_out}
+def _new_items(run: Run, outputs: PolicyOutputs, rivals: Rivals, chosen: str) -> Results:
+    """Scores lists of only new items against the new purchases, or says why that cannot be done."""
+    new, config = outputs.new, run.config.evaluation
+    if not len(new.sessions) or not len(rivals.validation.only_new().sessions):
+        return {"left_out": "validation and the test each need a purchase that is new to its user"}
+    if not outputs.ranked_new:
+        return {"left_out": "a sharded item table cannot leave out seen items"}
+    baselines, tuning = rivals.lists(new, only_new=True)
+    ranked = outputs.ranked_new | baselines
+    scores = {name: new.score(lists, [config.k]) for name, lists in ranked.items()}
+    ndcg = f"ndcg@{config.k}"
+    return {
+        "users": len(new.sessions),
+        "test": {name: means(per_user) for name, per_user in scores.items()},
+        "leads": {name: paired(scores[chosen][ndcg], scores[name][ndcg]) for name in baselines},
+        "baselines": tuning,
+    }
 
 
 def _lead(

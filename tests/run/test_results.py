@@ -18,7 +18,7 @@ from recpilot_jax.run.metric_log import read_metrics
 from recpilot_jax.run.results import _ending
 from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.run.summary.page import write_page
-from tests.fixtures import refusal
+from tests.fixtures import DAY, refusal
 
 
 @pytest.fixture
@@ -47,6 +47,25 @@ def test_every_baseline_is_tuned_and_the_lead_is_over_the_best(results):
     beyond = results["beyond_accuracy"]
     assert beyond["popularity"]["novelty@10"] < beyond["recent"]["novelty@10"]
     assert results["prices"] == {"column": "price", "priced_share": 1}
+
+
+def test_lists_of_only_new_items_are_scored_as_the_export_would_score_them(
+    results, model, shop, page
+):
+    log = pd.read_csv(shop.log, dtype={"item": str})
+    day = log.time // DAY
+    last = log.user.map(day[log.action == "purchase"].groupby(log.user).max())
+    past, bought = log[day < last], log[(day == last) & (log.action == "purchase")]
+    seen = set(zip(past.user, past.item, strict=True))
+    unseen = bought[[pair not in seen for pair in zip(bought.user, bought.item, strict=True)]]
+    found = model.evaluate(past, unseen[unseen.user.isin(past.user)], deny_seen=True)
+    new = results["new_items"]
+    assert 0 < new["users"] == found["users"] < results["test_users"]
+    assert new["test"][results["best"]]["ndcg@10"] == pytest.approx(found["ndcg@10"], abs=0.02)
+    assert set(new["leads"]) == set(GRIDS) - {"recent"}
+    assert all(own["settings"]["drops_seen"] for own in new["baselines"].values())
+    assert f"for the {new['users']} users who bought something new" in page(results)
+    assert "are not tested: why." in page(results | {"new_items": {"left_out": "why"}})
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,16 @@ def clear_winners(results: Results) -> dict[str, str]:
     }
 
 
+def new_items_sentence(new: Results) -> str:
+    """Says what the test of lists of only new items holds, or why there is none."""
+    if "left_out" in new:
+        return f"Lists of only new items are not tested: {new['left_out']}."
+    return (
+        f"Lists with no item of the user's history, for the {new['users']:,} users who bought "
+        "something new, scored on those purchases alone. Gains have paired 95% intervals."
+    )
+
+
 def protocol_sentence(results: Results) -> str:
     """Says what the lists could name, and how many test users had no history."""
     protocol = results.get("protocol", {})

@@ -83,6 +83,12 @@ def figure(metric: str, value: float, places: int = 3) -> str:
     return f"{value:.{places}f}"
 
 
+def judged_gain_label(pair: dict[str, Any]) -> str:
+    """Formats a paired difference, and says whether it is clear."""
+    clear = "clearly better" if pair["low"] > 0 else "clearly worse" if pair["high"] < 0 else ""
+    return f"{gain_label(pair)} {clear or 'within the noise'}"
+
+
 def gain_label(pair: dict[str, Any]) -> str:
     """Formats a paired difference with its interval, so that no end is rounded to zero."""
     nearest = min(abs(pair["low"]), abs(pair["high"]))

@@ -36,12 +36,10 @@ def print_data(console: Console, dataset: Dataset) -> None:
     read, dropped, sessions = summary["read"], dict(summary["dropped"]), summary["sessions"]
     rare, own_split = dropped.pop("rare_items"), summary.get("split_rows")
     by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
+    times = f"{summary['first_time'][:16]} to {summary['last_time'][:16]} UTC".replace("T", " ", 2)
     lines = [
         ("Events", f"{read['events']:,}: {by_action}"),
-        (
-            "Time",
-            f"{summary['first_time'][:16]} to {summary['last_time'][:16]} UTC".replace("T", " ", 2),
-        ),
+        ("Time", "none: the log gives only the order" if dataset.format.sequences else times),
         ("Users", f"{read['users']:,}"),
         ("Items", f"{read['items']:,}, of which {summary['items']:,} are in the vocabulary"),
         (
@@ -149,6 +147,21 @@ def _print_test(console: Console, results: dict[str, Any]) -> None:
         for name, why in results["baselines_left_out"].items():
             console.print(f"{labels.method_label(name)} is left out: {why}.")
         console.print()
+    if new := results.get("new_items"):
+        _print_new_items(console, new)
+
+
+def _print_new_items(console: Console, new: dict[str, Any]) -> None:
+    console.print(decision.new_items_sentence(new))
+    if "test" in new:
+        gains = {name: labels.judged_gain_label(pair) for name, pair in new["leads"].items()}
+        rows = [
+            [labels.method_label(name), *(f"{x:.4f}" for x in row.values()), gains.get(name, "")]
+            for name, row in new["test"].items()
+        ]
+        headings = ["", *map(labels.metric_label, new["test"]["sl"]), "The export's gain in NDCG"]
+        _print_table(console, headings, rows)
+    console.print()
 
 
 def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
@@ -160,8 +173,7 @@ def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
     names.append(f"best baseline ({labels.method_label(rows[-1]['method'])})")
 
     def gain(row: dict[str, Any]) -> str:
-        clear = "clearly better" if row["low"] > 0 else "clearly worse" if row["high"] < 0 else ""
-        return "" if row is first else f"{labels.gain_label(row)} {clear or 'within the noise'}"
+        return "" if row is first else labels.judged_gain_label(row)
 
     cells = [
         [name, *(labels.figure(metric, row[metric], 4) for metric in metrics), gain(row)]
