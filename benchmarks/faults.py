@@ -138,7 +138,12 @@ def main() -> None:
     parser.add_argument("--cpu_devices", type=int, default=1, help="for each process")
     parser.add_argument("--seed", type=int, default=0, help="seeds the moments of the kills")
     options, others = parser.parse_known_args()
-    flags = ["--gin_file=grpo.gin", *(f"--gin.{k}={v}" for k, v in SETTINGS.items()), *others]
+    flags = [
+        "--gin_file=grpo.gin",
+        "--gin.RunConfig.refit=False",
+        *(f"--gin.{k}={v}" for k, v in SETTINGS.items()),
+        *others,
+    ]
     trial, victims = (
         Trial(flags, options.processes, options.cpu_devices),
         random.Random(options.seed),

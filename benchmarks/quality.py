@@ -14,7 +14,12 @@ from studies.sets import SETS
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.errors import require
 
-STUDIES = {"comparison": list(SETS), "ablation": ["tmall2014"], "hidden_items": ["completejourney"]}
+STUDIES = {
+    "comparison": [name for name in SETS if not SETS[name].published],
+    "published": [name for name in SETS if SETS[name].published],
+    "ablation": ["tmall2014"],
+    "hidden_items": ["completejourney"],
+}
 """The studies, each with the data sets that it runs on by default."""
 
 
@@ -26,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/quality"))
     parser.add_argument("--sets", nargs="+", choices=SETS)
     parser.add_argument(
-        "--seeds", nargs="+", type=int, default=[0, 1, 2], help="for the comparison"
+        "--seeds", nargs="+", type=int, default=[0, 1, 2], help="for the first two studies"
     )
     parser.add_argument(
         "--methods", nargs="*", choices=comparison.METHODS, default=comparison.METHODS
@@ -43,6 +48,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         if flags.study == "comparison":
             comparison.measure(dataset, folder, flags.methods, flags.seeds, gin_flags)
             text = comparison.report(dataset, folder)
+        elif flags.study == "published":
+            own = [*SETS[name].flags, *gin_flags]
+            comparison.measure(dataset, folder, ["policy"], flags.seeds, own)
+            text = comparison.beside_published(dataset, folder, SETS[name].published)
         elif flags.study == "ablation":
             text = ablation.run(dataset, folder / flags.study, gin_flags)
         else:

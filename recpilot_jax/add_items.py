@@ -37,13 +37,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         listed = read_fields(flags.items, layout, flags.skip_bad_rows)
     except OtherLayout:
         listed = read_fields(flags.items, LogFormat().with_options(**options), flags.skip_bad_rows)
-    texts = {item: item_text(fields) for item, fields in listed.items()}
-    grown = with_added_items(model, texts)
+    grown = with_added_items(model, listed)
     write_bundle(flags.out, grown)
     added = grown.item_ids[model.card.num_items : grown.card.num_items]
     others = len(listed) - len(added)
     print(f"Added {len(added):,} items; {others:,} had a row already. Wrote {flags.out}")
-    if added and (blank := model.text.pieces.unreadable([texts[item] for item in added])):
+    if added and (
+        blank := model.text.pieces.unreadable([item_text(listed[item]) for item in added])
+    ):
         print(f"{blank:,} have no text that the model can read, and got an average item's row.")
 
 

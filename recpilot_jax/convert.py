@@ -1,5 +1,6 @@
 """Carries the paper's network to T5X or transformers and back, and prepared data to TFDS."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             from recpilot_jax.interop.tfds_dataset import write_dataset
 
             config, _ = configure(flags, "sl.gin")
-            write_dataset(Dataset(flags.data), config.policy, config.sl.browsing_sessions, draft)
+            policy = dataclasses.replace(config.policy, causal=False)  # It holds single examples.
+            write_dataset(Dataset(flags.data), policy, config.sl.browsing_sessions, draft)
         elif flags.to == "t5x":
             t5x_checkpoint.write(flags.model, draft)
         elif flags.to == "transformers":

@@ -26,6 +26,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     own.add_argument("--test", metavar="TABLE", help="what users then bought")
     own.add_argument("--k", type=int, help="default: 10")
     own.add_argument("--deny_seen", action="store_true", help="list no item of the user's past")
+    own.add_argument(
+        "--in_session", action="store_true", help="the test goes on with the past's last session"
+    )
+    own.add_argument("--now", metavar="TIME", help="when the test begins, if the model is to know")
     own.add_argument("--price_column", default="", metavar="NAME", help="of --items, for revenue")
     add_log_flags(parser)
     add_catalogue_flags(parser)
@@ -53,7 +57,15 @@ def _test_run(folder: Location) -> None:
 
 def _score_export(flags: argparse.Namespace) -> None:
     require(bool(flags.data and flags.test), "--model needs --data and --test.")
-    passed_on = ("format", "items", "price_column", "deny_seen", "skip_bad_rows", "memory_limit")
+    passed_on: tuple[str, ...] = (
+        "format",
+        "items",
+        "price_column",
+        "deny_seen",
+        "in_session",
+        "now",
+    )
+    passed_on += "skip_bad_rows", "memory_limit"
     options = {name: getattr(flags, name) for name in passed_on} | format_options(flags)
     k = 10 if flags.k is None else flags.k
     metrics = Recommender(flags.model).evaluate(flags.data, flags.test, k, **options)

@@ -60,6 +60,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--out", type=locate, required=True, metavar="FILE", help="FILE.jsonl or FILE.parquet"
     )
+    parser.add_argument("--now", metavar="TIME", help="when the lists will be shown, if known")
     add_answer_flags(parser)
     add_log_flags(parser)
     flags = parser.parse_args(argv)
@@ -75,7 +76,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def write(predictor: Predictor, flags: argparse.Namespace, copy: IO[str] | None = None) -> Tally:
     """Reads the log and writes its records. `copy` also gets them, as lines."""
-    tally, filters = Tally(), filters_of(flags, predictor)
+    tally, filters = Tally(), filters_of(flags, predictor, flags.now)
 
     def records() -> Iterator[RecordDict]:
         with connect(flags.memory_limit) as database:

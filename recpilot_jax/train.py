@@ -1,6 +1,7 @@
-"""Does whatever is still to do in a run: prepare, supervised stage, GRPO, test and export."""
+"""Does whatever is still to do in a run: prepare, train both stages, test, export and refit."""
 
 import argparse
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,11 +33,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     add_source_flags(parser)
     add_cluster_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
-    config, gin_text = configure(flags, "grpo.gin")
+    settings = functools.partial(configure, flags, "grpo.gin")
+    settings(None)  # A mistake in them is reported before any host waits for another.
     folder = flags.run_dir or Path("runs", _run_name(flags.data))
-    request = RunRequest(
-        folder, _data(flags), config, gin_text, flags.init_from, profile=flags.profile
-    )
+    request = RunRequest(folder, _data(flags), settings, flags.init_from, profile=flags.profile)
 
     allow_cpu_platform()
     with joined(membership_of(flags)), exiting_on_sigterm():

@@ -6,18 +6,19 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.learner.checkpoint_writer import CheckpointWriter
-from recpilot_jax.policy.batch import Batch, History
+from recpilot_jax.policy.batch import Batch, History, OrderedHistory
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.grammar import Allowed
 from recpilot_jax.policy.item_rows import POPULARITY
 from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.policy.tokens import EOS, UNKNOWN, Tokens
+from recpilot_jax.policy.tokens import BOS, EOS, UNKNOWN, Tokens
 
 DAY = 86_400
 CLICK, FAVORITE, CART, BUY = range(4, 8)
@@ -43,6 +44,7 @@ BATCH_SIZE = 6
 MIN_ITEM_EVENTS = 2
 RunConfig.kernels = 'xla'
 RunConfig.log_every = 2
+RunConfig.refit = False
 RunConfig.validation_users = 20
 SupervisedConfig.validate_every = 4
 GrpoConfig.validate_every = 3
@@ -109,7 +111,30 @@ def random_batch(spec, rows, seed=0, rare=False):
     items = history.tokens[:, :2]
     target = np.zeros((rows, spec.config.session_length), np.int32)
     target[:, :6] = [[CLICK, a, b, BUY, a, EOS] for a, b in items]
-    return Batch(history, target, items.copy(), np.tile([True, False], (rows, 1)))
+    batch = Batch(history, target, items.copy(), np.tile([True, False], (rows, 1)))
+    return in_order(batch, spec.features) if spec.config.causal else batch
+
+
+def in_order(batch, features=0, in_session=0):
+    """The batch as the causal network reads it: a marker first, and a session for each day."""
+    tokens, action, repeats, age = (np.roll(column, 1, 1) for column in batch.history)
+    present = tokens > 0
+    tokens[:, 0], present[:, 0] = BOS, False
+    age = -np.sort(-age * present - 99 * (tokens == BOS), 1) * present
+    opens = np.diff(age, prepend=-1) != 0
+    opens[:, 1] = True
+    empty = OrderedHistory.empty(*tokens.shape, features)
+    history = empty._replace(
+        tokens=tokens,
+        action=action * present,
+        repeats=repeats * present,
+        age=age,
+        opens=opens.astype(np.int32),
+        hour=(tokens % 24 + 1) * present,
+        weekday=(age % 7 + 1) * present,
+        in_session=empty.in_session + in_session,
+    )
+    return batch._replace(history=history)
 
 
 def random_head(seed, histories, rows, items, extras, closed_share=0.3):
@@ -179,6 +204,12 @@ def save(checkpoints, checkpoint):
     writer = CheckpointWriter(checkpoints, checkpoint.progress.total_steps - 1)
     with contextlib.closing(writer):
         writer.save(checkpoint)
+
+
+def visitors(shop):
+    """The shop's log with a new id for each day of each user."""
+    log = pd.read_csv(shop.log, dtype={"item": str})
+    return log.assign(user=log.user + "/" + (log.time // DAY).astype(str))
 
 
 def contents(folder):

@@ -13,6 +13,7 @@ from recpilot_jax.run import ranker, trainer
 
 MAKERS = (
     (trainer, "make_supervised_step"),
+    (trainer, "make_packed_step"),
     (trainer, "make_grpo_step"),
     (ranker, "ranking_programs"),
 )

@@ -22,10 +22,20 @@ from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.kernels.head import WORD
 from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.learner.means import Mean, shares
-from recpilot_jax.learner.mesh import AXES, SPLIT, TABLE, WHOLE, layout, on_each_device, row_keys
+from recpilot_jax.learner.mesh import (
+    ATTRIBUTES,
+    AXES,
+    SPLIT,
+    TABLE,
+    WHOLE,
+    layout,
+    on_each_device,
+    row_keys,
+)
 from recpilot_jax.learner.optimiser import compiled_step, descend, make_optimiser, with_offset
 from recpilot_jax.model import artefact
 from recpilot_jax.model.predictor import BATCH
+from recpilot_jax.policy.batch import PackedBatch
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.policy.tokens import EOS, PAD
 from recpilot_jax.run import ranker, trainer
@@ -33,6 +43,7 @@ from tests.programs import remembering
 
 TRAIN = "-m", __spec__.name
 """Python's arguments for a process of `train` with the stand-in network."""
+_STEPS = "supervised", "packed", "grpo"
 REWARDS = "outcome", "process", "length", "format"
 
 
@@ -41,7 +52,13 @@ def _shapes(spec):
         return jax.ShapeDtypeStruct(shape, jnp.float32)
 
     width = spec.config.width
-    return {TABLE: {"embedding": of(spec.tokens.size, width)}, "mix": {"kernel": of(width, width)}}
+    shapes = {
+        TABLE: {"embedding": of(spec.tokens.size, width)},
+        "mix": {"kernel": of(width, width)},
+    }
+    if spec.attribute_values:
+        shapes[ATTRIBUTES] = {"embedding": of(spec.attribute_values, width)}
+    return shapes
 
 
 def _init(spec, key):
@@ -62,6 +79,8 @@ def _make_step(spec, config, mesh, own_reward=None):
     assert own_reward is None, "only the real network samples sessions to reward"
 
     def step(state, batch, offset, *reference):
+        if isinstance(batch, PackedBatch):
+            batch, offset = batch._replace(target=batch.target[:, 0]), offset.offset
         noise = jax.vmap(jax.random.uniform)(row_keys(state.step_key(), len(batch.target)))
 
         def loss(params):
@@ -112,7 +131,9 @@ def _ranking_programs(spec, config, mesh, seed):
 
 def _artefact(card, items, rows):
     """It ignores the filters."""
-    spec = PolicySpec(card.policy, card.tokens, card.opens_with_purchase)
+    spec = PolicySpec(
+        card.policy, card.tokens, card.opens_with_purchase, features=len(card.format.features)
+    )
 
     def program(weights, history, seed, barred):
         params = traverse_util.unflatten_dict(weights, sep="/")
@@ -120,7 +141,7 @@ def _artefact(card, items, rows):
         return ranking | sampled
 
     weights = traverse_util.flatten_dict(spec.shapes(), sep="/")
-    history = (np.zeros((rows, card.policy.history_length), np.int32),) * 4
+    history = tuple(card.empty_history(rows))
     barred = np.zeros((ceil_div(rows, WORD), card.tokens.first_item + items), np.int32)
     return jax.export.export(jax.jit(program))(weights, history, np.uint32(0), barred)
 
@@ -141,7 +162,7 @@ def artefacts(real_rows=()):
 def training():
     """Stand-in steps and rankings over the real network's weights, which `load` can then serve."""
     with (
-        mock.patch.multiple(trainer, make_supervised_step=_make_step, make_grpo_step=_make_step),
+        mock.patch.multiple(trainer, **{f"make_{step}_step": _make_step for step in _STEPS}),
         mock.patch.object(ranker, "ranking_programs", _ranking_programs),
         mock.patch.object(PolicySpec, "init", _init),
         artefacts(real_rows=[BATCH]),

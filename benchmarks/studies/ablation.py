@@ -13,7 +13,7 @@ from studies.tables import difference, figure, over_seeds, table
 ABLATIONS = [f"ablations/no_{part}.gin" for part in ("process", "constraints", "grammar")]
 VARIANTS = {
     "models/paper.gin": ABLATIONS,
-    "models/copy.gin": [*ABLATIONS, "grpo.gin", "rewards/paper.gin", "ablations/dense_only.gin"],
+    "models/causal.gin": [*ABLATIONS, "grpo.gin", "rewards/paper.gin", "ablations/dense_only.gin"],
 }
 
 

@@ -16,8 +16,10 @@ from recpilot_jax.storage.files import read_json
 from studies.policy import run_policy
 from studies.tables import difference, figure, over_seeds, table
 
-METHODS = ("policy", *MODULES)
+NETWORKS = {"policy": [], "copy": ["--gin_file=models/copy.gin"]}
+METHODS = (*NETWORKS, *MODULES)
 LABELS = {"item_knn": "item-kNN", "lightgbm": "LightGBM", "sasrec": "SASRec", "recent": "`recent`"}
+LABELS["copy"] = "The copy network"
 
 Result = dict[str, Any]
 
@@ -28,10 +30,10 @@ def measure(
     for method in methods:
         print(f"{folder.name}: {method}", flush=True)
         (folder / method).mkdir(exist_ok=True)
-        if method != "policy":
+        if method not in NETWORKS:
             run_peer(method, dataset, seeds, folder / method)
-        for seed in seeds * (method == "policy"):
-            own = ["--gin_file=grpo.gin", *flags, f"--gin.SEED={seed}"]
+        for seed in seeds * (method in NETWORKS):
+            own = ["--gin_file=grpo.gin", *NETWORKS[method], *flags, f"--gin.SEED={seed}"]
             run_policy(dataset, own, folder / method / str(seed))
 
 
@@ -39,6 +41,7 @@ def report(dataset: Dataset, folder: Path) -> str:
     """Returns Markdown tables of all the results that the folder holds."""
     found = {m: list(map(read_json, sorted(folder.glob(f"{m}/*.json")))) for m in METHODS}
     runs, test = found.pop("policy"), HeldOut(dataset, Role.TEST)
+    found["copy"] = list(map(_exported, found["copy"]))
     lists = {LABELS.get(m, m): [seed["test"] for seed in found[m]] for m in found if found[m]}
     validation = {LABELS.get(m, m): [seed["validation"] for seed in found[m]] for m in found}
     peers = list(lists)
@@ -60,13 +63,32 @@ def report(dataset: Dataset, folder: Path) -> str:
     parts = [f"{len(test.sessions):,} users.", table(["Method", "Validation", *columns], rows)]
     if runs and peers:
         ndcg = {name: own["ndcg@10"] for name, own in scores.items()}
-        best = max(peers, key=lambda name: ndcg[name].mean())
+        best = sorted(peers, key=lambda name: -ndcg[name].mean())[:2]
+        gains = (f"over {name}: {difference(ndcg['RecPilot'], ndcg[name])}" for name in best)
         seeds = (test.score(np.array(seed))["ndcg@10"].mean() for seed in lists["RecPilot"])
         parts.append(
-            f"NDCG@10 less {best}'s: {difference(ndcg['RecPilot'], ndcg[best])}. "
+            f"Gain in NDCG@10 {'; '.join(gains)}. "
             f"By seed, RecPilot has {', '.join(map(figure, seeds))}."
         )
     return "\n\n".join(parts + ([_stages(test, runs), _trajectories(runs)] if runs else []))
+
+
+def beside_published(dataset: Dataset, folder: Path, published: str) -> str:
+    """Returns each seed's test figures to four places, as papers give them."""
+    runs, test = map(read_json, sorted(folder.glob("policy/*.json"))), HeldOut(dataset, Role.TEST)
+    seeds = [test.score(np.array(_exported(run)["test"])) for run in runs]
+    figures = np.array([[seed[name].mean() for name in ("recall@10", "ndcg@10")] for seed in seeds])
+    labels = [*(f"Run {number + 1}" for number in range(len(seeds))), "Mean"]
+    rows = zip(labels, [*figures, figures.mean(0)], strict=True)
+    cells = [[label, *(f"{x:.4f}" for x in row)] for label, row in rows]
+    about = f"{len(test.sessions):,} users. The NDCG@10 to reach is {published}."
+    return f"{about}\n\n{table(['', 'Recall@10', 'NDCG@10'], cells)}"
+
+
+def _exported(run: Result) -> Result:
+    """Returns a run's chosen stage in the form of a peer's result."""
+    stage = run["chosen"]
+    return {"test": run["test"][stage], "validation": run["validation"][stage]["ndcg@10"]}
 
 
 def _stages(test: HeldOut, runs: list[Result]) -> str:

@@ -4,7 +4,7 @@ import functools
 import io
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import sentencepiece
 from jaxtyping import Float
 from scipy import linalg, sparse
 
+from recpilot_jax.catalogue.attribute_codes import AttributeCodes, Described
 from recpilot_jax.policy.item_rows import ItemRows
 
 PIECES = 3000
@@ -19,6 +20,9 @@ MOST_TEXTS = 100_000
 """In a catalogue larger than this, the pieces are learned from evenly spaced items."""
 FIELD_CHARACTERS = 200
 """Only this much of a field is read, or a description would drown the title."""
+
+Description = Described | str
+"""An item's catalogue fields, or only their text, which is what the first release kept."""
 
 
 @functools.cache
@@ -28,11 +32,13 @@ def _word() -> re.Pattern[str]:
     return re.compile(rf"[\w{marks}]+")
 
 
-def item_text(fields: Mapping[str, str | None]) -> str:
+def item_text(fields: Description) -> str:
     """Joins an item's fields into one text.
 
     A value of one word is prefixed with its column's name, since `4` or `yes` says nothing alone.
     """
+    if isinstance(fields, str):
+        return fields
     parts: list[str] = []
     for name, value in sorted(fields.items()):
         words = _word().findall((value or "")[:FIELD_CHARACTERS])
@@ -99,11 +105,24 @@ class PieceRegression:
         return linalg.cho_solve(self._factor, self.bags.T @ rows).astype(np.float32)
 
 
+def described_bags(
+    pieces: Pieces, numbers: AttributeCodes, items: Sequence[Description]
+) -> sparse.csr_array:
+    """Returns the inputs of the regression: each item's pieces, and then its numbers' weights."""
+    bags = pieces.bags(list(map(item_text, items)))
+    if not numbers.columns:
+        return bags
+    fields = [{} if isinstance(item, str) else item for item in items]
+    return sparse.hstack([bags, numbers.matrix(fields)], "csr")
+
+
 class TextModel(NamedTuple):
-    """A fitted model that gives an item with no events a table row from its text."""
+    """A fitted model that gives an item with no events a table row from its description."""
 
     pieces: Pieces
-    vectors: Float[np.ndarray, "pieces E"]
+    vectors: Float[np.ndarray, "inputs E"]
+    numbers: AttributeCodes = AttributeCodes(())
+    """The columns that are also read as numbers."""
 
-    def rows(self, texts: Sequence[str]) -> ItemRows:
-        return (self.pieces.bags(texts) @ self.vectors).astype(np.float32)
+    def rows(self, items: Sequence[Description]) -> ItemRows:
+        return (described_bags(self.pieces, self.numbers, items) @ self.vectors).astype(np.float32)

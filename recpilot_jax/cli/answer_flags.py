@@ -9,6 +9,7 @@ from recpilot_jax.data.reading.id_lists import read_ids
 from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.model.filters import Filters, ResolvedFilters
 from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.question import Now
 
 if TYPE_CHECKING:
     from recpilot_jax.serving.report_client import ReportClient
@@ -25,6 +26,9 @@ def add_answer_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--deny_bought", action="store_true", help="nor what the user has bought")
     group.add_argument("--deny_seen", action="store_true", help="nor any item of the history")
     group.add_argument(
+        "--in_session", action="store_true", help="ask about the last session, and not the next"
+    )
+    group.add_argument(
         "--list_encoding", default="utf-8", metavar="NAME", help="of lists that are not UTF-8"
     )
     group.add_argument(
@@ -34,16 +38,15 @@ def add_answer_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def filters_of(flags: argparse.Namespace, predictor: Predictor) -> ResolvedFilters:
+def filters_of(flags: argparse.Namespace, predictor: Predictor, now: Now = None) -> ResolvedFilters:
     """Reads the lists, and warns of ids that the model does not know."""
 
     def ids(files: list[str] | None) -> list[str] | None:
         layout, encoding = predictor.card.format, flags.list_encoding
         return files and [item for file in files for item in read_ids(file, layout, encoding)]
 
-    filters = predictor.filters(
-        Filters(flags.k, ids(flags.allow), ids(flags.deny), flags.deny_bought, flags.deny_seen)
-    )
+    lists, denials = (ids(flags.allow), ids(flags.deny)), (flags.deny_bought, flags.deny_seen)
+    filters = predictor.filters(Filters(flags.k, *lists, *denials, flags.in_session, now))
     if filters.unknown:
         print(filters.about_unknown, file=sys.stderr)
     return filters

@@ -40,6 +40,11 @@ _LOG_OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME,...",
         "help": "the columns of a file that has no header",
     },
+    "features": {
+        "type": lambda text: [name.strip() for name in text.split(",")],
+        "metavar": "COLUMN,...",
+        "help": "further columns for the model to read, such as quantity, device or country",
+    },
     "nested": {"metavar": "COLUMN", "help": "a column that holds a list of events"},
     "encoding": {"metavar": "NAME", "help": "of a text file that is not UTF-8"},
     "no_quotes": {"action": "store_true", "help": 'take " as plain text, in the catalogue too'},

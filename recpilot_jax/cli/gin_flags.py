@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from recpilot_jax.run.config import RunConfig
+from recpilot_jax.run.config import KeptNetwork, RunConfig
 from recpilot_jax.run.gin_config import load_config
 
 
@@ -28,7 +28,9 @@ def parse_with_gin_flags(
     return parser.parse_args([re.sub(r"^--gin\.", "--gin_bindings=", flag) for flag in given])
 
 
-def configure(flags: argparse.Namespace, default_file: str) -> tuple[RunConfig, str]:
+def configure(
+    flags: argparse.Namespace, default_file: str, kept: KeptNetwork | None = None
+) -> tuple[RunConfig, str]:
     """Returns the config that the flags describe, and the same as a gin file that stands alone."""
     search_paths = [path for path in flags.gin_search_paths.split(",") if path]
-    return load_config(flags.gin_file or [default_file], flags.bindings or (), search_paths)
+    return load_config(flags.gin_file or [default_file], flags.bindings or (), search_paths, kept)

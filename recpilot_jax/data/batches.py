@@ -10,10 +10,11 @@ from typing import NamedTuple
 import grain
 import numpy as np
 
+from recpilot_jax.data.clickstream import ordered_histories
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.data.targets import Sessions, session_items, targets
+from recpilot_jax.data.targets import Sessions, distinct, session_items, targets
 from recpilot_jax.data.timeline import Rows, histories, spread
-from recpilot_jax.policy.batch import Batch, History
+from recpilot_jax.policy.batch import AnyHistory, Batch, PackedBatch, rows_of
 from recpilot_jax.policy.config import PolicyConfig
 
 SESSION_ITEMS = 64
@@ -27,26 +28,33 @@ class FoldBatch(NamedTuple):
     """A training batch, with the fold that all of its users belong to."""
 
     fold: int
-    batch: Batch
+    batch: Batch | PackedBatch
 
 
 class Examples:
     """A builder of arrays from session numbers. Its histories are no wider than `sessions` need."""
 
     def __init__(self, dataset: Dataset, config: PolicyConfig, sessions: Rows) -> None:
+        dataset = dataset.in_order() if config.causal else dataset
         start, end = dataset.history_span(sessions)
         longest = int((end - start).max(initial=1)) * (1 if config.copy_head else 2)
+        longest += config.causal  # For the marker before the first step.
         length = min(config.history_length, longest + -longest % 8)
         self._dataset, self._config = dataset, dataclasses.replace(config, history_length=length)
 
-    def history(self, sessions: Rows) -> History:
-        data = self._dataset
-        return histories(data.timeline, *data.history_span(sessions), data.tokens, self._config)
+    def history(self, sessions: Rows) -> AnyHistory:
+        data, config = self._dataset, self._config
+        start, end = data.history_span(sessions)
+        if not config.causal:
+            return histories(data.timeline, start, end, data.tokens, config)
+        first_item, length = data.tokens.first_item, config.history_length
+        history = ordered_histories(data.clickstream, start, end, first_item, length)
+        return history._replace(in_session=(end > data.span(sessions)[0]).astype(np.int32))
 
     def batch(self, sessions: Rows) -> Batch:
         """Builds a batch from the sessions' steps on items of the vocabulary or of the history."""
         data, history = self._dataset, self.history(sessions)
-        row, step = spread(*data.span(sessions))
+        row, step = spread(*data.asked_span(sessions))
         token, action = (
             data.timeline.item[step] + data.tokens.first_item,
             data.timeline.action[step],
@@ -54,6 +62,7 @@ class Examples:
         named = token < data.tokens.size
         named[~named] = (np.asarray(history.tokens)[row[~named]] == token[~named, None]).any(-1)
         steps = Sessions(row[named], action[named], token[named], data.purchase)
+        steps = distinct(steps) if self._config.causal else steps
         target = targets(steps, self._config.session_length)
         return Batch(history, target, *session_items(steps, SESSION_ITEMS))
 
@@ -115,5 +124,5 @@ def _batches(
     for history, *rest in ahead:
         for number in range(first, in_a_block):
             rows = slice(number * len(places), (number + 1) * len(places))
-            yield Batch(History(*(x[rows] for x in history)), *(x[rows] for x in rest))
+            yield Batch(rows_of(history, rows), *(x[rows] for x in rest))
         first = 0

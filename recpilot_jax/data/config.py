@@ -1,6 +1,7 @@
 """The settings that prepared data depends on, apart from the log's format."""
 
 import dataclasses
+from typing import Any
 
 from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.policy.tokens import ACTIONS
@@ -24,6 +25,11 @@ class DataConfig:
     """For events with one time stamp. Otherwise they go by the funnel, then by a seeded hash."""
     seed: int = 0
     """Of those hashes. It is apart from the run's seed, so that runs can share prepared data."""
+    in_session: bool = False
+    """Whether validation and the test ask what a session will buy, given its steps until then.
+
+    The split then goes by time, and a visitor needs no earlier session.
+    """
 
     def __post_init__(self) -> None:
         require(not isinstance(self.actions, str), "DataConfig.actions must be a tuple of names.")
@@ -35,3 +41,9 @@ class DataConfig:
         require_positive(self, "min_item_events")
         require_range(self, "holdout_days", 0, 36500)
         require_range(self, "seed", 0)
+
+    def as_stored(self) -> dict[str, Any]:
+        """Returns the fields for a manifest. Stored digests count on no unused later field."""
+        return {
+            name: x for name, x in dataclasses.asdict(self).items() if name != "in_session" or x
+        }

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.features import feature_places
 from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.log import feature_fields
 from recpilot_jax.data.timeline import Column
 
 BYTES_FOR_AN_EVENT = 1000
@@ -32,6 +35,8 @@ class Events(NamedTuple):
     day: Column
     session: Column
     """A hash of the log's own session id."""
+    hour: Column
+    features: Float[np.ndarray, "N C"]
     split: Column | None = None
     """Each event's `Role` by the log's own split column, if it has one."""
 
@@ -60,6 +65,7 @@ class OrderedLog:
         session = "md5_number_lower(session)" if layout.sessions == "column" else "0::TINYINT"
         self._ties = "tie" if config.keep_file_order else "session_hash, action, tie, item_number"
         self._split = "split," if layout.split else ""
+        self._features = feature_fields(layout)
         size = database.memory // BYTES_FOR_AN_EVENT
         database.execute(f"""
             CREATE TABLE users AS
@@ -71,6 +77,7 @@ class OrderedLog:
             COPY (
                 SELECT users.rowid::INTEGER AS user_number, items.rowid::INTEGER AS item_number,
                     action, time, {times.day(layout)} AS day, {session} AS session_hash,
+                    {times.hour(layout)} AS hour, {"".join(f"{name}, " for name in self._features)}
                     {"row" if config.keep_file_order else tie} AS tie, {self._split} part
                 FROM events JOIN users USING ("user") JOIN items USING (item)
             ) TO {literal(self._folder)} (FORMAT parquet, PARTITION_BY part);
@@ -92,12 +99,28 @@ class OrderedLog:
     def last_day(self) -> int:
         return self._database.row(f"SELECT max(day) FROM {self._files('*')}")[0]
 
+    @functools.cached_property
+    def last_tenths(self) -> tuple[int, int]:
+        """The times before which 80% and 90% of the events lie."""
+        query = f"SELECT quantile_disc(time, [0.8, 0.9]) FROM {self._files('*')}"
+        return tuple(self._database.row(query)[0])
+
     def parts(self) -> Iterator[Events]:
+        features, ties = (
+            ", ".join(self._features),
+            self._ties + "".join(f", {name} NULLS FIRST" for name in self._features),
+        )
         for (part,) in self._database.rows("SELECT DISTINCT part FROM users ORDER BY 1"):
-            query = f"""SELECT user_number, item_number, action, time, day, session_hash,
-                {self._split} FROM {self._files(part)}
-                ORDER BY user_number, time, {self._split} {self._ties}"""
-            yield Events(*map(np.asarray, self._database.execute(query).fetchnumpy().values()))
+            query = f"""SELECT user_number, item_number, action, time, day, session_hash, hour,
+                {self._split} {features} FROM {self._files(part)}
+                ORDER BY user_number, time, {self._split} {ties}"""
+            found = self._database.execute(query).fetchnumpy()
+            texts, split = (
+                [found.pop(name).tolist() for name in self._features],
+                found.pop("split", None),
+            )
+            places = feature_places(texts, len(found["time"]))
+            yield Events._make([*map(np.asarray, found.values()), places, split])
 
     def _files(self, part: object) -> str:
         pattern = f"{glob.escape(str(self._folder))}/part={part}/*"

@@ -46,7 +46,7 @@ class Source:
     def digest(self, config: DataConfig) -> str | None:
         """Hashes the files' bytes and the settings. It is None unless all the data is in files."""
         groups = [files_of(data) for data in (self.log, self.catalogue) if data is not None]
-        settings = [self.layout.as_stored(), dataclasses.asdict(config), self.skip_bad_rows]
+        settings = [self.layout.as_stored(), config.as_stored(), self.skip_bad_rows]
         files = [path for group in groups for path in group]
         return _digest(files, json.dumps(settings)) if all(groups) else None
 
@@ -65,6 +65,10 @@ def prepare(
         not (source.layout.sequences and config.holdout_days),
         "The format sequences has no times, so it cannot be split by DataConfig.holdout_days.",
     )
+    require(
+        not (config.in_session and source.layout.split),
+        "DataConfig.in_session splits by time, and the log has a split column of its own.",
+    )
     report("Reading", 0)
     layout, digest = source.layout, source.digest(config)
     actions = config.actions if layout.action else config.actions[-1:]
@@ -78,7 +82,7 @@ def prepare(
             listed = read_catalogue(database, source.catalogue, layout, source.skip_bad_rows)
             database.connection.table("catalogue").write_parquet(str(draft / store.CATALOGUE))
         left_out = read_log(
-            database, source.log, layout, actions, source.skip_bad_rows, takes_split=True
+            database, source.log, layout, actions, source.skip_bad_rows, for_training=True
         )
         if layout.split:
             extra["split_rows"] = count_parts(database, layout.split, len(actions) - 1)
@@ -96,10 +100,11 @@ def prepare(
         summary = _summary(writer, config, actions, left_out, span) | extra
         _require_usable(summary, config, actions)
         contents = [f"{name}.npy" for name in store.ARRAYS] + ["items.json", "users.json"]
+        contents += ["click_features.npy"] * bool(layout.features)
         manifest = {
             "version": store.VERSION,
             "format": layout.as_stored(),
-            "config": dataclasses.asdict(config),
+            "config": writer.config.as_stored(),
             "actions": actions,
             "made_up": source.made_up,
             "opens_with_purchase": writer.counts["opens with a purchase"] > 0,

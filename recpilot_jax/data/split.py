@@ -39,6 +39,20 @@ def by_global_time(
     return _roles(user, ends < cut - holdout_days, *firsts)
 
 
+def by_time_in_session(
+    user: Column, can_be_asked: Flags, span: tuple[Column, Column], cuts: tuple[int, int]
+) -> Column:
+    """Holds out a user's first session that `can_be_asked` after each of two cuts in time.
+
+    `span` is when each session begins and ends, in the unit of the cuts.
+    """
+    (begins, ends), (first, second) = span, cuts
+    parts = (begins >= first) & (ends < second), begins >= second
+    asked = [x & (_count_in_user(user, x)[0] == 1) for x in (can_be_asked & own for own in parts)]
+    roles = [Role.TRAIN, Role.VALIDATION, Role.TEST]
+    return np.select([ends < first, *asked], roles, Role.CONTEXT).astype(np.int8)
+
+
 def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) -> Column:
     """Assigns roles by the log's own split, which gives each session's `part`.
 

@@ -1,11 +1,14 @@
 """Prepared data on disk: NumPy arrays that are mapped rather than read, and JSON beside them."""
 
+import copy
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from recpilot_jax.data.clickstream import NO_HOUR, Clickstream
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.catalogue import Fields, stored_fields
 from recpilot_jax.data.reading.formats import LogFormat
@@ -32,9 +35,20 @@ ARRAYS = {
     "session_buys": "|b1",
     "user_start": "<i8",
 }
+CLICKSTREAM_ARRAYS = {
+    "click_item": "<i4",
+    "click_action": "|i1",
+    "click_repeats": "<i4",
+    "click_day": "<i4",
+    "click_session": "<i4",
+    "click_hour": "|i1",
+    "click_features": "<f4",
+    "session_first_click": "<i8",
+}
+"""The arrays of the clickstream, which the first release did not write."""
 CATALOGUE = "catalogue.parquet"
 FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE} | {
-    f"{name}.npy" for name in ARRAYS
+    f"{name}.npy" for name in ARRAYS | CLICKSTREAM_ARRAYS
 }
 
 
@@ -72,6 +86,77 @@ class Dataset:
         self.buys = self._array("session_buys")
         """Whether a session buys an item of the vocabulary."""
         self._start, self._user_start = self._array("session_start"), self._array("user_start")
+        self.has_clickstream = (self.local / "session_first_click.npy").exists()
+        self.clickstream, self._first_click = self._clickstream()
+        self.in_session = False
+        """Whether a session's history runs up to its first purchase, and not up to its start."""
+        self._history_end = self._start
+        if self.config.in_session:
+            vars(self).update(vars(self.before_checkout()), opens_with_purchase=True)
+
+    def _clickstream(self) -> tuple[Clickstream, Rows]:
+        """Returns the clickstream, and where each session starts in it.
+
+        Data that was prepared without one has its sessions' steps stand in. Their counts of
+        repeats are left out, since those know what happened later in the session.
+        """
+        if not self.has_clickstream:
+            item, action, _, day, session, _ = self.timeline
+            once, no_hour = (np.broadcast_to(np.int32(x), len(item)) for x in (1, NO_HOUR))
+            nothing = np.zeros((len(item), 0), np.float32)
+            return Clickstream(item, action, once, day, session, no_hour, nothing), self._start
+        *columns, features = (self._array(f"click_{name}") for name in Clickstream._fields)
+        features = features.reshape(len(columns[0]), len(self.format.features))
+        return Clickstream._make([*columns, features]), self._array("session_first_click")
+
+    def in_order(self) -> "Dataset":
+        """Returns a view of the same sessions, whose steps are those of the clickstream."""
+        return self if self._start is self._first_click else self._in_order
+
+    @functools.cached_property
+    def _in_order(self) -> "Dataset":
+        view, stream = copy.copy(self), self.clickstream
+        known = np.flatnonzero(stream.item < self.tokens.num_items)
+        view.timeline = Timeline._make([*stream[:5], known])
+        view._start = view._history_end = self._first_click
+        view._user_start = self._first_click[np.flatnonzero(run_starts(self.user))]
+        return view
+
+    def before_checkout(self) -> "Dataset":
+        """Returns a view in which a session's steps before its first purchase are history."""
+        if self.in_session:
+            return self
+        view = copy.copy(self.in_order())
+        purchases = np.append(
+            np.flatnonzero(view.timeline.action == self.purchase), view._start[-1]
+        )
+        first = purchases[np.searchsorted(purchases, view._start[:-1])]
+        view.in_session = True
+        view._history_end = np.where(first < view._start[1:], first, view._start[:-1])
+        return view
+
+    def with_everything(self) -> "Dataset":
+        """Returns a view that trains on every session, with the vocabulary that they all give."""
+        view, timeline, known = copy.copy(self), self.timeline, self.tokens.num_items
+        vars(view).pop("_in_order", None)
+        events = np.bincount(timeline.item, timeline.repeats, len(self.item_ids))
+        is_known = (events >= self.config.min_item_events) | (np.arange(len(events)) < known)
+        order = np.argsort(~is_known, kind="stable")
+        numbers = np.argsort(order).astype(np.int32)
+        has_token, item = is_known[timeline.item], numbers[timeline.item]
+        view.item_ids = [self.item_ids[number] for number in order.tolist()]
+        view.tokens = dataclasses.replace(self.tokens, num_items=int(is_known.sum()))
+        view.timeline = timeline._replace(item=item, known=np.flatnonzero(has_token))
+        view.clickstream = self.clickstream._replace(item=numbers[self.clickstream.item])
+        bought = timeline.action == self.purchase
+        view.buys = np.logical_or.reduceat(has_token & bought, self._start[:-1])
+        opening = view.timeline.known[run_starts(timeline.session[has_token])]
+        view.opens_with_purchase = self.opens_with_purchase or bool(
+            bought[opening].any() or bought[self._start[:-1]].any()
+        )
+        view.role = np.full_like(self.role, Role.TRAIN)
+        view.config = dataclasses.replace(self.config, holds_out=False)
+        return view
 
     @functools.cached_property
     def item_ids(self) -> list[str]:
@@ -104,19 +189,24 @@ class Dataset:
     def span(self, sessions: Rows) -> tuple[Rows, Rows]:
         return self._start[sessions], self._start[sessions + 1]
 
+    def asked_span(self, sessions: Rows) -> tuple[Rows, Rows]:
+        """Returns the steps of each session that its history does not hold."""
+        return self._history_end[sessions], self._start[sessions + 1]
+
     def truth_span(self, sessions: Rows) -> tuple[Rows, Rows]:
         """Returns the steps whose purchases are the truth for each held-out session.
 
         They are the session's own, or under a log's own split all of the user's in that part.
         """
         if not self.format.split:
-            return self.span(sessions)
+            return self.asked_span(sessions)
         edges = np.flatnonzero(np.append((self.role != Role.CONTEXT) | run_starts(self.user), True))
-        return self._start[sessions], self._start[edges[np.searchsorted(edges, sessions, "right")]]
+        end = self._start[edges[np.searchsorted(edges, sessions, "right")]]
+        return self._history_end[sessions], end
 
     def history_span(self, sessions: Rows) -> tuple[Rows, Rows]:
         """Returns the span of all of the user's steps before each session."""
-        return self._user_start[self.user[sessions]], self._start[sessions]
+        return self._user_start[self.user[sessions]], self._history_end[sessions]
 
     def _array(self, name: str) -> np.ndarray:
         path = self.local / f"{name}.npy"

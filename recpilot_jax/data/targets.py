@@ -25,6 +25,13 @@ class Sessions(NamedTuple):
         return self.row[-1] + 1
 
 
+def distinct(steps: Sessions) -> Sessions:
+    """Keeps only the first of a session's steps with each action and item."""
+    keys = (steps.row * 2**32 + steps.token) * (steps.purchase + 1) + steps.action
+    first = np.sort(np.unique(keys, return_index=True)[1])
+    return Sessions(steps.row[first], steps.action[first], steps.token[first], steps.purchase)
+
+
 def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
     """Writes each session as action runs, up to its last purchase, and then EOS if it has one.
 

@@ -6,6 +6,7 @@ vocabulary, and the second pass numbers the items by it.
 
 import collections
 import contextlib
+import dataclasses
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -14,12 +15,17 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from recpilot_jax.data import split, store
+from recpilot_jax.data.clickstream import Clickstream, make_clickstream
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.ordering import Events, OrderedLog
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.sessions import Steps, make_steps, session_starts
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.timeline import Column, run_starts
+
+FEWEST_VISITS = 20
+MOST_SESSIONS_OF_A_VISITOR = 1.25
+"""With no more sessions than this for each user, a log is taken to be of anonymous visitors."""
 
 
 class _GrowingArray:
@@ -52,7 +58,9 @@ class Writer:
     ) -> None:
         """`has_validation` says whether the log's own split column has validation rows."""
         self._has_validation = has_validation
-        self._log, self._layout, self._config, self._scratch = log, layout, config, scratch
+        self._log, self._layout, self._scratch = log, layout, scratch
+        self.config = config
+        """The settings, which `write` turns to `in_session` for a log of one-session visitors."""
         self._purchase = actions - 1
         self._parts: list[Path] = []
         self.item_ids = log.item_ids()
@@ -61,6 +69,30 @@ class Writer:
 
     def write(self, folder: Path, advance: Callable[[int], None]) -> None:
         """Writes the steps and sessions, and tells `advance` how many events are done."""
+        training_events = self._split_all(folder, advance)
+        if self._has_only_visitors():
+            self.config = dataclasses.replace(self.config, in_session=True)
+            training_events = self._split_all(folder, advance)
+
+        known = training_events >= self.config.min_item_events
+        order = np.argsort(~known, kind="stable")
+        numbers = np.argsort(order)
+        self.item_ids = [self.item_ids[item] for item in order.tolist()]
+        self.counts["items"] = int(known.sum())
+        with contextlib.ExitStack() as stack:
+            arrays = {
+                name: _GrowingArray(stack.enter_context((folder / f"{name}.npy").open("wb")), dtype)
+                for name, dtype in (store.ARRAYS | store.CLICKSTREAM_ARRAYS).items()
+            }
+            for path in self._parts:
+                self._append(path, numbers, arrays)
+            arrays["session_start"].extend(np.array([arrays["step_item"].length]))
+            arrays["session_first_click"].extend(np.array([arrays["click_item"].length]))
+
+    def _split_all(self, folder: Path, advance: Callable[[int], None]) -> np.ndarray:
+        """Makes the first pass, and returns each item's training events."""
+        self._parts.clear()
+        self.counts.clear()
         training_events = np.zeros(len(self.item_ids))
         with (folder / "users.json").open("w", encoding="utf-8") as users:
             for events in self._log.parts():
@@ -71,39 +103,48 @@ class Writer:
                 training_events += self._split(events)
                 advance(self.counts["events read"])
             users.write("]\n")
+        return training_events
 
-        known = training_events >= self._config.min_item_events
-        order = np.argsort(~known, kind="stable")
-        numbers = np.argsort(order)
-        self.item_ids = [self.item_ids[item] for item in order.tolist()]
-        self.counts["items"] = int(known.sum())
-        with contextlib.ExitStack() as stack:
-            arrays = {
-                name: _GrowingArray(stack.enter_context((folder / f"{name}.npy").open("wb")), dtype)
-                for name, dtype in store.ARRAYS.items()
-            }
-            for path in self._parts:
-                self._append(path, numbers, arrays)
-            arrays["session_start"].extend(np.array([arrays["step_item"].length]))
+    def _has_only_visitors(self) -> bool:
+        """Says whether so few users come back that there is no next session to hold out."""
+        counts, sessions = self.counts, sum(self.counts["role", role] for role in Role)
+        return (
+            self.config.holds_out
+            and not (self.config.in_session or self._layout.split)
+            and not (counts["role", Role.VALIDATION] and counts["role", Role.TEST])
+            and counts["bought after a step"] >= FEWEST_VISITS
+            and sessions <= MOST_SESSIONS_OF_A_VISITOR * counts["users read"]
+        )
+
+    def _roles(self, events: Events, steps: Steps) -> Column:
+        config, starts = self.config, np.flatnonzero(run_starts(steps.session))
+        bought = steps.action == self._purchase
+        user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
+        can_be_asked, holdout = buys & ~bought[starts], config.holdout_days
+        self._count({"bought after a step": can_be_asked.sum()})
+        if events.split is not None:
+            part = events.split[session_starts(events, self._layout)]
+            return split.by_column(user, buys, part, has_validation=self._has_validation)
+        if not config.holds_out:
+            return np.full(len(starts), Role.TRAIN, np.int8)
+        if config.in_session:
+            opens, end = session_starts(events, self._layout), self._log.last_day + 1
+            when = events.day if holdout else events.time
+            cuts = (end - 2 * holdout, end - holdout) if holdout else self._log.last_tenths
+            span = when[opens], when[np.roll(opens, -1)]
+            return split.by_time_in_session(user, can_be_asked, span, cuts)
+        if holdout:
+            days = steps.day[starts], np.maximum.reduceat(steps.day, starts)
+            return split.by_global_time(user, buys, days, self._log.last_day, holdout)
+        return split.by_last_purchases(user, buys)
 
     def _split(self, events: Events) -> np.ndarray:
         """Sets a part aside with its sessions' roles. Returns each item's training events."""
         steps = make_steps(events, self._layout)
-        starts = np.flatnonzero(run_starts(steps.session))
-        bought = steps.action == self._purchase
-        user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
-        if events.split is not None:
-            part = events.split[session_starts(events, self._layout)]
-            role = split.by_column(user, buys, part, has_validation=self._has_validation)
-        elif not self._config.holds_out:
-            role = np.full(len(starts), Role.TRAIN, np.int8)
-        elif holdout := self._config.holdout_days:
-            days = steps.day[starts], np.maximum.reduceat(steps.day, starts)
-            role = split.by_global_time(user, buys, days, self._log.last_day, holdout)
-        else:
-            role = split.by_last_purchases(user, buys)
+        user, bought = steps.user, steps.action == self._purchase
+        role = self._roles(events, steps)
         self._parts.append(self._scratch / f"part{len(self._parts)}.npz")
-        np.savez(self._parts[-1], *steps, role)
+        np.savez(self._parts[-1], *steps, role, *make_clickstream(events, self._layout)[1])
 
         pairs = steps.user.astype(np.int64) * len(self.item_ids) + steps.item
         _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
@@ -119,9 +160,10 @@ class Writer:
 
     def _append(self, path: Path, numbers: Column, arrays: dict[str, _GrowingArray]) -> None:
         with np.load(path) as part:
-            *columns, role = part.values()
+            columns, count = list(part.values()), len(Steps._fields)
         path.unlink()
-        steps = Steps(*columns)
+        steps, role = Steps(*columns[:count]), columns[count]
+        self._append_clicks(Clickstream(*columns[count + 1 :]), numbers, arrays)
         item = numbers[steps.item]
         known, bought = item < self.counts["items"], steps.action == self._purchase
         starts, before = np.flatnonzero(run_starts(steps.session)), arrays["step_item"].length
@@ -151,6 +193,18 @@ class Writer:
                 "opens with a purchase": bought[opening].sum(),
             }
         )
+
+    @staticmethod
+    def _append_clicks(
+        stream: Clickstream, numbers: Column, arrays: dict[str, _GrowingArray]
+    ) -> None:
+        starts = np.flatnonzero(run_starts(stream.session)) + arrays["click_item"].length
+        session = stream.session + arrays["session_first_click"].length
+        arrays["session_first_click"].extend(starts)
+        for name, values in (
+            stream._replace(item=numbers[stream.item], session=session)._asdict().items()
+        ):
+            arrays[f"click_{name}"].extend(values.ravel())
 
     def _count(self, amounts: dict[Any, Any]) -> None:
         self.counts.update({name: int(amount) for name, amount in amounts.items()})

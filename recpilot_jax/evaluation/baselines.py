@@ -1,4 +1,4 @@
-"""Four classic recommenders. Each is fitted to the training sessions, and then reads a history.
+"""The classic recommenders. Each is fitted to the training sessions, and then reads a history.
 
 Like the default policy, they can name any item of the vocabulary or of the user's own history.
 """
@@ -23,6 +23,8 @@ from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
 
 NAMES = ("recent", "item_knn", "ease", "popularity")
+IN_SESSION_NAMES = ("latest", "recent")
+"""The baselines that are hard to beat just before a purchase."""
 ACTION_WEIGHTS = {"favorite": 2.0, "cart": 3.0, "purchase": 2.0}
 """An event's weight in a history, by its action. Any other action weighs 1."""
 MOST_NEIGHBOURS = 200
@@ -73,7 +75,9 @@ class Baselines:
         width = {"item_knn": len(self._sales), "ease": len(self.ease_items)}.get(name, 1000)
         for rows in in_parts(np.arange(len(sessions)), width):
             scores = own = self._recent(sessions[rows], half_life)
-            if name == "popularity":
+            if name == "latest":
+                scores = self._latest(sessions[rows])
+            elif name == "popularity":
                 scores = sparse.csr_array(own.shape)
             elif name == "item_knn":  # A rare item is its own neighbour.
                 scores = (own @ self._nearest(neighbours) + own.multiply(self._is_rare)).tocsr()
@@ -93,6 +97,13 @@ class Baselines:
         scores = weight * 0.5 ** np.minimum(age / half_life, 1000)
         shape = (len(sessions), len(self._sales))
         return sparse.csr_array((scores, (row, timeline.item[step])), shape)
+
+    def _latest(self, sessions: Rows) -> sparse.csr_array:
+        """Scores the user's own items by the place of their last step."""
+        row, step = (x[::-1] for x in spread(*self._dataset.history_span(sessions)))
+        item, items = self._dataset.timeline.item[step], len(self._sales)
+        _, last = np.unique(row * items + item, return_index=True)
+        return sparse.csr_array((step[last] + 1.0, (row[last], item[last])), (len(sessions), items))
 
     def _find_nearest(self, neighbours: int) -> sparse.csr_array:
         if neighbours < MOST_NEIGHBOURS:  # The cosines are the slow part, so they are taken once.

@@ -62,6 +62,15 @@ class HeldOut(Truth):
         new.sessions, new.items = self.sessions[users], self.items[is_new]
         return new
 
+    def before_checkout(self) -> "HeldOut":
+        """Returns the sessions that browse before they buy, with those steps in their history."""
+        live, dataset = copy.copy(self), self.dataset.before_checkout()
+        browses = dataset.history_span(self.sessions)[1] > dataset.span(self.sessions)[0]
+        kept = browses[self.rows]
+        live.dataset, live.sessions = dataset, self.sessions[browses]
+        live.rows, live.items = (browses.cumsum() - 1)[self.rows[kept]], self.items[kept]
+        return live
+
     def recall_by_kind(self, ranked: Ranked) -> dict[str, PerUser]:
         """Returns the lists' recall of purchases that the user had bought, seen or never met."""
         kinds = self._kinds()

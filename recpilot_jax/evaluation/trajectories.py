@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Int
 
-from recpilot_jax.data.targets import Sessions, targets
+from recpilot_jax.data.targets import Sessions, distinct, targets
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.policy.grammar import Grammar
@@ -17,9 +17,9 @@ Steps = list[tuple[int, int]]
 def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:
     """Measures the real sessions, cut to the length that the policy writes."""
     dataset = held_out.dataset
-    row, step = spread(*dataset.span(held_out.sessions))
+    row, step = spread(*dataset.asked_span(held_out.sessions))
     token = dataset.timeline.item[step] + dataset.tokens.first_item
-    real = Sessions(row, dataset.timeline.action[step], token, dataset.purchase)
+    real = distinct(Sessions(row, dataset.timeline.action[step], token, dataset.purchase))
     sessions = targets(real, grammar.length).tolist()
     return _shape([list(dataset.tokens.steps(tokens)) for tokens in sessions], dataset.actions)
 

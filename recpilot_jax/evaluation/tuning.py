@@ -1,11 +1,12 @@
 """Choosing each baseline's few settings on validation, so that a lead over them means something."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.evaluation.baselines import NAMES, Baselines
+from recpilot_jax.evaluation.baselines import IN_SESSION_NAMES, NAMES, Baselines
 from recpilot_jax.evaluation.config import EvaluationConfig
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 
@@ -15,6 +16,7 @@ LEAST_EASE_SHARE = 0.5
 """EASE is left out if its items have a smaller share of the training purchases than this."""
 _EITHER = (False, True)
 GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
+    "latest": {},
     "recent": {"half_life": (3, 0.5, 1, 7, 14, 30, 60, 120, 365)},
     "item_knn": {
         "drops_seen": _EITHER,
@@ -37,7 +39,10 @@ class Tuned(NamedTuple):
 class Rivals:
     """The baselines that suit a run's catalogue, which are tuned for each test that they take."""
 
-    def __init__(self, dataset: Dataset, config: EvaluationConfig) -> None:
+    def __init__(
+        self, dataset: Dataset, config: EvaluationConfig, names: Sequence[str] = NAMES
+    ) -> None:
+        self._names = dict.fromkeys([*IN_SESSION_NAMES, *names] if dataset.in_session else names)
         self._baselines, self._config = Baselines(dataset, config.ease_items), config
         self.validation = HeldOut(dataset, Role.VALIDATION, TUNING_USERS)
         self.left_out = {"ease": why} if (why := why_no_ease(self._baselines)) else {}
@@ -50,10 +55,10 @@ class Rivals:
         With `only_new` they are tuned for new purchases. `recent` would then be popularity.
         """
         validation = self.validation.only_new() if only_new else self.validation
-        left_out = {*self.left_out, "recent"} if only_new else {*self.left_out}
+        left_out = {*self.left_out, *IN_SESSION_NAMES} if only_new else {*self.left_out}
         deny_seen = only_new or self._config.deny_seen
         lists, chosen = {}, dict[str, dict[str, Any]]()
-        for name in (name for name in NAMES if name not in left_out):
+        for name in (name for name in self._names if name not in left_out):
             settings, ndcg = tune(self._baselines, name, validation, deny_seen)
             lists[name] = self._baselines.rank(name, test.sessions, self._config.depth, **settings)
             chosen[name] = {"settings": settings, "validation_ndcg@10": ndcg}

@@ -24,21 +24,37 @@ class StageConfig:
     max_grad_norm: float = 1.0
     table_epsilon: float = 1e-3
     """Adam's epsilon for the item table. At 1e-8, one event moves a rare item's row too far."""
-    validate_every: int = 250
-    """A checkpoint is written at each validation."""
+    table_rate: float | None = 1.0
+    """How many times faster than the other weights the causal network's item rows learn.
+
+    None asks for a rate that suits the number of users.
+    """
+    table_decay: float | None = 0.0
+    """The weight decay of those rows. None asks for one that suits the length of a pass."""
+    adam_b2: float = 0.999
+    validate_every: int | None = 250
+    """A checkpoint is written at each validation. None asks for an interval that suits the data."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "batch_size", "learning_rate", "max_grad_norm", "validate_every")
+        require_positive(self, "batch_size", "learning_rate", "max_grad_norm")
+        require_positive(self, *["validate_every"] * (self.validate_every is not None))
         require_positive(self, "table_epsilon", "microbatches")
         require_range(self, "warmup_share", 0, 0.9)
         require_range(self, "weight_decay", 0)
-        if self.steps is not None:
-            require_range(self, "steps", 0)
+        require_range(self, "adam_b2", 0, 0.99999)
+        for name in ("steps", "table_rate", "table_decay"):
+            if getattr(self, name) is not None:
+                require_range(self, name, 0)
 
     @property
     def length(self) -> int:
         """The number of steps, once `RunConfig.for_data` has settled it."""
         return self.steps or 0
+
+    @property
+    def interval(self) -> int:
+        """The number of steps between validations, once it has been settled."""
+        return self.validate_every or 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,16 +64,23 @@ class SupervisedConfig(StageConfig):
     browsing_sessions: bool = True
     """Also learn which items are looked at in sessions that end in no purchase."""
     browsing_weight: float | None = None
-    """Their weight in the purchase head's loss. None is 0, unless the log has few purchases."""
+    """Their weight in the purchase head's loss. None is little, unless purchases are few."""
     session_weight: float = 0.3
     """The weight of the session's tokens in a copy policy's loss. The purchase head's is 1."""
-    patience: int = 8
-    """The stage ends after this many validations with no new best. 0 never ends it early."""
+    negatives: int = 1024
+    """The number of items in the causal network's sampled softmax. 0 makes it exact."""
+    patience: int | None = 8
+    """The stage ends after this many validations with no new best. 0 never ends it early.
+
+    None asks for a number that lets it finish a pass over the data.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "session_weight", *["steps"] * (self.steps is not None))
-        require_range(self, "patience", 0)
+        if self.patience is not None:
+            require_range(self, "patience", 0)
+        require_range(self, "negatives", 0)
         if self.browsing_weight is not None:
             require_range(self, "browsing_weight", 0, 1)
 
@@ -67,7 +90,7 @@ class GrpoConfig(StageConfig):
     """The settings of the GRPO stage and of its rewards."""
 
     learning_rate: float = 1e-3
-    validate_every: int = 100
+    validate_every: int | None = 100
     group_size: int = 8
     temperature: float = 1.0
     top_p: float = 1.0

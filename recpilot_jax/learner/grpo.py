@@ -26,7 +26,7 @@ from recpilot_jax.learner.optimiser import (
 from recpilot_jax.learner.own_rewards import OwnReward
 from recpilot_jax.learner.purchase_head import expected_reward, purchase_loss
 from recpilot_jax.learner.rewards import reward_parts
-from recpilot_jax.policy.batch import Batch, History
+from recpilot_jax.policy.batch import AnyHistory, Batch
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.network import Params, PolicySpec
 from recpilot_jax.policy.sampling import Samples, fold_each, sample_group, score_sessions
@@ -36,7 +36,7 @@ from recpilot_jax.policy.tokens import PAD
 class Rollout(NamedTuple):
     """Sampled sessions, with everything about them that stays fixed while the policy is updated."""
 
-    history: History
+    history: AnyHistory
     sessions: Int[Array, "B G T"]
     """The sampled tokens, which are all padding for a row that only fills the batch."""
     samples: Samples

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
 from recpilot_jax.errors import Diverged
-from recpilot_jax.learner.optimiser import FoldOffset, Metrics, TrainState
-from recpilot_jax.policy.batch import Batch
+from recpilot_jax.learner.optimiser import Metrics, TrainState
 
-TrainStep = Callable[[TrainState, Batch, FoldOffset], tuple[TrainState, Metrics]]
+TrainStep = Callable[[TrainState, Any, Any], tuple[TrainState, Metrics]]
+"""A step takes the state, a batch, and what to add to the item table for that batch."""
 MetricsCallback = Callable[[int, dict[str, float]], None]
 
 
@@ -48,7 +49,7 @@ class Meter:
 def run_steps(
     step: TrainStep,
     state: TrainState,
-    batches: Iterator[tuple[Batch, FoldOffset]],
+    batches: Iterator[tuple[Any, Any]],
     numbers: range,
     meter: Meter,
     must_stop: Callable[[], bool],

@@ -27,6 +27,8 @@ AXES = DATA, ITEMS
 WHOLE, SPLIT, BY_ITEM = PartitionSpec(), PartitionSpec(AXES), PartitionSpec(ITEMS)
 TABLE = "token_embedder"
 """The parameter name of the item table. Every array under it has a row for each token."""
+ATTRIBUTES = "attributes"
+"""The parameter name of the embeddings of the catalogue's attribute values."""
 
 
 def make_mesh(devices: Sequence[Any] | None = None, item_shards: int = 1) -> Mesh:

@@ -1,5 +1,6 @@
 """The training state, the optimiser, and the update that both stages share."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float, Int, Key, UInt32
 
 from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import (
+    ATTRIBUTES,
     BY_ITEM,
     SPLIT,
     TABLE,
@@ -22,6 +24,7 @@ from recpilot_jax.learner.mesh import (
     whole_gradient,
 )
 from recpilot_jax.policy.batch import Batch
+from recpilot_jax.policy.item_rows import DIRECTION
 from recpilot_jax.policy.network import Params
 
 Metrics = dict[str, Array]
@@ -65,8 +68,44 @@ def make_optimiser(
     return optax.chain(
         optax.stateless(clipped),
         optax.masked(shrink, lambda params: {name: name == TABLE for name in params}),
-        optax.adamw(schedule, eps=ADAM_EPSILON, weight_decay=config.weight_decay),
+        optax.scale_by_adam(b2=config.adam_b2, eps=ADAM_EPSILON),
+        optax.stateless(functools.partial(_with_weight_decay, config)),
+        optax.scale_by_learning_rate(schedule),
     )
+
+
+def _with_weight_decay(config: StageConfig, updates: Params, params: Params) -> Params:
+    """Adds the decay to Adam's updates.
+
+    The causal network's item directions have a rate and a decay of their own, and the statistics
+    beside them stay as they were counted.
+    """
+
+    def of_rows(update: Array, rows: Array) -> Array:
+        rates = jnp.zeros(rows.shape[1]).at[DIRECTION].set(config.table_rate or 0)
+        return rates * (update + (config.table_decay or 0) * rows)
+
+    def of_others(update: Array, weights: Array) -> Array:
+        return update + config.weight_decay * weights
+
+    rows = (TABLE, ATTRIBUTES) if "causal" in params else ()
+    return {
+        name: jax.tree.map(of_rows if name in rows else of_others, updates[name], params[name])
+        for name in params
+    }
+
+
+def table_shrinkage(config: StageConfig, step: Int[Array, ""] | int) -> Float[Array, ""]:
+    """Returns the share of an item's first direction that the decay has left after some steps.
+
+    The out-of-fold offsets must shrink with it, or they would give their own fold's targets away.
+    """
+    warmup = int(config.warmup_share * config.length)
+    cosine, rising = max(config.length - warmup, 1), jnp.minimum(step, warmup)
+    angle = jnp.pi * (step - rising) / cosine
+    area = rising**2.0 / (2 * max(warmup, 1)) + cosine * (angle + jnp.sin(angle)) / (2 * jnp.pi)
+    rate = config.learning_rate * (config.table_rate or 0)
+    return jnp.exp(-rate * (config.table_decay or 0) * area)
 
 
 def initial_state(params: Params, config: StageConfig, key: Key[Array, ""]) -> TrainState:

@@ -33,4 +33,4 @@ class Progress:
         if self.stage == "sl" and self.between_validations:
             return False
         waited = self.steps["sl"] - self.best["sl"]["step"] if self.best else 0
-        return 0 < config.patience * config.validate_every <= waited
+        return 0 < (config.patience or 0) * config.interval <= waited

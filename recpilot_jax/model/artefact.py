@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, UInt32
 
 from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.kernels.head import MASKED, WORD, Bits, is_set
 from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.model.card import Card
-from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.candidates import explore
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.network import Params, PolicySpec
@@ -27,14 +26,20 @@ def flatten(params: Params) -> dict[str, np.ndarray]:
 
 
 def build(card: Card, items: int, rows: int) -> jax.export.Exported:
-    """Takes the flat weights, the four [rows, L] arrays of a `History`, a seed and barred bits.
+    """Takes the flat weights, the arrays of a history of that many rows, a seed and barred bits.
 
     `items` counts the rare ones too. It ranks `card.most_k` items, with -1 where none is left.
     """
     policy = card.policy
     if policy.dtype == "auto":  # One program has to suit all three platforms.
         policy = dataclasses.replace(policy, dtype="float32")
-    spec = PolicySpec(policy, card.tokens, card.opens_with_purchase, Kernels.of(Xla()))
+    spec = PolicySpec(
+        policy,
+        card.tokens,
+        card.opens_with_purchase,
+        Kernels.of(Xla()),
+        features=len(card.format.features),
+    )
     return _traced(spec, dataclasses.replace(card.candidates, k=card.most_k), items, rows)
 
 
@@ -42,14 +47,18 @@ def build(card: Card, items: int, rows: int) -> jax.export.Exported:
 def _traced(
     spec: PolicySpec, config: CandidateConfig, items: int, rows: int
 ) -> jax.export.Exported:
+    empty = spec.empty_history(rows)
+
     def program(
         weights: dict[str, Array],
-        history: tuple[Int[Array, "B L"], ...],
+        history: tuple[Array, ...],
         seed: UInt32[Array, ""],
         barred: Bits,
     ) -> dict[str, Array]:
         params = traverse_util.unflatten_dict(weights, sep="/")
-        found = explore(spec, config, params, History(*history), seed, barred)
+        found = explore(
+            spec, config, params, jax.tree.structure(empty).unflatten(history), seed, barred
+        )
         ids, scores, trajectory = (
             found[f"{config.scoring}/{name}"] for name in ("items", "scores", "trajectory")
         )
@@ -59,8 +68,7 @@ def _traced(
         return ranking | {name: found[name] for name in ("tokens", "log_prob")}
 
     weights = traverse_util.flatten_dict(spec.shapes(), sep="/")
-    column = jax.ShapeDtypeStruct((rows, spec.config.history_length), jnp.int32)
     seed = jax.ShapeDtypeStruct((), jnp.uint32)
     barred = jax.ShapeDtypeStruct((ceil_div(rows, WORD), spec.tokens.first_item + items), jnp.int32)
     exporting = jax.export.export(jax.jit(program), platforms=PLATFORMS)
-    return exporting(weights, (column,) * 4, seed, barred)
+    return exporting(weights, tuple(empty), seed, barred)

@@ -11,11 +11,13 @@ import numpy as np
 import pydantic
 import safetensors.numpy
 
-from recpilot_jax.catalogue.text import Pieces, TextModel
+from recpilot_jax.catalogue.attribute_codes import AttributeCodes
+from recpilot_jax.catalogue.text import Description, Pieces, TextModel
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.head import WORD
 from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.model.card import Card
+from recpilot_jax.model.learnt import PurchaseKeys
 from recpilot_jax.storage.files import (
     local_copy,
     read_json,
@@ -32,7 +34,7 @@ CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
 ARTEFACTS = {1: "explore-1.jaxexport", 4: "explore-4.jaxexport", 16: "explore.jaxexport"}
 """The file of each exported program, by the number of rows that it takes."""
 PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
-ADDED = "added.json"
+ADDED, NUMBERS, LEARNT = "added.json", "numbers.json", "learnt.safetensors"
 TABLE = "token_embedder/embedding"
 
 
@@ -44,8 +46,10 @@ class Model(NamedTuple):
     """The ids of the vocabulary, and then of the rare items that a copy head can point at."""
     weights: dict[str, np.ndarray]
     text: TextModel | None = None
-    added: Mapping[str, str] = {}
-    """The text of each item that `add_items` gave a row."""
+    added: Mapping[str, Description] = {}
+    """The description of each item that `add_items` gave a row."""
+    learnt: PurchaseKeys | None = None
+    """The purchases that it was trained on, hashed, unless the export is of the first release."""
 
 
 class Bundle(NamedTuple):
@@ -55,11 +59,12 @@ class Bundle(NamedTuple):
     item_ids: list[str]
     weights: dict[str, jax.Array]
     programs: dict[int, jax.stages.Compiled]
+    learnt: PurchaseKeys | None
 
 
 def require_room(folder: Location) -> None:
-    own_files = {CARD, ITEMS, WEIGHTS, *ARTEFACTS.values(), PIECES, PIECE_VECTORS, ADDED}
-    require_replaceable(folder, own_files, WEIGHTS, "export")
+    own_files = {CARD, ITEMS, WEIGHTS, *ARTEFACTS.values(), PIECES, PIECE_VECTORS}
+    require_replaceable(folder, own_files | {ADDED, NUMBERS, LEARNT}, WEIGHTS, "export")
 
 
 def write_bundle(folder: Location, model: Model) -> None:
@@ -76,7 +81,11 @@ def write_bundle(folder: Location, model: Model) -> None:
             (draft / name).write_bytes(exported.serialize())
         if model.added:
             write_json(draft / ADDED, model.added)
+        if model.learnt is not None:
+            save_arrays(draft / LEARNT, {"purchases": model.learnt})
         if text := model.text:
+            if text.numbers.columns:
+                write_json(draft / NUMBERS, dataclasses.asdict(text.numbers))
             (draft / PIECES).write_bytes(text.pieces.model)
             save_arrays(
                 draft / PIECE_VECTORS, {"weights": text.pieces.weights, "vectors": text.vectors}
@@ -104,10 +113,16 @@ def _read_model(folder: Location) -> Model:
         card = pydantic.TypeAdapter(Card).validate_python(manifest)
         weights = load_arrays(folder / WEIGHTS)
         item_ids = read_json(folder / ITEMS)
+        learnt = load_arrays(folder / LEARNT)["purchases"] if card.learnt_from else None
         if (folder / PIECES).exists():
             arrays = load_arrays(folder / PIECE_VECTORS)
             pieces = Pieces((folder / PIECES).read_bytes(), arrays["weights"])
             text = TextModel(pieces, arrays["vectors"])
+            if (folder / NUMBERS).exists():
+                numbers = (folder / NUMBERS).read_bytes()
+                text = text._replace(
+                    numbers=pydantic.TypeAdapter(AttributeCodes).validate_json(numbers)
+                )
             text.rows([""])
     except (ValueError, RuntimeError, safetensors.SafetensorError, OSError) as error:
         raise RecPilotError(f"The export in {folder} is damaged: {error}") from error
@@ -115,14 +130,14 @@ def _read_model(folder: Location) -> Model:
         len(item_ids) >= card.num_items,
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
-    return Model(card, item_ids, weights, text, read_added(folder))
+    return Model(card, item_ids, weights, text, read_added(folder), learnt)
 
 
-def read_added(folder: Location) -> dict[str, str]:
+def read_added(folder: Location) -> dict[str, Description]:
     try:
         with whole(folder) as source:
             added = (source / ADDED).read_bytes()
-        return pydantic.TypeAdapter(dict[str, str]).validate_json(added)
+        return pydantic.TypeAdapter(dict[str, Description]).validate_json(added)
     except FileNotFoundError:
         return {}
     except ValueError as error:
@@ -136,7 +151,7 @@ def read_bundle(folder: Location, sizes: Sequence[int]) -> Bundle:
         for name, values in model.weights.items():
             message = f"The export in {source} is damaged: {name} is not all finite numbers."
             require(np.isfinite(values).all(), message)
-        bundle = Bundle(model.card, model.item_ids, jax.device_put(model.weights), {})
+        bundle = Bundle(model.card, model.item_ids, jax.device_put(model.weights), {}, model.learnt)
         return bundle._replace(programs={rows: _program(source, bundle, rows) for rows in sizes})
 
 
@@ -155,9 +170,9 @@ def with_longer_lists(bundle: Bundle, k: int) -> Bundle:
 
 def _compiled(exported: jax.export.Exported, bundle: Bundle, rows: int) -> jax.stages.Compiled:
     card, items = bundle.card, len(bundle.item_ids)
-    column = np.zeros((rows, card.policy.history_length), np.int32)
+    history = tuple(card.empty_history(rows))
     barred = np.zeros((ceil_div(rows, WORD), card.tokens.first_item + items), np.int32)
-    lowered = jax.jit(exported.call).lower(bundle.weights, (column,) * 4, np.uint32(0), barred)
+    lowered = jax.jit(exported.call).lower(bundle.weights, history, np.uint32(0), barred)
     return lowered.compile()
 
 

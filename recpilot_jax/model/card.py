@@ -4,10 +4,23 @@ import dataclasses
 
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
+from recpilot_jax.policy.batch import AnyHistory
+from recpilot_jax.policy.config import CandidateConfig, PolicyConfig, empty_history
 from recpilot_jax.policy.tokens import Tokens
 
 MOST_K = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class LearntFrom:
+    """A description of the sessions that a model was trained on."""
+
+    all_sessions: bool
+    """Whether nothing was held out, so that the model has not been tested."""
+    sessions: int
+    events: int
+    first_day: str
+    last_day: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +43,15 @@ class Card:
     validation_ndcg: float | None
     described_items: int = 0
     """So many of the last rows came from an item's text alone."""
+    learnt_from: LearntFrom | None = None
+    """The part of the log that trained it. An export of the first release does not say."""
 
     @property
     def tokens(self) -> Tokens:
         return Tokens(self.num_items, len(self.actions))
+
+    def empty_history(self, rows: int) -> AnyHistory:
+        return empty_history(self.policy, rows, len(self.format.features))
 
     @property
     def most_k(self) -> int:

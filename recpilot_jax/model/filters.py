@@ -1,4 +1,4 @@
-"""A request's filters: how many items an answer lists, and which it may name."""
+"""A request's filters: how many items an answer lists, which it may name, and what is asked."""
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,6 +11,7 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.head import WORD
 from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.model.histories import as_id
+from recpilot_jax.model.question import Now, Question
 
 Items = Int[np.ndarray, "_"]
 """Places among a model's item ids."""
@@ -24,6 +25,8 @@ class Filters(NamedTuple):
     deny: Iterable[object] | None = None
     deny_bought: bool = False
     deny_seen: bool = False
+    in_session: bool = False
+    now: Now = None
 
 
 class ResolvedFilters(NamedTuple):
@@ -36,6 +39,7 @@ class ResolvedFilters(NamedTuple):
     deny_seen: bool = False
     unknown: tuple[str, ...] = ()
     """The ids in the latest request's lists that the model does not know."""
+    question: Question = Question()
 
     @property
     def about_unknown(self) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,15 @@ import numpy as np
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.reading.log import LeftOut, read_log, read_tables
-from recpilot_jax.data.reading.table import SPACES, OtherLayout, Table
-from recpilot_jax.errors import RecPilotError
+from recpilot_jax.data.reading.table import SPACES, OtherLayout, Table, name_key
+from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.card import Card
 
 Event = Mapping[str, Any]
-"""An event has an `action`, an `item` and a `time`, and a `session` if the training log did."""
+"""An event has an `action`, an `item` and a `time`, and a `session` if the training log did.
+
+It may also have any of the features that were named in training.
+"""
 
 _FIELDS = ("item", "action", "time", "session")
 
@@ -26,7 +29,7 @@ def read_histories(
     database: Database, histories: Iterable[Iterable[Event]], card: Card
 ) -> LogFormat:
     """Reads histories into `events`, where each user is named by their place among them."""
-    rows = []
+    rows, features = [], card.format.features
     for user, history in enumerate(histories):
         if not isinstance(history, Iterable):
             raise RecPilotError(f"A history is a list of events, not {history!r}.")
@@ -35,16 +38,23 @@ def read_histories(
                 raise RecPilotError(
                     f"An event is a mapping with an action, an item and a time, not {event!r}."
                 )
-            values = [user, *map(event.get, _FIELDS)]
+            values = [user, *map(event.get, _FIELDS), *feature_values(event, features)]
             rows.append(list(map(as_text, values)))
     database.execute(
         "CREATE TABLE given AS SELECT unnest($1::JSON::VARCHAR[][]) AS event", [json.dumps(rows)]
     )
-    columns = [(name, f"event[{i}]") for i, name in enumerate(("user", *_FIELDS), 1)]
+    names = "user", *_FIELDS, *features
+    columns = [(name, f"event[{i}]") for i, name in enumerate(names, 1)]
     table = Table("The history", "given", columns, lambda row: f"event {row + 1}")
-    layout = history_layout(card, any(row[-1] for row in rows))
+    layout = history_layout(card, any(row[names.index("session")] for row in rows))
     read_tables(database, [table], layout, card.actions, None)
     return layout
+
+
+def feature_values(event: Event, names: Sequence[str]) -> list[Any]:
+    """Returns an event's value for each named feature. Names match as a log's columns do."""
+    by_key = {name_key(str(name)): value for name, value in event.items()} if names else {}
+    return [by_key.get(name_key(name)) for name in names]
 
 
 def history_layout(card: Card, names_sessions: bool) -> LogFormat:
@@ -95,7 +105,16 @@ def likely_layouts(card: Card, name: str | None, options: Mapping[str, Any]) -> 
     elif card.format.header or card.format.sequences:
         # Almost any file would pass for one with no header, so that is tried last.
         layouts.append(layouts.pop(0))
-    return [layout.with_checked_options(options) for layout in layouts]
+    features = card.format.features
+    layouts = [
+        dataclasses.replace(x, features=features).with_checked_options(options) for x in layouts
+    ]
+    require(
+        layouts[0].features == features,
+        f"The model reads the features that it was trained with: {', '.join(features) or 'none'}. "
+        "Leave out --features.",
+    )
+    return layouts
 
 
 def warn_of(left_out: LeftOut) -> None:
@@ -111,4 +130,5 @@ def _default_columns(trained: LogFormat) -> LogFormat:
         action_names=trained.action_names,
         time_zone=trained.time_zone,
         sessions="day" if trained.sessions == "column" else trained.sessions,
+        features=trained.features,
     )

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import logsumexp
 
+from recpilot_jax.catalogue.text import Description
 from recpilot_jax.model.bundle import TABLE, Model
 from recpilot_jax.policy.item_rows import POPULARITY, ItemRows
 
@@ -28,7 +29,7 @@ def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
     )
 
 
-def with_described_items(model: Model, texts: Mapping[str, str]) -> Model:
+def with_described_items(model: Model, texts: Mapping[str, Description]) -> Model:
     """Adds those of these items that have no row yet, each from its text."""
     known = set(model.item_ids[: model.card.num_items])
     ids = [item for item in texts if item not in known]
@@ -39,7 +40,7 @@ def with_described_items(model: Model, texts: Mapping[str, str]) -> Model:
     return model._replace(card=dataclasses.replace(model.card, described_items=described))
 
 
-def with_added_items(model: Model, texts: Mapping[str, str]) -> Model:
+def with_added_items(model: Model, texts: Mapping[str, Description]) -> Model:
     """Gives items rows from their text, and keeps the text so that later weights can too."""
     grown = with_described_items(model, texts)
     ids = grown.item_ids[model.card.num_items : grown.card.num_items]

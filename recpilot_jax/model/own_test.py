@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.catalogue.prices import Prices
+from recpilot_jax.data.clickstream import NO_HOUR
+from recpilot_jax.data.reading.clock import Clock
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_tables, wanted_of
@@ -20,6 +22,7 @@ from recpilot_jax.evaluation.metrics import means
 from recpilot_jax.evaluation.protocol import Ranked, Truth
 from recpilot_jax.model.filters import ResolvedFilters
 from recpilot_jax.model.histories import warn_of
+from recpilot_jax.model.learnt import id_hashes, purchase_keys, were_learnt
 from recpilot_jax.model.log_predictions import LogPredictions
 from recpilot_jax.model.predictor import Predictor
 
@@ -40,7 +43,7 @@ def read_test(
     """
     refusals, lacking = [], set[str]()
     for layout in layouts:
-        layout = dataclasses.replace(layout, sessions="day", split="")
+        layout = dataclasses.replace(layout, sessions="day", split="", features=())
         sources = _completed(database, test, layout, layouts, actions[-1], lacking)
         try:
             warn_of(read_tables(database, sources, layout, actions, skip_bad_rows))
@@ -96,6 +99,7 @@ def score_on_test(
 ) -> dict[str, float]:
     """Makes a list from `events` for each user who buys in `test`, and returns the metrics."""
     _require_no_leak(database, len(predictor.card.actions) - 1)
+    _require_not_learnt(predictor, database)
     pairs = database.rows('SELECT DISTINCT "user", item FROM test WHERE bought ORDER BY ALL')
     row_of = {user: row for row, user in enumerate(dict.fromkeys(user for user, _ in pairs))}
     bought = [item for _, item in pairs]
@@ -132,6 +136,46 @@ def _require_no_leak(database: Database, purchase: int) -> None:
         )
     past = f"FROM events WHERE action = {purchase}"
     check_repeats(database, "FROM test WHERE bought", past, "the past")
+
+
+def _require_not_learnt(predictor: Predictor, database: Database) -> None:
+    """Refuses a test whose purchases trained the model.
+
+    Without times, a purchase may be a later one of the same item. It is then taken for a learnt
+    one only if the past does not account for it.
+    """
+    if (learnt := predictor.bundle.learnt) is None:
+        return
+    rows = database.rows(f"""SELECT "user", item, time, ("user", item) IN (
+            SELECT ("user", item) FROM events WHERE action = {len(predictor.card.actions) - 1})
+        FROM test WHERE bought ORDER BY ALL""")
+    users, items, times, in_past = zip(*rows, strict=True)
+    clock, is_timed = (
+        Clock(predictor.card.format.time_zone),
+        np.array([t is not None for t in times]),
+    )
+    day, hour = clock.days_and_hours(np.array([time or 0 for time in times]))
+    keys = purchase_keys(id_hashes(users), id_hashes(items), day, np.where(is_timed, hour, NO_HOUR))
+    surely, perhaps = were_learnt(learnt, keys)
+    suspect = surely | (perhaps & ~np.array(in_past))
+    if not suspect.any():
+        return
+    first = suspect.argmax()
+    found = (
+        f"{suspect.sum():,} of the test's {len(rows):,} purchases, such as user "
+        f"{users[first]!r:.80} and item {items[first]!r:.80}"
+    )
+    require(
+        not (surely.any() or perhaps.all()),
+        f"The model was trained on {found}, so the scores would be too high. Test it on later "
+        "events, or test a model that was trained without these. RUN/final learns from every "
+        "session of its log.",
+    )
+    logging.getLogger(__name__).warning(
+        "The model was trained on purchases like %s, which the past lacks. If they are the same "
+        "purchases, the scores are too high.",
+        found,
+    )
 
 
 def _audience(predictor: Predictor, database: Database) -> Audience:

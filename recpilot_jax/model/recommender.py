@@ -14,6 +14,7 @@ from recpilot_jax.model.histories import Event, likely_layouts, read_any_log, re
 from recpilot_jax.model.log_predictions import LogPredictions
 from recpilot_jax.model.own_test import read_test, score_on_test
 from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.question import Now
 from recpilot_jax.model.records import RecordDict
 from recpilot_jax.model.tables import as_table, id_types, table_library
 from recpilot_jax.storage.paths import locate
@@ -25,6 +26,9 @@ class Recommender:
     Every call lists `k` candidates, by default as many as the export's config says. Candidates and
     trajectories name only items in `allow`, if it is given, none in `deny`, with `deny_bought`
     none that the history has a purchase of, and with `deny_seen` none that it has any event of.
+
+    A call asks what the next session will buy, or with `in_session` what the history's last one
+    still will. `now` is the time of the question, if the caller wants it to count.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -40,9 +44,11 @@ class Recommender:
         deny: Iterable[str] | None = None,
         deny_bought: bool = False,
         deny_seen: bool = False,
+        in_session: bool = False,
+        now: Now = None,
     ) -> RecordDict:
         """Returns the trajectory record for one history, which may be empty and in any order."""
-        filters = Filters(k, allow, deny, deny_bought, deny_seen)
+        filters = Filters(k, allow, deny, deny_bought, deny_seen, in_session, now)
         return self.recommend_many({user: history}, **filters._asdict())[0]
 
     def recommend_many(
@@ -54,10 +60,14 @@ class Recommender:
         deny: Iterable[str] | None = None,
         deny_bought: bool = False,
         deny_seen: bool = False,
+        in_session: bool = False,
+        now: Now = None,
     ) -> list[RecordDict]:
         """Returns a record for each user, in the order given."""
         predictor = self._predictor
-        filters = predictor.filters(Filters(k, allow, deny, deny_bought, deny_seen))
+        filters = predictor.filters(
+            Filters(k, allow, deny, deny_bought, deny_seen, in_session, now)
+        )
         with connect() as database:
             layout = read_histories(database, histories.values(), predictor.card)
             records = LogPredictions(predictor, database, layout, filters)
@@ -77,6 +87,8 @@ class Recommender:
         deny: Iterable[str] | None = None,
         deny_bought: bool = False,
         deny_seen: bool = False,
+        in_session: bool = False,
+        now: Now = None,
         skip_bad_rows: bool = False,
         memory_limit: str = MEMORY_LIMIT,
         **options: Any,
@@ -87,7 +99,9 @@ class Recommender:
         training log was, or else has the default columns.
         """
         predictor = self._predictor
-        filters = predictor.filters(Filters(k, allow, deny, deny_bought, deny_seen))
+        filters = predictor.filters(
+            Filters(k, allow, deny, deny_bought, deny_seen, in_session, now)
+        )
         with connect(memory_limit) as database:
             card = predictor.card
             layout = read_any_log(database, log, card, format, options, skip_bad_rows)
@@ -103,6 +117,8 @@ class Recommender:
         deny: Iterable[str] | None = None,
         deny_bought: bool = False,
         deny_seen: bool = False,
+        in_session: bool = False,
+        now: Now = None,
         skip_bad_rows: bool = False,
         memory_limit: str = MEMORY_LIMIT,
         **options: Any,
@@ -113,7 +129,7 @@ class Recommender:
         and pandas for a path. Ranks count from 1.
         """
         table_library(log)
-        predictor, filters = self._ranking(k, allow, deny, deny_bought, deny_seen)
+        predictor, filters = self._ranking(k, allow, deny, deny_bought, deny_seen, in_session, now)
         with connect(memory_limit) as database:
             layout = read_any_log(database, log, predictor.card, format, options, skip_bad_rows)
             types = id_types(database, log, layout)
@@ -133,6 +149,8 @@ class Recommender:
         deny: Iterable[str] | None = None,
         deny_bought: bool = False,
         deny_seen: bool = False,
+        in_session: bool = False,
+        now: Now = None,
         skip_bad_rows: bool = False,
         memory_limit: str = MEMORY_LIMIT,
         **options: Any,
@@ -143,7 +161,7 @@ class Recommender:
         with prices. The test needs only users and items. A test user with no past is counted, and
         gets a new visitor's list.
         """
-        predictor, filters = self._ranking(k, allow, deny, deny_bought, deny_seen)
+        predictor, filters = self._ranking(k, allow, deny, deny_bought, deny_seen, in_session, now)
         card = predictor.card
         layouts = likely_layouts(card, format, options)
         catalogue = {} if items is None else read_fields(items, layouts[0], skip_bad_rows)

@@ -7,7 +7,7 @@ from jaxtyping import Array, UInt32
 from recpilot_jax.kernels.head import MASKED, Bits, token_logits
 from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.kernels.top_k import Ranking, top_k
-from recpilot_jax.policy.batch import History
+from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.copy_head import Written
 from recpilot_jax.policy.network import Encoding, Params, Policy, PolicySpec
@@ -25,7 +25,7 @@ def explore(
     spec: PolicySpec,
     config: CandidateConfig,
     params: Params,
-    history: History,
+    history: AnyHistory,
     seed: UInt32[Array, ""],
     barred: Bits | None = None,
 ) -> dict[str, Array]:
@@ -52,7 +52,7 @@ def explore(
     def at_end(x: Array) -> Array:
         return jax.vmap(jax.vmap(lambda row, i: row[i]))(x, end)
 
-    allowed = jax.tree.map(at_end, spec.grammar.along(samples.tokens))
+    allowed = jax.tree.map(at_end, policy.grammar(encoding).along(samples.tokens))
     allowed = allowed._replace(items=jnp.ones_like(allowed.items))
     written = Written(samples.tokens, end[..., None])
     head = policy.head(encoding, at_end(samples.states), allowed, config.temperature, written)
@@ -84,7 +84,7 @@ def _items(spec: PolicySpec, encoding: Encoding) -> int:
     return tokens - spec.tokens.first_item
 
 
-def _fingerprint(history: History) -> UInt32[Array, "B"]:
+def _fingerprint(history: AnyHistory) -> UInt32[Array, "B"]:
     """Hashes each history to seed its samples, so that its place in a batch plays no part."""
     tokens = jnp.asarray(history.tokens, jnp.uint32)
     return (tokens * jnp.cumprod(jnp.full(tokens.shape[1], 16777619, jnp.uint32))).sum(-1)

@@ -5,9 +5,11 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from recpilot_jax.errors import require_positive, require_range
 from recpilot_jax.kernels.top_p import MIN_TOP_P
+from recpilot_jax.policy.batch import AnyHistory, History, OrderedHistory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +38,15 @@ class PolicyConfig:
     session_length: int = 16
     copy_head: bool = True
     grammar: bool = True
+    causal: bool = False
+    """Whether the encoder reads steps in order, in one causal pass. It needs the copy head.
+
+    `encoder_slots` is then the reach of its attention, and `memory_slots` the number of likeliest
+    items of a history that the decoder scores anew.
+    """
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "causal", self.causal and self.copy_head)
         require_positive(self, "mlp_width", "heads", "head_width", "memory_slots", "encoder_slots")
         require_range(self, "width", 4)
         require_positive(self, "encoder_layers", "decoder_layers")
@@ -47,11 +56,23 @@ class PolicyConfig:
         require_range(self, "session_length", 5, 256)
 
     @property
+    def network(self) -> str:
+        """The name of the network, which is that of its gin file."""
+        return "causal" if self.causal else "copy" if self.copy_head else "paper"
+
+    @property
     def arithmetic(self) -> jnp.dtype:
         """The dtype of the arithmetic, with `auto` resolved for this machine."""
         if self.dtype == "auto":
             return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
         return jnp.dtype(self.dtype)
+
+
+def empty_history(config: PolicyConfig, rows: int, features: int = 0) -> AnyHistory:
+    """Returns rows with no steps, in the form that the network reads."""
+    if config.causal:
+        return OrderedHistory.empty(rows, config.history_length, features)
+    return History._make(np.zeros((len(History._fields), rows, config.history_length), np.int32))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -41,20 +41,23 @@ class Written(NamedTuple):
     positions: Int[Array, "#B #G P"]
 
 
-def new_items(sessions: Int[Array, "B G T"], slots: Slots, first_item: int) -> Int[Array, "B GT"]:
-    """Lists once each item of a group's sessions that has no slot, with -1 in other places."""
+def new_items(
+    sessions: Int[Array, "B G T"], met: Int[Array, "B X"], first_item: int
+) -> Int[Array, "B GT"]:
+    """Lists once each item of a group's sessions that was not `met`, with -1 in other places."""
     tokens = lax.collapse(sessions, 1)
     earlier = jnp.tri(tokens.shape[1], k=-1, dtype=bool) & (tokens[..., None] == tokens[:, None])
-    in_slots = (tokens[..., None] == slots.ids[:, None]).any(-1)
+    in_slots = (tokens[..., None] == met[:, None]).any(-1)
     return jnp.where((tokens >= first_item) & ~earlier.any(-1) & ~in_slots, tokens, -1)
 
 
 class CopyHead(nnx.Module):
     """The layers that score table rows, history slots and the session's own items from a state."""
 
-    def __init__(self, width: int, actions: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, width: int, actions: int, rngs: nnx.Rngs, *, has_taste: bool) -> None:
         self.slot_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
-        self.taste_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
+        if has_taste:
+            self.taste_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
         self.row_query = Dense(width, width, rngs, scale=0.1 * width**-0.5)
         self.gates = Dense(width, 2 + actions, rngs, scale=0.1)
 

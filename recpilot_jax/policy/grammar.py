@@ -32,8 +32,11 @@ class Grammar:
 
     tokens: Tokens
     length: int
-    opens_with_purchase: bool
-    """Whether a session may open with a purchase, which is so if any training session does."""
+    opens_with_purchase: bool | Bool[Array, "B"]
+    """Whether a session may open with a purchase, which is so if any training session does.
+
+    The rest of a live session always may, so it can differ between histories.
+    """
     enforced: bool = True
     """Whether the rules apply.
 
@@ -60,7 +63,8 @@ class Grammar:
         # A token is allowed only if the shortest ending still fits in the room after it.
         items = ~ended & ~at_start & (room >= jnp.where(buying, 1, 3))
         actions = is_action & (special != run) & (room >= jnp.where(is_purchase, 2, 4))
-        actions &= after_item | (at_start & (~is_purchase | self.opens_with_purchase))
+        may_buy = jnp.reshape(self.opens_with_purchase, (-1, *[1] * (previous.ndim - 1)))
+        actions &= after_item | (at_start & (~is_purchase | may_buy))
         specials = actions | ((special == EOS) & after_item & buying) | ((special == PAD) & ended)
         return Allowed(specials, items[..., 0])
 

@@ -1,6 +1,7 @@
 """T5's layers, with T5X's parameter names, shapes and initial scales."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,15 +19,20 @@ RELATIVE_MAX_DISTANCE = 128
 class Dropout:
     """Dropout whose masks come from each history's own key, and so from no batch or device.
 
-    As in T5X, one mask serves all positions of a sequence. With no keys it does nothing.
+    As in T5X, one mask serves all positions of a sequence, unless it is `by_position`, which suits
+    a row of many users. With no keys it does nothing.
     """
 
-    def __init__(self, rate: float = 0.0, keys: Key[Array, "B"] | None = None) -> None:
-        self._rate, self._keys, self._calls = rate, keys, 0
+    def __init__(
+        self, rate: float = 0.0, keys: Key[Array, "B"] | None = None, *, by_position: bool = False
+    ) -> None:
+        self._rate, self._keys, self._calls, self._by_position = rate, keys, 0, by_position
 
     def __call__(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
         if self._keys is None or self._rate == 0:
             return x
+        if self._by_position:
+            return self._drop_each(x)
         dropped = self.some(self._rate, (*x.shape[:-2], 1, x.shape[-1]))
         return x * (~dropped / (1 - self._rate)).astype(x.dtype)
 
@@ -36,12 +42,18 @@ class Dropout:
         """
         if self._keys is None:
             return jnp.zeros(shape, bool)
+        return self._for_each_row(lambda key: jax.random.bernoulli(key, share, shape[1:]))
+
+    def _drop_each(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
+        """Decides each number by one random byte, since random bits are costly on a CPU."""
+        size, below = x[0].size, round(self._rate * 256)
+        words = self._for_each_row(lambda key: jax.random.bits(key, (-(-size // 4),)))
+        is_kept = words.view(jnp.uint8)[:, :size].reshape(x.shape) >= below
+        return x * (is_kept * (256 / (256 - below))).astype(x.dtype)
+
+    def _for_each_row(self, draw: Callable[[Key[Array, ""]], Array]) -> Array:
         self._calls += 1
-
-        def mask(key: Key[Array, ""]) -> Array:
-            return jax.random.bernoulli(jax.random.fold_in(key, self._calls), share, shape[1:])
-
-        return jax.vmap(mask)(self._keys)
+        return jax.vmap(lambda key: draw(jax.random.fold_in(key, self._calls)))(self._keys)
 
 
 class Dense(nnx.Module):
@@ -55,8 +67,8 @@ class Dense(nnx.Module):
 
 
 class Embed(nnx.Module):
-    def __init__(self, count: int, width: int, rngs: nnx.Rngs) -> None:
-        self.embedding = nnx.Param(jax.random.normal(rngs.params(), (count, width)))
+    def __init__(self, count: int, width: int, rngs: nnx.Rngs, scale: float = 1.0) -> None:
+        self.embedding = nnx.Param(scale * jax.random.normal(rngs.params(), (count, width)))
 
 
 class RMSNorm(nnx.Module):

@@ -57,7 +57,7 @@ def sample_group(
     with_entropy: bool = False,
 ) -> Samples:
     """Samples G sessions for each history, in one loop that stops when all have ended."""
-    spec, grammar = policy.spec, policy.spec.grammar
+    spec, grammar = policy.spec, policy.grammar(encoding)
     sample_keys = fold_each(keys[:, None], jnp.arange(group))
     backend = spec.kernels.draw
     table = backend.lay_out(policy.token_embedder.embedding[...], spec.dtype)

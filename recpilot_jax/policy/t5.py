@@ -7,6 +7,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax.kernels.head import MASKED
+from recpilot_jax.kernels.rows import pad_to
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.layers import (
     Attention,
@@ -56,6 +57,41 @@ class Encoder(nnx.Module):
         for i in range(self.depth):
             x = getattr(self, f"layers_{i}")(x, bias, drop)
         return drop(self.encoder_norm(x))
+
+
+class LocalEncoder(nnx.Module):
+    """A causal encoder in which a step attends to the same user's last `encoder_slots` steps."""
+
+    def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
+        self.relpos_bias = RelativePositionBias(config.heads, False, rngs)
+        self.depth, self.window = config.encoder_layers, config.encoder_slots
+        for i in range(self.depth):
+            setattr(self, f"layers_{i}", EncoderLayer(config, rngs))
+        self.encoder_norm = RMSNorm(config.width)
+
+    def __call__(
+        self, x: Float[Array, "B L E"], reach: Int[Array, "B L"], drop: Dropout
+    ) -> Float[Array, "B L E"]:
+        """`reach` is how many steps back each step's user began.
+
+        The row is cut into blocks of one window, and each attends to itself and the one before.
+        """
+        (rows, length, width), window = x.shape, self.window
+        reach = pad_to(jnp.minimum(reach, window - 1), window, 1).reshape(rows, -1, 1, window, 1)
+        back = window + jnp.arange(window)[:, None] - jnp.arange(2 * window)
+        bias = self.relpos_bias(2 * window)[:, window:]
+        bias = jnp.where((back >= 0) & (back <= reach), bias, MASKED)
+        x = pad_to(drop(x), window, 1).reshape(rows, -1, window, width)
+        for i in range(self.depth):
+            layer = getattr(self, f"layers_{i}")
+            y = layer.pre_attention_layer_norm(x)
+            two_blocks = jax.tree.map(
+                lambda own: jnp.concatenate([jnp.roll(own, 1, 1), own], -2),
+                layer.attention.keys_values(y),
+            )
+            x += drop(layer.attention(y, two_blocks, bias, Dropout()))
+            x += drop(layer.mlp(layer.pre_mlp_layer_norm(x), Dropout()))
+        return self.encoder_norm(x).reshape(rows, -1, width)[:, :length]
 
 
 class DecoderLayer(nnx.Module):

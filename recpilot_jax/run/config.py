@@ -1,8 +1,7 @@
 """All the settings of a run."""
 
 import dataclasses
-import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.store import Dataset
@@ -10,13 +9,8 @@ from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.evaluation.config import EvaluationConfig
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
+from recpilot_jax.run.from_data import suited_settings
 
-EXAMPLES_FOR_ROOT_OF_SESSIONS = 280
-MORE_FOR_RANDOM_ROWS = 3
-GRPO_SHARE = 0.125
-MOST_GRPO_PASSES = 4
-FEW_PURCHASES = 2500
-"""With fewer training sessions that buy, the purchase head learns from browsing too."""
 PARTS: dict[str, type] = {
     "data": DataConfig,
     "policy": PolicyConfig,
@@ -25,6 +19,14 @@ PARTS: dict[str, type] = {
     "candidates": CandidateConfig,
     "evaluation": EvaluationConfig,
 }
+
+
+class KeptNetwork(NamedTuple):
+    """The network that a run must have, because its folder or its `--init_from` has it."""
+
+    name: str
+    sizes: dict[str, int]
+    """The sizes of an earlier export's weights, by their names in `PolicyConfig`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +45,8 @@ class RunConfig:
     """The devices over which one copy of the item table is split, or 0 for all."""
     seqio_task: str = ""
     """A SeqIO Task or Mixture to take training examples from, in place of the prepared data."""
+    refit: bool = True
+    """Whether the tested model is trained again on all sessions, as the model to serve."""
     data: DataConfig = dataclasses.field(default_factory=DataConfig)
     policy: PolicyConfig = dataclasses.field(default_factory=PolicyConfig)
     sl: SupervisedConfig = dataclasses.field(default_factory=SupervisedConfig)
@@ -68,19 +72,13 @@ class RunConfig:
 
     def for_data(self, dataset: Dataset) -> "RunConfig":
         """Returns the config with the data's own settings, and a number for each that was None."""
-        sessions = len(dataset.training_sessions(browsing=self.sl.browsing_sessions))
-        buying = len(dataset.training_sessions(browsing=False))
-        # More data is worth more steps, but fewer passes over it.
-        examples = EXAMPLES_FOR_ROOT_OF_SESSIONS * math.sqrt(sessions)
-        examples *= 1 if self.policy.copy_head else MORE_FOR_RANDOM_ROWS
-        for_grpo = min(GRPO_SHARE * examples, MOST_GRPO_PASSES * buying)
-        sl = _settled(
-            self.sl,
-            steps=50 * math.ceil(examples / self.sl.batch_size / 50),
-            browsing_weight=max(FEW_PURCHASES - buying, 0) / FEW_PURCHASES,
-        )
-        grpo = _settled(self.grpo, steps=50 * math.ceil(for_grpo / self.grpo.batch_size / 50))
+        for_sl, for_grpo = suited_settings(dataset, self.policy, self.sl, self.grpo)
+        sl, grpo = _settled(self.sl, **for_sl), _settled(self.grpo, **for_grpo)
         return dataclasses.replace(self, data=dataset.config, sl=sl, grpo=grpo)
+
+    def is_packed(self, stage: str) -> bool:
+        """Says whether a stage trains on packed rows, and not on one example for each history."""
+        return stage == "sl" and self.policy.causal
 
     @property
     def ranking(self) -> CandidateConfig:

@@ -14,7 +14,7 @@ from recpilot_jax.learner.progress import Progress
 from recpilot_jax.policy.network import Params
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.ranker import PolicyRanker
-from recpilot_jax.run.results import PolicyOutputs, write_results
+from recpilot_jax.run.results import PolicyOutputs, why_no_live_test, write_results
 
 SAMPLED_USERS = 1000
 """Trajectories are measured on at most this many test users."""
@@ -57,8 +57,8 @@ class Evaluator:
     def test(self, progress: Progress, best: dict[str, Params]) -> dict[str, Any]:
         """Tests each stage's kept weights, writes the results and returns them."""
         sample, everyone = HeldOut(self._run.dataset, Role.TEST, SAMPLED_USERS), self._test.sessions
-        new = self._test.only_new()
-        outputs = PolicyOutputs(self._test, sample, {}, {}, new, {})
+        new, live = self._test.only_new(), self._test.before_checkout()
+        outputs = PolicyOutputs(self._test, sample, {}, {}, new, {}, live, {})
         for stage in sorted(best) if len(everyone) else ():
             outputs.sampled[stage] = self.ranker.explore(best[stage], sample.sessions)
             if len(sample.sessions) < len(everyone):
@@ -66,5 +66,10 @@ class Evaluator:
             if len(new.sessions) and self._run.config.item_shards == 1:
                 ranker = self.ranker.denying_seen(self._run.dataset)
                 outputs.ranked_new[stage] = ranker.rank(best[stage], new.sessions)
+            if not why_no_live_test(self._run, live):
+                ranker = self.ranker.reading(
+                    Examples(live.dataset, self._run.config.policy, live.sessions)
+                )
+                outputs.ranked_live[stage] = ranker.rank(best[stage], live.sessions)
         validation_users = len(self._validation.sessions)
         return by_leader(lambda: write_results(self._run, progress, outputs, validation_users))

@@ -2,29 +2,51 @@
 
 import dataclasses
 
+import numpy as np
+
 from recpilot_jax.catalogue.text import TextModel
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
 from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.learner.mesh import on_host
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.artefact import flatten
 from recpilot_jax.model.bundle import TABLE, Model, read_added, write_bundle
-from recpilot_jax.model.card import Card
+from recpilot_jax.model.card import Card, LearntFrom
+from recpilot_jax.model.learnt import PurchaseKeys, id_hashes, purchase_keys
 from recpilot_jax.model.new_items import with_added_items, with_described_items, with_rows
 from recpilot_jax.policy.network import Params
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.initial_weights import InitialWeights, catalogue_text
+from recpilot_jax.run.initial_weights import ATTRIBUTES, InitialWeights, catalogue_text
+from recpilot_jax.run.refit import FINAL
 from recpilot_jax.storage.paths import Location
 
 
-def export(run: Run, progress: Progress, best: dict[str, Params], folder: Location) -> None:
-    """Writes the chosen stage's kept weights as an export. All hosts must call it."""
+def export(
+    run: Run,
+    progress: Progress,
+    best: dict[str, Params],
+    folder: Location,
+    run_folder: Location | None = None,
+) -> None:
+    """Writes the chosen stage's kept weights as an export. All hosts must call it.
+
+    It keeps the items that were added to the exports of `run_folder`, by default the run's own.
+    """
     weights = on_host(best[run.chosen_stage(progress)], run.spec.shards, run.mesh)
-    by_leader(lambda: write_bundle(folder, _model(run, progress, weights)))
+
+    def write() -> None:
+        home, model = run_folder or run.folder, _model(run, progress, weights)
+        added = read_added(home / "export") | read_added(home / FINAL)
+        write_bundle(folder, with_added_items(model, added))
+
+    by_leader(write)
 
 
 def _model(run: Run, progress: Progress, params: Params) -> Model:
-    """Builds the model, with rows too for carried, merely listed and earlier added items."""
+    """Builds the model, with rows too for carried and merely listed items."""
     dataset, stage = run.dataset, run.chosen_stage(progress)
+    learnt_from, purchases = _learnt(dataset)
     card = Card(
         policy=run.config.policy,
         candidates=run.config.candidates,
@@ -38,14 +60,36 @@ def _model(run: Run, progress: Progress, params: Params) -> Model:
         stage=stage,
         step=progress.best[stage]["step"],
         validation_ndcg=progress.best[stage]["ndcg@10"],
+        learnt_from=learnt_from,
     )
     readable = dataset.item_ids if card.policy.copy_head else dataset.item_ids[: card.num_items]
     weights, start = flatten(params), InitialWeights.read(run.folder)
-    model = with_rows(Model(card, readable, weights), start.carried_ids, start.carried_rows)
+    weights.pop(ATTRIBUTES, None)  # Kept weights have them in their items' rows.
+    learnt = purchases if start.learnt is None else np.union1d(purchases, start.learnt)
+    model = Model(card, readable, weights, learnt=learnt)
+    model = with_rows(model, start.carried_ids, start.carried_rows)
     if (text := catalogue_text(dataset, run.spec)) is None:
         return model
     vectors = text.regression.fit(weights[TABLE][card.tokens.first_item :])
     logged = set(dataset.item_ids)
-    unseen = {item: words for item, words in text.texts.items() if item not in logged}
-    model = with_described_items(model._replace(text=TextModel(text.pieces, vectors)), unseen)
-    return with_added_items(model, read_added(run.folder / "export"))
+    unseen = {item: fields for item, fields in text.listed.items() if item not in logged}
+    described = TextModel(text.pieces, vectors, text.codes.only_numbers())
+    return with_described_items(model._replace(text=described), unseen)
+
+
+def _learnt(dataset: Dataset) -> tuple[LearntFrom, PurchaseKeys]:
+    """Describes the training sessions, and hashes their purchases."""
+    stream, is_training = dataset.clickstream, dataset.role == Role.TRAIN
+    trained = is_training[stream.session]
+    bought = stream.only(trained & (stream.action == dataset.purchase))
+    user, item = id_hashes(dataset.user_ids), id_hashes(dataset.item_ids)
+    keys = purchase_keys(
+        user[dataset.user[bought.session]], item[bought.item], bought.day, bought.hour
+    )
+    days = stream.day[trained]
+    first, last = (str(np.datetime64(int(day), "D")) for day in (days.min(), days.max()))
+    events = dataset.timeline.repeats.sum(where=is_training[dataset.timeline.session])
+    summary = LearntFrom(
+        not dataset.config.holds_out, int(is_training.sum()), int(events), first, last
+    )
+    return summary, np.unique(keys)

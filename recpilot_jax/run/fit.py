@@ -19,6 +19,7 @@ from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.run.config import changes
 from recpilot_jax.run.gin_config import as_bindings, load_config
 from recpilot_jax.run.pipeline import RunRequest, allow_cpu_platform, train_run
+from recpilot_jax.run.refit import FINAL
 from recpilot_jax.run.summary.terminal import make_console
 from recpilot_jax.storage.buckets import explained
 from recpilot_jax.storage.paths import Location, locate
@@ -29,16 +30,26 @@ _OWN_REWARDS = "GrpoConfig.own_rewards"
 
 @dataclasses.dataclass(frozen=True)
 class FittedRun:
-    """A finished run: its folder, its results and its exported model."""
+    """A finished run: its folder, its results and its exported models."""
 
     folder: Location
     results: dict[str, Any] = dataclasses.field(repr=False)
     """The contents of the run's `results.json`."""
+    why_no_final: str | None = dataclasses.field(default=None, repr=False)
 
     @functools.cached_property
     def model(self) -> Recommender:
-        """The run's export, which is loaded when it is first asked for."""
+        """The run's tested export, which is loaded when it is first asked for."""
         return Recommender(self.folder / "export")
+
+    @functools.cached_property
+    def final(self) -> Recommender:
+        """The export's refit on all sessions, which is the model to serve."""
+        require(
+            self.why_no_final is None,
+            f"{self.folder} has no refit, since {self.why_no_final}. Use `model`.",
+        )
+        return Recommender(self.folder / FINAL)
 
 
 def fit(
@@ -74,7 +85,8 @@ def fit(
     allow_cpu_platform()
     with explained():
         files = [_text(file, "A gin file") for file in gin_files]
-        config, gin_text = load_config(files, bindings + as_bindings(more))
+        configure = functools.partial(load_config, files, bindings + as_bindings(more), ())
+        config, _ = configure(None)
         require(
             not functions or config.grpo.steps != 0,
             "Rewards are used by GRPO, and this run has no GRPO steps. Give grpo.gin.",
@@ -83,9 +95,9 @@ def fit(
             _require_as_prepared(data, config.data, {*settings, *more})
         folder = locate(_text(run_dir, "run_dir"))
         earlier = None if init_from is None else _text(init_from, "init_from")
-        request = RunRequest(folder, data, config, gin_text, earlier, functions)
+        request = RunRequest(folder, data, configure, earlier, functions)
         console = make_console(quiet=not (progress and is_leader()))
-        return FittedRun(folder, train_run(request, console))
+        return FittedRun(folder, *train_run(request, console))
 
 
 def _require_as_prepared(data: DataInput, asked: DataConfig, named: set[str]) -> None:

@@ -1,7 +1,6 @@
 """The run folder, and what it holds."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -42,6 +41,8 @@ class Run:
     """The user's own rewards that came as functions. The others are imported by their names."""
     reward_fingerprints: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     """What each of those gave to fixed sessions, so that a resumed run notices an edit."""
+    attribute_values: int = 0
+    """The number of attribute embeddings that the run started with."""
 
     def __post_init__(self) -> None:
         # `evaluate` and `export` may have fewer devices than `train` had.
@@ -50,11 +51,15 @@ class Run:
         self.kernels = kept_kernels(self.folder, self.config)
         """The kernels' back ends. XLA's stand in until they have been chosen for this machine."""
 
-    @functools.cached_property
+    @property
     def _with_xla(self) -> PolicySpec:
-        data = self.dataset
         return PolicySpec(
-            self.config.policy, data.tokens, data.opens_with_purchase, item_shards=self._shards
+            self.config.policy,
+            self.dataset.tokens,
+            self.dataset.opens_with_purchase,
+            item_shards=self._shards,
+            features=len(self.dataset.format.features),
+            attribute_values=self.attribute_values,
         )
 
     @property
@@ -123,6 +128,8 @@ class Run:
         }
         if self.reward_fingerprints:
             manifest["reward_fingerprints"] = self.reward_fingerprints
+        if self.attribute_values:
+            manifest["attribute_values"] = self.attribute_values
         return manifest
 
 
@@ -137,4 +144,5 @@ def load_run(folder: Location) -> Run:
     config = RunConfig.from_dict(manifest["config"])
     run = Run(folder, config, dataset, manifest["init_from"], manifest["finished"])
     run.reward_fingerprints = manifest.get("reward_fingerprints", {})
+    run.attribute_values = manifest.get("attribute_values", 0)
     return run

@@ -18,7 +18,7 @@ import numpy as np
 import pydantic
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.run.config import PARTS, RunConfig
+from recpilot_jax.run.config import PARTS, KeptNetwork, RunConfig
 from recpilot_jax.storage.paths import Location, locate
 
 MACROS = ("SEED", "SL_STEPS", "GRPO_STEPS", "BATCH_SIZE", "MIN_ITEM_EVENTS", "MIXTURE_OR_TASK_NAME")
@@ -37,16 +37,44 @@ _SETTINGS = [
     if field.name not in PARTS
 ]
 _GIN_IN_USE = threading.Lock()
+_DEFAULT_NETWORK = "models", "default.gin"
 
 
 def load_config(
-    files: Sequence[str], bindings: Sequence[str] = (), search_paths: Sequence[str] = ()
+    files: Sequence[str],
+    bindings: Sequence[str] = (),
+    search_paths: Sequence[str] = (),
+    kept: KeptNetwork | None = None,
 ) -> tuple[RunConfig, str]:
-    """Returns the config that the files and then the bindings describe, and its own gin file."""
+    """Returns the config that the files and then the bindings describe, and its own gin file.
+
+    `models/default.gin` gives way to the network that the run must keep, or that later files and
+    bindings choose, so that none of its settings reach another network.
+    """
+    sizes = [f"PolicyConfig.{name} = {size}" for name, size in kept.sizes.items()] if kept else []
+
+    def loaded(*networks: str) -> tuple[RunConfig, str]:
+        default = [f"include 'models/{name}.gin'" for name in networks]
+        return _load(files, bindings, search_paths, "\n".join([*default, *sizes]))
+
+    found = _load(files, bindings, search_paths, None)
+    network = kept.name if kept else found[0].policy.network
+    if network == "causal" and found[0].seqio_task and not kept:
+        network = "copy"  # A Task holds single examples, and not users' whole clickstreams.
+    if network == "causal":
+        return loaded("causal") if sizes else found
+    # The paper's file goes after the copy network's, unless the user has set what it would.
+    is_implied = network == "paper" and found[0].policy.copy_head
+    return loaded("copy", "paper") if is_implied else loaded("copy")
+
+
+def _load(
+    files: Sequence[str], bindings: Sequence[str], search_paths: Sequence[str], network: str | None
+) -> tuple[RunConfig, str]:
     roots = [Path(), *map(locate, search_paths), *(locate(file).parent for file in files)]
     roots += [BUILT_IN, BUILT_IN.parent]
     built_in = ", ".join(sorted(str(p.relative_to(BUILT_IN)) for p in BUILT_IN.rglob("*.gin")))
-    with _empty_gin_state(roots):
+    with _empty_gin_state(roots, network):
         for file in files:
             missing = f"There is no gin file {file}. Built in are: {built_in}."
             require(_find(file, roots) is not None, missing)
@@ -86,7 +114,7 @@ def _literal(name: str, value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _empty_gin_state(roots: Sequence[Location]) -> Iterator[None]:
+def _empty_gin_state(roots: Sequence[Location], network: str | None) -> Iterator[None]:
     """Sets gin's global state aside, since the calling program may use gin itself.
 
     Gin's own file readers go too. One of them looks among Python packages, and fails on
@@ -94,7 +122,9 @@ def _empty_gin_state(roots: Sequence[Location]) -> Iterator[None]:
     """
 
     def open_file(name: str) -> io.TextIOWrapper:
-        file: Any = (_find(name, roots) or Path(name)).open("rb")
+        path = _find(name, roots) or Path(name)
+        is_replaced = network is not None and path.parts[-2:] == _DEFAULT_NETWORK
+        file: Any = io.BytesIO(f"{network}\n".encode()) if is_replaced else path.open("rb")
         return io.TextIOWrapper(file, encoding="utf-8-sig")
 
     with (

@@ -8,12 +8,16 @@ import numpy as np
 import safetensors
 from jaxtyping import Float
 
+from recpilot_jax.catalogue.attribute_codes import AttributeCodes, Described
 from recpilot_jax.catalogue.initial_embeddings import initial_embeddings
-from recpilot_jax.catalogue.text import PieceRegression, Pieces, item_text
+from recpilot_jax.catalogue.text import PieceRegression, Pieces, described_bags, item_text
+from recpilot_jax.data.reading.catalogue import Fields
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.artefact import flatten
 from recpilot_jax.model.bundle import TABLE, Model, load_arrays, save_arrays
+from recpilot_jax.model.learnt import PurchaseKeys
+from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY, STATISTICS, ItemRows
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.policy.tokens import UNKNOWN
@@ -24,8 +28,23 @@ from recpilot_jax.storage.paths import Location
 VERSION = 1
 INITIAL_WEIGHTS_FILE = "start.safetensors"
 FOLDS = 5
-_STORED_NAMES = ("shifts", "carried_ids", "carried_rows")
+ATTRIBUTES = "attributes/embedding"
+_STORED_NAMES = ("shifts", "carried_ids", "carried_rows", "attribute_bags", "learnt")
 """The file's keys for the fields of `InitialWeights` that follow the weights."""
+
+
+class Earlier(NamedTuple):
+    """The trained weights that a run carries on, with the ids of their table's items."""
+
+    weights: dict[str, np.ndarray]
+    item_ids: list[str]
+    learnt: PurchaseKeys | None
+
+    @staticmethod
+    def of(model: Model) -> "Earlier":
+        """Leaves out rows that came from text alone: today's events or text make better ones."""
+        trained = model.card.num_items - model.card.described_items
+        return Earlier(model.weights, model.item_ids[:trained], model.learnt)
 
 
 class InitialWeights(NamedTuple):
@@ -35,10 +54,26 @@ class InitialWeights(NamedTuple):
     carried_ids: list[str]
     """Items of an earlier model that this run's vocabulary lacks. The export keeps them."""
     carried_rows: ItemRows
+    attribute_bags: Float[np.ndarray, "V 2K"] | None = None
+    """Each token's attribute embeddings and their weights, if the run trains any."""
+    learnt: PurchaseKeys | None = None
+    """The purchases that an earlier model was trained on."""
+
+    @property
+    def attribute_values(self) -> int:
+        return len(self.weights.get(ATTRIBUTES, ()))
+
+    def as_earlier(self, dataset: Dataset) -> Earlier:
+        """Returns the model that this start carried on, whose own folder may be gone."""
+        weights = {name: values for name, values in self.weights.items() if name != ATTRIBUTES}
+        weights[TABLE] = np.concatenate([weights[TABLE], self.carried_rows])
+        ids = dataset.item_ids[: dataset.tokens.num_items] + self.carried_ids
+        return Earlier(weights, ids, self.learnt)
 
     def write(self, folder: Location) -> None:
         ids = np.frombuffer(json.dumps(self.carried_ids).encode(), np.uint8)
-        arrays = dict(zip(_STORED_NAMES, (self.offsets, ids, self.carried_rows), strict=True))
+        fields = zip(_STORED_NAMES, (self.offsets, ids, *self[3:]), strict=True)
+        arrays = {name: values for name, values in fields if values is not None}
         with replacing(folder / INITIAL_WEIGHTS_FILE) as draft:
             save_arrays(draft, self.weights | arrays | {"version": np.array([VERSION])})
 
@@ -52,29 +87,39 @@ class InitialWeights(NamedTuple):
         (version,) = arrays.pop("version")
         unknown = f"{path} has format version {version}; this release reads {VERSION}."
         require(version == VERSION, unknown)
-        offsets, ids, rows = map(arrays.pop, _STORED_NAMES)
-        return InitialWeights(arrays, offsets, json.loads(ids.tobytes()), rows)
+        offsets, ids, rows = map(arrays.pop, _STORED_NAMES[:3])
+        bags, learnt = (arrays.pop(name, None) for name in _STORED_NAMES[3:])
+        return InitialWeights(arrays, offsets, json.loads(ids.tobytes()), rows, bags, learnt)
 
 
 class CatalogueText(NamedTuple):
-    texts: dict[str, str]
+    """A catalogue, made ready for the regression from an item's description to its row."""
+
+    listed: Fields
     pieces: Pieces
+    codes: AttributeCodes
+    """The attributes of the vocabulary's items. Only the causal network has any."""
     regression: PieceRegression
     """Over the vocabulary."""
 
 
 def catalogue_text(dataset: Dataset, spec: PolicySpec) -> CatalogueText | None:
     listed = dataset.catalogue() if spec.config.copy_head else {}
-    texts = {item: item_text(fields) for item, fields in listed.items()}
-    own = [texts.get(item, "") for item in dataset.item_ids[: dataset.tokens.num_items]]
-    if not any(own):
+    own = _of_vocabulary(listed, dataset)
+    if not any(map(item_text, own)):
         return None
-    pieces = Pieces.learn(list(filter(None, texts.values())))
-    return CatalogueText(texts, pieces, PieceRegression(pieces.bags(own)))
+    pieces = Pieces.learn(list(filter(None, map(item_text, listed.values()))))
+    codes = AttributeCodes.learn(own if spec.config.causal else [])
+    regression = PieceRegression(described_bags(pieces, codes.only_numbers(), own))
+    return CatalogueText(listed, pieces, codes, regression)
+
+
+def _of_vocabulary(listed: Fields, dataset: Dataset) -> list[Described]:
+    return [listed.get(item, {}) for item in dataset.item_ids[: dataset.tokens.num_items]]
 
 
 def make_initial_weights(
-    dataset: Dataset, spec: PolicySpec, config: RunConfig, earlier: Model | None
+    dataset: Dataset, spec: PolicySpec, config: RunConfig, earlier: Earlier | None
 ) -> InitialWeights:
     with jax.default_device(jax.local_devices(backend="cpu")[0]):  # A chip may not hold the table.
         weights = flatten(jax.jit(spec.init)(jax.random.key(config.seed)))
@@ -82,8 +127,8 @@ def make_initial_weights(
     start = InitialWeights(
         weights | {TABLE: table}, np.zeros((0, *table.shape), np.float16), [], table[:0]
     )
+    text = catalogue_text(dataset, spec)
     if spec.config.copy_head:
-        text = catalogue_text(dataset, spec)
         folds = _fold_count(dataset)
         rows, without = initial_embeddings(
             dataset, folds, spec.config.width, text.regression if text else None
@@ -96,7 +141,13 @@ def make_initial_weights(
         for offset, others in zip(offsets, without, strict=False):
             offset[first_item:] = others - rows
         start = start._replace(offsets=offsets)
-    return _carry_on(start, earlier, dataset) if earlier else start
+    if earlier:
+        start = _carry_on(start, earlier, dataset, spec.config)
+    if text and text.codes.size:
+        bags = text.codes.bags(_of_vocabulary(text.listed, dataset))
+        start.weights[ATTRIBUTES] = np.zeros((text.codes.size, spec.config.width), np.float32)
+        start = start._replace(attribute_bags=np.pad(bags, ((first_item, 0), (0, 0))))
+    return start
 
 
 def _fold_count(dataset: Dataset) -> int:
@@ -105,14 +156,12 @@ def _fold_count(dataset: Dataset) -> int:
     return max(n for n in range(1, FOLDS + 1) if all(map(len, dataset.by_fold(buying, n))))
 
 
-def _carry_on(start: InitialWeights, earlier: Model, dataset: Dataset) -> InitialWeights:
-    """Returns the earlier weights, with today's statistics and rows for the items they lack.
-
-    A row that came from text alone is not carried on: today's events or text make a better one.
-    """
+def _carry_on(
+    start: InitialWeights, earlier: Earlier, dataset: Dataset, policy: PolicyConfig
+) -> InitialWeights:
+    """Returns the earlier weights, with today's statistics and rows for the items they lack."""
     first_item, vocabulary = dataset.tokens.first_item, dataset.item_ids[: dataset.tokens.num_items]
-    trained = earlier.card.num_items - earlier.card.described_items
-    old_ids, old = earlier.item_ids[:trained], earlier.weights[TABLE]
+    old_ids, old = earlier.item_ids, earlier.weights[TABLE]
     tokens = {item: first_item + number for number, item in enumerate(old_ids)}
     source = np.array([*range(first_item), *(tokens.pop(item, -1) for item in vocabulary)])
     shared = np.flatnonzero(source >= first_item)
@@ -120,13 +169,20 @@ def _carry_on(start: InitialWeights, earlier: Model, dataset: Dataset) -> Initia
 
     table, offsets, carried = start.weights[TABLE], start.offsets, old[list(tokens.values())]
     statistics = table[first_item:, -STATISTICS:].copy()
-    if earlier.card.policy.copy_head:
+    if policy.copy_head:
         # Today's directions have axes of their own, so they are turned onto the earlier model's.
-        left, _, right = np.linalg.svd(table[shared, DIRECTION].T @ old[source[shared], DIRECTION])
+        left, agreement, right = np.linalg.svd(
+            table[shared, DIRECTION].T @ old[source[shared], DIRECTION]
+        )
+        turn = left @ right
+        if policy.causal:  # Its training shrank the counted directions, so today's shrink too.
+            turn *= agreement.sum() / max(np.square(table[shared, DIRECTION]).sum(), 1e-6)
         for rows in (table, *offsets):
-            rows[:, DIRECTION] = rows[:, DIRECTION] @ (left @ right)
+            rows[:, DIRECTION] = rows[:, DIRECTION] @ turn
     table[source >= 0] = old[source[source >= 0]]
-    if earlier.card.policy.copy_head:
+    if policy.copy_head:
         table[first_item:, -STATISTICS:] = statistics
         carried[:, POPULARITY] = statistics[:, POPULARITY].min()
-    return InitialWeights(earlier.weights | {TABLE: table}, offsets, list(tokens), carried)
+    return InitialWeights(
+        earlier.weights | {TABLE: table}, offsets, list(tokens), carried, learnt=earlier.learnt
+    )

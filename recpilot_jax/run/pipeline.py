@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -12,14 +12,15 @@ from recpilot_jax.data.inputs import DataInput
 from recpilot_jax.learner.cluster import by_leader, is_leader
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.own_rewards import RewardFunction
-from recpilot_jax.run.config import RunConfig, changes
+from recpilot_jax.run.config import KeptNetwork, RunConfig, changes
 from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.exporting import export
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.hosts import Opened, on_all_hosts
 from recpilot_jax.run.profile import traces
 from recpilot_jax.run.progress_display import PreparingDisplay, TrainingDisplay
-from recpilot_jax.run.resuming import create_or_resume
+from recpilot_jax.run.refit import FINAL, Refit, pending_refit, why_no_refit
+from recpilot_jax.run.resuming import create_or_resume, network_to_keep
 from recpilot_jax.run.stopping import STOPPED
 from recpilot_jax.run.summary.terminal import print_data, print_kernels, print_results, print_traces
 from recpilot_jax.run.trainer import Trainer
@@ -35,9 +36,8 @@ class RunRequest:
     folder: Location
     data: DataInput | None
     """The log or the prepared folder. None asks for the made-up demo shop."""
-    config: RunConfig
-    gin_text: str
-    """The config as a gin file that stands alone, which is kept in the run folder."""
+    configure: Callable[[KeptNetwork | None], tuple[RunConfig, str]]
+    """Returns the config for a network that must be kept, and the same as one gin file."""
     init_from: str | None = None
     reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)
     """The rewards in `GrpoConfig.own_rewards` that come as functions, and are not imported."""
@@ -50,35 +50,50 @@ def allow_cpu_platform() -> None:
         jax.config.update("jax_platforms", f"{platforms},cpu")
 
 
-def train_run(request: RunRequest, console: Console) -> dict[str, Any]:
-    """Does whatever is still to do in a run, and returns its results. All hosts must call it.
+def train_run(request: RunRequest, console: Console) -> tuple[dict[str, Any], str | None]:
+    """Does whatever is still to do in a run. All hosts must call it.
 
-    If SIGTERM comes during training, it saves a checkpoint and raises `SystemExit(STOPPED)`.
+    It returns the results, and why there is no refit, if there is none. If SIGTERM comes during
+    training, it saves a checkpoint and raises `SystemExit(STOPPED)`.
     """
     keep_compiled_programs()
     folder = request.folder
     profile = folder / "profile" if request.profile and is_leader() else None
     earlier_traces = traces(profile) if profile else set()
-    with _opened(request, console) as (run, changed):
-        by_leader(lambda: _introduce(console, run, request, changed))
+    kept = by_leader(lambda: network_to_keep(folder, request.init_from))
+    config, gin_text = request.configure(kept and KeptNetwork(*kept))
+    with _opened(request, config, console) as (run, changed):
+        by_leader(lambda: _introduce(console, run, request.data, config, changed))
         outputs = (folder / name for name in ("results.json", "summary.html", "export"))
-        if by_leader(lambda: run.finished and all(path.exists() for path in outputs)):
-            console.print(f"Nothing is left to do in {folder}.")
-        else:
-            by_leader(lambda: write_text(folder / "config.gin", request.gin_text))
+        is_done = by_leader(lambda: run.finished and all(path.exists() for path in outputs))
+        if not is_done:
+            by_leader(lambda: write_text(folder / "config.gin", gin_text))
             _train_test_and_export(console, run, profile)
-    results = by_leader(lambda: read_json(folder / "results.json"))
-    print_results(console, results)
-    console.print(f"Model: {folder / 'export'}\nSummary: {folder / 'summary.html'}")
+        results = by_leader(lambda: read_json(folder / "results.json"))
+        why_not = why_no_refit(run)
+        refit = None if why_not else pending_refit(run, results, config.sl.steps)
+        if is_done and refit is None:
+            console.print(f"Nothing is left to do in {folder}.")
+        print_results(console, results)
+        if refit:
+            _refit(console, run, refit)
+    if why_not:
+        console.print(f"Model: {folder / 'export'}\nThere is no refit, since {why_not}.")
+        if by_leader((folder / FINAL).exists):
+            console.print(f"{folder / FINAL} is from an earlier command, and is left as it was.")
+    else:
+        console.print(f"Tested model: {folder / 'export'}")
+        console.print(f"Model to serve, refitted on all sessions: {folder / FINAL}")
+    console.print(f"Summary: {folder / 'summary.html'}")
     if profile:
         print_traces(console, traces(profile) - earlier_traces)
-    return results
+    return results, why_not
 
 
 @contextlib.contextmanager
-def _opened(request: RunRequest, console: Console) -> Iterator[Opened]:
+def _opened(request: RunRequest, config: RunConfig, console: Console) -> Iterator[Opened]:
     """Creates or resumes the run on every host, and shows the progress of preparing its data."""
-    folder, config = request.folder, request.config
+    folder = request.folder
 
     def on_the_leader() -> contextlib.AbstractContextManager[Opened]:
         data = request.data.open() if request.data else None
@@ -95,11 +110,13 @@ def _opened(request: RunRequest, console: Console) -> Iterator[Opened]:
         yield run, changed
 
 
-def _introduce(console: Console, run: Run, request: RunRequest, changed: list[str]) -> None:
+def _introduce(
+    console: Console, run: Run, data: DataInput | None, asked: RunConfig, changed: list[str]
+) -> None:
     """Prints the data's summary, and whatever was asked for but stays or has changed."""
     print_data(console, run.dataset)
-    if (data := request.data) and data.is_prepared:
-        for name in changes(request.config.data, run.config.data):
+    if data and data.is_prepared:
+        for name in changes(asked.data, run.config.data):
             console.print(f"{name} stays as it was when {data.log} was prepared.")
         if data.items is not None:
             console.print(f"--items is not read: {data.log} has its catalogue already.")
@@ -119,6 +136,23 @@ def _train_test_and_export(console: Console, run: Run, profile: Location | None)
         console.print("Checking and timing the kernels. RunConfig.kernels = 'xla' skips this.")
     print_kernels(console, *run.settle_kernels())
     evaluator = Evaluator(run)
+    trainer = _trained(console, run, evaluator, profile)
+    progress = trainer.progress
+    console.print("Testing and exporting." if run.config.data.holds_out else "Exporting.")
+    evaluator.test(progress, trainer.best)
+    export(run, progress, trainer.best, run.folder / "export")
+    run.finished = True
+    by_leader(run.write_manifest)
+
+
+def _refit(console: Console, run: Run, refit: Refit) -> None:
+    console.print("\nRefitting on all sessions. RunConfig.refit = False skips this.")
+    trainer = _trained(console, refit.run, Evaluator(refit.run), None)
+    export(refit.run, trainer.progress, trainer.best, run.folder / FINAL, run.folder)
+    by_leader(refit.mark_exported)
+
+
+def _trained(console: Console, run: Run, evaluator: Evaluator, profile: Location | None) -> Trainer:
     with TrainingDisplay(console) as display:
         trainer = Trainer(run, evaluator, display, profile)
         is_trained, progress = trainer.train(), trainer.progress
@@ -126,8 +160,4 @@ def _train_test_and_export(console: Console, run: Run, profile: Location | None)
         where = f"{STAGE_NAMES[progress.stage]} step {progress.steps[progress.stage]}"
         console.print(f"Stopped, and saved at {where}. The same command resumes.")
         raise SystemExit(STOPPED)
-    console.print("Testing and exporting." if run.config.data.holds_out else "Exporting.")
-    evaluator.test(progress, trainer.best)
-    export(run, progress, trainer.best, run.folder / "export")
-    run.finished = True
-    by_leader(run.write_manifest)
+    return trainer

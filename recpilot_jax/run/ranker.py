@@ -19,7 +19,7 @@ from recpilot_jax.kernels.head import MASKED, WORD, Bits, is_set
 from recpilot_jax.kernels.shards import ITEMS
 from recpilot_jax.learner.mesh import AXES, SPLIT, WHOLE, Share, layout, on_each_device
 from recpilot_jax.model.filters import ResolvedFilters, barred_bits
-from recpilot_jax.policy.batch import History
+from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.candidates import by_purchase_head, explore
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.network import Params, PolicySpec
@@ -38,17 +38,17 @@ def ranking_programs(
     Each takes weights, histories and perhaps barred bits. Every host gets all of their answers.
     """
 
-    def sampled(params: Params, history: History, barred: Bits | None) -> dict[str, Array]:
+    def sampled(params: Params, history: AnyHistory, barred: Bits | None) -> dict[str, Array]:
         return explore(spec, config, params, history, jnp.uint32(seed), barred)
 
-    def direct(params: Params, history: History, barred: Bits | None) -> dict[str, Array]:
+    def direct(params: Params, history: AnyHistory, barred: Bits | None) -> dict[str, Array]:
         policy = spec.bind(params)
         encoding = policy.encode(history)._replace(barred=barred)
         scores, items = by_purchase_head(policy, encoding, config.k)
         return {"intent/scores": scores, "intent/items": items}
 
     def for_every_host(function: Callable[..., dict]) -> Any:
-        def gathered(params: Params, history: History, barred: Bits | None) -> dict[str, Array]:
+        def gathered(params: Params, history: AnyHistory, barred: Bits | None) -> dict[str, Array]:
             found = function(params, history, barred)
             if barred is not None:
                 found |= _cut_short(found, barred, spec.tokens.first_item)
@@ -97,6 +97,12 @@ class PolicyRanker:
         """Returns a ranker with the same programs that leaves out the items of each history."""
         other = copy.copy(self)
         other._seen_in = dataset
+        return other
+
+    def reading(self, examples: Examples) -> "PolicyRanker":
+        """Returns a ranker with the same programs that builds its histories in another way."""
+        other = copy.copy(self)
+        other._examples = examples
         return other
 
     def explore(self, params: Params, sessions: Rows) -> Outputs:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recpilot_jax.catalogue.prices import find_prices
+from recpilot_jax.evaluation.baselines import IN_SESSION_NAMES
 from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
 from recpilot_jax.evaluation.metrics import DEPTH, PerUser, interval, means, paired
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
@@ -34,6 +35,9 @@ class PolicyOutputs(NamedTuple):
     """The test's purchases of items that were new to their users."""
     ranked_new: dict[str, Ranked]
     """Each stage's lists for those users, with no item of their history."""
+    live: HeldOut
+    """The test sessions that browse before they buy, asked about just before the purchase."""
+    ranked_live: dict[str, Ranked]
 
 
 def write_results(
@@ -96,6 +100,7 @@ def _test_results(run: Run, outputs: PolicyOutputs, chosen: str) -> Results:
         "protocol": {
             "k": config.k,
             "deny_seen": config.deny_seen,
+            "in_session": run.dataset.in_session,
             "users_without_history": int((start == end).sum()),
         },
         "test": {name: means(per_user) for name, per_user in scores.items()},
@@ -108,6 +113,7 @@ def _test_results(run: Run, outputs: PolicyOutputs, chosen: str) -> Results:
         "baselines": tuning,
         "baselines_left_out": rivals.left_out,
         "new_items": _new_items(run, outputs, rivals, chosen),
+        "before_checkout": _before_checkout(run, outputs, chosen),
         **_beyond_accuracy(run, test, ranked),
         "recall_by_kind": {
             name: means(test.recall_by_kind(lists[:, :DEPTH])) for name, lists in ranked.items()
@@ -138,12 +144,41 @@ def _new_items(run: Run, outputs: PolicyOutputs, rivals: Rivals, chosen: str) ->
         return {"left_out": "validation and the test each need a purchase that is new to its user"}
     if not outputs.ranked_new:
         return {"left_out": "a sharded item table cannot leave out seen items"}
-    baselines, tuning = rivals.lists(new, only_new=True)
-    ranked = outputs.ranked_new | baselines
-    scores = {name: new.score(lists, [config.k]) for name, lists in ranked.items()}
-    ndcg = f"ndcg@{config.k}"
+    return _side_test(new, outputs.ranked_new, *rivals.lists(new, only_new=True), chosen, config.k)
+
+
+def why_no_live_test(run: Run, live: HeldOut) -> str | None:
+    """Says why the run is not also tested just before checkout, or returns None if it is."""
+    reasons = {
+        "the main test already is": run.dataset.in_session,
+        "no test session has a step before its purchase": not len(live.sessions),
+        "only the causal network follows a live session": not run.config.policy.causal,
+        "lists leave out seen items": run.config.evaluation.deny_seen,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _before_checkout(run: Run, outputs: PolicyOutputs, chosen: str) -> Results:
+    live, config = outputs.live, run.config.evaluation
+    if why := why_no_live_test(run, live):
+        return {"left_out": why}
+    baselines = Rivals(live.dataset, config, IN_SESSION_NAMES).lists(live)
+    return _side_test(live, outputs.ranked_live, *baselines, chosen, config.k)
+
+
+def _side_test(
+    test: HeldOut,
+    policy: dict[str, Ranked],
+    baselines: dict[str, Ranked],
+    tuning: Results,
+    chosen: str,
+    k: int,
+) -> Results:
+    """Scores another question than the main test's, and pairs the export with each baseline."""
+    scores = {name: test.score(lists, [k]) for name, lists in (policy | baselines).items()}
+    ndcg = f"ndcg@{k}"
     return {
-        "users": len(new.sessions),
+        "users": len(test.sessions),
         "test": {name: means(per_user) for name, per_user in scores.items()},
         "leads": {name: paired(scores[chosen][ndcg], scores[name][ndcg]) for name in baselines},
         "baselines": tuning,

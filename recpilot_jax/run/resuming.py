@@ -20,30 +20,37 @@ from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.learner.own_rewards import RewardFunction, reward_fingerprint
 from recpilot_jax.learner.progress import Progress
-from recpilot_jax.model.bundle import Model, read_model, require_room
-from recpilot_jax.run.config import RunConfig, changes
+from recpilot_jax.model.bundle import read_model, require_room
+from recpilot_jax.run.config import KeptNetwork, RunConfig, changes
 from recpilot_jax.run.folder import MANIFEST, VERSION, Run
-from recpilot_jax.run.initial_weights import INITIAL_WEIGHTS_FILE, make_initial_weights
+from recpilot_jax.run.initial_weights import INITIAL_WEIGHTS_FILE, Earlier, make_initial_weights
 from recpilot_jax.run.kernel_choice import KERNELS_FILE, require_usable
 from recpilot_jax.run.lock import run_lock, scratch_for
+from recpilot_jax.run.refit import FINAL, REFIT, why_no_refit
 from recpilot_jax.storage.files import names_in, read_manifest, replacing
 from recpilot_jax.storage.paths import Location, locate
 
 OUTPUTS = (
-    *("checkpoints", "export", "metrics.jsonl"),
+    *("checkpoints", "export", "metrics.jsonl", FINAL, REFIT),
     *("results.json", "summary.html", "config.gin", INITIAL_WEIGHTS_FILE, KERNELS_FILE, RANKS_FILE),
 )
 _INPUTS = (MANIFEST, "data", "demo_shop/log.csv", "demo_shop/items.csv")
-_SHAPES_WEIGHTS = (
-    "width",
-    "mlp_width",
-    "heads",
-    "head_width",
-    "encoder_layers",
-    "decoder_layers",
-    "copy_head",
-)
+_SIZES = "width", "mlp_width", "heads", "head_width", "encoder_layers", "decoder_layers"
+_SHAPES_WEIGHTS = *_SIZES, "copy_head", "causal"
 _ELSEWHERE = "Name another run folder (--run_dir)."
+
+
+def network_to_keep(folder: Location, init_from: str | None) -> KeptNetwork | None:
+    """Returns the network of the run in the folder, or else of the export that it starts from."""
+    if (folder / MANIFEST).is_file():
+        manifest = read_manifest(folder / MANIFEST, VERSION, "a run folder")
+        policy, init_from = RunConfig.from_dict(manifest["config"]).policy, manifest["init_from"]
+    elif init_from is not None:
+        policy = read_model(locate(init_from)).card.policy
+    else:
+        return None
+    sizes = {name: getattr(policy, name) for name in _SIZES} if init_from else {}
+    return KeptNetwork(policy.network, sizes)
 
 
 @contextlib.contextmanager
@@ -67,6 +74,7 @@ def create_or_resume(
         with scratch_for(folder) as scratch:
             dataset = _prepared(data, config, folder, scratch, report)
             _require_trainable(dataset)
+            _require_readable(dataset, config)
             run = Run(folder, config.for_data(dataset), dataset, init_from)
             _check_rewards(run, reward_functions or {})
             if column := config.evaluation.price_column:
@@ -77,10 +85,14 @@ def create_or_resume(
                 next(task_batches(config.seqio_task, run.spec, True, config.sl.batch_size, 0))
             changed = _resume(run) if (folder / MANIFEST).exists() else _create(run)
             require_room(folder / "export")
+            if not why_no_refit(run):
+                require_room(folder / FINAL)
             start = None
             if not run.checkpoints.progress():
                 report("Counting the items' initial embeddings", 0.95)
+                run.attribute_values = 0
                 start = make_initial_weights(dataset, run.spec, run.config, _earlier_model(run))
+                run.attribute_values = start.attribute_values
             _move_in(run, scratch)
         run.write_manifest()
         if start:
@@ -114,12 +126,32 @@ def _prepared(
 def _require_trainable(dataset: Dataset) -> None:
     training = len(dataset.training_sessions(browsing=False))
     validation, test = (len(dataset.sessions(role)) for role in (Role.VALIDATION, Role.TEST))
+    needs = "users who buy in at least three sessions"
+    if dataset.config.in_session:
+        needs = "sessions with a step before their purchase, in each part of the split by time"
     require(
         training > 0 and (min(validation, test) > 0 or not dataset.config.holds_out),
         f"The log is too small to train on. It has {training} training sessions that buy an item "
         f"of the vocabulary, {validation} for validation and {test} for the test, and needs some "
-        "of each. That takes users who buy in at least three sessions.",
+        f"of each. That takes {needs}.",
     )
+
+
+def _require_readable(dataset: Dataset, config: RunConfig) -> None:
+    """Refuses data that the run's network cannot learn from."""
+    require(
+        not (config.seqio_task and config.policy.causal),
+        "The causal network trains on whole clickstreams, which a SeqIO Task does not hold. Give "
+        "--gin_file=models/copy.gin.",
+    )
+    for what, is_used in (
+        ("--features", dataset.format.features),
+        ("A test within sessions (DataConfig.in_session)", dataset.config.in_session),
+    ):
+        require(
+            config.policy.causal or not is_used,
+            f"{what} needs the causal network, and this run has the {config.policy.network} one.",
+        )
 
 
 def _check_rewards(run: Run, functions: Mapping[str, RewardFunction]) -> None:
@@ -141,7 +173,7 @@ def _require_same_rewards(run: Run, earlier: dict[str, list[float]]) -> None:
     run.reward_fingerprints = earlier | run.reward_fingerprints
 
 
-def _earlier_model(run: Run) -> Model | None:
+def _earlier_model(run: Run) -> Earlier | None:
     if run.init_from is None:
         return None
     model = read_model(locate(run.init_from))
@@ -149,10 +181,12 @@ def _earlier_model(run: Run) -> Model | None:
     unfit = [text for name, text in differing.items() if name.partition(".")[2] in _SHAPES_WEIGHTS]
     if model.card.actions != run.dataset.actions:
         unfit.append(f"its actions are {model.card.actions} and this log's {run.dataset.actions}")
+    if (features := model.card.format.features) != run.dataset.format.features:
+        unfit.append(f"its --features are {', '.join(features) or 'none'}")
     if model.text and "catalogue" not in run.dataset.summary:
         unfit.append("it was trained with a catalogue, so give --items again")
     require(not unfit, f"The model {run.init_from} cannot be carried on: {'; '.join(unfit)}.")
-    return model
+    return Earlier.of(model)
 
 
 def _create(run: Run) -> list[str]:
@@ -178,6 +212,7 @@ def _resume(run: Run) -> list[str]:
         refuse("was made from other data", changes(old.data, new.data))
         raise RecPilotError(f"{run.folder} was made from other data. {_ELSEWHERE}")
     progress = run.checkpoints.progress() or Progress()
+    run.attribute_values = manifest.get("attribute_values", 0)
     if progress.total_steps:
         refuse("holds another model", changes(old.policy, new.policy))
         refuse("was made with another seed", changes(old, dataclasses.replace(old, seed=new.seed)))

@@ -3,14 +3,13 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from recpilot_jax.data.batches import FoldBatch, balanced_sessions, training_batches
 from recpilot_jax.errors import Diverged
 from recpilot_jax.learner.checkpoint_writer import CheckpointWriter
 from recpilot_jax.learner.checkpoints import Checkpoint
@@ -18,13 +17,15 @@ from recpilot_jax.learner.cluster import is_leader
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.loop import Meter, TrainStep, run_steps
-from recpilot_jax.learner.mesh import TABLE, Share, on_mesh, placed_shapes, split_rows
-from recpilot_jax.learner.optimiser import FoldOffset, TrainState, initial_state
+from recpilot_jax.learner.mesh import on_mesh, placed_shapes
+from recpilot_jax.learner.optimiser import TrainState, initial_state
+from recpilot_jax.learner.packed import make_packed_step
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.row_terms import merged_on_mesh
 from recpilot_jax.learner.supervised import make_supervised_step
-from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.network import Params
 from recpilot_jax.run.evaluator import Evaluator
+from recpilot_jax.run.feeding import by_item, fed
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.initial_weights import InitialWeights
 from recpilot_jax.run.metric_log import MetricLog, NoLog
@@ -57,6 +58,7 @@ class Trainer:
         self._resumed: TrainState | None = latest.state if latest else None
         evaluator.rescore(self.progress, self.best)
         self._notice = StopNotice()
+        self._bags: jax.Array | None = None
 
     def train(self) -> bool:
         """Trains what is left, or saves and returns False if told to stop. All hosts call it."""
@@ -99,7 +101,7 @@ class Trainer:
         self._listener.stage_began(stage, progress.steps[stage], config.length)
         while self._is_unfinished(stage) and not self._notice.given:
             done = progress.steps[stage]
-            until = min(done - done % config.validate_every + config.validate_every, config.length)
+            until = min(done - done % config.interval + config.interval, config.length)
             numbers = range(done + 1, until + 1)
             state, done = run_steps(step, state, batches, numbers, meter, must_stop)
             if done == until:
@@ -115,6 +117,8 @@ class Trainer:
 
     def _validate(self, stage: str, step: int, params: Params) -> dict[str, float]:
         """Keeps the weights if they are the stage's best."""
+        if self._bags is not None:
+            params = merged_on_mesh(params, self._bags, self._run.mesh)
         scores, keeps_last = self._evaluator.validate(params), self._run.keeps_last
         ndcg, kept = scores.get("ndcg@10"), self.progress.best.get(stage)
         is_best = not keeps_last and (kept is None or ndcg > kept["ndcg@10"])
@@ -124,30 +128,15 @@ class Trainer:
         self._listener.validated(step, ndcg, is_best)
         return scores
 
-    def _begin(self, stage: str) -> tuple[TrainState, Iterator[tuple[Batch, FoldOffset]]]:
+    def _begin(self, stage: str) -> tuple[TrainState, Iterator[tuple[Any, Any]]]:
         run, done = self._run, self.progress.steps[stage]
         start = InitialWeights.read(run.folder)
         state, self._resumed = self._resumed if done else None, None
         if state is None:
             self.progress.unlogged.clear()
             state = self._first_state(stage, start)
-        offsets = [on_mesh({TABLE: offset}, run.mesh)[TABLE] for offset in start.offsets] or [None]
-        batches = self._batches(stage, len(offsets))
-        return state, ((batch, offsets[fold]) for fold, batch in batches)
-
-    def _batches(self, stage: str, folds: int) -> Iterator[FoldBatch]:
-        run, config, own = self._run, self._run.config, self._run.config.stage(stage)
-        browsing = stage == "sl" and config.sl.browsing_sessions
-        order = own.batch_size, config.seed + (stage == "grpo"), self.progress.steps[stage]
-        if config.seqio_task:
-            from recpilot_jax.interop.seqio_source import task_batches
-
-            whole = task_batches(config.seqio_task, run.spec, browsing, *order)
-            return (FoldBatch(0, split_rows(batch, run.mesh, own.microbatches)) for batch in whole)
-        sessions = balanced_sessions(run.dataset, browsing)
-        share = Share(run.mesh, own.batch_size, own.microbatches)
-        rows = training_batches(run.dataset, config.policy, sessions, *order, folds, share.rows)
-        return (FoldBatch(fold, share.spread(batch)) for fold, batch in rows)
+        self._bags = by_item(run, start.attribute_bags) if stage == "sl" else None
+        return state, fed(run, stage, self.progress, start, self._bags)
 
     def _first_state(self, stage: str, start: InitialWeights) -> TrainState:
         run = self._run
@@ -168,11 +157,8 @@ class Trainer:
 
     def _step(self, stage: str) -> contextlib.AbstractContextManager[TrainStep]:
         run = self._run
-        step = (
-            make_supervised_step(run.spec, run.config.sl, run.mesh)
-            if stage == "sl"
-            else self._grpo()
-        )
+        make_step = make_packed_step if run.config.is_packed(stage) else make_supervised_step
+        step = make_step(run.spec, run.config.sl, run.mesh) if stage == "sl" else self._grpo()
         return (
             profiled(step, self._profile / stage) if self._profile else contextlib.nullcontext(step)
         )

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation, StrictFloat, StrictInt
 
 from recpilot_jax.records.schema import FullRecord
 
@@ -13,7 +13,7 @@ Id = str | StrictInt
 
 
 class Event(BaseModel):
-    """One action of the user on an item."""
+    """One action of the user on an item. It may also have the features named in training."""
 
     action: Id
     item: Id
@@ -40,6 +40,12 @@ class Asked(BaseModel):
     deny: list[Id] | None = Field(None, fail_fast=True, description="Never name these items.")
     deny_bought: bool = Field(False, description="Never name an item bought in the history.")
     deny_seen: bool = Field(False, description="Never name any item of the history.")
+    in_session: bool = Field(
+        False, description="Ask what the history's last session will buy, and not the next one."
+    )
+    now: StrictFloat | str | None = Field(
+        None, description="The time of the request, as an event's. It is never read from the clock."
+    )
     report: bool | None = Field(
         None, description="Send the record on. By default, if there is a report service."
     )

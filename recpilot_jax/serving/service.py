@@ -54,7 +54,7 @@ def make_service(
         if batcher.is_full:
             raise overloaded(f"The queue is full: {most_waiting:,} requests are waiting.")
         served = deployment.current
-        requested = Filters(asked.k, asked.allow, asked.deny, asked.deny_bought, asked.deny_seen)
+        requested = Filters._make(getattr(asked, name) for name in Filters._fields)
         predictor = served.predictor
         filters = predictor.filters(requested, served.filters)
         metrics.unknown_listed.inc(len(filters.unknown))

@@ -12,8 +12,10 @@ from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfi
 from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.mesh import SPLIT, TABLE, placed_shapes
 from recpilot_jax.learner.optimiser import initial_state
+from recpilot_jax.learner.packed import make_packed_step
+from recpilot_jax.learner.row_terms import ItemTerms
 from recpilot_jax.learner.supervised import make_supervised_step
-from recpilot_jax.policy.batch import Batch, History
+from recpilot_jax.policy.batch import Batch, PackedBatch, PackedShape, Pairs
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.run.initial_weights import FOLDS
@@ -63,19 +65,16 @@ class Plan:
         return _bytes(tables), whole / self.spec.item_shards
 
     def step(self, config: StageConfig) -> Program:
-        rows = config.batch_size + -config.batch_size % (self.mesh.size * config.microbatches)
-        batch = Batch(
-            self._history(rows),
-            self._split(rows, self.spec.config.session_length),
-            self._split(rows, SESSION_ITEMS),
-            self._split(rows, SESSION_ITEMS, jnp.bool),
-        )
-        inputs = [self._state(config), batch, self._offset]
-        if isinstance(config, GrpoConfig):
-            step: Any = make_grpo_step(self.spec, config, self.mesh)
-            inputs.append(self._params)
-        elif isinstance(config, SupervisedConfig):
-            step = make_supervised_step(self.spec, config, self.mesh)
+        if isinstance(config, SupervisedConfig) and self.spec.config.causal:
+            step: Any = make_packed_step(self.spec, config, self.mesh)
+            inputs = [self._state(config), self._packed(config), ItemTerms(self._offset, None)]
+        else:
+            inputs = [self._state(config), self._examples(config), self._offset]
+            if isinstance(config, SupervisedConfig):
+                step = make_supervised_step(self.spec, config, self.mesh)
+            elif isinstance(config, GrpoConfig):
+                step = make_grpo_step(self.spec, config, self.mesh)
+                inputs.append(self._params)
         # Also on the device: the stage's best weights, and the other folds' offsets.
         return Program(step.trace(*inputs), _bytes([self._params, [self._offset] * (FOLDS - 1)]))
 
@@ -103,11 +102,35 @@ class Plan:
         )
         return placed_shapes(state, self.mesh)
 
-    def _history(self, rows: int) -> History:
-        return History._make([self._split(rows, self.spec.config.history_length)] * 4)
+    def _examples(self, config: StageConfig) -> Batch:
+        rows = self._padded(config.batch_size, config)
+        return Batch(
+            self._history(rows),
+            self._split((rows, self.spec.config.session_length)),
+            self._split((rows, SESSION_ITEMS)),
+            self._split((rows, SESSION_ITEMS), jnp.bool),
+        )
 
-    def _split(self, rows: int, width: int, dtype: Any = jnp.int32) -> Any:
-        return jax.ShapeDtypeStruct((rows, width), dtype, sharding=NamedSharding(self.mesh, SPLIT))
+    def _packed(self, config: StageConfig) -> PackedBatch:
+        shape = PackedShape.of(config.batch_size, self.spec.config.history_length)
+        rows = self._padded(shape.rows, config)
+        pairs, asked = self._split((rows, 2 * shape.length)), (rows, shape.sessions)
+        return PackedBatch(
+            self._history(rows),
+            Pairs(pairs, pairs, pairs.update(dtype=jnp.float32)),
+            self._split(asked),
+            self._split((*asked, self.spec.config.session_length)),
+        )
+
+    def _padded(self, rows: int, config: StageConfig) -> int:
+        return rows + -rows % (self.mesh.size * config.microbatches)
+
+    def _history(self, rows: int) -> Any:
+        one = self.spec.empty_history(1)
+        return jax.tree.map(lambda x: self._split((rows, *x.shape[1:]), x.dtype), one)
+
+    def _split(self, shape: tuple[int, ...], dtype: Any = jnp.int32) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(self.mesh, SPLIT))
 
 
 def _bytes(tree: Any) -> int:

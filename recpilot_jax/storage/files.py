@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from etils import epath
+
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.storage import bucket_folders, buckets
 from recpilot_jax.storage.lease import require_held
@@ -112,6 +114,13 @@ def require_replaceable(folder: Location, own_files: set[str], marker: str, what
         f"{folder} holds other files ({', '.join(foreign[:3])}). "
         f"Name a new or empty folder for the {what}.",
     )
+
+
+def remove_folder(folder: Location, first: str) -> None:
+    """Removes a folder, if it is there, beginning with the file that vouches for the rest."""
+    (folder / first).unlink(missing_ok=True)
+    if folder.exists():
+        epath.Path(folder).rmtree()
 
 
 def write_text(path: Location, text: str) -> None:

@@ -22,7 +22,7 @@ def test_the_policys_row_is_what_train_reports(finished_run, tiny_flags, tmp_pat
     row = next(line for line in text.splitlines() if line.startswith("| RecPilot"))
     expected = list(results["test"][results["best"]].values())
     assert list(map(float, row.split("|")[3:7])) == pytest.approx(expected, abs=5e-4)
-    assert "NDCG@10 less" in text and "Well formed" in text
+    assert "Gain in NDCG@10 over" in text and "Well formed" in text
 
 
 def test_a_peer_is_tuned_and_stopped_by_validation_alone(shop_data, tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ from tests.fixtures import (
 )
 
 CONFIG = GrpoConfig(temperature=0.7, top_p=0.9, group_size=4)
-SPEC, _ = tiny_policy(items=20)
+SPEC, _ = tiny_policy(items=20, causal=True)
 PARAMS, REFERENCE = (ending_early(random_weights(SPEC, seed)) for seed in (0, 1))
 
 

@@ -1,5 +1,7 @@
 """What version 1 of each format holds opens whole. `freeze.py` wrote the files."""
 
+import contextlib
+import io
 import json
 from pathlib import Path
 
@@ -9,7 +11,10 @@ import safetensors.numpy
 
 import recpilot_jax
 from recpilot_jax import evaluate, export, feedback, infer, memory, prepare, report, train
-from tests.fixtures import contents
+from recpilot_jax.data.store import CLICKSTREAM_ARRAYS
+from recpilot_jax.policy.config import PolicyConfig
+from tests import stand_ins
+from tests.fixtures import contents, refusal
 from tests.release.freeze import STOPS, TRAIN
 
 EXPORTS = {"finished/export": "records.jsonl", "paper_export": "paper_records.jsonl"}
@@ -59,7 +64,9 @@ def results(released):
 def test_the_same_log_is_prepared_to_the_same_bytes(released):
     prepare.main([*TRAIN, "--out=again"])
     found, stored = contents(released / "again"), contents(released / "prepared")
-    assert found.keys() == stored.keys()
+    assert {str(name) for name in found.keys() - stored.keys()} == {
+        f"{name}.npy" for name in CLICKSTREAM_ARRAYS
+    }
     assert [str(name) for name in stored if found[name] != stored[name]] in (
         [],
         ["catalogue.parquet"],  # It names the DuckDB that wrote it.
@@ -67,9 +74,45 @@ def test_the_same_log_is_prepared_to_the_same_bytes(released):
 
 
 def test_prepared_data_trains_to_the_stored_model(results):
-    train.main([TRAIN[0], "--data=prepared", "--run_dir=again"])
+    train.main([TRAIN[0], "--data=prepared", "--run_dir=again", "--gin.PolicyConfig.causal=False"])
     assert_same_weights("again/export", "finished/export")
     assert_same_results("again", results)
+
+
+@pytest.mark.parametrize(("model", "network"), zip(EXPORTS, ("copy", "paper"), strict=True))
+def test_a_run_from_an_export_takes_its_network_and_sizes(released, model, network):
+    flags = ["--gin_file=grpo.gin", "--gin.MIN_ITEM_EVENTS=2", *TRAIN[1:], f"--init_from={model}"]
+    flags += [
+        "--run_dir=next",
+        "--gin.SL_STEPS=1",
+        "--gin.GRPO_STEPS=0",
+        "--gin.RunConfig.kernels='xla'",
+    ]
+    with stand_ins.training(), stand_ins.artefacts():
+        train.main(flags)
+        assert "Nothing is left to do" in printed_by(train, flags)
+    policy = json.loads(Path("next/export/config.json").read_text())["policy"]
+    assert (PolicyConfig(**policy).network, policy["width"]) == (network, 16)
+    assert not Path("next/final").exists()
+    explicit = "--run_dir=other", "--gin_file=models/causal.gin"
+    assert "cannot be carried on" in refusal(train, *flags, *explicit)
+
+
+def printed_by(command, flags):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        command.main(flags)
+    return printed.getvalue()
+
+
+def test_prepared_data_trains_the_causal_network_without_a_clickstream(released, stand_in_network):
+    train.main([TRAIN[0], "--data=prepared", "--run_dir=new", "--gin.GRPO_STEPS=0"])
+    assert json.loads(Path("new/final/config.json").read_text())["policy"]["causal"]
+
+
+@pytest.mark.parametrize("flag", ["--in_session", "--now=2026-01-01"])
+def test_an_export_says_that_it_cannot_follow_a_live_session(released, flag):
+    message = refusal(infer, "--model=finished/export", "--data=asked.csv", "--out=a.jsonl", flag)
+    assert "needs the causal network, and this export has the copy network" in message
 
 
 @pytest.mark.parametrize("folder", STOPS)

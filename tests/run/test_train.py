@@ -9,9 +9,12 @@ from recpilot_jax.data.prepare import Source
 from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.progress import Progress
-from recpilot_jax.run.config import EXAMPLES_FOR_ROOT_OF_SESSIONS, RunConfig
+from recpilot_jax.run import from_data
+from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.from_data import EXAMPLES_FOR_ROOT_OF_SESSIONS
+from recpilot_jax.run.gin_config import load_config
 from recpilot_jax.run.metric_log import read_metrics
 from recpilot_jax.run.resuming import create_or_resume
 from tests.fixtures import contents, refusal
@@ -63,6 +66,21 @@ def test_steps_grow_with_the_root_of_the_data_unless_they_are_given(shop_data):
     sessions = len(shop_data.training_sessions(browsing=True))
     assert steps[0] == pytest.approx(EXAMPLES_FOR_ROOT_OF_SESSIONS * sessions**0.5, abs=50)
     assert RunConfig(sl=SupervisedConfig(7)).for_data(shop_data).sl.steps == 7
+
+
+def test_a_large_log_gets_a_whole_pass_and_few_users_a_slow_table(shop_data, monkeypatch):
+    config = load_config(["grpo.gin"])[0]
+    assert config.for_data(shop_data).sl.table_rate < 0.1
+    monkeypatch.setattr(from_data, "packed_cells", lambda _: 10**8)
+    sl = config.for_data(shop_data).sl
+    assert min(sl.steps, sl.patience * sl.validate_every) * 2048 >= 10**8
+
+
+def test_the_default_networks_settings_reach_no_other_network():
+    for files, bindings in ((["models/copy.gin"], []), ([], ["PolicyConfig.causal = False"])):
+        config = load_config(["grpo.gin", *files], bindings)[0]
+        assert config == RunConfig()
+    assert load_config(["grpo.gin"])[0].policy.network == "causal"
 
 
 def test_a_supervised_stage_that_stalls_ends_early_and_stays_ended(

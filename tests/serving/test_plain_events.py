@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import datetime
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -32,7 +33,13 @@ def times(draw):
 
 
 @pytest.mark.parametrize(
-    "layout", [{}, {"time_zone": "Europe/Berlin"}, {"sessions": "30m"}, {"sessions": "column"}]
+    "layout",
+    [
+        {"features": ("Device Type",)},
+        {"time_zone": "Europe/Berlin"},
+        {"sessions": "30m"},
+        {"sessions": "column"},
+    ],
 )
 @settings(max_examples=15)
 @given(data=st.data())
@@ -46,6 +53,7 @@ def test_both_readers_ask_the_same_question(model, layout, data):
         "item": st.sampled_from([*known[:3], f" {known[3]} ", known[-1], "new", 7, 7.0]),
         "action": st.sampled_from([*card.actions, " Click", "PURCHASE"]),
         "time": times(),
+        "device_type": st.sampled_from([None, "", " Phone", "tablet", 2, 2.0, "-1e3", True]),
     } | ({"session": st.sampled_from(["a", "b", 1])} if "column" in layout.values() else {})
     history = data.draw(st.lists(st.fixed_dictionaries(event), min_size=1, max_size=30))
     filters = predictor.filters(Filters(deny_bought=True))
@@ -54,7 +62,7 @@ def test_both_readers_ask_the_same_question(model, layout, data):
         [[(_, expected)]] = LogPredictions(predictor, database, read, filters).batches()
     [found] = predictor.queries(*HistoryReader(card).read(history), filters)
     assert found.events == expected.events
-    np.testing.assert_array_equal(found.history, expected.history)
+    jax.tree.map(np.testing.assert_array_equal, found.history, expected.history)
     np.testing.assert_array_equal(found.filters.deny, expected.filters.deny)
 
 

@@ -8,9 +8,12 @@ from typing import Any
 import pydantic
 
 from recpilot_jax.data.config import SKIP
+from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import RecPilotError, require
 
 RATING_COLUMNS = "rating|overall|rating:float"
+MOST_FEATURES = 16
+_EVENT_FIELDS = "user", "item", "action", "time", "session"
 _GAP = re.compile(r"([1-9]\d{0,5})([smh])")
 
 
@@ -56,9 +59,11 @@ class LogFormat:
     """A column that says train, validation or test. If there is none, `DataConfig` splits."""
     sequences: bool = False
     """Whether a text file's lines are `user item item ...`, in order and with no times."""
+    features: tuple[str, ...] = ()
+    """Further columns, of an event or of its user, that the causal network reads."""
 
     def __post_init__(self) -> None:
-        for name in ("header", "time_formats", "catalogue_unread"):  # JSON gives lists.
+        for name in ("header", "time_formats", "catalogue_unread", "features"):  # JSON gives lists.
             object.__setattr__(self, name, tuple(getattr(self, name)))
         require(
             self.sessions in ("day", "event", "column") or self.gap_seconds is not None,
@@ -68,6 +73,16 @@ class LogFormat:
             not (self.sequences and (self.header or self.nested or self.time_formats)),
             "The format sequences takes no --header, --nested or --time_format.",
         )
+        self._check_features()
+
+    def _check_features(self) -> None:
+        require(len(self.features) <= MOST_FEATURES, f"--features takes at most {MOST_FEATURES}.")
+        names = "|".join([*_EVENT_FIELDS, *self.columns.values()]).split("|")
+        taken = set(map(name_key, names))
+        for name in self.features:
+            require(bool(name.strip()), "--features has an empty name.")
+            require(name_key(name) not in taken, f"--features: {name!r} is read already.")
+            taken.add(name_key(name))
 
     @property
     def gap_seconds(self) -> int | None:
@@ -84,7 +99,7 @@ class LogFormat:
 
     def as_stored(self) -> dict[str, Any]:
         """Returns the fields for a manifest. Stored digests count on no unused later field."""
-        fields, later = dataclasses.asdict(self), ("split", "sequences")
+        fields, later = dataclasses.asdict(self), ("split", "sequences", "features")
         return {name: value for name, value in fields.items() if name not in later or value}
 
     def with_options(
@@ -101,6 +116,7 @@ class LogFormat:
         encoding: str | None = None,
         no_quotes: bool = False,
         item_encoding: str | None = None,
+        features: Sequence[str] | None = None,
     ) -> "LogFormat":
         """Applies a user's options, which are named as the flags are. None changes nothing."""
         columns, item_columns = columns or {}, item_columns or {}
@@ -121,6 +137,7 @@ class LogFormat:
             "sessions": sessions or ("column" if "session" in columns else None),
             "header": header,
             "nested": nested,
+            "features": features,
             "encoding": encoding,
             "quotes": self.quotes and not no_quotes,
         }

@@ -1,9 +1,10 @@
-"""Reading a log into the view `events`: row, user, item, action, time, session and split.
+"""Reading a log into the view `events`: row, user, item, action, time, session, split and features.
 
 Ids stay text, an action is its place in the funnel, and time is microseconds since 1970.
 """
 
 import dataclasses
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -62,21 +63,35 @@ def read_log(
     skip_bad_rows: bool,
     rating: str = "",
     *,
-    takes_split: bool = False,
+    for_training: bool = False,
 ) -> LeftOut:
     """Reads a log, which must have events.
 
-    With the name of a `rating` column, events have a rating, NULL where the log gives none.
+    With the name of a `rating` column, events have a rating, NULL where the log gives none. Only
+    a log `for_training` may have a split column, and only it must have every named feature.
     """
     require(
-        takes_split or not layout.split,
+        for_training or not layout.split,
         "A split column is read only for training. Here, give just the rows that are to be read.",
     )
     sources = tables(database, data, wanted_of(layout))
+    sources = (_with_features_checked(table, layout, for_training) for table in sources)
     left_out = read_tables(database, sources, layout, actions, skip_bad_rows, rating)
     skipped = f" The first broken row: {left_out.first_bad_row}" if left_out.bad_rows else ""
     require(bool(database.rows("FROM events LIMIT 1")), f"The log has no events.{skipped}")
     return left_out
+
+
+def _with_features_checked(table: Table, layout: LogFormat, for_training: bool) -> Table:
+    names = [name for name, _ in table.columns]
+    wanted = dataclasses.replace(wanted_of(layout), columns=layout.features)
+    if missing := ", ".join(map(repr, wanted.missing_from(names))):
+        table.find(wanted_of(layout))  # A log in another layout is refused for that.
+        lack = f"{table.name} has no column {missing}"
+        columns = ", ".join(map(repr, names))[:300]
+        require(not for_training, f"{lack}, which --features names. Its columns are {columns}.")
+        logging.getLogger(__name__).warning("%s, so the model reads that feature as unknown.", lack)
+    return table
 
 
 def read_tables(
@@ -91,7 +106,9 @@ def read_tables(
     times.set_zone(database, layout.time_zone)
     database.execute(f"""CREATE OR REPLACE TABLE read (
         "user" VARCHAR, item VARCHAR, action TINYINT, time BIGINT, session VARCHAR,
-        {"split TINYINT," * bool(layout.split)} fault VARCHAR {", rating FLOAT" * bool(rating)});
+        {"split TINYINT," * bool(layout.split)}
+        {"".join(f"{name} VARCHAR, " for name in feature_fields(layout))}
+        fault VARCHAR {", rating FLOAT" * bool(rating)});
         CREATE OR REPLACE VIEW events AS
         SELECT rowid AS row, * EXCLUDE (fault) FROM read WHERE fault ISNULL""")
     left_out, first = LeftOut(), 0
@@ -126,11 +143,18 @@ def read_tables(
     return left_out
 
 
+def feature_fields(layout: LogFormat) -> list[str]:
+    """Returns the names that the feature columns have in `events`."""
+    return [f"feature_{number}" for number in range(len(layout.features))]
+
+
 def _texts(table: Table, layout: LogFormat, rating: str) -> str:
     found = dict(zip(layout.columns, table.find(wanted_of(layout)), strict=True))
-    wanted = dataclasses.replace(wanted_of(layout), columns=(rating,))
-    is_rated = rating and not wanted.missing_from(name for name, _ in table.columns)
-    found["rating"] = table.find(wanted)[0] if is_rated else "NULL::VARCHAR"
+    optional = dict(zip(feature_fields(layout), layout.features, strict=True)) | {"rating": rating}
+    for field, column in optional.items():
+        wanted = dataclasses.replace(wanted_of(layout), columns=(column,))
+        is_there = column and not wanted.missing_from(name for name, _ in table.columns)
+        found[field] = table.find(wanted)[0] if is_there else "NULL::VARCHAR"
     raw = ", ".join(f"{text} AS {identifier(field)}" for field, text in found.items())
     tidy = ", ".join(f"{cleaned(identifier(field))} AS {identifier(field)}" for field in found)
     rows = f"SELECT {raw}, {table.fault} AS fault FROM {table.relation}"
@@ -165,6 +189,7 @@ def _parsed(
         unknown_part = f"""WHEN {split_column.PART} ISNULL
             THEN 'the split ' || {shown("split")} || ' is not train, validation or test'"""
     return f"""SELECT "user", item, place, micros, {session}, {part}
+        {"".join(f"{name}, " for name in feature_fields(layout))}
         CASE
             WHEN fault NOTNULL THEN fault
             WHEN {has_empty_rows} AND coalesce({", ".join(fields)}) ISNULL THEN '{_EMPTY}'

@@ -8,7 +8,8 @@ from recpilot_jax.data.reading.database import Database, cause_of, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import RecPilotError, require
 
-DAY = 86_400_000_000
+HOUR = 3_600_000_000
+DAY = 24 * HOUR
 EARLIEST, LATEST = -25_567 * DAY, 84_006 * DAY
 """Times must lie between the years 1900 and 2200. One outside them was misread."""
 
@@ -55,8 +56,15 @@ def microseconds(database: Database, layout: LogFormat) -> str:
 
 
 def day(layout: LogFormat) -> str:
-    local = "time" if layout.time_zone == "UTC" else "epoch_us(make_timestamptz(time)::TIMESTAMP)"
-    return f"floor({local} / {DAY})::INTEGER"
+    return f"floor({_local(layout)} / {DAY})::INTEGER"
+
+
+def hour(layout: LogFormat) -> str:
+    return f"(({_local(layout)} + {DAY - EARLIEST}) % {DAY} // {HOUR})::TINYINT"
+
+
+def _local(layout: LogFormat) -> str:
+    return "time" if layout.time_zone == "UTC" else "epoch_us(make_timestamptz(time)::TIMESTAMP)"
 
 
 def advice(layout: LogFormat, value: str) -> str:

@@ -103,11 +103,23 @@ def new_items_sentence(new: Results) -> str:
     )
 
 
+def before_checkout_sentence(live: Results) -> str:
+    """Says what the test within sessions holds, or why there is none."""
+    if "left_out" in live:
+        return f"There is no separate test just before checkout: {live['left_out']}."
+    return (
+        f"Lists just before checkout (in_session), for the {live['users']:,} users whose test "
+        "session has steps before its first purchase. Gains have paired 95% intervals."
+    )
+
+
 def protocol_sentence(results: Results) -> str:
     """Says what the lists could name, and how many test users had no history."""
     protocol = results.get("protocol", {})
     ranked = "All items are ranked, those of the user's history too."
     if protocol.get("deny_seen"):
         ranked = "Items of the user's history are not ranked, so buying one again counts as a miss."
+    if protocol.get("in_session"):
+        ranked = f"Each session is asked about just before its first purchase. {ranked}"
     new = protocol.get("users_without_history")
     return f"{ranked} {new:,} of the users have no history." if new else ranked

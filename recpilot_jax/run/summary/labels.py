@@ -18,6 +18,7 @@ SCORINGS = {
 }
 """What each value of `CandidateConfig.scoring` does."""
 BASELINES = {
+    "latest": "the user's own items, in the order in which they were last met",
     "recent": "the user's own items, by their events, the latest counting most",
     "item_knn": "items that the same users met as the user's own",
     "ease": "a linear model of each item on all the others",
@@ -44,7 +45,9 @@ METRIC_LABELS = {name: metric_label(name) for name in METRICS}
 
 def method_label(name: str) -> str:
     method, _, scoring = name.partition("/")
-    label = (STAGE_NAMES | {"item_knn": "item-kNN", "ease": "EASE"}).get(method, method)
+    label = (STAGE_NAMES | {"item_knn": "item-kNN", "ease": "EASE", "latest": "latest first"}).get(
+        method, method
+    )
     return f"{label}, by {scoring}" if scoring else label
 
 

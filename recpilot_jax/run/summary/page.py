@@ -77,7 +77,11 @@ def _charts(
     drawn: tuple[Any, ...] = (
         ("Validation NDCG@10", role + follows, both_stages("validation/ndcg@10"), exported),
         ("Supervised loss", "Nats for each token or item.", losses),
-        ("Tokens a second", "Of targets, then of samples.", both_stages("tokens_per_second")),
+        (
+            "Tokens a second",
+            "Of training steps or targets, then of samples.",
+            both_stages("tokens_per_second"),
+        ),
         ("GRPO reward", "The weighted sum of its parts.", {"reward": series("grpo", "reward")}),
         ("Reward parts", "Before weighting.", {p: series("grpo", f"reward/{p}") for p in parts}),
         (f"Your reward: {next(iter(own))}", "With its weight applied.", own, None, OWN_COLOUR),

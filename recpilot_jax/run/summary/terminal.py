@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.writing import MOST_SESSIONS_OF_A_VISITOR
 from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.storage.paths import Location
 
@@ -58,6 +59,16 @@ def print_data(console: Console, dataset: Dataset) -> None:
         if not own_split["validation"]:
             rows += ". Each user's last training session with a purchase serves for validation"
         lines.append(("Split", f"by the column {dataset.format.split}: {rows}"))
+    if dataset.in_session:
+        lines.append(
+            ("Split", "by time. Sessions are asked about just before their first purchase")
+        )
+    if features := dataset.format.features:
+        known = (dataset.clickstream.features > 0).mean(0)
+        shares = (
+            f"{name} ({share:.0%} known)" for name, share in zip(features, known, strict=True)
+        )
+        lines.append(("Features", ", ".join(shares)))
     if rare["items"]:
         lines.append(
             ("Rare items", f"{rare['items']:,} ({rare['events']:,} events): {rare['why']}")
@@ -75,19 +86,27 @@ def print_data(console: Console, dataset: Dataset) -> None:
         lines.append(("Catalogue", ", ".join([f"{listed['items']:,} items", *notes])))
         if listed["log_items_not_listed"] == read["items"]:
             lines.append(("Warning", "The catalogue has none of the log's ids, so it is not used."))
-    buying = len(dataset.training_sessions(browsing=False))
-    if buying < sessions["test"] and not dataset.config.holdout_days and not own_split:
-        lines.append(
-            (
-                "Warning",
-                f"Only {buying:,} training sessions buy, as the split holds out each user's last "
-                "two that do. --gin_file=data/global_time.gin would leave more to learn from.",
-            )
-        )
+    if advice := _advice_on_the_split(dataset):
+        lines.append(("Warning", advice))
     if dataset.made_up:
         console.print("This is the demo shop: all of its data is made up. --data names a real log.")
     for label, text in lines:
         console.print(f"{label:11}{text}")
+
+
+def _advice_on_the_split(dataset: Dataset) -> str | None:
+    sessions, users = dataset.summary["sessions"], dataset.summary["read"]["users"]
+    if dataset.in_session or dataset.format.split or not dataset.config.holds_out:
+        return None
+    if sum(sessions.values()) <= MOST_SESSIONS_OF_A_VISITOR * users:
+        return "Few users come back. --gin_file=data/in_session.gin tests within sessions instead."
+    buying = len(dataset.training_sessions(browsing=False))
+    if buying >= sessions["test"] or dataset.config.holdout_days:
+        return None
+    return (
+        f"Only {buying:,} training sessions buy, as the split holds out each user's last two that "
+        "do. --gin_file=data/global_time.gin would leave more to learn from."
+    )
 
 
 def print_kernels(console: Console, kernels: "Kernels", verdicts: "Verdicts") -> None:
@@ -148,18 +167,20 @@ def _print_test(console: Console, results: dict[str, Any]) -> None:
             console.print(f"{labels.method_label(name)} is left out: {why}.")
         console.print()
     if new := results.get("new_items"):
-        _print_new_items(console, new)
+        _print_side_test(console, new, decision.new_items_sentence(new))
+    if live := results.get("before_checkout"):
+        _print_side_test(console, live, decision.before_checkout_sentence(live))
 
 
-def _print_new_items(console: Console, new: dict[str, Any]) -> None:
-    console.print(decision.new_items_sentence(new))
-    if "test" in new:
-        gains = {name: labels.judged_gain_label(pair) for name, pair in new["leads"].items()}
+def _print_side_test(console: Console, found: dict[str, Any], sentence: str) -> None:
+    console.print(sentence)
+    if "test" in found:
+        gains = {name: labels.judged_gain_label(pair) for name, pair in found["leads"].items()}
         rows = [
             [labels.method_label(name), *(f"{x:.4f}" for x in row.values()), gains.get(name, "")]
-            for name, row in new["test"].items()
+            for name, row in found["test"].items()
         ]
-        headings = ["", *map(labels.metric_label, new["test"]["sl"]), "The export's gain in NDCG"]
+        headings = ["", *map(labels.metric_label, found["test"]["sl"]), "The export's gain in NDCG"]
         _print_table(console, headings, rows)
     console.print()
 

@@ -1,0 +1,126 @@
+"""A catalogue's attributes as weighted bags of embeddings, which become part of items' rows."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from recpilot_jax.catalogue.attributes import Attribute, infer_attribute
+from recpilot_jax.catalogue.items import SAMPLE
+
+Described = Mapping[str, str | None]
+"""An item's catalogue fields, by column."""
+
+KNOTS = 8
+"""A number is placed between this many quantiles of its column, so near numbers share weights."""
+MOST_VALUES = 20_000
+MOST_FOR_AN_ITEM = 24
+
+
+@dataclasses.dataclass(frozen=True)
+class AttributeColumn:
+    """One column, with an embedding for each of its `choices`, or for each of its `knots`."""
+
+    attribute: Attribute
+    choices: tuple[str, ...] = ()
+    knots: tuple[float, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.choices) + len(self.knots)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {choice: place for place, choice in enumerate(self.choices)}
+
+    def weights(self, text: str | None) -> Iterator[tuple[int, float]]:
+        """Yields the embeddings of a cell, with their weights. An unknown value has none."""
+        if self.choices:
+            places = (self._places.get(choice) for choice in _choices(self.attribute, text))
+            yield from ((place, 1.0) for place in places if place is not None)
+        elif (number := _number(self.attribute, text)) is not None:
+            below, beyond = divmod(np.interp(number, self.knots, range(len(self.knots))), 1)
+            yield int(below), 1 - beyond
+            if beyond:
+                yield int(below) + 1, beyond
+
+
+@dataclasses.dataclass(frozen=True)
+class AttributeCodes:
+    """The catalogue's columns that tell items apart, with their embeddings numbered in turn."""
+
+    columns: tuple[AttributeColumn, ...]
+
+    @staticmethod
+    def learn(items: Sequence[Described]) -> "AttributeCodes":
+        """Finds the usable columns. A value that only one item has would add nothing to its row."""
+        names = sorted({name for fields in items for name in fields} - {"title"})
+        cells = {name: [text for own in items if (text := own.get(name))] for name in names}
+        found = (_column(name, cells[name], MOST_VALUES // len(names)) for name in names)
+        return AttributeCodes(tuple(filter(None, found)))
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.columns))
+
+    def only_numbers(self) -> "AttributeCodes":
+        return AttributeCodes(tuple(column for column in self.columns if column.knots))
+
+    def matrix(self, items: Sequence[Described]) -> sparse.csr_array:
+        """Returns [items, size] weights. A row is scaled down by the root of its sum."""
+        starts = np.cumsum([0, *map(len, self.columns)]).tolist()
+        read = [functools.cache(lambda x, own=own: list(own.weights(x))) for own in self.columns]
+        bags = [
+            [
+                (start + place, weight)
+                for column, start, weights in zip(self.columns, starts, read, strict=False)
+                for place, weight in weights(fields.get(column.attribute.name))
+            ][:MOST_FOR_AN_ITEM]
+            for fields in items
+        ]
+        places, values = np.reshape([pair for bag in bags for pair in bag], (-1, 2)).T
+        edges = np.cumsum([0, *map(len, bags)])
+        found = sparse.csr_array((values, places.astype(int), edges), (len(items), self.size))
+        return sparse.diags_array(1 / np.sqrt(np.maximum(found.sum(1), 1))) @ found
+
+    def bags(self, items: Sequence[Described]) -> Float[np.ndarray, "items 2K"]:
+        """Returns the matrix as each item's K embedding numbers, and then their K weights."""
+        matrix = self.matrix(items)
+        sizes = np.diff(matrix.indptr)
+        is_used = np.arange(sizes.max(initial=1)) < sizes[:, None]
+        numbers, weights = np.zeros((2, *is_used.shape), np.float32)
+        numbers[is_used], weights[is_used] = matrix.indices, matrix.data
+        return np.hstack([numbers, weights])
+
+
+def _column(name: str, cells: list[str], most: int) -> AttributeColumn | None:
+    """Infers a column's scale. Ids and lists, which no report compares, still group items."""
+    attribute = infer_attribute(name, cells[:: len(cells) // SAMPLE + 1]) if cells else None
+    is_label = attribute is None or attribute.scale == "choice" or _lists_labels(cells)
+    if attribute and not is_label:
+        numbers = [x for text in cells if (x := _number(attribute, text)) is not None]
+        knots = np.unique(np.quantile(numbers or [0], np.linspace(0, 1, KNOTS)))
+        return (
+            AttributeColumn(attribute, knots=tuple(map(float, knots))) if len(knots) > 1 else None
+        )
+    attribute = Attribute(name, "choice")
+    counts = collections.Counter(x for text in cells for x in _choices(attribute, text))
+    shared = tuple(choice for choice, count in counts.most_common(most) if count > 1)
+    return AttributeColumn(attribute, choices=shared) if shared else None
+
+
+def _lists_labels(cells: list[str]) -> bool:
+    return 2 * sum("|" in text or ";" in text for text in cells) > len(cells)
+
+
+def _choices(attribute: Attribute, text: str | None) -> list[str]:
+    value = attribute.read(text)
+    return list(dict.fromkeys(map(str.casefold, value.choices))) if value else []
+
+
+def _number(attribute: Attribute, text: str | None) -> float | None:
+    value = attribute.read(text)
+    return value.number if value else None

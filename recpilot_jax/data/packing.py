@@ -1,0 +1,210 @@
+"""The causal network's training batches: users packed end to end, and what each step is asked.
+
+A session's last step is asked what the next session will buy. Any other step is asked what the rest
+of its own session will buy.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from recpilot_jax.data.batches import FoldBatch
+from recpilot_jax.data.clickstream import gathered
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.targets import Sessions, distinct, targets
+from recpilot_jax.data.timeline import Rows, run_starts, spread
+from recpilot_jax.policy.batch import OrderedHistory, PackedBatch, PackedShape, Pairs
+from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.tokens import BOS
+
+SHORTEST_ROW = 128
+IN_SESSION_WEIGHT = 0.15
+"""The weight of a session's next purchase, or its next step if none is to come, from within it."""
+AFTER_NEXT_WEIGHT = 0.3
+"""The weight of the purchase after next, if the next session is one purchase and nothing else."""
+HEAVY_USER_STEPS = 32
+"""A user with more steps than this counts by their root. A test weighs every user the same."""
+BROWSING_CHANCE = 0.2
+"""How often the decoder learns a session that buys nothing, beside 1 for one that buys."""
+_IDEAL_DCG = np.cumsum(1 / np.log2(np.arange(10) + 2))
+
+Grid = Int[np.ndarray, "B L"]
+
+
+def training_spans(dataset: Dataset) -> tuple[Rows, Rows, Rows]:
+    """Returns the users who have training sessions, and the span of those in the clickstream."""
+    sessions = dataset.sessions(Role.TRAIN)
+    last = sessions[np.roll(run_starts(dataset.user[sessions]), -1)]
+    ordered = dataset.in_order()
+    return dataset.user[last], ordered.history_span(last)[0], ordered.span(last)[1]
+
+
+def packed_cells(dataset: Dataset) -> int:
+    """Returns the size of one pass: every training step, and a marker for each user."""
+    _, start, end = training_spans(dataset)
+    return int((end - start + 1).sum())
+
+
+def packed_shape(dataset: Dataset, config: PolicyConfig, batch_size: int) -> PackedShape:
+    return PackedShape.of(batch_size, row_length(dataset, config))
+
+
+def row_length(dataset: Dataset, config: PolicyConfig) -> int:
+    """Returns a length that cuts few users. A longer row would only cost more for each step."""
+    _, start, end = training_spans(dataset)
+    wanted = max(2 * np.quantile(end - start, 0.99), SHORTEST_ROW)
+    return min(2 ** int(np.ceil(np.log2(wanted))), config.history_length)
+
+
+def packed_batches(
+    dataset: Dataset,
+    config: PolicyConfig,
+    shape: PackedShape,
+    browsing_weight: float,
+    seed: int,
+    start: int = 0,
+    folds: int = 1,
+    places: Rows | None = None,
+) -> Iterator[FoldBatch]:
+    """Yields batches without end, with the users shuffled anew for each pass. Folds take turns.
+
+    Starting at a later batch costs nothing. Given `places`, only those rows of each batch are made.
+    """
+    places = np.arange(shape.rows) if places is None else places
+    user, first, end = training_spans(dataset)
+    tapes = [_Tape(first[own], end[own], seed) for own in user % folds == np.arange(folds)[:, None]]
+    for number in itertools.count(start):
+        turn, fold = divmod(number, folds)
+        rows = turn * shape.rows + places
+        cells = rows[:, None] * shape.length + np.arange(shape.length)
+        steps, is_marker, user_steps = tapes[fold].read(cells)
+        history = gathered(
+            dataset.clickstream, steps, ~is_marker, is_marker, dataset.tokens.first_item
+        )
+        layout = _Layout(history, dataset.purchase)
+        noise = [np.random.default_rng([seed, fold, int(row)]).random(shape.length) for row in rows]
+        written = _written(
+            dataset, history, layout, np.array(noise), shape, config, browsing_weight
+        )
+        pairs = _pairs(layout, user_steps, browsing_weight)
+        yield FoldBatch(fold, PackedBatch(history, pairs, *written))
+
+
+class _Tape:
+    """An endless run of cells: for each pass, every user's marker and then their steps."""
+
+    def __init__(self, start: Rows, end: Rows, seed: int) -> None:
+        self._start, self._sizes, self._seed = start, end - start + 1, seed
+        self._cells = int(self._sizes.sum())
+        self._shuffled = functools.lru_cache(2)(self._shuffle)
+
+    def _shuffle(self, epoch: int) -> tuple[Rows, Rows]:
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._sizes))
+        return order, self._sizes[order].cumsum() - self._sizes[order]
+
+    def read(self, cells: Grid) -> tuple[Grid, Bool[np.ndarray, "B L"], Grid]:
+        """Returns each cell's step, whether it is a marker instead, and its user's size."""
+        epoch, place = np.divmod(cells, self._cells)
+        user, offset = np.zeros_like(cells), np.zeros_like(cells)
+        for number in np.unique(epoch).tolist():
+            (order, first_cell), own = self._shuffled(number), epoch == number
+            turn = np.searchsorted(first_cell, place[own], "right") - 1
+            user[own], offset[own] = order[turn], place[own] - first_cell[turn]
+        return self._start[user] + offset - 1, offset == 0, self._sizes[user]
+
+
+class _Layout:
+    """Where the sessions and purchases of packed rows lie. A place past the row means none."""
+
+    def __init__(self, history: OrderedHistory, purchase: int) -> None:
+        opens, self.length = np.asarray(history.opens) > 0, history.tokens.shape[1]
+        self.place = np.broadcast_to(np.arange(self.length), opens.shape)
+        self.is_step = np.asarray(history.tokens != BOS)
+        self.bought = self.is_step & np.asarray(history.action == purchase)
+        self.session_start = np.maximum.accumulate(self.place * opens, 1)
+        self.session_end = self._next(opens)
+        self.next_purchase = self._next(self.bought)
+        self.user_end = self._next(~self.is_step)
+        self.session = opens.cumsum().reshape(opens.shape)
+        self.goes_on = self.place + 1 < self.user_end
+        """Whether the row holds a later step of the same user."""
+        self.until = self.at(self.session_end, self.place + 1)
+        """The end of the session that each step is asked about."""
+
+    def at(self, values: np.ndarray, places: Grid) -> np.ndarray:
+        return np.take_along_axis(values, np.minimum(places, self.length - 1), 1)
+
+    def in_each_session(self, flags: Bool[np.ndarray, "B L"]) -> Grid:
+        return np.bincount(self.session.ravel(), flags.ravel()).astype(int)[self.session]
+
+    def _next(self, flags: Bool[np.ndarray, "B L"]) -> Grid:
+        later = np.where(flags, self.place, self.length)[:, :0:-1]
+        found = np.minimum.accumulate(later, 1)[:, ::-1]
+        return np.pad(found, ((0, 0), (0, 1)), constant_values=self.length)
+
+
+def _pairs(at: _Layout, user_steps: Grid, browsing: float) -> Pairs:
+    """Pairs each step with the end of the session before it, and with one target ahead of it."""
+    buys = at.in_each_session(at.bought) > 0
+    counted = at.is_step & (at.bought | ~buys) & (at.session_start > 0)
+    # A session's items share a weight as they would in NDCG.
+    shared = _IDEAL_DCG[np.clip(at.in_each_session(counted), 1, len(_IDEAL_DCG)) - 1]
+    of_next_session = counted * np.where(buys, 1, browsing) / shared
+
+    is_within, will_buy = at.place + 1 < at.session_end, at.next_purchase < at.session_end
+    after_next = at.at(at.next_purchase, at.until - 1)
+    has_after_next = (after_next < at.user_end) & (after_next < at.at(at.session_end, at.until))
+    is_lone_purchase = (at.next_purchase == at.place + 1) & (at.until == at.place + 2)
+    ahead = np.where(is_within, np.where(will_buy, at.next_purchase, at.place + 1), after_next)
+    of_ahead = np.where(
+        is_within,
+        IN_SESSION_WEIGHT * np.where(will_buy, 1, browsing),
+        AFTER_NEXT_WEIGHT * (is_lone_purchase & has_after_next),
+    )
+    of_user = np.minimum(HEAVY_USER_STEPS / user_steps, 1) ** 0.5
+    return Pairs(
+        asker=np.hstack([np.maximum(at.session_start - 1, 0), at.place]).astype(np.int32),
+        target=np.hstack([at.place, np.minimum(ahead, at.length - 1)]).astype(np.int32),
+        weight=np.hstack([of_user * of_next_session, of_user * of_ahead], dtype=np.float32),
+    )
+
+
+def _written(
+    dataset: Dataset,
+    history: OrderedHistory,
+    at: _Layout,
+    noise: Float[np.ndarray, "B L"],
+    shape: PackedShape,
+    config: PolicyConfig,
+    browsing: float,
+) -> tuple[Int[np.ndarray, "B G"], Int[np.ndarray, "B G T"]]:
+    """Draws a few steps of each row, and writes what followed each for the decoder to learn.
+
+    Whole sessions that buy are the likeliest, since those are what the policy is asked to write.
+    """
+    will_buy, is_within = at.next_purchase < at.until, at.place + 1 < at.session_end
+    chance = at.goes_on * np.where(will_buy, 1, BROWSING_CHANCE * (browsing > 0))
+    chance = chance * np.where(is_within, 0.5 / (at.session_end - at.session_start), 1)
+    asked = np.argsort(np.log(noise) * -1 / (chance + 1e-9), 1)[:, : shape.sessions]
+    row, first = np.arange(len(asked))[:, None], asked + 1
+    end = np.where(chance[row, asked] > 0, at.until[row, asked], first)
+
+    number, place = spread(first.ravel(), end.ravel())
+    row, tokens = number // shape.sessions, np.asarray(history.tokens)
+    token, action = tokens[row, place], np.asarray(history.action)[row, place]
+    named = token < dataset.tokens.size
+    for step in np.flatnonzero(~named):  # A rare item can only be copied from the user's past.
+        past = slice(first.ravel()[number[step]])
+        own = at.user_end[row[step], past] > place[step]
+        named[step] = (tokens[row[step], past][own] == token[step]).any()
+
+    written = np.zeros((asked.size, config.session_length), np.int32)
+    if named.any():
+        kept, number = np.unique(number[named], return_inverse=True)
+        steps = distinct(Sessions(number, action[named], token[named], dataset.purchase))
+        written[kept] = targets(steps, config.session_length)
+    return asked.astype(np.int32), written.reshape(*asked.shape, -1)

@@ -1,0 +1,76 @@
+"""What a request asks about a history: this session or the next, and perhaps at what time."""
+
+import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from recpilot_jax.data.clickstream import NO_HOUR, Clickstream, calendar, ordered_histories
+from recpilot_jax.data.reading.clock import ADVICE, Clock
+from recpilot_jax.data.reading.split_column import shown_time
+from recpilot_jax.data.reading.times import EARLIEST, LATEST, check_numbers
+from recpilot_jax.data.timeline import Rows
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.model.card import Card
+from recpilot_jax.model.histories import as_id
+from recpilot_jax.policy.batch import OrderedHistory
+
+Now = datetime.date | float | str | None
+"""The time of a request, as an event's time would be given. It is never read from the clock."""
+
+
+class Question(NamedTuple):
+    """A request's question, checked against a model."""
+
+    in_session: bool = False
+    now: int | None = None
+    """The time of the request, in microseconds since 1970."""
+
+    @staticmethod
+    def of(card: Card, in_session: bool, now: Now) -> "Question":
+        for name, is_given in (("in_session", in_session), ("now", now is not None)):
+            require(
+                card.policy.causal or not is_given,
+                f"{name} needs the causal network, and this export has the {card.policy.network} "
+                "network. Train a new run with grpo.gin, without --init_from.",
+            )
+        if now is None:
+            return Question(bool(in_session))
+        require(not card.format.sequences, "now cannot be used: the model's log had no times.")
+        text = now.isoformat() if isinstance(now, datetime.date) else as_id(now)
+        unread = f"Cannot read now, {now!r:.80}. {ADVICE}."
+        try:
+            check_numbers("", [text])
+        except RecPilotError as error:
+            raise RecPilotError(unread) from error
+        time = Clock(card.format.time_zone).microseconds(text)
+        require(time is not None and EARLIEST <= time <= LATEST, unread)
+        return Question(bool(in_session), time)
+
+    def require_after(self, last_event: int) -> None:
+        if self.now is not None and last_event > self.now:
+            raise RecPilotError(
+                f"now is {shown_time(self.now)}, and a history has an event after that, at "
+                f"{shown_time(last_event)}."
+            )
+
+    def histories(
+        self, card: Card, stream: Clickstream, start: Rows, end: Rows, last_session: Rows
+    ) -> OrderedHistory:
+        """Builds the causal network's input from spans of steps on items that the model knows.
+
+        If a user's `last_session` has no such step, it is the next session for all the model knows.
+        """
+        if card.format.sequences:
+            stream = stream._replace(hour=np.full_like(stream.hour, NO_HOUR))
+        length = card.policy.history_length
+        history = ordered_histories(stream, start, end, card.tokens.first_item, length)
+        (read,) = (end > start).nonzero()
+        history.in_session[read] = self.in_session & (
+            stream.session[end[read] - 1] == last_session[read]
+        )
+        if self.now is not None:
+            day, hour = Clock(card.format.time_zone).days_and_hours(np.array([self.now]))
+            history.now[:] = 1, *np.concatenate(calendar(day, hour))
+            history.now[read, 0] += np.maximum(day - stream.day[end[read] - 1], 0)
+        return history

@@ -1,0 +1,62 @@
+"""The batches of each stage on the mesh, each with the arrays that its step adds to the table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jax import Array
+
+from recpilot_jax.data.batches import FoldBatch, balanced_sessions, training_batches
+from recpilot_jax.data.packing import packed_batches, packed_shape
+from recpilot_jax.learner.mesh import TABLE, Share, on_mesh, split_rows
+from recpilot_jax.learner.optimiser import table_shrinkage
+from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.row_terms import ItemTerms
+from recpilot_jax.policy.item_rows import DIRECTION
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.initial_weights import InitialWeights
+
+
+def by_item(run: Run, rows: Any) -> Array | None:
+    """Puts an array with a row for each token on the mesh, sharded as the table is."""
+    return None if rows is None else on_mesh({TABLE: rows}, run.mesh)[TABLE]
+
+
+def fed(
+    run: Run, stage: str, progress: Progress, start: InitialWeights, bags: Array | None
+) -> Iterator[tuple[Any, Any]]:
+    """Yields a stage's batches from where it stands, with their folds' offsets."""
+    done = progress.steps[stage]
+    if stage == "grpo" and run.config.policy.causal:
+        shrinkage = float(table_shrinkage(run.config.sl, progress.best["sl"]["step"]))
+        start = start._replace(offsets=start.offsets.copy())
+        start.offsets[..., DIRECTION] *= shrinkage
+    offsets = [by_item(run, offset) for offset in start.offsets] or [None]
+    if run.config.is_packed(stage):
+        terms = [ItemTerms(offset, bags) for offset in offsets]
+        return ((batch, terms[fold]) for fold, batch in _packed(run, done, len(offsets)))
+    return ((batch, offsets[fold]) for fold, batch in _examples(run, stage, done, len(offsets)))
+
+
+def _packed(run: Run, done: int, folds: int) -> Iterator[FoldBatch]:
+    config, own = run.config, run.config.sl
+    shape = packed_shape(run.dataset, config.policy, own.batch_size)
+    share = Share(run.mesh, shape.rows, own.microbatches)
+    browsing = own.browsing_sessions * (own.browsing_weight or 0.0)
+    order = config.seed, done, folds, share.rows
+    rows = packed_batches(run.dataset, config.policy, shape, browsing, *order)
+    return (FoldBatch(fold, share.spread(batch)) for fold, batch in rows)
+
+
+def _examples(run: Run, stage: str, done: int, folds: int) -> Iterator[FoldBatch]:
+    config, own = run.config, run.config.stage(stage)
+    browsing = stage == "sl" and config.sl.browsing_sessions
+    order = own.batch_size, config.seed + (stage == "grpo"), done
+    if config.seqio_task:
+        from recpilot_jax.interop.seqio_source import task_batches
+
+        whole = task_batches(config.seqio_task, run.spec, browsing, *order)
+        return (FoldBatch(0, split_rows(batch, run.mesh, own.microbatches)) for batch in whole)
+    sessions = balanced_sessions(run.dataset, browsing)
+    share = Share(run.mesh, own.batch_size, own.microbatches)
+    rows = training_batches(run.dataset, config.policy, sessions, *order, folds, share.rows)
+    return (FoldBatch(fold, share.spread(batch)) for fold, batch in rows)

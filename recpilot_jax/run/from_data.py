@@ -1,0 +1,72 @@
+"""The rules that give a number to each setting that is None, from the data's size and shape."""
+
+import math
+from typing import Any
+
+from recpilot_jax.data.packing import packed_cells, packed_shape, training_spans
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
+from recpilot_jax.policy.config import PolicyConfig
+
+EXAMPLES_FOR_ROOT_OF_SESSIONS = 280
+MORE_FOR_RANDOM_ROWS = 3
+GRPO_SHARE = 0.125
+MOST_GRPO_PASSES = 4
+FEW_PURCHASES = 2500
+"""With fewer training sessions that buy, the purchase head learns more from browsing."""
+
+# The rest are the causal network's.
+CELLS_FOR_ROOT_OF_CELLS = 4000
+MOST_PASSES = 8
+FEWEST_CELLS = 500_000
+MOST_GRPO_EXAMPLES = 6400
+LEAST_BROWSING_WEIGHT = 0.05
+FULL_TABLE_RATE, USERS_FOR_FULL_RATE = 5.0, 20_000
+"""With fewer users the rows learn more slowly, or they would memorise who bought what."""
+TABLE_DECAY_FOR_A_PASS = 26.0
+"""At the full rate, this shrinks the rows by about three tenths in each pass."""
+VALIDATIONS, LONGEST_INTERVAL, LEAST_PATIENCE = 8, 2000, 6
+
+
+def suited_settings(
+    dataset: Dataset, policy: PolicyConfig, sl: SupervisedConfig, grpo: GrpoConfig
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the values that suit the data, for the supervised stage and for GRPO."""
+    sessions = len(dataset.training_sessions(browsing=sl.browsing_sessions))
+    buying = len(dataset.training_sessions(browsing=False))
+    # More data is worth more steps, but fewer passes over it.
+    examples = EXAMPLES_FOR_ROOT_OF_SESSIONS * math.sqrt(sessions)
+    examples *= 1 if policy.copy_head else MORE_FOR_RANDOM_ROWS
+    for_grpo = min(GRPO_SHARE * examples, MOST_GRPO_PASSES * buying)
+    scarcity = max(FEW_PURCHASES - buying, 0) / FEW_PURCHASES
+    either = {"table_rate": 1.0, "table_decay": 0.0}
+    of_sl = either | {"steps": _rounded(examples / sl.batch_size), "browsing_weight": scarcity}
+    of_sl |= {"validate_every": 250, "patience": 8}
+    if policy.causal:
+        of_sl = _for_packed_rows(dataset, policy, sl)
+        of_sl["browsing_weight"] = max(scarcity**2, LEAST_BROWSING_WEIGHT)
+        for_grpo = min(for_grpo, MOST_GRPO_EXAMPLES)
+    return of_sl, either | {"steps": _rounded(for_grpo / grpo.batch_size), "validate_every": 100}
+
+
+def _for_packed_rows(
+    dataset: Dataset, policy: PolicyConfig, sl: SupervisedConfig
+) -> dict[str, Any]:
+    """Plans at least one whole pass, which early stopping cannot cut short either."""
+    cells, shape = packed_cells(dataset), packed_shape(dataset, policy, sl.batch_size)
+    wanted = min(MOST_PASSES * cells, CELLS_FOR_ROOT_OF_CELLS * math.sqrt(cells))
+    in_a_step = shape.rows * shape.length
+    steps = math.ceil(max(wanted, cells, FEWEST_CELLS) / in_a_step / VALIDATIONS) * VALIDATIONS
+    interval = sl.validate_every or min(steps // VALIDATIONS, LONGEST_INTERVAL)
+    users = len(training_spans(dataset)[0])
+    return {
+        "steps": steps,
+        "validate_every": interval,
+        "patience": max(math.ceil(cells / in_a_step / interval), LEAST_PATIENCE),
+        "table_rate": FULL_TABLE_RATE * min(users / USERS_FOR_FULL_RATE, 1),
+        "table_decay": min(TABLE_DECAY_FOR_A_PASS * in_a_step / cells, 1.0),
+    }
+
+
+def _rounded(steps: float) -> int:
+    return 50 * math.ceil(steps / 50)

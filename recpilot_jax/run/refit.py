@@ -1,0 +1,103 @@
+"""The refit: the tested model's recipe, run again on every session, for the model to serve.
+
+It is a run of its own inside the run folder, so it resumes as any run does. Nothing reads it back.
+"""
+
+import dataclasses
+import hashlib
+import math
+from typing import Any, NamedTuple
+
+from recpilot_jax.data.packing import packed_cells
+from recpilot_jax.data.store import CATALOGUE
+from recpilot_jax.learner.cluster import by_leader
+from recpilot_jax.model.bundle import require_room
+from recpilot_jax.run.config import RunConfig
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.initial_weights import InitialWeights, make_initial_weights
+from recpilot_jax.storage.files import read_manifest, remove_folder, write_json
+
+VERSION = 1
+FINAL, REFIT, PLAN = "final", "refit", "plan.json"
+
+
+class Refit(NamedTuple):
+    """A refit that is not yet exported, and the plan by which it is recognised later."""
+
+    run: Run
+    plan: dict[str, Any]
+
+    def mark_exported(self) -> None:
+        write_json(self.run.folder / PLAN, self.plan | {"exported": True})
+
+
+def why_no_refit(run: Run) -> str | None:
+    config = run.config
+    reasons = {
+        "RunConfig.refit is False": not config.refit,
+        f"the {config.policy.network} network is not refitted": not config.policy.causal,
+        "the export has learnt from every session": not config.data.holds_out,
+        "the log has a split of its own": bool(run.dataset.format.split),
+        "the examples come from a SeqIO Task": bool(config.seqio_task),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> Refit | None:
+    """Returns the refit to train or resume, or None if `final` is up to date. All hosts call it.
+
+    `most_steps` is the number of supervised steps that the user asked for, if any.
+    """
+    dataset, folder = run.dataset.with_everything(), run.folder / REFIT
+    growth = packed_cells(dataset) / packed_cells(run.dataset)
+    config = dataclasses.replace(
+        _recipe(run.config, results, growth, most_steps), data=dataset.config
+    )
+    refit = Run(folder, config, dataset, reward_functions=run.reward_functions)
+    refit.kernels = run.kernels
+    plan = {"version": VERSION, "recipe": _digest(run, config), "exported": False}
+
+    def begin() -> int | None:
+        stored = {}
+        if (folder / PLAN).exists():
+            stored = read_manifest(folder / PLAN, VERSION, "a refit")
+        if stored == plan | {"exported": True} and (run.folder / FINAL).exists():
+            return None
+        require_room(run.folder / FINAL)
+        if stored.get("recipe") != plan["recipe"]:
+            remove_folder(folder, PLAN)
+            earlier = (
+                InitialWeights.read(run.folder).as_earlier(run.dataset) if run.init_from else None
+            )
+            make_initial_weights(dataset, refit.spec, config, earlier).write(folder)
+        write_json(folder / PLAN, plan)
+        return InitialWeights.read(folder).attribute_values
+
+    if (attribute_values := by_leader(begin)) is None:
+        return None
+    refit.attribute_values = attribute_values
+    return Refit(refit, plan)
+
+
+def _recipe(
+    config: RunConfig, results: dict[str, Any], growth: float, most_steps: int | None
+) -> RunConfig:
+    """Returns a config with as many passes as the exported checkpoint had, in each stage."""
+    reached = results["validation"]
+    steps = min(math.ceil(reached["sl"]["step"] * growth), most_steps or math.inf)
+    grpo_steps = reached["grpo"]["step"] if results["best"] == "grpo" else 0
+    return dataclasses.replace(
+        config,
+        sl=dataclasses.replace(config.sl, steps=int(steps), patience=0),
+        grpo=dataclasses.replace(config.grpo, steps=grpo_steps),
+    )
+
+
+def _digest(run: Run, config: RunConfig) -> str:
+    """Hashes all that the refit's export depends on."""
+    grpo = config.grpo if config.grpo.length else None
+    settings = config.seed, config.policy, config.sl, grpo, config.candidates, run.dataset.format
+    digest = hashlib.sha256(repr((settings, run.dataset.fingerprint, run.init_from)).encode())
+    if (catalogue := run.dataset.local / CATALOGUE).exists():
+        digest.update(catalogue.read_bytes())
+    return digest.hexdigest()
