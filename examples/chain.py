@@ -22,7 +22,7 @@ from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.errors import RecPilotError, require
 
 MOST_SHOPPERS, SECONDS_TO_START = 5, 600
-_SHORT_RUN = "--gin.SL_STEPS=100", "--gin.GRPO_STEPS=5"
+_SHORT_RUN = "--gin.SL_STEPS=100", "--gin.GRPO_STEPS=5", "--gin.RunConfig.refit=False"
 
 
 @contextlib.contextmanager

@@ -42,10 +42,11 @@ hypothesis.settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Groups tests for `--dist loadgroup`, so that no two workers trace the same programs.
 
-    One worker takes every test of the tiny run's network. Other tests stay with their file.
+    One worker takes every test of the tiny run's network. Other tests stay with their file, as do
+    those of the released networks.
     """
     for item in items:
-        shares_the_run = {"finished_run", "released"} & set(item.fixturenames)
+        shares_the_run = "finished_run" in item.fixturenames
         group = "tiny run" if shares_the_run else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))
 

@@ -304,15 +304,14 @@ class Policy(nnx.Module):
             hidden = intent.hidden + self.copy_head.row_query(states)
             prior = intent.logits[..., :count]
         logits = prior + self.copy_head.slot_terms(states, slots)
+        if intent is not None:  # The less likely items of the history keep the encoder's logits.
+            others = jnp.repeat(intent.logits[..., count:], states.shape[1], 1)
+            items, logits = intent.ids, jnp.concatenate([logits, others], -1)
         if written is not None:
-            new = new_items(written.sessions, intent.ids if intent else items, first_item)
+            new = new_items(written.sessions, items, first_item)
             items = jnp.concatenate([items, new], -1)
             logits = jnp.concatenate([logits, scores(hidden, self.embed(new))], -1)
             logits = self.copy_head.with_mentions(logits, items, states, written, self.spec.grammar)
-        if intent is not None:
-            others = jnp.repeat(intent.logits[..., count:], states.shape[1], 1)
-            items = jnp.concatenate([items, intent.ids[:, count:]], -1)
-            logits = jnp.concatenate([logits, others], -1)
         of_specials = self.specials_out(states).astype(jnp.float32) + LOG_TOTAL
         logits = jnp.concatenate([of_specials, logits], -1)
         return self._head(encoding, hidden, items, logits, allowed, temperature)

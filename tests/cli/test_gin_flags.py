@@ -15,7 +15,7 @@ def configured(*flags):
 
 
 def test_the_built_in_files():
-    assert configured("--gin_file=grpo.gin")[0] == RunConfig()
+    assert configured("--gin_file=grpo.gin", "--gin_file=models/copy.gin")[0] == RunConfig()
     assert configured("--gin_file=gin_configs/sl.gin")[0].grpo.steps == 0
     paper = configured("--gin_file=grpo.gin", "--gin_file=models/paper.gin")[0].policy
     assert not (paper.copy_head or paper.grammar)
@@ -25,8 +25,8 @@ def test_the_built_in_files():
 @pytest.mark.parametrize("path", sorted(BUILT_IN.rglob("*.gin")), ids=lambda path: path.name)
 def test_every_built_in_file_can_follow_the_run_file(path):
     config, _ = configured("--gin_file=grpo.gin", f"--gin_file={path.relative_to(BUILT_IN)}")
-    defaults = ("grpo.gin", "copy.gin", "last_purchase.gin")
-    assert (config == RunConfig()) == (path.name in defaults)
+    defaults = ("grpo.gin", "causal.gin", "default.gin", "last_purchase.gin")
+    assert (config == configured()[0]) == (path.name in defaults)
 
 
 def test_the_benchmarks_time_the_papers_own_files():
@@ -39,7 +39,7 @@ def test_a_folder_named_data_in_the_working_folder_is_harmless(tmp_path, monkeyp
     (tmp_path / "data").mkdir()
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    assert configured()[0] == RunConfig()
+    assert configured()[0].policy.network == "causal"
 
 
 def test_bindings_apply_after_files_and_the_later_wins(tmp_path):

@@ -18,7 +18,7 @@ LENGTH, SECOND_USER = 30, 9
 SPEC = dataclasses.replace(
     tiny_policy(6, causal=True, encoder_layers=2, encoder_slots=4)[0], features=2
 )
-PARAMS = random_weights(SPEC, 0)
+PARAMS = jax.device_put(random_weights(SPEC, 0))
 STEP_FIELDS = OrderedHistory._fields[:-2]
 
 
@@ -84,7 +84,7 @@ def test_an_answer_reads_each_field_of_its_past_and_none_of_its_future_or_of_ano
 def test_a_history_alone_and_padded_gets_the_answer_that_its_last_step_got_in_training(last):
     packed = two_users(0)
     hidden, copy_logits = (np.asarray(x[last]) for x in after_every_step(packed))
-    expected = PARAMS["token_embedder"]["embedding"] @ hidden
+    expected = np.array(PARAMS["token_embedder"]["embedding"]) @ hidden
     copied = (copy_logits > MASKED) & (packed.tokens[0] < SPEC.tokens.size)
     expected[packed.tokens[0, copied]] = copy_logits[copied]
 

@@ -79,7 +79,9 @@ def test_prepared_data_trains_to_the_stored_model(results):
     assert_same_results("again", results)
 
 
-@pytest.mark.parametrize(("model", "network"), zip(EXPORTS, ("copy", "paper"), strict=True))
+@pytest.mark.parametrize(
+    ("model", "network"), [("finished/export", "copy"), ("paper_export", "paper")]
+)
 def test_a_run_from_an_export_takes_its_network_and_sizes(released, model, network):
     flags = ["--gin_file=grpo.gin", "--gin.MIN_ITEM_EVENTS=2", *TRAIN[1:], f"--init_from={model}"]
     flags += [

@@ -53,7 +53,7 @@ def test_configs_share_no_state_with_each_other_or_with_the_callers_gin(tmp_path
     try:
         first, _ = load_config(["grpo.gin"], as_bindings({"SEED": 3, "PolicyConfig.width": 8}))
         second, text = load_config(["sl.gin"])
-        assert (first.seed, first.policy.width, second.seed, second.policy.width) == (3, 8, 0, 64)
+        assert (first.seed, first.policy.width, second.seed, second.policy.width) == (3, 8, 0, 96)
         assert callers_own() == 7 and gin.query_parameter("%SEED") == 9
         assert "callers_own" not in text
     finally:

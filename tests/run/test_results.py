@@ -11,6 +11,7 @@ import pytest
 
 import recpilot_jax
 from recpilot_jax import RecPilotError, compare
+from recpilot_jax.evaluation.baselines import NAMES
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
 from recpilot_jax.evaluation.tuning import GRIDS
 from recpilot_jax.run.folder import load_run
@@ -39,10 +40,10 @@ def page(finished_run, tmp_path):
 
 def test_every_baseline_is_tuned_and_the_lead_is_over_the_best(results):
     assert {name: set(own["settings"]) for name, own in results["baselines"].items()} == {
-        name: set(grid) for name, grid in GRIDS.items()
+        name: set(GRIDS[name]) for name in NAMES
     }
     for metric, lead in results["leads"].items():
-        ours, *theirs = (results["test"][name][metric] for name in (results["best"], *GRIDS))
+        ours, *theirs = (results["test"][name][metric] for name in (results["best"], *NAMES))
         assert lead["low"] <= lead["difference"] == pytest.approx(ours - max(theirs))
     beyond = results["beyond_accuracy"]
     assert beyond["popularity"]["novelty@10"] < beyond["recent"]["novelty@10"]
@@ -62,7 +63,7 @@ def test_lists_of_only_new_items_are_scored_as_the_export_would_score_them(
     new = results["new_items"]
     assert 0 < new["users"] == found["users"] < results["test_users"]
     assert new["test"][results["best"]]["ndcg@10"] == pytest.approx(found["ndcg@10"], abs=0.02)
-    assert set(new["leads"]) == set(GRIDS) - {"recent"}
+    assert set(new["leads"]) == set(NAMES) - {"recent"}
     assert all(own["settings"]["drops_seen"] for own in new["baselines"].values())
     assert f"for the {new['users']} users who bought something new" in page(results)
     assert "are not tested: why." in page(results | {"new_items": {"left_out": "why"}})
