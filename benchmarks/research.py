@@ -61,7 +61,15 @@ def trained_policy(database: Database, work: Path, sessions: str) -> Any:
             ) TO {literal(log)}""")
     if not (export := work / "policy/export").exists():
         train = sys.executable, "-m", "recpilot_jax.train", "--gin_file=grpo.gin"
-        flags = "--data", log, "--sessions", sessions, "--run_dir", export.parent
+        flags = (
+            "--gin_file=models/copy.gin",
+            "--data",
+            log,
+            "--sessions",
+            sessions,
+            "--run_dir",
+            export.parent,
+        )
         failed = subprocess.run([*train, *flags], stdout=sys.stderr).returncode
         require(not failed, "The policy could not be trained.")
     return recpilot_jax.load(export)

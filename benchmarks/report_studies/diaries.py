@@ -68,7 +68,9 @@ def create_shop(name: str, data: Path | None, work: Path, shoppers: int, days: i
             database.execute(f"COPY ({before}) TO {file_literal(work / 'before.parquet')}")
         run = work / f"run-{shoppers}x{days}"
         with contextlib.redirect_stdout(sys.stderr):
-            train.main(["--gin_file=grpo.gin", f"--run_dir={run}", *flags])
+            train.main(
+                ["--gin_file=grpo.gin", "--gin_file=models/copy.gin", f"--run_dir={run}", *flags]
+            )
         with replacing(kept) as draft, draft.open("w") as file:
             for diary in _diaries(database, recpilot_jax.load(run / "export"), days):
                 print(json.dumps(diary), file=file)

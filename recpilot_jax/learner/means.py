@@ -44,5 +44,5 @@ def in_microbatches(function: Callable[..., Result], count: int, *rows: Any) -> 
     """
     if count == 1:
         return jax.tree.map(lambda x: x[None], function(*rows))
-    split = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), rows)
+    split = jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), rows)
     return lax.map(jax.checkpoint(lambda own: function(*own), prevent_cse=False), split)

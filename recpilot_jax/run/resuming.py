@@ -16,7 +16,7 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE
-from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
+from recpilot_jax.learner.config import STAGE_NAMES, GrpoConfig, SupervisedConfig
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.learner.own_rewards import RewardFunction, reward_fingerprint
 from recpilot_jax.learner.progress import Progress
@@ -138,13 +138,16 @@ def _require_trainable(dataset: Dataset) -> None:
 
 
 def _require_readable(dataset: Dataset, config: RunConfig) -> None:
-    """Refuses data that the run's network cannot learn from."""
+    """Refuses data that the run's network cannot learn from, and settings that it would ignore."""
     require(
         not (config.seqio_task and config.policy.causal),
         "The causal network trains on whole clickstreams, which a SeqIO Task does not hold. Give "
         "--gin_file=models/copy.gin.",
     )
+    of_packed_rows = ("table_rate", "table_decay", "negatives")
+    changed = changes(SupervisedConfig(), config.sl) | changes(GrpoConfig(), config.grpo)
     for what, is_used in (
+        *((name, name.endswith(of_packed_rows)) for name in changed),
         ("--features", dataset.format.features),
         ("A test within sessions (DataConfig.in_session)", dataset.config.in_session),
     ):

@@ -14,9 +14,10 @@ from hosts import TRAIN, finish, running
 from recpilot_jax import evaluate, load, train
 from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.learner import cluster
+from recpilot_jax.model.bundle import read_model
 from recpilot_jax.run.metric_log import read_metrics
 from tests import stand_ins
-from tests.fixtures import refusal
+from tests.fixtures import assert_trees_close, refusal
 from tests.run.sameness import untimed_metrics
 
 LOCAL = Path(__file__).parents[2] / "launch/local.py"
@@ -84,8 +85,11 @@ def test_launched_and_split_both_ways_it_trains_as_one_host_does_and_one_can_tes
 @pytest.mark.cluster
 @pytest.mark.parametrize("shards", [1, 4], ids=["by data", "by items"])
 def test_split_one_way_it_trains_as_one_host_does(flags, stand_in_hosts, tmp_path, shards):
-    on_two_hosts(flags, shards).run_out(tmp_path / "two")
-    assert_trained_alike(tmp_path / "two", on_one_host(flags, tmp_path / "one"))
+    flags = [*flags, f"--gin.RunConfig.refit={shards > 1}"]
+    on_two_hosts(flags, shards).run_out(two := tmp_path / "two")
+    assert_trained_alike(two, one := on_one_host(flags, tmp_path / "one"))
+    if shards > 1:
+        assert_trees_close(*(read_model(x / "final").weights for x in (two, one)), atol=1e-3)
 
 
 @pytest.mark.cluster
