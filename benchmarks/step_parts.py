@@ -58,14 +58,14 @@ def seconds_by_part(workload: Workload, steps: int) -> dict[str, float]:
 @errors_as_messages()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--default_policy", action="store_true", help="in place of the paper's")
+    parser.add_argument("--copy_network", action="store_true", help="in place of the paper's")
     parser.add_argument("--items", type=int, help="in place of the workload's")
     flags = speed_flags.parse(parser, with_peers=False)
     if jax.default_backend() == "tpu":
         parser.error("it cannot read a TPU's trace. Use `train --profile`, and XProf.")
     workload = WORKLOADS[flags.workload]
     workload = dataclasses.replace(workload, items=flags.items or workload.items)
-    if flags.default_policy:
+    if flags.copy_network:
         workload = dataclasses.replace(workload, policy=PolicyConfig(), top_p=1.0)
     parts = seconds_by_part(with_kernels(workload, flags.kernels), flags.steps)
     for part, seconds in parts.items():

@@ -29,7 +29,7 @@ def cases_of(
     return {
         "top_p_0.95": implementations(workload, peers),
         "top_p_1": implementations(replace(workload, top_p=1.0), peers),
-        "default_policy": implementations(replace(workload, top_p=1.0, policy=PolicyConfig()), []),
+        "copy_network": implementations(replace(workload, top_p=1.0, policy=PolicyConfig()), []),
     }
 
 
