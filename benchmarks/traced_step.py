@@ -11,7 +11,7 @@ from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.sizing.programs import Plan
 
 PAPER = WORKLOADS["paper"]
-POLICIES = {"paper": PAPER.policy, "default": PolicyConfig()}
+POLICIES = {"paper": PAPER.policy, "copy": PolicyConfig()}
 
 
 def traced_step(policy: PolicyConfig, backend: str, mesh: Mesh) -> jax.stages.Traced:

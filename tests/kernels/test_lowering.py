@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import pytest
 from traced_step import POLICIES, traced_step
@@ -6,7 +8,10 @@ from recpilot_jax.kernels import checks
 from recpilot_jax.kernels.backends.gpu import MosaicGpu
 from recpilot_jax.kernels.backends.interface import KERNELS
 from recpilot_jax.kernels.backends.tpu import PallasTpu
+from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
 from recpilot_jax.learner.mesh import make_mesh
+from recpilot_jax.sizing.programs import Plan
+from tests.fixtures import tiny_policy
 
 PAPER = checks.Sizes(556_241, 64, 32, 8, 16, "bfloat16")
 AWKWARD = checks.Sizes(301, 24, 37, 3, 5, "bfloat16")
@@ -42,3 +47,14 @@ def test_the_whole_step_lowers_for_each_platform(backend, platform, calls, polic
         traced = traced_step(POLICIES[policy], backend, make_mesh(item_shards=2))
         text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert [call for call in ("tpu_custom_call", "mosaic_gpu") if call in text] == calls
+
+
+@pytest.mark.pallas
+@pytest.mark.parametrize(
+    ("stage", "platform"), [(SupervisedConfig(9), "tpu"), (GrpoConfig(9), "cuda")]
+)
+def test_the_causal_networks_steps_lower_in_bfloat16(stage, platform):
+    spec = tiny_policy(900, causal=True, dtype="bfloat16", dropout=0.1)[0]
+    spec = dataclasses.replace(spec, item_shards=2, features=1)
+    traced = Plan(spec, make_mesh(item_shards=2)).step(stage).traced
+    assert "bf16" in traced.lower(lowering_platforms=(platform,)).as_text()
