@@ -20,6 +20,10 @@ from recpilot_jax.policy.item_rows import LOG_TOTAL, STATISTICS, ItemRows
 
 MOST_STEPS = 4_000_000
 """In a log with more steps than this, co-occurrence is counted over a sample of the users."""
+WEAKEST_AXIS = 0.1
+"""An eigenvalue counts as at least this share of the largest kept. A small catalogue has some near
+zero, and dividing by those would drown a fold's directions in noise.
+"""
 PSEUDO_COUNT = 5
 """The strength of the smoothing: counts from this many users weigh as much as the prior."""
 
@@ -69,7 +73,8 @@ def _basis(cosines: sparse.csr_array, width: int, random: np.random.Generator) -
     for _ in range(5):
         span = np.linalg.qr(cosines @ span)[0]
     values, vectors = np.linalg.eigh(span.T @ (cosines @ span))
-    basis = (span @ vectors / np.sqrt(np.abs(values) + 1e-6))[:, -2 : -2 - width : -1]
+    strength = np.maximum(np.abs(values), WEAKEST_AXIS * values[-2:][0])
+    basis = (span @ vectors / np.sqrt(strength + 1e-6))[:, -2 : -2 - width : -1]
     return np.pad(basis, ((0, 0), (0, width - basis.shape[1])))
 
 

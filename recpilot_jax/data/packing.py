@@ -77,6 +77,7 @@ def packed_batches(
     places = np.arange(shape.rows) if places is None else places
     user, first, end = training_spans(dataset)
     tapes = [_Tape(first[own], end[own], seed) for own in user % folds == np.arange(folds)[:, None]]
+    within = 1.0 if dataset.in_session else IN_SESSION_WEIGHT  # The tested question counts in full.
     for number in itertools.count(start):
         turn, fold = divmod(number, folds)
         rows = turn * shape.rows + places
@@ -90,7 +91,7 @@ def packed_batches(
         written = _written(
             dataset, history, layout, np.array(noise), shape, config, browsing_weight
         )
-        pairs = _pairs(layout, user_steps, browsing_weight)
+        pairs = _pairs(layout, user_steps, browsing_weight, within)
         yield FoldBatch(fold, PackedBatch(history, pairs, *written))
 
 
@@ -147,7 +148,7 @@ class _Layout:
         return np.pad(found, ((0, 0), (0, 1)), constant_values=self.length)
 
 
-def _pairs(at: _Layout, user_steps: Grid, browsing: float) -> Pairs:
+def _pairs(at: _Layout, user_steps: Grid, browsing: float, within: float) -> Pairs:
     """Pairs each step with the end of the session before it, and with one target ahead of it."""
     buys = at.in_each_session(at.bought) > 0
     counted = at.is_step & (at.bought | ~buys) & (at.session_start > 0)
@@ -162,7 +163,7 @@ def _pairs(at: _Layout, user_steps: Grid, browsing: float) -> Pairs:
     ahead = np.where(is_within, np.where(will_buy, at.next_purchase, at.place + 1), after_next)
     of_ahead = np.where(
         is_within,
-        IN_SESSION_WEIGHT * np.where(will_buy, 1, browsing),
+        within * np.where(will_buy, 1, browsing),
         AFTER_NEXT_WEIGHT * (is_lone_purchase & has_after_next),
     )
     of_user = np.minimum(HEAVY_USER_STEPS / user_steps, 1) ** 0.5

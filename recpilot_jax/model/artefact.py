@@ -57,7 +57,12 @@ def _traced(
     ) -> dict[str, Array]:
         params = traverse_util.unflatten_dict(weights, sep="/")
         found = explore(
-            spec, config, params, jax.tree.unflatten(jax.tree.structure(empty), history), seed, barred
+            spec,
+            config,
+            params,
+            jax.tree.unflatten(jax.tree.structure(empty), history),
+            seed,
+            barred,
         )
         ids, scores, trajectory = (
             found[f"{config.scoring}/{name}"] for name in ("items", "scores", "trajectory")

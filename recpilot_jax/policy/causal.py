@@ -23,6 +23,8 @@ from recpilot_jax.policy.tokens import Tokens
 HOURS, WEEKDAYS = 24, 7
 MISSING_SHARE = 0.15
 """Training hides each kind of context from this share of the rows, since a caller may lack it."""
+FEATURE_GAIN = 4.0
+"""Named features' embeddings are multiplied by this, so that they learn within a short run."""
 TASTE_DECAYS = 1.5, 0.3
 """A taste is a mean of the user's items' rows, weighted by this power of 1 / (steps ago)."""
 TASTE_SCALE = 6.0
@@ -119,7 +121,7 @@ class CausalEncoder(nnx.Module):
         below = jnp.floor(features)
         rows = _CALENDAR_ROWS + FEATURE_ROWS * jnp.arange(features.shape[-1]) + below.astype(int)
         for row, share in ((rows, 1 - features + below), (rows + 1, features - below)):
-            weights = share * (features > 0) * is_shown[..., 2:]
+            weights = FEATURE_GAIN * share * (features > 0) * is_shown[..., 2:]
             total += (table.at[row].get(mode="clip") * weights[..., None]).sum(-2)
         return total
 

@@ -12,11 +12,14 @@ from recpilot_jax.catalogue.attribute_codes import AttributeCodes, Described
 from recpilot_jax.catalogue.initial_embeddings import initial_embeddings
 from recpilot_jax.catalogue.text import PieceRegression, Pieces, described_bags, item_text
 from recpilot_jax.data.reading.catalogue import Fields
+from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.artefact import flatten
 from recpilot_jax.model.bundle import TABLE, Model, load_arrays, save_arrays
 from recpilot_jax.model.learnt import PurchaseKeys
+from recpilot_jax.policy.batch import FEATURE_ROWS
+from recpilot_jax.policy.causal import FEATURE_GAIN
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY, STATISTICS, ItemRows
 from recpilot_jax.policy.network import PolicySpec
@@ -28,7 +31,7 @@ from recpilot_jax.storage.paths import Location
 VERSION = 1
 INITIAL_WEIGHTS_FILE = "start.safetensors"
 FOLDS = 5
-ATTRIBUTES = "attributes/embedding"
+ATTRIBUTES, CONTEXT = "attributes/embedding", "causal/context/embedding"
 _STORED_NAMES = ("shifts", "carried_ids", "carried_rows", "attribute_bags", "learnt")
 """The file's keys for the fields of `InitialWeights` that follow the weights."""
 
@@ -141,6 +144,8 @@ def make_initial_weights(
         for offset, others in zip(offsets, without, strict=False):
             offset[first_item:] = others - rows
         start = start._replace(offsets=offsets)
+    if dataset.format.features:
+        start.weights[CONTEXT] = _with_seen_features(weights[CONTEXT], dataset, config.seed)
     if earlier:
         start = _carry_on(start, earlier, dataset, spec.config)
     if text and text.codes.size:
@@ -148,6 +153,24 @@ def make_initial_weights(
         start.weights[ATTRIBUTES] = np.zeros((text.codes.size, spec.config.width), np.float32)
         start = start._replace(attribute_bags=np.pad(bags, ((first_item, 0), (0, 0))))
     return start
+
+
+def _with_seen_features(
+    context: Float[np.ndarray, "rows E"], dataset: Dataset, seed: int
+) -> Float[np.ndarray, "rows E"]:
+    """Gives a random embedding to each feature value of the training steps.
+
+    The encoder's states then tell the values apart from the first step. A value that training never
+    sees stays at zero, and so reads as unknown.
+    """
+    stream, context = dataset.clickstream, context.copy()
+    places = stream.features[dataset.role[stream.session] == Role.TRAIN]
+    tables = context[-places.shape[1] * FEATURE_ROWS :].reshape(places.shape[1], FEATURE_ROWS, -1)
+    random = np.random.default_rng(seed)
+    for table, own in zip(tables, places.T, strict=True):
+        rows = np.unique([rounded(own[own > 0]) for rounded in (np.floor, np.ceil)]).astype(int)
+        table[rows] = random.normal(0, 1 / FEATURE_GAIN, (len(rows), table.shape[1]))
+    return context
 
 
 def _fold_count(dataset: Dataset) -> int:

@@ -50,3 +50,19 @@ def test_items_that_go_together_point_the_same_way(prepared):
     products, same = table[:, DIRECTION] @ table[:, DIRECTION].T, group == group[:, None]
     assert products[same].min() > products[~same].max()
     assert np.exp(table[:, POPULARITY] - LOG_TOTAL).sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_with_fewer_kinds_of_item_than_the_width_a_folds_directions_are_still_the_wholes(prepared):
+    random = np.random.default_rng(0)
+    rows = [
+        (user, item, "purchase", time)
+        for user in range(900)
+        for time, item in enumerate(
+            [f"x{random.integers(20)}", *(f"{user % 2}/{n}" for n in random.integers(5, size=2))]
+        )
+    ]
+    dataset = prepared(rows, holds_out=False)
+    whole, without = initial_embeddings(dataset, 5, 32, None)
+    grouped = ["/" in item for item in dataset.item_ids]
+    ours, theirs = (x[grouped, :-3] for x in (whole, next(without)))
+    assert ((ours * theirs).sum(1) / (ours * ours).sum(1)).min() > 0.9

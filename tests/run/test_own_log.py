@@ -1,6 +1,8 @@
 import csv
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import recpilot_jax
@@ -112,3 +114,25 @@ def test_a_reward_that_may_have_stopped_the_run_is_named(tiny_flags, tmp_path):
     flags = [f"--run_dir={tmp_path}", "--gin.GRPO_STEPS=2"]
     flags += [f"--gin.GrpoConfig.own_rewards={{'{__name__}.only_short': 0.5}}"]
     assert "only_short is finite for every session" in refusal(train, *tiny_flags, *flags)
+
+
+def test_a_named_feature_decides_a_new_visitors_list(tiny_flags, tmp_path):
+    random, rows = np.random.default_rng(0), []
+    for user in range(3000):
+        country, time = ("DE", "FR")[user % 2], 1_750_000_000 + 900 * user
+        rows.append((user, f"x{random.integers(20)}", "click", time, country))
+        rows += [
+            (user, f"{country}{random.integers(5)}", "purchase", time + n, country) for n in (1, 2)
+        ]
+    log = pd.DataFrame(rows, columns=["user", "item", "action", "time", "country"])
+    settings = {"SL_STEPS": 240, "GRPO_STEPS": 0, "SupervisedConfig.validate_every": 240}
+    files = [tiny_flags[0].partition("=")[2]]
+    with stand_ins.artefacts(real_rows=[16]):
+        model = recpilot_jax.fit(
+            log, tmp_path, gin_files=files, settings=settings, features=["country"]
+        ).model
+    for country in ("DE", "FR"):
+        click = {"item": "x1", "action": "click", "time": 1_760_000_000, "Country": country.lower()}
+        listed = model.recommend([click], in_session=True, k=5)["candidates"]
+        assert {x["item"][:2] for x in listed} == {country}
+    assert len(model.top_items(log[:1].drop(columns="country"), k=2)) == 2
