@@ -11,10 +11,8 @@ from studies.policy import configured, run_policy
 from studies.tables import difference, figure, over_seeds, table
 
 ABLATIONS = [f"ablations/no_{part}.gin" for part in ("process", "constraints", "grammar")]
-VARIANTS = {
-    "models/paper.gin": ABLATIONS,
-    "models/causal.gin": [*ABLATIONS, "grpo.gin", "rewards/paper.gin", "ablations/dense_only.gin"],
-}
+_OURS = [*ABLATIONS, "grpo.gin", "rewards/paper.gin", "ablations/dense_only.gin"]
+VARIANTS = {"models/paper.gin": ABLATIONS, "models/copy.gin": _OURS, "models/causal.gin": _OURS}
 
 
 def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
@@ -36,7 +34,7 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
 
     for network, names in VARIANTS.items():
         variants = {
-            file: [*(f"--gin_file={x}" for x in ("grpo.gin", network, file)), *flags]
+            file: [*(f"--gin_file={x}" for x in dict.fromkeys(["grpo.gin", network, file])), *flags]
             for file in names
         }
         for grammar in (True, False):

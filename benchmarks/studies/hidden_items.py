@@ -4,6 +4,7 @@ A tenth of the catalogue is taken out of the training log and of the catalogue. 
 gives it to the export, and the test's purchases of those items are looked for.
 """
 
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -16,12 +17,11 @@ from recpilot_jax import add_items, train
 from recpilot_jax.data.clickstream import ordered_histories
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import CATALOGUE, Dataset
-from recpilot_jax.data.timeline import spread
-from recpilot_jax.errors import require
+from recpilot_jax.data.timeline import Timeline, histories, spread
 from recpilot_jax.evaluation.metrics import DEPTH, interval
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.model.bundle import Model, read_model
-from recpilot_jax.policy.batch import OrderedHistory
+from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.candidates import by_purchase_head
 from recpilot_jax.policy.network import Params, PolicySpec
 from studies.tables import table
@@ -101,31 +101,33 @@ def _write_files(
 def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Ranked]:
     """Ranks for each test user all items, and then only the hidden ones outside their history."""
     dataset, card, first_item = test.dataset, model.card, model.card.tokens.first_item
-    require(card.policy.causal, "This study is of the causal network.")
     spec = PolicySpec(card.policy, card.tokens, card.opens_with_purchase)
     ours, theirs = _numbers(dataset.item_ids, model.item_ids), _numbers(hidden, model.item_ids)
 
     @jax.jit
-    def score(
-        params: Params, history: OrderedHistory
-    ) -> tuple[Int[Array, "B K"], Float[Array, "B H"]]:
+    def score(params: Params, history: AnyHistory) -> tuple[Int[Array, "B K"], Float[Array, "B H"]]:
         policy = spec.bind(params)
         encoding = policy.encode(history)
         head = policy.purchase_head(encoding)
         logits = head.hidden[:, 0] @ head.table[theirs + first_item].T
         return by_purchase_head(policy, encoding, DEPTH)[1] - first_item, logits
 
-    stream = dataset.clickstream
-    read = np.flatnonzero(ours[stream.item] >= 0)
-    stream = stream._replace(item=ours[stream.item]).only(read)
+    dataset = dataset.in_order() if card.policy.causal else dataset
+    read = np.flatnonzero(ours[dataset.timeline.item] >= 0)
+    item, *others = (column[read] for column in dataset.timeline[:-1])
+    timeline = Timeline(ours[item], *others, np.flatnonzero(ours[item] < card.num_items))
+    if card.policy.causal:
+        stream = dataset.clickstream.only(read)._replace(item=timeline.item)
+        length = card.policy.history_length
+        history_of = partial(ordered_histories, stream, first_item=first_item, length=length)
+    else:
+        history_of = partial(histories, timeline, tokens=card.tokens, config=card.policy)
     params, of_all, of_hidden = traverse_util.unflatten_dict(model.weights, sep="/"), [], []
     for first in range(0, len(test.sessions), USERS_AT_ONCE):
         sessions = test.sessions[first : first + USERS_AT_ONCE]
-        spans = np.searchsorted(read, dataset.in_order().history_span(sessions))
-        best, logits = score(
-            params, ordered_histories(stream, *spans, first_item, card.policy.history_length)
-        )
-        seen = [np.isin(theirs, stream.item[start:end]) for start, end in spans.T]
+        spans = np.searchsorted(read, dataset.history_span(sessions))
+        best, logits = score(params, history_of(*spans))
+        seen = [np.isin(theirs, timeline.item[start:end]) for start, end in spans.T]
         of_all.append(best)
         of_hidden.append(theirs[np.argsort(np.where(seen, np.inf, -logits))[:, :DEPTH]])
     back = _numbers(model.item_ids, dataset.item_ids)
