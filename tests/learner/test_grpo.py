@@ -70,6 +70,7 @@ def test_on_the_first_update_every_ratio_is_one_and_the_loss_but_not_its_gradien
     assert optax.tree.norm(grads) > 0.05
 
 
+@pytest.mark.slow
 def test_the_samplers_sums_give_the_loss_and_gradient_of_a_pass_of_their_own():
     batch = random_batch(SPEC, 6)
     assert_trees_close(
@@ -77,6 +78,7 @@ def test_the_samplers_sums_give_the_loss_and_gradient_of_a_pass_of_their_own():
     )
 
 
+@pytest.mark.slow
 def test_four_devices_with_two_padded_rows_give_the_samples_and_gradient_of_one():
     batch = random_batch(SPEC, 6)
     (one, expected), (four, found) = (first_update_on(n)(batch, REFERENCE) for n in (1, 4))

@@ -2,6 +2,7 @@ import functools
 
 import jax
 import numpy as np
+import pytest
 
 from recpilot_jax.policy.candidates import by_purchase_head, explore
 from recpilot_jax.policy.config import CandidateConfig
@@ -9,6 +10,7 @@ from recpilot_jax.policy.sampling import score_sessions
 from tests.fixtures import FIRST_ITEM, ending_early, random_batch, tiny_policy
 
 
+@pytest.mark.slow
 def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
     spec, params = tiny_policy(items=30)
     params = ending_early(params)

@@ -15,6 +15,7 @@ from tests.fixtures import all_logits, random_batch, random_weights, tiny_policy
 PAPER = dataclasses.replace(PAPER_NETWORK, dtype="float32")
 
 
+@pytest.mark.slow
 def test_logits_equal_those_of_transformers_t5():
     pytest.importorskip("transformers")
     import torch

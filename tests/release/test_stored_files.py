@@ -73,6 +73,7 @@ def test_the_same_log_is_prepared_to_the_same_bytes(released):
     )
 
 
+@pytest.mark.slow
 def test_prepared_data_trains_to_the_stored_model(results):
     train.main([TRAIN[0], "--data=prepared", "--run_dir=again", "--gin.PolicyConfig.causal=False"])
     assert_same_weights("again/export", "finished/export")
@@ -82,6 +83,7 @@ def test_prepared_data_trains_to_the_stored_model(results):
 @pytest.mark.parametrize(
     ("model", "network"), [("finished/export", "copy"), ("paper_export", "paper")]
 )
+@pytest.mark.slow
 def test_a_run_from_an_export_takes_its_network_and_sizes(released, model, network):
     flags = ["--gin_file=grpo.gin", "--gin.MIN_ITEM_EVENTS=2", *TRAIN[1:], f"--init_from={model}"]
     flags += [
@@ -106,6 +108,7 @@ def printed_by(command, flags):
     return printed.getvalue()
 
 
+@pytest.mark.slow
 def test_prepared_data_trains_the_causal_network_without_a_clickstream(released, stand_in_network):
     train.main([TRAIN[0], "--data=prepared", "--run_dir=new", "--gin.GRPO_STEPS=0"])
     assert json.loads(Path("new/final/config.json").read_text())["policy"]["causal"]
@@ -118,6 +121,7 @@ def test_an_export_says_that_it_cannot_follow_a_live_session(released, flag):
 
 
 @pytest.mark.parametrize("folder", STOPS)
+@pytest.mark.slow
 def test_a_stopped_run_resumes_under_the_same_command(results, folder, capsys):
     train.main([*TRAIN, f"--run_dir={folder}"])
     stage, step = ("supervised", 6) if folder == "stopped_in_sl" else ("GRPO", 4)
@@ -142,6 +146,7 @@ def test_a_finished_run_is_left_alone_under_its_command_and_under_its_own_config
     assert contents(released / "finished") == before
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_tested_and_exported_again(results):
     evaluate.main(["--run_dir=finished"])
     assert_same_results("finished", results)
@@ -157,6 +162,7 @@ def test_an_export_gives_its_stored_answers(released, model):
 
 
 @pytest.mark.parametrize("model", EXPORTS)
+@pytest.mark.slow
 def test_an_export_gives_its_stored_answers_without_its_artefacts(released, model, caplog):
     for artefact in list(Path(model).glob("*.jaxexport")):
         artefact.unlink()

@@ -26,6 +26,7 @@ def log(shop):
     return pd.read_csv(shop.log, dtype={"item": str})
 
 
+@pytest.mark.slow
 def test_a_dataframe_trains_the_run_that_the_command_does(
     log, shop, tiny, finished_run, histories, model, tmp_path, capsys
 ):

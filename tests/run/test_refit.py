@@ -13,6 +13,8 @@ from tests.fixtures import DAY, contents, visitors
 from tests.run.sameness import assert_same_run
 from tests.run.test_resuming import terminate_after
 
+pytestmark = pytest.mark.slow
+
 REFIT = "--gin.RunConfig.refit=True"
 
 

@@ -213,6 +213,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(tiny_flag
     assert contents(stand_in_copy / "checkpoints") == before
 
 
+@pytest.mark.slow
 def test_the_summary_page_keeps_titles_as_text(tiny_flags, shop, run_copy, tmp_path):
     items = shutil.copy(shop.catalogue, tmp_path / "items.csv")
     items.write_text("item,title\n" + "".join(f"{n:04},<script>{n}\n" for n in range(100, 900)))

@@ -72,6 +72,7 @@ def test_clients_at_once_each_get_the_record_that_infer_gives(predictor, model, 
         assert Answer(**answer.json()).model_dump(exclude_none=True) == answer.json()
 
 
+@pytest.mark.slow
 def test_every_compiled_size_gives_the_same_answer(finished_run, predictor, histories):
     with client_of(predictor) as client:
         expected = [ask(client, own).json() for own in list(histories.values())[:5]]
