@@ -57,15 +57,10 @@ def _test_run(folder: Location) -> None:
 
 def _score_export(flags: argparse.Namespace) -> None:
     require(bool(flags.data and flags.test), "--model needs --data and --test.")
-    passed_on: tuple[str, ...] = (
-        "format",
-        "items",
-        "price_column",
-        "deny_seen",
-        "in_session",
-        "now",
+    passed_on = (
+        *("format", "items", "price_column", "deny_seen", "in_session", "now"),
+        *("skip_bad_rows", "memory_limit"),
     )
-    passed_on += "skip_bad_rows", "memory_limit"
     options = {name: getattr(flags, name) for name in passed_on} | format_options(flags)
     k = 10 if flags.k is None else flags.k
     metrics = Recommender(flags.model).evaluate(flags.data, flags.test, k, **options)

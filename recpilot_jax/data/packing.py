@@ -133,6 +133,8 @@ class _Layout:
         self.session = opens.cumsum().reshape(opens.shape)
         self.goes_on = self.place + 1 < self.user_end
         """Whether the row holds a later step of the same user."""
+        self.is_within = self.place + 1 < self.session_end
+        """Whether the step's own session goes on after it."""
         self.until = self.at(self.session_end, self.place + 1)
         """The end of the session that each step is asked about."""
 
@@ -156,7 +158,7 @@ def _pairs(at: _Layout, user_steps: Grid, browsing: float, within: float) -> Pai
     shared = _IDEAL_DCG[np.clip(at.in_each_session(counted), 1, len(_IDEAL_DCG)) - 1]
     of_next_session = counted * np.where(buys, 1, browsing) / shared
 
-    is_within, will_buy = at.place + 1 < at.session_end, at.next_purchase < at.session_end
+    is_within, will_buy = at.is_within, at.next_purchase < at.session_end
     after_next = at.at(at.next_purchase, at.until - 1)
     has_after_next = (after_next < at.user_end) & (after_next < at.at(at.session_end, at.until))
     is_lone_purchase = (at.next_purchase == at.place + 1) & (at.until == at.place + 2)
@@ -187,7 +189,7 @@ def _written(
 
     Whole sessions that buy are the likeliest, since those are what the policy is asked to write.
     """
-    will_buy, is_within = at.next_purchase < at.until, at.place + 1 < at.session_end
+    will_buy, is_within = at.next_purchase < at.until, at.is_within
     chance = at.goes_on * np.where(will_buy, 1, BROWSING_CHANCE * (browsing > 0))
     chance = chance * np.where(is_within, 0.5 / (at.session_end - at.session_start), 1)
     asked = np.argsort(np.log(noise) * -1 / (chance + 1e-9), 1)[:, : shape.sessions]

@@ -33,10 +33,12 @@ def by_global_time(
 
     `days` are each session's first and last.
     """
-    (begins, ends), cut = days, last_day + 1 - holdout_days
-    validation = buys & (begins >= cut - holdout_days) & (ends < cut)
-    firsts = (x & (_count_in_user(user, x)[0] == 1) for x in (validation, buys & (begins >= cut)))
-    return _roles(user, ends < cut - holdout_days, *firsts)
+    return _roles(user, *_by_cuts(user, buys, days, last_days(last_day, holdout_days)))
+
+
+def last_days(last_day: int, holdout_days: int) -> tuple[int, int]:
+    """Returns the first days of the log's last two spans of that many days."""
+    return last_day + 1 - 2 * holdout_days, last_day + 1 - holdout_days
 
 
 def by_time_in_session(
@@ -46,11 +48,20 @@ def by_time_in_session(
 
     `span` is when each session begins and ends, in the unit of the cuts.
     """
+    flags, roles = (
+        _by_cuts(user, can_be_asked, span, cuts),
+        [Role.TRAIN, Role.VALIDATION, Role.TEST],
+    )
+    return np.select(flags, roles, Role.CONTEXT).astype(np.int8)
+
+
+def _by_cuts(
+    user: Column, can_be_asked: Flags, span: tuple[Column, Column], cuts: tuple[int, int]
+) -> list[Flags]:
+    """Flags the sessions before the first cut, and each user's first askable one after each cut."""
     (begins, ends), (first, second) = span, cuts
-    parts = (begins >= first) & (ends < second), begins >= second
-    asked = [x & (_count_in_user(user, x)[0] == 1) for x in (can_be_asked & own for own in parts)]
-    roles = [Role.TRAIN, Role.VALIDATION, Role.TEST]
-    return np.select([ends < first, *asked], roles, Role.CONTEXT).astype(np.int8)
+    parts = can_be_asked & (begins >= first) & (ends < second), can_be_asked & (begins >= second)
+    return [ends < first, *(x & (_count_in_user(user, x)[0] == 1) for x in parts)]
 
 
 def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) -> Column:

@@ -86,7 +86,6 @@ class Dataset:
         self.buys = self._array("session_buys")
         """Whether a session buys an item of the vocabulary."""
         self._start, self._user_start = self._array("session_start"), self._array("user_start")
-        self.has_clickstream = (self.local / "session_first_click.npy").exists()
         self.clickstream, self._first_click = self._clickstream()
         self.in_session = False
         """Whether a session's history runs up to its first purchase, and not up to its start."""
@@ -100,7 +99,7 @@ class Dataset:
         Data that was prepared without one has its sessions' steps stand in. Their counts of
         repeats are left out, since those know what happened later in the session.
         """
-        if not self.has_clickstream:
+        if not (self.local / "session_first_click.npy").exists():
             item, action, _, day, session, _ = self.timeline
             once, no_hour = (np.broadcast_to(np.int32(x), len(item)) for x in (1, NO_HOUR))
             nothing = np.zeros((len(item), 0), np.float32)

@@ -128,9 +128,9 @@ class Writer:
         if not config.holds_out:
             return np.full(len(starts), Role.TRAIN, np.int8)
         if config.in_session:
-            opens, end = session_starts(events, self._layout), self._log.last_day + 1
+            opens, log = session_starts(events, self._layout), self._log
             when = events.day if holdout else events.time
-            cuts = (end - 2 * holdout, end - holdout) if holdout else self._log.last_tenths
+            cuts = split.last_days(log.last_day, holdout) if holdout else log.last_tenths
             span = when[opens], when[np.roll(opens, -1)]
             return split.by_time_in_session(user, can_be_asked, span, cuts)
         if holdout:

@@ -57,19 +57,22 @@ class HeldOut(Truth):
 
     def only_new(self) -> "HeldOut":
         """Returns the purchases of items that the user had never met, with their users."""
-        new, is_new = copy.copy(self), self._kinds()["new"]
-        users, new.rows = np.unique(self.rows[is_new], return_inverse=True)
-        new.sessions, new.items = self.sessions[users], self.items[is_new]
-        return new
+        return self._only(self._kinds()["new"])
 
     def before_checkout(self) -> "HeldOut":
         """Returns the sessions that browse before they buy, with those steps in their history."""
-        live, dataset = copy.copy(self), self.dataset.before_checkout()
+        dataset = self.dataset.before_checkout()
         browses = dataset.history_span(self.sessions)[1] > dataset.span(self.sessions)[0]
-        kept = browses[self.rows]
-        live.dataset, live.sessions = dataset, self.sessions[browses]
-        live.rows, live.items = (browses.cumsum() - 1)[self.rows[kept]], self.items[kept]
+        live = self._only(browses[self.rows])
+        live.dataset = dataset
         return live
+
+    def _only(self, kept: Bool[np.ndarray, "purchases"]) -> "HeldOut":
+        """Returns some of the purchases, with the users who made them."""
+        some = copy.copy(self)
+        users, some.rows = np.unique(self.rows[kept], return_inverse=True)
+        some.sessions, some.items = self.sessions[users], self.items[kept]
+        return some
 
     def recall_by_kind(self, ranked: Ranked) -> dict[str, PerUser]:
         """Returns the lists' recall of purchases that the user had bought, seen or never met."""

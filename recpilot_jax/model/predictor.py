@@ -117,8 +117,8 @@ class Predictor:
         self, events: Events, numbers: Items, layout: LogFormat, question: Question
     ) -> _HistoriesOf:
         user, whole = make_clickstream(events, layout)
-        is_read = numbers[whole.item] >= 0
-        reader, stream = user[is_read], whole._replace(item=numbers[whole.item]).only(is_read)
+        whole = whole._replace(item=numbers[whole.item])
+        reader, stream = user[whole.item >= 0], whole.only(whole.item >= 0)
 
         def histories_of(users: Rows) -> AnyHistory:
             edges = np.searchsorted(reader, users)

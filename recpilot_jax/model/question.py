@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recpilot_jax.data.clickstream import NO_HOUR, Clickstream, calendar, ordered_histories
+from recpilot_jax.data.clickstream import Clickstream, calendar, ordered_histories
 from recpilot_jax.data.reading.clock import ADVICE, Clock
 from recpilot_jax.data.reading.split_column import shown_time
 from recpilot_jax.data.reading.times import EARLIEST, LATEST, check_numbers
@@ -61,10 +61,10 @@ class Question(NamedTuple):
 
         If a user's `last_session` has no such step, it is the next session for all the model knows.
         """
-        if card.format.sequences:
-            stream = stream._replace(hour=np.full_like(stream.hour, NO_HOUR))
         length = card.policy.history_length
         history = ordered_histories(stream, start, end, card.tokens.first_item, length)
+        if card.format.sequences:  # It learnt no times, whatever this log has.
+            history.hour[:] = history.weekday[:] = 0
         (read,) = (end > start).nonzero()
         history.in_session[read] = self.in_session & (
             stream.session[end[read] - 1] == last_session[read]

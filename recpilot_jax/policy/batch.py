@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from recpilot_jax.kernels.rows import ceil_div
+
 AnyArray = Array | np.ndarray
 STEPS_FOR_A_HISTORY = 64
 STEPS_FOR_A_SESSION = 128
@@ -110,5 +112,5 @@ class PackedShape(NamedTuple):
     @staticmethod
     def of(batch_size: int, length: int) -> "PackedShape":
         """Returns rows that hold `STEPS_FOR_A_HISTORY` for each history of a batch of that size."""
-        rows = -(-batch_size * min(STEPS_FOR_A_HISTORY, length) // length)
-        return PackedShape(rows, length, -(-length // STEPS_FOR_A_SESSION))
+        rows = ceil_div(batch_size * min(STEPS_FOR_A_HISTORY, length), length)
+        return PackedShape(rows, length, ceil_div(length, STEPS_FOR_A_SESSION))

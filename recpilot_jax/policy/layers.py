@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Key
 
+from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.policy.config import PolicyConfig
 
 RELATIVE_BUCKETS = 32
@@ -47,7 +48,7 @@ class Dropout:
     def _drop_each(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
         """Decides each number by one random byte, since random bits are costly on a CPU."""
         size, below = x[0].size, round(self._rate * 256)
-        words = self._for_each_row(lambda key: jax.random.bits(key, (-(-size // 4),)))
+        words = self._for_each_row(lambda key: jax.random.bits(key, (ceil_div(size, 4),)))
         is_kept = words.view(jnp.uint8)[:, :size].reshape(x.shape) >= below
         return x * (is_kept * (256 / (256 - below))).astype(x.dtype)
 

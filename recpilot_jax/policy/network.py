@@ -238,7 +238,7 @@ class Policy(nnx.Module):
         x = self.embed(previous)
         if encoding.slots is None:
             return x
-        if encoding.intent is not None:  # The action tokens' rows stay as they were drawn.
+        if encoding.intent is not None:  # EOS's row is free to mark the rest of a session.
             x += encoding.intent.in_session[:, None, None, None] * self.embed(jnp.full((1, 1), EOS))
         in_slot = previous[..., None] == encoding.slots.ids[:, None, None]
         return x + jnp.einsum("bgtm,bme->bgte", in_slot.astype(x.dtype), encoding.slots.keys)

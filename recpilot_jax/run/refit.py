@@ -38,7 +38,6 @@ def why_no_refit(run: Run) -> str | None:
         f"the {config.policy.network} network is not refitted": not config.policy.causal,
         "the export has learnt from every session": not config.data.holds_out,
         "the log has a split of its own": bool(run.dataset.format.split),
-        "the examples come from a SeqIO Task": bool(config.seqio_task),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

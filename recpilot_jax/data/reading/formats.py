@@ -121,7 +121,7 @@ class LogFormat:
         """Applies a user's options, which are named as the flags are. None changes nothing."""
         columns, item_columns = columns or {}, item_columns or {}
         for flag, given, known in (
-            ("--columns", columns, ("user", "item", "action", "time", "session", "split")),
+            ("--columns", columns, (*_EVENT_FIELDS, "split")),
             ("--item_columns", item_columns, ("item", "title")),
         ):
             for field, column in given.items():
