@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 
-@pytest.fixture(scope="session")
-def unpacked(tmp_path_factory):
+@pytest.fixture(scope="module")
+def unpacked(request, tmp_path_factory):
+    """The files of the release that the test's module names as `FROZEN`."""
     folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).parent / "v1/files.tar.xz") as packed:
+    with tarfile.open(Path(__file__).parent / request.module.FROZEN / "files.tar.xz") as packed:
         packed.extractall(folder, filter="data")
     return folder
 

@@ -1,13 +1,9 @@
-"""What version 1 of each format holds opens whole. `freeze.py` wrote the files."""
+"""What version 1 of each format holds opens whole. The first release wrote the files in `v1`."""
 
-import contextlib
-import io
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
-import safetensors.numpy
 from flax import traverse_util
 
 import recpilot_jax
@@ -18,45 +14,11 @@ from recpilot_jax.reports import rendering
 from recpilot_jax.reports.memory import Memory
 from tests import stand_ins
 from tests.fixtures import contents, refusal
-from tests.release.freeze import STOPS, TRAIN
+from tests.release.freeze import TRAIN, printed_by
+from tests.release.sameness import assert_holds, assert_same_results, assert_same_weights, lines
 
+FROZEN = "v1"
 EXPORTS = {"finished/export": "records.jsonl", "paper_export": "paper_records.jsonl"}
-
-
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text().splitlines()]
-
-
-def assert_holds(found, stored, tolerance):
-    """All that was stored is there, with numbers as near as another CPU or JAX gives them."""
-    if isinstance(stored, dict):
-        for name in stored:
-            assert_holds(found[name], stored[name], tolerance)
-    elif isinstance(stored, list):
-        for pair in zip(found, stored, strict=True):
-            assert_holds(*pair, tolerance)
-    else:
-        assert found == (pytest.approx(stored, abs=tolerance) if type(stored) is float else stored)
-
-
-def assert_same_weights(export, stored):
-    found, expected = (
-        safetensors.numpy.load_file(f"{folder}/weights.safetensors") for folder in (export, stored)
-    )
-    assert found.keys() == expected.keys()
-    for name in found:  # The stored table has one more row, from `add_items`.
-        np.testing.assert_allclose(found[name], expected[name][: len(found[name])], atol=2e-4)
-
-
-def assert_same_results(run, stored):
-    """Baselines are left out, since a later release may make them stronger."""
-    found = json.loads(Path(run, "results.json").read_text())
-    assert stored.keys() <= found.keys() and stored["test"].keys() <= found["test"].keys()
-    for name in ("version", "test_users", "validation_users", "validation", "best", "trajectories"):
-        assert_holds(found[name], stored[name], 1e-4)
-    for table in ("test", "intervals", "recall_by_kind"):
-        policy = {name: row for name, row in stored[table].items() if name.startswith(("sl", "gr"))}
-        assert_holds(found[table], policy, 1e-4)
 
 
 @pytest.fixture
@@ -109,12 +71,6 @@ def test_a_run_from_an_export_takes_its_network_and_sizes(released, model, netwo
     assert "cannot be carried on" in refusal(train, *flags, *explicit)
 
 
-def printed_by(command, flags):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        command.main(flags)
-    return printed.getvalue()
-
-
 @pytest.mark.slow
 def test_prepared_data_trains_the_causal_network_without_a_clickstream(released, stand_in_network):
     train.main([TRAIN[0], "--data=prepared", "--run_dir=new", "--gin.GRPO_STEPS=0"])
@@ -127,7 +83,7 @@ def test_an_export_says_that_it_cannot_follow_a_live_session(released, flag):
     assert "needs the causal network, and this export has the copy network" in message
 
 
-@pytest.mark.parametrize("folder", STOPS)
+@pytest.mark.parametrize("folder", ["stopped_in_sl", "stopped_in_grpo"])
 @pytest.mark.slow
 def test_a_stopped_run_resumes_under_the_same_command(results, folder, capsys):
     train.main([*TRAIN, f"--run_dir={folder}"])

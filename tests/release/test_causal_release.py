@@ -1,0 +1,126 @@
+"""What commit 6567021 stored opens whole. `freeze.py` wrote the files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import recpilot_jax
+from recpilot_jax import compare_shown, evaluate, export, feedback, infer, memory, report, train
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.reports import rendering
+from recpilot_jax.reports.memory import Memory
+from tests.fixtures import contents, refusal
+from tests.release.freeze import MODELS, REFIT, SPLITS, TRAIN, printed_by
+from tests.release.sameness import assert_holds, assert_same_results, assert_same_weights, lines
+
+FROZEN = "6567021"
+RESUMED_AT = {
+    "stopped_in_sl": "supervised stage after step 6",
+    "stopped_in_grpo": "GRPO stage after step 4",
+    "stopped_in_refit": "supervised stage after step 3",
+}
+
+
+def stored(name):
+    return json.loads(Path(name).read_text())
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
+def test_an_export_gives_its_stored_records(released, model):
+    infer.main([f"--model={model}", "--data=asked.csv", "--reasons", "--out=again.jsonl"])
+    assert_holds(lines("again.jsonl"), lines(MODELS[model]), 1e-3)
+
+
+def test_the_refit_gives_its_stored_lists(released):
+    found = recpilot_jax.load("finished/final").top_items("asked.csv")
+    expected = pd.read_csv("lists.csv", dtype={"item": str})
+    assert_holds(found.to_dict("records"), expected.to_dict("records"), 1e-3)
+
+
+def test_a_moved_export_still_refuses_a_test_that_it_learnt(released):
+    shutil.move("finished/final", "elsewhere")
+    log = pd.read_csv("asked.csv", dtype={"item": str})
+    is_late = log.time > log.time.median()
+    with pytest.raises(recpilot_jax.RecPilotError, match="was trained on"):
+        recpilot_jax.load("elsewhere").evaluate(log[~is_late], log[is_late])
+
+
+@pytest.mark.parametrize("folder", RESUMED_AT)
+@pytest.mark.slow
+def test_a_stopped_run_resumes_under_the_same_command(released, folder):
+    printed = printed_by(train, [*TRAIN, REFIT, f"--run_dir={folder}"])
+    assert f"Resuming the {RESUMED_AT[folder]}." in printed
+    assert "Since the last command" not in printed
+    assert_same_results(folder, stored("finished/results.json"))
+    for model in ("export", "final"):
+        assert_same_weights(f"{folder}/{model}", f"finished/{model}")
+
+
+def test_a_finished_run_is_left_alone_under_its_command_and_under_its_own_config(released):
+    before = contents(released / "finished")
+    for flags in ([TRAIN[0], REFIT], ["--gin_file=finished/config.gin"]):
+        assert "Nothing is left" in printed_by(train, [*flags, *TRAIN[1:], "--run_dir=finished"])
+    assert contents(released / "finished") == before
+
+
+def test_a_finished_run_reads_and_splits_a_dataframe_as_it_did(released):
+    log, items = (
+        pd.read_csv(name, dtype=str, keep_default_na=False) for name in ("log.csv", "items.csv")
+    )
+    before, settings = contents(released / "finished"), {"RunConfig.refit": True}
+    recpilot_jax.fit(log, "finished", items=items, gin_files=["tiny.gin"], settings=settings)
+    assert contents(released / "finished") == before
+
+
+@pytest.mark.slow
+def test_a_finished_run_is_tested_and_exported_again(released):
+    results = stored("finished/results.json")
+    evaluate.main(["--run_dir=finished"])
+    assert_same_results("finished", results)
+    export.main(["--run_dir=finished", "--out=again"])
+    assert_same_weights("again", "finished/export")
+    assert "new" in stored("again/items.json")
+
+
+@pytest.mark.parametrize("folder", SPLITS)
+def test_prepared_data_keeps_its_split_in_a_new_run(released, folder, stand_in_network):
+    train.main([TRAIN[0], f"--data={folder}", "--run_dir=new", "--gin.GRPO_STEPS=0"])
+    sessions = Dataset(Path(folder)).summary["sessions"]
+    assert stored("new/results.json")["test_users"] == sessions["test"] > 0
+
+
+def test_a_run_refuses_another_log(released):
+    assert "other data" in refusal(train, TRAIN[0], "--data=asked.csv", "--run_dir=stopped_in_sl")
+
+
+def test_a_shown_log_gives_its_stored_comparison(released):
+    printed = printed_by(compare_shown, ["--shown=shown.jsonl", "--data=log.csv", "--json"])
+    assert_holds(json.loads(printed), stored("compared.json"), 1e-9)
+
+
+@pytest.mark.parametrize("records", ["records.jsonl", "records.parquet"])
+def test_stored_records_give_a_report_each(released, records):
+    report.main([f"--trajectories={records}", "--items=items.csv", "--out=again"])
+    written = {stored(path)["user"] for path in Path("again").glob("*.json")}
+    assert written == {record["user"] for record in lines("records.jsonl")}
+
+
+def test_a_stored_report_opens_whole_and_as_a_page(released):
+    reports = list(map(stored, Path("reports").glob("*.json")))
+    assert len(reports) == 2
+    for expected in reports:
+        opened = Memory(Path("reports/memory.sqlite")).report(expected["id"])
+        assert_holds(opened.model_dump(), expected, 1e-9)
+        assert expected["items"][expected["top_pick"]["item"]]["title"] in rendering.as_html(opened)
+
+
+def test_memory_keeps_its_rubric_experiences_reports_and_feedback(released):
+    flag, expected = "--memory=reports/memory.sqlite", stored("remembered.json")
+    assert expected["rubric"] and expected["experiences"]
+    assert_holds(json.loads(printed_by(memory, [flag, "--show=made-up-0000"])), expected, 1e-9)
+    bought = ["--user=made-up-0000", "--bought=0100", "--id=order-0100"]
+    assert json.loads(printed_by(feedback, [flag, "--items=items.csv", *bought]))["repeated"]
