@@ -121,7 +121,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     config = dataclasses.replace(llm.config, model=flags.judge_model or flags.llm_model)
     if flags.judge_url:
         config = dataclasses.replace(
-            config, url=flags.judge_url, options={}, key_variables=(JUDGE_KEY,)
+            config, url=flags.judge_url, options={}, key_variable=JUDGE_KEY
         )
     agent, judge = (
         Agent(Catalogue(fields, flags.attributes, flags.only_attributes), memory, llm),

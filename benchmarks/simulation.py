@@ -38,7 +38,9 @@ def main() -> None:
         """Shows random pages, and counts the views of the shoppers who have not left."""
         views = 0
         for visit in range(VISITS):
-            observation, _ = shop.reset(seed=None if visit else seed)
+            observation, _ = (
+                shop.reset(options={"next_visit": True}) if visit else shop.reset(seed=seed)
+            )
             while present := int(observation["present"].sum()):
                 views += present
                 observation, *_ = shop.step(

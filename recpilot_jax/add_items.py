@@ -5,11 +5,13 @@ if __name__ == "__main__":  # A signal may come during the imports below.
 
     exit_on_signals()
 
+import dataclasses
 from collections.abc import Sequence
 
 from recpilot_jax.catalogue.text import item_text
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, format_options
+from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.model.bundle import read_model, require_room, write_bundle
 from recpilot_jax.model.histories import read_any_catalogue
@@ -35,12 +37,19 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"{flags.model} cannot read an item's text. Train the default policy with --items, "
             "on a catalogue that describes the log's items."
         )
-    listed = read_any_catalogue(flags.items, model.card, options, flags.skip_bad_rows)
-    grown = with_added_items(model, listed)
+    listing = read_any_catalogue(
+        flags.items, model.card, model.item_ids, options, flags.skip_bad_rows
+    )
+    listed, known = listing.fields, KnownIds(dict.fromkeys(model.item_ids), "the model")
+    known.check(dict.fromkeys(listed, 1), "the catalogue", least_known=None, most_respelt=0)
+    stock = dataclasses.replace(model.stock, aliases=listing.aliases | model.stock.aliases)
+    grown = with_added_items(model._replace(stock=stock), listed)
     write_bundle(flags.out, grown)
     added = grown.item_ids[model.card.num_items : grown.card.num_items]
     others = len(listed) - len(added)
     print(f"Added {len(added):,} items; {others:,} had a row already. Wrote {flags.out}")
+    if back := len(model.stock.barred) - len(grown.stock.barred):
+        print(f"{back:,} that were barred can be listed again.")
     if added and (
         blank := model.text.pieces.unreadable([item_text(listed[item]) for item in added])
     ):

@@ -87,11 +87,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     layout = layout_of(flags)
     first = Move("Read the items asked about.", "sql", "FROM candidates") if flags.among else None
     question = Question(flags.question, flags.user, flags.among, first_move=first)
-    catalogue = catalogue_of(flags)
+    catalogue = catalogue_of(flags, ranks_items=False)
     with connect(flags.memory_limit) as database:
         broken = read_sources(database, flags.data, reviews_of(flags), layout, flags.skip_bad_rows)
         if broken:
             print(f"Broken rows left out: {broken:,}.", file=sys.stderr)
+        if flags.data:
+            catalogue.match_events(database, layout)
         shop = Shop(database, catalogue)
         if shop.has_reviews:
             print(shop.reviews_read(), file=sys.stderr)

@@ -10,13 +10,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_log_flags, layout_of
+from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, layout_of
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.reading.aliases import join_items
+from recpilot_jax.data.reading.catalogue import Listing, read_listing
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.log import read_log
 from recpilot_jax.data.reading.times import HOUR
 from recpilot_jax.errors import require
-from recpilot_jax.evaluation.shown import FEWEST_USERS, OUTCOMES, outcomes, read_shown
+from recpilot_jax.evaluation.shown import OUTCOMES, outcomes, read_shown
 from recpilot_jax.model.histories import warn_of
 
 _LEFT_OUT = {
@@ -37,13 +39,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--baseline", metavar="DIGEST", help="default: the first model to answer")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     add_log_flags(parser)
+    add_catalogue_flags(parser)
     flags = parser.parse_args(argv)
     require(0 < flags.hours <= 24 * 366, "--hours must be above 0, and at most a year.")
 
-    actions = DataConfig().actions
+    actions, layout = DataConfig().actions, layout_of(flags)
+    require(
+        bool(layout.item_name) or not flags.items,
+        "--items is read only for ga4's and shopify's ids.",
+    )
+    listing = read_listing(flags.items, layout, flags.skip_bad_rows) if flags.items else Listing({})
     with connect(flags.memory_limit) as database:
         broken = read_shown(database, flags.shown)
-        warn_of(read_log(database, flags.data, layout_of(flags), actions, flags.skip_bad_rows))
+        warn_of(read_log(database, flags.data, layout, actions, flags.skip_bad_rows))
+        join_items(database, layout, listing.aliases)
         require(
             bool(database.rows(f"FROM events WHERE time % {HOUR} != 0 LIMIT 1")),
             "The log's times are whole days or hours, so they cannot say what followed an answer.",
@@ -55,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _lines(found: dict[str, Any]) -> list[str]:
     lines = [
-        f"The share of answers whose user acted on an item, or bought one, within "
+        f"The share of users who acted on a shown item, or bought one, within "
         f"{found['hours']:g} hours, with 95% intervals."
     ]
     for route, models in found["routes"].items():
@@ -65,8 +74,8 @@ def _lines(found: dict[str, Any]) -> list[str]:
             for name in OUTCOMES:
                 gain = f"  {_gain(own['gain'][name], own['against'])}" if "gain" in own else ""
                 lines.append(f"    {name:7}{_figure(own[name], '.2%')}{gain}")
-            if not own.get("at_the_same_time", True):
-                lines.append("    The two mostly served at different times, so this is no trial.")
+            if own.get("no_verdict"):
+                lines.append(f"    There is no verdict. {own['no_verdict']}")
     if short := found["cut_short"]:
         lines += ["", f"The events end before the hours of {short:,} answers do, so rates are low."]
     left_out = [f"{_LEFT_OUT[name]}: {n:,}." for name, n in found["left_out"].items() if n]
@@ -75,12 +84,12 @@ def _lines(found: dict[str, Any]) -> list[str]:
 
 def _figure(rate: dict[str, Any], style: str) -> str:
     if rate["low"] is None:
-        return f"{rate['mean']:{style}} (no interval with under {FEWEST_USERS} users)"
+        return f"{rate['mean']:{style}}"
     return f"{rate['mean']:{style}} ({rate['low']:{style}} to {rate['high']:{style}})"
 
 
 def _gain(gain: dict[str, Any], against: str) -> str:
-    verdict = "no clear difference from"
+    verdict = "against" if gain["low"] is None else "no clear difference from"
     if gain["low"] is not None and not gain["low"] <= 0 <= gain["high"]:
         verdict = "clearly above" if gain["mean"] > 0 else "clearly below"
     return f"{verdict} {against}: {_figure(gain, '+.2%').replace('%', '')} points"

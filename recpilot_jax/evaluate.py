@@ -14,14 +14,14 @@ from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, format_options
 from recpilot_jax.errors import require
 from recpilot_jax.model.recommender import Recommender
-from recpilot_jax.model.release_gate import WORSE
+from recpilot_jax.model.release_gate import MAX_LOSS, PASSES
 from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.summary.terminal import make_console, print_results
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import Location, locate
 
-CLEARLY_WORSE = 3
+NOT_PASSED = 3
 
 
 @errors_as_messages()
@@ -37,7 +37,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         "--against",
         type=locate,
         metavar="MODEL",
-        help=f"another export; the exit status is {CLEARLY_WORSE} if --model is clearly worse",
+        help=f"another export; the exit status is {NOT_PASSED} unless --model is better, or level",
+    )
+    own.add_argument(
+        "--max_loss",
+        type=float,
+        default=MAX_LOSS,
+        metavar="SHARE",
+        help="with --against, the loss of NDCG that must be ruled out; default: %(default)s",
     )
     own.add_argument(
         "--test_days",
@@ -81,7 +88,10 @@ def _score_export(flags: argparse.Namespace) -> None:
         bool(flags.data and (flags.test or flags.against)),
         "--model needs --data and --test, or --data and --against.",
     )
-    require(flags.test_days is None or bool(flags.against), "--test_days goes with --against.")
+    for name, default in (("test_days", None), ("max_loss", MAX_LOSS)):
+        require(
+            vars(flags)[name] == default or bool(flags.against), f"--{name} goes with --against."
+        )
     passed_on = (
         *("format", "items", "price_column", "deny_seen", "in_session", "now"),
         *("skip_bad_rows", "memory_limit"),
@@ -93,10 +103,10 @@ def _score_export(flags: argparse.Namespace) -> None:
         print(json.dumps(model.evaluate(flags.data, flags.test, k, **options), indent=2))
         return
     other, options["test_days"] = Recommender(flags.against), flags.test_days
-    found = model.compare(other, flags.data, flags.test, k, **options)
+    found = model.compare(other, flags.data, flags.test, k, max_loss=flags.max_loss, **options)
     print(json.dumps(found, indent=2))
-    if found["verdict"] == WORSE:
-        sys.exit(CLEARLY_WORSE)
+    if found["verdict"] not in PASSES:
+        sys.exit(NOT_PASSED)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,7 @@ def _read(predictor: Predictor, flags: argparse.Namespace) -> Iterator[tuple[Dat
     with connect(flags.memory_limit) as database:
         reading = flags.format, format_options(flags), flags.skip_bad_rows
         layout = read_any_log(database, flags.data, predictor.card, *reading)
+        predictor.index.match_events(database, layout, "the log")
         if flags.part:
             keep_part(database, *flags.part)
         yield database, layout
@@ -189,9 +190,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     predictor = Predictor(flags.model)
     read_catalogue_of(flags, predictor)
     if flags.item_vectors:
-        pairs = zip(*predictor.related.vectors(), strict=True)
-        write_vectors(resolved(flags.out), "item", pairs, flags.memory_limit)
-        print(f"Wrote vectors for {predictor.card.num_items:,} items to {flags.out}")
+        items, rows = predictor.item_vectors()
+        write_vectors(
+            resolved(flags.out), "item", zip(items, rows, strict=True), flags.memory_limit
+        )
+        print(f"Wrote vectors for {len(items):,} items to {flags.out}")
     elif flags.semantic_ids:
         ids = predictor.related.semantic_ids
         write_semantic_ids(resolved(flags.out), ids, flags.memory_limit)

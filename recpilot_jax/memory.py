@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--memory", type=Path, required=True, metavar="FILE")
     add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("--show", metavar="USER")
-    add("--delete", metavar="USER", help="rubric, experiences, feedback, reports, cached replies")
+    add("--delete", metavar="USER", help="all that is stored of them, and their pages")
     add("--expire", type=float, metavar="DAYS", help="delete every user's older reports")
     flags = parser.parse_args(argv)
     memory, user = existing_memory(flags.memory), flags.show or flags.delete or ""

@@ -8,7 +8,6 @@ if __name__ == "__main__":  # A signal may come during the imports below.
 import argparse
 import asyncio
 import contextlib
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,6 +33,7 @@ from recpilot_jax.reports.batch import Batch, Tally
 from recpilot_jax.reports.language import Language
 from recpilot_jax.reports.links import Links
 from recpilot_jax.reports.memory import Memory
+from recpilot_jax.reports.page_files import memory_outside
 from recpilot_jax.research.shop import Shop, read_sources
 from recpilot_jax.storage.paths import locate
 from recpilot_jax.web.listening import add_listening_flags, bind, listen
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("--out", type=locate, metavar="DIR", help="for each report's HTML, Markdown and JSON")
     add("--user", action="append", metavar="ID", help="only this user's records; may be repeated")
-    add("--memory", type=Path, metavar="FILE", help="default: memory.sqlite in --out")
+    add("--memory", type=Path, metavar="FILE", help="default: DIR.memory.sqlite, beside --out")
     add("--notice", default="", metavar="TEXT", help="to show at the top of every report")
     add("--queue", type=int, default=256, metavar="N", help="reports that may wait; default: 256")
     add("--public_url", default="", metavar="URL", help="at which shoppers reach the service")
@@ -101,6 +101,8 @@ def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | No
 def _describe(catalogue: Catalogue, language: Language) -> None:
     """Prints what each column is taken for, and the values that a user may not expect."""
     print(f"Compared: {_attributes(catalogue)}.")
+    if shown := printable(", ".join(sorted(catalogue.only_shown))):
+        print(f"Only shown, unless --attributes says that high or low is better: {shown}.")
     if others := ", ".join(f"{name}={role}" for name, role in catalogue.uncompared.items()):
         print(f"Also used: {printable(others)}.")
     if language.currency:
@@ -126,10 +128,11 @@ def _serve(flags: argparse.Namespace, database: Database | None) -> None:
     require(not (flags.out or flags.user), "--out and --user are for --trajectories.")
     require(flags.queue >= 0, "--queue must be at least 0.")
     service = import_extra("recpilot_jax.reports.service", "report")
-    links = Links(token := os.environ.get(TOKEN_VARIABLE, "").strip(), flags.public_url)
-    bound, agent = bind(flags.host, flags.port), _agent(flags, flags.memory, database)
-    app = service.report_service(agent, token, max(flags.llm_concurrency, 1), flags.queue, links)
-    listen(app, bound, bool(token))
+    bound, token = bind(flags, TOKEN_VARIABLE)
+    with bound:
+        links, agent = Links(token, flags.public_url), _agent(flags, flags.memory, database)
+        writers = max(flags.llm_concurrency, 1)
+        listen(service.report_service(agent, token, writers, flags.queue, links), bound)
 
 
 def _write_files(flags: argparse.Namespace, database: Database | None) -> None:
@@ -137,8 +140,7 @@ def _write_files(flags: argparse.Namespace, database: Database | None) -> None:
     require(not flags.public_url, "--public_url is for --serve.")
     require(not flags.out.is_file(), f"--out {flags.out} is a file. Name a folder.")
     require(flags.trajectories.is_file(), f"There is no file {flags.trajectories}.")
-    memory_file = flags.memory or flags.out / "memory.sqlite"
-    require(isinstance(memory_file, Path), "With --out in a bucket, name a local --memory.")
+    memory_file = memory_outside(flags.out, flags.memory, print)
     agent, console = _agent(flags, memory_file, database), Console(stderr=True)
     wanted, met = set(flags.user or []), set()
 
@@ -192,7 +194,8 @@ def _attributes(catalogue: Catalogue) -> str:
             return "kind" if name == catalogue.kind_column else "match"
         return "low" if attribute.low_is_better else "high"
 
-    return ", ".join(f"{printable(n)}={way(n)}" for n in catalogue.attributes) or "no attributes"
+    compared = (name for name in catalogue.attributes if name not in catalogue.only_shown)
+    return ", ".join(f"{printable(name)}={way(name)}" for name in compared) or "no attributes"
 
 
 if __name__ == "__main__":

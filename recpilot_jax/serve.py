@@ -7,7 +7,6 @@ if __name__ == "__main__":  # A signal may come during the imports below.
 
 import argparse
 import contextlib
-import os
 import signal
 import sys
 import threading
@@ -82,7 +81,7 @@ def _reload_when(asked: threading.Event, deployment: Deployment) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(argv)
     service = import_extra("recpilot_jax.serving.service", "serve")
-    token, reports = os.environ.get(TOKEN, "").strip(), report_client_of(flags)
+    reports = report_client_of(flags)
     shown = flags.shown_log and ShownLog(flags.shown_log)
 
     def load() -> tuple[Predictor, ResolvedFilters]:
@@ -93,7 +92,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             print("A request with no `user` has no rows in the lists by user.", file=sys.stderr)
         return predictor, filters
 
-    with bind(flags.host, flags.port) as bound:
+    bound, token = bind(flags, TOKEN)
+    with bound:
         hung_up = threading.Event()
         signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
         keep_compiled_programs()
@@ -101,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         deployment = Deployment(load)
         threading.Thread(target=_reload_when, args=(hung_up, deployment), daemon=True).start()
         app = service.make_service(deployment, token, flags.queue, reports, shown)
-        listen(app, bound, bool(token))
+        listen(app, bound)
 
 
 if __name__ == "__main__":

@@ -41,8 +41,7 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
     from recpilot_jax.simulation.world_reading import Setting, read_world
 
     pages, cache = Layout(flags.page_size, flags.pages), lambda: Cache(flags.out / "cache/replies")
-    options = {"seed": flags.seed} | flags.llm_options
-    llm = llm_of(flags, cache, options=options, most_calls=flags.max_llm_calls)
+    llm = llm_of(flags, cache, seed=flags.seed, most_calls=flags.max_llm_calls)
     layout = layout_of(flags)
     catalogue = catalogue_of(flags) if flags.items else None
     setting = Setting(flags.shopper, flags.split, flags.price_column)
@@ -93,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.path.append("")  # Finds a user's class in the working folder, as `python -m` would.
     with _study_context(flags) as context:
         try:
-            write_findings(context, flags.study, findings := study(context))
+            findings = write_findings(context, flags.study, study(context))
         except CapReached as error:
             print(f"{error} The replies are kept, and the same command goes on.", file=sys.stderr)
             sys.exit(AT_THE_CAP)

@@ -32,6 +32,7 @@ from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.data.prepare import Source, prepare
 from tests import programs, stand_ins
 from tests.fixtures import TINY_GIN
+from tests.model.answers import with_rare_items
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -83,13 +84,13 @@ def llm_server(monkeypatch):
 
 @pytest.fixture
 def prepared(tmp_path):
-    """Prepares (user, item, action, time) rows, keeping every item unless told otherwise."""
+    """Prepares (user, item, action, time) rows, by default with all items, split by user."""
 
     def prepare_rows(rows, **settings):
         log = tmp_path / "log.csv"
         lines = [",".join(map(str, row)) for row in [("user", "item", "action", "time"), *rows]]
         log.write_text("\n".join(lines) + "\n")
-        config = DataConfig(**{"min_item_events": 1} | settings)
+        config = DataConfig(**{"min_item_events": 1, "split": "last_purchase"} | settings)
         return prepare(Source(log), tmp_path / "prepared", config)
 
     return prepare_rows
@@ -188,3 +189,11 @@ def listed_model(model, shop):
 @pytest.fixture(scope="session")
 def catalogue(shop):
     return {row["item"]: row for row in csv.DictReader(shop.catalogue.read_text().splitlines())}
+
+
+@pytest.fixture(scope="session")
+def tested_model(finished_run, tmp_path_factory):
+    """The export without the rows that came from text, which the run's own test does not have."""
+    beside = tmp_path_factory.mktemp("tested")
+    shutil.copytree(finished_run / "learnt", beside / "learnt")
+    return recpilot_jax.load(with_rare_items(finished_run / "export", beside / "export"))

@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
 from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
@@ -232,3 +234,14 @@ def visitors(shop):
 
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def held_out(log, run):
+    """The past and the test of a run's own split, as parts of its log."""
+    dataset = Dataset(run / "data")
+    sessions, day = dataset.sessions(Role.TEST), log.time // DAY
+    users = np.array(dataset.user_ids)[dataset.user[sessions]]
+    own = log.user.map(
+        dict(zip(users, dataset.timeline.day[dataset.span(sessions)[0]], strict=True))
+    )
+    return log[~(day >= own)], log[day == own]

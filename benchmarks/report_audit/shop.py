@@ -22,17 +22,19 @@ class Layout(NamedTuple):
 
 
 APPLIANCES = (
-    *("energy_class", "litres", "doors", "frost_free", "load_kg", "spin_rpm", "heat_pump"),
-    *("place_settings", "noise_db", "self_cleaning", "watts", "cordless"),
+    *("energy_class", "litres", "frost_free", "load_kg", "spin_rpm", "heat_pump"),
+    *("place_settings", "noise_db", "self_cleaning", "cordless"),
 )
 LAYOUTS = {
-    "default": Layout("item", "title", "category", ("brand",), ("price", *APPLIANCES)),
+    "default": Layout(
+        "item", "title", "category", ("brand", "doors", "watts"), ("price", *APPLIANCES)
+    ),
     "movielens": Layout("movieId", "title", "", ("genres",), ()),
     "amazon": Layout("asin", "title", "main_cat", ("brand",), ("price",)),
     "completejourney": Layout(
         *("product_id", "product_type", "product_category"),
-        tastes=("department", "brand"),
-        qualities=("price", "package_size"),
+        tastes=("department", "brand", "package_size"),
+        qualities=("price",),
     ),
 }
 LESS_IS_BETTER = ("price", "noise_db")

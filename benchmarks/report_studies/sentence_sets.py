@@ -47,7 +47,8 @@ def sheet_of(shop: dict[str, Any]) -> Sheet:
     fields = {row.pop("item"): row for row in csv.DictReader(io.StringIO(shop["items"]))}
     listed = [{"item": item, "score": -place} for place, item in enumerate(fields)]
     record = RecordToReport(version=1, user="", history=[], candidates=listed, trajectories=[])
-    case = make_case(record, Catalogue(fields), Language(shop["language"], "EUR"))
+    ways = {"watts": "high"} if "watts" in next(iter(fields.values())) else {}
+    case = make_case(record, Catalogue(fields, ways), Language(shop["language"], "EUR"))
     decision = Decision(case, Rubric(), [], builtin.ratings(case), [])
     return Material(decision, _Reviews(shop["reviews"]), 8192).sheet()
 

@@ -33,9 +33,9 @@ class Set:
     def prepared(self, data: Path, folder: Path) -> Dataset:
         if (folder / MANIFEST).exists():
             return Dataset(folder)
-        config = DataConfig(holdout_days=self.holdout_days)
+        config = DataConfig(holdout_days=self.holdout_days, split="last_purchase")
         if self.published:
-            config = DataConfig(min_item_events=1)
+            config = DataConfig(min_item_events=1, split="last_purchase")
         return prepare(self.source(data, folder.parent), folder, config)
 
 

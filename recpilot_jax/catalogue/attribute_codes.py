@@ -11,6 +11,7 @@ from scipy import sparse
 
 from recpilot_jax.catalogue.attributes import Attribute, infer_attribute
 from recpilot_jax.catalogue.items import SAMPLE
+from recpilot_jax.data.reading.table import is_vector
 
 Described = Mapping[str, str | None]
 """An item's catalogue fields, by column."""
@@ -59,6 +60,7 @@ class AttributeCodes:
         """Finds the usable columns. A value that only one item has would add nothing to its row."""
         names = sorted({name for fields in items for name in fields} - {"title"})
         cells = {name: [text for own in items if (text := own.get(name))] for name in names}
+        names = [name for name in names if not any(map(is_vector, cells[name][:SAMPLE]))]
         found = (_column(name, cells[name], MOST_VALUES // len(names)) for name in names)
         return AttributeCodes(tuple(filter(None, found)))
 

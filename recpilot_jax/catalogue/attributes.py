@@ -7,15 +7,10 @@ from typing import Literal, NamedTuple
 
 Scale = Literal["number", "grade", "yes_no", "choice"]
 LONGEST_VALUE = 80
-KIND_COLUMNS: tuple[str, ...] = (
-    "category",
-    "product_category",
-    "product_type",
-    "type",
-    "kind",
-    "main_cat",
+_KIND_COLUMNS = (
+    *("category", "product category", "product type", "product type name", "type", "kind"),
+    *("item category", "main cat", "main category", "categories", "categoría", "categoria"),
 )
-KIND_COLUMNS += ("categoría", "categoria")
 YES_NO = {"yes": 1, "true": 1, "y": 1, "sí": 1, "no": 0, "false": 0, "n": 0}
 CURRENCIES = "$€£¥₹"
 
@@ -154,6 +149,12 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", _RUN_TOGETHER.sub(r"\g<0>_", name.lower())) or ["value"]
 
 
+def kind_rank(name: str) -> int | None:
+    """Returns a column's place among those that say what sort of product an item is."""
+    key = "".join(name_words(name))
+    return next((n for n, x in enumerate(_KIND_COLUMNS) if x.replace(" ", "") == key), None)
+
+
 def _is_short(text: str) -> bool:
     """Returns whether text can be compared. Long text, nested fields and links cannot."""
     return len(text) <= LONGEST_VALUE and not text.startswith(("[", "{", "http://", "https://"))
@@ -164,8 +165,8 @@ def _yes_or_no(text: str) -> int | None:
 
 
 def _without_zero_decimals(text: str) -> str:
-    """Drops the ".0" that a data frame or a spreadsheet adds when it writes 410 as 410.0."""
-    return re.sub(r"[.,]0$", "", text)
+    """Drops the zero of 410.0, which a data frame adds, and of 1.1250, which our reader does."""
+    return re.sub(r"[.,]0$|(?<=\.\d{3})0$", "", text)
 
 
 def has_decimal_commas(values: Sequence[str], elsewhere: bool = False) -> bool:
@@ -174,7 +175,7 @@ def has_decimal_commas(values: Sequence[str], elsewhere: bool = False) -> bool:
     With no decimals to go by, it does if other columns do, or if it has 1.400 beside 800.
     """
     digits = [found[2] for found in map(_quantity, values) if found]
-    decimals = (re.compile(rf"[{mark}]\d\d?$|^-?0[{mark}]") for mark in ",.")
+    decimals = (re.compile(rf"[{mark}](\d\d?|\d{{4,}})$|^-?0[{mark}]") for mark in ",.")
     commas, points = (sum(map(bool, map(pattern.search, digits))) for pattern in decimals)
     if commas or points:
         return commas > points

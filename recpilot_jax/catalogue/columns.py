@@ -18,9 +18,10 @@ from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import RecPilotError, require
 
 Mask = Bool[np.ndarray, "items"]
-_SEVERAL = re.compile(r" (and|or) |[,|'\"]", re.IGNORECASE)
+_SEVERAL = re.compile(r" (?:and|or) |[,|'\"]", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
 """A code with leading zeros, or too long for a float, is equal only to the same text."""
+_CODE = re.compile(r"0\d")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -45,11 +46,8 @@ class Column:
             holds = np.zeros(len(self.values), bool)
             for text in comparison.values:
                 holds[places := self._equal(text)] = True
-                require(
-                    comparison.operator == "=" or bool(places) or not _SEVERAL.search(text),
-                    f"No item has the {self.name} {text!r:.80}, so != would bar nothing. Give "
-                    "several values as a list, or in a text as a|b.",
-                )
+                if not places:
+                    self._require_one_value(comparison.operator, text)
             holds = holds == (comparison.operator == "=")
         return np.append(holds, False)[self.codes]
 
@@ -70,13 +68,23 @@ class Column:
             )
         return self._numbers
 
+    def _require_one_value(self, operator: str, text: str) -> None:
+        """Refuses a text that no item has, if it looks like several values."""
+        parts = [part for part in map(str.strip, _SEVERAL.split(text)) if part]
+        require(
+            not _SEVERAL.search(text) or (operator == "=" and not any(map(self._equal, parts))),
+            f"No item has the {self.name} {text!r:.80}. Give several values as a list, or in a "
+            f"text as {self.name}{operator}{'|'.join(parts):.80}.",
+        )
+
     def _equal(self, text: str) -> list[int]:
-        """Finds a whole cell or one label of a cell such as `a|b`, or else the same number."""
-        if places := self._places.get(_label(text)):
+        """Finds a whole cell or one label of a cell such as `a|b`, and the same number."""
+        places = self._places.get(_label(text), [])
+        number = _label(text) if text.lower() in YES_NO else text
+        if not _PLAIN_NUMBER.fullmatch(number) or self._numbers is None:
             return places
-        if not _PLAIN_NUMBER.fullmatch(text) or self._numbers is None:
-            return []
-        return np.flatnonzero(self._numbers == float(text)).tolist()
+        equal = np.flatnonzero(self._numbers == float(number)).tolist()
+        return places + [x for x in equal if not (places and _CODE.match(self.values[x]))]
 
     @functools.cached_property
     def _places(self) -> dict[str, list[int]]:
@@ -134,11 +142,6 @@ class Columns:
 
     def __init__(self, listed: Fields, item_ids: Sequence[str]) -> None:
         rows = [listed.get(item) or {} for item in item_ids]
-        require(
-            any(rows),
-            f"The catalogue lists none of the model's items, such as {item_ids[0]!r:.80}. Its "
-            f"first is {next(iter(listed))!r:.80}.",
-        )
         self.unlisted = rows.count({})
         """The number of the model's items that the catalogue lacks."""
         self.titles = [row.get("title") for row in rows]

@@ -10,15 +10,20 @@ from typing import Any
 
 from recpilot_jax.catalogue import roles
 from recpilot_jax.catalogue.attributes import (
-    KIND_COLUMNS,
     Attribute,
     Value,
     has_decimal_commas,
     infer_attribute,
+    kind_rank,
 )
 from recpilot_jax.catalogue.plain_text import excerpts, printable, readable
-from recpilot_jax.data.reading.catalogue import Fields, read_fields
+from recpilot_jax.catalogue.prices import PriceColumns, filled_columns
+from recpilot_jax.data.id_match import MERGE_THEM, KnownIds
+from recpilot_jax.data.reading.aliases import Aliases, join_items
+from recpilot_jax.data.reading.catalogue import Fields, read_listing
+from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.tidying import respell_items, rows_by_id
 from recpilot_jax.errors import require
 
 LONGEST_TITLE = 120
@@ -45,16 +50,25 @@ class Catalogue:
         fields: Fields,
         ways: Mapping[str, str] | None = None,
         only: Collection[str] | None = None,
+        aliases: Aliases | None = None,
+        ranks_items: bool = True,
     ) -> None:
-        """Infers what each column is, unless `ways` overrides it with one of `roles.WAYS`."""
+        """Infers what each column is, unless `ways` overrides it with one of `roles.WAYS`.
+
+        For a reader that `ranks_items` by their values, a number with no better way is only shown.
+        """
+        self.aliases, self._ranks_items = aliases or Aliases(), ranks_items
         ways = {name.lower(): way for name, way in (ways or {}).items()}
         only = None if only is None else {name.lower() for name in only} - {"item", "title"}
+        fields, price = _with_one_price(fields, {*ways, *(only or ())})
         given = [name for name in next(iter(fields.values())) if name != "title"]
-        columns, self.internal = roles.usable(given, ways, only)
+        columns, self.unknown_columns = roles.usable(given, ways, only, price)
         if columns != given:
             fields = {id: {n: row[n] for n in ("title", *columns)} for id, row in fields.items()}
-        self.fields = fields
+        self.fields, self.known = fields, KnownIds(fields, "the catalogue")
         self.attributes: dict[str, Attribute] = {}
+        self.only_shown: set[str] = set()
+        """The columns of numbers, grades, or yes and no in which no value is known to be better."""
         self.uncompared: dict[str, str] = {}
         """The role of each column that holds links, pictures or descriptions."""
         self.unread: dict[str, list[str]] = {}
@@ -62,10 +76,11 @@ class Catalogue:
         self._spellings: dict[str, dict[str, str]] = {}
         self._infer(columns, ways)
         kinds = [name for name in ways if ways[name] == "kind"]
-        kinds += [name for name in KIND_COLUMNS if name not in ways]
+        ranks = {name: rank for name in columns if (rank := kind_rank(name)) is not None}
+        kinds += sorted(ranks.keys() - ways.keys(), key=ranks.__getitem__)
         self.kind_column = next((name for name in kinds if name in self.attributes), None)
         prices = (attribute for attribute in self.attributes.values() if attribute.is_item_price)
-        self.price = min(prices, key=_as_the_price, default=None)
+        self.price = min(prices, key=lambda attribute: attribute.name != price, default=None)
         self.shelf = functools.lru_cache(64)(self._shelf)
         self.shares = functools.lru_cache(64)(self._shares)
         self._item = functools.lru_cache(2**16)(self._read)
@@ -82,6 +97,10 @@ class Catalogue:
             if way in ("link", "picture", "text"):
                 self.uncompared[name] = way
             elif way != "code" and (attribute := infer_attribute(name, sample, way, has_commas)):
+                is_ordered = attribute.scale != "choice" and self._ranks_items
+                if is_ordered and not way and not roles.has_a_better_way(attribute):
+                    attribute = Attribute(name, "choice")
+                    self.only_shown.add(name)
                 self.attributes[name] = attribute
                 self._spellings[name] = _commonest_spellings(cells[name], attribute)
                 self.unread[name] = _without_numbers(cells[name], attribute)
@@ -94,10 +113,30 @@ class Catalogue:
 
     def items(self, ids: Iterable[str]) -> list[Item]:
         """Returns the items for the ids that the catalogue has, each once."""
-        return [self._item(id) for id in dict.fromkeys(ids) if id in self.fields]
+        own = dict.fromkeys(map(self.own_id, ids))
+        return [self._item(id) for id in own if id in self.fields]
+
+    def own_id(self, id: str) -> str:
+        """Returns the id of the product that a SKU or a name stands for, or else the id itself."""
+        return id if id in self.fields else self.aliases.item_of(id)
+
+    def check(self, ids: Iterable[str], source: str) -> None:
+        """Refuses a few ids that are the catalogue's in another spelling."""
+        self.known.check(collections.Counter(map(self.own_id, ids)), source, least_known=None)
+
+    def match_events(self, database: Database, layout: LogFormat) -> None:
+        """Gives the items of `events` the catalogue's ids, and refuses ids that do not match."""
+        join_items(database, layout, self.aliases)
+        if layout.merge_ids:
+            respell_items(
+                database, "read", self.known.unknown(rows_by_id(database, "events")).respelt
+            )
+        self.known.check(
+            rows_by_id(database, "events"), "the log", least_known=0, remedy=MERGE_THEM
+        )
 
     def lacks(self, ids: Iterable[str]) -> list[str]:
-        return [id for id in dict.fromkeys(ids) if id not in self.fields]
+        return [id for id in dict.fromkeys(ids) if self.own_id(id) not in self.fields]
 
     def description(self, id: str) -> list[str]:
         """Returns the sentences of an item's descriptions and lists of features."""
@@ -145,9 +184,17 @@ class Catalogue:
         return "" if _CUT_OFF_TAG.fullmatch(text) else text
 
 
-def _as_the_price(price: Attribute) -> tuple[bool, int]:
-    """Orders columns of prices: a list price last, and otherwise the shortest name first."""
-    return bool({"msrp", "rrp", "list", "original", "was"} & set(price.words)), len(price.words)
+def _with_one_price(fields: Fields, named: Collection[str]) -> tuple[Fields, str | None]:
+    """Joins sale and regular prices, unless the user named one, and names the price's column."""
+    columns = PriceColumns.among(filled_columns(fields))
+    if not columns or not columns.sale or {*columns} & {*named}:
+        return fields, columns and next((x for x in columns[::-1] if x in named), columns.regular)
+
+    def joined(row: dict[str, str | None]) -> dict[str, str | None]:
+        kept = {("price" if x == columns.regular else x): row[x] for x in row if x != columns.sale}
+        return kept | {"price": columns.paid(row)}
+
+    return {item: joined(row) for item, row in fields.items()}, "price"
 
 
 def choices_of(item: Item, name: str) -> list[str]:
@@ -161,8 +208,10 @@ def read_attributes(
     skip_bad_rows: bool = False,
     ways: Mapping[str, str] | None = None,
     only: Collection[str] | None = None,
+    ranks_items: bool = True,
 ) -> Catalogue:
-    return Catalogue(read_fields(items, layout, skip_bad_rows), ways, only)
+    listing = read_listing(items, layout, skip_bad_rows)
+    return Catalogue(listing.fields, ways, only, listing.aliases, ranks_items)
 
 
 def _without_numbers(values: list[str], attribute: Attribute) -> list[str]:

@@ -1,20 +1,60 @@
-"""The prices in a catalogue, read as numbers however they are written."""
+"""What a shopper pays for each item of a catalogue, however its prices are named and written."""
 
 import functools
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from recpilot_jax.catalogue.attributes import Attribute, infer_attribute
+from recpilot_jax.catalogue.attributes import infer_attribute, name_words
 from recpilot_jax.data.reading.catalogue import Fields
 from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import RecPilotError, require
 
+_OF_AN_ITEM = "(variant|unit|item|product)?"
+_IN_MONEY = (
+    "((incl?|with)(vat|tax)|gross|(in)?(usd|eur|gbp|jpy|cny|inr|cad|aud|chf|mxn|brl|sek|pln))*"
+)
+_SALE, _REGULAR, _LIST = (
+    re.compile(f"{_OF_AN_ITEM}({names}){_IN_MONEY}")
+    for names in (
+        "(sale|special|discount|discounted|offer|promo|reduced)price|preciodeoferta|preciorebajado",
+        "(final|current|actual|sales|selling|shelf|store|regular|normal|standard|retail|base|gross)?"
+        "price|precio(normal)?",
+        "(list|original)price|msrp|rrp",
+    )
+)
+_PAID_FIRST = re.compile("final|current|actual|selling")
+
+
+class PriceColumns(NamedTuple):
+    """The column of regular prices, and any of sale prices that replace them where it is filled."""
+
+    regular: str
+    sale: str | None = None
+
+    @staticmethod
+    def among(names: Collection[str]) -> "PriceColumns | None":
+        """Finds the columns by name. A list price counts only if there is no other."""
+        keys = {name: "".join(name_words(name)) for name in names}
+        in_order = sorted(names, key=lambda x: (not _PAID_FIRST.search(keys[x]), len(keys[x])))
+        sale, *others = (
+            next((name for name in in_order if named.fullmatch(keys[name])), None)
+            for named in (_SALE, _REGULAR, _LIST)
+        )
+        regular = next(filter(None, others), None)
+        return PriceColumns(regular, sale) if regular else PriceColumns(sale) if sale else None
+
+    def paid(self, fields: dict[str, str | None]) -> str | None:
+        """Returns an item's sale price, or its regular one if that is empty or 0."""
+        sale = fields[self.sale] if self.sale else None
+        return sale if sale and re.search("[1-9]", sale) else fields[self.regular]
+
 
 class Prices(NamedTuple):
-    """One column of a catalogue, as a number for each item that has one."""
+    """The price of each item that has one, as a number."""
 
     column: str
     of_item: dict[str, float]
@@ -25,23 +65,27 @@ class Prices(NamedTuple):
 
 
 def find_prices(catalogue: Fields, column: str = "") -> Prices | None:
-    """Reads the named column, or else the first usable one that is named like a price."""
+    """Reads the named column, or else what the shopper pays."""
     names = list(next(iter(catalogue.values()), ()))
     if not column:
-        likely = [n for n in names if {"price", "msrp", "rrp"} & {*Attribute(n, "number").words}]
-        found = (_read(catalogue, name) for name in sorted(likely, key=lambda n: n != "price"))
-        return next(filter(None, found), None)
+        columns = PriceColumns.among(filled_columns(catalogue))
+        return columns and _read(catalogue, columns)
     require(bool(catalogue), f"The price column {column!r} needs a catalogue, so give --items.")
     named = [name for name in names if name_key(name) == name_key(column)]
     require(bool(named), f"The catalogue has no column {column!r}. It has {', '.join(names)}.")
-    if prices := _read(catalogue, named[0]):
+    if prices := _read(catalogue, PriceColumns(named[0])):
         return prices
     raise RecPilotError(f"The catalogue's column {column!r} is not numbers in one currency.")
 
 
-def _read(catalogue: Fields, name: str) -> Prices | None:
-    """Returns None unless the column holds numbers, and names no more than one currency."""
-    texts = {item: text for item, fields in catalogue.items() if (text := fields[name])}
+def filled_columns(catalogue: Fields) -> list[str]:
+    names = next(iter(catalogue.values()), ())
+    return [name for name in names if any(fields[name] for fields in catalogue.values())]
+
+
+def _read(catalogue: Fields, columns: PriceColumns) -> Prices | None:
+    """Returns None unless the columns hold numbers, and name no more than one currency."""
+    texts = {item: text for item, fields in catalogue.items() if (text := columns.paid(fields))}
     attribute = infer_attribute("price", list(texts.values()))
     if attribute is None or not attribute.is_price:
         return None
@@ -50,4 +94,4 @@ def _read(catalogue: Fields, name: str) -> Prices | None:
     if len({value.unit for value in values.values()} - {""}) > 1:
         return None
     numbers = {item: value.number for item, value in values.items() if value.number is not None}
-    return Prices(name, numbers)
+    return Prices(" or else ".join(filter(None, columns[::-1])), numbers)

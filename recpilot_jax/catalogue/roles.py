@@ -1,24 +1,29 @@
 """Which of a catalogue's columns may be shown to a shopper or an LLM, and what each is for."""
 
 import re
+import tomllib
 from collections.abc import Collection, Mapping, Sequence
+from importlib import resources
 
-from recpilot_jax.catalogue.attributes import KIND_COLUMNS, MISSING, name_words
+from recpilot_jax.catalogue.attributes import MISSING, Attribute, kind_rank, name_words
 from recpilot_jax.errors import require
 
 COMPARED = ("low", "high", "match", "kind")
 WAYS = (*COMPARED, "text", "link", "picture", "skip")
 
-_INTERNAL = re.compile(
-    r"margin|\bmarge\b|margen|mark ?up|profit|cogs|commission|wholesale|internal|supplier|proveedor"
-    r"|lieferant|einkauf|stock(?!ing)|inventory|on ?hand|warehouse|reorder|bestand"
-    r"|(purchas(e|ing)|buy(ing)?|trade|landed|dealer|vendor) ?(price|cost)|unit ?cost"
-    r"|(qty|quantity|units) ?(available|left|sold)|existencias|(precio|coste?o?) (de )?compra"
+_WORDS = {
+    group: words.split()
+    for group, words in tomllib.loads(
+        (resources.files(__package__) / "shopper_columns.toml").read_text("utf-8")
+    ).items()
+}
+_ANY_WORD = "|".join(word for group in _WORDS.keys() - {"units"} for word in _WORDS[group])
+_KNOWN = re.compile(f"(({_ANY_WORD})s?)+|({'|'.join(_WORDS['units'])})s?")
+_MORE_IS_BETTER = re.compile(f"({'|'.join(_WORDS['more_is_better'])})s?")
+_SHOPPERS_COST = re.compile(
+    r"(annual |yearly )?(running|delivery|shipping|installation|energy) (cost|price)( [a-z]{3})?"
 )
-_SHOPPERS_COSTS = re.compile(
-    r"run|deliver|shipping|postage|install|energy|electric|operating|annual|year|month|hour|wash"
-    r"|cycle|page|\buse\b|maintenance|ownership|subscription"
-)
+_LONGEST_NAME = 60
 _CODES = {"code", "no", "nr", "num", "number", "ref", "key", "zip", "postcode", "barcode", "plu"}
 _BY_NAME = {
     "picture": re.compile(r"image|img|picture|photo|thumbnail"),
@@ -30,17 +35,23 @@ _ADDRESS = re.compile(r"""(https?://[^\s"<>|\\]{3,2000}?)(?:$|\||[,;\s]+https?:)
 _LISTED_ADDRESS = re.compile(r"""\[.*?['"](https?://[^\s"'<>|\\]{3,2000})['"]""", re.I)
 
 
-def looks_internal(column: str) -> bool:
-    """Returns whether a column is named like the shop's own business, as a purchase cost is."""
-    name = " ".join(name_words(column))
-    is_own_cost = re.search(r"cost(?!ume)", name) and not _SHOPPERS_COSTS.search(name)
-    return bool(_INTERNAL.search(name) or is_own_cost)
+def is_for_shoppers(column: str) -> bool:
+    """Says whether a column, other than the price, is named like a fact that a shop publishes."""
+    words = name_words(column)
+    is_known = len(column) <= _LONGEST_NAME and all(map(_KNOWN.fullmatch, words))
+    is_bare = {*words} <= {"item", "product", "variant", "count", "number", "index", "day", "days"}
+    return (is_known and not is_bare) or bool(_SHOPPERS_COST.fullmatch(" ".join(words)))
+
+
+def has_a_better_way(attribute: Attribute) -> bool:
+    """Says whether a column's name tells which of its values a shopper would rather have."""
+    return attribute.low_is_better or any(map(_MORE_IS_BETTER.fullmatch, attribute.words))
 
 
 def usable(
-    columns: Sequence[str], ways: Mapping[str, str], only: Collection[str] | None
+    columns: Sequence[str], ways: Mapping[str, str], only: Collection[str] | None, price: str | None
 ) -> tuple[list[str], list[str]]:
-    """Returns the columns that may be used, and those left out only because they look internal."""
+    """Returns the columns that may be used, and those left out only because they are unknown."""
     for flag, names in (("--attributes", ways), ("--only_attributes", only or ())):
         for name in names:
             require(name in columns, f"{flag}: {name!r} is none of: {', '.join(columns)}.")
@@ -50,8 +61,8 @@ def usable(
         require(is_listed, f"--attributes {name}={way} disagrees with --only_attributes.")
     if only is not None:
         return [name for name in columns if name in only], []
-    internal = [name for name in columns if name not in ways and looks_internal(name)]
-    return [name for name in columns if ways.get(name) != "skip" and name not in internal], internal
+    unknown = [x for x in columns if x not in ways and x != price and not is_for_shoppers(x)]
+    return [name for name in columns if ways.get(name) != "skip" and name not in unknown], unknown
 
 
 def likely_role(column: str, values: Sequence[str]) -> str | None:
@@ -69,7 +80,7 @@ def likely_role(column: str, values: Sequence[str]) -> str | None:
     is_named = words[-1] in _CODES and all(re.search(r"\d", value) for value in values)
     has_zeros = all(map(str.isdigit, values)) and any(re.match(r"0\d", own) for own in values)
     is_code = is_named or has_zeros or all(map(_DATE_OR_FILE.match, values))
-    return "code" if is_code and column not in KIND_COLUMNS else None
+    return "code" if is_code and kind_rank(column) is None else None
 
 
 def web_address(cell: str) -> str | None:

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from scipy import linalg, sparse
 
 from recpilot_jax.catalogue.attribute_codes import AttributeCodes, Described
+from recpilot_jax.data.reading.table import is_vector
 from recpilot_jax.policy.item_rows import ItemRows
 
 PIECES = 3000
@@ -45,7 +46,7 @@ def item_text(fields: Description) -> str:
 
 @functools.lru_cache(2**16)
 def _field_text(name: str, value: str | None) -> str:
-    words = _word().findall((value or "")[:FIELD_CHARACTERS])
+    words = [] if is_vector(value) else _word().findall((value or "")[:FIELD_CHARACTERS])
     return f"{name}:{words[0]}" if len(words) == 1 and name != "title" else " ".join(words)
 
 

@@ -12,6 +12,7 @@ from recpilot_jax.cli.data_flags import MAPPING, add_catalogue_flags, layout_of
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.errors import require
 from recpilot_jax.reports.memory import Memory
+from recpilot_jax.reports.page_files import MEMORY
 
 
 def add_attribute_flags(parser: argparse.ArgumentParser) -> None:
@@ -46,16 +47,17 @@ def add_language_flags(parser: argparse.ArgumentParser) -> None:
     add("--currency", metavar="CODE", help="of prices that name none, as in EUR")
 
 
-def catalogue_of(flags: argparse.Namespace) -> Catalogue:
+def catalogue_of(flags: argparse.Namespace, ranks_items: bool = True) -> Catalogue:
     """Reads the catalogue that the flags name, and says which columns it leaves out unasked."""
-    columns = flags.attributes, flags.only_attributes
+    columns = flags.attributes, flags.only_attributes, ranks_items
     catalogue = read_attributes(flags.items, layout_of(flags), flags.skip_bad_rows, *columns)
-    if names := printable(", ".join(catalogue.internal)):
-        print(f"Left out as internal, unless --attributes names them: {names}.", file=sys.stderr)
+    if names := printable(", ".join(catalogue.unknown_columns)):
+        why = "Not known to be for shoppers, and so left out unless --attributes names them"
+        print(f"{why}: {names}.", file=sys.stderr)
     return catalogue
 
 
 def existing_memory(path: Path) -> Memory:
     """Opens the report agent's memory, and refuses to create a new one."""
-    require(path.is_file(), f"There is no memory {path}. `report` makes one.")
+    require(path.is_file(), f"There is no memory {path}. `report --out DIR` makes DIR.{MEMORY}.")
     return Memory(path)

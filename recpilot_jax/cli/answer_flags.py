@@ -55,21 +55,22 @@ def add_answer_flags(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help=f"send records on to this report service, with the token in {REPORT_TOKEN}",
     )
-    add_catalogue_flags(parser)
+    add_catalogue_flags(parser, bars=True)
 
 
 def read_catalogue_of(flags: argparse.Namespace, predictor: Predictor) -> None:
     """Gives the predictor any catalogue, and warns of the items that it lacks."""
     options = format_options(flags)
-    own = {name: options[name] for name in options if name.startswith("item_")}
+    own = {name: options[name] for name in options if name.startswith(("item_", "unlisted_"))}
     if flags.items is None:
         require(not own, f"--{next(iter(own), '')} needs --items.")
         return
-    own |= {name: options[name] for name in ("no_quotes", "missing_values") if name in options}
-    columns = predictor.read_catalogue(flags.items, own, getattr(flags, "skip_bad_rows", False))
-    if columns.unlisted:
-        lacking = f"{columns.unlisted:,} of the model's items"
-        print(f"The catalogue lacks {lacking}, which therefore meet no condition.", file=sys.stderr)
+    shared = "no_quotes", "missing_values", "merge_ids"
+    own |= {name: options[name] for name in shared if name in options}
+    for sentence in predictor.read_catalogue(
+        flags.items, own, getattr(flags, "skip_bad_rows", False)
+    ):
+        print(sentence, file=sys.stderr)
 
 
 def ids_of(flags: argparse.Namespace, files: list[str], predictor: Predictor) -> IdList:

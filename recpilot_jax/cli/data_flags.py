@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
-from recpilot_jax.data.reading.formats import FORMATS, LogFormat, named_format
+from recpilot_jax.data.reading.formats import FORMATS, NOT_SHOPPING, LogFormat, named_format
 
 if TYPE_CHECKING:
     from recpilot_jax.data.inputs import DataInput
@@ -31,13 +31,13 @@ _LOG_OPTIONS: dict[str, dict[str, Any]] = {
     "columns": MAPPING
     | {
         "metavar": "FIELD=COLUMN,...",
-        "help": "for user, item, action, time, session and split; action= makes every row a "
+        "help": "for user, item, action, time, date, session and split; action= makes every row a "
         "purchase",
     },
     "action_names": MAPPING
     | {"metavar": "THEIRS=OURS,...", "help": "as in view=click,buy=purchase,remove=skip"},
     "time_format": {"metavar": "PATTERN", "help": "a strptime pattern, epoch or excel"},
-    "time_zone": {"metavar": "ZONE", "help": "of the days, and of times that name none"},
+    "time_zone": {"metavar": "ZONE", "help": "of all days, and of times that name no offset"},
     "sessions": {"metavar": "RULE", "help": "day, event, column, or an idle gap such as 30m"},
     "header": {
         "type": lambda text: text.split(","),
@@ -69,7 +69,13 @@ _LOG_OPTIONS: dict[str, dict[str, Any]] = {
     "max_user_events": {
         "type": int,
         "metavar": "N",
-        "help": "leave out users with more events than this, such as bots",
+        "help": "leave out users with more events than this, in place of those taken for bots",
+    },
+    "include_rows": {
+        "type": _names,
+        "action": "extend",
+        "metavar": "KIND,...",
+        "help": f"read rows that are otherwise left out: {', '.join(NOT_SHOPPING)}",
     },
 }
 _CATALOGUE_OPTIONS: dict[str, dict[str, Any]] = {
@@ -97,21 +103,31 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
         help="order events that share a time stamp as the file does",
     )
     add_log_flags(parser)
-    add_catalogue_flags(parser)
+    add_catalogue_flags(parser, bars=True)
 
 
-def add_catalogue_flags(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+def add_catalogue_flags(
+    parser: argparse.ArgumentParser, *, required: bool = False, bars: bool = False
+) -> None:
+    """Adds the flags that name a catalogue. A command that `bars` what it lacks gets one more."""
     group = parser.add_argument_group("reading the catalogue")
     group.add_argument(
         "--items", required=required, metavar="CATALOGUE", help="with the columns item and title"
     )
     for name, settings in _CATALOGUE_OPTIONS.items():
         group.add_argument(f"--{name}", **settings)
+    if bars:
+        group.add_argument(
+            "--unlisted_items",
+            choices=("bar", "keep"),
+            help="whether lists may name items that the catalogue lacks; default: bar them, but "
+            "stop if they have much of the recent sales",
+        )
 
 
 def format_options(flags: argparse.Namespace) -> dict[str, Any]:
     """Returns the options for reading a log or a catalogue that were given as flags."""
-    names = _LOG_OPTIONS.keys() | _CATALOGUE_OPTIONS.keys()
+    names = _LOG_OPTIONS.keys() | _CATALOGUE_OPTIONS.keys() | {"unlisted_items"}
     return {name: value for name, value in vars(flags).items() if name in names and value}
 
 

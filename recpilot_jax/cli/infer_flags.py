@@ -69,10 +69,6 @@ def parse(argv: Sequence[str] | None, description: str | None = None) -> argpars
         for name in {*Filters._fields, *_OF_A_LOG, "items", "report_url"} - {*TABLES[table]}:
             require(not getattr(flags, name), f"--{name} does not go with --{table}.")
     require(bool(flags.data) or "data" not in TABLES.get(table or "", _OF_A_LOG), "Give --data.")
-    require(
-        not flags.items or bool(flags.where or flags.cap or flags.boost or flags.reasons),
-        "--items is read for --where, --cap, --boost or --reasons, and none of them is given.",
-    )
     _require_safe_out(flags)
     if table or flags.lists_only:
         require_table_name(flags.out)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from recpilot_jax.errors import require
 from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import Cache
-from recpilot_jax.llm.config import KEY_VARIABLES, LlmConfig
+from recpilot_jax.llm.config import KEY_VARIABLE, OPENAI_KEY_VARIABLE, LlmConfig
 from recpilot_jax.llm.embeddings import Embedder, HashedWords, LocalModel, ServerModel
 
 if TYPE_CHECKING:
@@ -26,7 +26,10 @@ def json_object(text: str) -> dict[str, Any]:
 
 
 def add_llm_flags(parser: argparse.ArgumentParser) -> None:
-    about = f"Any OpenAI-compatible server. Its key is read from {' or '.join(KEY_VARIABLES)}."
+    about = (
+        f"Any OpenAI-compatible server. Its key is read from {KEY_VARIABLE}. Only OpenAI's own "
+        f"server is sent {OPENAI_KEY_VARIABLE}."
+    )
     add = parser.add_argument_group("the LLM", about).add_argument
     add("--llm_url", metavar="URL", help="as in http://127.0.0.1:8080/v1")
     add("--llm_model", metavar="NAME")
@@ -75,7 +78,7 @@ def embedder_of(
     require(flags.embed_url, "--embed_model needs --embed_url or --llm_url.")
     config = _config(flags, flags.embed_url, flags.embed_model)
     # Another server is not sent the LLM's key.
-    config = dataclasses.replace(config, key_variables=(EMBED_KEY_VARIABLE,))
+    config = dataclasses.replace(config, key_variable=EMBED_KEY_VARIABLE)
     connection = import_extra("recpilot_jax.llm.connection", "report").Connection(config)
     return ServerModel(connection, flags.embed_model, cache())
 

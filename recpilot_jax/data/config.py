@@ -1,7 +1,7 @@
 """The settings that prepared data depends on, apart from the log's format."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.policy.tokens import ACTIONS
@@ -20,7 +20,7 @@ class DataConfig:
     holds_out: bool = True
     """False trains on every session, which leaves none for validation or the test."""
     holdout_days: int = 0
-    """0 holds out each user's last purchases. Above 0, the log's last days are held out."""
+    """Above 0, the test is that many last days, and validation as many days before them."""
     keep_file_order: bool = False
     """For events with one time stamp. Otherwise they go by the funnel, then by a seeded hash."""
     seed: int = 0
@@ -28,7 +28,13 @@ class DataConfig:
     in_session: bool = False
     """Whether validation and the test ask what a session will buy, given its steps until then.
 
-    The split then goes by time, and a visitor needs no earlier session.
+    The split then goes by time.
+    """
+    split: Literal["time", "last_purchase"] | None = None
+    """Whether all users are cut at one time, or each user's last two purchases are held out.
+
+    None asks for a run's own split, or else for `time` if the log has real times. Under
+    `last_purchase`, a user's first session is never held out.
     """
 
     def __post_init__(self) -> None:
@@ -44,6 +50,5 @@ class DataConfig:
 
     def as_stored(self) -> dict[str, Any]:
         """Returns the fields for a manifest. Stored digests count on no unused later field."""
-        return {
-            name: x for name, x in dataclasses.asdict(self).items() if name != "in_session" or x
-        }
+        unused = {"in_session": not self.in_session, "split": self.split != "time"}
+        return {name: x for name, x in dataclasses.asdict(self).items() if not unused.get(name)}

@@ -9,12 +9,12 @@ from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
 from recpilot_jax.data.reading.formats import named_format
-from recpilot_jax.data.store import CATALOGUE, FILES, Dataset
+from recpilot_jax.data.store import ALIASES, CATALOGUE, FILES, Dataset
 from recpilot_jax.errors import require
 from recpilot_jax.storage.files import names_in
 from recpilot_jax.storage.paths import locate
 
-_ORDINARY_NAMES = {CATALOGUE, "items.json", "users.json", "summary.json"}
+_ORDINARY_NAMES = {ALIASES, CATALOGUE, "items.json", "users.json", "summary.json"}
 
 
 @dataclasses.dataclass(frozen=True)

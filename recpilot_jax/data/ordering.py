@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from recpilot_jax.data import cuts
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.features import feature_places
 from recpilot_jax.data.reading import times
@@ -39,6 +40,14 @@ class Events(NamedTuple):
     features: Float[np.ndarray, "N C"]
     split: Column | None = None
     """Each event's `Role` by the log's own split column, if it has one."""
+
+
+def never_earlier(events: Events) -> Events:
+    """Keeps a user's days from going back, as they could between times with different offsets."""
+    if not ((np.diff(events.day) < 0) & (np.diff(events.user) == 0)).any():
+        return events
+    apart = events.user.astype(np.int64) << 20
+    return events._replace(day=(np.maximum.accumulate(apart + events.day) - apart).astype(np.int32))
 
 
 class OrderedLog:
@@ -96,21 +105,16 @@ class OrderedLog:
     def user_count(self) -> int:
         return self._database.row("SELECT count(*) FROM users")[0]
 
-    @functools.cached_property
-    def last_day(self) -> int:
-        return self._database.row(f"SELECT max(day) FROM {self._files('*')}")[0]
+    def last_days(self, days: int) -> tuple[int, int]:
+        """Returns the first days of the log's last two spans of that many days."""
+        (last,) = self._database.row(f"SELECT max(day) FROM {self._files('*')}")
+        return last + 1 - 2 * days, last + 1 - days
 
-    @functools.cached_property
-    def last_tenths(self) -> tuple[int, int]:
-        """The times before which 80% and 90% of the events lie."""
-        query = f"SELECT quantile_disc(time, [0.8, 0.9]) FROM {self._files('*')}"
-        return tuple(self._database.row(query)[0])
-
-    def events_by_day(self) -> tuple[Column, Column]:
-        """Returns the days that have events, in order, and the number of events on each."""
-        query = f"SELECT day, count(*) FROM {self._files('*')} GROUP BY 1 ORDER BY 1"
-        days, events = np.array(self._database.rows(query)).T
-        return days, events
+    def last_tenths(self, purchase: int | None) -> tuple[int, int]:
+        """Returns the times of a split's two cuts. Given its action, each part gets purchases."""
+        if purchase is None:
+            return cuts.by_events(self._database, self._files("*"))
+        return cuts.with_purchases(self._database, self._files("*"), purchase)
 
     def parts(self) -> Iterator[Events]:
         features, ties = (
@@ -127,7 +131,7 @@ class OrderedLog:
                 found.pop("split", None),
             )
             places = feature_places(texts, len(found["time"]))
-            yield Events._make([*map(np.asarray, found.values()), places, split])
+            yield never_earlier(Events._make([*map(np.asarray, found.values()), places, split]))
 
     def _files(self, part: object) -> str:
         pattern = f"{glob.escape(str(self._folder))}/part={part}/*"

@@ -1,7 +1,6 @@
 """The steps that turn a log into a prepared folder."""
 
 import dataclasses
-import datetime
 import hashlib
 import json
 from collections.abc import Callable, Sequence
@@ -9,22 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from recpilot_jax.data import diagnostics, store
+from recpilot_jax.data.catalogue_match import match_catalogue
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.ordering import OrderedLog
-from recpilot_jax.data.reading.catalogue import read_catalogue
+from recpilot_jax.data.reading import times
+from recpilot_jax.data.reading.aliases import join_items
+from recpilot_jax.data.reading.catalogue import Listing, read_catalogue
 from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
 from recpilot_jax.data.reading.file_lists import partitioned_files
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.data.reading.log import LeftOut, read_log
+from recpilot_jax.data.reading.log import read_log
+from recpilot_jax.data.reading.outliers import leave_out_outliers
 from recpilot_jax.data.reading.split_column import count_parts
-from recpilot_jax.data.reading.tidying import merge_catalogue_ids
-from recpilot_jax.data.split import Role
+from recpilot_jax.data.summary import require_usable, summarise
+from recpilot_jax.data.unlisted import recent_sales, require_whole_catalogue
 from recpilot_jax.data.writing import Writer
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import require
 from recpilot_jax.storage import buckets
 from recpilot_jax.storage.files import replacing, require_replaceable, write_json
 from recpilot_jax.storage.paths import Location
 
+POSITIONS = 10**5 * 10**6
+"""Times that all lie this near the start of 1970 are places in an order, and no real times."""
 ProgressCallback = Callable[[str, float], None]
 """A callback is told what is being done, and roughly what share of the work lies before it."""
 
@@ -47,7 +52,8 @@ class Source:
     def digest(self, config: DataConfig) -> str | None:
         """Hashes the files' bytes and the settings. It is None unless all the data is in files."""
         groups = [partitioned_files(x) for x in (self.log, self.catalogue) if x is not None]
-        settings = [self.layout.as_stored(), config.as_stored(), self.skip_bad_rows]
+        any_split = dataclasses.replace(config, split=None)  # The manifest has the one it got.
+        settings = [self.layout.as_stored(), any_split.as_stored(), self.skip_bad_rows]
         settings += [partition for group in groups for partition in group.values() if partition]
         files = [path for group in groups for path in group]
         return _digest(files, json.dumps(settings)) if all(groups) else None
@@ -58,19 +64,7 @@ def prepare(
 ) -> store.Dataset:
     """Prepares a log, and writes the folder whole or not at all."""
     require_replaceable(folder, store.FILES, store.MANIFEST, "prepared data")
-    require(
-        not source.layout.split or (config.holds_out and not config.holdout_days),
-        "The log has a split column of its own, so leave out DataConfig.holdout_days and "
-        "DataConfig.holds_out (data/global_time.gin, data/everything.gin).",
-    )
-    require(
-        not (source.layout.sequences and config.holdout_days),
-        "The format sequences has no times, so it cannot be split by DataConfig.holdout_days.",
-    )
-    require(
-        not (config.in_session and source.layout.split),
-        "DataConfig.in_session splits by time, and the log has a split column of its own.",
-    )
+    _require_one_split(source.layout, config)
     report("Reading", 0)
     layout, digest = source.layout, source.digest(config)
     actions = config.actions if layout.action else config.actions[-1:]
@@ -80,37 +74,47 @@ def prepare(
     ):
         draft.mkdir()
         extra: dict[str, Any] = {}
+        listing = Listing({})
         if source.catalogue is not None:
-            listed = read_catalogue(database, source.catalogue, layout, source.skip_bad_rows)
+            listing, dropped = read_catalogue(
+                database, source.catalogue, layout, source.skip_bad_rows
+            )
         left_out = read_log(
             database, source.log, layout, actions, source.skip_bad_rows, for_training=True
         )
-        if source.catalogue is not None:
-            if layout.merge_ids:
-                merge_catalogue_ids(database)
-            database.connection.table("catalogue").write_parquet(str(draft / store.CATALOGUE))
+        leave_out_outliers(database, left_out)
+        if aliases := join_items(database, layout, listing.aliases):
+            write_json(draft / store.ALIASES, dataclasses.asdict(aliases))
+        if layout.time_zone == "UTC" and (zone := times.zone_of_offsets(database)):
+            layout = dataclasses.replace(layout, time_zone=zone)
         findings = list(diagnostics.in_rows(database, layout, left_out))
         if layout.split:
             extra["split_rows"] = count_parts(database, layout.split, len(actions) - 1)
         events, *span = database.row("SELECT count(*), min(time), max(time) FROM events")
+        config = _with_split(config, layout, span[1])
         report(f"Grouping {events:,} events by user", 0.3)
         log = OrderedLog(database, layout, config, for_training=True)
+        if source.catalogue is not None:
+            unlisted = match_catalogue(database, layout, listing.withdrawn)
+            extra["catalogue"] = _stored_catalogue(database, draft) | {
+                "dropped": dropped,
+                "log_items_not_listed": len(unlisted),
+                "bars_unlisted": layout.unlisted_items != "keep",
+                "withdrawn": sorted(listing.withdrawn),
+            }
         has_validation = bool(layout.split and extra["split_rows"]["validation"])
         writer = Writer(log, layout, config, len(actions), database.scratch, has_validation)
         report("Making sessions", 0.6)
         writer.write(draft, lambda done: report("Making sessions", 0.6 + 0.35 * done / events))
         write_json(draft / "items.json", writer.item_ids)
-        findings += diagnostics.in_events(database, log, layout, writer.counts)
+        findings += diagnostics.in_events(database, writer.counts)
         if source.catalogue is not None:
-            extra["catalogue"] = listed | {
-                "log_items_not_listed": (unlisted := _unlisted(database))
-            }
-            findings += diagnostics.in_catalogue(database, len(writer.item_ids), unlisted)
+            findings += diagnostics.in_catalogue(database)
         extra["warnings"] = [finding._asdict() for finding in findings]
 
-        summary = _summary(writer, config, actions, left_out, span) | extra
+        summary = summarise(writer, actions, left_out, span) | extra
         (busiest,) = database.row("SELECT max(n) FROM items")
-        _require_usable(summary, writer.config, actions, busiest)
+        require_usable(summary, writer, actions, busiest)
         contents = [f"{name}.npy" for name in store.ARRAYS] + ["items.json", "users.json"]
         contents += ["click_features.npy"] * bool(layout.features)
         manifest = {
@@ -125,72 +129,43 @@ def prepare(
         }
         write_json(draft / "summary.json", summary)
         write_json(draft / store.MANIFEST, manifest)
+        if source.catalogue is not None and not layout.unlisted_items:
+            in_doubt = [item for item in unlisted if item not in listing.withdrawn]
+            require_whole_catalogue(in_doubt, recent_sales(store.Dataset(draft)))
     return store.Dataset(folder)
 
 
-def _unlisted(database: Database) -> int:
-    return database.row("SELECT count(*) FROM items ANTI JOIN catalogue USING (item)")[0]
-
-
-def _summary(
-    writer: Writer, config: DataConfig, actions: tuple[str, ...], left_out: LeftOut, span: list[int]
-) -> dict[str, Any]:
-    counts, epoch = writer.counts, datetime.datetime.fromtimestamp(0, datetime.UTC)
-    kept = {name: counts[name] for name in ("events", "users", "items")}
-    read = {
-        "events": counts["events read"],
-        "users": counts["users read"],
-        "items": len(writer.item_ids),
-    }
-    first, last = ((epoch + datetime.timedelta(microseconds=time)).isoformat() for time in span)
-    rare = f"fewer than {config.min_item_events} training events, so no token"
-    return {
-        "version": store.VERSION,
-        **kept,
-        "read": read | {"actions": {name: counts["action", i] for i, name in enumerate(actions)}},
-        "first_time": first,
-        "last_time": last,
-        "sessions": {role.name.lower(): counts["role", role] for role in Role},
-        "purchases_seen_before": counts["bought and seen before"] / max(counts["bought"], 1),
-        "dropped": {"rare_items": {name: read[name] - kept[name] for name in read} | {"why": rare}}
-        | left_out.reasons(),
-    }
-
-
-def _require_usable(
-    summary: dict[str, Any], config: DataConfig, actions: tuple[str, ...], busiest: int
-) -> None:
-    """Refuses a log with nothing to learn. Its `busiest` item has that many events in all."""
-    read = summary["read"]
-    by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
-    found = (
-        f"It has {read['events']:,} events ({by_action}), {read['users']:,} users "
-        f"and {read['items']:,} items"
+def _require_one_split(layout: LogFormat, config: DataConfig) -> None:
+    is_by_time = config.holdout_days or config.split == "time"
+    require(
+        not layout.split or (config.holds_out and not is_by_time),
+        "The log has a split column of its own, so leave out DataConfig.split, "
+        "DataConfig.holdout_days and DataConfig.holds_out (data/global_time.gin, "
+        "data/everything.gin).",
     )
     require(
-        read["actions"][actions[-1]] > 0,
-        f"The log has no purchases: it is too small, or --action_names must say which action "
-        f"is the {actions[-1]}. {found}. If it has one kind of action, give --columns action=.",
+        not (layout.sequences and is_by_time),
+        "The format sequences has no times, so it cannot be split by time (DataConfig.split, "
+        "DataConfig.holdout_days).",
     )
-    if summary["items"]:
-        return
-    sessions, least = summary["sessions"], f"MIN_ITEM_EVENTS = {config.min_item_events}"
-    cause = f"The log is too small. {found}, and no item has {least} events."
-    if not sessions["train"] or busiest >= config.min_item_events:
-        rule = "from each user's last two sessions with a purchase on"
-        if config.holdout_days or config.in_session:
-            rule = "in the last part of the log's time"
-        if "split_rows" in summary:
-            rule = "by the split column"
-        left = f"the others give no item {least} events" if sessions["train"] else "none is left"
-        cause = (
-            f"The split leaves too little to train on. {found}, from {summary['first_time'][:10]} "
-            f"to {summary['last_time'][:10]}. Of its {sum(sessions.values()):,} sessions, "
-            f"{sum(sessions.values()) - sessions['train']:,} are held out, {rule}, and {left}. "
-            "Give a longer log, shorter sessions (--sessions 30m or event), or hold nothing out "
-            "(--gin_file=data/everything.gin)."
-        )
-    raise RecPilotError(" ".join([cause, *diagnostics.described(summary)]))
+    require(
+        not (config.in_session and layout.split),
+        "DataConfig.in_session splits by time, and the log has a split column of its own.",
+    )
+
+
+def _with_split(config: DataConfig, layout: LogFormat, last_time: int) -> DataConfig:
+    """Chooses the split, if none was asked for. A split column validates by last purchases."""
+    is_by_user = layout.split or layout.sequences or 0 <= last_time < POSITIONS
+    split = config.split or ("last_purchase" if is_by_user else "time")
+    return dataclasses.replace(config, split=split)
+
+
+def _stored_catalogue(database: Database, folder: Path) -> dict[str, Any]:
+    """Writes the table `catalogue` into the folder, and counts its items."""
+    catalogue = database.connection.table("catalogue").order("item")
+    catalogue.write_parquet(str(folder / store.CATALOGUE))
+    return {"items": database.row("SELECT count(*) FROM catalogue")[0]}
 
 
 def _digest(files: Sequence[Location], settings: str) -> str:

@@ -8,7 +8,11 @@ from jaxtyping import Bool
 from recpilot_jax.data.config import MOST_ACTIONS
 from recpilot_jax.data.ordering import Events
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.times import MINUTE
 from recpilot_jax.data.timeline import Column, run_starts
+
+LONGEST_PAUSE = 30 * MINUTE
+"""A day's session goes on past midnight if its events are no further apart than this."""
 
 
 class Steps(NamedTuple):
@@ -55,7 +59,8 @@ def _starts_by_rule(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
         place, last = np.arange(len(number)), np.zeros(len(number), int)
         np.maximum.at(last, number, place)
         return np.roll(np.maximum.accumulate(last[number]) == place, 1)
-    if layout.gap_seconds is None:
-        return run_starts(events.user) | run_starts(events.day)
     idle = np.diff(events.time, prepend=0)
+    if layout.gap_seconds is None:
+        has_left = idle > LONGEST_PAUSE if layout.whole_visits else True
+        return run_starts(events.user) | (run_starts(events.day) & has_left)
     return run_starts(events.user) | (idle > layout.gap_seconds * 10**6)

@@ -23,45 +23,27 @@ def by_last_purchases(user: Column, buys: Flags) -> Column:
     """Holds out each user's last purchase session as the test, and the one before to validate."""
     so_far, total = _count_in_user(user, buys)
     later = total - so_far
-    return _roles(user, later >= np.minimum(total, 2), buys & (later == 1), buys & (later == 0))
+    flags = [later >= np.minimum(total, 2), buys & (later == 1), buys & (later == 0)]
+    return np.select(flags, [Role.TRAIN, Role.VALIDATION, Role.TEST], Role.CONTEXT).astype(np.int8)
 
 
-def by_global_time(
-    user: Column, buys: Flags, days: tuple[Column, Column], last_day: int, holdout_days: int
-) -> Column:
-    """Holds out a user's first purchase in each of the log's last two spans of that many days.
-
-    `days` are each session's first and last.
-    """
-    return _roles(user, *_by_cuts(user, buys, days, last_days(last_day, holdout_days)))
-
-
-def last_days(last_day: int, holdout_days: int) -> tuple[int, int]:
-    """Returns the first days of the log's last two spans of that many days."""
-    return last_day + 1 - 2 * holdout_days, last_day + 1 - holdout_days
-
-
-def by_time_in_session(
+def by_time(
     user: Column, can_be_asked: Flags, span: tuple[Column, Column], cuts: tuple[int, int]
 ) -> Column:
-    """Holds out a user's first session that `can_be_asked` after each of two cuts in time.
+    """Trains on the sessions before the first cut, and holds out a user's first one after each cut.
 
-    `span` is when each session begins and ends, in the unit of the cuts.
+    `span` is when each session begins and ends, in the unit of the cuts. A session that lies across
+    a cut is only history.
     """
-    flags, roles = (
-        _by_cuts(user, can_be_asked, span, cuts),
-        [Role.TRAIN, Role.VALIDATION, Role.TEST],
-    )
-    return np.select(flags, roles, Role.CONTEXT).astype(np.int8)
-
-
-def _by_cuts(
-    user: Column, can_be_asked: Flags, span: tuple[Column, Column], cuts: tuple[int, int]
-) -> list[Flags]:
-    """Flags the sessions before the first cut, and each user's first askable one after each cut."""
     (begins, ends), (first, second) = span, cuts
     parts = can_be_asked & (begins >= first) & (ends < second), can_be_asked & (begins >= second)
-    return [ends < first, *(x & (_count_in_user(user, x)[0] == 1) for x in parts)]
+    flags = [ends < first, *(x & (_count_in_user(user, x)[0] == 1) for x in parts)]
+    return np.select(flags, [Role.TRAIN, Role.VALIDATION, Role.TEST], Role.CONTEXT).astype(np.int8)
+
+
+def without_new_visitors(user: Column, role: Column) -> Column:
+    """Turns each held-out session that is its user's first into history."""
+    return np.where(run_starts(user) & (role != Role.TRAIN), Role.CONTEXT, role).astype(np.int8)
 
 
 def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) -> Column:
@@ -80,15 +62,6 @@ def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) 
     is_target = starts.copy()
     is_target[starts] = np.logical_or.reduceat(buys, np.flatnonzero(starts))
     return np.where(is_target | (part == Role.TRAIN), part, Role.CONTEXT).astype(np.int8)
-
-
-def _roles(user: Column, train: Flags, validation: Flags, test: Flags) -> Column:
-    """Turns flags into roles. A user's first session has no history, so it is never a target."""
-    return np.select(
-        [train, run_starts(user), validation, test],
-        [Role.TRAIN, Role.CONTEXT, Role.VALIDATION, Role.TEST],
-        Role.CONTEXT,
-    ).astype(np.int8)
 
 
 def _count_in_user(user: Column, flags: Flags) -> tuple[Column, Column]:

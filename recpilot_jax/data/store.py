@@ -10,6 +10,7 @@ import numpy as np
 
 from recpilot_jax.data.clickstream import NO_HOUR, Clickstream
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.reading.aliases import Aliases
 from recpilot_jax.data.reading.catalogue import Fields, stored_fields
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.split import Role
@@ -17,6 +18,7 @@ from recpilot_jax.data.staging import staged
 from recpilot_jax.data.timeline import Rows, Timeline, run_starts, spread
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.policy.tokens import Tokens
+from recpilot_jax.storage import migrations
 from recpilot_jax.storage.files import read_json, read_manifest
 from recpilot_jax.storage.paths import Location
 
@@ -47,8 +49,8 @@ CLICKSTREAM_ARRAYS = {
 }
 """The arrays of the clickstream, which the first release did not write."""
 STEPS_IN_A_PART = 2**22
-CATALOGUE = "catalogue.parquet"
-FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE} | {
+CATALOGUE, ALIASES = "catalogue.parquet", "aliases.json"
+FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE, ALIASES} | {
     f"{name}.npy" for name in ARRAYS | CLICKSTREAM_ARRAYS
 }
 
@@ -69,8 +71,8 @@ class Dataset:
         )
         """The folder itself, or this machine's copy of one in a bucket."""
         manifest = _manifest(self.local)
-        self.config = DataConfig(**manifest["config"])
-        self.format = LogFormat(**manifest["format"])
+        self.config = DataConfig(**migrations.data_config(manifest["config"]))
+        self.format = LogFormat(**migrations.log_format(manifest["format"]))
         self.actions: tuple[str, ...] = tuple(manifest["actions"])
         self.purchase = len(self.actions) - 1
         """The purchase's place among the actions; `tokens.purchase` is its token."""
@@ -170,6 +172,11 @@ class Dataset:
     def catalogue(self) -> Fields:
         """Reads the catalogue, which is empty if none was given."""
         return stored_fields(self.local / CATALOGUE)
+
+    def aliases(self) -> Aliases:
+        """Reads the other ids and names of the items, which only some formats give."""
+        path = self.local / ALIASES
+        return Aliases(**read_json(path)) if path.exists() else Aliases()
 
     def by_fold(self, sessions: Rows, folds: int) -> list[Rows]:
         """Deals sessions into folds, with all of a user's in one."""

@@ -7,6 +7,7 @@ vocabulary, and the second pass numbers the items by it.
 import collections
 import contextlib
 import dataclasses
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +20,9 @@ from recpilot_jax.data.clickstream import Clickstream, make_clickstream
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.ordering import Events, OrderedLog
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.times import EARLIEST
 from recpilot_jax.data.sessions import Steps, make_steps, session_starts
-from recpilot_jax.data.split import Role
+from recpilot_jax.data.split import Flags, Role
 from recpilot_jax.data.timeline import Column, run_starts
 
 QUARTER_HOUR = 900 * 10**6
@@ -64,6 +66,7 @@ class Writer:
         self.config = config
         """The settings, which `write` turns to `in_session` for a log of one-session visitors."""
         self._purchase = actions - 1
+        self.last_training_time = EARLIEST
         self._parts: list[Path] = []
         self.item_ids = log.item_ids()
         self.counts: collections.Counter[Any] = collections.Counter()
@@ -95,6 +98,7 @@ class Writer:
         """Makes the first pass, and returns each item's training events."""
         self._parts.clear()
         self.counts.clear()
+        self.last_training_time = EARLIEST
         training_events = np.zeros(len(self.item_ids))
         with (folder / "users.json").open("w", encoding="utf-8") as users:
             for events in self._log.parts():
@@ -110,41 +114,55 @@ class Writer:
     def _has_only_visitors(self) -> bool:
         """Says whether so few users come back that there is no next session to hold out."""
         counts, sessions = self.counts, sum(self.counts["role", role] for role in Role)
+        held_out = Role.VALIDATION, Role.TEST
         return (
             self.config.holds_out
             and not (self.config.in_session or self._layout.split)
-            and not (counts["role", Role.VALIDATION] and counts["role", Role.TEST])
+            and not all(counts["role", x] > counts["first sessions", x] for x in held_out)
             and counts["bought after a step"] >= FEWEST_VISITS
             and sessions <= MOST_SESSIONS_OF_A_VISITOR * counts["users read"]
         )
 
-    def _roles(self, events: Events, steps: Steps) -> Column:
+    @functools.cached_property
+    def cuts(self) -> tuple[int, int]:
+        """Where validation and the test begin under a split by time: days, or else times."""
+        if self.config.holdout_days:
+            return self._log.last_days(self.config.holdout_days)
+        return self._log.last_tenths(self._purchase if self.config.split == "time" else None)
+
+    @property
+    def is_by_time(self) -> bool:
+        config = self.config
+        is_cut = config.split == "time" or config.in_session or config.holdout_days > 0
+        return is_cut and config.holds_out and not self._layout.split
+
+    def _roles(self, events: Events, steps: Steps, opens: Flags) -> Column:
+        """Returns each session's role. `opens` marks the sessions' first events."""
         config, starts = self.config, np.flatnonzero(run_starts(steps.session))
         bought = steps.action == self._purchase
         user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
-        can_be_asked, holdout = buys & ~bought[starts], config.holdout_days
-        self._count({"bought after a step": can_be_asked.sum()})
+        browses_and_buys = buys & ~bought[starts]
+        self._count({"bought after a step": browses_and_buys.sum()})
         if events.split is not None:
-            part = events.split[session_starts(events, self._layout)]
+            part = events.split[opens]
             return split.by_column(user, buys, part, has_validation=self._has_validation)
         if not config.holds_out:
             return np.full(len(starts), Role.TRAIN, np.int8)
-        if config.in_session:
-            opens, log = session_starts(events, self._layout), self._log
-            when = events.day if holdout else events.time
-            cuts = split.last_days(log.last_day, holdout) if holdout else log.last_tenths
-            span = when[opens], when[np.roll(opens, -1)]
-            return split.by_time_in_session(user, can_be_asked, span, cuts)
-        if holdout:
-            days = steps.day[starts], np.maximum.reduceat(steps.day, starts)
-            return split.by_global_time(user, buys, days, self._log.last_day, holdout)
-        return split.by_last_purchases(user, buys)
+        if not self.is_by_time:
+            return split.without_new_visitors(user, split.by_last_purchases(user, buys))
+        when = events.day if config.holdout_days else events.time
+        self._count({"events before the cut": (when < self.cuts[0]).sum()})
+        span = when[opens], when[np.roll(opens, -1)]
+        role = split.by_time(user, browses_and_buys if config.in_session else buys, span, self.cuts)
+        tests_visitors = config.in_session or config.split == "time"
+        return role if tests_visitors else split.without_new_visitors(user, role)
 
     def _split(self, events: Events) -> np.ndarray:
         """Sets a part aside with its sessions' roles. Returns each item's training events."""
         steps = make_steps(events, self._layout)
         user, bought = steps.user, steps.action == self._purchase
-        role = self._roles(events, steps)
+        opens = session_starts(events, self._layout)
+        role = self._roles(events, steps, opens)
         self._parts.append(self._scratch / f"part{len(self._parts)}.npz")
         np.savez(self._parts[-1], *steps, role, *make_clickstream(events, self._layout)[1])
 
@@ -158,7 +176,13 @@ class Writer:
             | {("role", r): n for r, n in enumerate(np.bincount(role))}
         )
         self._count_repeats(events)
-        trained = role[steps.session] == Role.TRAIN
+        trained, is_first = role[steps.session] == Role.TRAIN, run_starts(events.user[opens])
+        self._count(
+            {("first sessions", r): n for r, n in enumerate(np.bincount(role[is_first]))}
+            | {"training events": steps.repeats.sum(where=trained)}
+        )
+        ends = events.time[np.roll(opens, -1)][role == Role.TRAIN]
+        self.last_training_time = int(ends.max(initial=self.last_training_time))
         return np.bincount(steps.item[trained], steps.repeats[trained], len(self.item_ids))
 
     def _count_repeats(self, events: Events) -> None:

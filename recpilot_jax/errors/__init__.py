@@ -4,6 +4,9 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+LONGEST_ID = 1000
+"""The most bytes in the id of a user, an item or a session."""
+
 
 class RecPilotError(Exception):
     """A problem that the user can fix: bad data, a bad setting, or a run that diverged."""

@@ -43,6 +43,7 @@ def compare_runs(folders: Sequence[Location], k: int | None = None) -> list[dict
             **paired(scores[ndcg], reference),
             "made_up_data": run.results["made_up_data"],
             "carried_on": run.results["carried_on"] and method not in NAMES,
+            "learnt_before": run.results.get("learnt_before") if method not in NAMES else None,
         }
 
     baselines = [row(run, name) for run in runs for name in NAMES if name in run.ranks.ranks]

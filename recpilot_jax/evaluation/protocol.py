@@ -67,6 +67,19 @@ class HeldOut(Truth):
         live.dataset = dataset
         return live
 
+    def in_view(self, view: Dataset) -> "HeldOut":
+        """Returns the same test for a view of the data that numbers its items otherwise."""
+        other, numbers = copy.copy(self), {item: n for n, item in enumerate(view.item_ids)}
+        other.dataset = view
+        other.items = np.array([numbers[self.dataset.item_ids[item]] for item in self.items], int)
+        return other
+
+    @property
+    def is_new_visitor(self) -> Bool[np.ndarray, "users"]:
+        """Says which users have no history."""
+        start, end = self.dataset.history_span(self.sessions)
+        return start == end
+
     def _only(self, kept: Bool[np.ndarray, "purchases"]) -> "HeldOut":
         """Returns some of the purchases, with the users who made them."""
         some = copy.copy(self)

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from recpilot_jax.data.reading.database import Database, file_literal
+from recpilot_jax.data.id_match import KnownIds
+from recpilot_jax.data.reading.database import Database, file_literal, literal
 from recpilot_jax.data.reading.file_lists import files_of
 from recpilot_jax.data.reading.sources import reading
+from recpilot_jax.data.reading.tidying import rows_by_id
 from recpilot_jax.data.reading.times import HOUR
 from recpilot_jax.errors import require
 from recpilot_jax.storage.files import local_copy
@@ -21,15 +23,17 @@ FEWEST_USERS = 30
 
 
 class Rate(NamedTuple):
-    """A share of answers, with each user's part in its error. A user's answers are alike."""
+    """A share of the users that a model answered, with each user's part in its error."""
 
     value: float
     influence: Float[np.ndarray, "users"]
 
     @staticmethod
     def of(hits: Float[np.ndarray, "users"], answers: Float[np.ndarray, "users"]) -> "Rate":
-        value = hits.sum() / answers.sum()
-        return Rate(float(value), (hits - value * answers) / answers.sum())
+        """Counts each user once, since a model can change how many answers a user asks for."""
+        has_hit, was_answered = hits > 0, answers > 0
+        value = has_hit.sum() / was_answered.sum()
+        return Rate(float(value), (has_hit - value * was_answered) / was_answered.sum())
 
     def less(self, other: "Rate") -> "Rate":
         return Rate(self.value - other.value, self.influence - other.influence)
@@ -76,6 +80,7 @@ def outcomes(
     anonymous, outside = database.row(f"""SELECT count(*) FILTER ("user" = ''),
         count(*) FILTER ("user" != '' AND {is_outside}) FROM answers""")
     database.execute(f"""DELETE FROM answers WHERE "user" = '' OR {is_outside}""")
+    doubts = _mismatches(database)
     require(
         bool(database.rows('FROM answers SEMI JOIN events USING ("user") LIMIT 1')),
         f"No answer has a user of the event log and lies within its time. Answers with no user: "
@@ -93,7 +98,7 @@ def outcomes(
             min(time), max(time), count(*), count(bought), count(*) FILTER (bought)
         FROM answers LEFT JOIN hits USING (id) GROUP BY route, model, "user" ORDER BY ALL""")
     routes = {
-        route: _of_route([row[1:] for row in own], baseline)
+        route: _of_route([row[1:] for row in own], baseline, doubts)
         for route, own in itertools.groupby(rows, lambda row: row[0])
     }
     models = sorted({model for own in routes.values() for model in own})
@@ -102,7 +107,25 @@ def outcomes(
     return found | {"left_out": {"no_user": anonymous, "outside_the_events": outside}}
 
 
-def _of_route(rows: list[tuple[Any, ...]], baseline: str | None) -> dict[str, dict[str, Any]]:
+def _mismatches(database: Database) -> dict[str, str]:
+    """Refuses ids in another spelling than the log's, and names each model with no id of it."""
+    doubts, shown = (
+        dict[str, str](),
+        'SELECT "user", unnest(items) AS item FROM answers WHERE model = {}'.format,
+    )
+    for kind in ("user", "item"):
+        logged = KnownIds(rows_by_id(database, "events", kind), "the event log", kind)
+        for (model,) in database.rows("SELECT DISTINCT model FROM answers"):
+            rows = rows_by_id(database, f"({shown(literal(model))})", kind)
+            if len(logged.check(rows, "the shown log", least_known=None).ids) == len(rows):
+                cause = f"The event log has no {kind} of {model}'s answers, so its ids may differ."
+                doubts.setdefault(model, cause)
+    return doubts
+
+
+def _of_route(
+    rows: list[tuple[Any, ...]], baseline: str | None, doubts: dict[str, str]
+) -> dict[str, dict[str, Any]]:
     """Describes each model, the baseline first. By default that is the one that answered first."""
     users, found, rates, spans = 1 + max(row[1] for row in rows), {}, {}, {}
     for model, own in itertools.groupby(rows, lambda row: row[0]):
@@ -115,15 +138,35 @@ def _of_route(rows: list[tuple[Any, ...]], baseline: str | None) -> dict[str, di
     described: dict[str, dict[str, Any]] = {}
     for model in (base, *others):
         is_enough = found[model]["users"] >= FEWEST_USERS
-        own_rates = {name: rate.described(is_enough, 0.0) for name, rate in rates[model].items()}
+        own_rates = {
+            name: rate.described(is_enough and model not in doubts, 0.0)
+            for name, rate in rates[model].items()
+        }
         described[model] = {**found[model], **own_rates}
         if model != base:
-            is_enough &= found[base]["users"] >= FEWEST_USERS
-            gains = {name: rates[model][name].less(rates[base][name]) for name in OUTCOMES}
             starts, ends = zip(spans[model], spans[base], strict=True)
+            is_trial = bool(min(ends) - max(starts) > (max(ends) - min(starts)) / 2)
+            causes = {
+                doubts.get(model) or doubts.get(base, ""): model in doubts or base in doubts,
+                "Nobody acted on a shown item. The ids or the clocks of the two logs may differ.": (
+                    not any(rates[x]["acted"].value for x in (model, base))
+                ),
+                "The two mostly served at different times, so this is no trial.": not is_trial,
+                f"A model has under {FEWEST_USERS} users.": (
+                    min(found[x]["users"] for x in (model, base)) < FEWEST_USERS
+                ),
+            }
+            doubt = next((cause for cause, holds in causes.items() if holds), None)
+            gains = {name: rates[model][name].less(rates[base][name]) for name in OUTCOMES}
             described[model] |= {
                 "against": base,
-                "gain": {name: gain.described(is_enough, -1.0) for name, gain in gains.items()},
-                "at_the_same_time": bool(min(ends) - max(starts) > (max(ends) - min(starts)) / 2),
+                "gain": {
+                    name: gain.described(
+                        not doubt and bool(gain.influence.any() or gain.value), -1.0
+                    )
+                    for name, gain in gains.items()
+                },
+                "at_the_same_time": is_trial,
+                "no_verdict": doubt,
             }
     return described

@@ -101,9 +101,7 @@ def _card(config: dict[str, Any], actions: tuple[str, ...], items: int) -> Card:
         ours: config[theirs] for ours, theirs in names.SIZES.items()
     }
     fields |= {"stage": "imported", "step": 0, "validation_ndcg": None}
-    return pydantic.TypeAdapter(Card).validate_python(
-        fields | {"actions": actions, "num_items": items}
-    )
+    return Card.from_stored(fields | {"actions": actions, "num_items": items})
 
 
 def _weights(folder: Path, card: Card) -> dict[str, np.ndarray]:

@@ -83,7 +83,7 @@ class Llm:
 
     def __init__(self, config: LlmConfig, cache: Cache | None = None) -> None:
         self.config, self.connection, self.cache = config, Connection(config), cache
-        self._dialect = Dialect(config.options)
+        self._dialect = Dialect(config.options, config.seed)
 
     async def ask(
         self, messages: Sequence[Message], shape: type[Reply], tokens: int, account: Account
@@ -94,7 +94,7 @@ class Llm:
         fault and is asked again with twice the cap.
         """
         schema = {"name": shape.__name__, "strict": True, "schema": strict_schema(shape)}
-        plain = Dialect(self.config.options).fields(tokens, schema)
+        plain = Dialect(self.config.options, self.config.seed).fields(tokens, schema)
         key = digest([self.config.url, {"model": self.config.model, "messages": messages} | plain])
         if self.cache and (kept := await asyncio.to_thread(self.cache.read, account.owner, [key])):
             account.usage.cached += 1

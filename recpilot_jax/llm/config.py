@@ -11,7 +11,7 @@ import pydantic
 
 from recpilot_jax.errors import RecPilotError, require
 
-KEY_VARIABLES = ("RECPILOT_LLM_API_KEY", "OPENAI_API_KEY")
+KEY_VARIABLE, OPENAI_KEY_VARIABLE = "RECPILOT_LLM_API_KEY", "OPENAI_API_KEY"
 
 
 class LlmError(RecPilotError):
@@ -37,9 +37,11 @@ class LlmConfig:
     retries: int = 2
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Fields that override the client's in every chat request. A null leaves the field out."""
-    key_variables: tuple[str, ...] = KEY_VARIABLES
+    key_variable: str = KEY_VARIABLE
     most_calls: float = math.inf
     """The cap on calls to the server. A call and its retries count as one."""
+    seed: int | None = None
+    """It is sent with every chat request, unless the server refuses it."""
 
     def __post_init__(self) -> None:
         try:
@@ -48,16 +50,23 @@ class LlmConfig:
             raise RecPilotError("A server's URL looks like http://127.0.0.1:8080/v1.") from None
         require(
             not (url.username or url.password or url.query),
-            f"Give the server's key in {self.key_variables[0]}, and not in its URL.",
+            f"Give the server's key in {self.key_variable}, and not in its URL.",
         )
         require(self.concurrency > 0, "--llm_concurrency must be at least 1.")
         require(0 < self.timeout < math.inf, "--llm_timeout must be a number of seconds above 0.")
         require(self.retries >= 0, "--llm_retries must be at least 0.")
 
     @property
+    def is_openai(self) -> bool:
+        """Whether the server is OpenAI's own, the only one that gets what its variables hold."""
+        url = pydantic.HttpUrl(self.url)
+        return url.scheme == "https" and f".{url.host}".endswith(".api.openai.com")
+
+    @property
     def key(self) -> str:
-        """The API key from the first of `key_variables` that is set, or else an empty string."""
-        name = next(filter(os.environ.get, self.key_variables), "")
+        """The API key, or an empty string if there is none."""
+        names = self.key_variable, *[OPENAI_KEY_VARIABLE] * self.is_openai
+        name = next(filter(os.environ.get, names), "")
         key = os.environ.get(name, "").strip()
         require(not re.search(r"[^!-~]", key), f"{name} holds a character that no key has.")
         return key

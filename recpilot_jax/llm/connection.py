@@ -36,6 +36,8 @@ class Connection:
                 follow_redirects=False, trust_env=config.url.lower().startswith("https:")
             ),
         )
+        if not config.is_openai:
+            self._client.organization = self._client.project = None
         self._slots = asyncio.Semaphore(config.concurrency)
         self._breaker = CircuitBreaker(FAILURES_BEFORE_PAUSE)
         self._calls = 0
@@ -95,6 +97,6 @@ class Connection:
         if not isinstance(error, openai.APIStatusError):
             return "cannot be reached."
         if error.status_code in (401, 403):  # Such a reply often quotes a part of the key.
-            return f"answered {error.status_code}. Check {self.config.key_variables[0]}."
+            return f"answered {error.status_code}. Check {self.config.key_variable}."
         said = error.response.text.replace(self._key, "***") if self._key else error.response.text
         return f"answered {error.status_code}: {said[:200]!r}"

@@ -11,21 +11,26 @@ _CAPS = "max_tokens", "max_completion_tokens"
 _TOO_LARGE = re.compile("too large|maximum context length|greater than|exceeds")
 _OF_THE_CAP = re.compile("max_(completion_)?tokens|in the completion|output tokens")
 
+_LIMITS = "maxItems", "minItems", "maxLength", "minLength", "maximum", "minimum"
+"""Anthropic refuses a schema with these. Replies are checked against them all the same."""
+
 
 class Dialect:
     """Builds requests. A field that the user's `options` set is never changed."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options, self._thinking = options, 0
+    def __init__(self, options: Mapping[str, Any], seed: int | None = None) -> None:
+        self._options, self._seed, self._thinking = options, seed, 0
         self._cap = None if set(_CAPS) & options.keys() else _CAPS[0]
         self._left_out: set[str] = set()
-        self._takes_schemas = True
+        self._takes_schemas = self._takes_limits = True
 
     def fields(self, tokens: int, schema: dict[str, Any]) -> dict[str, Any]:
         """Returns a request's fields, besides the model and the messages."""
+        schema = schema if self._takes_limits else _without_limits(schema)
         by_schema = {"type": "json_schema", "json_schema": schema}
         fields: dict[str, Any] = {
             "temperature": TEMPERATURE,
+            "seed": self._seed,
             "response_format": by_schema if self._takes_schemas else {"type": "json_object"},
         }
         fields |= {self._cap: tokens + self._thinking} if self._cap else {}
@@ -39,8 +44,10 @@ class Dialect:
             self._cap = None  # The server then gives whatever its context has room for.
         elif _CAPS[0] in own and _CAPS[1] in said:
             self._cap, self._thinking = _CAPS[1], max(self._thinking, TOKENS_FOR_THINKING[1])
-        elif "temperature" in own and "temperature" in said:
-            self._left_out.add("temperature")
+        elif refused := {x for x in own & {"temperature", "seed"} if re.search(rf"\b{x}\b", said)}:
+            self._left_out |= refused
+        elif "response_format" in own and _names_a_limit(request["response_format"], said):
+            self._takes_limits = False
         elif "response_format" in own and re.search("response_(format|schema)|json_schema", said):
             self._takes_schemas = False
             if request["response_format"]["type"] == "json_object":
@@ -56,3 +63,17 @@ class Dialect:
         more = next((own for own in TOKENS_FOR_THINKING if own > cap - tokens), 0)
         self._thinking = max(self._thinking, more)
         return bool(more)
+
+
+def _names_a_limit(sent: Mapping[str, Any], said: str) -> bool:
+    return sent != _without_limits(sent) and any(limit in said for limit in _LIMITS)
+
+
+def _without_limits(node: Any) -> Any:
+    """Returns a schema without its limits, but with any property that is named like one."""
+    if isinstance(node, list):
+        return list(map(_without_limits, node))
+    if not isinstance(node, Mapping):
+        return node
+    kept = (x for x in node if x not in _LIMITS or not isinstance(node[x], int | float))
+    return {name: _without_limits(node[name]) for name in kept}

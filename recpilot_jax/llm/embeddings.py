@@ -64,13 +64,13 @@ class LocalModel:
         try:
             if not folder.is_dir():
                 folder = Path(hub.snapshot_download(name, allow_patterns=list(self.FILES)))
-            self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / self.FILES[0]))
+            tokenizer = tokenizers.Tokenizer.from_file(str(folder / self.FILES[0]))
             self._model = onnx.InferenceSession(folder / self.FILES[1])
         except Exception as error:  # Each of the three libraries has its own error types.
             files = " and ".join(self.FILES)
             raise RecPilotError(f"Cannot load {files} of {name}: {error!s:.300}") from error
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(self.LONGEST)
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(self.LONGEST)
+        self._tokenizer = tokenizer.compile()
         self._vector = functools.lru_cache(4096)(self._mean_of_tokens)
 
     async def embed(self, texts: Sequence[str], account: Account) -> Vectors:

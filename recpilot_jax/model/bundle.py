@@ -17,7 +17,7 @@ from recpilot_jax.catalogue.text import Description, Pieces, TextModel
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.shards import Shards
 from recpilot_jax.model.card import Card
-from recpilot_jax.model.learnt import PurchaseKeys
+from recpilot_jax.model.stock import Stock
 from recpilot_jax.policy.steering import REWARD_VALUES, RewardValues, wide_table
 from recpilot_jax.storage.files import (
     local_copy,
@@ -37,7 +37,9 @@ ARTEFACTS = {1: "explore-1.jaxexport", 4: "explore-4.jaxexport", 16: "explore.ja
 HEAD = "head.jaxexport"
 """The file of the program from which lists alone are made."""
 PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
-ADDED, NUMBERS, LEARNT = "added.json", "numbers.json", "learnt.safetensors"
+ADDED, NUMBERS, STOCK = "added.json", "numbers.json", "stock.json"
+LEARNT = "learnt.safetensors"
+"""The record of learnt purchases, which an earlier release put in the export itself."""
 RELATED = "related.safetensors"
 TABLE = "token_embedder/embedding"
 VALUES, SCORES, SCALES = (f"{REWARD_VALUES}/{name}" for name in RewardValues._fields)
@@ -53,8 +55,7 @@ class Model(NamedTuple):
     text: TextModel | None = None
     added: Mapping[str, Description] = {}
     """The description of each item that `add_items` gave a row."""
-    learnt: PurchaseKeys | None = None
-    """The purchases that it was trained on, hashed, unless the export is of the first release."""
+    stock: Stock = Stock()
     related: dict[str, np.ndarray] | None = None
     """The items' descriptions and what was bought with each, as `model/related.py` stores them."""
 
@@ -68,7 +69,7 @@ class Bundle(NamedTuple):
     weights: dict[str, jax.Array]
     artefacts: dict[str, bytes]
     """The stored programs by file name. An export of the first release lacks some."""
-    learnt: PurchaseKeys | None
+    stock: Stock
     related: dict[str, np.ndarray] | None
     digest: str
     """A hash of the config, the ids and the weights, which names the model wherever it is."""
@@ -78,7 +79,9 @@ class Bundle(NamedTuple):
 
 def require_room(folder: Location) -> None:
     own_files = {CARD, ITEMS, WEIGHTS, *ARTEFACTS.values(), HEAD, PIECES, PIECE_VECTORS}
-    require_replaceable(folder, own_files | {ADDED, NUMBERS, LEARNT, RELATED}, WEIGHTS, "export")
+    require_replaceable(
+        folder, own_files | {ADDED, NUMBERS, STOCK, LEARNT, RELATED}, WEIGHTS, "export"
+    )
 
 
 def write_bundle(folder: Location, model: Model) -> None:
@@ -98,8 +101,8 @@ def write_bundle(folder: Location, model: Model) -> None:
             (draft / HEAD).write_bytes(exported.serialize())
         if model.added:
             write_json(draft / ADDED, model.added)
-        if model.learnt is not None:
-            save_arrays(draft / LEARNT, {"purchases": model.learnt})
+        if model.stock != Stock():
+            write_json(draft / STOCK, dataclasses.asdict(model.stock))
         if model.related:
             save_arrays(draft / RELATED, model.related)
         if text := model.text:
@@ -129,10 +132,11 @@ def read_model(folder: Location) -> Model:
 def _read_model(folder: Location) -> Model:
     manifest, text = read_manifest(folder / CARD, VERSION, "an exported model"), None
     try:
-        card = pydantic.TypeAdapter(Card).validate_python(manifest)
+        card = Card.from_stored(manifest)
         weights = load_arrays(folder / WEIGHTS)
         item_ids = read_json(folder / ITEMS)
-        learnt = load_arrays(folder / LEARNT)["purchases"] if card.learnt_from else None
+        stored = (folder / STOCK).read_bytes() if (folder / STOCK).exists() else "{}"
+        stock = pydantic.TypeAdapter(Stock).validate_json(stored)
         related = load_arrays(folder / RELATED) if (folder / RELATED).exists() else None
         if (folder / PIECES).exists():
             arrays = load_arrays(folder / PIECE_VECTORS)
@@ -150,7 +154,7 @@ def _read_model(folder: Location) -> Model:
         len(item_ids) >= card.num_items,
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
-    return Model(card, item_ids, weights, text, read_added(folder), learnt, related)
+    return Model(card, item_ids, weights, text, read_added(folder), stock, related)
 
 
 def read_added(folder: Location) -> dict[str, Description]:
@@ -170,12 +174,13 @@ def read_bundle(folder: Location) -> Bundle:
         stored = (source / name for name in (*ARTEFACTS.values(), HEAD))
         artefacts = {path.name: path.read_bytes() for path in stored if path.exists()}
         digest = hashlib.sha256((source / CARD).read_bytes() + json.dumps(model.item_ids).encode())
+    digest.update("\n".join(model.stock.barred).encode())
     for name, values in sorted(model.weights.items()):
         digest.update(values.data)
         message = f"The export in {folder} is damaged: {name} is not all finite numbers."
         require(np.isfinite(values).all(), message)
     weights = jax.device_put(model.weights)
-    kept = model.learnt, model.related, digest.hexdigest()[:16]
+    kept = model.stock, model.related, digest.hexdigest()[:16]
     table = weights[TABLE]
     if model.card.rewards:
         rewards = RewardValues(weights[VALUES], weights[SCORES], weights[SCALES])

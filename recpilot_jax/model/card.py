@@ -1,6 +1,10 @@
 """`config.json` of an export: all that defines the model except its weights and item ids."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import pydantic
 
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.formats import LogFormat
@@ -8,6 +12,7 @@ from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig, empty_history
 from recpilot_jax.policy.tokens import Tokens
+from recpilot_jax.storage import migrations
 
 MOST_K = 100
 """The number of items that an export's sampler ranks."""
@@ -25,6 +30,12 @@ class LearntFrom:
     events: int
     first_day: str
     last_day: str
+    last_time: str = ""
+    """The time of the last event. An earlier release stored only its day."""
+    record: str = ""
+    """The digest of the run's record of the purchases, as `model/learnt.py` stores it."""
+    test_days: int = 0
+    """The number of whole days that the test had, under a split by time."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +62,13 @@ class Card:
     """The part of the log that trained it. An export of the first release does not say."""
     rewards: tuple[SteeredBy, ...] = ()
     """The user's rewards, if GRPO gave the causal network weights that steer by them."""
+
+    @staticmethod
+    def from_stored(fields: Mapping[str, Any]) -> "Card":
+        """Checks a stored card's fields, and raises `ValueError` if they are damaged."""
+        parts = {"data": migrations.data_config, "format": migrations.log_format}
+        whole = {x: own(fields[x]) for x, own in parts.items() if isinstance(fields.get(x), dict)}
+        return pydantic.TypeAdapter(Card).validate_python({**fields, **whole})
 
     @property
     def suggests_baskets(self) -> bool:

@@ -58,6 +58,8 @@ class ResolvedFilters(NamedTuple):
     """Whether the items that are left share all the probability. A re-rank keeps their own."""
     boost: Float[np.ndarray, "items"] | None = None
     """What is added to each item's score."""
+    unlisted: Items = NO_ITEMS
+    """The items that are not on sale. A re-rank gives them the lowest score."""
 
     @property
     def about_unknown(self) -> str:
@@ -139,6 +141,7 @@ class ResolvedFilters(NamedTuple):
     def open_items(self, items: int) -> Mask:
         is_open = np.ones(items, bool) if self.allowed is None else self.allowed.copy()
         is_open[self.deny] = False
+        is_open[self.unlisted] &= not self.rescales
         return is_open
 
 
@@ -188,6 +191,7 @@ def barred_bits(
     bits = np.zeros((ceil_div(rows, WORD), first_item + items), np.uint32)
     for row, own in enumerate(filters):
         word, bit = bits[row // WORD, first_item:], np.uint32(1 << row % WORD)
+        word[own.unlisted] |= bit
         if own.rescales:
             if own.allowed is not None:
                 word |= ~own.allowed * bit

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from recpilot_jax.data.reading.catalogue import Fields, read_fields
+from recpilot_jax.data.id_match import Unknown
+from recpilot_jax.data.reading.catalogue import Listing, read_listing
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.reading.log import LeftOut, read_log, read_tables
 from recpilot_jax.data.reading.table import SPACES, OtherLayout, Table, name_key
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.card import Card
+from recpilot_jax.model.stock import under_own_ids
 
 Event = Mapping[str, Any]
 """An event has an `action`, an `item` and a `time`, and a `session` if the training log did.
@@ -60,7 +62,7 @@ def feature_values(event: Event, names: Sequence[str]) -> list[Any]:
 
 
 def history_layout(card: Card, names_sessions: bool) -> LogFormat:
-    layout = _default_columns(card.format)
+    layout = dataclasses.replace(_default_columns(card.format), leaves_out=(), date="")
     return dataclasses.replace(layout, sessions=card.format.sessions) if names_sessions else layout
 
 
@@ -98,13 +100,18 @@ def read_any_log(
 
 
 def read_any_catalogue(
-    items: Any, card: Card, options: Mapping[str, Any], skip_bad_rows: bool
-) -> Fields:
-    """Reads a catalogue as the model's was read, or else by the default columns."""
+    items: Any, card: Card, item_ids: Sequence[str], options: Mapping[str, Any], skip_bad_rows: bool
+) -> Listing:
+    """Reads a catalogue as the model's was, or else by the default columns, with its ids."""
+    layout = card.format.with_checked_options(options)
     try:
-        return read_fields(items, card.format.with_checked_options(options), skip_bad_rows)
-    except OtherLayout:
-        return read_fields(items, LogFormat().with_checked_options(options), skip_bad_rows)
+        listing = read_listing(items, layout, skip_bad_rows)
+    except OtherLayout as error:
+        try:
+            listing = read_listing(items, LogFormat().with_checked_options(options), skip_bad_rows)
+        except OtherLayout:
+            raise error from None
+    return under_own_ids(listing, item_ids, layout.merge_ids)
 
 
 def keep_part(database: Database, number: int, parts: int) -> None:
@@ -141,6 +148,14 @@ def warn_of(left_out: LeftOut) -> None:
             logging.getLogger(__name__).warning(message, f"{reason['rows']:,}", reason["why"])
 
 
+def warn_of_unknown(unknown: Unknown, source: str) -> None:
+    if unknown.ids:
+        logging.getLogger(__name__).warning(
+            "The model does not know %s item(s) in %s, with %s row(s): %s.",
+            *(f"{len(unknown.ids):,}", source, f"{unknown.rows:,}", unknown.examples),
+        )
+
+
 def _default_columns(trained: LogFormat) -> LogFormat:
     """Returns the default layout, with the days, sessions and action names of training."""
     return LogFormat(
@@ -148,4 +163,8 @@ def _default_columns(trained: LogFormat) -> LogFormat:
         time_zone=trained.time_zone,
         sessions="day" if trained.sessions == "column" else trained.sessions,
         features=trained.features,
+        leaves_out=trained.leaves_out,
+        fees=trained.fees,
+        whole_visits=trained.whole_visits,
+        own_offsets=trained.own_offsets,
     )

@@ -1,21 +1,24 @@
 """A model's item ids, and the look-up of the lists in which callers name them."""
 
-import functools
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from recpilot_jax.data.id_match import MERGE_THEM, MOST_RESPELT, KnownIds, Unknown
+from recpilot_jax.data.reading.aliases import Aliases, rename_items
+from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.data.reading.id_lists import IdList, read_ids
+from recpilot_jax.data.reading.id_lists import IdList, is_user_column, read_ids
+from recpilot_jax.data.reading.tidying import respell_items, rows_by_id
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.histories import as_id
 
 Items = Int[np.ndarray, "_"]
 """Places among a model's item ids."""
 NO_ITEMS: Items = np.zeros(0, np.int32)
-_ZEROS = " Leading zeros count: read and save ids as text, not as numbers."
 
 
 class Listed(NamedTuple):
@@ -24,40 +27,63 @@ class Listed(NamedTuple):
     shared: Items
     by_user: Mapping[str, Items] | None
     unknown: list[str]
-    without_zeros: Mapping[str, str] = {}
-    """The listed users whose ids are digits, by those ids without their leading zeros."""
+    users: KnownIds | None = None
+    """The users who have a list of their own."""
 
     def of(self, user: str) -> Items:
-        if user.isdecimal() and user not in (self.by_user or ()):
-            listed = self.without_zeros.get(user.lstrip("0"))
-            require(
-                listed is None, f"A list has the user {listed!r:.80}, not {user!r:.80}.{_ZEROS}"
-            )
+        if self.users and user.isdecimal():
+            self.users.check({user: 1}, "the request", least_known=None)
         return np.concatenate([self.shared, (self.by_user or {}).get(user, NO_ITEMS)])
 
 
 class ItemIndex:
-    """The number of each id that a model knows."""
+    """The number of each id that a model knows, and of each alias of one, such as a SKU."""
 
-    def __init__(self, ids: Sequence[str], layout: LogFormat) -> None:
-        self.ids, self._layout = ids, layout
+    def __init__(self, ids: Sequence[str], layout: LogFormat, aliases: Aliases) -> None:
+        self.ids, self._layout, self._aliases = ids, layout, aliases
         self._numbers = {item: number for number, item in enumerate(ids)}
+        self.known = KnownIds(self._numbers, "the model")
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __contains__(self, item: str) -> bool:
-        return item in self._numbers
+        return self.own_id(item) in self._numbers
+
+    def own_id(self, item: str) -> str:
+        return item if item in self._numbers else self._aliases.item_of(item)
 
     def numbers(self, ids: Iterable[str]) -> Items:
         """Returns each id's number, or -1 for an item that the model does not know."""
-        return np.array([self._numbers.get(item, -1) for item in ids], np.int32)
+        own = map(self.own_id, ids) if self._aliases else ids
+        return np.array([self._numbers.get(item, -1) for item in own], np.int32)
 
     def number(self, item: object) -> int:
         """Returns one item's number, and refuses an unknown one."""
-        self._require_own_spelling(text := as_id(item))
+        self.check([text := as_id(item)], "the request")
         require(text in self, f"The model does not know the item {text!r:.80}.")
-        return self._numbers[text]
+        return self._numbers[self.own_id(text)]
+
+    def check(self, ids: Iterable[str], source: str, most_respelt: float = MOST_RESPELT) -> None:
+        """Refuses a few ids that are the model's in another spelling. Any may be a new item's."""
+        rows = collections.Counter(map(self.own_id, ids))
+        self.known.check(rows, source, least_known=None, most_respelt=most_respelt)
+
+    def match_events(
+        self, database: Database, layout: LogFormat, source: str, *, may_be_new: bool = False
+    ) -> Unknown:
+        """Gives `events` the model's ids, refuses ids that do not match, and returns the unknown.
+
+        A short history `may_be_new` throughout, where a whole log may not.
+        """
+        rename_items(database, layout, self._aliases)
+        rows = rows_by_id(database, "events")
+        if layout.merge_ids and (respelt := self.known.unknown(rows).respelt):
+            respell_items(database, "read", respelt)
+            rows = rows_by_id(database, "events")
+        if may_be_new:
+            return self.known.check(rows, source, least_known=None)
+        return self.known.check(rows, source, remedy=MERGE_THEM)
 
     def listed(self, name: str, given: Any) -> Listed:
         """Looks up ids, a mapping from users to ids, or a table of items and perhaps users."""
@@ -71,13 +97,21 @@ class ItemIndex:
         ids = self._id_list(name, given)
         shared = known(ids.shared)
         by_user = None if ids.by_user is None else {u: known(x) for u, x in ids.by_user.items()}
-        for item in unknown:
-            self._require_own_spelling(item)
-        return Listed(shared, by_user, list(unknown), _without_zeros(by_user or ()))
+        self.check(unknown, name, most_respelt=0)
+        users = KnownIds(by_user, f"the list {name}", "user") if by_user else None
+        return Listed(shared, by_user, list(unknown), users)
 
     def _id_list(self, name: str, given: Any) -> IdList:
         if isinstance(given, IdList):
             return given
+        if hasattr(given, "groupby") and not hasattr(given, "columns"):  # It is a pandas Series.
+            is_by_user = is_user_column(str(given.index.name), self._layout)
+            if is_by_user or not all(map(_is_one_id, given)):
+                require(
+                    is_by_user or not hasattr(given.index, "step"),
+                    f"{name} is a Series of lists, so its index must have their users.",
+                )
+                given = given.explode().dropna().groupby(level=0).agg(list).to_dict()
         if isinstance(given, Mapping) and not any(map(np.isscalar, given.values())):
             require("item" not in given, f"{name} maps users to ids. Give columns as a dataframe.")
             return IdList([], {as_id(user): texts(name, own) for user, own in given.items()})
@@ -85,26 +119,16 @@ class ItemIndex:
             return read_ids([given], self._layout)
         return IdList(texts(name, given))
 
-    def _require_own_spelling(self, item: str) -> None:
-        """Refuses an unknown id that is a known one but for leading zeros."""
-        if item in self or not item.isdecimal():
-            return
-        if meant := self._without_zeros.get(item.lstrip("0")):
-            found = f"The model has no item {item!r:.80}, but it has {meant!r:.80}."
-            raise RecPilotError(found + _ZEROS)
-
-    @functools.cached_property
-    def _without_zeros(self) -> dict[str, str]:
-        return _without_zeros(self.ids)
-
-
-def _without_zeros(ids: Iterable[str]) -> dict[str, str]:
-    return {text.lstrip("0"): text for text in ids if text.isdecimal()}
-
 
 def texts(name: str, given: Any) -> list[str]:
     """Returns the ids of a plain list as text."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise RecPilotError(f"{name} is a list of item ids, not {given!r:.80}.")
     require(not hasattr(given, "columns"), f"{name} is a list of item ids: give one column.")
-    return list(map(as_id, given))
+    ids = list(given)
+    require(all(map(_is_one_id, ids)), f"{name} holds lists. Give a dict from users to their ids.")
+    return list(map(as_id, ids))
+
+
+def _is_one_id(value: object) -> bool:
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable)

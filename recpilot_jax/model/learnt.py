@@ -1,20 +1,81 @@
-"""The purchases that a model was trained on, as sorted hashes, so that a test of them is refused.
+"""The record of the purchases that trained a model, by which a test of them is refused.
 
-A key's high bits hash the user and the item, and its low bits count the hours since 1970.
+The record stays in the run folder, beside the export, because it tells who bought what. The export
+holds only its digest and the span of time. A key's high bits hash the user and the item, and its
+low bits count the hours since 1970.
 """
 
+import datetime
 import hashlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import safetensors
 from jaxtyping import Bool, UInt64
 
+from recpilot_jax.data.reading.times import DAY
 from recpilot_jax.data.timeline import Column
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.model.bundle import LEARNT, load_arrays, save_arrays
+from recpilot_jax.model.card import Card
+from recpilot_jax.storage.files import replacing
+from recpilot_jax.storage.paths import Location, resolved
 
 PurchaseKeys = UInt64[np.ndarray, "N"]
+VERSION = 1
+RECORDS = "learnt"
+"""The run's folder of records, each named by its digest."""
+NEAR_HOURS = 26
+"""A purchase's time may be off by this much, if it is a date or was written in another zone."""
 _HOUR_BITS = 22
 _ANY_HOUR = np.uint64(2**_HOUR_BITS - 1)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Learnt(NamedTuple):
+    """What is known of a model's training. An export of the first release tells nothing."""
+
+    purchases: PurchaseKeys | None = None
+    """The sorted record, if the export is still beside it."""
+    until: int | None = None
+    """The time of its last training event, in microseconds since 1970."""
+
+
+def read_learnt(export: Location, card: Card) -> Learnt:
+    if (learnt := card.learnt_from) is None:
+        return Learnt()
+    places = resolved(export).parent / RECORDS / f"{learnt.record}.safetensors", export / LEARNT
+    path = next((path for path in places if path.exists()), None)
+    day_ends = (np.datetime64(learnt.last_day).astype(int).item() + 1) * DAY - 1
+    until = microseconds(learnt.last_time) if learnt.last_time else day_ends
+    return Learnt(_read_record(path) if path else None, until)
+
+
+def _read_record(path: Location) -> PurchaseKeys:
+    try:
+        arrays = load_arrays(path)
+    except safetensors.SafetensorError as error:
+        raise RecPilotError(f"{path} is damaged: {error}") from error
+    (version,) = arrays.get("version", [VERSION])
+    require(
+        version == VERSION, f"{path} has format version {version}; this release reads {VERSION}."
+    )
+    return arrays["purchases"]
+
+
+def write_record(run_folder: Location, purchases: PurchaseKeys) -> str:
+    """Stores sorted keys in a run folder, and returns the digest by which an export finds them."""
+    digest = hashlib.sha256(purchases.data).hexdigest()[:32]
+    if not (path := run_folder / RECORDS / f"{digest}.safetensors").exists():
+        with replacing(path) as draft:
+            save_arrays(draft, {"purchases": purchases, "version": np.array([VERSION])})
+    return digest
+
+
+def microseconds(time: str) -> int:
+    """Reads a time as a summary writes it."""
+    return round(datetime.datetime.fromisoformat(time).timestamp() * 10**6)
 
 
 def id_hashes(ids: Sequence[str]) -> UInt64[np.ndarray, "ids"]:
@@ -31,14 +92,25 @@ def purchase_keys(
 
 
 def were_learnt(
-    learnt: PurchaseKeys, asked: PurchaseKeys
-) -> tuple[Bool[np.ndarray, "N"], Bool[np.ndarray, "N"]]:
-    """Returns which purchases surely were learnt, and which may have been, for lack of a time."""
+    learnt: PurchaseKeys, asked: PurchaseKeys, others: PurchaseKeys
+) -> Bool[np.ndarray, "N"]:
+    """Says which purchases are in a record, in their own hour or near it.
 
-    def any_between(low: PurchaseKeys, high: PurchaseKeys) -> Bool[np.ndarray, "N"]:
-        return np.searchsorted(learnt, high, "right") > np.searchsorted(learnt, low)
+    A learnt purchase near one that is asked about may be a repeat. It is taken for that if it is
+    among the `others` that the same users are known to have made.
+    """
+    is_timed = asked != asked | _ANY_HOUR
+    in_its_hour = is_timed & np.isin(asked, learnt)
+    near = count_near(learnt, asked, NEAR_HOURS)
+    return in_its_hour | (near > count_near(np.sort(others), asked, 2 * NEAR_HOURS))
 
-    untimed = asked | _ANY_HOUR
-    is_timed = asked != untimed
-    perhaps = any_between(np.where(is_timed, untimed, asked & ~_ANY_HOUR), untimed)
-    return is_timed & any_between(asked, asked), perhaps
+
+def count_near(keys: PurchaseKeys, asked: PurchaseKeys, hours: int) -> Column:
+    """Counts the sorted keys of each asked user and item that may lie within so many hours."""
+
+    def between(low: PurchaseKeys, high: PurchaseKeys) -> Column:
+        return np.searchsorted(keys, high, "right") - np.searchsorted(keys, low)
+
+    first, untimed, reach = asked & ~_ANY_HOUR, asked | _ANY_HOUR, np.uint64(hours)
+    timed = between(np.maximum(asked, first + reach) - reach, asked + reach)
+    return np.where(asked == untimed, between(first, untimed), timed + between(untimed, untimed))

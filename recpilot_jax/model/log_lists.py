@@ -151,7 +151,8 @@ class LogLists:
                 yield places, program(history, self._barred(group, places))
 
     def _barred(self, group: _Group, places: Column) -> Int[np.ndarray, "words tokens"]:
-        predictor, personal = self._predictor, self._filters._replace(allowed=None, deny=NO_ITEMS)
+        predictor = self._predictor
+        personal = self._filters._replace(allowed=None, deny=NO_ITEMS, unlisted=NO_ITEMS)
         own = [predictor.for_user(personal, group.ids[x], group.pasts[x]) for x in places]
         bits = barred_bits(own, self._rows, self._first_item, len(predictor.index))
         return bits | self._barred_for_all

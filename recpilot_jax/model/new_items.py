@@ -55,10 +55,17 @@ def with_described_items(model: Model, texts: Mapping[str, Description]) -> Mode
 
 
 def with_added_items(model: Model, texts: Mapping[str, Description]) -> Model:
-    """Gives items rows from their text, and keeps the text so that later weights can too."""
+    """Gives items rows from their text, and keeps the text so that later weights can too.
+
+    Any of them that was barred is on sale again.
+    """
     grown = with_described_items(model, texts)
     ids = grown.item_ids[model.card.num_items : grown.card.num_items]
     if ids and model.related and model.text:
         own = {item: item_text(texts[item]) for item in ids}
         grown = grown._replace(related=with_descriptions(model.related, own, model.text.pieces))
-    return grown._replace(added={**model.added, **{item: texts[item] for item in ids}})
+    barred = [item for item in model.stock.barred if item not in texts]
+    return grown._replace(
+        added={**model.added, **{item: texts[item] for item in ids}},
+        stock=dataclasses.replace(model.stock, barred=barred),
+    )

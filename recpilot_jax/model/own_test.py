@@ -9,22 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recpilot_jax.catalogue.prices import Prices
-from recpilot_jax.data.clickstream import NO_HOUR
-from recpilot_jax.data.reading.clock import Clock
+from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_tables
 from recpilot_jax.data.reading.parsing import wanted_of
 from recpilot_jax.data.reading.sources import tables
-from recpilot_jax.data.reading.split_column import check_repeats, shown_time
 from recpilot_jax.data.reading.table import OtherLayout, Table, cleaned
+from recpilot_jax.data.reading.tidying import rows_by_id
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
 from recpilot_jax.evaluation.metrics import PerUser, means
 from recpilot_jax.evaluation.protocol import Ranked, Truth
 from recpilot_jax.model.filters import ResolvedFilters
-from recpilot_jax.model.histories import warn_of
-from recpilot_jax.model.learnt import id_hashes, purchase_keys, were_learnt
+from recpilot_jax.model.histories import warn_of, warn_of_unknown
+from recpilot_jax.model.leaks import require_no_leak
 from recpilot_jax.model.log_lists import LogLists
 from recpilot_jax.model.predictor import Predictor
 
@@ -44,14 +43,14 @@ def read_test(
     database: Database,
     test: Any,
     layouts: Sequence[LogFormat],
-    actions: Sequence[str],
+    predictor: Predictor,
     skip_bad_rows: bool,
 ) -> None:
     """Creates the table `test` of user, item, time and `bought`, by the first layout that fits.
 
     Only users and items are needed. With no column of actions, every row is a purchase.
     """
-    refusals, lacking = [], set[str]()
+    refusals, lacking, actions = [], set[str](), predictor.card.actions
     for layout in layouts:
         layout = dataclasses.replace(layout, sessions="day", split="", features=())
         sources = functools.partial(
@@ -62,8 +61,9 @@ def read_test(
         except OtherLayout as error:
             refusals.append(error)
             continue
+        warn_of_unknown(predictor.index.match_events(database, layout, "the test"), "the test")
         is_timed = not ("time" in lacking or layout.sequences)
-        database.execute(f"""CREATE TABLE test AS SELECT "user", item,
+        database.execute(f"""CREATE TABLE test AS SELECT "user", item, utc_offset,
             {"time" if is_timed else "NULL::BIGINT"} AS time,
             action = {len(actions) - 1} AS bought FROM events""")
         rows, purchases = database.row("SELECT count(*), count(*) FILTER (bought) FROM test")
@@ -110,17 +110,15 @@ def score_on_test(
     prices: Prices | None,
 ) -> Tested:
     """Makes a list from `events` for each user who buys in `test`, and scores the lists."""
-    _require_no_leak(database, len(predictor.card.actions) - 1)
-    _require_not_learnt(predictor, database)
+    buyers = rows_by_id(database, "test WHERE bought", "user")
+    KnownIds(rows_by_id(database, "events", "user"), "the past", "user").check(
+        buyers, "the test", least_known=0
+    )
+    require_no_leak(database, predictor.bundle, layout)
     pairs = database.rows('SELECT DISTINCT "user", item FROM test WHERE bought ORDER BY ALL')
     row_of = {user: row for row, user in enumerate(dict.fromkeys(user for user, _ in pairs))}
     bought = [item for _, item in pairs]
     numbers = predictor.index.numbers(bought)
-    require(
-        bool((numbers >= 0).any()),
-        f"The model knows none of the test's items, such as {bought[0]!r:.80}. One of its own is "
-        f"{predictor.bundle.item_ids[0]!r:.80}.",
-    )
     # An unknown item must match nothing, not even the -1 of a list that has run out.
     truth = Truth(np.array([row_of[user] for user, _ in pairs]), np.where(numbers < 0, -2, numbers))
     audience = _audience(predictor, database)
@@ -134,62 +132,6 @@ def score_on_test(
         "users_without_history": len(row_of) - with_history,
     }
     return Tested(metrics, per_user, list(row_of))
-
-
-def _require_no_leak(database: Database, purchase: int) -> None:
-    """Refuses a past that holds the test or what followed it, as far as the test's times show."""
-    for user, last, first, users in database.rows("""
-        SELECT "user", last, first, count(*) OVER ()
-        FROM (SELECT "user", max(time) AS last FROM events GROUP BY 1)
-        JOIN (SELECT "user", min(time) AS first FROM test GROUP BY 1) USING ("user")
-        WHERE last > first ORDER BY 1 LIMIT 1"""):
-        raise RecPilotError(
-            f"The past has rows after the test rows of {users:,} user(s), so the scores would be "
-            f"too high. User {user!r:.80} has a test row at {shown_time(first)} and a past row at "
-            f"{shown_time(last)}."
-        )
-    past = f"FROM events WHERE action = {purchase}"
-    check_repeats(database, "FROM test WHERE bought", past, "the past")
-
-
-def _require_not_learnt(predictor: Predictor, database: Database) -> None:
-    """Refuses a test whose purchases trained the model.
-
-    Without times, a purchase may be a later one of the same item. It is then taken for a learnt
-    one only if the past does not account for it.
-    """
-    if (learnt := predictor.bundle.learnt) is None:
-        return
-    rows = database.rows(f"""SELECT "user", item, time, ("user", item) IN (
-            SELECT ("user", item) FROM events WHERE action = {len(predictor.card.actions) - 1})
-        FROM test WHERE bought ORDER BY ALL""")
-    users, items, times, in_past = zip(*rows, strict=True)
-    clock, is_timed = (
-        Clock(predictor.card.format.time_zone),
-        np.array([t is not None for t in times]),
-    )
-    day, hour = clock.days_and_hours(np.array([time or 0 for time in times]))
-    keys = purchase_keys(id_hashes(users), id_hashes(items), day, np.where(is_timed, hour, NO_HOUR))
-    surely, perhaps = were_learnt(learnt, keys)
-    suspect = surely | (perhaps & ~np.array(in_past))
-    if not suspect.any():
-        return
-    first = suspect.argmax()
-    found = (
-        f"{suspect.sum():,} of the test's {len(rows):,} purchases, such as user "
-        f"{users[first]!r:.80} and item {items[first]!r:.80}"
-    )
-    require(
-        not (surely.any() or perhaps.all()),
-        f"The model was trained on {found}, so the scores would be too high. Test it on later "
-        "events, or test a model that was trained without these. RUN/final learns from every "
-        "session of its log.",
-    )
-    logging.getLogger(__name__).warning(
-        "The model was trained on purchases like %s, which the past lacks. If they are the same "
-        "purchases, the scores are too high.",
-        found,
-    )
 
 
 def _audience(predictor: Predictor, database: Database) -> Audience:
@@ -207,10 +149,6 @@ def _lists(
 ) -> tuple[Ranked, int]:
     """Returns each test user's list, and how many had a past. The others are new visitors."""
     database.execute('DELETE FROM read WHERE "user" NOT IN (SELECT "user" FROM test WHERE bought)')
-    require(
-        bool(database.rows("FROM events LIMIT 1")),
-        f"The past has none of the test's users, such as {next(iter(row_of))!r:.80}.",
-    )
     lists = LogLists(predictor, database, layout, filters).whole()
     ranked = np.full((len(row_of), lists.items.shape[1]), -1)
     new = list(row_of.keys() - set(lists.users))

@@ -1,10 +1,12 @@
 """A loaded export: ordered events become its inputs, and its outputs become records."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from recpilot_jax.catalogue.columns import Columns
 from recpilot_jax.data.clickstream import Clickstream
@@ -13,7 +15,7 @@ from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import require
 from recpilot_jax.model.bundle import ARTEFACTS, read_bundle
 from recpilot_jax.model.card import PATHS
-from recpilot_jax.model.filters import Filters, ResolvedFilters, barred_bits
+from recpilot_jax.model.filters import Filters, ResolvedFilters, as_mask, barred_bits
 from recpilot_jax.model.histories import read_any_catalogue
 from recpilot_jax.model.item_index import NO_ITEMS, ItemIndex, Items
 from recpilot_jax.model.programs import Program, Programs, batch_sizes
@@ -68,24 +70,47 @@ class Predictor:
         self.sizes = sorted(sizes or {1, BATCH, max(batch_sizes())})
         self.bundle = bundle = read_bundle(folder)
         self.card, self._programs = bundle.card, Programs(bundle)
-        self.index = ItemIndex(bundle.item_ids, self.card.format)
+        self.index = ItemIndex(bundle.item_ids, self.card.format, bundle.stock.aliases)
+        self.unlisted = self.index.numbers(bundle.stock.barred)
         self.related = Related(bundle, self.index)
         self.reasons = Reasons(bundle, self.related, ())
         self.columns: Columns | None = None
         self.compiled: frozenset[Plan] = frozenset()
         """The plans that `compile` has made ready."""
 
-    def read_catalogue(self, items: Any, options: dict[str, Any], skip_bad_rows: bool) -> Columns:
-        """Reads the catalogue that conditions, caps and reasons use."""
-        listed = read_any_catalogue(items, self.card, options, skip_bad_rows)
-        self.columns = Columns(listed, self.bundle.item_ids)
+    def read_catalogue(self, items: Any, options: dict[str, Any], skip_bad_rows: bool) -> list[str]:
+        """Reads today's catalogue, which bars items and is what conditions and reasons use.
+
+        It returns sentences that count the items which only it or only the model has.
+        """
+        ids, stock = self.bundle.item_ids, self.bundle.stock
+        listing = read_any_catalogue(items, self.card, ids, options, skip_bad_rows)
+        new = self.index.known.check(
+            dict.fromkeys(listing.fields, 1), "the catalogue", least_known=0
+        )
+        is_partial = self.card.format.unlisted_items == "keep"
+        barred = stock.barred_by(listing, ids, options.get("unlisted_items") or "keep" * is_partial)
+        self.unlisted = self.index.numbers(barred)
+        self.columns = Columns(listing.fields, ids)
         self.reasons = Reasons(self.bundle, self.related, self.columns.titles)
-        return self.columns
+        lacks = "The catalogue lacks {:,} of the model's items, which"
+        counted = {
+            f"{lacks} are barred from lists.": len(barred),
+            f"{lacks} meet no condition.": self.columns.unlisted - len(barred),
+            "The model lacks {:,} of the catalogue's items. `add_items` adds them.": len(new.ids),
+        }
+        return [sentence.format(count) for sentence, count in counted.items() if count]
+
+    def item_vectors(self) -> tuple[list[str], Float[np.ndarray, "items E"]]:
+        """Returns the ids and the rows of the vocabulary's items that are on sale."""
+        ids, rows = self.related.vectors()
+        (listed,) = (~as_mask(self.unlisted, len(self.index))[: len(ids)]).nonzero()
+        return [ids[item] for item in listed], rows[listed]
 
     def filters(
         self, requested: Filters, within: ResolvedFilters | None = None, most_k: int = 0
     ) -> ResolvedFilters:
-        within = within or ResolvedFilters(self.card.candidates.k)
+        within = within or ResolvedFilters(self.card.candidates.k, unlisted=self.unlisted)
         in_session = within.question.in_session or requested.in_session
         question = Question.of(self.card, in_session, requested.now)
         most_k = most_k or max(LONGEST_LIST, self.card.most_k)
@@ -144,10 +169,11 @@ class Predictor:
         return programs.lists(rows, length, k or self.card.most_k)
 
     def compile(self, plan: Plan) -> None:
-        """Makes a plan's programs ready for every batch size."""
-        for size in self.sizes:
-            self.program(plan, size)
-        self.compiled |= {plan}
+        """Makes a plan's programs ready for every batch size, and for short and long histories."""
+        plans = {plan._replace(length=0), self.shortened(plan)}
+        for own, size in itertools.product(plans, self.sizes):
+            self.program(own, size)
+        self.compiled |= plans
 
     def new_visitor(self, filters: ResolvedFilters, user: str = "") -> Query:
         card, nowhere = self.card, np.zeros(1, int)

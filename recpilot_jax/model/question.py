@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recpilot_jax.data.clickstream import Clickstream, calendar, ordered_histories
-from recpilot_jax.data.reading.clock import ADVICE, Clock
-from recpilot_jax.data.reading.split_column import shown_time
+from recpilot_jax.data.reading.clock import ADVICE, Clock, own_offset, shown_time
 from recpilot_jax.data.reading.times import EARLIEST, LATEST, check_numbers
 from recpilot_jax.data.timeline import Rows
 from recpilot_jax.errors import RecPilotError, require
@@ -25,6 +24,8 @@ class Question(NamedTuple):
     in_session: bool = False
     now: int | None = None
     """The time of the request, in microseconds since 1970."""
+    now_offset: int = 0
+    """The microseconds by which that time said that it is ahead of UTC."""
 
     @staticmethod
     def of(card: Card, in_session: bool, now: Now) -> "Question":
@@ -45,7 +46,7 @@ class Question(NamedTuple):
             raise RecPilotError(unread) from error
         time = Clock(card.format.time_zone).microseconds(text)
         require(time is not None and EARLIEST <= time <= LATEST, unread)
-        return Question(bool(in_session), time)
+        return Question(bool(in_session), time, own_offset(text) * card.format.own_offsets)
 
     def require_after(self, last_event: int) -> None:
         if self.now is not None and last_event > self.now:
@@ -75,7 +76,8 @@ class Question(NamedTuple):
             stream.session[end[read] - 1] == last_session[read]
         )
         if self.now is not None:
-            day, hour = Clock(card.format.time_zone).days_and_hours(np.array([self.now]))
+            clock = Clock(card.format.time_zone)
+            day, hour = clock.days_and_hours(np.array([self.now]), [self.now_offset])
             history.now[:] = 1, *np.concatenate(calendar(day, hour))
             history.now[read, 0] += np.maximum(day - stream.day[end[read] - 1], 0)
         return history

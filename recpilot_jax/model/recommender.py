@@ -3,13 +3,16 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from recpilot_jax.catalogue.prices import find_prices
-from recpilot_jax.data.reading.catalogue import read_fields
+from recpilot_jax.data.reading.catalogue import Fields, read_listing
 from recpilot_jax.data.reading.conditions import Where
-from recpilot_jax.data.reading.database import MEMORY_LIMIT, connect
+from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
+from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import require, require_list_length
 from recpilot_jax.model.filters import Filters, ResolvedFilters
 from recpilot_jax.model.histories import (
@@ -18,6 +21,7 @@ from recpilot_jax.model.histories import (
     likely_layouts,
     read_any_log,
     read_histories,
+    warn_of_unknown,
 )
 from recpilot_jax.model.item_index import texts
 from recpilot_jax.model.log_lists import LogLists, TopLists
@@ -26,9 +30,18 @@ from recpilot_jax.model.own_test import Tested, read_test, score_on_test
 from recpilot_jax.model.predictor import MOST_SCORED, Predictor
 from recpilot_jax.model.question import Now
 from recpilot_jax.model.records import RecordDict, candidates_of, trajectory_of
-from recpilot_jax.model.release_gate import hold_out_last_days, side_by_side
+from recpilot_jax.model.release_gate import (
+    MAX_LOSS,
+    hold_out_last_days,
+    own_test_days,
+    side_by_side,
+)
+from recpilot_jax.model.stock import under_own_ids
 from recpilot_jax.model.tables import id_types, lists_table, table_library, vectors_table
 from recpilot_jax.storage.paths import locate
+
+FEW_HISTORIES = 10
+"""Fewer histories than this may well have only items that are new to the model."""
 
 
 class Recommender:
@@ -52,7 +65,8 @@ class Recommender:
         require(items is not None or not options, f"{', '.join(options)} needs items.")
         if items is not None:
             skip_bad_rows = options.pop("skip_bad_rows", False)
-            self._predictor.read_catalogue(items, options, skip_bad_rows)
+            for sentence in self._predictor.read_catalogue(items, options, skip_bad_rows):
+                logging.getLogger(__name__).warning(sentence)
 
     @property
     def digest(self) -> str:
@@ -107,7 +121,7 @@ class Recommender:
         predictor, (others, reading) = self._predictor, _separated(options)
         filters = self._resolved(Filters(k, allow, deny, deny_bought, **others))
         with connect(memory_limit) as database:
-            layout = read_any_log(database, log, predictor.card, format, reading, skip_bad_rows)
+            layout = self._read_log(database, log, format, reading, skip_bad_rows)
             yield from LogPredictions(predictor, database, layout, filters)
 
     def top_items(self, log: Any, k: int = 10, **options: Any) -> Any:
@@ -134,8 +148,9 @@ class Recommender:
         require(len(asked) <= MOST_SCORED, f"At most {MOST_SCORED:,} items are scored at once.")
         filters = _warned(self._predictor.rescoring(list(asked.values()), in_session, now))
         (record,) = self._answers({"": history}, filters)
+        own_id = self._predictor.index.own_id
         scores = {own["item"]: own["score"] for own in record["candidates"]}
-        return {item: scores.get(text, -math.inf) for item, text in asked.items()}
+        return {item: scores.get(own_id(text), -math.inf) for item, text in asked.items()}
 
     def path_to(
         self, history: Iterable[Event], item: Any, *, in_session: bool = False, now: Now = None
@@ -144,13 +159,13 @@ class Recommender:
         predictor = self._predictor
         network = predictor.card.policy.network
         require(network == "causal", f"path_to needs the causal network, not the {network} one.")
-        require(as_id(item) in predictor.index, f"The model does not know the item {item!r:.80}.")
+        items = np.array([predictor.index.number(item)])
+        require(items[0] not in predictor.unlisted, f"The catalogue no longer lists {item!r:.80}.")
         filters = self._resolved(Filters(in_session=in_session, now=now))
         with connect() as database:
-            layout = read_histories(database, [history], predictor.card)
+            layout = self._read_histories(database, [history])
             batches = list(LogPredictions(predictor, database, layout, filters).batches())
         query = batches[0][0][1] if batches else predictor.new_visitor(filters)
-        items = predictor.index.numbers([as_id(item)])
         paths = predictor.paths(query, predictor.answer(query), items)
         return trajectory_of(paths[items[0] + predictor.card.tokens.first_item], predictor.bundle)
 
@@ -181,8 +196,8 @@ class Recommender:
         return self._related("bought_with", item, Filters(k, allow, deny, where=where, cap=cap))
 
     def item_vectors(self) -> Any:
-        """Returns a pandas table of each item of the vocabulary and its vector."""
-        return vectors_table("item", *self._predictor.related.vectors(), "", None)
+        """Returns a pandas table of each item that is on sale and has a vector, with that."""
+        return vectors_table("item", *self._predictor.item_vectors(), "", None)
 
     def semantic_ids(self) -> Any:
         """Returns a pandas table of each item of the vocabulary, its semantic id and its codes."""
@@ -215,18 +230,44 @@ class Recommender:
         k: int = 10,
         *,
         test_days: int | None = None,
+        max_loss: float = MAX_LOSS,
         **options: Any,
     ) -> dict[str, Any]:
         """Evaluates this model and another on a log's last days, or on a test, and pairs them.
 
-        `test_days` defaults to those of this model's split by time. The `verdict` is "worse",
-        "level" or "better".
+        `test_days` defaults to those of this model's split by time. The `verdict` is "better",
+        "worse", "level" if a loss of over `max_loss` of the other's NDCG is ruled out, or else
+        "inconclusive".
         """
         require(isinstance(other, Recommender), "compare takes another model that `load` gave.")
         require(test is None or test_days is None, "Give a test table or test days, not both.")
-        days = self._predictor.card.data.holdout_days if test_days is None else test_days
+        is_share = isinstance(max_loss, int | float) and 0 <= max_loss <= 1
+        require(is_share, f"max_loss is a share from 0 to 1, such as 0.05, not {max_loss!r:.40}.")
+        days = own_test_days(self._predictor.card) if test_days is None else test_days
         ours, theirs = (model._tested(log, test, days, k, **options) for model in (self, other))
-        return side_by_side(ours, theirs, (self.digest, other.digest), k)
+        return side_by_side(ours, theirs, (self.digest, other.digest), k, max_loss)
+
+    def _read_log(
+        self,
+        database: Database,
+        log: Any,
+        format: str | None,
+        options: Mapping[str, Any],
+        skip_bad_rows: bool,
+    ) -> LogFormat:
+        layout = read_any_log(database, log, self._predictor.card, format, options, skip_bad_rows)
+        warn_of_unknown(self._predictor.index.match_events(database, layout, "the log"), "the log")
+        return layout
+
+    def _read_histories(self, database: Database, histories: Collection[Any]) -> LogFormat:
+        layout = read_histories(database, histories, self._predictor.card)
+        is_one = len(histories) == 1
+        source = "the history" if is_one else "the histories"
+        are_few = len(histories) < FEW_HISTORIES
+        unknown = self._predictor.index.match_events(database, layout, source, may_be_new=are_few)
+        if not is_one:  # One record's `unknown_items` cannot be missed.
+            warn_of_unknown(unknown, source)
+        return layout
 
     def _records(self, histories: Mapping[str, Any], requested: Filters) -> list[RecordDict]:
         filters = self._resolved(requested)
@@ -240,7 +281,7 @@ class Recommender:
     def _answers(self, histories: Mapping[str, Any], filters: ResolvedFilters) -> list[RecordDict]:
         predictor, names = self._predictor, list(map(as_id, histories))
         with connect() as database:
-            layout = read_histories(database, histories.values(), predictor.card)
+            layout = self._read_histories(database, histories.values())
             records = LogPredictions(predictor, database, layout, filters, names)
             answered = {int(record["user"]): record for record in records}
         empty = [number for number in range(len(names)) if number not in answered]
@@ -257,7 +298,7 @@ class Recommender:
         predictor, format = self._predictor, options.pop("format", None)
         skip_bad_rows = options.pop("skip_bad_rows", False)
         with connect(options.pop("memory_limit", MEMORY_LIMIT)) as database:
-            layout = read_any_log(database, log, predictor.card, format, options, skip_bad_rows)
+            layout = self._read_log(database, log, format, options, skip_bad_rows)
             types = id_types(database, log, layout)
             lists = LogLists(predictor, database, layout, filters).whole()
         _warn_if_for_no_one(filters, lists.users)
@@ -286,7 +327,11 @@ class Recommender:
         predictor, card = self._predictor, self._predictor.card
         filters, reading = self._ranking(k, options)
         layouts = likely_layouts(card, format, reading)
-        catalogue = {} if items is None else read_fields(items, layouts[0], skip_bad_rows)
+        catalogue: Fields = {}
+        if items is not None:
+            listing = read_listing(items, layouts[0], skip_bad_rows)
+            catalogue = under_own_ids(listing, predictor.index.ids, layouts[0].merge_ids).fields
+            predictor.index.known.check(dict.fromkeys(catalogue, 1), "the catalogue", least_known=0)
         prices = find_prices(catalogue, price_column)
         require(
             items is None or prices is not None,
@@ -295,8 +340,8 @@ class Recommender:
         )
         with connect(memory_limit) as database:
             if test is not None:
-                read_test(database, test, layouts, card.actions, skip_bad_rows)
-            layout = read_any_log(database, past, card, format, reading, skip_bad_rows)
+                read_test(database, test, layouts, predictor, skip_bad_rows)
+            layout = self._read_log(database, past, format, reading, skip_bad_rows)
             if test is None:
                 hold_out_last_days(database, layout, days, predictor.bundle)
             return score_on_test(predictor, database, layout, filters, prices)

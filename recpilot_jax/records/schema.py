@@ -6,17 +6,20 @@ Schema are derived from it.
 
 import hashlib
 import json
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
+
+from recpilot_jax.errors import LONGEST_ID
 
 VERSION = 1
 # A reader refuses a record beyond these sizes. The format itself has no limits.
 MOST_BYTES, MOST_EVENTS = 8 * 2**20, 50_000
 MOST_CANDIDATES, MOST_TRAJECTORIES, MOST_STEPS = 1000, 2000, 1000
 _CANDIDATES = "The top K items, best first. There are fewer, or none, if the filters leave fewer."
-Name = Annotated[str, Field(max_length=1000)]
+Name = Annotated[str, Field(max_length=LONGEST_ID)]
 
 
 class _LimitedWhenRead(pydantic.BaseModel):
@@ -141,6 +144,17 @@ class RecordToReport(Record):
     candidates: list[CandidateToReport] = Field(  # type: ignore[assignment]
         max_length=MOST_CANDIDATES, description=_CANDIDATES
     )
+
+    def with_items(self, own_id: Callable[[str], str]) -> "RecordToReport":
+        """Returns a copy with each item under the id that a catalogue has for it."""
+        record = self.model_copy(deep=True)
+        steps = (step for trajectory in record.trajectories for step in trajectory.steps)
+        for step in (*record.history, *steps):
+            step.item = own_id(step.item)
+        for candidate in record.candidates:
+            candidate.item = own_id(candidate.item)
+            candidate.because_of = candidate.because_of and own_id(candidate.because_of)
+        return record
 
 
 class FullRecord(Record):

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import re
 from collections.abc import Callable, Iterable
 
 from recpilot_jax.errors import RecPilotError
@@ -60,12 +59,13 @@ class Batch:
         if not (report := self._agent.finished(order)):
             report = await self._agent.write(order)
             tally.usage.add(report.writing.usage)
-        name = _file_name(report)
+        name = report.record  # The digest of the whole record cannot be told from a user's id.
         files = {self._out / f"{name}.{end}": render for end, render in rendering.FORMATS.items()}
         *_, last = files
         if all(file.exists() for file in files) and last.read_bytes() == _bytes(report):
             tally.present += 1
         else:
+            self._agent.memory.note_page(report.user, self._out, name)
             for file, render in files.items():
                 write_text(file, render(report))
             tally.written += 1
@@ -78,12 +78,3 @@ class Batch:
 
 def _bytes(report: Report) -> bytes:
     return rendering.as_json(report).encode()
-
-
-def _file_name(report: Report) -> str:
-    """Returns the stem of a report's files: the user's id made safe, and the record's digest.
-
-    The digest separates users whose ids differ only in characters that a file name cannot hold.
-    """
-    user = re.sub(r"[^A-Za-z0-9_-]+", "_", report.user).strip("_-")[:60]
-    return f"{user or 'shopper'}-{report.record[:10]}"

@@ -110,6 +110,8 @@ class Case:
 def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) -> Case:
     """Builds a record's case. Raises `RecPilotError` if the catalogue has no candidate of it."""
     require(bool(record.candidates), "The record has no candidates.")
+    record = record.with_items(catalogue.own_id) if catalogue.aliases else record
+    catalogue.check((candidate.item for candidate in record.candidates), "the record")
     listed: dict[str, CandidateToReport] = {}
     for candidate in record.candidates:
         listed.setdefault(candidate.item, candidate)
@@ -122,7 +124,11 @@ def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) 
     situation, rivals = _decision(past, candidates, has_kinds=bool(catalogue.kind_column))
     attributes, numbers = _differences(rivals, list(catalogue.attributes.values()))
     unordered = [name for name, own in catalogue.attributes.items() if own.scale == "choice"]
-    tastes = {name: past.tastes(name) for name in unordered if name != catalogue.kind_column}
+    tastes = {
+        name: [] if name in catalogue.only_shown else past.tastes(name)
+        for name in unordered
+        if name != catalogue.kind_column
+    }
     shop = record, catalogue, language, past
     return Case(*shop, situation, candidates, rivals, attributes, numbers, tastes, listed)
 

@@ -48,6 +48,7 @@ async def learn(agent: Agent, feedback: Feedback) -> Outcome:
     require(bool(feedback.bought or feedback.viewed), "Name an item that was bought or viewed.")
     user, report = await asyncio.to_thread(subject, memory, feedback)
     named, purchases = [*feedback.bought, *feedback.viewed], catalogue.items(feedback.bought)
+    catalogue.check(named, "the feedback")
     seen, bought = purchases or catalogue.items(feedback.viewed), {item.id for item in purchases}
     require(bool(seen), f"The catalogue lacks every item named, such as {named[0]!r:.40}.")
     done = bool(bought), sorted(item.id for item in seen)

@@ -8,7 +8,9 @@ from pathlib import Path
 import pydantic
 
 from recpilot_jax.llm.cache import Cache
+from recpilot_jax.reports import page_files
 from recpilot_jax.reports.document import Report
+from recpilot_jax.storage.paths import Location, locate, resolved
 from recpilot_jax.storage.sqlite import SqliteFile
 
 VERSION = 1
@@ -22,6 +24,9 @@ _TABLES = (
     "CREATE TABLE reports (id TEXT PRIMARY KEY, user TEXT, written REAL, report TEXT)",
     "CREATE INDEX reports_by_user ON reports (user, written)",
 )
+_PAGES = """CREATE TABLE IF NOT EXISTS pages (
+    user TEXT, folder TEXT, stem TEXT, PRIMARY KEY (user, folder, stem))"""
+"""Where `report --out` wrote each user's files. An earlier release's memory lacks this table."""
 
 
 class Experience(pydantic.BaseModel):
@@ -50,6 +55,7 @@ class Shown(Known):
     user: str
     feedback: int
     reports: list[str]
+    pages: list[str] = pydantic.Field(default=[], description="The files of `report --out`.")
 
 
 class Outcome(pydantic.BaseModel):
@@ -77,6 +83,8 @@ class Memory:
     def __init__(self, path: Path) -> None:
         self._file = SqliteFile(path, "a memory of shoppers", b"RPme", VERSION, _TABLES)
         self._cache_path = path.with_name(f"{path.name}.cache")
+        with self._file.writing() as database:
+            database.execute(_PAGES)
 
     def cache(self) -> Cache:
         return Cache(self._cache_path)
@@ -93,16 +101,44 @@ class Memory:
             query = "SELECT count(*) FROM feedback WHERE user = ?"
             (feedback,) = database.execute(query, (user,)).fetchone()
             known = _known(database, user, -1)
-        return Shown(**dict(known), user=user, feedback=feedback, reports=reports)
+        pages = [str(file) for file in self._files_of(user) if file.suffix == ".html"]
+        return Shown(**dict(known), user=user, feedback=feedback, reports=reports, pages=pages)
+
+    def note_page(self, user: str, folder: Location, stem: str) -> None:
+        """Notes where a user's report is about to be written, so that `forget` finds it."""
+        with self._file.writing() as database:
+            row = user, str(resolved(folder)), stem
+            database.execute("REPLACE INTO pages VALUES (?, ?, ?)", row)
+
+    def _files_of(self, user: str) -> list[Location]:
+        """Finds a user's files where they were written, and in the folder that goes with memory."""
+        with self._file.reading() as database:
+            noted = database.execute(
+                "SELECT folder, stem FROM pages WHERE user = ?", (user,)
+            ).fetchall()
+        path = self._file.path.resolve()
+        own = path.parent / path.name.removesuffix(page_files.MEMORY).removesuffix(".")
+        files = (
+            folder / f"{stem}.{ending}"
+            for folder in {own, *(locate(folder) for folder, _ in noted)}
+            if folder.is_dir()
+            for stem in (*(stem for _, stem in noted), *page_files.named_after(user, folder))
+            for ending in page_files.ENDINGS
+        )
+        return sorted({file for file in files if file.exists()}, key=str)
 
     def forget(self, user: str) -> int:
-        """Deletes a user's data and cached replies, and counts the rows gone from memory."""
+        """Deletes a user's data, cached replies and pages, and counts the rows and files."""
+        for file in (files := self._files_of(user)):
+            file.unlink(missing_ok=True)
         if self._cache_path.exists():
             self.cache().forget(user)
         with self._file.writing() as database:
             for table in ("rubric", "experiences", "feedback", "reports"):
                 database.execute(f"DELETE FROM {table} WHERE user = ?", (user,))
-            return database.total_changes
+            deleted = database.total_changes + len(files)
+            database.execute("DELETE FROM pages WHERE user = ?", (user,))
+        return deleted
 
     def expire_reports(self, days: float) -> int:
         """Deletes every report older than `days`, and returns their number."""

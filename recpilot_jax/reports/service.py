@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import pydantic
 from fastapi import Body, FastAPI, HTTPException, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from recpilot_jax.records.schema import MOST_BYTES, RecordToReport
 from recpilot_jax.reports import rendering
@@ -24,6 +25,15 @@ MOST_AT_ONCE = 64
 """The most requests that may be reading a record or learning from feedback at one time."""
 _PRIVATE = {"Cache-Control": "private, no-store"}
 Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the report.")]
+
+
+class _AnyText(PathConvertor):
+    """Takes the rest of a path as a user's id, which may hold a line break."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("any_text", _AnyText())
 
 
 class Listed(pydantic.BaseModel):
@@ -120,6 +130,7 @@ def report_service(
             raise overloaded("Too many reports are waiting to be written.", 5)
         return _progress(await find(order.id, wait), signed, response)
 
+    @app.head("/v1/reports/{id}.html", include_in_schema=False)
     @app.get("/v1/reports/{id}.html", response_class=HTMLResponse)
     async def page(id: Annotated[str, as_id]) -> Response:
         """Returns the report's page or, until it is ready, a candidate list that reloads itself."""
@@ -133,7 +144,7 @@ def report_service(
         waiting = rendering.waiting_page(listed, agent.notice, failed, agent.language)
         return HTMLResponse(waiting, 503 if failed else 202, _PRIVATE)
 
-    @app.get(PAGES + "{link:path}", include_in_schema=False)
+    @app.api_route(PAGES + "{link:path}", methods=["GET", "HEAD"], include_in_schema=False)
     async def linked_page(link: str) -> Response:
         id = signed.report_of(link)
         return await page(id) if id else HTMLResponse(unavailable, 404)
@@ -156,13 +167,13 @@ def report_service(
                 return outcome
         raise HTTPException(409, "Not counted: the user was deleted, or the service is stopping.")
 
-    @app.get("/v1/memory/{user:path}")
+    @app.get("/v1/memory/{user:any_text}")
     def show_memory(user: Annotated[str, as_user]) -> Shown:
         return memory.show(user)
 
-    @app.delete("/v1/memory/{user:path}")
+    @app.delete("/v1/memory/{user:any_text}")
     async def delete_memory(user: Annotated[str, as_user]) -> dict[str, int]:
-        """Deletes the user's rubric, experiences, feedback, reports and cached replies."""
+        """Deletes the user's rubric, experiences, feedback, reports, pages and cached replies."""
         await queue.drop(user)
         return {"deleted": await asyncio.to_thread(memory.forget, user)}
 

@@ -7,7 +7,7 @@ from typing import Any
 from recpilot_jax.data.reading.database import Database, identifier
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
-from recpilot_jax.data.reading.table import Table, Wanted, cleaned, shown
+from recpilot_jax.data.reading.table import LONGEST_LINE, Table, Wanted, cleaned, shown
 from recpilot_jax.errors import RecPilotError, require
 
 
@@ -78,6 +78,8 @@ def _load(database: Database, table: Table, wanted: Wanted, columns: Mapping[str
     database.execute(f"""CREATE TABLE loaded AS
         SELECT "user", item, stars, summary, text, CASE
             WHEN shape NOTNULL THEN shape
+            WHEN strlen(concat("user", item, summary, text)) > {LONGEST_LINE}
+                THEN 'it has over {LONGEST_LINE:,} bytes'
             WHEN item ISNULL AND coalesce(summary, text) NOTNULL THEN 'the item is missing'
             WHEN rating NOTNULL AND NOT coalesce(stars BETWEEN 0 AND 5, false)
                 THEN 'the rating ' || {shown("rating")} || ' is no number from 0 to 5'

@@ -10,6 +10,7 @@ from recpilot_jax.evaluation.config import EvaluationConfig
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 from recpilot_jax.run.from_data import suited_batch_sizes, suited_settings
+from recpilot_jax.storage import migrations
 
 PARTS: dict[str, type] = {
     "data": DataConfig,
@@ -129,6 +130,7 @@ class RunConfig:
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "RunConfig":
         """Reads a stored config. A part that it lacks takes its defaults."""
+        fields = fields | {"data": migrations.data_config(fields.get("data", {}))}
         parts = {name: part(**fields.get(name, {})) for name, part in PARTS.items()}
         return RunConfig(**fields | parts)
 

@@ -8,8 +8,9 @@ import numpy as np
 from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.evaluation.metrics import means
+from recpilot_jax.evaluation.metrics import means, paired
 from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
 from recpilot_jax.learner.cluster import by_leader, is_leader
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.mesh import TABLE, on_host, on_mesh
@@ -34,6 +35,11 @@ def most_sampled_users(dataset: Dataset) -> int:
     return min(max(affordable, FEWEST_SAMPLED_USERS), SAMPLED_USERS)
 
 
+def _test_of(run: Run) -> HeldOut:
+    most = run.config.evaluation.most_test_users(len(run.dataset.item_ids))
+    return HeldOut(run.dataset, Role.TEST, most)
+
+
 class Evaluator:
     """Validates weights during training, and tests each stage's kept weights after it."""
 
@@ -41,8 +47,7 @@ class Evaluator:
         """Sampling ranks by `every_scoring` anyway, if it is done for all the test's users."""
         self._run, config = run, run.config
         self._validation = HeldOut(run.dataset, Role.VALIDATION, config.validation_users)
-        most = config.evaluation.most_test_users(len(run.dataset.item_ids))
-        self._test = HeldOut(run.dataset, Role.TEST, most)
+        self._test = _test_of(run)
         most = min(most_sampled_users(run.dataset), len(self._test.sessions))
         self._sample = HeldOut(run.dataset, Role.TEST, most)
         sessions = np.concatenate(
@@ -72,6 +77,23 @@ class Evaluator:
         if not len(sessions := self._validation.sessions):
             return {}
         return means(self._validation.score(self.ranker.rank(params, sessions)))
+
+    def gain_over(self, tested: Run, stage: str, params: Params) -> dict[str, float] | None:
+        """Pairs a refit's weights with the export of the run that it refits, on that run's test.
+
+        The refit has learnt that test, so a gain proves nothing, but a clear loss is a fault.
+        """
+        test, k = _test_of(tested).in_view(self._run.dataset), tested.config.evaluation.k
+        examples = Examples(test.dataset, tested.config.policy, test.sessions)
+        ours = test.score(self.ranker.reading(examples).rank(params, test.sessions), [k])
+
+        def on_the_leader() -> dict[str, float] | None:
+            if not (tested.folder / RANKS_FILE).exists():
+                return None
+            theirs = StoredRanks.read(tested.folder / RANKS_FILE).score(stage, k)
+            return paired(ours[f"ndcg@{k}"], theirs[f"ndcg@{k}"])
+
+        return by_leader(on_the_leader)
 
     def _follow(self, weight: float) -> None:
         if self.ranker.followers:

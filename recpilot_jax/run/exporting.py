@@ -7,22 +7,25 @@ from scipy import sparse
 
 from recpilot_jax.catalogue.baskets import bought_together
 from recpilot_jax.catalogue.text import TextModel, item_text
-from recpilot_jax.data.split import Role
+from recpilot_jax.data.reading.catalogue import Fields
+from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.unlisted import recent_sales
 from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.learner.mesh import on_host
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.artefact import flatten
 from recpilot_jax.model.bundle import TABLE, Model, read_added, write_bundle
-from recpilot_jax.model.card import Card, LearntFrom
-from recpilot_jax.model.learnt import PurchaseKeys, id_hashes, purchase_keys
+from recpilot_jax.model.card import Card
 from recpilot_jax.model.new_items import with_added_items, with_described_items, with_rows
 from recpilot_jax.model.related import related_arrays
+from recpilot_jax.model.stock import Stock
 from recpilot_jax.policy.followers import FOLLOWERS
 from recpilot_jax.policy.network import Params
 from recpilot_jax.policy.steering import STEERING
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.initial_weights import ATTRIBUTES, InitialWeights
+from recpilot_jax.run.learnt_purchases import record_training
 from recpilot_jax.run.refit import FINAL
 from recpilot_jax.storage.paths import Location
 
@@ -42,23 +45,24 @@ def export(
     weights = on_host(best[run.chosen_stage(progress)], run.spec.shards, run.mesh)
 
     def write() -> None:
-        home, model = run_folder or run.folder, _model(run, progress, weights)
+        home = run_folder or run.folder
+        model = _model(run, progress, weights, home)
         added = read_added(home / "export") | read_added(home / FINAL)
         write_bundle(folder, with_added_items(model, added))
 
     by_leader(write)
 
 
-def _model(run: Run, progress: Progress, params: Params) -> Model:
-    """Builds the model, with rows too for carried and merely listed items."""
+def _model(run: Run, progress: Progress, params: Params, home: Location) -> Model:
+    """Builds the model, with rows too for carried items and for all that the catalogue lists."""
     dataset, stage = run.dataset, run.chosen_stage(progress)
-    learnt_from, purchases = _learnt(dataset)
+    start = InitialWeights.read(run.folder)
     follower_weight = run.follower_weight(progress)
     card = Card(
         policy=run.config.policy,
         candidates=dataclasses.replace(run.config.candidates, follower_weight=follower_weight),
         data=dataset.config,
-        format=dataclasses.replace(dataset.format, split=""),  # What it is asked about has none.
+        format=_layout(dataset.format),
         actions=dataset.actions,
         num_items=dataset.tokens.num_items,
         opens_with_purchase=dataset.opens_with_purchase,
@@ -67,24 +71,23 @@ def _model(run: Run, progress: Progress, params: Params) -> Model:
         stage=stage,
         step=progress.best[stage]["step"],
         validation_ndcg=progress.best[stage]["ndcg@10"],
-        learnt_from=learnt_from,
+        learnt_from=record_training(dataset, start.learnt, home),
         rewards=run.steered_by if STEERING in params else (),
     )
     readable = dataset.item_ids if card.policy.copy_head else dataset.item_ids[: card.num_items]
-    weights, start = flatten(params), InitialWeights.read(run.folder)
+    weights = flatten(params)
     weights.pop(ATTRIBUTES, None)  # Kept weights have them in their items' rows.
     if follower_weight:
         weights[FOLLOWERS] = run.followers
-    learnt = purchases if start.learnt is None else np.union1d(purchases, start.learnt)
-    model = Model(card, readable, weights, learnt=learnt, related=_related(run))
+    model = Model(card, readable, weights, related=_related(run))
     model = with_rows(model, start.carried_ids, start.carried_rows)
-    if (text := run.text) is None:
+    listed = text.listed if (text := run.text) else dataset.catalogue()
+    model = model._replace(stock=_stock(dataset, model.item_ids, listed))
+    if text is None:
         return model
     vectors = text.regression.fit(weights[TABLE][card.tokens.first_item :])
-    logged = set(dataset.item_ids)
-    unseen = {item: fields for item, fields in text.listed.items() if item not in logged}
     described = TextModel(text.pieces, vectors, text.codes.only_numbers())
-    return with_described_items(model._replace(text=described), unseen)
+    return with_described_items(model._replace(text=described), listed)
 
 
 def _related(run: Run) -> dict[str, np.ndarray]:
@@ -99,19 +102,15 @@ def _related(run: Run) -> dict[str, np.ndarray]:
     return related_arrays(ids, baskets=baskets, descriptions=bags)
 
 
-def _learnt(dataset: Dataset) -> tuple[LearntFrom, PurchaseKeys]:
-    """Describes the training sessions, and hashes their purchases."""
-    stream, is_training = dataset.clickstream, dataset.role == Role.TRAIN
-    trained = is_training[stream.session]
-    bought = stream.only(trained & (stream.action == dataset.purchase))
-    user, item = id_hashes(dataset.user_ids), id_hashes(dataset.item_ids)
-    keys = purchase_keys(
-        user[dataset.user[bought.session]], item[bought.item], bought.day, bought.hour
-    )
-    days = stream.day[trained]
-    first, last = (str(np.datetime64(int(day), "D")) for day in (days.min(), days.max()))
-    events = dataset.timeline.repeats.sum(where=is_training[dataset.timeline.session])
-    summary = LearntFrom(
-        not dataset.config.holds_out, int(is_training.sum()), int(events), first, last
-    )
-    return summary, np.unique(keys)
+def _layout(trained: LogFormat) -> LogFormat:
+    """Returns the layout without a split column, which no later log has, or any user's id."""
+    keep = tuple(x for x in trained.keep if trained.field_of(x.column) != "user")
+    return dataclasses.replace(trained, split="", keep=keep)
+
+
+def _stock(dataset: Dataset, item_ids: list[str], listed: Fields) -> Stock:
+    about, barred = dataset.summary.get("catalogue", {}), []
+    if "bars_unlisted" in about:  # An earlier release did not check that its catalogue was whole.
+        unlisted, withdrawn = (x for x in item_ids if x not in listed), {*about["withdrawn"]}
+        barred = [item for item in unlisted if about["bars_unlisted"] or item in withdrawn]
+    return Stock(barred, recent_sales(dataset), dataset.aliases())

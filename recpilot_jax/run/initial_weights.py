@@ -19,7 +19,7 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.model.artefact import flatten
 from recpilot_jax.model.bundle import TABLE, Model, load_arrays, save_arrays
-from recpilot_jax.model.learnt import PurchaseKeys
+from recpilot_jax.model.learnt import Learnt
 from recpilot_jax.policy.batch import FEATURE_ROWS
 from recpilot_jax.policy.causal import FEATURE_GAIN
 from recpilot_jax.policy.config import PolicyConfig
@@ -37,8 +37,15 @@ VERSION = 1
 INITIAL_WEIGHTS_FILE = "start.safetensors"
 FOLDS = 5
 ATTRIBUTES, CONTEXT = "attributes/embedding", "causal/context/embedding"
-_STORED_NAMES = ("shifts", "carried_ids", "carried_rows", "attribute_bags", "learnt")
-"""The file's keys for the fields of `InitialWeights` that follow the weights."""
+_STORED_NAMES = (
+    "shifts",
+    "carried_ids",
+    "carried_rows",
+    "attribute_bags",
+    "learnt",
+    "learnt_until",
+)
+"""The file's keys for what `InitialWeights` holds besides the weights."""
 
 
 class Earlier(NamedTuple):
@@ -46,15 +53,15 @@ class Earlier(NamedTuple):
 
     weights: dict[str, np.ndarray]
     item_ids: list[str]
-    learnt: PurchaseKeys | None
+    learnt: Learnt
 
     @staticmethod
-    def of(model: Model) -> "Earlier":
+    def of(model: Model, learnt: Learnt) -> "Earlier":
         """Leaves out rows that came from text alone: today's events or text make better ones."""
         trained = model.card.num_items - model.card.described_items
         beside = FOLLOWERS, STEERING, REWARD_VALUES
         weights = {name: x for name, x in model.weights.items() if not name.startswith(beside)}
-        return Earlier(weights, model.item_ids[:trained], model.learnt)
+        return Earlier(weights, model.item_ids[:trained], learnt)
 
 
 class InitialWeights(NamedTuple):
@@ -66,8 +73,8 @@ class InitialWeights(NamedTuple):
     carried_rows: ItemRows
     attribute_bags: Float[np.ndarray, "V 2K"] | None = None
     """Each token's attribute embeddings and their weights, if the run trains any."""
-    learnt: PurchaseKeys | None = None
-    """The purchases that an earlier model was trained on."""
+    learnt: Learnt = Learnt()
+    """What an earlier model was trained on."""
 
     @property
     def attribute_values(self) -> int:
@@ -82,7 +89,10 @@ class InitialWeights(NamedTuple):
 
     def write(self, folder: Location) -> None:
         ids = np.frombuffer(json.dumps(self.carried_ids).encode(), np.uint8)
-        fields = zip(_STORED_NAMES, (self.offsets, ids, *self[3:]), strict=True)
+        purchases, until = self.learnt
+        learnt = purchases, None if until is None else np.array([until])
+        others = self.offsets, ids, self.carried_rows, self.attribute_bags, *learnt
+        fields = zip(_STORED_NAMES, others, strict=True)
         arrays = {name: values for name, values in fields if values is not None}
         with replacing(folder / INITIAL_WEIGHTS_FILE) as draft:
             save_arrays(draft, self.weights | arrays | {"version": np.array([VERSION])})
@@ -98,7 +108,8 @@ class InitialWeights(NamedTuple):
         unknown = f"{path} has format version {version}; this release reads {VERSION}."
         require(version == VERSION, unknown)
         offsets, ids, rows = map(arrays.pop, _STORED_NAMES[:3])
-        bags, learnt = (arrays.pop(name, None) for name in _STORED_NAMES[3:])
+        bags, purchases, until = (arrays.pop(name, None) for name in _STORED_NAMES[3:])
+        learnt = Learnt(purchases, None if until is None else int(until[0]))
         return InitialWeights(arrays, offsets, json.loads(ids.tobytes()), rows, bags, learnt)
 
 

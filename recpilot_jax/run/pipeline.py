@@ -13,6 +13,7 @@ from recpilot_jax.learner.cluster import by_leader, is_leader
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.cpu import release_freed_memory
 from recpilot_jax.learner.own_rewards import RewardFunction
+from recpilot_jax.model.bundle import read_model, write_bundle
 from recpilot_jax.run.config import KeptNetwork, RunConfig, changes
 from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.exporting import export
@@ -20,10 +21,12 @@ from recpilot_jax.run.folder import Run
 from recpilot_jax.run.hosts import Opened, on_all_hosts
 from recpilot_jax.run.profile import traces
 from recpilot_jax.run.progress_display import PreparingDisplay, TrainingDisplay, breaking_silence
-from recpilot_jax.run.refit import FINAL, Refit, pending_refit, why_no_refit
+from recpilot_jax.run.refit import FINAL, Refit, pending_refit, stored_check, why_no_refit
+from recpilot_jax.run.results import learnt_before_training
 from recpilot_jax.run.resuming import COUNTING, create_or_resume, network_to_keep
 from recpilot_jax.run.stopping import STOPPED
 from recpilot_jax.run.stopwatch import Stopwatch
+from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.run.summary.terminal import (
     print_data,
     print_kernels,
@@ -91,18 +94,12 @@ def _all_that_is_left(
         if not why_not:
             stopwatch.count_the_rest_as("refit")
         if refit := None if why_not else pending_refit(run, results, config.sl.steps):
-            _refit(console, run, refit)
+            _refit(console, run, results["best"], refit)
     if is_done and not refit:
         console.print(f"Nothing is left to do in {folder}.")
     else:
         print_times(console, stopwatch.seconds())
-    if why_not:
-        console.print(f"Model: {folder / 'export'}\nThere is no refit, since {why_not}.")
-        if by_leader((folder / FINAL).exists):
-            console.print(f"{folder / FINAL} is from an earlier command, and is left as it was.")
-    else:
-        console.print(f"Tested model: {folder / 'export'}")
-        console.print(f"Model to serve, refitted on all sessions: {folder / FINAL}")
+    _print_models(console, folder, results, why_not)
     console.print(f"Summary: {folder / 'summary.html'}")
     if profile:
         print_traces(console, traces(profile) - earlier_traces)
@@ -140,8 +137,11 @@ def _introduce(
 ) -> None:
     """Prints the data's summary, and whatever was asked for but stays or has changed."""
     print_data(console, run.dataset)
+    if not run.finished and (count := learnt_before_training(run)) and count["purchases"]:
+        console.print(decision.leak_sentence({"carried_on": True, "learnt_before": count}))
     if data and data.is_prepared:
-        for name in changes(asked.data, run.config.data):
+        wished = dataclasses.replace(asked.data, split=asked.data.split or run.config.data.split)
+        for name in changes(wished, run.config.data):
             console.print(f"{name} stays as it was when {data.log} was prepared.")
         if data.items is not None:
             console.print(f"--items is not read: {data.log} has its catalogue already.")
@@ -174,11 +174,37 @@ def _train_test_and_export(console: Console, run: Run, profile: Location | None)
     by_leader(run.write_manifest)
 
 
-def _refit(console: Console, run: Run, refit: Refit) -> None:
+def _refit(console: Console, run: Run, stage: str, refit: Refit) -> None:
+    """Trains the refit and writes `final`, which is the export itself if the refit is worse."""
     console.print("\nRefitting on all sessions. RunConfig.refit = False skips this.")
-    trainer = _trained(console, refit.run, Evaluator(refit.run), None)
-    export(refit.run, trainer.progress, trainer.best, run.folder / FINAL, run.folder)
-    by_leader(refit.mark_exported)
+    trainer = _trained(console, refit.run, evaluator := Evaluator(refit.run), None)
+    weights = trainer.best[refit.run.chosen_stage(trainer.progress)]
+    check = evaluator.gain_over(run, stage, weights)
+    if check and check["high"] < 0:
+        by_leader(lambda: write_bundle(run.folder / FINAL, read_model(run.folder / "export")))
+    else:
+        export(refit.run, trainer.progress, trainer.best, run.folder / FINAL, run.folder)
+    by_leader(lambda: refit.mark_exported(check))
+
+
+def _print_models(
+    console: Console, folder: Location, results: dict[str, Any], why_no_final: str | None
+) -> None:
+    """Names the run's models, and calls none of them fit to serve if a baseline clearly wins."""
+    if why_no_final:
+        console.print(f"Model: {folder / 'export'}\nThere is no refit, since {why_no_final}.")
+        if by_leader((folder / FINAL).exists):
+            console.print(f"{folder / FINAL} is from an earlier command, and is left as it was.")
+    else:
+        console.print(f"Tested model: {folder / 'export'}")
+        if check := by_leader(lambda: stored_check(folder)):
+            console.print(decision.refit_sentence(check))
+        what = "Refit" if decision.is_clearly_worse(results) else "Model to serve"
+        is_refit = what != "Refit" and not (check and check["high"] < 0)
+        console.print(f"{what}{', refitted on all sessions' * is_refit}: {folder / FINAL}")
+    if decision.is_clearly_worse(results):
+        baseline = labels.method_label(decision.deciding_lead(results)[1]["against"])
+        console.print(f"Do not serve this run in place of {baseline}, which is clearly better.")
 
 
 def _trained(console: Console, run: Run, evaluator: Evaluator, profile: Location | None) -> Trainer:

@@ -16,6 +16,7 @@ from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.initial_weights import InitialWeights, make_initial_weights
 from recpilot_jax.storage.files import read_manifest, remove_folder, write_json
+from recpilot_jax.storage.paths import Location
 
 VERSION = 1
 FINAL, REFIT, PLAN = "final", "refit", "plan.json"
@@ -27,8 +28,14 @@ class Refit(NamedTuple):
     run: Run
     plan: dict[str, Any]
 
-    def mark_exported(self) -> None:
-        write_json(self.run.folder / PLAN, self.plan | {"exported": True})
+    def mark_exported(self, check: dict[str, float] | None) -> None:
+        """Stores that `final` is written, and the refit's gain over the export on the test."""
+        write_json(self.run.folder / PLAN, self.plan | {"exported": True, "check": check})
+
+
+def stored_check(run_folder: Location) -> dict[str, float] | None:
+    """Returns what `mark_exported` stored. An earlier release did not check its refit."""
+    return read_manifest(run_folder / REFIT / PLAN, VERSION, "a refit").get("check")
 
 
 def why_no_refit(run: Run) -> str | None:
@@ -60,6 +67,7 @@ def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> 
         stored = {}
         if (folder / PLAN).exists():
             stored = read_manifest(folder / PLAN, VERSION, "a refit")
+            stored.pop("check", None)
         if stored == plan | {"exported": True} and (run.folder / FINAL).exists():
             return None
         require_room(run.folder / FINAL)
@@ -101,6 +109,7 @@ def _digest(run: Run, config: RunConfig) -> str:
     grpo = config.grpo if config.grpo.length else None
     settings = config.seed, config.policy, config.sl, grpo, config.candidates, run.dataset.format
     digest = hashlib.sha256(repr((settings, run.dataset.fingerprint, run.init_from)).encode())
+    digest.update(run.dataset.format.unlisted_items.encode())
     if (catalogue := run.dataset.local / CATALOGUE).exists():
         digest.update(catalogue.read_bytes())
     return digest.hexdigest()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.data.split import Role
@@ -13,6 +14,8 @@ from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, RESULTS_VERSION, St
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.folder import Run
+from recpilot_jax.run.initial_weights import InitialWeights
+from recpilot_jax.run.learnt_purchases import learnt_before
 from recpilot_jax.run.metric_log import read_metrics
 from recpilot_jax.run.reward_results import reward_results
 from recpilot_jax.run.summary.page import sampled_users, write_page
@@ -35,6 +38,7 @@ def write_results(
         "version": RESULTS_VERSION,
         "made_up_data": run.dataset.made_up,
         "carried_on": run.init_from is not None,
+        "learnt_before": learnt_before_training(run),
         "test_users": len(outputs.test.sessions),
         "scoring": run.config.candidates.scoring,
         "test": {},
@@ -56,6 +60,13 @@ def write_results(
     shown = results, metrics, run.dataset, users, run.stopwatch.seconds()
     write_page(run.folder / "summary.html", *shown)
     return results
+
+
+def learnt_before_training(run: Run) -> Results | None:
+    """Counts the test's purchases that the model of `--init_from` learnt, if there is a count."""
+    if run.init_from is None or not run.config.data.holds_out:
+        return None
+    return learnt_before(run.dataset, InitialWeights.read(run.folder).learnt)
 
 
 def _ending(run: Run, progress: Progress, metrics: list[Results], stage: str) -> Results:
@@ -83,13 +94,13 @@ def _test_results(run: Run, outputs: PolicyOutputs, rivals: BaselineLists, chose
     pairs = [{"method": chosen} | leads["ndcg@10"]]
     if "grpo" in policy:
         pairs.append({"method": "grpo"} | _lead(scores, "grpo", ["sl"], "ndcg@10"))
-    (start, end), k = run.dataset.history_span(test.sessions), config.k
+    is_new, k = test.is_new_visitor, config.k
     return {
         "protocol": {
             "k": config.k,
             "deny_seen": config.deny_seen,
             "in_session": run.dataset.in_session,
-            "users_without_history": int((start == end).sum()),
+            "users_without_history": int(is_new.sum()),
             "users_held_out": len(run.dataset.sessions(Role.TEST)),
         },
         "test": {name: means(per_user) for name, per_user in scores.items()},
@@ -101,6 +112,11 @@ def _test_results(run: Run, outputs: PolicyOutputs, rivals: BaselineLists, chose
         "leads": leads,
         "baselines": tuning,
         "baselines_left_out": rivals.left_out,
+        **{
+            name: _part(scores, users, chosen, list(policy), tuning, k)
+            for name, users in (("new_visitors", is_new), ("returning_users", ~is_new))
+            if is_new.any() and not is_new.all()
+        },
         "new_items": _side_test(outputs.new, outputs.ranked_new, rivals.new, chosen, k),
         "before_checkout": _side_test(outputs.live, outputs.ranked_live, rivals.live, chosen, k),
         **_beyond_accuracy(run, test, ranked),
@@ -139,11 +155,31 @@ def _side_test(
         return {"left_out": rivals}
     baselines, tuning = rivals
     scores = {name: test.score(lists, [k]) for name, lists in (policy | baselines).items()}
-    ndcg = f"ndcg@{k}"
+    return _beside_baselines(scores, chosen, tuning, k)
+
+
+def _part(
+    scores: dict[str, dict[str, PerUser]],
+    users: Bool[np.ndarray, "users"],
+    chosen: str,
+    stages: list[str],
+    tuning: Results,
+    k: int,
+) -> Results:
+    """Gives the main test's scores for some of its users."""
+    metrics = f"recall@{k}", f"ndcg@{k}"
+    own = {name: {x: scores[name][x][users] for x in metrics} for name in (*stages, *tuning)}
+    return _beside_baselines(own, chosen, tuning, k)
+
+
+def _beside_baselines(
+    scores: dict[str, dict[str, PerUser]], chosen: str, tuning: Results, k: int
+) -> Results:
+    ours = scores[chosen][ndcg := f"ndcg@{k}"]
     return {
-        "users": len(test.sessions),
+        "users": len(ours),
         "test": {name: means(per_user) for name, per_user in scores.items()},
-        "leads": {name: paired(scores[chosen][ndcg], scores[name][ndcg]) for name in baselines},
+        "leads": {name: paired(ours, scores[name][ndcg]) for name in tuning},
         "baselines": tuning,
     }
 

@@ -12,9 +12,12 @@ import numpy as np
 from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.data import diagnostics, store
 from recpilot_jax.data.demo_shop import write_demo_shop
+from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.data.prepare import ProgressCallback, Source, prepare, quiet
+from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.summary import HOLD_NOTHING_OUT
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE
 from recpilot_jax.learner.checkpoints import require_reachable
@@ -24,6 +27,7 @@ from recpilot_jax.learner.own_rewards import RewardFunction
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.learner.reward_trials import reward_fingerprint
 from recpilot_jax.model.bundle import read_model, require_room
+from recpilot_jax.model.learnt import RECORDS, read_learnt
 from recpilot_jax.run.config import KeptNetwork, RunConfig, changes
 from recpilot_jax.run.folder import MANIFEST, VERSION, Run
 from recpilot_jax.run.initial_weights import INITIAL_WEIGHTS_FILE, Earlier, make_initial_weights
@@ -31,11 +35,12 @@ from recpilot_jax.run.kernel_choice import KERNELS_FILE, building_native_kernels
 from recpilot_jax.run.lock import run_lock, scratch_for
 from recpilot_jax.run.refit import FINAL, REFIT, why_no_refit
 from recpilot_jax.run.user_rewards import reward_items
+from recpilot_jax.storage import migrations
 from recpilot_jax.storage.files import names_in, read_manifest, replacing
 from recpilot_jax.storage.paths import Location, locate
 
 OUTPUTS = (
-    *("checkpoints", "export", "metrics.jsonl", FINAL, REFIT),
+    *("checkpoints", "export", "metrics.jsonl", FINAL, REFIT, RECORDS),
     *("results.json", "summary.html", "config.gin", INITIAL_WEIGHTS_FILE, KERNELS_FILE, RANKS_FILE),
 )
 _INPUTS = (MANIFEST, "data", "demo_shop/log.csv", "demo_shop/items.csv")
@@ -138,18 +143,34 @@ def _prepared(
             "`prepare` too, or give `train` the log.",
         )
         return data
-    source = data or write_demo_shop(scratch / "demo_shop")
+    source, asked = data or write_demo_shop(scratch / "demo_shop"), config.data
     if store.MANIFEST in names_in(folder / "data"):
         earlier = Dataset(folder / "data")
-        if earlier.source and earlier.source == source.digest(config.data):
+        if (folder / MANIFEST).exists():
+            source = dataclasses.replace(
+                source, layout=_as_first_read(source.layout, earlier.format)
+            )
+            asked = dataclasses.replace(asked, split=asked.split or earlier.config.split)
+        is_alike = asked.split in (None, earlier.config.split)
+        if is_alike and earlier.source and earlier.source == source.digest(asked):
             return earlier
-    return prepare(source, scratch / "data", config.data, report)
+    return prepare(source, scratch / "data", asked, report)
+
+
+def _as_first_read(layout: LogFormat, stored: LogFormat) -> LogFormat:
+    """Returns the layout with a run's own value for each default that has since changed."""
+    default = named_format(layout.name)
+    names = migrations.kept_by_a_run(stored.as_stored()) if layout.name == stored.name else ()
+    kept = (name for name in names if getattr(layout, name) == getattr(default, name))
+    return dataclasses.replace(layout, **{name: getattr(stored, name) for name in kept})
 
 
 def _require_trainable(dataset: Dataset) -> None:
     training = len(dataset.training_sessions(browsing=False))
     validation, test = (len(dataset.sessions(role)) for role in (Role.VALIDATION, Role.TEST))
     needs = "users who buy in at least three sessions"
+    if "cuts" in dataset.summary:
+        needs = "sessions that buy, in each part of the split by time"
     if dataset.config.in_session:
         needs = "sessions with a step before their purchase, in each part of the split by time"
     opening = "The log is too small to train on."
@@ -157,11 +178,12 @@ def _require_trainable(dataset: Dataset) -> None:
         last = dataset.summary["last_time"][:10]
         opening = f"The log cannot be split at {days} and {2 * days} days before its end, {last}."
         needs = "purchases in each of the three parts"
+    advice = [HOLD_NOTHING_OUT] * (dataset.config.holds_out and not dataset.format.split)
     require(
         training > 0 and (min(validation, test) > 0 or not dataset.config.holds_out),
         f"{opening} It has {training} training sessions that buy an item of the vocabulary, "
         f"{validation} for validation and {test} for the test, and needs some of each. "
-        + " ".join([f"That takes {needs}.", *diagnostics.described(dataset.summary)]),
+        + " ".join([f"That takes {needs}.", *advice, *diagnostics.described(dataset.summary)]),
     )
 
 
@@ -218,7 +240,9 @@ def _earlier_model(run: Run) -> Earlier | None:
     if model.text and "catalogue" not in run.dataset.summary:
         unfit.append("it was trained with a catalogue, so give --items again")
     require(not unfit, f"The model {run.init_from} cannot be carried on: {'; '.join(unfit)}.")
-    return Earlier.of(model)
+    rows = dict.fromkeys(run.dataset.item_ids, 1)
+    KnownIds(dict.fromkeys(model.item_ids), "--init_from").check(rows, "the log", least_known=0)
+    return Earlier.of(model, read_learnt(locate(run.init_from), model.card))
 
 
 def _create(run: Run) -> list[str]:

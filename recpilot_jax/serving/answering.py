@@ -3,8 +3,9 @@
 import asyncio
 import functools
 import uuid
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import HTTPException
 
@@ -25,6 +26,28 @@ from recpilot_jax.web.app import overloaded
 SECONDS_FOR_REPORTS = 0.5
 """The longest time that a response waits for the report service's receipt."""
 Body = dict[str, Any]
+Result = TypeVar("Result")
+
+
+def _full(most_waiting: int) -> HTTPException:
+    return overloaded(f"The queue is full: {most_waiting:,} requests are waiting.")
+
+
+class _Worker:
+    """A thread with a bounded queue. Each kind of slow work has its own, so it delays no other."""
+
+    def __init__(self, name: str, most_waiting: int) -> None:
+        self._thread, self._most_waiting = ThreadPoolExecutor(1, name), most_waiting
+        self.waiting = 0
+
+    async def run(self, work: Callable[[], Result], is_admitted: bool = False) -> Result:
+        if self.waiting >= self._most_waiting and not is_admitted:
+            raise _full(self._most_waiting)
+        self.waiting += 1
+        try:
+            return await asyncio.wrap_future(self._thread.submit(work))
+        finally:
+            self.waiting -= 1
 
 
 class Answering:
@@ -40,20 +63,24 @@ class Answering:
         self._deployment, self._reports, self._shown = deployment, reports, shown
         self.metrics, self._most_waiting = Metrics(), most_waiting
         self.batcher = Batcher(self.metrics.batch_ran)
-        self._compiler, self._compiling = ThreadPoolExecutor(1, "compiler"), 0
+        self._compiler, self._paths, self._items, self._conditions = (
+            _Worker(name, most_waiting) for name in ("compiler", "paths", "items", "conditions")
+        )
 
     async def recommend(self, asked: Asked) -> Body:
         served = self._deployment.current
-        filters = await _filters(served, asked)
+        filters = await self._filters(served, asked)
         require(
             not (asked.report and filters.lists_only),
             "A report needs sessions, and this answer would be a list alone.",
         )
         query, found = await self._run(served, asked, filters)
         recorded = functools.partial(served.predictor.record, str(asked.user), query, found)
-        # Paths to more items than the sampler's first ones take further calls of it.
-        is_slow = not filters.lists_only and (filters.k > PATHS or "all_scores" in found)
-        record = await asyncio.to_thread(recorded) if is_slow else recorded()
+        record = (
+            await self._paths.run(recorded, is_admitted=True)
+            if _needs_more_paths(served, filters)
+            else recorded()
+        )
         if asked.report or (asked.report is None and self._reports and not filters.lists_only):
             record["report"] = await self._offer(record)
             self.metrics.reports.labels("yes" if "id" in record["report"] else "no").inc()
@@ -70,11 +97,11 @@ class Answering:
 
     async def related(self, kind: str, asked: AboutItem) -> Body:
         served = self._deployment.current
-        predictor, filters = served.predictor, await _filters(served, asked)
+        predictor, filters = served.predictor, await self._filters(served, asked)
         # The flags that go by a history do not apply, since an item's row has none.
         own = filters._replace(only_seen=False)
         own = predictor.new_visitor(own, as_id(asked.user)).filters if own.is_by_user else own
-        ranked = await asyncio.to_thread(predictor.related.ranked, kind, asked.item, own)
+        ranked = await self._items.run(lambda: predictor.related.ranked(kind, asked.item, own))
         answer = {"candidates": candidates_of(ranked, predictor.index.ids)}
         return self._listed(kind, asked.user, served, filters, answer)
 
@@ -92,14 +119,11 @@ class Answering:
     ) -> tuple[Query, Outputs]:
         predictor = served.predictor
         plan = predictor.shortened(predictor.plan(filters), len(asked.history))
-        if len(self.batcher) + self._compiling >= self._most_waiting:
-            raise overloaded(f"The queue is full: {self._most_waiting:,} requests are waiting.")
         if plan not in predictor.compiled:
-            self._compiling += 1
-            try:
-                await asyncio.wrap_future(self._compiler.submit(predictor.compile, plan))
-            finally:
-                self._compiling -= 1
+            await self._compiler.run(lambda: predictor.compile(plan))
+        for_paths = self._paths.waiting if _needs_more_paths(served, filters) else 0
+        if len(self.batcher) + for_paths >= self._most_waiting:
+            raise _full(self._most_waiting)
         query = served.query(asked.history, filters, as_id(asked.user))
         self.metrics.events(len(query.events), int((query.past.items < 0).sum()))
         found = await self.batcher.ask(predictor, plan, query)
@@ -128,12 +152,17 @@ class Answering:
         except NotTaken as error:
             return {"status": "not_sent", "detail": str(error)}
 
+    async def _filters(self, served: Served, asked: Asked | AboutItem) -> ResolvedFilters:
+        requested = Filters(**{name: value for name, value in asked if name in Filters._fields})
+        resolved = functools.partial(served.predictor.filters, requested, served.filters)
+        # A column is parsed when a condition first names it, which can take a second.
+        return await self._conditions.run(resolved) if asked.where else resolved()
 
-async def _filters(served: Served, asked: Asked | AboutItem) -> ResolvedFilters:
-    requested = Filters(**{name: value for name, value in asked if name in Filters._fields})
-    if asked.where:  # A column is parsed when a condition first names it, which can take a second.
-        return await asyncio.to_thread(served.predictor.filters, requested, served.filters)
-    return served.predictor.filters(requested, served.filters)
+
+def _needs_more_paths(served: Served, filters: ResolvedFilters) -> bool:
+    """Says whether a record's paths take further calls of the sampler, beyond its first items'."""
+    is_ranked_apart = filters.k > PATHS or served.predictor.plan(filters).scores_all
+    return is_ranked_apart and not filters.lists_only
 
 
 def _stamped(served: Served, answer: Body) -> Body:

@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, SkipValidation, StrictFloat, StrictInt
 
+from recpilot_jax.errors import LONGEST_ID
 from recpilot_jax.model.predictor import MOST_SCORED
 from recpilot_jax.records.schema import FullRecord
 
 MOST_BYTES = 2 * 2**20
 MOST_EVENTS = 10_000
 
-Id = str | StrictInt
+Id = Annotated[str, Field(max_length=LONGEST_ID)] | StrictInt
 
 
 class Event(BaseModel):

@@ -30,6 +30,7 @@ class Served(NamedTuple):
         read = self.reader.read(history)
         if read is None:
             return self.predictor.new_visitor(filters, user)
+        self.predictor.index.check(read.ids, "the history")
         return next(self.predictor.queries(*read, filters, [user]))
 
 
@@ -39,7 +40,7 @@ class Deployment:
     def __init__(self, load: Callable[[], tuple[Predictor, ResolvedFilters]]) -> None:
         self._load, self._lock = load, threading.Lock()
         self.current = self._warmed(1, frozenset())
-        self.failed_reloads = 0
+        self.on_failed_reload: Callable[[], None] = lambda: None
 
     @property
     def is_reloading(self) -> bool:
@@ -53,7 +54,7 @@ class Deployment:
                     old = self.current
                     self.current = self._warmed(old.generation + 1, old.predictor.compiled)
             except Exception as error:  # Whatever is wrong with it, the service goes on.
-                self.failed_reloads += 1
+                self.on_failed_reload()
                 message = f"Not reloaded, so the earlier model still serves. {error}"
                 print(message, file=sys.stderr, flush=True)
                 raise RecPilotError(message) from error
@@ -66,9 +67,9 @@ class Deployment:
         predictor, filters = self._load()
         for kind in (filters, filters._replace(lists_only=True)):
             predictor.compile(predictor.plan(kind))
-            predictor.compile(predictor.shortened(predictor.plan(kind)))
             found = predictor.answer(predictor.new_visitor(kind))
             require(is_sound(found), "The model gives scores that are not numbers.")
         for plan in in_use if predictor.has_head else ():
             predictor.compile(plan)
+        predictor.index.check([""], "")  # This indexes the ids' spellings before any request waits.
         return Served(predictor, HistoryReader(predictor.card), filters, generation)

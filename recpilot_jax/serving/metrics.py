@@ -26,6 +26,7 @@ class Metrics:
         self.unknown_listed = counter("unknown_listed_items", "Ids in lists that the model lacks.")
         self.reports = counter("reports", "Records offered to the report service.", "taken")
         self.unlogged = counter("shown_log_failures", "Answers missing from the shown log.")
+        self.failed_reloads = counter("failed_reloads", "Exports refused.")
         self.events = self._share("history_events", "unknown", "Events", "on an unknown item")
         self.answers = self._share("answers", "empty", "Lists answered", "with no item")
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recpilot_jax.data.features import feature_places
-from recpilot_jax.data.ordering import Events, item_rank, session_hash
-from recpilot_jax.data.reading.clock import ADVICE, Clock
+from recpilot_jax.data.ordering import Events, item_rank, never_earlier, session_hash
+from recpilot_jax.data.reading.clock import ADVICE, Clock, own_offset
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.parsing import funnel_places
 from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.data.reading.times import LATEST, check_numbers
-from recpilot_jax.errors import RecPilotError
+from recpilot_jax.errors import LONGEST_ID, RecPilotError
 from recpilot_jax.model.card import Card
 from recpilot_jax.model.histories import as_id, feature_values, history_layout
 
@@ -40,6 +40,7 @@ class _Event(NamedTuple):
     item: str
     action: int
     time: int
+    offset: int
     session: int
     features: list[str]
 
@@ -83,6 +84,8 @@ class HistoryReader:
         given = item, action, time, session or not by_session
         if not all(given):
             raise RecPilotError(f"the {_FIELDS[given.index('')]} is missing")
+        if max(len(item.encode()), len(session.encode())) > LONGEST_ID:
+            raise RecPilotError(f"an id has over {LONGEST_ID:,} bytes")
         if _ROUNDED.fullmatch(item):
             raise RecPilotError(f"the id {item!r:.80} was rounded by being held as a number")
         if place is None:
@@ -91,12 +94,12 @@ class HistoryReader:
         microseconds = self._clock.microseconds(time)
         if microseconds is None or not earliest <= microseconds <= LATEST:
             raise RecPilotError(f"cannot read the time {time!r:.80}. {ADVICE}")
-        return _Event(
-            item, place, microseconds, session_hash(session) if by_session else 0, features
-        )
+        offset = own_offset(time) if self._layouts[0].own_offsets else 0
+        hashed = session_hash(session) if by_session else 0
+        return _Event(item, place, microseconds, offset, hashed, features)
 
     def _ordered(self, kept: list[_Event], layout: LogFormat) -> Read:
-        items, actions, times, sessions, features = zip(*kept, strict=True)
+        items, actions, times, offsets, sessions, features = zip(*kept, strict=True)
         ids = sorted(set(items), key=lambda item: item_rank(self._config.seed, item))
         numbers = {item: number for number, item in enumerate(ids)}
         item = np.array([numbers[item] for item in items], np.int32)
@@ -104,10 +107,10 @@ class HistoryReader:
         session, texts = np.array(sessions, np.uint64), list(zip(*features, strict=True))
         ties: Any = () if self._config.keep_file_order else (*texts[::-1], item, action, session)
         order = np.lexsort((*ties, time))
-        day, hour = self._clock.days_and_hours(time)
+        day, hour = self._clock.days_and_hours(time, offsets)
         places = feature_places(texts, len(kept))
         columns = np.zeros_like(item), item, action, time, day, session, hour, places
-        return Read(Events(*(column[order] for column in columns)), ids, layout)
+        return Read(never_earlier(Events(*(column[order] for column in columns))), ids, layout)
 
 
 def _texts(number: int, event: object, features: Sequence[str]) -> list[str]:

@@ -47,7 +47,7 @@ def make_service(
     metrics, batcher = answering.metrics, answering.batcher
     metrics.watch("waiting", "Requests that wait for a batch.", lambda: len(batcher))
     metrics.watch("generation", "Exports loaded.", lambda: deployment.current.generation)
-    metrics.watch("failed_reloads", "Exports refused.", lambda: deployment.failed_reloads)
+    deployment.on_failed_reload = metrics.failed_reloads.inc
     about_age = "Since the last day that the model learnt from ended, if that is known."
     metrics.watch("model_age_seconds", about_age, lambda: _age(deployment.current))
 
@@ -99,6 +99,7 @@ def make_service(
             raise overloaded("A reload is under way.", 5)
         return _described(deployment.reload())
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> Serving:
         """Describes the export that is being served."""

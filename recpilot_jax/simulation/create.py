@@ -56,7 +56,7 @@ def create_shop(
         if view.tally.items_as_text:
             logging.getLogger(__name__).warning(view.tally.note)
         memory = Memory(Path(memory_file))
-        client = Llm(LlmConfig(url, model, options={"seed": seed}))
+        client = Llm(LlmConfig(url, model, seed=seed))
         actor = Actor(world, world.members(users), client, view)
         shoppers = LlmShoppers(actor, memory, HashedWords())
     elif world.till:

@@ -34,8 +34,9 @@ class Shop(gymnasium.Env[Observation, Pages]):
     """A simulated shop, in which an agent shows pages of items to a population of shoppers.
 
     The action is a page for each member: indices into `item_ids`, or -1 for an empty slot.
-    `reset(seed=N)` starts everyone afresh, and `reset()` opens the next visit, to which only some
-    come back. A shopper ignores an item that is in their history or that they were shown before.
+    `reset()` starts everyone afresh. `reset(options={"next_visit": True})` opens their next visit,
+    to which only some come back. A shopper ignores an item that is in their history or that they
+    were shown before.
     """
 
     def __init__(self, world: World, shoppers: Shoppers, history: Pairs, layout: Layout) -> None:
@@ -56,9 +57,14 @@ class Shop(gymnasium.Env[Observation, Pages]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
+        options, count = options or {}, len(self.user_ids)
+        require(options.keys() <= {"next_visit"}, "The only option of reset is next_visit.")
+        require(
+            not options.get("next_visit") or (self._has_started and seed is None),
+            "A next visit follows an earlier one, and takes no seed.",
+        )
         super().reset(seed=seed)
-        count = len(self.user_ids)
-        if seed is not None or not self._has_started:
+        if not options.get("next_visit"):
             self._shoppers.start(int(self.np_random.integers(2**31)))
             self.seen = [
                 set(self._history.of(user).item.tolist()) for user in self._shoppers.members

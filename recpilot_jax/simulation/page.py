@@ -27,7 +27,10 @@ _SHARED_PAST = (
 )
 
 
-def write_findings(context: StudyContext, study: str, findings: Findings) -> None:
+def write_findings(context: StudyContext, study: str, findings: Findings) -> Findings:
+    """Writes a study's page and figures, and returns the findings as they stand there."""
+    if leak := _leak(context):
+        findings = findings._replace(finding=["This study gives no verdict.", leak])
     run = {
         "version": VERSION,
         "study": study,
@@ -42,12 +45,10 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Non
         and {"model": context.actor.llm.config.model, "lost_visits": context.lost_visits}
         | dataclasses.asdict(context.actor.bill),
         "model": context.model and str(context.model),
-        "leak": (leak := _leak(context)),
+        "leak": leak,
         "logs": [f"logs/{stem}.parquet" for stem in context.logs],
         "finding": findings.finding,
     }
-    if leak:
-        context.say(leak)
     page = render(
         "simulation/study.html.jinja",
         run=run,
@@ -63,6 +64,7 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Non
     write_json(context.out / "results.json", run | findings.results)
     write_log(context.out / "history.parquet", context.world, context.history)
     write_text(context.out / "index.html", page)
+    return findings
 
 
 def _leak(context: StudyContext) -> str | None:

@@ -77,7 +77,7 @@ class Visiting:
         return Visits(self._members, shown, measures, self._words, self._elsewhere)
 
     def _visit(self, name: str, recommender: Recommender, visit: int, seed: int | None) -> Any:
-        observation, info = self._shop.reset(seed=seed)
+        observation, info = self._shop.reset(seed=seed, options={"next_visit": seed is None})
         time, is_over = (self._first_day + visit) * DAY + NOON, False
         said: dict[int, tuple[str, list[int]]] = {}
         while not is_over:

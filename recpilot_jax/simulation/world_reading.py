@@ -11,6 +11,7 @@ from jaxtyping import Float
 from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.data.config import ACTIONS
+from recpilot_jax.data.reading.aliases import Aliases, join_items
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
 from recpilot_jax.data.reading.log import read_log
@@ -53,6 +54,10 @@ def read_world(
     amount = (price_column or AMOUNT_COLUMNS) if is_shop and not listed else ""
     with connect(memory_limit) as database:
         read_log(database, log, layout, ACTIONS, skip_bad_rows, RATING_COLUMNS, amount=amount)
+        if catalogue:
+            catalogue.match_events(database, layout)
+        else:
+            join_items(database, layout, Aliases())
         offset = _utc_offset(database, layout.time_zone)
         day = f"floor((time // 1000000 + {offset}) / {DAY})" if is_shop else "0"
         database.execute(f"""CREATE TABLE pairs AS SELECT "user", {day} AS day, item,
@@ -79,9 +84,6 @@ def read_world(
     rating = _stars(user, action, np.ceil(given))
     ids = _with_unlogged(logged, catalogue.ids if catalogue else [])
     require(len(ids) <= MOST_ITEMS, f"There are {len(ids):,} items. The limit is {MOST_ITEMS:,}.")
-    if catalogue:
-        example = f"such as {logged[0]!r:.40}"
-        require(bool(catalogue.items(logged)), f"The catalogue has no item of the log, {example}.")
     pairs = Pairs(user, item, action, time, rating, given > 0)
     till = _till(ids, prices or {}, "log" if amount else "catalogue") if is_shop else None
     by_time = split == "time" or (is_shop and not split)

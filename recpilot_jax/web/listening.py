@@ -2,12 +2,12 @@
 
 import argparse
 import ipaddress
+import os
 import socket
-import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from recpilot_jax.errors import RecPilotError
+from recpilot_jax.errors import RecPilotError, require
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -19,22 +19,37 @@ SHUTDOWN_SECONDS = 5
 
 
 def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variable: str) -> None:
-    about = f"If {token_variable} is set, requests must carry it as a bearer token."
+    about = (
+        f"If {token_variable} is set, requests must carry it as a bearer token. A --host that "
+        "other machines can reach needs it."
+    )
     group = parser.add_argument_group("listening", about)
     group.add_argument("--host", default="127.0.0.1", help="default: this machine only")
     group.add_argument("--port", type=int, default=port, help=f"default: {port}; 0 is any free one")
+    group.add_argument(
+        "--allow_no_token",
+        action="store_true",
+        help="listen on such a host with no token, as behind a gateway that checks callers",
+    )
 
 
-def bind(host: str, port: int) -> socket.socket:
-    """Opens the listening socket. Call it before loading, to report a port in use at once."""
+def bind(flags: argparse.Namespace, token_variable: str) -> tuple[socket.socket, str]:
+    """Opens the listening socket and reads the token. Call it first, to report a fault at once."""
+    host, port, token = flags.host, flags.port, os.environ.get(token_variable, "").strip()
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        address = socket.getaddrinfo(host or None, 0, family, flags=socket.AI_PASSIVE)[0][4][0]
+        require(
+            bool(token or flags.allow_no_token or ipaddress.ip_address(address).is_loopback),
+            f"With no token, anyone who can reach {address} could use the service. Set "
+            f"{token_variable}, or give --allow_no_token if a gateway checks its callers.",
+        )
+        return socket.create_server((address, port), family=family, backlog=2048), token
     except (OSError, OverflowError) as error:
         raise RecPilotError(f"Cannot listen on {host}, port {port}: {error}") from error
 
 
-def listen(app: "FastAPI", bound: socket.socket, has_token: bool) -> None:
+def listen(app: "FastAPI", bound: socket.socket) -> None:
     """Serves until SIGINT or SIGTERM, then calls `app.state.on_stop` and finishes open requests."""
     import uvicorn
 
@@ -50,8 +65,6 @@ def listen(app: "FastAPI", bound: socket.socket, has_token: bool) -> None:
             await super().shutdown(sockets)
 
     host, port = bound.getsockname()[:2]
-    if not has_token and not ipaddress.ip_address(host).is_loopback:
-        print(f"Warning: with no token, anyone who can reach {host} may use it.", file=sys.stderr)
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     print(f"Listening on {address}. {address}/docs describes the routes.", flush=True)
     config = uvicorn.Config(

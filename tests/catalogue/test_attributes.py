@@ -1,6 +1,9 @@
 import pytest
 
 from recpilot_jax.catalogue.attributes import infer_attribute
+from recpilot_jax.catalogue.prices import find_prices
+from recpilot_jax.data.reading.catalogue import read_fields
+from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.reports.case import make_case
 from recpilot_jax.reports.language import Language
@@ -78,9 +81,17 @@ def test_spellings_of_one_value_are_one():
         "supplier",
         "in_stock",
         "landed_cost_incl_shipping",
+        "return_rate",
+        "gm_pct",
+        "floor_price",
+        "buyer_notes",
+        "published",
+        "variant taxable",
+        "units_sold",
+        "conversion",
     ],
 )
-def test_a_column_that_looks_internal_is_left_out_unless_it_is_named(name):
+def test_a_column_not_known_to_be_for_shoppers_is_left_out_unless_it_is_named(name):
     text = f"item,title,{name},running_cost,delivery_cost\n1,a,5,6,7\n"
     assert list(shop.catalogue(text).fields["1"]) == ["title", "running_cost", "delivery_cost"]
     assert name in shop.catalogue(text, **{name: "high"}).attributes
@@ -99,13 +110,48 @@ def test_codes_dates_and_prices_are_known_however_they_are_named():
         "2,b,8,FAN1002,4,2025-01-03,9,8,40",
     )
     catalogue = shop.catalogue("\n".join([header, *rows]))
-    assert (list(catalogue.attributes), catalogue.price.label) == (
-        ["msrp", "saleprice", "sizes"],
-        "sale price",
-    )
-    assert catalogue.items("1")[0].values["saleprice"].number == 1299
+    assert (list(catalogue.attributes), catalogue.price.label) == (["price", "sizes"], "price")
+    assert catalogue.items("1")[0].values["price"].number == 1299
 
 
 def test_a_column_with_no_clear_decimals_follows_the_others():
     catalogue = shop.catalogue('item,title,price,weight_kg\n1,a,"899,00","1,250"\n2,b,5,2\n')
     assert [item.values["weight_kg"].number for item in catalogue.items("12")] == [1.25, 2]
+
+
+def test_more_is_better_only_where_the_name_says_so():
+    text = "item,title,litres,width_cm,noise_db,cordless,published,gm_pct\n1,a,5,6,7,yes,yes,3\n"
+    named = ["litres", "width_cm", "noise_db", "cordless", "published", "gm_pct"]
+    found = shop.catalogue(text, only=named).attributes
+    scales = {name: (own.scale, own.low_is_better) for name, own in found.items()}
+    assert scales == dict.fromkeys(named, ("choice", False)) | {
+        "litres": ("number", False),
+        "noise_db": ("number", True),
+        "cordless": ("yes_no", False),
+    }
+
+
+@pytest.mark.parametrize("name", ["product_type_name", "Product Category", "item_category"])
+def test_the_kind_is_found_however_its_column_is_spelt(name):
+    assert shop.catalogue(f"item,title,{name}\n1,a,Scarf\n").items("1")[0].kind == "Scarf"
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("Sale price,Regular price", ["18,25", ",75"]),
+        ("price,sale_price", ["25 USD,18 USD", "75 USD,0"]),
+        ("Variant Compare At Price,Variant Price", ["99,18", ",75"]),
+        ("floor_price,msrp,UnitPrice", ["1,99,18", "2,99,75"]),
+        ("old price,price,final_price", ["99,25,18", "99,75,75"]),
+    ],
+)
+def test_revenue_and_reports_both_take_what_the_shopper_pays(tmp_path, columns, cells):
+    text = f"item,title,{columns}\n1,a,{cells[0]}\n2,b,{cells[1]}\n"
+    (tmp_path / "items.csv").write_text(text)
+    assert find_prices(read_fields(tmp_path / "items.csv", LogFormat(), False)).of(
+        "12"
+    ).tolist() == [18, 75]
+    catalogue = shop.catalogue(text)
+    assert list(catalogue.attributes) == [catalogue.price.name]
+    assert [item.values[catalogue.price.name].number for item in catalogue.items("12")] == [18, 75]

@@ -1,7 +1,10 @@
+import pandas as pd
 import pytest
 
 from recpilot_jax.catalogue.columns import Columns
+from recpilot_jax.data.reading.catalogue import read_fields
 from recpilot_jax.data.reading.conditions import comparisons
+from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import RecPilotError
 
 NAMES = "kind", "price", "in stock", "energy_class", "size", "code", "weight"
@@ -33,6 +36,8 @@ def passing(where):
         ("energy_class>=B", "ac"),
         ({"in_stock": {"!=": False}}, "acd"),
         ("code=007", "a"),
+        ("code=7", "bc"),
+        ({"kind": "Black and Decker"}, ""),
         ("weight>=2", "b"),
         ("kind='; DROP TABLE catalogue; --", ""),
         ({"kind": "__import__('os').system('false')"}, ""),
@@ -48,8 +53,10 @@ def test_a_condition_picks_its_items(where, items):
         ("colour=red", "no column 'colour'. It has kind, price"),
         ("read_csv('/etc/passwd')=1", "no column"),
         ("kind=toys or price<5", "Cannot read the condition"),
-        ("kind!=toys,books", "would bar nothing"),
-        ("kind!=toys and in_stock", "would bar nothing"),
+        ("kind!=toys,books", r"kind!=toys\|books"),
+        ("kind=toys or books", r"as kind=toys\|books"),
+        ({"kind": "toys, books"}, "several values as a list"),
+        ("kind!=toys and in_stock", "No item has the kind"),
         ("", "Cannot read the condition"),
         (7, "Cannot read the condition"),
         ("price<cheap", "needs a number"),
@@ -65,3 +72,25 @@ def test_a_condition_picks_its_items(where, items):
 def test_a_bad_condition_is_named(where, cause):
     with pytest.raises(RecPilotError, match=cause):
         passing(where)
+
+
+def meeting(condition, fields):
+    (comparison,) = comparisons(condition)
+    return Columns(fields, list(fields)).passing(comparison).tolist()
+
+
+@pytest.mark.parametrize("zero", ["0", "0.0", False])
+def test_numbers_match_as_numbers(zero):
+    fields = {item: {"stock": item} for item in ("0", "0.0", "0.00", "3")}
+    assert meeting({"stock": {"!=": zero}}, fields) == [False, False, False, True]
+
+
+@pytest.mark.parametrize("form", ["pandas", "parquet", "jsonl", "xlsx"])
+def test_a_typed_number_is_never_read_again(tmp_path, form):
+    items = pd.DataFrame({"item": list("abc"), "title": "x", "weight_kg": [1.125, 2.375, 120.0]})
+    if form != "pandas":
+        path = tmp_path / f"items.{form}"
+        write = {"parquet": items.to_parquet, "xlsx": items.to_excel}.get(form)
+        write(path, index=False) if write else items.to_json(path, orient="records", lines=True)
+        items = path
+    assert meeting("weight_kg<=3", read_fields(items, LogFormat(), False)) == [True, True, False]

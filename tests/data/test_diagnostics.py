@@ -1,4 +1,4 @@
-"""Each warning has its count, and its own flag gives the data of the clean log."""
+"""What is wrong in a log is left out or named, so that the clean log's data is what remains."""
 
 import argparse
 import re
@@ -10,7 +10,6 @@ import pytest
 from recpilot_jax import RecPilotError, prepare_log
 from recpilot_jax.cli.data_flags import add_source_flags, format_options
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.run.resuming import _require_trainable
 from recpilot_jax.run.summary.terminal import make_console, print_data
 from tests.fixtures import DAY
 
@@ -36,7 +35,7 @@ def respelt(column, change):
 def advised(remedy):
     parser = argparse.ArgumentParser()
     add_source_flags(parser)
-    flags = re.search("--.*(?= (leaves|joins|keeps|matches|would|reads) )", remedy)[0]
+    flags = re.search("--.*(?= (joins|keeps|would|reads|to) )", remedy)[0]
     return format_options(parser.parse_args(shlex.split(flags)))
 
 
@@ -50,21 +49,11 @@ def clean(tmp_path_factory):
 @pytest.mark.parametrize(
     ("log", "items", "kind", "rows"),
     [
-        (plus(7, user="\\N"), ITEMS, "guests", 7),
-        (plus(150, user="0"), ITEMS, "guests", 150),
-        (plus(4, item="NULL"), ITEMS, "missing_items", 4),
-        (plus(3, Quantity="-1", time=START + 10 * DAY), ITEMS, "returns", 3),
-        (plus(1, status="Refunded"), ITEMS, "returns", 1),
-        (plus(1, time=2_120_000_000), ITEMS, "far_off_times", 1),
-        (plus(1, time=1_000_000_000), ITEMS, "far_off_times", 1),
-        (plus(200, user="bot"), ITEMS, "bots", 200),
         (plus(200), ITEMS, "repeated_rows", 200),
         (respelt("user", lambda id: id + ".0"), ITEMS, "user_spellings", 3),
         (CLEAN.assign(user=CLEAN.user + ".0"), ITEMS, "user_spellings", 200),
         (respelt("user", lambda id: "\uff11"), ITEMS, "user_spellings", 3),
         (respelt("item", lambda id: id[2:] + "\u200b"), ITEMS, "item_spellings", 3),
-        (CLEAN, ITEMS.assign(item=range(1, 10)), "catalogue_spellings", 9),
-        (CLEAN, ITEMS.assign(sku=ITEMS.item, item=list("abcdefghi")), "catalogue_matches_few", 9),
     ],
 )
 def test_a_warning_names_the_flag_that_mends_the_log(clean, tmp_path, log, items, kind, rows):
@@ -91,13 +80,91 @@ def test_an_ordinary_id_na_and_repeats_within_a_day_are_no_faults(tmp_path):
     assert warning["rows"] == 200
 
 
-def test_a_far_off_time_is_named_when_it_spoils_a_split(tmp_path):
-    prepare_log(plus(1, time=2_120_000_000), tmp_path, holdout_days=2)
-    with pytest.raises(RecPilotError, match=r"cannot be split.*far-off times.*time<2037-03-07"):
-        _require_trainable(Dataset(tmp_path))
+@pytest.mark.parametrize(
+    ("log", "kind", "rows"),
+    [
+        (plus(7, user="\\N"), "guests", 7),
+        (pd.concat([CLEAN, *[CLEAN.assign(user="NULL")] * 4]), "guests", 800),
+        (plus(150, user="0"), "guests", 150),
+        (plus(4, item="NULL"), "missing_items", 4),
+        (plus(4, item="Tip"), "fees", 4),
+        (plus(3, Quantity="-1", time=START + 10 * DAY), "returns", 3),
+        (plus(1, status="Refunded"), "returns", 1),
+        (plus(1, is_returned="TRUE"), "returns", 1),
+        (plus(1, cancelled_at="2025-03-04"), "returns", 1),
+        (plus(1, time=2_120_000_000), "far_off_times", 1),
+        (plus(1, time=START + 60 * DAY), "far_off_times", 1),
+        (plus(1, time=1_000_000_000), "far_off_times", 1),
+        (plus(200, user="bot"), "bots", 200),
+    ],
+)
+def test_what_is_not_shopping_is_left_out_and_counted_and_a_flag_keeps_it(
+    clean, tmp_path, capsys, log, kind, rows
+):
+    summary = prepare_log(log, tmp_path, items=ITEMS)
+    assert summary["dropped"][kind]["rows"] == rows and not summary["warnings"]
+    assert Dataset(tmp_path).fingerprint == clean.fingerprint
+    assert all(summary[name] == clean.summary[name] for name in ("cuts", "last_time", "read"))
+    print_data(make_console(), Dataset(tmp_path))
+    assert re.search(f"Left out   {rows} row.*--include_rows {kind} ", capsys.readouterr().out)
+    assert prepare_log(log, tmp_path, include_rows=[kind])["read"]["events"] == len(log)
 
 
-def test_users_who_all_buy_on_one_day_are_told_the_true_cause(tmp_path):
-    log = CLEAN[:60].assign(time=START)
-    with pytest.raises(RecPilotError, match=r"Of its 6 sessions, 6 are held out.*--sessions"):
-        prepare_log(log, tmp_path)
+@pytest.mark.parametrize(
+    "log",
+    [
+        plus(9, discount_amount="-5", time=START + 9).drop(columns="Quantity"),
+        plus(9, stock_quantity="-5", time=START + 9).drop(columns="Quantity"),
+        plus(9, type="returning", subscription_status="cancelled", time=START + 9),
+        plus(9, user="0"),
+    ],
+)
+def test_what_only_looks_like_a_return_or_a_guest_stays(tmp_path, log):
+    assert prepare_log(log, tmp_path)["read"]["events"] == len(log)
+
+
+def test_a_shop_that_opens_again_keeps_its_newest_events(tmp_path):
+    log = pd.concat(
+        [CLEAN, CLEAN.eval("time = time + 7"), CLEAN[:120:10].assign(time=START + 60 * DAY)]
+    )
+    assert prepare_log(log, tmp_path)["read"]["events"] == len(log)
+
+
+def test_a_guest_with_an_id_in_another_column_has_that_id(clean, tmp_path):
+    log = CLEAN.assign(login=CLEAN.user.where(CLEAN.user > "5", "NULL"))
+    prepare_log(log, tmp_path, columns={"user": "login|user"})
+    assert Dataset(tmp_path).fingerprint == clean.fingerprint
+
+
+def test_a_warning_never_shows_a_users_address(tmp_path):
+    log = plus(3, user="A@example.com").replace({"user": {"1": "a@example.com"}})
+    (warning,) = prepare_log(log, tmp_path)["warnings"]
+    assert warning["kind"] == "user_spellings" and "example" not in str(warning)
+
+
+@pytest.mark.parametrize(
+    "items", [ITEMS.assign(item=range(1, 10)), ITEMS.assign(sku=ITEMS.item, item=list("abcdefghi"))]
+)
+def test_a_catalogue_of_other_ids_is_refused_with_the_flag_that_matches_it(clean, tmp_path, items):
+    with pytest.raises(RecPilotError) as refused:
+        prepare_log(CLEAN, tmp_path, items=items)
+    prepare_log(CLEAN, tmp_path, items=items, **advised(str(refused.value)))
+    assert Dataset(tmp_path).catalogue().keys() == clean.catalogue().keys()
+
+
+def test_a_catalogue_that_lacks_much_of_the_recent_sales_stops_and_names_the_flag(tmp_path):
+    assert prepare_log(CLEAN, tmp_path, items=ITEMS[1:])["catalogue"]["bars_unlisted"]
+    with pytest.raises(
+        RecPilotError, match=r"lacks 4 item.* may be partial.*--unlisted_items keep"
+    ):
+        prepare_log(CLEAN, tmp_path, items=ITEMS[4:])
+    for choice in ("keep", "bar"):
+        found = prepare_log(CLEAN, tmp_path, items=ITEMS[4:], unlisted_items=choice)["catalogue"]
+        assert (found["log_items_not_listed"], found["bars_unlisted"]) == (4, choice == "bar")
+
+
+def test_real_logs_lose_their_fees_and_keep_their_shoppers(real_data, tmp_path):
+    prepare_log(real_data / "online-retail/online_retail.csv.gz", tmp_path, "online-retail")
+    assert [id for id in Dataset(tmp_path).item_ids if not id[0].isdigit()] == ["PADS"]
+    prepare_log(real_data / "formats/otto", tmp_path, "otto")
+    assert "0" in Dataset(tmp_path).user_ids

@@ -76,7 +76,7 @@ def test_nothing_from_the_validation_session_on_is_trained_on(prepared):
 
 def test_a_split_at_one_time_trains_on_nobodys_future(prepared):
     rows = days(0, "cBcBBBB") + days(1, "BBccccc") + days(2, "    B B")
-    assert roles(prepared(rows, holdout_days=2)) == ["tttV-T-", "ttt----", "-T"]
+    assert roles(prepared(rows, holdout_days=2, split=None)) == ["tttV-T-", "ttt----", "VT"]
 
 
 def test_the_vocabulary_comes_from_training_events_alone(prepared):
@@ -90,7 +90,9 @@ def test_the_vocabulary_comes_from_training_events_alone(prepared):
 
 
 def test_tmall2014_equals_an_independent_count(tmall_log, tmp_path):
-    dataset = prepare(Source(tmall_log, FORMATS["tmall2014"]), tmp_path, DataConfig())
+    dataset = prepare(
+        Source(tmall_log, FORMATS["tmall2014"]), tmp_path, DataConfig(split="last_purchase")
+    )
     with tmall_log.open() as file:
         rows = [
             (*row[:3], tuple(map(int, row[3].split("-")))) for row in list(csv.reader(file))[1:]

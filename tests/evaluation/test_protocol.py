@@ -61,7 +61,7 @@ def test_validation_can_be_capped_to_a_fixed_sample(shop_data):
 
 def test_a_policy_that_scores_all_items_alike_is_at_chance(prepared):
     # Everyone buys one of the 100 lowest ids, which are also the most clicked.
-    rows = [("all", f"{item:03}", "click", 0) for item in range(400)]
+    rows = [(f"browser {item // 4}", f"{item:03}", "click", 0) for item in range(400)]
     for user in range(100):
         rows += [(user, f"{user:03}", "click", 0), (user, f"{user % 10:03}", "purchase", DAY)]
         rows += [(user, f"{user:03}", "purchase", DAY)]
@@ -112,7 +112,10 @@ def test_no_baseline_changes_when_the_test_sessions_do(shop_data):
 
 def test_recent_on_tmall2014(tmall_log, tmp_path):
     test = HeldOut(
-        prepare(Source(tmall_log, FORMATS["tmall2014"]), tmp_path, DataConfig()), Role.TEST
+        prepare(
+            Source(tmall_log, FORMATS["tmall2014"]), tmp_path, DataConfig(split="last_purchase")
+        ),
+        Role.TEST,
     )
     scores = test.score(Baselines(test.dataset).rank("recent", test.sessions))
     assert scores["ndcg@10"].mean() == pytest.approx(0.247, abs=0.003)

@@ -42,21 +42,52 @@ def test_an_event_counts_for_the_last_answer_that_showed_its_item_in_time(flags,
     assert found["left_out"] == {"no_user": 1, "outside_the_events": 2, "broken_lines": 1}
 
 
-def test_a_planted_gain_is_found_and_a_change_of_day_is_flagged(flags, capsys):
+def compared(flags, capsys, lines, events):
+    compare_shown.main(flags(lines, events))
+    return capsys.readouterr().out
+
+
+def test_a_planted_gain_is_found_unless_the_models_served_at_different_times(flags, capsys):
     events = [(user, "a", "click", 2000) for user in range(400) if user % 20 < 2 + 10 * (user % 2)]
-    for later, is_flagged in ((0, False), (900, True)):
+    for later, is_trial in ((0, True), (900, False)):
         lines = [answer(n, "xy"[n % 2], str(n), n + later * (n % 2)) for n in range(400)]
-        compare_shown.main(flags(lines, events))
-        said = capsys.readouterr().out
-        assert "clearly above x: +50.00" in said and "no clear difference from x" in said
-        assert ("different times" in said) == is_flagged
+        said = compared(flags, capsys, lines, events)
+        assert ("clearly above x: +50.00" in said) == is_trial != ("different times" in said)
 
 
-def test_intervals_cover_the_truth_though_a_users_answers_are_alike():
+def test_models_are_compared_by_user_however_many_answers_each_gets(flags, capsys):
+    lines, events = [], [("anyone", "c", "click", 0)]
+    for model, answers, buyers in (("A", 2, 223), ("B", 4, 268)):
+        for user in range(2000):
+            lines += [
+                answer(f"{model}{user}/{n}", model, f"{model}{user}", user + n)
+                for n in range(answers)
+            ]
+        events += [(f"{model}{user}", "a", "purchase", 3000) for user in range(buyers)]
+    said = compared(flags, capsys, lines, events)
+    assert "11.15%" in said and "13.40%" in said and "clearly above A: +2.25" in said
+
+
+@pytest.mark.parametrize(
+    ("users", "item", "time", "cause"),
+    [
+        (range(200), "a", -5, "Nobody acted on a shown item"),
+        (range(200), "z", 500, "has no item of"),
+        (range(0, 200, 2), "a", 500, "has no user of y's answers"),
+    ],
+)
+def test_logs_that_show_nothing_give_no_verdict(flags, capsys, users, item, time, cause):
+    lines = [answer(n, "xy"[n % 2], str(n), n) for n in range(200)]
+    events = [(user, item, "purchase", time) for user in users] + [("other", "z", "click", 999)]
+    said = compared(flags, capsys, lines, events)
+    assert cause in said and "clear" not in said
+
+
+def test_intervals_cover_the_truth():
     random, covered = np.random.default_rng(0), []
     for _ in range(400):
         answers = random.integers(1, 30, 200)
-        own = Rate.of(random.binomial(answers, random.beta(1, 4, 200)), answers).described(True, 0)
+        own = Rate.of(answers * (random.random(200) < 0.2), answers).described(True, 0)
         covered.append(own["low"] < 0.2 < own["high"])
     assert 0.9 < np.mean(covered) < 0.98
 
@@ -66,6 +97,8 @@ def test_intervals_cover_the_truth_though_a_users_answers_are_alike():
     [
         ("user,item", ("ann", "a", "click", 5), "holds no line of a shown log"),
         ('{"version": 2}', ("ann", "a", "click", 5), "format version 2"),
+        (answer(0, "x", "ann", items=["07"]), ("ann", "7", "click", 5), "no '07', but has '7'"),
+        (answer(0, "x", "01"), ("1", "a", "click", 5), "no '01', but has '1'"),
         (answer(0, "x", "ann"), ("bob", "a", "click", 5), "No answer has a user of the event log"),
         (answer(0, "x", "ann"), ("ann", "a", "click", -START % 86_400), "whole days or hours"),
     ],

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -147,3 +148,51 @@ def test_embeddings_are_asked_for_a_hundred_at_a_time(llm_server, tmp_path):
     embedder = ServerModel(llm.connection, "embedder", Cache(tmp_path / "cache"))
     vectors = asyncio.run(embedder.embed(["x" * n for n in range(1, 202)], Account()))
     assert vectors[:, 0].tolist() == list(range(1, 202))
+
+
+class Few(pydantic.BaseModel):
+    words: list[Annotated[str, pydantic.Field(max_length=9)]] = pydantic.Field(max_length=2)
+
+
+def ask_twice(server, **settings):
+    async def both(llm):
+        question = [{"role": "user", "content": "Hello"}]
+        return [await llm.ask(question, Few, 50, Account()) for _ in range(2)]
+
+    return asyncio.run(both(Llm(LlmConfig(server.url, "scripted", **settings))))
+
+
+def test_gemini_is_asked_again_without_the_seed(llm_server):
+    said = 'Invalid JSON payload received. Unknown name "seed": Cannot find field.'
+    llm_server.answer = lambda call: (
+        Raw(400, [{"error": {"code": 400, "message": said}}])
+        if "seed" in call.body
+        else {"words": []}
+    )
+    assert ask_twice(llm_server, seed=7) == [Few(words=[])] * 2
+    assert [call.body.get("seed") for call in llm_server.calls] == [7, None, None]
+
+
+def test_anthropic_gets_a_schema_without_the_limits_that_it_refuses(llm_server):
+    def anthropic(call):
+        if any(node.keys() & {"maxItems", "maxLength"} for node in nodes(call.schema)):
+            return refusal("response_format.json_schema: property 'maxItems' is not supported")
+        return {"words": ["a"]}
+
+    llm_server.answer = anthropic
+    assert ask_twice(llm_server) == [Few(words=["a"])] * 2
+    assert [call.schema["required"] for call in llm_server.calls] == [["words"]] * 3
+
+
+def test_only_openai_is_sent_what_its_variables_hold(llm_server, monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "secret")
+    llm_server.answer = lambda call: {"words": []}
+    ask_twice(llm_server)
+    assert "secret" not in str([call.headers for call in llm_server.calls])
+    urls = (
+        "https://api.openai.com/v1",
+        "http://api.openai.com/v1",
+        "https://api.openai.com.example/v1",
+    )
+    assert [LlmConfig(url, "model").key for url in urls] == ["secret", "", ""]

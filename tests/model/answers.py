@@ -1,4 +1,9 @@
+import dataclasses
+
 import pytest
+
+from recpilot_jax.model.bundle import TABLE, read_model, write_bundle
+from recpilot_jax.policy.followers import FOLLOWERS
 
 
 def listed(record):
@@ -22,3 +27,15 @@ def but_for_rounding(record):
         "candidates": near(candidates, "score"),
         "trajectories": near(trajectories, "log_prob"),
     }
+
+
+def with_rare_items(export, out):
+    """Writes an export in which the items that got a row from their text have none."""
+    model = read_model(export)
+    trained = model.card.num_items - model.card.described_items
+    card = dataclasses.replace(model.card, num_items=trained, described_items=0)
+    tables = {
+        x: model.weights[x][: card.tokens.size] for x in {TABLE, FOLLOWERS} & {*model.weights}
+    }
+    write_bundle(out, model._replace(card=card, weights=model.weights | tables))
+    return out

@@ -13,10 +13,9 @@ import pytest
 
 import recpilot_jax
 from recpilot_jax import infer
-from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.split import Role
+from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.ranker import PolicyRanker
 from tests.fixtures import DAY, refusal
 from tests.model.answers import but_for_rounding
 
@@ -39,25 +38,22 @@ def test_infer_writes_a_valid_record_for_each_user(finished_run, shop, histories
         assert all(t["steps"][-1]["action"] == "purchase" for t in record["trajectories"])
 
 
-def test_the_export_ranks_as_the_tested_checkpoint_did(finished_run, histories, model):
+def test_the_export_ranks_as_the_tested_checkpoint_did(finished_run, histories, tested_model):
     run = load_run(finished_run)
     data, (progress, _, best), sessions = (
         run.dataset,
         run.trained(),
         run.dataset.sessions(Role.TEST),
     )
-    examples = Examples(data, run.config.policy, sessions)
-    ranker = PolicyRanker(run.spec, run.config.candidates, examples, run.mesh, run.config.seed)
-    tested = ranker.rank(best[run.chosen_stage(progress)], sessions)
+    (evaluator := Evaluator(run)).rescore(progress, best)
+    tested = evaluator.ranker.rank(best[run.chosen_stage(progress)], sessions)
     users, days = data.user[sessions], data.timeline.day[data.span(sessions)[0]]
     earlier = {
         user: [event for event in histories[data.user_ids[user]] if event["time"] < day * DAY]
         for user, day in zip(users, days.tolist(), strict=True)
     }
-    served = [[c["item"] for c in r["candidates"]] for r in model.recommend_many(earlier)]
-    for found, expected in zip(served, np.array(data.item_ids)[tested].tolist(), strict=True):
-        logged = [item for item in found if item in data.item_ids]  # The export knows more items.
-        assert len(logged) > 5 and logged == expected[: len(logged)]
+    served = [[c["item"] for c in r["candidates"]] for r in tested_model.recommend_many(earlier)]
+    assert served == np.array(data.item_ids)[tested].tolist()
 
 
 def test_an_answer_depends_on_the_history_alone(histories, model):
@@ -75,10 +71,10 @@ def test_unknown_items_are_reported_and_an_empty_history_is_answered(
     ids = ["007", "7", "NA", "12345678901234567890"]
     log, out = tmp_path / "log.csv", tmp_path / "out.jsonl"
     rows = [f"007,{item},click,{1511544070 + n}\n" for n, item in enumerate(ids * 2)]
-    log.write_text("user,item,action,time\n" + "".join(rows))
+    log.write_text("user,item,action,time\n" + "".join(rows) + "u,0105,click,1511544070\n")
     infer.main([f"--model={finished_run}/export", f"--data={log}", f"--out={out}"])
     assert "Unknown items: 4, in 8 events" in capsys.readouterr().out
-    record, empty = json.loads(out.read_text()), model.recommend([])
+    record, empty = json.loads(out.read_text().splitlines()[0]), model.recommend([])
     assert record["user"] == "007" and record["unknown_items"] == sorted(ids)
     assert [event["item"] for event in record["history"]] == ids * 2
     assert record["candidates"] == empty["candidates"] and len(empty["candidates"]) == 10

@@ -65,7 +65,8 @@ def test_it_counts_what_it_could_not_read_and_keeps_ids_text(
 ):
     log = tmp_path / "log.csv"
     log.write_text("user,item,action,time\n=1+1,new,click,1511544070\n-7,new,cart,1511544070\n")
-    assert set(write(finished_run, log, tmp_path / "out.csv").user) == {"'=1+1", "-7"}
+    log.write_text(f"{log.read_text()}u,0105,click,1511544070\n")
+    assert set(write(finished_run, log, tmp_path / "out.csv").user) == {"'=1+1", "-7", "u"}
     assert "Unknown items: 1, in 2 events" in (said := capsys.readouterr().out)
     assert "new visitors: 2" in said and "apostrophe: 1" in caplog.text
 

@@ -43,8 +43,10 @@ def test_python_and_the_service_ask_the_same_question(model, live):
 
 def test_now_is_read_as_any_time_is_and_may_come_with_no_history(model, live):
     moment = datetime.datetime(2026, 3, 1, 9, 30, tzinfo=datetime.UTC)
-    spellings = moment, pd.Timestamp(moment), moment.timestamp(), "2026-03-01T10:30+01:00"
+    spellings = moment, pd.Timestamp(moment), moment.timestamp(), "2026-03-01T09:30Z"
     assert len({tuple(scores(model.recommend(live, now=now))) for now in spellings}) == 1
+    local = "2026-03-01T09:30-05:00"  # The model reads the hour where the shopper is.
+    assert scores(model.recommend(live, now=local)) == scores(model.recommend(live, now=moment))
     assert scores(model.recommend([], now=moment)) != scores(model.recommend([]))
 
 

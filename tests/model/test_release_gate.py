@@ -3,11 +3,14 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from recpilot_jax import evaluate
+from recpilot_jax.model import own_test
 from recpilot_jax.model.bundle import TABLE, WEIGHTS, load_arrays, save_arrays
+from recpilot_jax.model.release_gate import PASSES, side_by_side
 from tests.fixtures import DAY, refusal
 
 
@@ -50,4 +53,24 @@ def test_a_model_that_learnt_from_the_test_days_is_refused(finished_run, later_l
     for today, yesterday in ((late, sound), (sound, late)):
         flags = f"--model={today}", f"--against={yesterday}", later_log
         assert f"{late} learnt from sessions up to" in refusal(evaluate, *flags, "--test_days=7")
-    assert "Give --test_days" in refusal(evaluate, *flags)
+    assert "Give --test_days" in refusal(evaluate, *flags, "--test_days=0")
+
+
+@pytest.mark.parametrize(
+    ("users", "spread", "verdict"),
+    [(2000, 0.02, "level"), (50, 0.3, "inconclusive"), (5, 0, "inconclusive")],
+)
+def test_a_model_passes_only_if_a_large_loss_is_ruled_out(users, spread, verdict):
+    def tested(ndcg):
+        return own_test.Tested({"ndcg@10": ndcg.mean()}, {"ndcg@10": ndcg}, list(range(users)))
+
+    theirs = np.full(users, 0.4)
+    ours = theirs + spread * (-1) ** np.arange(users)
+    found = side_by_side(tested(ours), tested(theirs), ("a", "b"), 10, 0.05)
+    assert found["verdict"] == verdict and (verdict in PASSES) == (verdict == "level")
+
+
+def test_the_gate_takes_the_test_days_of_the_default_split(finished_run, shop, capsys):
+    model = finished_run / "export"
+    evaluate.main([f"--model={model}", f"--against={model}", f"--data={shop.log}"])
+    assert json.loads(capsys.readouterr().out)["verdict"] == "level"

@@ -92,7 +92,8 @@ def test_a_filtered_list_is_the_scores_filtered_afterwards(
     assert listed(record) == expected[: asked["k"]]
 
 
-def test_allowed_rare_items_end_the_list_everywhere(model, ids, log, shop_data):
+def test_allowed_rare_items_end_the_list_everywhere(tested_model, ids, log, shop_data):
+    model = tested_model
     rare = shop_data.item_ids[shop_data.tokens.num_items :]
     record = model.recommend([], allow=[*rare, ids[0]], k=100)
     assert listed(record)[0] == ids[0] and set(listed(record)[1:]) == set(rare)
@@ -211,7 +212,6 @@ def test_flags_that_would_be_ignored_are_refused(finished_run, shop, tmp_path):
     assert "Give --data" in refusal(infer, *flags, "--lists_only")
     assert "--k does not go with" in refusal(infer, *flags, "--item_vectors", "--k=3")
     flags += f"--data={shop.log}", f"--items={shop.catalogue}", "--lists_only"
-    assert "--items is read for" in refusal(infer, *flags)
     assert "no column 'shade'" in refusal(infer, *flags, "--where=shade=red")
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from recpilot_jax import RecPilotError, evaluate
 from recpilot_jax.model.tables import _typed
-from tests.fixtures import DAY, refusal
+from tests.fixtures import held_out, refusal
 
 PROJECT = Path(__file__).parents[2]
 RECTOOLS = PROJECT / ".venv/rectools/bin/python"
@@ -22,11 +22,8 @@ def log(shop):
 
 
 @pytest.fixture(scope="module")
-def past_and_test(log):
-    """The split that a run makes: each user's last day with a purchase is the test."""
-    day = log.time // DAY
-    last = log.user.map(day[log.action == "purchase"].groupby(log.user).max())
-    return log[day < last], log[day == last]
+def past_and_test(log, finished_run):
+    return held_out(log, finished_run)
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +77,9 @@ def test_a_list_may_be_longer_than_the_catalogue(model, log, top, finished_run):
     assert 100 < len(found) == found.item.nunique() and found.score.is_monotonic_decreasing
 
 
-def test_evaluate_repeats_the_runs_own_test(model, past_and_test, shop, finished_run):
+def test_evaluate_repeats_the_runs_own_test(tested_model, past_and_test, shop, finished_run):
     results = json.loads((finished_run / "results.json").read_text())
-    found, best = model.evaluate(*past_and_test, items=shop.catalogue), results["best"]
+    found, best = tested_model.evaluate(*past_and_test, items=shop.catalogue), results["best"]
     assert found["users"] == results["test_users"]
     for metric in ("recall@10", "ndcg@10", "novelty@10", "revenue@10"):
         # The run and the export order a history's simultaneous events differently.
@@ -95,7 +92,7 @@ def test_evaluate_scores_the_lists_of_top_items_and_counts_new_users_and_items(m
     anyones = model.recommend([])["candidates"][0]["item"]
     hit = top.item[1]
     test = pd.DataFrame(
-        [(first, hit), (first, hit), (first, "unknown"), (second, "unknown"), ("new", anyones)],
+        [(first, hit), (first, hit), (first, "other"), (second, "other"), ("new", anyones)],
         columns=["user", "item"],
     )
     found = model.evaluate(log, pl.from_pandas(test), k=3)
@@ -155,8 +152,14 @@ def test_the_metrics_equal_those_of_rectools(model, past_and_test, finished_run,
         (lambda m, past, test: m.evaluate(past, test[:0]), "The test table has no rows"),
         (lambda m, past, test: m.evaluate(past, test[["user"]]), "In the test.*no column 'item'"),
         (lambda m, past, test: m.evaluate(past, test.assign(action="click")), "is a purchase"),
-        (lambda m, past, test: m.evaluate(past, test.assign(item="x")), "knows none of the test"),
-        (lambda m, past, test: m.evaluate(past, test.assign(user="x")), "none of the test's users"),
+        (
+            lambda m, past, test: m.evaluate(past, test.assign(item="x")),
+            "model has none of the 1 in",
+        ),
+        (
+            lambda m, past, test: m.evaluate(past, test.assign(user="x")),
+            "past has none of the 1 in",
+        ),
         (lambda m, past, test: m.evaluate(test, past), "rows after the test rows of"),
         (lambda m, past, test: m.evaluate(*[test.assign(time=10**9)] * 2), "also in the past"),
         (lambda m, past, test: m.top_items(past, deny=past[["user", "time"]]), "no column named"),

@@ -9,6 +9,7 @@ import pytest
 
 import recpilot_jax
 from recpilot_jax import compare_shown, evaluate, export, feedback, infer, memory, report, train
+from recpilot_jax.data import prepare as preparing
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.memory import Memory
@@ -124,3 +125,24 @@ def test_memory_keeps_its_rubric_experiences_reports_and_feedback(released):
     assert_holds(json.loads(printed_by(memory, [flag, "--show=made-up-0000"])), expected, 1e-9)
     bought = ["--user=made-up-0000", "--bought=0100", "--id=order-0100"]
     assert json.loads(printed_by(feedback, [flag, "--items=items.csv", *bought]))["repeated"]
+
+
+def test_a_memory_among_the_pages_is_moved_out_and_still_used(released):
+    flags = ["--trajectories=records.jsonl", "--items=items.csv", "--out=reports"]
+    assert "Moved reports/memory.sqlite" in printed_by(report, flags)
+    moved, expected, user = Path("reports.memory.sqlite"), stored("remembered.json"), "made-up-0000"
+    assert not list(Path("reports").glob("memory*")) and moved.stat().st_mode & 0o777 == 0o600
+    assert Memory(moved).show(user).rubric == expected["rubric"]
+    assert any("have learnt" in page.read_text() for page in Path("reports").glob("*.html"))
+    printed_by(memory, [f"--memory={moved}", f"--delete={user}"])
+    assert {stored(path)["user"] for path in Path("reports").glob("*.json")} == {
+        f"made-up-000{n}" for n in (1, 2, 3)
+    }
+    assert not list(Path("reports").glob(f"{user}*"))
+
+
+@pytest.mark.parametrize("folder", SPLITS)
+def test_a_stored_split_is_made_again_from_its_own_settings(released, folder):
+    kept = Dataset(Path(folder))
+    again = preparing.prepare(preparing.Source("log.csv", kept.format), Path("again"), kept.config)
+    assert again.fingerprint == kept.fingerprint

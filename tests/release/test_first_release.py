@@ -26,20 +26,21 @@ def results(released):
     return json.loads(Path("finished/results.json").read_text())
 
 
-def test_the_same_log_is_prepared_to_the_same_bytes(released):
-    prepare.main([*TRAIN, "--out=again"])
+def test_the_same_log_is_prepared_to_the_same_bytes_under_the_papers_split(released):
+    prepare.main([*TRAIN, "--gin_file=data/last_purchase.gin", "--out=again"])
     found, stored = contents(released / "again"), contents(released / "prepared")
     assert {str(name) for name in found.keys() - stored.keys()} == {
         f"{name}.npy" for name in CLICKSTREAM_ARRAYS
     }
-    # The catalogue names the DuckDB that wrote it, and the summary counts more kinds of rows.
+    # The catalogue names the DuckDB that wrote it, and the other two have further fields.
     differing = {str(name) for name in stored if found[name] != stored[name]}
-    assert differing <= {"catalogue.parquet", "summary.json"}
-    now, then = (
-        traverse_util.flatten_dict(json.loads(Path(folder, "summary.json").read_text()))
-        for folder in ("again", "prepared")
-    )
-    assert [path[-2:] for path in then if now[path] != then[path]] == [("title_lines", "why")]
+    assert differing <= {"catalogue.parquet", "summary.json", "dataset.json"}
+    for name, changed in (("summary", [("title_lines", "why")]), ("dataset", [("source",)])):
+        now, then = (
+            traverse_util.flatten_dict(json.loads(Path(folder, f"{name}.json").read_text()))
+            for folder in ("again", "prepared")
+        )
+        assert [path[-2:] for path in then if now[path] != then[path]] == changed
 
 
 @pytest.mark.slow
@@ -140,7 +141,8 @@ def test_stored_records_give_reports_with_the_stored_fields(released, records):
     stored = list(Path("reports").glob("*.json"))
     assert len(stored) == 2
     for path in stored:
-        found, expected = (json.loads(p.read_text()) for p in (Path("again", path.name), path))
+        expected = json.loads(path.read_text())
+        found = json.loads(Path("again", f"{expected['record']}.json").read_text())
         assert (found["user"], found["record"]) == (expected["user"], expected["record"])
         assert fields(found) >= fields(expected)
 

@@ -130,8 +130,11 @@ def test_a_column_that_is_left_out_reaches_no_file_and_no_llm(
     rows = [f"{row},{n}1357,secret {n}" for n, row in enumerate(rows)]
     (tmp_path / "items.csv").write_text("\n".join([f"{header},margin,supplier", *rows]))
     report.main([*llm_flags, *more])
-    feedback.main(["--memory=out/memory.sqlite", "--items=items.csv", "--user=ann", "--bought=4"])
-    stored = [path.read_bytes().decode("latin-1") for path in tmp_path.glob("out/*")]
+    feedback.main(["--memory=out.memory.sqlite", "--items=items.csv", "--user=ann", "--bought=4"])
+    stored = [
+        path.read_bytes().decode("latin-1")
+        for path in (*tmp_path.glob("out/*"), *tmp_path.glob("out.*"))
+    ]
     everything = " ".join([*stored, *(json.dumps(call.data) for call in llm_server.calls)])
     assert "noise_db" in everything
     assert not re.search(rf'{hidden}|supplier|"margin|\b\d1,?357\b', everything)
@@ -140,14 +143,14 @@ def test_a_column_that_is_left_out_reaches_no_file_and_no_llm(
 def test_feedback_is_remembered_shown_and_deleted(flags, tmp_path, capsys):
     def said(command, *given):
         capsys.readouterr()
-        command.main(["--memory=out/memory.sqlite", *given])
+        command.main(["--memory=out.memory.sqlite", *given])
         return capsys.readouterr().out
 
     report.main(flags)
     bought = "--items=items.csv", "--user=ann", "--bought", "2"
     assert [json.loads(said(feedback, *bought))["repeated"] for _ in range(2)] == [False, True]
     assert "written: 1. Already there: 1" in said(report, *flags)
-    assert ["have learnt" in page for page in files(tmp_path).values()] == [True, False]
+    assert sorted("have learnt" in page for page in files(tmp_path).values()) == [False, True]
     assert list(json.loads(said(memory, "--show=ann"))["rubric"]) == ["price"]
     said(memory, "--delete=ann")
     assert json.loads(said(memory, "--show=ann"))["reports"] == []
@@ -165,3 +168,34 @@ def test_what_infer_writes_gives_the_same_reports_in_both_forms(finished_run, re
         report.main([*given, f"--out={tmp_path / form / 'out'}"])
     assert len(pages := files(tmp_path / "jsonl")) == 60
     assert files(tmp_path / "parquet") == pages
+
+
+def test_the_published_folder_has_only_pages_whose_names_tell_nothing(llm_flags, tmp_path):
+    save(shop.raw_record("ann@example.com"))
+    report.main(llm_flags)
+    names = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert [re.sub("^[0-9a-f]{32}", "", name) for name in names] == [".html", ".json", ".md"]
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.glob("out.*")}
+    assert modes == {"out.memory.sqlite": 0o600, "out.memory.sqlite.cache": 0o600}
+
+
+@pytest.mark.parametrize("user", ["ann", "two\nlines"])
+def test_deleting_a_user_deletes_their_pages_in_every_folder(flags, tmp_path, capsys, user):
+    save(shop.raw_record(user), shop.raw_record("bob", history="2"))
+    for out in ("out", "far/out"):
+        report.main([*flags, f"--out={out}", "--memory=kept.sqlite"])
+    memory.main(["--memory=kept.sqlite", "--expire=0"])
+    capsys.readouterr()
+    memory.main(["--memory=kept.sqlite", f"--show={user}"])
+    assert len(json.loads(capsys.readouterr().out)["pages"]) == 2
+    memory.main(["--memory=kept.sqlite", f"--delete={user}"])
+    for folder in (tmp_path, tmp_path / "far"):
+        assert [json.loads(text)["user"] for text in files(folder, "json").values()] == ["bob"]
+        assert len(list(folder.glob("out/*"))) == 3
+
+
+def test_records_whose_ids_lost_their_zeros_are_refused(flags, tmp_path, capsys):
+    (tmp_path / "items.csv").write_text(re.sub(r"(?m)^([12]),", r"0\1,", shop.CSV))
+    with pytest.raises(SystemExit, match="Records with no report: 2"):
+        report.main(flags)
+    assert "has no '1', but has '01'" in capsys.readouterr().err

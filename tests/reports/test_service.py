@@ -185,3 +185,11 @@ def test_the_command_listens_on_loopback_behind_its_token(tmp_path):
             assert order(client, wait=60).json()["status"] == "ready"
         finally:
             process.terminate()
+
+
+def test_a_link_answers_head_and_a_user_with_a_line_break_is_deleted(agent):
+    with client_of(agent) as client:
+        link = order(client, "two\nlines", wait=60).json()["link"]
+        assert client.head(link).status_code == 200
+        assert client.delete("/v1/memory/two%0Alines").json() == {"deleted": 1}
+        assert client.head(link).status_code == 404

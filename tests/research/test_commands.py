@@ -169,8 +169,10 @@ def reported(store_files, llm_flags, llm_server, tmp_path):
 
         llm_server.answer = answer
         files = f"--items={store_files['items']}", f"--reviews={store_files['reviews']}"
-        report.main([f"--trajectories={records}", f"--out={tmp_path}", *files, *llm_flags, *flags])
-        return {path.suffix: path.read_text() for path in tmp_path.glob("ann-*")}
+        report.main(
+            [f"--trajectories={records}", f"--out={tmp_path}/out", *files, *llm_flags, *flags]
+        )
+        return {path.suffix: path.read_text() for path in tmp_path.glob("out/*")}
 
     return run
 
@@ -198,7 +200,7 @@ def test_the_writer_reads_reviews_and_a_report_takes_at_most_five_rounds(reporte
 def test_a_report_is_written_without_evidence_and_a_rerun_adds_it(reported, tmp_path):
     with pytest.raises(SystemExit, match="answered 500"):
         reported(Raw(500))
-    assert "What reviewers say" not in next(tmp_path.glob("ann-*.html")).read_text()
+    assert "What reviewers say" not in next(tmp_path.glob("out/*.html")).read_text()
     assert "What reviewers say" in reported(FINISH, {"rows": ["r1"]})[".html"]
 
 

@@ -60,7 +60,7 @@ def test_reviews_without_authors_are_counted_and_are_nobodys(store_files, tmp_pa
 
 def test_the_catalogue_keeps_its_units_codes_and_odd_values(store_files, tmp_path):
     rows = "1,A,2 kg,01234,$9", "2,B,3 kg,20000,from $8", "3,C,900 g,30000,$7"
-    (file := tmp_path / "items.csv").write_text("\n".join(["item,title,weight,zip,price", *rows]))
+    (file := tmp_path / "items.csv").write_text("\n".join(["item,title,weight,size,price", *rows]))
     with store.opened(store_files | {"items": file}) as shop:
         assert shop.database.rows("SELECT * EXCLUDE (item, title) FROM items") == [
             (2, None, 9, None, "01234"),

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -13,7 +14,6 @@ from recpilot_jax.model.new_items import with_rows
 from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.initial_weights import InitialWeights
-from recpilot_jax.run.summary.labels import CARRIED_ON
 from tests.fixtures import DAY, contents, refusal
 
 pytestmark = pytest.mark.slow
@@ -41,6 +41,7 @@ def next_day(tiny_flags, shop, finished_run, tmp_path_factory):
     rows += [[user, item, "purchase", last + DAY] for user in users for item in sold]
     (folder / "log.csv").write_text("".join(",".join(map(str, r)) + "\n" for r in [header, *rows]))
     flags = [*tiny_flags, "--gin_file=data/everything.gin", f"--data={folder}/log.csv"]
+    flags.append("--unlisted_items=keep")
     flags += [f"--run_dir={folder}/run", "--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"]
     train.main([*flags, f"--init_from={finished_run}/export"])
     return folder / "run", flags
@@ -61,10 +62,11 @@ def test_a_model_is_carried_on_by_item_id_and_loses_no_item(next_day, finished_r
     start, ids = InitialWeights.read(next_day[0]), load_run(next_day[0]).dataset.item_ids
     before, after, described = rows_of(old), rows_of(new), only_listed(finished_run)
     assert "fresh" in after.keys() - before.keys() and before.keys() < after.keys()
-    for name in old.weights.keys() - {TABLE}:
+    for name in old.weights.keys() - {TABLE, "followers"}:
         np.testing.assert_array_equal(start.weights[name], old.weights[name])
+    trained = old.item_ids[: old.card.num_items - old.card.described_items]
     first = dict(zip(ids, start.weights[TABLE][8:], strict=False))
-    shared = [(i, row) for i, row in first.items() if i in before and i not in described]
+    shared = [(i, row) for i, row in first.items() if i in trained]
     assert not np.allclose(first[described[0]][DIRECTION], before[described[0]][DIRECTION])
     assert not set(described) & set(start.carried_ids)
     assert [item for item, _ in shared] != old.item_ids[: len(shared)]
@@ -74,14 +76,23 @@ def test_a_model_is_carried_on_by_item_id_and_loses_no_item(next_day, finished_r
     assert not recpilot_jax.load(next_day[0] / "export").recommend([event])["unknown_items"]
 
 
-def test_the_scores_of_a_model_carried_on_come_with_a_warning(
-    tiny_flags, finished_run, tmp_path, capsys
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_start_that_learnt_the_test_is_counted_first(
+    tiny_flags, next_day, finished_run, tmp_path, capsys, is_moved
 ):
-    flags = [f"--run_dir={tmp_path}", "--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"]
-    train.main([*tiny_flags, *flags, f"--init_from={finished_run}/export"])
-    assert CARRIED_ON in capsys.readouterr().out
-    assert CARRIED_ON in (tmp_path / "summary.html").read_text()
-    assert CARRIED_ON not in (finished_run / "summary.html").read_text()
+    start = next_day[0] / "export"
+    start = shutil.copytree(start, tmp_path / "moved") if is_moved else start
+    flags = [*tiny_flags, "--gin.SL_STEPS=2", "--gin.GRPO_STEPS=0"]
+    train.main([*flags, f"--run_dir={tmp_path}/run", f"--init_from={start}"])
+    count = json.loads((tmp_path / "run/results.json").read_text())["learnt_before"]
+    assert count["exact"] != is_moved and count["of"] >= count["purchases"] > 0.8 * count["of"]
+    said = f"trained on {'up to ' * is_moved}{count['purchases']} of the test"
+    printed, page = capsys.readouterr().out, (tmp_path / "run/summary.html").read_text()
+    assert printed.index(said) < printed.index("Training in") and page.index(said) < page.index(
+        "<h2"
+    )
+    train.main([*flags, f"--run_dir={tmp_path}/fair", f"--init_from={finished_run}/export"])
+    assert "started from" not in capsys.readouterr().out
 
 
 def test_the_earlier_model_may_be_named_another_way(next_day, finished_run, capsys):
@@ -100,7 +111,7 @@ def test_a_model_that_does_not_fit_is_refused(next_day, finished_run, tmp_path):
     flags = [*flags, f"--run_dir={tmp_path}/run", f"--init_from={finished_run}/export"]
     assert "width was 16 and is now 32" in refusal(train, *flags, "--gin.PolicyConfig.width=32")
     assert "not an exported model" in refusal(train, *flags, f"--init_from={finished_run}")
-    assert "give --items again" in refusal(train, *(f for f in flags if "--items" not in f))
+    assert "give --items again" in refusal(train, *(f for f in flags if "items" not in f))
     assert not (tmp_path / "run").exists()
 
 
@@ -112,9 +123,10 @@ def test_many_added_rows_share_a_tenth_of_the_popularity(finished_run):
     assert totals[1] / totals[0] == pytest.approx(0.1, rel=1e-4)
 
 
-def test_listed_items_with_no_events_have_rows(finished_run):
-    unseen = set(only_listed(finished_run))
-    assert unseen and unseen < rows_of(read_model(finished_run / "export")).keys()
+def test_every_listed_item_can_be_ranked_however_few_events_it_has(finished_run, model, catalogue):
+    dataset = load_run(finished_run).dataset
+    assert only_listed(finished_run) and len(dataset.item_ids) > dataset.tokens.num_items
+    assert min(model.score([], catalogue).values()) > -25
 
 
 def test_added_items_are_recommended_and_the_others_keep_their_rows(
@@ -157,6 +169,8 @@ def test_a_bad_catalogue_or_a_model_with_no_text_changes_nothing(run_copy, tmp_p
     flags, before = [f"--model={model}", f"--out={model}", f"--items={items}"], contents(model)
     items.write_text("item,title\n1,a\n1,b\n")
     assert "line 3" in refusal(add_items, *flags)
+    items.write_text("item,title\n105,a\nnew,b\n")
+    assert "no '105', but has '0105'" in refusal(add_items, *flags)
     items.write_text("sku,name\n1,a\n")
     assert "--item_columns" in refusal(add_items, *flags)
     assert contents(model) == before

@@ -66,26 +66,15 @@ def test_a_log_with_no_actions_or_one_of_its_own_is_told_the_flag(tmp_path):
         assert "--columns action=." in refusal(prepare, *flags)
 
 
-def test_a_log_with_few_purchases_is_pointed_out_and_learns_from_browsing(tmp_path, capsys):
+def test_a_log_with_few_purchases_learns_from_browsing(tmp_path):
     rows = [
         f"{user},{user % 7},{'purchase' if day > 2 or user < 2 else 'click'},{(17000 + day) * DAY}"
         for user in range(100)
         for day in range(5)
     ]
     (tmp_path / "log.csv").write_text("\n".join(["user,item,action,time", *rows]))
-    (tmp_path / "items.csv").write_text("item,title\n007,Kettle\n")
-    prepare.main(
-        [
-            f"--{x}"
-            for x in (
-                f"data={tmp_path}/log.csv",
-                f"items={tmp_path}/items.csv",
-                f"out={tmp_path}/out",
-            )
-        ]
-    )
-    printed = capsys.readouterr().out
-    assert "Only 6 training sessions buy" in printed and "none of the log's ids" in printed
+    flags = "--gin_file=sl.gin", "--gin_file=data/last_purchase.gin", f"--out={tmp_path}/out"
+    prepare.main([*flags, f"--data={tmp_path}/log.csv"])
     config = RunConfig().for_data(Dataset(tmp_path / "out"))
     assert (config.sl.browsing_weight, config.grpo.steps) == (0.9976, 50)
 

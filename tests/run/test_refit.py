@@ -8,8 +8,9 @@ import pytest
 
 import recpilot_jax
 from recpilot_jax import RecPilotError, train
+from recpilot_jax.evaluation.stored_ranks import StoredRanks
 from recpilot_jax.model.bundle import read_model
-from tests.fixtures import DAY, contents, visitors
+from tests.fixtures import DAY, contents, held_out, visitors
 from tests.run.sameness import assert_same_run
 from tests.run.test_resuming import terminate_after
 
@@ -41,7 +42,7 @@ def test_the_refit_learns_from_every_session_and_changes_nothing_that_was_tested
         True,
         sum(sessions.values()),
     )
-    assert final.num_items > tested.num_items and final.validation_ndcg is None
+    assert final.described_items < tested.described_items and final.validation_ndcg is None
     assert final.stage == tested.stage and final.step <= 12
     assert_same_run(refitted, stand_in_run)
     assert contents(refitted / "export").keys() == contents(stand_in_run / "export").keys()
@@ -67,19 +68,17 @@ def test_a_stopped_refit_resumes_to_the_same_model(tiny_flags, refitted, monkeyp
         np.testing.assert_array_equal(weights, expected[name])
 
 
-def test_a_test_of_what_a_model_learnt_is_refused(refitted, shop, caplog):
+def test_a_test_of_what_a_model_learnt_is_refused(refitted, shop):
     log = pd.read_csv(shop.log, dtype={"item": str})
-    day = log.time // DAY
-    last = log.user.map(day[log.action == "purchase"].groupby(log.user).max())
-    past, test = log[day < last], log[(day == last) & (log.action == "purchase")]
+    past, test = held_out(log, refitted)
+    test, users = test[test.action == "purchase"], test.user.nunique()
     tested, final = (recpilot_jax.load(refitted / name) for name in ("export", "final"))
-    assert tested.evaluate(past, test)["users"] == 60
-    assert final.evaluate(log, test.assign(time=test.time + 400 * DAY))["users"] == 60
-    for rows in (test, test[["user", "item"]], pd.concat([test[:1], test[1:].assign(item="0100")])):
+    assert tested.evaluate(past, test)["users"] == users
+    assert final.evaluate(log, test.assign(time=test.time + 400 * DAY))["users"] == users
+    one_learnt = pd.concat([test[:1], test[1:].assign(item="0100")])
+    for rows in (test, test[["user", "item"]], one_learnt, one_learnt[["user", "item"]]):
         with pytest.raises(RecPilotError, match="The model was trained on"):
             final.evaluate(past, rows)
-    final.evaluate(past, pd.concat([test[:1], test[1:].assign(item="0100")])[["user", "item"]])
-    assert "which the past lacks" in caplog.text
 
 
 def test_anonymous_visitors_are_tested_within_their_sessions(
@@ -105,3 +104,26 @@ def test_a_log_with_its_own_split_is_not_refitted(tiny_flags, shop, stand_in_net
     )
     with pytest.raises(RecPilotError, match="no refit, since the log has a split of its own"):
         _ = run.final
+
+
+def test_a_refit_that_is_clearly_worse_gives_way_to_the_tested_model(
+    tiny_flags, stand_in_copy, monkeypatch, capsys
+):
+    monkeypatch.setattr(
+        StoredRanks, "score", lambda own, stage, k: {"ndcg@10": np.ones(own.user.max() + 1)}
+    )
+    train.main([*tiny_flags, f"--run_dir={stand_in_copy}", REFIT])
+    assert "`final` is the tested model itself" in capsys.readouterr().out
+    assert card_of(stand_in_copy / "final") == card_of(stand_in_copy / "export")
+
+
+def test_a_model_that_a_baseline_clearly_beats_is_not_called_the_one_to_serve(
+    tiny_flags, refitted, capsys
+):
+    results = json.loads((refitted / "results.json").read_text())
+    for high, is_served in ((0.01, True), (-0.01, False)):
+        results["leads"]["ndcg@10"] |= {"low": -0.1, "high": high}
+        (refitted / "results.json").write_text(json.dumps(results))
+        train.main([*tiny_flags, f"--run_dir={refitted}", REFIT])
+        printed = capsys.readouterr().out
+        assert ("Model to serve" in printed) == is_served != ("Do not serve" in printed)

@@ -21,7 +21,7 @@ from recpilot_jax.run.metric_log import read_metrics
 from recpilot_jax.run.results import _ending
 from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.run.summary.page import write_page
-from tests.fixtures import DAY, refusal
+from tests.fixtures import held_out, refusal, visitors
 
 
 @pytest.fixture
@@ -53,15 +53,14 @@ def test_every_baseline_is_tuned_and_the_lead_is_over_the_best(results):
 
 
 def test_lists_of_only_new_items_are_scored_as_the_export_would_score_them(
-    results, model, shop, page
+    results, tested_model, shop, page, finished_run
 ):
     log = pd.read_csv(shop.log, dtype={"item": str})
-    day = log.time // DAY
-    last = log.user.map(day[log.action == "purchase"].groupby(log.user).max())
-    past, bought = log[day < last], log[(day == last) & (log.action == "purchase")]
+    past, test = held_out(log, finished_run)
+    bought = test[test.action == "purchase"]
     seen = set(zip(past.user, past.item, strict=True))
     unseen = bought[[pair not in seen for pair in zip(bought.user, bought.item, strict=True)]]
-    found = model.evaluate(past, unseen[unseen.user.isin(past.user)], deny_seen=True)
+    found = tested_model.evaluate(past, unseen[unseen.user.isin(past.user)], deny_seen=True)
     new = results["new_items"]
     assert 0 < new["users"] == found["users"] < results["test_users"]
     assert new["test"][results["best"]]["ndcg@10"] == pytest.approx(found["ndcg@10"], abs=0.02)
@@ -229,3 +228,18 @@ def test_the_page_lists_what_looks_wrong_in_the_data(finished_run, results, tmp_
     page, metrics = tmp_path / "page.html", read_metrics(finished_run)
     write_page(page, results, metrics, dataset, [], {"compiling": 3.0})
     assert "<td>7 rows are &lt;guests&gt;.</td><td>--keep helps.</td>" in page.read_text()
+
+
+def test_new_visitors_are_tested_and_their_figure_is_given_apart(
+    tiny_flags, shop, stand_in_network, tmp_path, capsys
+):
+    log = pd.read_csv(shop.log, dtype={"item": str})
+    log["user"] = log.user.mask(log.user > "made-up-0029", visitors(shop).user)
+    run = recpilot_jax.fit(log, tmp_path, gin_files=[tiny_flags[0].partition("=")[2]])
+    results, parts = run.results, [run.results[x] for x in ("new_visitors", "returning_users")]
+    assert parts[0]["users"] == results["protocol"]["users_without_history"] > 0
+    for method in ("sl", "recent"):
+        total = sum(part["users"] * part["test"][method]["ndcg@10"] for part in parts)
+        assert total / results["test_users"] == pytest.approx(results["test"][method]["ndcg@10"])
+    said = f"{parts[0]['users']} new visitors, who have no history"
+    assert said in capsys.readouterr().out and said in (tmp_path / "summary.html").read_text()

@@ -12,12 +12,14 @@ import pytest
 import recpilot_jax
 from recpilot_jax import add_items, infer, sweep, train
 from recpilot_jax.model.bundle import VALUES, read_model
+from recpilot_jax.model.learnt import Learnt
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.initial_weights import Earlier
 from recpilot_jax.run.summary import decision
 from recpilot_jax.sweeping import page
 from tests import stand_ins
 from tests.fixtures import contents, refusal
+from tests.model.answers import with_rare_items
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("steered")]
 
@@ -34,6 +36,7 @@ def price(items):
 def flags(tiny_flags, tmp_path_factory):
     """Of a run whose rewards came after its supervised stage."""
     flags = [*tiny_flags, f"--run_dir={tmp_path_factory.mktemp('steered')}"]
+    flags.append("--gin_file=data/last_purchase.gin")
     with stand_ins.artefacts():
         train.main([*flags, "--gin.GRPO_STEPS=0"])
     flags += ["--gin.GRPO_STEPS=12", f"--gin.GrpoConfig.own_rewards={REWARDS}"]
@@ -93,20 +96,21 @@ def test_the_basket_is_within_the_budget_in_every_format(
 def test_an_added_item_moves_no_value_and_no_later_run_inherits_steering(
     folder, catalogue, tmp_path
 ):
-    before = read_model(folder / "export")
-    rare = before.item_ids[before.card.num_items]
+    with stand_ins.artefacts():
+        before = read_model(export := with_rare_items(folder / "export", tmp_path / "rare"))
+    rare = load_run(folder).dataset.item_ids[-1]
     pd.DataFrame([catalogue[rare] | {"item": "new"}, catalogue[rare]]).to_csv(tmp_path / "new.csv")
     with stand_ins.artefacts():
-        add_items.main(
-            [f"--model={folder}/export", f"--items={tmp_path}/new.csv", f"--out={tmp_path}/m"]
-        )
+        add_items.main([f"--model={export}", f"--items={tmp_path}/new.csv", f"--out={tmp_path}/m"])
     after = read_model(tmp_path / "m")
     old, new = (
         dict(zip(x.item_ids, x.weights[VALUES][8:, 1], strict=True)) for x in (before, after)
     )
     assert new == old | {"new": 0} and new[rare] == float(catalogue[rare]["price"])
     assert not [
-        name for name in Earlier.of(after).weights if "steering" in name or "reward" in name
+        name
+        for name in Earlier.of(after, Learnt()).weights
+        if "steering" in name or "reward" in name
     ]
 
 

@@ -1,12 +1,15 @@
+import copy
+import dataclasses
 import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import httpx
@@ -14,9 +17,9 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
-from recpilot_jax import serve
+from recpilot_jax import report, serve
 from recpilot_jax.model.filters import Filters
-from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.predictor import Plan, Predictor
 from recpilot_jax.serving.batcher import rows_to_take
 from recpilot_jax.serving.bodies import Answer
 from recpilot_jax.serving.deployment import Deployment
@@ -162,13 +165,8 @@ def test_a_full_queue_refuses_and_those_waiting_share_a_batch(predictor, monkeyp
     monkeypatch.setattr(predictor, "sizes", [16])
     entered, released = threading.Event(), threading.Event()
 
-    def held(started):
-        entered.set()
-        released.wait(120)
-        return Predictor.finish(started)
-
     with client_of(predictor, most_waiting=3) as client, ThreadPoolExecutor(4) as pool:
-        monkeypatch.setattr(predictor, "finish", held)
+        monkeypatch.setattr(predictor, "finish", held(entered, released, Predictor.finish))
         accepted = [pool.submit(ask, client)]
         entered.wait(120)
         accepted += [pool.submit(ask, client) for _ in range(3)]
@@ -323,3 +321,73 @@ def test_the_command_swaps_exports_under_load_behind_its_token(run_copy, model, 
         finally:
             stop.set()
             process.terminate()
+
+
+@pytest.mark.parametrize("command", [serve, report])
+def test_a_host_that_others_can_reach_needs_a_token(command, monkeypatch):
+    for variable in (serve.TOKEN, report.TOKEN_VARIABLE):
+        monkeypatch.delenv(variable, raising=False)
+    flags = ["--model=none"] if command is serve else ["--serve", "--items=none", "--memory=none"]
+    opened = []
+    monkeypatch.setattr(
+        socket, "create_server", lambda address, **_: opened.append(address) or socket.socket()
+    )
+    assert "--allow_no_token" in refusal(command, *flags, "--host=0.0.0.0") and not opened
+    assert "none" in refusal(command, *flags, "--host=0.0.0.0", "--allow_no_token") and opened
+
+
+def test_a_long_id_and_an_id_without_its_zeros_are_refused(predictor):
+    with client_of(predictor) as client:
+        assert "at most 1000" in ask(client, user="x" * 1_900_000).json()["detail"]
+        assert "over 1,000 bytes" in ask(client, [EVENT | {"item": "x" * 1001}]).json()["detail"]
+        assert "but has '0105'" in ask(client, [EVENT | {"item": 105}]).json()["detail"]
+
+
+def held(entered, released, work):
+    def wait_and_work(*given):
+        entered.set()
+        released.wait(120)
+        return work(*given)
+
+    return wait_and_work
+
+
+def test_requests_that_wait_for_the_compiler_hold_up_no_ready_program(predictor, monkeypatch):
+    entered, released, scored = (
+        threading.Event(),
+        threading.Event(),
+        {"history": [], "items": ["0105"]},
+    )
+    with client_of(predictor, most_waiting=2) as client, ThreadPoolExecutor(3) as pool:
+        monkeypatch.setattr(
+            predictor, "compiled", {x for x in predictor.compiled if not x.scores_all}
+        )
+        monkeypatch.setattr(predictor, "compile", held(entered, released, predictor.compile))
+        waiting = [pool.submit(client.post, "/v1/score", json=scored) for _ in range(3)]
+        assert next(as_completed(waiting)).result().status_code == 429
+        plain = ask(client, [EVENT])
+        released.set()
+        assert plain.status_code == 200
+        assert sorted(answer.result().status_code for answer in waiting) == [200, 200, 429]
+
+
+def test_one_warm_up_compiles_for_short_and_long_histories(predictor):
+    long = copy.copy(predictor)
+    long.card = dataclasses.replace(
+        long.card, policy=dataclasses.replace(long.card.policy, history_length=512)
+    )
+    long.compiled, long.program = frozenset(), lambda plan, rows: None
+    long.compile(long.shortened(plan := Plan(0, True), events=3))
+    assert {long.shortened(plan, events) for events in (3, 129)} == long.compiled != {plan}
+
+
+def test_the_queue_bounds_long_records_and_they_hold_up_no_other_route(predictor, monkeypatch):
+    entered, released = threading.Event(), threading.Event()
+    with client_of(predictor, most_waiting=1) as client, ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(predictor, "paths", held(entered, released, predictor.paths))
+        first = pool.submit(ask, client, k=20)
+        entered.wait(120)
+        others = ask(client, k=20), client.post("/v1/similar", json={"item": "0105"})
+        quick = ask(client, lists_only=True)
+        released.set()
+        assert [x.status_code for x in (first.result(), *others, quick)] == [200, 429, 200, 200]

@@ -64,9 +64,20 @@ def test_an_instruction_earns_one_more_turn_once(files):
 def test_only_some_come_back_and_they_ignore_what_they_have_seen(files):
     shop = shop_of(files)
     back = visit(shop, of_genre(0), seed=1)[-1][-1]["comes_back"]
-    assert 0 < back.sum() < 80 and list(shop.reset()[0]["present"]) == list(back)
+    assert 0 < back.sum() < 80 and list(
+        shop.reset(options={"next_visit": True})[0]["present"]
+    ) == list(back)
     assert not shop.step(of_genre(0)(0))[0]["did"].any()
     assert shop.reset(seed=2)[0]["present"].all()
+
+
+def test_every_plain_reset_starts_everyone_afresh(files):
+    shop = shop_of(files)
+    rewards = [visit(shop, of_genre(0), seed)[-1][1] for seed in (0, None, None, None, None)]
+    assert min(rewards) > 0.8 * rewards[0] > 0 and len(set(rewards)) == 5
+    for bad in ({"options": {"next": True}}, {"seed": 1, "options": {"next_visit": True}}):
+        with pytest.raises(recpilot_jax.RecPilotError, match=r"next.visit"):
+            shop.reset(**bad)
 
 
 def test_a_bad_action_is_named(files):

@@ -13,12 +13,14 @@ from recpilot_jax.web import listening
 from recpilot_jax.web.app import make_app
 exit_on_signals()
 listening.READ_SECONDS, listening.SHUTDOWN_SECONDS = 1, 0.2
+import argparse
 app = make_app("Slow", "", 1000)
 @app.post("/")
 async def wait(seconds: list[float]):
     print("waiting", flush=True)
     await asyncio.sleep(seconds[0])
-listening.listen(app, listening.bind("127.0.0.1", 0), False)
+flags = argparse.Namespace(host="127.0.0.1", port=0, allow_no_token=False)
+listening.listen(app, listening.bind(flags, "NO_TOKEN")[0])
 """
 HEAD = b"POST / HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 5\r\n\r\n"
 

@@ -2,10 +2,12 @@
 
 import glob
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 
+from recpilot_jax.data.reading import shopify
+from recpilot_jax.data.reading.aliases import Aliases
 from recpilot_jax.data.reading.database import Database, connect, identifier, unless_missing
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.reshaping import with_groups_filled
@@ -17,32 +19,48 @@ from recpilot_jax.data.reading.table import (
     cleaned,
     is_rounded,
     shown,
+    too_long,
 )
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import LONGEST_ID, RecPilotError, require
 
 Fields = dict[str, dict[str, str | None]]
 """The title and attributes of each item, by item id and then by column."""
+_WITHDRAWN = "products_not_on_sale"
+
+
+class Listing(NamedTuple):
+    """A catalogue's items that are on sale, and what it says of other ids."""
+
+    fields: Fields
+    aliases: Aliases = Aliases()
+    withdrawn: frozenset[str] = frozenset()
+    """The products that it has only as drafts, or as archived or unpublished ones."""
 
 
 def read_catalogue(
     database: Database, data: Any, layout: LogFormat, skip_bad_rows: bool
-) -> dict[str, Any]:
-    """Creates the table `catalogue`, and returns its counts. Exact duplicates count once."""
+) -> tuple[Listing, dict[str, int]]:
+    """Creates the table `catalogue`, in which exact duplicates count once.
+
+    It returns a listing with no fields yet, and the counts of the rows that were left out.
+    """
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
     wanted = Wanted(
         *(columns, layout.catalogue_encoding, "--item_", layout.catalogue_header),
         quotes=layout.quotes,
         reads_every_column=True,
     )
-    parts: list[str] = []
+    parts, aliases, withdrawn = list[str](), Aliases(), set[str]()
     counts = {"title_lines": 0, "empty_rows": 0, "repeated_rows": 0, "bad_rows": 0}
     database.execute("CREATE TABLE listed_so_far (item VARCHAR)")
     for table in tables(database, data, wanted):
         parts.append(part := f"listed_{len(parts)}")
         with reading(table.name):
-            _load(
-                database, with_groups_filled(table, layout.catalogue_grouped), wanted, layout, part
-            )
+            table = with_groups_filled(table, layout.catalogue_grouped)
+            if layout.catalogue_variants and layout.item_name and table.find_any(shopify.HANDLE):
+                aliases |= shopify.aliases(database, table, table.find(wanted)[0])
+                table = shopify.as_products(database, table)
+            _load(database, table, wanted, layout, part)
         for kind, rows, row, fault in database.rows(
             f"SELECT _kind, count(*), min(_row), arg_min(_fault, _row) FROM {part} "
             "WHERE _kind NOTNULL GROUP BY _kind"
@@ -50,14 +68,18 @@ def read_catalogue(
             if kind == "bad_rows" and not skip_bad_rows:
                 count = broken_rows(rows, database.row(f"SELECT count(*) FROM {part}")[0])
                 raise RecPilotError(f"{table.name}, {table.locate(row)}: {fault}. {count}")
-            counts[kind] += rows
+            counts[kind] = counts.get(kind, 0) + rows
         counts["title_lines"] += table.title_lines
+        withdrawn.update(*database.rows(f"SELECT item FROM {part} WHERE _kind = '{_WITHDRAWN}'"))
         database.execute(f"INSERT INTO listed_so_far SELECT item FROM {part} WHERE _kind ISNULL")
     kept = (f"SELECT * EXCLUDE (_row, _kind, _fault) FROM {p} WHERE _kind ISNULL" for p in parts)
     database.execute(f"CREATE TABLE catalogue AS {' UNION ALL BY NAME '.join(kept)} ORDER BY item")
-    (items,) = database.row("SELECT count(*) FROM catalogue")
-    require(items > 0, "The catalogue has no items.")
-    return {"items": items, "dropped": counts}
+    on_sale = " on sale: all are drafts, archived or unpublished" * bool(withdrawn)
+    require(bool(database.rows("FROM catalogue LIMIT 1")), f"The catalogue has no items{on_sale}.")
+    if layout.item_name and not aliases:
+        rows = database.rows("SELECT item, title FROM catalogue")
+        aliases = Aliases.of(((x, x) for x, _ in rows), ((title, x) for x, title in rows))
+    return Listing({}, aliases, frozenset(withdrawn)), counts
 
 
 def _load(database: Database, table: Table, wanted: Wanted, layout: LogFormat, part: str) -> None:
@@ -72,9 +94,14 @@ def _load(database: Database, table: Table, wanted: Wanted, layout: LogFormat, p
         f"{unless_missing(cleaned(text), layout.missing_values)} AS {identifier(name)}"
         for name, text in named
     )
-    database.execute(f"""CREATE OR REPLACE TABLE listed AS
-        SELECT {values}, {table.fault}::VARCHAR AS _shape FROM {table.relation}""")
-    fields = ", ".join(map(identifier, database.connection.table("listed").columns[:-1]))
+    limits = too_long(item, "the item", LONGEST_ID)
+    limits.update(case for _, text in named for case in too_long(text, "a value").items())
+    faults = " ".join(f"WHEN {test} THEN {fault}" for test, fault in limits.items())
+    is_withdrawn = shopify.is_withdrawn(table) if layout.catalogue_variants else "false"
+    database.execute(f"""CREATE OR REPLACE TABLE listed AS SELECT {values},
+        coalesce({table.fault}::VARCHAR, CASE {faults} END) AS _shape, {is_withdrawn} AS _withdrawn
+        FROM {table.relation}""")
+    fields = ", ".join(map(identifier, database.connection.table("listed").columns[:-2]))
     database.execute(f"""CREATE TABLE {part} AS
         WITH hashed AS (
             SELECT rowid AS _row, item, _shape, hash({fields}) AS content,
@@ -90,10 +117,11 @@ def _load(database: Database, table: Table, wanted: Wanted, layout: LogFormat, p
             END AS _fault, empty, _row != first(_row) OVER same AS repeated
             FROM hashed WINDOW same AS (PARTITION BY item ORDER BY _shape NOTNULL, _row)
         )
-        SELECT listed.* EXCLUDE (_shape), _row, _fault, CASE
+        SELECT listed.* EXCLUDE (_shape, _withdrawn), _row, _fault, CASE
             WHEN _fault NOTNULL THEN 'bad_rows'
             WHEN judged.empty THEN 'empty_rows'
             WHEN judged.repeated THEN 'repeated_rows'
+            WHEN _withdrawn THEN '{_WITHDRAWN}'
         END AS _kind
         FROM listed JOIN judged ON listed.rowid = _row""")
 
@@ -104,10 +132,14 @@ def _attribute(column: str) -> str:
     return "row_id" if name == "rowid" else name
 
 
-def read_fields(data: Any, layout: LogFormat, skip_bad_rows: bool) -> Fields:
+def read_listing(data: Any, layout: LogFormat, skip_bad_rows: bool) -> Listing:
     with connect() as database:
-        read_catalogue(database, data, layout, skip_bad_rows)
-        return _fields(database.connection.table("catalogue"))
+        listing, _ = read_catalogue(database, data, layout, skip_bad_rows)
+        return listing._replace(fields=_fields(database.connection.table("catalogue")))
+
+
+def read_fields(data: Any, layout: LogFormat, skip_bad_rows: bool) -> Fields:
+    return read_listing(data, layout, skip_bad_rows).fields
 
 
 def stored_fields(stored: Path) -> Fields:

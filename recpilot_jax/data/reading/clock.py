@@ -3,11 +3,13 @@
 import datetime
 import re
 import zoneinfo
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from recpilot_jax.data.reading.times import DAY, HOUR
+from recpilot_jax.data.reading.times import DAY, HOUR, MINUTE, OFFSET_PATTERN
 
 ADVICE = "Give seconds or milliseconds since 1970, or ISO 8601 as in 2025-06-01T09:30:00Z"
 _NUMBER = re.compile(r"-?\d{1,19}(\.\d+)?", re.ASCII)
@@ -15,6 +17,7 @@ _ISO = re.compile(
     r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-][01]\d(:?[0-5]\d)?)?)?",
     re.ASCII,
 )
+_OFFSET = re.compile(OFFSET_PATTERN)
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
@@ -42,11 +45,27 @@ class Clock:
         return max(each - _EPOCH for each in meanings) // _MICROSECOND
 
     def days_and_hours(
-        self, times: Int[np.ndarray, "N"]
+        self, times: Int[np.ndarray, "N"], own_offsets: Sequence[int] = ()
     ) -> tuple[Int[np.ndarray, "N"], Int[np.ndarray, "N"]]:
-        """Returns the local calendar day of each time, counted from 1970, and its hour."""
+        """Returns the local calendar day of each time, counted from 1970, and its hour.
+
+        An entry of `own_offsets` that is not 0 takes the place of the zone's offset.
+        """
+        ahead: Any = 0
         if self._zone is not datetime.UTC:
             moments = (_EPOCH + each * _MICROSECOND for each in times.tolist())
             offsets = (each.astimezone(self._zone).utcoffset() for each in moments)
-            times = times + np.array([x // _MICROSECOND if x else 0 for x in offsets], np.int64)
+            ahead = np.array([x // _MICROSECOND if x else 0 for x in offsets], np.int64)
+        times = times + (np.where(own_offsets, own_offsets, ahead) if any(own_offsets) else ahead)
         return (times // DAY).astype(np.int32), (times % DAY // HOUR).astype(np.int8)
+
+
+def own_offset(time: str) -> int:
+    """Returns the microseconds by which a written time says that it is ahead of UTC, or 0."""
+    if not (found := _OFFSET.search(time)):
+        return 0
+    return int(f"{found[1]}1") * (int(found[2]) * HOUR + int(found[3] or 0) * MINUTE)
+
+
+def shown_time(microseconds: int) -> str:
+    return f"{_EPOCH + microseconds * _MICROSECOND:%Y-%m-%d %H:%M:%S} UTC"

@@ -7,6 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import duckdb
+
+from recpilot_jax.data.reading.database import Database, file_literal, literal
 from recpilot_jax.data.reading.table import LONGEST_LINE, Wanted
 
 HEAD_LINES = 30
@@ -59,20 +62,21 @@ def find_header(head: list[str], wanted: Wanted) -> Header:
     return found._replace(lines=found.lines + is_underlined, title_lines=titles)
 
 
-def escapes_with_backslash(text: mmap.mmap, header: Header) -> bool:
-    """Says whether quotes are escaped as MySQL and Spark do it, and not by doubling them."""
-    lines = [line.decode() for line in itertools.islice(_escaping(text), _ESCAPED_LINES)]
+def escapes_with_backslash(database: Database, text: mmap.mmap, header: Header) -> bool:
+    """Says whether quotes are escaped as MySQL and Spark do it, and not by doubling them.
 
-    def fitting(**dialect: Any) -> int:
-        def fits(line: str) -> bool:
-            try:
-                return len(next(header.reader([line], strict=True, **dialect))) == len(header.names)
-            except csv.Error:
-                return False
-
-        return sum(map(fits, lines))
-
-    return fitting(escapechar="\\", doublequote=False) > fitting()
+    DuckDB's sniffer is given the lines that could tell, since it would read only a file's start.
+    """
+    if not (lines := list(itertools.islice(_escaping(text), _ESCAPED_LINES))):
+        return False
+    (sample := database.scratch / "escapes").write_bytes(b"\n".join(lines))
+    query = f"""SELECT Escape = '\\' AND len(Columns) = {len(header.names)}
+        FROM sniff_csv({file_literal(sample)}, delim = {literal(header.delimiter)}, quote = '"',
+            header = false, skip = 0, all_varchar = true, ignore_errors = true)"""
+    try:
+        return bool(database.row(query)[0])
+    except duckdb.InvalidInputException:  # No way of escaping fits those lines alone.
+        return False
 
 
 def _escaping(text: mmap.mmap) -> Iterator[bytes]:

@@ -16,8 +16,16 @@ RATING_COLUMNS = "rating|overall|rating:float"
 MOST_FEATURES = 16
 OTHER_ACTIONS = "*"
 """Among `action_names`, this stands for every action that has no entry."""
+NOT_SHOPPING = "returns", "guests", "missing_items", "fees", "bots", "far_off_times"
+"""The kinds of rows that are left out unless `--include_rows` names them."""
+DATE_COLUMNS = "date|day"
 _EVENT_FIELDS = "user", "item", "action", "time", "session"
 _GAP = re.compile(r"([1-9]\d{0,5})([smh])")
+
+
+def _later(default: Any) -> Any:
+    """Declares a field that is not in the `repr`, which a stored refit's digest was made from."""
+    return dataclasses.field(default=default, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +87,21 @@ class LogFormat:
     merge_ids: bool = False
     drop_repeated_rows: bool = False
     max_user_events: int = 0
+    leaves_out: tuple[str, ...] = _later(NOT_SHOPPING)
+    fees: tuple[str, ...] = _later(())
+    """The ids of this format's fees and adjustments, besides those that any log may have."""
+    whole_visits: bool = _later(True)
+    """Whether a day's session goes on past midnight while its events are minutes apart."""
+    own_offsets: bool = _later(True)
+    """Whether a time's own offset from UTC gives its day and hour, in place of `time_zone`."""
+    date: str = _later(DATE_COLUMNS)
+    """The column that has the date, for a `time` that is only a time of day."""
+    item_name: str = _later("")
+    """A column of items' names, by which the several ids of one product are joined."""
+    catalogue_variants: bool = _later(False)
+    """Whether the catalogue is Shopify's, with a row for each variant of a product."""
+    unlisted_items: str = _later("")
+    """`bar` or `keep` the items that the catalogue lacks. Empty bars them if they sell little."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():  # JSON gives lists.
@@ -87,6 +110,10 @@ class LogFormat:
             if isinstance(value, list):
                 object.__setattr__(self, name, tuple(value))
         require(self.max_user_events >= 0, "--max_user_events cannot be negative.")
+        require(
+            self.unlisted_items in ("", "bar", "keep"),
+            f"--unlisted_items must be bar or keep, not {self.unlisted_items!r:.40}.",
+        )
         require(
             len(self.delimiter.encode()) <= 4 and not set(self.delimiter) & set('"\r\n'),
             f"--delimiter takes up to 4 characters, and no quote, not {self.delimiter!r:.20}.",
@@ -176,16 +203,25 @@ class LogFormat:
         merge_ids: bool = False,
         drop_repeated_rows: bool = False,
         max_user_events: int | None = None,
+        include_rows: Sequence[str] | None = None,
+        unlisted_items: str | None = None,
     ) -> "LogFormat":
         """Applies a user's options, which are named as the flags are. None changes nothing."""
         columns, item_columns = columns or {}, item_columns or {}
         for flag, given, known in (
-            ("--columns", columns, (*_EVENT_FIELDS, "split")),
+            ("--columns", columns, (*_EVENT_FIELDS, "split", "date")),
             ("--item_columns", item_columns, ("item", "title")),
         ):
             for field, column in given.items():
                 require(field in known, f"{flag} has no {field!r}. It maps {', '.join(known)}.")
                 require(bool(column) or field in ("action", "title"), f"{flag} needs a {field}.")
+        for kind in include_rows or ():
+            require(
+                kind in NOT_SHOPPING,
+                f"--include_rows has no {kind!r:.40}. It takes {', '.join(NOT_SHOPPING)}.",
+            )
+        # Whoever names the column of ids gets those ids, and not products that we join.
+        has_own_ids = "item" in (item_columns if self.catalogue_variants else columns)
         changed: dict[str, Any] = {
             **columns,
             **{f"catalogue_{field}": column for field, column in item_columns.items()},
@@ -206,6 +242,10 @@ class LogFormat:
             "drop_repeated_rows": self.drop_repeated_rows or drop_repeated_rows,
             "max_user_events": max_user_events,
             "quotes": self.quotes and not no_quotes,
+            "leaves_out": [kind for kind in self.leaves_out if kind not in (include_rows or ())],
+            "own_offsets": self.own_offsets and not time_zone,
+            "item_name": "" if has_own_ids else None,
+            "unlisted_items": unlisted_items,
         }
         given = {name: value for name, value in changed.items() if value is not None}
         return dataclasses.replace(self, **given)
@@ -272,6 +312,8 @@ FORMATS = {
     "otto": LogFormat(
         *("session", "aid", "type", "ts"),
         nested="events",
+        time_zone="Europe/Berlin",
+        leaves_out=tuple(kind for kind in NOT_SHOPPING if kind != "guests"),  # 0 is a real session.
         action_names={"clicks": "click", "carts": "cart", "orders": "purchase"},
     ),
     "recbole": LogFormat(
@@ -303,7 +345,8 @@ FORMATS = {
         catalogue_title="product_type",
     ),
     "ga4": LogFormat(
-        *("user_pseudo_id", "item_id", "event_name", "event_timestamp", "ga_session_id"),
+        *("user_pseudo_id", "item_id|item_name", "event_name", "event_timestamp", "ga_session_id"),
+        item_name="item_name",
         nested="items",
         action_names={
             "view_item": "click",
@@ -318,26 +361,25 @@ FORMATS = {
     ),
     "shopify": LogFormat(
         *("Email", "Lineitem sku|Lineitem name", "", "Created at", "Name"),
+        item_name="Lineitem name",
         grouped=("Name", "Email", "Created at", "Financial Status", "Cancelled at|Canceled at"),
         missing_values=("",),
-        rules=comparisons(
-            {
-                "Financial Status": {"!=": ["refunded", "voided"]},
-                "Cancelled at|Canceled at": "",
-                "Lineitem quantity": {">": 0},
-            }
-        ),
-        catalogue_item="Variant SKU|SKU|item",
+        rules=comparisons({"Lineitem quantity": {"!=": 0}}),  # An edit took the line off its order.
+        catalogue_item="Handle|URL handle|Variant SKU|SKU|item",
+        catalogue_variants=True,
         catalogue_grouped=(
             *("Handle|URL handle", "Title", "Body (HTML)|Description", "Vendor"),
-            *("Product Category", "Type", "Tags"),
+            *("Product Category", "Type", "Tags", "Status", "Published|Published on online store"),
         ),
     ),
     "online-retail": LogFormat(
         *("CustomerID", "StockCode", "", "InvoiceDate", "InvoiceNo|Invoice"),
         encoding="latin-1",  # Copies differ in their encoding, but only in the descriptions.
         missing_values=("", "NA"),
-        rules=comparisons("Quantity>0"),
+        fees=(
+            *("POST", "DOT", "C2", "M", "D", "S", "B", "CRUK", "AMAZONFEE", "BANK CHARGES"),
+            *("ADJUST", "ADJUST2", "TEST001", "TEST002"),
+        ),
         catalogue_item="StockCode|item",
         catalogue_title="Description|title",
     ),

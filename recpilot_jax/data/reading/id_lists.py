@@ -8,7 +8,7 @@ from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.file_lists import partitioned_files
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
-from recpilot_jax.data.reading.table import EmptyFile, Table, Wanted, cleaned
+from recpilot_jax.data.reading.table import EmptyFile, Table, Wanted, cleaned, name_key
 from recpilot_jax.errors import RecPilotError, require
 
 _USER_COLUMNS = "user|user_id|customer|customer_id"
@@ -36,6 +36,10 @@ def read_ids(
             except EmptyFile:  # An empty list is valid, as when nothing is out of stock.
                 continue
     return found
+
+
+def is_user_column(name: str, layout: LogFormat) -> bool:
+    return name_key(name) in map(name_key, f"{layout.user}|{_USER_COLUMNS}".split("|"))
 
 
 def _one_by_one(data: Any) -> list[Any]:

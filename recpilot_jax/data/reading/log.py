@@ -11,7 +11,7 @@ from typing import Any
 from recpilot_jax.data.config import SKIP
 from recpilot_jax.data.reading import parsing, tidying, times, written_times
 from recpilot_jax.data.reading.database import Database
-from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.formats import NOT_SHOPPING, LogFormat
 from recpilot_jax.data.reading.parsing import Parser, feature_fields, wanted_of
 from recpilot_jax.data.reading.reshaping import with_fields, with_groups_filled, with_lists_as_rows
 from recpilot_jax.data.reading.sources import reading, tables
@@ -23,7 +23,7 @@ _COUNTED_AS = {
     parsing.SKIPPED: "skipped_actions",
     parsing.FILTERED: "filtered_rows",
     parsing.NO_ID: "missing_ids",
-}
+} | {kind: kind for kind in NOT_SHOPPING}
 
 
 @dataclasses.dataclass
@@ -38,8 +38,16 @@ class LeftOut:
     missing_ids: int = 0
     repeated_rows: int = 0
     busy_users: int = 0
+    returns: int = 0
+    guests: int = 0
+    missing_items: int = 0
+    fees: int = 0
+    bots: int = 0
+    far_off_times: int = 0
     bad_rows: int = 0
     first_bad_row: str = ""
+    limits: dict[str, str] = dataclasses.field(default_factory=dict)
+    """For bots and far-off times, the limit that this log gave."""
 
     def reasons(self) -> dict[str, dict[str, Any]]:
         broken = f"broken; the first is {self.first_bad_row}" if self.bad_rows else "broken"
@@ -54,6 +62,15 @@ class LeftOut:
             "busy_users": "their user is past --max_user_events",
             "bad_rows": broken.rstrip("."),
         }
+        for kind, what in {
+            "returns": "returns, refunds or cancellations",
+            "guests": "guests who share one id, such as NULL",
+            "missing_items": "an item such as NULL, which means none",
+            "fees": "fees, postage or tips",
+            "bots": "bots or shared accounts",
+            "far_off_times": "far-off times",
+        }.items():
+            whys[kind] = f"{what}{self.limits.get(kind, '')}; --include_rows {kind} keeps them"
         return {name: {"rows": getattr(self, name), "why": why} for name, why in whys.items()}
 
 
@@ -168,10 +185,10 @@ def _read(
         "user" VARCHAR, item VARCHAR, action TINYINT, time BIGINT, session VARCHAR,
         {"split TINYINT," * bool(layout.split)}
         {"".join(f"{name} VARCHAR, " for name in feature_fields(layout))}
-        fault VARCHAR, like_return VARCHAR {", rating FLOAT" * bool(parser.rating)}
-        {", amount FLOAT" * bool(parser.amount)});
+        fault VARCHAR, utc_offset SMALLINT {", item_name VARCHAR" * bool(layout.item_name)}
+        {", rating FLOAT" * bool(parser.rating)} {", amount FLOAT" * bool(parser.amount)});
         CREATE OR REPLACE VIEW events AS
-        SELECT rowid AS row, * EXCLUDE (fault, like_return) FROM read WHERE fault ISNULL""")
+        SELECT rowid AS row, * EXCLUDE (fault) FROM read WHERE fault ISNULL""")
     left_out, first = LeftOut(layout), 0
     may_be_readable = f"fault = '{parsing.LISTED}'"
     if not layout.time_formats:

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 
 from recpilot_jax.data.config import SKIP
-from recpilot_jax.data.reading import row_filter, split_column, times
+from recpilot_jax.data.reading import not_shopping, row_filter, split_column, times
 from recpilot_jax.data.reading.conditions import Comparison
 from recpilot_jax.data.reading.database import Database, identifier, literal, unless_missing
-from recpilot_jax.data.reading.formats import OTHER_ACTIONS, LogFormat
+from recpilot_jax.data.reading.formats import DATE_COLUMNS, OTHER_ACTIONS, LogFormat
 from recpilot_jax.data.reading.reshaping import is_list, with_fields
 from recpilot_jax.data.reading.table import (
     SEPARATORS,
@@ -19,20 +19,18 @@ from recpilot_jax.data.reading.table import (
     is_rounded,
     name_key,
     shown,
+    too_long,
 )
 from recpilot_jax.data.reading.written_times import with_plain_numbers, with_written_times
-from recpilot_jax.errors import require
+from recpilot_jax.errors import LONGEST_ID, require
 
 EMPTY, SKIPPED, FILTERED, NO_ID = "empty", "skipped", "filtered", "no id"
 """The faults of rows that are left out on purpose."""
 UNKNOWN_ACTION, BAD_TIME, LISTED = "unknown action ", "cannot read the time ", "the item is a list"
-_QUANTITY = r".*(quantity|qty|menge|cantidad|quantit[eé]|aantal).*|units|count"
-_MONEY = r".*(amount|revenue|price|sales(value)?|total)"
 _AS_MONEY = r"""try_cast(replace(
     regexp_replace(amount, '[\p{Sc}\p{Z}]|,(\d{3})\b|\.(\d{3},)', '\1\2', 'g'), ',', '.'
 ) AS FLOAT)"""
-_STATUS = r".*(status|state)|(order|transaction)?type"
-_RETURN_FLAG = r"(is)?(return|refund|cancell?)(ed)?(flag)?"
+_TIME_OF_DAY = r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?([+-][\d:]+|[a-z]{1,5})?"
 
 
 def wanted_of(layout: LogFormat) -> Wanted:
@@ -83,18 +81,39 @@ class Parser:
         table = with_fields(table, [*layout.features, *tested.values()])
         table.find(wanted_of(layout))
         optional = dict(zip(feature_fields(layout), layout.features, strict=True)) | tested
-        optional |= {"rating": self.rating, "amount": self.amount}
+        optional |= {"rating": self.rating, "amount": self.amount, "item_name": layout.item_name}
+        optional["date"] = date = self._date_column(table)
         raw, tidy = [], []
         for field, column in (layout.columns | optional).items():
             found = table.find_any(column)[: None if field in ("user", "item") else 1]
             names = [f"{field}_{number}" for number in range(len(found) or 1)]
             raw += [f"{x} AS {n}" for x, n in zip(found or ["NULL::VARCHAR"], names, strict=True)]
             missing = () if field in ("action", "time", "split") else layout.missing_values
-            values = ", ".join(unless_missing(cleaned(name), missing) for name in names)
-            tidy.append(f"coalesce({values}) AS {identifier(field)}")
-        extra = f"{table.fault} AS fault, {_return_condition(table)} AS like_return"
+            values = [unless_missing(cleaned(name), missing) for name in names]
+            if len(values) > 1 and "guests" in layout.leaves_out:  # A later column may have an id.
+                is_none = (not_shopping.is_among(x, not_shopping.GUESTS) for x in values)
+                values[:0] = map("CASE WHEN NOT {} THEN {} END".format, is_none, values)
+            tidy.append(f"coalesce({', '.join(values)}) AS {identifier(field)}")
+        extra = f"{table.fault} AS fault, {not_shopping.is_return(table, layout)} AS is_return"
         rows = f"SELECT {', '.join(raw)}, {extra} FROM {table.relation}"
-        return f"(SELECT {', '.join(tidy)}, fault, like_return FROM ({rows}))"
+        texts = f"(SELECT {', '.join(tidy)}, fault, is_return FROM ({rows}))"
+        if not date:
+            return texts
+        return f"""(SELECT * REPLACE (CASE WHEN regexp_full_match(time, '{_TIME_OF_DAY}')
+            AND date NOTNULL THEN regexp_replace(date, '[ T]0?0:00.*', '') || ' ' || time
+            ELSE time END AS time) FROM {texts})"""
+
+    def _date_column(self, table: Table) -> str:
+        """Returns the column that would give a time of day its date, if the table has one."""
+        layout = self.layout
+        if layout.date != DATE_COLUMNS:
+            table.find(dataclasses.replace(wanted_of(layout), columns=tuple({layout.date} - {""})))
+            return layout.date
+        names = re.sub("(?i)time", "date", layout.time) + f"|{DATE_COLUMNS}"
+        has_day = all("%d" in pattern.replace("-", "") for pattern in layout.time_formats)
+        return (
+            names if has_day and set(table.find_any(names)) - {*table.find_any(layout.time)} else ""
+        )
 
     def events(self, database: Database, table: Table, date_order: str | None) -> str:
         """Returns a query for the rows of `read`. A `date_order` makes it try harder on times."""
@@ -120,7 +139,8 @@ class Parser:
             *[split_column.PART] * bool(layout.split),
             *feature_fields(layout),
             f"CASE {' '.join(self._faults(table, earliest, stars))} END",
-            "like_return",
+            times.UTC_OFFSET if layout.own_offsets else "NULL",
+            *["item_name"] * bool(layout.item_name),
             *[stars] * bool(self.rating),
             *[_AS_MONEY] * bool(self.amount),
         ]
@@ -140,7 +160,12 @@ class Parser:
         cases |= {f"({test}) ISNULL": fault for test, fault in tests.items()}
         if layout.missing_values:
             cases['"user" ISNULL OR item ISNULL'] = f"'{NO_ID}'"
+        cases |= {test: literal(kind) for kind, test in not_shopping.tests(layout).items()}
         cases |= {f"{identifier(x)} ISNULL": f"'the {x} is missing'" for x in layout.columns}
+        for field in (name for name in layout.columns if name in ("user", "item", "session")):
+            cases |= too_long(identifier(field), f"the {field}", LONGEST_ID)
+        for field in [*feature_fields(layout), *["item_name"] * bool(layout.item_name)]:
+            cases |= too_long(field, "a value")
         for id in fields[:2]:
             about = f"'the id ' || {shown(id)} ||"
             cases[is_rounded(id)] = f"{about} ' was rounded by being held as a number'"
@@ -205,25 +230,3 @@ class Parser:
         key = rf"regexp_replace(lower(action), '{SEPARATORS}|\.0$', '', 'g')"
         other = f"CASE WHEN action NOTNULL THEN {places.get(OTHER_ACTIONS, 'NULL')} END"
         return f"CASE action {exact} ELSE CASE {key} {keyed} ELSE {other} END END"
-
-
-def _return_condition(table: Table) -> str:
-    """Returns SQL for the condition that would leave a row out, if it looks like a return."""
-
-    def named(pattern: str) -> list[tuple[str, str]]:
-        return [(name, x) for name, x in table.columns if re.fullmatch(pattern, name_key(name))]
-
-    cases = [
-        rf"WHEN regexp_matches({text}, '^\s*\p{{Sc}}?[-(\x{{2212}}].*[1-9]|[1-9].*-$') "
-        f"THEN {literal(name + '>=0')}"
-        for name, text in (named(_QUANTITY) or named(_MONEY))[:1]
-    ]
-    cases += [
-        f"WHEN regexp_matches({text}, '(?i)^{pattern}$') THEN {literal(name + '!=')} || {text}"
-        for names, pattern in (
-            (_STATUS, "(return|refund|cancel|void)[a-z]{0,7}"),
-            (_RETURN_FLAG, "(1|t|true|y|yes)"),
-        )
-        for name, text in named(names)
-    ]
-    return f"CASE {' '.join(cases)} END" if cases else "NULL::VARCHAR"

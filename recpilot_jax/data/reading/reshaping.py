@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.table import Table, cleaned, name_key
 
+_PARAMETERS = "event_params"
+
 
 def with_partition(table: Table, partition: Mapping[str, str | None]) -> Table:
     """Adds the columns that a file's folders name, unless the file has them itself."""
@@ -19,14 +21,25 @@ def with_partition(table: Table, partition: Mapping[str, str | None]) -> Table:
 
 
 def with_fields(table: Table, names: Sequence[str]) -> Table:
-    """Adds a column for each name such as `user.id`, which is a field of a column of objects."""
+    """Adds a column for each name such as `user.id`, which is a field of a column of objects.
+
+    GA4's `event_params.NAME` is one of that list of keys and values, and so is its `ga_session_id`.
+    """
     for name in "|".join(names).split("|"):
-        column, *fields = name.split(".")
+        column, *fields = (_PARAMETERS, name) if name.startswith("ga_") else name.split(".")
         if fields and not table.find_any(name) and (found := table.find_any(column)):
             path = literal("$." + ".".join(json.dumps(x, ensure_ascii=False) for x in fields))
             text = f"(try_cast({found[0]} AS JSON) ->> {path})"
+            if column == _PARAMETERS:
+                text = f"coalesce({text}, {_parameter(found[0], fields[0])})"
             table = dataclasses.replace(table, columns=[*table.columns, (name, text)])
     return table
+
+
+def _parameter(text: str, key: str) -> str:
+    kinds = ", ".join(f"'$.value.{kind}_value'" for kind in ("string", "int", "double", "float"))
+    own = f"list_filter(try_cast({text} AS JSON[]), lambda x: (x ->> 'key') = {literal(key)})[1]"
+    return f"list_any_value({own} ->> [{kinds}])"
 
 
 def with_groups_filled(table: Table, grouped: Sequence[str]) -> Table:

@@ -1,9 +1,9 @@
 """A log's own split: a column that says train, validation or test for each row."""
 
-import datetime
 import itertools
 import logging
 
+from recpilot_jax.data.reading.clock import shown_time
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.errors import RecPilotError, require
 
@@ -65,8 +65,3 @@ def check_repeats(database: Database, test: str, earlier: str, where: str) -> No
     require(2 * repeats <= purchases, f"{found} Leave the test's rows out of {where}.")
     if repeats:
         logging.getLogger(__name__).warning(found)
-
-
-def shown_time(microseconds: int) -> str:
-    epoch = datetime.datetime.fromtimestamp(0, datetime.UTC)
-    return f"{epoch + datetime.timedelta(microseconds=microseconds):%Y-%m-%d %H:%M:%S} UTC"

@@ -11,6 +11,11 @@ SEPARATORS = r"[\s_]|\b-"
 SPACES = " \t\u00a0"
 """Around a value, they are no part of it."""
 LONGEST_LINE = 2_000_000
+"""The most bytes in a line of text, or in a cell of any other table."""
+_DECIMAL = r"[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NUMBER = rf"(?:{_DECIMAL}|[-+]?\d+(?:[eE][-+]?\d+)?)[\s,;]+"
+VECTOR = rf"^(?:[\[({{]\s*(?:{_NUMBER})+|(?:{_NUMBER}){{7,}}){_DECIMAL}(?:$|[\s,;\])}}])"
+"""How a cell begins if it holds a list of real numbers, such as an item's embedding."""
 _WITH_NO_HEADER = {x: f" (and {x}header if it has no header)." for x in ("--", "--item_")}
 
 
@@ -99,6 +104,10 @@ def name_key(name: str) -> str:
     return re.sub(SEPARATORS, "", name.lower())
 
 
+def is_vector(text: str | None) -> bool:
+    return bool(text and re.match(VECTOR, text[:500]))
+
+
 def broken_rows(bad: int, rows: int) -> str:
     """Counts broken rows for a message. Many have a common cause, so skipping is not advised."""
     count = f"Broken rows: {bad:,} of {rows:,}"
@@ -110,6 +119,16 @@ def broken_rows(bad: int, rows: int) -> str:
 def shown(text: str) -> str:
     """Returns SQL that quotes a value for a message: short, and with no control codes."""
     return rf"'''' || regexp_replace(left({text}, 80), '\p{{Cc}}', '?', 'g') || ''''"
+
+
+def too_long(text: str, what: str, most: int = LONGEST_LINE) -> dict[str, str]:
+    """Maps SQL that says whether a value is past a limit to SQL for that fault."""
+    return {f"strlen({text}) > {most}": f"'{what} has over {most:,} bytes'"}
+
+
+def decimal(text: str) -> str:
+    """Returns SQL that writes a typed number so that its point cannot pass for a thousands mark."""
+    return rf"regexp_replace({text}, '^-?[1-9]\d?\.\d{{3}}$', '\00')"
 
 
 def is_rounded(text: str) -> str:

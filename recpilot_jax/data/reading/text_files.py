@@ -6,6 +6,7 @@ import itertools
 import json
 import mmap
 import os
+import re
 import shutil
 import zipfile
 from collections.abc import Iterator
@@ -17,7 +18,14 @@ import fsspec
 from recpilot_jax.data.reading import dialect
 from recpilot_jax.data.reading.database import NO_ROOM, Database, file_literal, literal
 from recpilot_jax.data.reading.sequences import sequence_table
-from recpilot_jax.data.reading.table import LONGEST_LINE, EmptyFile, OtherLayout, Table, Wanted
+from recpilot_jax.data.reading.table import (
+    LONGEST_LINE,
+    EmptyFile,
+    OtherLayout,
+    Table,
+    Wanted,
+    decimal,
+)
 from recpilot_jax.errors import RecPilotError, require
 
 SPARE_COLUMNS = 8
@@ -37,6 +45,10 @@ def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Tab
             raise EmptyFile(f"{name} is empty.")
         if "\0" in filled[0]:
             raise UnicodeError("it holds zero bytes")
+        require(
+            not re.match(r"<(\?xml|rss|feed|!doctype|html)\b", filled[0], re.IGNORECASE),
+            f"{name} is XML or HTML, which is not read. Save it as CSV, or as tab-separated text.",
+        )
         is_array = filled[0] == "[" or "".join(filled[0][:80].split()).startswith("[{")
         require(
             is_array or max(map(len, head)) <= LONGEST_LINE,
@@ -49,7 +61,7 @@ def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Tab
         out.writelines(head)
         shutil.copyfileobj(file, out, 2**22)
     if header:
-        return _delimited_table(copy, name, header, wanted)
+        return _delimited_table(database, copy, name, header, wanted)
     if wanted.sequences:
         return sequence_table(database, copy, name, filled[0])
     if is_array:
@@ -89,12 +101,14 @@ def _unpacked(path: Path, name: str) -> IO[bytes]:
         return archive.open(files[0])
 
 
-def _delimited_table(copy: Path, name: str, header: dialect.Header, wanted: Wanted) -> Table:
+def _delimited_table(
+    database: Database, copy: Path, name: str, header: dialect.Header, wanted: Wanted
+) -> Table:
     names, width = header.names, len(header.names) + SPARE_COLUMNS
     with copy.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         # DuckDB cannot pad rows in parallel if they span lines.
         quoted = wanted.quotes and text.find(b'"') >= 0
-        backslash = quoted and dialect.escapes_with_backslash(text, header)
+        backslash = quoted and dialect.escapes_with_backslash(database, text, header)
         footer = dialect.footer_start(text, header, wanted)
     if footer is not None:
         os.truncate(copy, footer)
@@ -157,6 +171,8 @@ def json_table(
 
     outer = keys(f"SELECT object FROM {lines}")
     columns = {key: f"(object ->> {pointer(key)})" for key in outer}
+    for key, text in columns.items() if wanted.reads_every_column else ():
+        columns[key] = f"if(json_type(object, {pointer(key)}) = 'DOUBLE', {decimal(text)}, {text})"
     relation = f"(FROM {lines} WHERE trim(text) != '')"
     if nested := next(filter(wanted.is_nested, outer), None):
         # The list is cut out of the object first, or each event would carry a copy of it.

@@ -1,5 +1,8 @@
 """The repairs that flags ask for once a log is read: spellings, repeated rows and bots."""
 
+import json
+from collections.abc import Mapping
+
 from recpilot_jax.data.reading.database import Database, identifier, literal
 
 _NARROW = "".join(map(chr, range(0x21, 0x7F)))
@@ -48,22 +51,19 @@ def merge_ids(database: Database) -> None:
                 FROM read LEFT JOIN respelt ON id = {field} ORDER BY read.rowid""")
 
 
-def catalogue_respellings(logged: str) -> str:
-    """Returns a query of each catalogue `id` that the table `logged` has in a `better` spelling."""
-    return f"""(WITH logged AS MATERIALIZED (SELECT DISTINCT item FROM {logged}),
-        own AS (SELECT item, {spelling_key("item")} AS key
-            FROM catalogue ANTI JOIN logged USING (item)),
-        their AS (SELECT item, {spelling_key("item")} AS key
-            FROM logged ANTI JOIN catalogue USING (item))
-        SELECT min(own.item) AS id, min(their.item) AS better
-        FROM own JOIN their USING (key) GROUP BY key)"""
+def respell_items(database: Database, table: str, better: Mapping[str, str]) -> None:
+    """Gives a table's items the spellings that another source has for them."""
+    database.execute(
+        f"""UPDATE {table} SET item = own[2] FROM (SELECT unnest($1::JSON::VARCHAR[][]) AS own)
+        WHERE item = own[1]""",
+        [json.dumps(list(better.items()))],
+    )
 
 
-def merge_catalogue_ids(database: Database) -> None:
-    """Gives the catalogue's ids the spelling that they have in `events`."""
-    database.execute(f"""CREATE OR REPLACE TABLE catalogue AS
-        SELECT catalogue.* REPLACE (coalesce(respelt.better, item) AS item) FROM catalogue
-        LEFT JOIN {catalogue_respellings("events")} respelt ON respelt.id = item ORDER BY 1""")
+def rows_by_id(database: Database, relation: str, field: str = "item") -> dict[str, int]:
+    """Counts a relation's rows for each user or item, the commonest first."""
+    query = f"SELECT {identifier(field)}, count(*) FROM {relation} GROUP BY 1 ORDER BY 2 DESC, 1"
+    return dict(database.rows(query))
 
 
 def drop_repeated_rows(database: Database) -> int:

@@ -1,7 +1,9 @@
 """SQL that turns the text `time` into microseconds since 1970, and those into days."""
 
 import collections
+import datetime
 import re
+import zoneinfo
 
 import duckdb
 
@@ -9,7 +11,8 @@ from recpilot_jax.data.reading.database import Database, cause_of, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import RecPilotError, require
 
-HOUR = 3_600_000_000
+MINUTE = 60_000_000
+HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 EARLIEST, LATEST = -25_567 * DAY, 84_006 * DAY
 """Times must lie between the years 1900 and 2200. One outside them was misread."""
@@ -29,6 +32,12 @@ _ISO = r"""CASE WHEN regexp_matches(time, ' [A-Z]{3}$') AND right(time, 3) NOT I
     WHEN regexp_matches(time, '^\d{4}[-/]') THEN epoch_us(coalesce(try_cast(time AS TIMESTAMPTZ),
         try_cast(regexp_replace(time, ' ([+-])', '\1') AS TIMESTAMPTZ)))
     ELSE epoch_us(try_strptime(replace(time, 'Z', '+00'), '%Y%m%dT%H%M%S%z')) END"""
+OFFSET_PATTERN = r":\d\d(?:[.,]\d+)? ?(?:[AP]M|GMT|UTC)? ?([+-])([01]\d):?([0-5]\d)?(?:$|[ \[])"
+_OFFSET_PART = f"regexp_extract(time, '{OFFSET_PATTERN}', {{}})".format
+UTC_OFFSET = f"""CASE WHEN contains(time, ':') AND NOT suffix(time, 'Z') THEN nullif(
+    try_cast({_OFFSET_PART(1)} || '1' AS SMALLINT) * (60 * try_cast({_OFFSET_PART(2)} AS SMALLINT)
+        + coalesce(try_cast({_OFFSET_PART(3)} AS SMALLINT), 0)), 0) END"""
+"""SQL for the minutes by which `time` says that it is ahead of UTC. It is NULL in place of 0."""
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])(\d\d){0,3}(\.0)?"
 
 
@@ -79,11 +88,32 @@ def hour(layout: LogFormat) -> str:
 
 
 def _local(layout: LogFormat) -> str:
-    return "time" if layout.time_zone == "UTC" else "epoch_us(make_timestamptz(time)::TIMESTAMP)"
+    zoned = "time" if layout.time_zone == "UTC" else "epoch_us(make_timestamptz(time)::TIMESTAMP)"
+    return f"coalesce(time + utc_offset::BIGINT * {MINUTE}, {zoned})"
+
+
+def zone_of_offsets(database: Database) -> str | None:
+    """Returns a zone with the commonest offset of `events`, if each of them names an offset.
+
+    A model keeps it for later times that name none, such as epoch seconds.
+    """
+    if database.rows("FROM events WHERE utc_offset ISNULL LIMIT 1"):
+        return None
+    query = "SELECT utc_offset FROM events GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 1"
+    offset = datetime.timedelta(minutes=database.row(query)[0])
+    names = sorted(zoneinfo.available_timezones(), key=lambda x: (x[:4] != "Etc/", x))
+    seasons = [datetime.datetime(2025, month, 1) for month in (1, 7)]
+    fitting = (x for x in names if {*map(zoneinfo.ZoneInfo(x).utcoffset, seasons)} == {offset})
+    return next(fitting, None)
 
 
 def advice(layout: LogFormat, value: str) -> str:
     """Returns advice on the flag that would let an unreadable time be read."""
+    if re.fullmatch(r"\d\d?:\d\d\b[^-/]*", value):
+        return (
+            "It has no date. Name the column that has it, as in --columns date=NAME, and give any "
+            "--time_format for the date, a space and the time."
+        )
     if re.search(r"\d [A-Z]{1,2}[SD]T$", value) and not layout.time_formats:
         return "That short name has several meanings. Say which, as in --time_zone Europe/London."
     if re.fullmatch(r"-?\d{1,8}", value) and not layout.time_formats:

@@ -1,11 +1,13 @@
 """Parquet files and dataframes as tables, with each typed value written as text."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import duckdb
 
-from recpilot_jax.data.reading.database import Database, identifier
-from recpilot_jax.data.reading.table import Table, Wanted, name_key
+from recpilot_jax.data.reading.database import Database, identifier, literal
+from recpilot_jax.data.reading.table import Table, Wanted, decimal, name_key
 from recpilot_jax.errors import RecPilotError, require
 
 
@@ -20,7 +22,19 @@ def dataframe_table(database: Database, data: Any, wanted: Wanted) -> Table:
         if cause := _refusal(database, data):
             is_table = hasattr(data, "columns")
             raise RecPilotError(f"Cannot read the table. {cause}" if is_table else no_table)
-    return typed_table(database, "given", "The table", wanted)
+    return typed_table(database, "given", "The table", wanted, _zones(data))
+
+
+def _zones(data: Any) -> dict[str, str]:
+    """Returns the zone of each column of times that is not in UTC. DuckDB does not keep it."""
+    if hasattr(data, "collect_schema"):
+        kinds = data.collect_schema().items()
+    elif hasattr(data, "iloc"):
+        kinds = data.dtypes.items()
+    else:
+        kinds = ((field.name, field.type) for field in getattr(data, "schema", ()))
+    zones = {name: getattr(x, "tz", None) or getattr(x, "time_zone", None) for name, x in kinds}
+    return {str(name): str(zone) for name, zone in zones.items() if zone and str(zone) != "UTC"}
 
 
 def _refusal(database: Database, data: Any) -> str:
@@ -60,7 +74,9 @@ def _without_foreign_types(database: Database, data: Any) -> Any:
     return data.select([name for name in names if not _refusal(database, data.select([name]))])
 
 
-def typed_table(database: Database, relation: str, name: str, wanted: Wanted) -> Table:
+def typed_table(
+    database: Database, relation: str, name: str, wanted: Wanted, zones: Mapping[str, str] = {}
+) -> Table:
     def described(relation: str) -> list[tuple[str, str]]:
         return [row[:2] for row in database.rows(f"DESCRIBE FROM {relation}")]
 
@@ -71,8 +87,28 @@ def typed_table(database: Database, relation: str, name: str, wanted: Wanted) ->
             relation = (
                 f"(SELECT * EXCLUDE ({events}), unnest({events}, max_depth := 2) FROM {relation})"
             )
-    columns = [(column, _as_text(identifier(column), kind)) for column, kind in described(relation)]
+    columns = []
+    for column, kind in described(relation):
+        text = _as_text(identifier(column), kind)
+        if wanted.reads_every_column and kind.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+            text = decimal(text)
+        if column in zones:
+            text = _with_offset(database, identifier(column), zones[column]) or text
+        columns.append((column, text))
     return Table(name, relation, columns, lambda row: f"{unit} {row + 1}")
+
+
+def _with_offset(database: Database, column: str, zone: str) -> str | None:
+    """Returns SQL that writes a time with its offset from UTC, in a named or a fixed zone."""
+    utc = f"timezone('UTC', {column})"
+    if fixed := re.fullmatch(r"(?:UTC)?([+-])(\d\d):(\d\d)", zone):
+        ahead = f"{fixed[1]}{60 * int(fixed[2]) + int(fixed[3])}"
+    elif database.rows("FROM pg_timezone_names() WHERE name = $1", [zone]):
+        ahead = f"date_diff('minute', {utc}, timezone({literal(zone)}, {column}))"
+    else:
+        return None
+    return f"""(({utc} + to_minutes({ahead}))::VARCHAR || if({ahead} < 0, '-', '+')
+        || printf('%02d:%02d', abs({ahead}) // 60, abs({ahead}) % 60))"""
 
 
 def _as_text(column: str, kind: str) -> str:

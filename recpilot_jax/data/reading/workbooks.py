@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def sheet_tables(database: Database, path: Path, name: str, wanted: Wanted) -> I
     as_saved = dataclasses.replace(wanted, encoding="utf-8", quotes=True, delimiter=",")
     for title in fitting:
         with saved.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(map(_as_text, row) for row in sheets[title])
+            csv.writer(file).writerows([_as_text(x, wanted) for x in row] for row in sheets[title])
         yield text_table(database, saved, f"{name}, sheet {title!r}", as_saved)
 
 
@@ -55,8 +56,12 @@ def _filled_sheets(path: Path, name: str) -> dict[str, list[list]]:
     return {title: rows for title, rows in sheets.items() if rows}
 
 
-def _as_text(cell: object) -> object:
-    """Writes a whole number as one, or with an exponent if it has lost digits."""
+def _as_text(cell: object, wanted: Wanted) -> object:
+    """Writes a whole number as one, or with an exponent if it has lost digits.
+
+    A catalogue's number with three decimals gets a fourth, as `table.decimal` gives it.
+    """
     if isinstance(cell, float) and cell.is_integer():
         return int(cell) if abs(cell) < EXACT_BELOW else f"{cell:.14E}"
-    return cell
+    is_like_thousands = isinstance(cell, float) and re.fullmatch(r"-?[1-9]\d?\.\d{3}", str(cell))
+    return f"{cell}0" if is_like_thousands and wanted.reads_every_column else cell

@@ -19,10 +19,10 @@ _ZONES |= {"EET": 2, "EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9
 _ZONES |= {"AEDT": 11, "NZST": 12, "NZDT": 13, "EDT": -4, "EST": -5, "MDT": -6, "MST": -7}
 _ZONES |= {"PDT": -7, "PST": -8}
 """Hours from UTC. BST, CST and IST each name several zones, so they are not here."""
-_MONTHS = "january february march april may june july august september october november december"
 _REWRITES = (
     (r"[\s\x{a0}\x{202f}]+", " "),
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? | ?(\(.*\)|\[.*\])$", ""),
+    (r"\bsept\b", "sep"),
     (r"(\d)(st|nd|rd|th)\b| at\b", r"\1"),
     (r"^([a-z]+ \d+) (\d+:.*) (\d{4})$", r"\1 \3 \2"),  # As C's ctime and Java write it.
     (r"^(\d{4})(\d\d)(\d\d)[T _-](\d\d):?(\d\d):?(\d\d)", r"\1-\2-\3 \4:\5:\6"),
@@ -57,17 +57,13 @@ def _with_parts(texts: str, when: str = "true") -> str:
 
 
 def _date(order: str) -> str:
+    """Returns SQL for the date that the first three parts give in an order."""
     day, month, year = (f"parts.{'abc'[order.index(letter)]}" for letter in "dmy")
-    named = " ".join(
-        f"WHEN prefix('{name}', lower({month})) THEN {number}"
-        for number, name in enumerate(_MONTHS.split(), 1)
-    )
-    month = f"CASE WHEN ascii({month}) < 65 THEN try_cast({month} AS INTEGER) {named} END"
+    patterns = [f"%d {month} {year}" for year in ("%y", "%Y") for month in ("%m", "%b", "%B")]
     # Those who write the year first in two digits pad the month and the day too.
     is_short = "length(parts.a || parts.b || parts.c) = 6" if order == "ymd" else "true"
-    year = f"""CASE WHEN length({year}) = 4 THEN {year}
-        WHEN length({year}) = 2 AND {is_short} THEN if({year} < '69', '20', '19') || {year} END"""
-    return f"try_cast({year} || '-' || {month} || '-' || {day} AS DATE)"
+    return f"""CASE WHEN length({year}) = 4 OR (length({year}) = 2 AND {is_short})
+        THEN try_strptime(concat_ws(' ', {day}, {month}, {year}), {patterns})::DATE END"""
 
 
 def survey(database: Database, name: str, texts: str) -> Dates:

@@ -48,11 +48,45 @@ def verdict(results: Results) -> str:
     """Says whether the export clearly beats the best baseline, by the paired 95% interval."""
     _, lead = deciding_lead(results)
     rival = f"the best baseline, {method_label(lead['against'])}"
+    if is_clearly_worse(results):
+        return f"The exported model is clearly worse than {rival}."
+    if leak_sentence(results):
+        return f"A test that may have been learnt cannot compare the exported model with {rival}."
     if lead["low"] > 0:
         return f"The exported model clearly beats {rival}."
-    if lead["high"] < 0:
-        return f"The exported model is clearly worse than {rival}."
     return f"The test cannot tell the exported model from {rival}."
+
+
+def is_clearly_worse(results: Results) -> bool:
+    return bool(results["test"]) and deciding_lead(results)[1]["high"] < 0
+
+
+def leak_sentence(results: Results) -> str:
+    """Says how much of the test the model of `--init_from` learnt, or nothing if it learnt none."""
+    if not results["carried_on"]:
+        return ""
+    if (count := results.get("learnt_before")) is None:
+        return "This run started from a model that does not say whether it learnt the test."
+    if not count["purchases"]:
+        return ""
+    return (
+        f"This run started from a model that was trained on {'up to ' * (not count['exact'])}"
+        f"{count['purchases']:,} of the test's {count['of']:,} purchases, so the scores are too "
+        "high. For a fair test, start from a model that was trained on earlier events."
+    )
+
+
+def refit_sentence(check: Results) -> str:
+    """Says how the refit compares with the export, on a test that only the refit has learnt."""
+    gain = f"On the test, which it has learnt, the refit's gain in NDCG is {gain_label(check)}."
+    is_worse = check["high"] < 0
+    return gain + " That is a clear loss, so `final` is the tested model itself." * is_worse
+
+
+def visitors_sentence(part: Results, are_new: bool) -> str:
+    """Says which of the main test's users a table is of."""
+    who = "new visitors, who have no history" if are_new else "returning users"
+    return f"The test's {part['users']:,} {who}. Gains have paired 95% intervals."
 
 
 def evidence(results: Results) -> str:
@@ -108,7 +142,7 @@ def clear_winners(results: Results) -> dict[str, str]:
     return {
         metric: results["best"] if lead["low"] > 0 else lead["against"]
         for metric, lead in results["leads"].items()
-        if not lead["low"] <= 0 <= lead["high"]
+        if lead["high"] < 0 or (lead["low"] > 0 and not leak_sentence(results))
     }
 
 

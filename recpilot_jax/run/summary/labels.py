@@ -7,10 +7,6 @@ from typing import Any
 from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.config import STAGE_NAMES
 
-CARRIED_ON = (
-    "This run started from an earlier model. If that model was trained on the sessions held out "
-    "here, these scores are too high."
-)
 SCORINGS = {
     "intent": "ranks items by the purchase head, which predicts the purchase with no sampling",
     "mean": "ranks an item by its mean probability of ending the sampled sessions",

@@ -7,7 +7,6 @@ from rich.console import Console
 
 from recpilot_jax.data import diagnostics
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.data.writing import MOST_SESSIONS_OF_A_VISITOR
 from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.storage.paths import Location
 
@@ -60,10 +59,8 @@ def print_data(console: Console, dataset: Dataset) -> None:
         if not own_split["validation"]:
             rows += ". Each user's last training session with a purchase serves for validation"
         lines.append(("Split", f"by the column {dataset.format.split}: {rows}"))
-    if dataset.in_session:
-        lines.append(
-            ("Split", "by time. Sessions are asked about just before their first purchase")
-        )
+    elif dataset.config.holds_out:
+        lines.append(("Split", _split(dataset)))
     if features := dataset.format.features:
         known = (dataset.clickstream.features > 0).mean(0)
         shares = (
@@ -81,32 +78,29 @@ def print_data(console: Console, dataset: Dataset) -> None:
         notes = [
             f"{n:,} {kind.replace('_', ' ')} left out" for kind, n in listed["dropped"].items() if n
         ]
-        notes += [
-            f"{n:,} of the log's items not listed" for n in [listed["log_items_not_listed"]] if n
-        ]
+        if unlisted := listed["log_items_not_listed"]:
+            barred = ", and so barred from lists" if listed.get("bars_unlisted") else ""
+            notes.append(f"{unlisted:,} of the log's items not listed{barred}")
         lines.append(("Catalogue", ", ".join([f"{listed['items']:,} items", *notes])))
     lines += [("Warning", sentence) for sentence in diagnostics.described(summary)]
-    if advice := _advice_on_the_split(dataset):
-        lines.append(("Warning", advice))
     if dataset.made_up:
         console.print("This is the demo shop: all of its data is made up. --data names a real log.")
     for label, text in lines:
         console.print(f"{label:11}{text}")
 
 
-def _advice_on_the_split(dataset: Dataset) -> str | None:
-    sessions, users = dataset.summary["sessions"], dataset.summary["read"]["users"]
-    if dataset.in_session or dataset.format.split or not dataset.config.holds_out:
-        return None
-    if sum(sessions.values()) <= MOST_SESSIONS_OF_A_VISITOR * users:
-        return "Few users come back. --gin_file=data/in_session.gin tests within sessions instead."
-    buying = len(dataset.training_sessions(browsing=False))
-    if buying >= sessions["test"] or dataset.config.holdout_days:
-        return None
-    return (
-        f"Only {buying:,} training sessions buy, as the split holds out each user's last two that "
-        "do. --gin_file=data/global_time.gin would leave more to learn from."
+def _split(dataset: Dataset) -> str:
+    summary, config = dataset.summary, dataset.config
+    rule = (
+        "by time" if config.in_session or config.holdout_days else "by each user's last purchases"
     )
+    if cuts := summary.get("cuts"):
+        begins = (f"{part} from {x[:16].replace('T', ' ')}" for part, x in cuts.items())
+        rule = f"by time: {', '.join(begins)}"
+    if "training_events" in summary:
+        share = summary["training_events"] / summary["read"]["events"]
+        rule += f". Training has {share:.0%} of the events"
+    return rule + ". Sessions are asked about just before their first purchase" * dataset.in_session
 
 
 def print_kernels(console: Console, kernels: "Kernels", verdicts: "Verdicts") -> None:
@@ -135,10 +129,11 @@ def print_results(console: Console, results: dict[str, Any]) -> None:
     lines = decision.training_sentences(results)
     lines.append(decision.export_sentence(results))
     if results["test"]:
+        if leak := decision.leak_sentence(results):
+            console.print(f"\n{leak}")
         _print_test(console, results)
         lines[-1:-1] = decision.grpo_sentences(results)
         lines.append(f"{decision.verdict(results)} {decision.evidence(results)}")
-        lines.append(labels.CARRIED_ON if results["carried_on"] else "")
     for line in filter(None, lines):
         console.print(line)
 
@@ -159,6 +154,9 @@ def _print_test(console: Console, results: dict[str, Any]) -> None:
     ]
     print_table(console, ["", *map(labels.metric_label, results["test"]["sl"])], rows)
     console.print(f"{decision.protocol_sentence(results)}\n")
+    for name in filter(results.get, ("new_visitors", "returning_users")):
+        sentence = decision.visitors_sentence(results[name], name == "new_visitors")
+        _print_side_test(console, results[name], sentence)
     if others := results.get("beyond_accuracy"):
         tuned = {name: labels.settings_label(own) for name, own in results["baselines"].items()}
         rows = [
@@ -208,12 +206,12 @@ def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
         [name, *(labels.figure(metric, row[metric], 4) for metric in metrics), gain(row)]
         for name, row in zip(names, rows, strict=True)
     ]
+    for row in rows:
+        if leak := decision.leak_sentence(row):
+            console.print(f"{row['run']}: {leak}")
     console.print(f"Test on {first['users']:,} {made_up}users. Gains have paired 95% intervals.")
     headings = ["", *map(labels.metric_label, metrics), f"Gain in {ndcg} over the first"]
     print_table(console, headings, cells)
-    for row in rows:
-        if row["carried_on"]:
-            console.print(f"{row['run']}: {labels.CARRIED_ON}")
 
 
 def print_table(console: Console, headings: list[str], rows: list[list[str]]) -> None:

@@ -17,7 +17,7 @@ from recpilot_jax.data.reading.clock import Clock
 from recpilot_jax.errors import RecPilotError, first_fault, require
 from recpilot_jax.model.card import Card
 from recpilot_jax.model.filters import Filters
-from recpilot_jax.model.learnt import id_hashes, purchase_keys, were_learnt
+from recpilot_jax.model.learnt import count_near, id_hashes, purchase_keys, read_learnt
 from recpilot_jax.model.predictor import BATCH, Outputs, Predictor, Query
 from recpilot_jax.model.records import RecordDict
 from recpilot_jax.records.schema import Ranking
@@ -36,7 +36,7 @@ class Policy:
     def __init__(self, folder: Location, world: World) -> None:
         self._predictor = predictor = Predictor(folder, [BATCH])
         known = set(predictor.bundle.item_ids)
-        require(bool(known & world.item_numbers.keys()), "The model knows no item of the log.")
+        predictor.index.known.check(dict.fromkeys(world.item_ids, 1), "the log", least_known=0)
         filters = predictor.filters(Filters(deny=known - world.item_numbers.keys()))
         self._served, self._known = (
             Served(predictor, HistoryReader(predictor.card), filters, 1),
@@ -92,7 +92,8 @@ class Policy:
 
     def share_learnt(self, world: World, pairs: Pairs) -> float | None:
         """Returns the share of the pairs' purchases that trained it, if the export can tell."""
-        learnt, bought = self._predictor.bundle.learnt, pairs.only(pairs.action == PURCHASE)
+        learnt = read_learnt(self._predictor.bundle.folder, self.card).purchases
+        bought = pairs.only(pairs.action == PURCHASE)
         if learnt is None or not len(bought.user):
             return None
         users, items = (
@@ -100,7 +101,8 @@ class Policy:
             id_hashes(world.item_ids)[bought.item],
         )
         when = Clock(self.card.format.time_zone).days_and_hours(bought.time * 10**6)
-        return float(np.logical_or(*were_learnt(learnt, purchase_keys(users, items, *when))).mean())
+        asked = purchase_keys(users, items, *when)
+        return float((count_near(learnt, asked, 0) > 0).mean())
 
 
 class Endpoint:

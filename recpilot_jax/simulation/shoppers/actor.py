@@ -20,6 +20,7 @@ MOST_RATED, MOST_FAULTS_SHOWN = 25, 20
 Result = TypeVar("Result")
 _ABOUT_PICTURES = (
     "Pictures need a model that takes them, and a server that can fetch them from their addresses. "
+    "Ollama cannot, and vLLM and llama.cpp can. "
     "Otherwise use the item view text."
 )
 

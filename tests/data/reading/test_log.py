@@ -162,7 +162,7 @@ def test_a_bad_option_is_named(tmp_path, options, message):
 
 
 def test_ids_stay_as_typed(tmp_path):
-    ids = ["007", "7", "NA", "12345678901234567890", "null", "#1", "'a'", "1e3", "a;b"]
+    ids = ["007", "7", "NA", "12345678901234567890", "0", "#1", "'a'", "1e3", "a;b"]
     text = HEADER + "".join(f"{item},{item},click,1\n" for item in ids)
     assert [event[:2] for event in events(tmp_path, text)] == [(item, item) for item in ids]
 

@@ -33,6 +33,7 @@ LOG = pd.DataFrame(
 )
 def test_only_the_rows_that_meet_a_condition_are_kept(keep, items):
     options = {"action_names": {"view": "click"}, "time_zone": "Europe/Berlin", "keep": keep}
+    options["include_rows"] = ["returns"]
     if not items:
         with pytest.raises(RecPilotError, match=r"no events. 5 row.* they do not meet country="):
             read(LOG, **options)

@@ -26,7 +26,7 @@ def test_ga4_as_json_lines_and_as_a_table(tmp_path):
             "event_params": [{"key": "ga_session_id", "value": {"int_value": "1"}}],
             "user_id": None,
             "user_pseudo_id": "10.1700000000",
-            "items": [{"item_id": id, "item_name": "Tea", "quantity": "1"} for id in ids],
+            "items": [{"item_id": id, "item_name": id, "quantity": "1"} for id in ids],
         }
 
     rows = [event("page_view"), event("click"), event("view_item_list", "a", "b")]
@@ -51,13 +51,7 @@ Cancelled at
     (tmp_path / "orders").write_text(text)
     found, left_out = read(tmp_path / "orders", "shopify")
     assert found == [("a@example.com", item, 3, NOON) for item in ("T1", "Gift wrap")]
-    assert (left_out.filtered_rows, left_out.missing_ids) == (4, 1)
-
-    products = "Handle,Title,Variant SKU,Variant Price\ntea,Tea,T1,3\ntea,,T2,5\ntea,,,\n"
-    assert catalogue(tmp_path, products, "shopify") == {
-        sku: {"title": "Tea", "handle": "tea", "variant price": price}
-        for sku, price in (("T1", "3"), ("T2", "5"))
-    }
+    assert (left_out.returns, left_out.missing_ids) == (4, 1)
 
 
 @pytest.mark.parametrize("names", ["InvoiceNo,CustomerID", "Invoice,Customer ID"])

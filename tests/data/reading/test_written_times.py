@@ -84,3 +84,23 @@ def test_tmall_dates_that_lost_their_leading_zero(tmp_path):
     text = "user_id,item_id,time_stamp,action_type\n1,2,626,0\n1,2,111,0\n1,2,1111,2\n"
     found = moments(events(tmp_path, text, "tmall-ijcai15"))
     assert [x[:10] for x in found] == ["2014-06-26", "2014-01-11", "2014-11-11"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "options"),
+    [
+        ("Date,Time", "2025-03-01,08:10:00", {}),
+        ("time,date", "8:10 AM,1 Mar 2025", {}),
+        ("Date,Time", "01/03/2025,08:10", {"time_format": "%d/%m/%Y %H:%M"}),
+        ("Order date,Order time", "2025-03-01 00:00:00,08:10", {"columns": {"time": "Order time"}}),
+        ("Datum,Zeit", "2025-03-01,08:10", {"columns": {"time": "Zeit", "date": "Datum"}}),
+    ],
+)
+def test_a_date_and_a_time_of_day_are_read_together(tmp_path, header, row, options):
+    found = events(tmp_path, f"{header},user,item,action\n{row},u,a,click\n", **options)
+    assert moments(found) == ["2025-03-01 08:10:00"]
+
+
+def test_a_time_of_day_alone_names_the_flag_for_its_date(tmp_path):
+    with pytest.raises(RecPilotError, match="--columns date=NAME"):
+        events(tmp_path, log_of(["08:10:00"]))

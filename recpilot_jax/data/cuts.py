@@ -1,0 +1,54 @@
+"""The two times at which a log is cut into training, validation and the test."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.outliers import events_by_day
+from recpilot_jax.data.reading.times import DAY
+
+SHARES = 0.8, 0.9
+"""The shares of the events that lie before each cut."""
+MOST_PURCHASES = 0.9, 0.95
+"""A cut comes sooner if larger shares of the purchases than these would lie before it."""
+
+
+def by_events(database: Database, events: str) -> tuple[int, int]:
+    """Returns the times at which the last two tenths of a relation's events begin."""
+    first, second = _quantiles(database, events, SHARES)
+    return first, second
+
+
+def with_purchases(database: Database, events: str, purchase: int) -> tuple[int, int]:
+    """Moves the cuts of `by_events` as far as it takes to give every part some purchases."""
+    bought = f"(SELECT time FROM {events} WHERE action = {purchase})"
+    first, second = by_events(database, events)
+    earliest, latest = database.row(f"SELECT min(time), max(time) FROM {bought}")
+    if earliest is None:
+        return first, second
+    first, second = map(min, (first, second), _quantiles(database, bought, MOST_PURCHASES))
+
+    def time(which: str, test: str) -> int:
+        return database.row(f"SELECT coalesce({which}(time), {latest}) FROM {bought} WHERE {test}")[
+            0
+        ]
+
+    first = min(first, time("max", f"time < {latest}"))
+    first = first if first > earliest else time("min", f"time > {earliest}")
+    return first, max(second, time("min", f"time > {time('min', f'time >= {first}')}"))
+
+
+def _quantiles(database: Database, events: str, shares: Sequence[float]) -> list[int]:
+    """Finds each quantile's day first, so that only that day's times are held in memory."""
+    days, counts = events_by_day(database, events)
+    so_far, found = counts.cumsum(), []
+    for share in shares:
+        rank = math.ceil(share * so_far[-1] - 1e-6)
+        place = np.searchsorted(so_far, rank)
+        query = f"""SELECT time FROM {events}
+            WHERE time >= {days[place] * DAY} AND time < {(days[place] + 1) * DAY}
+            ORDER BY 1 DESC LIMIT 1 OFFSET {so_far[place] - rank}"""
+        found.append(database.row(query)[0])
+    return found

@@ -1,0 +1,90 @@
+"""The one check that the ids of a log, a list or a catalogue are those of what it is used with."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from recpilot_jax.errors import RecPilotError
+
+MOST_RESPELT, LEAST_KNOWN = 0.05, 0.1
+"""Shares of the rows. Past the first, or short of the second, two sets of ids do not match."""
+MERGE_THEM = ", or give --merge_ids to match them"
+_PLAIN = re.compile(r"[1-9]\d*|[A-Za-z][!-~]*", re.ASCII)
+_GUARDED = re.compile(r"""^(?:'|=")(.*?)"?$""")
+_NUMBER = re.compile(r"([1-9]\d{0,2}(?:[,.']\d{3})+)|0*(\d+?)(?:[.,]00?)?")
+
+
+def spelling_key(id: str) -> str:
+    """Returns what is left of an id without its case, unseen marks and a number's format."""
+    if _PLAIN.fullmatch(id):
+        return id.lower()
+    seen = (x for x in unicodedata.normalize("NFKC", id) if unicodedata.category(x)[0] not in "ZC")
+    bare = _GUARDED.sub(r"\1", "".join(seen).lower())
+    number = _NUMBER.fullmatch(bare)
+    return re.sub(r"\D", "", number[1] or number[2]) if number else bare
+
+
+class Unknown(NamedTuple):
+    """The ids that have no match, and their rows."""
+
+    ids: list[str]
+    rows: int
+    respelt: dict[str, str]
+    """Those that are a known id in another spelling, each with that id."""
+
+    @property
+    def examples(self) -> str:
+        """Shows the first few ids, and one that is a known id in another spelling."""
+        hints = (f"; {id!r:.80} may mean {meant!r:.80}" for id, meant in self.respelt.items())
+        return ", ".join(f"{id!r:.80}" for id in self.ids[:3]) + next(hints, "")
+
+
+class KnownIds:
+    """The ids of one `kind`, such as `item`, that an `owner`, such as `the model`, has."""
+
+    def __init__(self, ids: Collection[str], owner: str, kind: str = "item") -> None:
+        self._ids, self._owner, self._kind = ids, owner, kind
+
+    def unknown(self, rows: Mapping[str, int]) -> Unknown:
+        """Compares ids with the known ones. Two spellings that stand side by side are two ids."""
+        ids = [id for id in rows if id not in self._ids]
+        meant = ((id, self._by_spelling.get(spelling_key(id))) for id in ids)
+        respelt = {id: own for id, own in meant if own is not None and own not in rows}
+        return Unknown(ids, sum(rows[id] for id in ids), respelt)
+
+    def check(
+        self,
+        rows: Mapping[str, int],
+        source: str,
+        *,
+        least_known: float | None = LEAST_KNOWN,
+        most_respelt: float = MOST_RESPELT,
+        remedy: str = "",
+    ) -> Unknown:
+        """Refuses ids that do not match the known ones, and returns those that have no match.
+
+        `rows` has the number of rows of each id in the `source`. More than the share `least_known`
+        of them must be known, unless that is None. `remedy` is added to the advice on spelling.
+        """
+        found, total = self.unknown(rows), sum(rows.values())
+        if sum(map(rows.__getitem__, found.respelt)) > most_respelt * total:
+            theirs, ours = next(iter(found.respelt.items()))
+            raise RecPilotError(
+                f"In {source}, {len(found.respelt):,} {self._kind} id(s) are spelt otherwise than "
+                f"in {self._owner}, which has no {theirs!r:.80}, but has {ours!r:.80}. "
+                f"Leading zeros and case count: read and save ids as text{remedy}."
+            )
+        if rows and least_known is not None and total - found.rows <= least_known * total:
+            known = len(rows) - len(found.ids)
+            raise RecPilotError(
+                f"The {self._kind} ids do not match: {self._owner} has "
+                f"{f'only {known:,}' if known else 'none'} of the {len(rows):,} in {source}, such "
+                f"as {found.ids[0]!r:.80}. One of its own is {next(iter(self._ids), '')!r:.80}."
+            )
+        return found
+
+    @functools.cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        return {spelling_key(id): id for id in self._ids}

@@ -1,0 +1,98 @@
+"""One product's several ids and names, such as its variants' SKUs, become one item."""
+
+import collections
+import dataclasses
+import html
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+
+from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.formats import LogFormat
+
+Pairs = Iterable[tuple[str | None, str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Aliases:
+    """The items that each id and each name may stand for, the likeliest first."""
+
+    by_id: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    by_name: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def of(ids: Pairs, names: Pairs) -> "Aliases":
+        """Collects pairs of an id and its item, and pairs of a name and its item."""
+        return Aliases(_grouped(ids), _grouped((name and _key(name), x) for name, x in names))
+
+    def __bool__(self) -> bool:
+        return bool(self.by_id or self.by_name)
+
+    def __or__(self, newer: "Aliases") -> "Aliases":
+        return Aliases({**self.by_id, **newer.by_id}, {**self.by_name, **newer.by_name})
+
+    def item_of(self, id: str, name: str | None = None) -> str:
+        """Returns the item that an id stands for, or else the id. A name settles a shared SKU."""
+        if not self:
+            return id
+        with_id, named = self.by_id.get(id, ()), self._named(_key(name or id))
+        return next(itertools.chain((x for x in with_id if x in named), with_id, named), id)
+
+    def _named(self, name: str) -> Sequence[str]:
+        """Looks up a name, and then the title before its variant, as in `Hoodie - S`."""
+        while name and name not in self.by_name:
+            name = name.rpartition(" - ")[0]
+        return self.by_name.get(name, ())
+
+
+def _key(name: str) -> str:
+    return " ".join(html.unescape(name).casefold().split())
+
+
+def _grouped(pairs: Pairs) -> dict[str, list[str]]:
+    found = collections.defaultdict(list)
+    for alias, item in dict.fromkeys(pairs):
+        if alias:
+            found[alias].append(item)
+    return dict(found)
+
+
+def join_items(database: Database, layout: LogFormat, listed: Aliases) -> Aliases:
+    """Gives each product of `events` one id, and returns the aliases that do the same again.
+
+    An id that nobody views, or a bare name, is the most viewed id with that name: a checkout often
+    reports other ids than the product's page. The catalogue's aliases then apply.
+    """
+    if not layout.item_name:
+        return listed
+    rows = database.rows("""SELECT item, item_name, item IS DISTINCT FROM item_name
+            AND bool_or(bool_or(action = (SELECT min(action) FROM events))) OVER (PARTITION BY item)
+        FROM events GROUP BY 1, 2
+        ORDER BY count(*) FILTER (action = (SELECT min(action) FROM events)) DESC, 1, 2""")
+    viewed = {_key(name): id for id, name, is_viewed in reversed(rows) if is_viewed and name}
+    items = {
+        (id, name): listed.item_of(id if is_viewed else viewed.get(_key(name or id), id), name)
+        for id, name, is_viewed in rows
+    }
+    _rename(database, items)
+    ids, names = ([(pair[side], item) for pair, item in items.items()] for side in (0, 1))
+    logged = Aliases.of(ids, names)
+    return Aliases({**listed.by_id, **logged.by_id}, {**logged.by_name, **listed.by_name})
+
+
+def rename_items(database: Database, layout: LogFormat, aliases: Aliases) -> None:
+    """Gives the items of `events` the ids that a model knows them by."""
+    if aliases:
+        name = "item_name" if layout.item_name else "NULL"
+        pairs = database.rows(f"SELECT DISTINCT item, {name} FROM events")
+        _rename(database, {(id, name): aliases.item_of(id, name) for id, name in pairs})
+
+
+def _rename(database: Database, items: Mapping[tuple[str, str | None], str]) -> None:
+    """Gives the rows of `read` that have each pair of an id and a name their item."""
+    has_names = any(name for _, name in items)
+    database.execute(
+        f"""UPDATE read SET item = own[3] FROM (SELECT unnest($1::JSON::VARCHAR[][]) AS own)
+        WHERE item = own[1] {"AND item_name IS NOT DISTINCT FROM own[2]" * has_names}""",
+        [json.dumps([[*pair, item] for pair, item in items.items() if item != pair[0]])],
+    )

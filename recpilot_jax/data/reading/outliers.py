@@ -1,0 +1,88 @@
+"""Leaves out the users and times that may be real, but would bend a split or the counts.
+
+Whether a row is such an outlier depends on the whole log, so lists are still made from all rows.
+"""
+
+import math
+
+import numpy as np
+
+from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.log import LeftOut
+from recpilot_jax.data.reading.not_shopping import GUESTS, is_among
+from recpilot_jax.data.reading.times import DAY
+from recpilot_jax.data.timeline import Column
+
+MAYBE_GUESTS = "na", "0", "0.0", "-1", "-", "?"
+"""These may be real ids, so they count as guests only if they are far busier than any shopper."""
+FEW_USERS, SHORTEST_GAP, YEAR = 10, 14, 365
+
+
+def leave_out_outliers(database: Database, left_out: LeftOut) -> None:
+    """Deletes from `events` the kinds of outliers that its layout leaves out, and counts them."""
+    layout = left_out.layout
+    if {"guests", "bots"} & {*layout.leaves_out}:
+        _leave_out_users(database, left_out)
+    if "far_off_times" in layout.leaves_out and not layout.sequences:
+        _leave_out_times(database, left_out)
+
+
+def events_by_day(database: Database, events: str) -> tuple[Column, Column]:
+    """Returns the days in UTC that have some of a relation's events, and the number on each."""
+    query = f"SELECT floor(time / {DAY})::BIGINT, count(*) FROM {events} GROUP BY 1 ORDER BY 1"
+    days, counts = np.array(database.rows(query), np.int64).reshape(-1, 2).T
+    return days, counts
+
+
+def _leave_out_users(database: Database, left_out: LeftOut) -> None:
+    layout, maybe = left_out.layout, is_among('"user"', MAYBE_GUESTS)
+    database.execute('CREATE TABLE activity AS SELECT "user", count(*) AS n FROM events GROUP BY 1')
+    usual, events = database.row("SELECT quantile_disc(n, 0.75), sum(n) FROM activity")
+
+    def busiest(most: int) -> int:
+        return (
+            database.row(f"SELECT max(n) FROM activity WHERE n <= {most} AND NOT {maybe}")[0] or 0
+        )
+
+    # In a small log, a user needs fewer events to bend it, but must stand far above the next one.
+    in_a_small_log = max(10 * usual, 100, events // 5)
+    most = min(max(50 * usual, 500), max(in_a_small_log, 3 * busiest(in_a_small_log)))
+    is_guest = f"{maybe} AND n > {max(5 * usual, 2 * busiest(most))}"
+    tests = {"guests": is_guest}
+    if not layout.max_user_events:
+        tests["bots"] = f"""n > {most} AND NOT ({is_guest} OR {is_among('"user"', GUESTS)})"""
+    left_out.limits["bots"] = f", with over {most:,} events each"
+    for kind, test in tests.items():
+        users = f'SELECT "user" FROM activity WHERE {test}'
+        if kind in layout.leaves_out and database.rows(f"{users} LIMIT 1"):
+            rows = _delete(database, f'"user" IN ({users})')
+            setattr(left_out, kind, getattr(left_out, kind) + rows)
+    database.execute("DROP TABLE activity")
+
+
+def _leave_out_times(database: Database, left_out: LeftOut) -> None:
+    """Deletes far-off times. Many users after a gap of under a year are a shop that reopened."""
+    days, events = events_by_day(database, "events")
+    for least_gap, most_users in ((SHORTEST_GAP, FEW_USERS), (YEAR, math.inf)):
+        if (usual := _usual_days(days, events, least_gap)) == (days[0], days[-1]):
+            return
+        test = "floor(time / {}) NOT BETWEEN {} AND {}".format(DAY, *usual)
+        if database.row(f'SELECT count(DISTINCT "user") FROM events WHERE {test}')[0] <= most_users:
+            left_out.far_off_times = _delete(database, test)
+            dates = (np.datetime64(day, "D") for day in usual)
+            left_out.limits["far_off_times"] = ", outside {} to {}".format(*dates)
+            return
+
+
+def _usual_days(days: Column, events: Column, least_gap: int) -> tuple[int, int]:
+    """Returns the first and last days that no long gap parts from the middle of the log."""
+    first, last = np.searchsorted(events.cumsum(), np.array([0.05, 0.95]) * events.sum())
+    span, gaps = days[last] - days[first], np.diff(days)
+    # A log often starts thinly, and only its end decides a split by time.
+    early = np.flatnonzero(gaps[:first] > max(span, 2 * least_gap))
+    late = last + np.flatnonzero(gaps[last:] > max(span / 4, least_gap))
+    return int(days[early.max(initial=-1) + 1]), int(days[late.min(initial=len(days) - 1)])
+
+
+def _delete(database: Database, test: str) -> int:
+    return database.row(f"DELETE FROM read WHERE fault ISNULL AND {test}")[0]

@@ -1,0 +1,95 @@
+"""A prepared log's `summary.json`, and the refusal of a log that leaves nothing to learn."""
+
+import datetime
+from typing import Any
+
+import numpy as np
+
+from recpilot_jax.data import diagnostics, store
+from recpilot_jax.data.reading.log import LeftOut
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.writing import Writer
+from recpilot_jax.errors import RecPilotError, require
+
+MOST_LOST_TO_THE_CUT = 0.25
+"""The share of a log that may go untrained because its sessions go on past the first cut."""
+HOLD_NOTHING_OUT = "--gin_file=data/everything.gin trains on all of it, with no test."
+
+
+def _iso(microseconds: int) -> str:
+    epoch = datetime.datetime.fromtimestamp(0, datetime.UTC)
+    return (epoch + datetime.timedelta(microseconds=microseconds)).isoformat()
+
+
+def summarise(
+    writer: Writer, actions: tuple[str, ...], left_out: LeftOut, span: list[int]
+) -> dict[str, Any]:
+    """Describes a written log, whose first and last times are `span`."""
+    counts, config = writer.counts, writer.config
+    kept = {name: counts[name] for name in ("events", "users", "items")}
+    read = {
+        "events": counts["events read"],
+        "users": counts["users read"],
+        "items": len(writer.item_ids),
+    }
+    rare = f"fewer than {config.min_item_events} training events, so no token"
+    summary = {
+        "version": store.VERSION,
+        **kept,
+        "read": read | {"actions": {name: counts["action", i] for i, name in enumerate(actions)}},
+        "first_time": _iso(span[0]),
+        "last_time": _iso(span[1]),
+        "training_events": counts["training events"],
+        "last_training_time": _iso(writer.last_training_time),
+        "sessions": {role.name.lower(): counts["role", role] for role in Role},
+        "purchases_seen_before": counts["bought and seen before"] / max(counts["bought"], 1),
+        "dropped": {"rare_items": {name: read[name] - kept[name] for name in read} | {"why": rare}}
+        | left_out.reasons(),
+    }
+    if writer.is_by_time:
+        cuts = (str(np.datetime64(x, "D")) if config.holdout_days else _iso(x) for x in writer.cuts)
+        summary["cuts"] = dict(zip(("validation", "test"), cuts, strict=True))
+    return summary
+
+
+def require_usable(
+    summary: dict[str, Any], writer: Writer, actions: tuple[str, ...], busiest: int
+) -> None:
+    """Refuses a log with nothing to learn. Its `busiest` item has that many events in all."""
+    read, config = summary["read"], writer.config
+    by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
+    found = (
+        f"It has {read['events']:,} events ({by_action}), {read['users']:,} users "
+        f"and {read['items']:,} items"
+    )
+    require(
+        read["actions"][actions[-1]] > 0,
+        f"The log has no purchases: it is too small, or --action_names must say which action "
+        f"is the {actions[-1]}. {found}. If it has one kind of action, give --columns action=.",
+    )
+    lost = (writer.counts["events before the cut"] - summary["training_events"]) / read["events"]
+    require(
+        lost <= MOST_LOST_TO_THE_CUT or config.split != "time",
+        f"The log's sessions are too long for a split by time: {lost:.0%} of its events are in "
+        f"sessions that go on past the first cut. It runs from {summary['first_time'][:16]} to "
+        f"{summary['last_time'][:16]}. Give shorter sessions, as with --sessions 30m.",
+    )
+    if summary["items"]:
+        return
+    sessions, least = summary["sessions"], f"MIN_ITEM_EVENTS = {config.min_item_events}"
+    cause = f"The log is too small. {found}, and no item has {least} events."
+    if busiest >= config.min_item_events:
+        rule = "from each user's last two sessions with a purchase on"
+        if writer.is_by_time:
+            rule = "in the last part of the log's time"
+        if "split_rows" in summary:
+            rule = "by the split column"
+        left = f"the others give no item {least} events" if sessions["train"] else "none is left"
+        cause = (
+            f"The split leaves too little to train on. {found}, from {summary['first_time'][:10]} "
+            f"to {summary['last_time'][:10]}. Of its {sum(sessions.values()):,} sessions, "
+            f"{sum(sessions.values()) - sessions['train']:,} are held out, {rule}, and {left}."
+            + f" {HOLD_NOTHING_OUT}"
+            * ("split_rows" not in summary)
+        )
+    raise RecPilotError(" ".join([cause, *diagnostics.described(summary)]))

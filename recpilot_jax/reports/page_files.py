@@ -1,0 +1,48 @@
+"""A folder of reports is published, so its names tell nothing, and memory lies outside it."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.storage.paths import Location
+from recpilot_jax.storage.sqlite import move_database
+
+ENDINGS = "html", "md", "json"
+MEMORY = "memory.sqlite"
+
+
+def memory_beside(out: Path) -> Path:
+    folder = out if out.name not in ("", "..") else out.resolve()
+    require(bool(folder.name), f"Name a --memory, since nothing lies beside {out}.")
+    return folder.with_name(f"{folder.name}.{MEMORY}")
+
+
+def memory_outside(out: Location, named: Path | None, say: Callable[[str], None]) -> Path:
+    """Returns the memory to use, and moves out any that an earlier release left among the pages."""
+    if not isinstance(out, Path):
+        if named is None:
+            raise RecPilotError("With --out in a bucket, name a local --memory.")
+        return named
+    inside = out / MEMORY
+    if inside.is_file() and not (named and named.resolve() == inside.resolve()):
+        beside = memory_beside(out)
+        require(
+            not beside.exists(),
+            f"{inside} would be published with the pages, and {beside} is taken. Move it away.",
+        )
+        for ending in (".cache", ""):  # The memory goes last, so that a second try finds it.
+            move_database(Path(f"{inside}{ending}"), Path(f"{beside}{ending}"))
+        say(f"Moved {inside}, which holds every shopper's memory, to {beside}.")
+    return named or memory_beside(out)
+
+
+def named_after(user: str, folder: Location) -> Iterator[str]:
+    """Yields the stems of a user's files from an earlier release, which put their id in each."""
+    start = re.sub(r"[^A-Za-z0-9_-]+", "_", user).strip("_-")[:60] or "shopper"
+    for file in folder.glob(f"{start}-{'?' * 10}.json"):
+        with contextlib.suppress(ValueError, AttributeError):  # It is some other file.
+            if json.loads(file.read_bytes()).get("user") == user:
+                yield file.stem
