@@ -2,11 +2,12 @@ PYTHON ?= python3
 UV := .venv/bin/uv
 RUN := .venv/bin/python
 RECTOOLS := 0.19.0
+EXTRAS := $(addprefix test-,serve ask report embed simulate tfds seqio)
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint install peers quality-peers bench lock test-tfds test-seqio test-pallas
-.PHONY: test-slow test-cluster check-accelerator tpu-compile gpu-compile chain llm test-models
+.PHONY: run test lint install peers quality-peers bench lock test-extras $(EXTRAS) test-pallas
+.PHONY: test-slow test-cluster check-accelerator tpu-compile gpu-compile chain llm
 .PHONY: test-py312 test-lowest notebook rectools
 
 run: install
@@ -22,12 +23,6 @@ chain: .venv/.models $(LLAMA)
 
 llm: .venv/.models $(LLAMA)
 	$(RUN) examples/local_llm.py $(ARGS)
-
-# The tests have a cache folder of their own, so the hub's is named.
-test-models: export HF_HOME := $(CURDIR)/.venv/hub
-test-models: .venv/.models
-	$(RUN) -c "from recpilot_jax.llm.embeddings import LocalModel; LocalModel('Xenova/all-MiniLM-L6-v2')"
-	RECPILOT_TEST_EMBEDDER=Xenova/all-MiniLM-L6-v2 $(RUN) -m pytest tests/llm/test_embeddings.py $(ARGS)
 
 MAIN_TESTS := -m pytest -n 2 --dist loadgroup -m "not pallas and not slow and not cluster"
 
@@ -64,14 +59,28 @@ test-pallas: install
 	$(RUN) -m pytest -n 2 -m pallas $(ARGS)
 
 # Little of what these install is ever imported.
-rectools test-tfds test-seqio: UV_COMPILE_BYTECODE := 0
+rectools $(EXTRAS): UV_COMPILE_BYTECODE := 0
 
-# Each extra gets an environment of its own: SeqIO brings TensorFlow, and TFDS must work without it.
-test-tfds test-seqio: test-%: $(UV)
+# Each extra is installed alone and with no lock, as a user would get it today, and is then used.
+test-extras: $(EXTRAS)
+test-serve: USE := tests/release/test_causal_release.py -k is_served
+test-ask: USE := tests/research/test_planners.py
+test-report: USE := tests/reports/test_service.py
+test-simulate: USE := tests/simulation/test_environment.py tests/simulation/test_studies.py -m 'not slow'
+test-embed: USE := tests/llm/test_local_embeddings.py
+test-tfds test-seqio: USE = tests/interop/test_$*.py
+# Their tests would skip if these failed. The tests themselves download nothing.
+test-tfds: FIRST := import tensorflow_datasets
+test-seqio: FIRST := import seqio
+test-embed: FIRST = from recpilot_jax.llm.embeddings import LocalModel; LocalModel('$(RECPILOT_TEST_EMBEDDER)')
+test-embed: export RECPILOT_TEST_EMBEDDER := Xenova/all-MiniLM-L6-v2
+test-embed: export HF_HOME := $(CURDIR)/.venv/hub
+
+$(EXTRAS): test-%: $(UV)
 	$(UV) venv --quiet --allow-existing --python $(RUN) .venv/$*
-	$(UV) pip install --quiet --python .venv/$* --group dev -e '.[$*]'
-	.venv/$*/bin/python -c "import $(if $(filter tfds,$*),tensorflow_datasets,seqio)"
-	.venv/$*/bin/python -m pytest tests/interop/test_$*.py $(ARGS)
+	$(UV) pip install --quiet --upgrade --python .venv/$* --group dev -e '.[$*]'
+	.venv/$*/bin/python -c "$(FIRST)"
+	.venv/$*/bin/python -m pytest $(USE) $(ARGS)
 
 lint: install
 	$(RUN) -m ruff check .

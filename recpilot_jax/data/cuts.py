@@ -11,8 +11,23 @@ from recpilot_jax.data.reading.times import DAY
 
 SHARES = 0.8, 0.9
 """The shares of the events that lie before each cut."""
-MOST_PURCHASES = 0.9, 0.95
-"""A cut comes sooner if larger shares of the purchases than these would lie before it."""
+LEAST_PURCHASES = 0.05
+"""A cut comes sooner if a part after it would have a smaller share of the purchases."""
+NEAR = (0.78, 0.85), (0.86, 0.95)
+"""A cut moves to the start of a day if that leaves a share of the events in its range before it."""
+
+
+def between_days(database: Database, events: str, purchase: int) -> tuple[int, int] | None:
+    """Returns cuts where days begin, which few sessions lie across, if there are suitable days."""
+    query = f"""SELECT min(time), count(*), count(*) FILTER (action = {purchase})
+        FROM {events} GROUP BY day ORDER BY day"""
+    begins, *counts = np.array(database.rows(query), np.int64).T
+    before, bought = ((own.cumsum() - own) / max(own.sum(), 1) for own in counts)
+    is_near = np.array([(low <= before) & (before <= high) for low, high in NEAR])
+    first, second = np.where(is_near, np.abs(before - np.c_[list(SHARES)]), np.inf).argmin(1)
+    are_near = is_near.any(1).all()
+    have_purchases = np.diff([0, bought[first], bought[second], 1]).min() >= LEAST_PURCHASES
+    return (int(begins[first]), int(begins[second])) if are_near and have_purchases else None
 
 
 def by_events(database: Database, events: str) -> tuple[int, int]:
@@ -28,7 +43,8 @@ def with_purchases(database: Database, events: str, purchase: int) -> tuple[int,
     earliest, latest = database.row(f"SELECT min(time), max(time) FROM {bought}")
     if earliest is None:
         return first, second
-    first, second = map(min, (first, second), _quantiles(database, bought, MOST_PURCHASES))
+    by_purchases = _quantiles(database, bought, (1 - 2 * LEAST_PURCHASES, 1 - LEAST_PURCHASES))
+    first, second = map(min, (first, second), by_purchases)
 
     def time(which: str, test: str) -> int:
         return database.row(f"SELECT coalesce({which}(time), {latest}) FROM {bought} WHERE {test}")[

@@ -112,9 +112,10 @@ class OrderedLog:
 
     def last_tenths(self, purchase: int | None) -> tuple[int, int]:
         """Returns the times of a split's two cuts. Given its action, each part gets purchases."""
+        events = self._database, self._files("*")
         if purchase is None:
-            return cuts.by_events(self._database, self._files("*"))
-        return cuts.with_purchases(self._database, self._files("*"), purchase)
+            return cuts.by_events(*events)
+        return cuts.between_days(*events, purchase) or cuts.with_purchases(*events, purchase)
 
     def parts(self) -> Iterator[Events]:
         features, ties = (

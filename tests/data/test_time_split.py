@@ -135,3 +135,17 @@ def test_ottos_days_are_berlins(split):
         )
         == 2
     )
+
+
+def test_the_cuts_fall_between_days_where_they_can(split):
+    hours = [
+        (user, "a", "purchase", START + hour * 3600)
+        for user in range(5)
+        for hour in range(0, 14 * 24, 4)
+    ]
+    assert split(hours).summary["sessions"] == {
+        "train": 55,
+        "validation": 5,
+        "test": 5,
+        "context": 5,
+    }

@@ -2,8 +2,11 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import pytest
 
@@ -146,3 +149,18 @@ def test_a_stored_split_is_made_again_from_its_own_settings(released, folder):
     kept = Dataset(Path(folder))
     again = preparing.prepare(preparing.Source("log.csv", kept.format), Path("again"), kept.config)
     assert again.fingerprint == kept.fingerprint
+
+
+def test_a_stored_export_is_served(released):
+    flags = "serve", "--model=finished/final", "--port=0", "--lists_only", "--batch_sizes=1"
+    record = lines("final_records.jsonl")[0]
+    with subprocess.Popen(
+        [sys.executable, "-m", "recpilot_jax", *flags], stdout=-1, text=True
+    ) as service:
+        try:
+            url = next(line for line in service.stdout if "Listening" in line).split()[2][:-1]
+            body = {"history": record["history"], "reasons": True}
+            found = httpx.post(f"{url}/v1/recommend", json=body, timeout=60, trust_env=False).json()
+        finally:
+            service.kill()
+    assert [x["item"] for x in found["candidates"]] == [x["item"] for x in record["candidates"]]

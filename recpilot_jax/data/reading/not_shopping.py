@@ -33,13 +33,13 @@ _NEGATIVE = r"\s*\p{Sc}?[-(\x{2212}].*[1-9].*|.*[1-9].*-"
 
 
 def is_among(id: str, spellings: Iterable[str]) -> str:
-    """Returns SQL that says whether an id is one of some lower-case texts."""
-    return f"lower({id}) IN ({', '.join(map(literal, spellings))})"
+    """Returns SQL that says whether an id is one of some texts, in any case."""
+    return f"regexp_full_match({id}, {literal('(?i)' + '|'.join(map(re.escape, spellings)))})"
 
 
 def tests(layout: LogFormat) -> dict[str, str]:
     """Returns SQL for each kind of row that the layout leaves out, over a log's cleaned texts."""
-    is_fee = is_among("item", [*FEES, *map(str.lower, layout.fees)])
+    is_fee = is_among("item", [*FEES, *layout.fees])
     found = {
         "returns": "is_return",
         "guests": is_among('"user"', GUESTS),
