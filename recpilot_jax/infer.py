@@ -98,11 +98,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 @contextlib.contextmanager
-def _read(predictor: Predictor, flags: argparse.Namespace) -> Iterator[tuple[Database, LogFormat]]:
+def _read(
+    predictor: Predictor, flags: argparse.Namespace, filters: ResolvedFilters
+) -> Iterator[tuple[Database, LogFormat]]:
     with connect(flags.memory_limit) as database:
         reading = flags.format, format_options(flags), flags.skip_bad_rows
         layout = read_any_log(database, flags.data, predictor.card, *reading)
         predictor.index.match_events(database, layout, "the log")
+        filters.check_users(database)
         if flags.part:
             keep_part(database, *flags.part)
         yield database, layout
@@ -123,7 +126,7 @@ def write_table(predictor: Predictor, flags: argparse.Namespace) -> Tally:
     tally = Tally(absent=filters.listed_users)
 
     def lists() -> Iterator[TopLists]:
-        with _read(predictor, flags) as log:
+        with _read(predictor, flags, filters) as log:
             answers = LogLists(predictor, *log, filters)
             tally.unread = answers.unread
             with counting("Users", len(answers)) as answered:
@@ -167,7 +170,7 @@ def write(predictor: Predictor, flags: argparse.Namespace, copy: IO[str] | None 
     tally = Tally(absent=filters.listed_users)
 
     def records() -> Iterator[RecordDict]:
-        with _read(predictor, flags) as log:
+        with _read(predictor, flags, filters) as log:
             answers = LogPredictions(predictor, *log, filters)
             with counting("Users", len(answers)) as answered:
                 for record in answers:

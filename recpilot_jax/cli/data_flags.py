@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
-from recpilot_jax.data.reading.formats import FORMATS, NOT_SHOPPING, LogFormat, named_format
+from recpilot_jax.data.reading.formats import FORMATS, LEFT_OUT, LogFormat, named_format
 
 if TYPE_CHECKING:
     from recpilot_jax.data.inputs import DataInput
@@ -75,7 +75,7 @@ _LOG_OPTIONS: dict[str, dict[str, Any]] = {
         "type": _names,
         "action": "extend",
         "metavar": "KIND,...",
-        "help": f"read rows that are otherwise left out: {', '.join(NOT_SHOPPING)}",
+        "help": f"read rows that are otherwise left out: {', '.join(LEFT_OUT)}",
     },
 }
 _CATALOGUE_OPTIONS: dict[str, dict[str, Any]] = {

@@ -89,7 +89,7 @@ def prepare(
             layout = dataclasses.replace(layout, time_zone=zone)
         findings = list(diagnostics.in_rows(database, layout, left_out))
         if layout.split:
-            extra["split_rows"] = count_parts(database, layout.split, len(actions) - 1)
+            extra["split_rows"] = count_parts(database, left_out, len(actions) - 1)
         events, *span = database.row("SELECT count(*), min(time), max(time) FROM events")
         config = _with_split(config, layout, span[1])
         report(f"Grouping {events:,} events by user", 0.3)

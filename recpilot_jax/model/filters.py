@@ -8,7 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from recpilot_jax.catalogue.columns import Columns, Mask
+from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.data.reading.conditions import Where, comparisons
+from recpilot_jax.data.reading.database import Database
+from recpilot_jax.data.reading.tidying import rows_by_id
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.head import WORD
 from recpilot_jax.kernels.rows import ceil_div
@@ -17,6 +20,8 @@ from recpilot_jax.model.question import Now, Question
 from recpilot_jax.model.ranking import Cap
 
 MOST_BOOST = 100
+FEW_USERS = 10
+"""Fewer users than this may well have no id in common with a model or a list."""
 
 
 class Filters(NamedTuple):
@@ -76,6 +81,15 @@ class ResolvedFilters(NamedTuple):
     def listed_users(self) -> set[str]:
         lists = filter(None, (self.allow_by_user, self.deny_by_user))
         return {user for listed in lists for user in listed.by_user or ()}
+
+    def check_users(self, database: Database) -> None:
+        """Refuses lists by user whose ids are not those of the log in `events`."""
+        if listed := dict.fromkeys(sorted(self.listed_users), 1):
+            logged = rows_by_id(database, "events", "user")
+            least_known = 0 if min(len(listed), len(logged)) >= FEW_USERS else None
+            KnownIds(logged, "the log", "user").check(
+                listed, "the lists by user", least_known=least_known
+            )
 
     def narrowed(
         self, requested: Filters, index: ItemIndex, columns: Columns | None, most_k: int

@@ -31,7 +31,7 @@ class Listed(NamedTuple):
     """The users who have a list of their own."""
 
     def of(self, user: str) -> Items:
-        if self.users and user.isdecimal():
+        if self.users and user[:1].isdecimal():
             self.users.check({user: 1}, "the request", least_known=None)
         return np.concatenate([self.shared, (self.by_user or {}).get(user, NO_ITEMS)])
 

@@ -5,9 +5,11 @@ from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.clock import shown_time
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.data.reading.split_column import check_repeats
+from recpilot_jax.data.reading.log import LeftOut
+from recpilot_jax.data.reading.split_column import leave_out_repeats
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.bundle import Bundle
+from recpilot_jax.model.histories import warn_of
 from recpilot_jax.model.learnt import (
     NEAR_HOURS,
     PurchaseKeys,
@@ -28,7 +30,14 @@ _ITS_RUN = "In its run folder, an export is checked purchase by purchase instead
 def require_no_leak(database: Database, bundle: Bundle, layout: LogFormat) -> None:
     bought = f"FROM events WHERE action = {len(bundle.card.actions) - 1}"
     _require_past_first(database)
-    check_repeats(database, "FROM test WHERE bought", bought, "the past")
+    leave_out_repeats(
+        database,
+        left_out := LeftOut(layout),
+        ("test", "bought AND time NOTNULL"),
+        bought,
+        "the past",
+    )
+    warn_of(left_out)
     learnt = read_learnt(bundle.folder, bundle.card)
     if learnt.purchases is not None:
         _require_not_in_record(database, learnt.purchases, bought, layout)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_tables
-from recpilot_jax.data.reading.parsing import wanted_of
+from recpilot_jax.data.reading.not_shopping import is_among
+from recpilot_jax.data.reading.parsing import funnel_places, wanted_of
 from recpilot_jax.data.reading.sources import tables
 from recpilot_jax.data.reading.table import OtherLayout, Table, cleaned
 from recpilot_jax.data.reading.tidying import rows_by_id
@@ -53,9 +53,7 @@ def read_test(
     refusals, lacking, actions = [], set[str](), predictor.card.actions
     for layout in layouts:
         layout = dataclasses.replace(layout, sessions="day", split="", features=())
-        sources = functools.partial(
-            _completed, database, test, layout, layouts, actions[-1], lacking
-        )
+        sources = functools.partial(_completed, database, test, layout, layouts, actions, lacking)
         try:
             warn_of(read_tables(database, sources, layout, actions, skip_bad_rows))
         except OtherLayout as error:
@@ -78,7 +76,7 @@ def _completed(
     test: Any,
     layout: LogFormat,
     layouts: Sequence[LogFormat],
-    purchase: str,
+    actions: Sequence[str],
     lacking: set[str],
 ) -> Iterator[Table]:
     """Yields the test's tables with constant times or actions where they are `lacking`.
@@ -89,17 +87,33 @@ def _completed(
     for table in tables(database, test, needed):
         is_empty = f"coalesce({', '.join(map(cleaned, table.find(needed)))}) ISNULL"
         added = {}
-        for field, constant in (("time", _NO_TIME), ("action", purchase)):
+        for field, constant in (("time", _NO_TIME), ("action", actions[-1])):
             names = "|".join(filter(None, [field, *(getattr(other, field) for other in layouts)]))
             optional = dataclasses.replace(needed, columns=(names,))
             if getattr(layout, field) and optional.missing_from(own for own, _ in table.columns):
                 text = f"CASE WHEN NOT {is_empty} THEN {literal(constant)} END"
                 added[field] = getattr(layout, field).partition("|")[0], text
-        if "action" in added and len(table.columns) + len(added) > 4:
-            message = "The test has no column %r, so each of its rows counts as a %s."
-            logging.getLogger(__name__).warning(message, added["action"][0], purchase)
+        if "action" in added:
+            _require_no_actions(database, table, layout, actions)
         lacking.update(added)
         yield dataclasses.replace(table, columns=[*table.columns, *added.values()])
+
+
+def _require_no_actions(
+    database: Database, table: Table, layout: LogFormat, actions: Sequence[str]
+) -> None:
+    """Refuses to take every row for a purchase if some column names another action."""
+    places = funnel_places(layout, actions)
+    others = [name for name, place in places.items() if place < len(actions) - 1]
+    # A format's codes, such as 0 and 1, could be anything.
+    names = [name for name in (*others, "view") if not name.isdigit()]
+    ids = table.find_any(f"{layout.user}|{layout.item}")
+    for column, text in (own for own in table.columns if own[1] not in ids):
+        require(
+            not database.rows(f"FROM {table.relation} WHERE {is_among(text, names)} LIMIT 1"),
+            f"The test has no column {layout.action!r}, and its column {column!r:.80} holds "
+            "actions. Rename that column, or give only the test's purchases.",
+        )
 
 
 def score_on_test(

@@ -14,7 +14,7 @@ from recpilot_jax.data.reading.conditions import Where
 from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import require, require_list_length
-from recpilot_jax.model.filters import Filters, ResolvedFilters
+from recpilot_jax.model.filters import FEW_USERS, Filters, ResolvedFilters
 from recpilot_jax.model.histories import (
     Event,
     as_id,
@@ -39,9 +39,6 @@ from recpilot_jax.model.release_gate import (
 from recpilot_jax.model.stock import under_own_ids
 from recpilot_jax.model.tables import id_types, lists_table, table_library, vectors_table
 from recpilot_jax.storage.paths import locate
-
-FEW_HISTORIES = 10
-"""Fewer histories than this may well have only items that are new to the model."""
 
 
 class Recommender:
@@ -122,6 +119,7 @@ class Recommender:
         filters = self._resolved(Filters(k, allow, deny, deny_bought, **others))
         with connect(memory_limit) as database:
             layout = self._read_log(database, log, format, reading, skip_bad_rows)
+            filters.check_users(database)
             yield from LogPredictions(predictor, database, layout, filters)
 
     def top_items(self, log: Any, k: int = 10, **options: Any) -> Any:
@@ -263,7 +261,7 @@ class Recommender:
         layout = read_histories(database, histories, self._predictor.card)
         is_one = len(histories) == 1
         source = "the history" if is_one else "the histories"
-        are_few = len(histories) < FEW_HISTORIES
+        are_few = len(histories) < FEW_USERS
         unknown = self._predictor.index.match_events(database, layout, source, may_be_new=are_few)
         if not is_one:  # One record's `unknown_items` cannot be missed.
             warn_of_unknown(unknown, source)
@@ -299,6 +297,7 @@ class Recommender:
         skip_bad_rows = options.pop("skip_bad_rows", False)
         with connect(options.pop("memory_limit", MEMORY_LIMIT)) as database:
             layout = self._read_log(database, log, format, options, skip_bad_rows)
+            filters.check_users(database)
             types = id_types(database, log, layout)
             lists = LogLists(predictor, database, layout, filters).whole()
         _warn_if_for_no_one(filters, lists.users)

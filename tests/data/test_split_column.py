@@ -71,9 +71,12 @@ def test_the_parts_may_be_spelled_as_people_do(prepare):
     assert prepare([(*row[:4], spelled[row[4]]) for row in ROWS]).fingerprint == clean
 
 
-def test_a_few_test_purchases_that_are_also_in_training_are_counted(prepare, caplog):
-    prepare([*ROWS, (*ROWS[-1][:4], "train")])
-    assert "1 of the test's 4 purchases are also in" in caplog.text
+def test_a_few_test_purchases_that_are_also_in_training_are_left_out(prepare):
+    rows = [*ROWS, (*ROWS[-1][:4], "train")]
+    dataset = prepare(rows)
+    assert list(asked(dataset, Role.TEST)) == ["u"]
+    assert dataset.summary["test_repeats"]["rows"] == 1
+    assert "new" in asked(prepare(rows, include_rows=["test_repeats"]), Role.TEST)
 
 
 def changed(old, new):

@@ -19,7 +19,7 @@ def test_hashed_words_find_shared_words():
 
 def test_a_local_model_knows_synonyms():
     if not (name := os.environ.get("RECPILOT_TEST_EMBEDDER")):
-        pytest.skip("`make test-models` downloads the model")
+        pytest.skip("`make test-embed` downloads the model")
     texts = ["You want a fast laptop.", "In choosing your fridge, you went for a lower price."]
     assert closest(LocalModel(name), "You need a cheap refrigerator.", texts) == texts[1]
 

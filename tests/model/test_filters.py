@@ -96,6 +96,12 @@ def test_a_list_is_read_as_people_save_it(tmp_path, text):
     assert {"007", "12"} <= set(read_ids([str(path)], LogFormat()).shared) <= {"007", "12", "item"}
 
 
+def test_a_list_that_seems_to_be_by_user_is_not_taken_for_everyones(tmp_path):
+    (path := tmp_path / "list.csv").write_text("shopper,item\nann,007\nbob,007\n")
+    with pytest.raises(RecPilotError, match="repeats items, so it may be by user"):
+        read_ids([str(path)], LogFormat())
+
+
 def test_infer_applies_its_lists_and_names_unknown_ids(flags, model, histories, tmp_path, capsys):
     deny = listed(model.recommend([]))
     (tmp_path / "gone.txt").write_text("\n".join([*deny, "typo"]))

@@ -65,6 +65,8 @@ def test_a_series_denies_each_user_their_own_items(model, log):
     for denied in (first.groupby("user").item.agg(list), first.set_index("user").item):
         lists = model.top_items(log, deny=denied)
         assert lists.merge(first, on=["user", "item"]).empty and lists.item.isin(first.item).any()
+    with pytest.raises(RecPilotError, match="The user ids do not match"):
+        model.top_items(log, deny=first.assign(user="x" + first.user))
     for unusable in (pd.Series([["0105"], ["0106"]]), [["0105"], ["0106"]]):
         with pytest.raises(RecPilotError, match="lists"):
             model.top_items(log, deny=unusable)

@@ -102,13 +102,13 @@ def test_evaluate_scores_the_lists_of_top_items_and_counts_new_users_and_items(m
     assert found["ndcg@3"] == pytest.approx((gain / (1 + gain) + 0 + 1) / 3)
 
 
-def test_a_test_table_is_never_read_without_the_actions_that_it_has(model, past_and_test, caplog):
+def test_a_test_table_is_never_read_without_the_actions_that_it_has(model, past_and_test):
     past, test = past_and_test
     renamed, columns = past.rename(columns={"action": "event"}), {"action": "event"}
     with pytest.raises(RecPilotError, match=r"In the test.*no column 'event'"):
         model.evaluate(renamed, test, columns=columns)
-    model.evaluate(past, test.rename(columns={"action": "kind"}))
-    assert "no column 'action', so each of its rows counts as a purchase" in caplog.text
+    with pytest.raises(RecPilotError, match="its column 'kind' holds actions"):
+        model.evaluate(past, test.rename(columns={"action": "kind"}))
 
 
 def test_empty_rows_and_unused_columns_change_nothing(model, past_and_test):

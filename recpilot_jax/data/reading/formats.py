@@ -16,7 +16,7 @@ RATING_COLUMNS = "rating|overall|rating:float"
 MOST_FEATURES = 16
 OTHER_ACTIONS = "*"
 """Among `action_names`, this stands for every action that has no entry."""
-NOT_SHOPPING = "returns", "guests", "missing_items", "fees", "bots", "far_off_times"
+LEFT_OUT = "returns", "guests", "missing_items", "fees", "bots", "far_off_times", "test_repeats"
 """The kinds of rows that are left out unless `--include_rows` names them."""
 DATE_COLUMNS = "date|day"
 _EVENT_FIELDS = "user", "item", "action", "time", "session"
@@ -87,7 +87,7 @@ class LogFormat:
     merge_ids: bool = False
     drop_repeated_rows: bool = False
     max_user_events: int = 0
-    leaves_out: tuple[str, ...] = _later(NOT_SHOPPING)
+    leaves_out: tuple[str, ...] = _later(LEFT_OUT)
     fees: tuple[str, ...] = _later(())
     """The ids of this format's fees and adjustments, besides those that any log may have."""
     whole_visits: bool = _later(True)
@@ -217,8 +217,8 @@ class LogFormat:
                 require(bool(column) or field in ("action", "title"), f"{flag} needs a {field}.")
         for kind in include_rows or ():
             require(
-                kind in NOT_SHOPPING,
-                f"--include_rows has no {kind!r:.40}. It takes {', '.join(NOT_SHOPPING)}.",
+                kind in LEFT_OUT,
+                f"--include_rows has no {kind!r:.40}. It takes {', '.join(LEFT_OUT)}.",
             )
         # Whoever names the column of ids gets those ids, and not products that we join.
         has_own_ids = "item" in (item_columns if self.catalogue_variants else columns)
@@ -313,7 +313,7 @@ FORMATS = {
         *("session", "aid", "type", "ts"),
         nested="events",
         time_zone="Europe/Berlin",
-        leaves_out=tuple(kind for kind in NOT_SHOPPING if kind != "guests"),  # 0 is a real session.
+        leaves_out=tuple(kind for kind in LEFT_OUT if kind != "guests"),  # 0 is a real session.
         action_names={"clicks": "click", "carts": "cart", "orders": "purchase"},
     ),
     "recbole": LogFormat(

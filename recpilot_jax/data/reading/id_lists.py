@@ -1,7 +1,6 @@
 """A list of item ids: a table with an item column, or a file with one id on each line."""
 
 import dataclasses
-import logging
 from typing import Any, NamedTuple
 
 from recpilot_jax.data.reading.database import Database, connect
@@ -61,9 +60,11 @@ def _with_source(
                 by_user.setdefault(owner, []).append(item)
         elif not wanted.missing_from(names):
             shared += (ids := [item for (item,) in _rows(database, table, table.find(wanted))])
-            if len(names) > 1 and len(set(ids)) < len(ids):
-                message = "%s repeats items. It holds for everyone, since no column is named user."
-                logging.getLogger(__name__).warning(message, table.name)
+            require(
+                len(names) == 1 or len(set(ids)) == len(ids),
+                f"{table.name} repeats items, so it may be by user. Name its column of users "
+                "`user`, or for a list that holds for everyone, give its ids alone.",
+            )
         else:
             require(
                 len(names) == 1,

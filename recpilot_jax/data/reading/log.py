@@ -11,7 +11,7 @@ from typing import Any
 from recpilot_jax.data.config import SKIP
 from recpilot_jax.data.reading import parsing, tidying, times, written_times
 from recpilot_jax.data.reading.database import Database
-from recpilot_jax.data.reading.formats import NOT_SHOPPING, LogFormat
+from recpilot_jax.data.reading.formats import LEFT_OUT, LogFormat
 from recpilot_jax.data.reading.parsing import Parser, feature_fields, wanted_of
 from recpilot_jax.data.reading.reshaping import with_fields, with_groups_filled, with_lists_as_rows
 from recpilot_jax.data.reading.sources import reading, tables
@@ -23,7 +23,7 @@ _COUNTED_AS = {
     parsing.SKIPPED: "skipped_actions",
     parsing.FILTERED: "filtered_rows",
     parsing.NO_ID: "missing_ids",
-} | {kind: kind for kind in NOT_SHOPPING}
+} | {kind: kind for kind in LEFT_OUT}
 
 
 @dataclasses.dataclass
@@ -44,6 +44,7 @@ class LeftOut:
     fees: int = 0
     bots: int = 0
     far_off_times: int = 0
+    test_repeats: int = 0
     bad_rows: int = 0
     first_bad_row: str = ""
     limits: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -69,6 +70,7 @@ class LeftOut:
             "fees": "fees, postage or tips",
             "bots": "bots or shared accounts",
             "far_off_times": "far-off times",
+            "test_repeats": "test purchases that an earlier row has too, at the same time",
         }.items():
             whys[kind] = f"{what}{self.limits.get(kind, '')}; --include_rows {kind} keeps them"
         return {name: {"rows": getattr(self, name), "why": why} for name, why in whys.items()}

@@ -1,11 +1,14 @@
 """A log's own split: a column that says train, validation or test for each row."""
 
 import itertools
-import logging
+from typing import TYPE_CHECKING
 
 from recpilot_jax.data.reading.clock import shown_time
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.errors import RecPilotError, require
+
+if TYPE_CHECKING:
+    from recpilot_jax.data.reading.log import LeftOut
 
 PARTS = ("train", "validation", "test")
 """A row's part is stored as its place here, which is also its number in `Role`."""
@@ -16,8 +19,9 @@ PART = "CASE {} END".format(
 """The SQL for a row's part, which is NULL if the column says anything else."""
 
 
-def count_parts(database: Database, column: str, purchase: int) -> dict[str, int]:
+def count_parts(database: Database, left_out: "LeftOut", purchase: int) -> dict[str, int]:
     """Returns the rows of `events` in each part, and refuses a split that cannot be tested."""
+    column = left_out.layout.split
     query = f"SELECT split, count(*), count(*) FILTER (action = {purchase}) FROM events GROUP BY 1"
     found = {PARTS[part]: (rows, purchases) for part, rows, purchases in database.rows(query)}
     for part in ("test", "train"):
@@ -25,8 +29,11 @@ def count_parts(database: Database, column: str, purchase: int) -> dict[str, int
     for part, (rows, purchases) in found.items():
         require(purchases > 0, f"None of the {rows:,} {part} rows of {column!r} is a purchase.")
     _require_time_order(database, column)
-    bought, test = f"FROM events WHERE action = {purchase} AND split", PARTS.index("test")
-    check_repeats(database, f"{bought} = {test}", f"{bought} < {test}", "the earlier parts")
+    bought, test = f"fault ISNULL AND action = {purchase} AND split", PARTS.index("test")
+    earlier = f"FROM read WHERE {bought} < {test}"
+    leave_out_repeats(
+        database, left_out, ("read", f"{bought} = {test}"), earlier, "the earlier parts"
+    )
     return {part: found[part][0] if part in found else 0 for part in PARTS}
 
 
@@ -49,19 +56,21 @@ def _require_time_order(database: Database, column: str) -> None:
             )
 
 
-def check_repeats(database: Database, test: str, earlier: str, where: str) -> None:
-    """Warns of test purchases that are also among the earlier ones, and refuses if most are.
+def leave_out_repeats(
+    database: Database, left_out: "LeftOut", test: tuple[str, str], earlier: str, where: str
+) -> None:
+    """Deletes the test purchases that are also among the earlier ones, and refuses if most are.
 
-    `test` and `earlier` are queries. A few repeats are natural in a log that has only dates.
+    `test` is a table and the condition on its purchases, and `earlier` is a query. A few repeats
+    are natural in a log that has only dates, but they would still raise the scores.
     """
-    (purchases,) = database.row(f"SELECT count(*) FROM ({test})")
-    (repeats,) = database.row(
-        f'SELECT count(*) FROM ({test}) SEMI JOIN ({earlier}) USING ("user", item, time)'
+    purchases = "FROM {} WHERE {}".format(*test)
+    repeats = f"""{purchases} AND ("user", item, time) IN (SELECT ("user", item, time) {earlier})"""
+    (everything,), (rows,) = (database.row(f"SELECT count(*) {x}") for x in (purchases, repeats))
+    require(
+        2 * rows <= everything,
+        f"{rows:,} of the test's {everything:,} purchases are also in {where}, with the same user, "
+        f"item and time. Leave the test's rows out of {where}.",
     )
-    found = (
-        f"{repeats:,} of the test's {purchases:,} purchases are also in {where}, with the same "
-        "user, item and time, which raises the scores."
-    )
-    require(2 * repeats <= purchases, f"{found} Leave the test's rows out of {where}.")
-    if repeats:
-        logging.getLogger(__name__).warning(found)
+    if rows and "test_repeats" in left_out.layout.leaves_out:
+        (left_out.test_repeats,) = database.row(f"DELETE {repeats}")

@@ -20,6 +20,7 @@ from recpilot_jax.storage.paths import Location
 
 _SETTINGS = {
     "RunConfig.refit": False,
+    "DataConfig.split": "last_purchase",
     # The study has a test of its own.
     "EvaluationConfig.test_users": 64,
     "EvaluationConfig.ease_items": 0,
