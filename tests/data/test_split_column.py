@@ -75,7 +75,7 @@ def test_a_few_test_purchases_that_are_also_in_training_are_left_out(prepare):
     rows = [*ROWS, (*ROWS[-1][:4], "train")]
     dataset = prepare(rows)
     assert list(asked(dataset, Role.TEST)) == ["u"]
-    assert dataset.summary["test_repeats"]["rows"] == 1
+    assert dataset.summary["dropped"]["test_repeats"]["rows"] == 1
     assert "new" in asked(prepare(rows, include_rows=["test_repeats"]), Role.TEST)
 
 
