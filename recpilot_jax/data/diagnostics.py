@@ -67,7 +67,7 @@ def _spellings(database: Database, field: str) -> Iterator[Finding]:
         )
         is_private = field == "user" and re.search(r"[^\W\d]", example[0])  # It may be an address.
         problem += "." if is_private else ", as {!r:.50} does of {!r:.50}.".format(*example)
-        remedy = f"If each pair is one {field}, --merge_ids joins them."
+        remedy = f"If so, --merge_ids gives each {field} one spelling."
         yield Finding(f"{field}_spellings", rows, problem, remedy)
 
 
