@@ -77,7 +77,8 @@ class Attribute:
 
     @property
     def label(self) -> str:
-        return " ".join(self.words[: -1 if self.unit else None])
+        """The column's name for shoppers, who know Shopify's `Variant Price` as the price."""
+        return " ".join(self.words[: -1 if self.unit else None]).removeprefix("variant ")
 
     @property
     def is_price(self) -> bool:

@@ -154,4 +154,5 @@ def test_revenue_and_reports_both_take_what_the_shopper_pays(tmp_path, columns, 
     ).tolist() == [18, 75]
     catalogue = shop.catalogue(text)
     assert list(catalogue.attributes) == [catalogue.price.name]
+    assert "variant" not in catalogue.price.label
     assert [item.values[catalogue.price.name].number for item in catalogue.items("12")] == [18, 75]
