@@ -105,7 +105,7 @@ def _read(
         reading = flags.format, format_options(flags), flags.skip_bad_rows
         layout = read_any_log(database, flags.data, predictor.card, *reading)
         predictor.index.match_events(database, layout, "the log")
-        filters.check_users(database)
+        filters.check_log(database)
         if flags.part:
             keep_part(database, *flags.part)
         yield database, layout

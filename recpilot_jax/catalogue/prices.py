@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
+from babel.numbers import list_currencies
 from jaxtyping import Float
 
 from recpilot_jax.catalogue.attributes import infer_attribute, name_words
@@ -14,16 +15,15 @@ from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import RecPilotError, require
 
 _OF_AN_ITEM = "(variant|unit|item|product)?"
-_IN_MONEY = (
-    "((incl?|with)(vat|tax)|gross|(in)?(usd|eur|gbp|jpy|cny|inr|cad|aud|chf|mxn|brl|sek|pln))*"
-)
-_SALE, _REGULAR, _LIST = (
+_IN_MONEY = f"((incl?|with)(vat|tax)|gross|float|(in)?({'|'.join(list_currencies()).lower()}))*"
+_SALE, _REGULAR, _LIST, _NET = (
     re.compile(f"{_OF_AN_ITEM}({names}){_IN_MONEY}")
     for names in (
         "(sale|special|discount|discounted|offer|promo|reduced)price|preciodeoferta|preciorebajado",
         "(final|current|actual|sales|selling|shelf|store|regular|normal|standard|retail|base|gross)?"
         "price|precio(normal)?",
         "(list|original)price|msrp|rrp",
+        "netprice|price(net|(excl?|ex|without)(vat|tax))",
     )
 )
 _PAID_FIRST = re.compile("final|current|actual|selling")
@@ -37,12 +37,12 @@ class PriceColumns(NamedTuple):
 
     @staticmethod
     def among(names: Collection[str]) -> "PriceColumns | None":
-        """Finds the columns by name. A list price counts only if there is no other."""
+        """Finds the columns by name. A list or net price counts only if there is no other."""
         keys = {name: "".join(name_words(name)) for name in names}
         in_order = sorted(names, key=lambda x: (not _PAID_FIRST.search(keys[x]), len(keys[x])))
         sale, *others = (
             next((name for name in in_order if named.fullmatch(keys[name])), None)
-            for named in (_SALE, _REGULAR, _LIST)
+            for named in (_SALE, _REGULAR, _LIST, _NET)
         )
         regular = next(filter(None, others), None)
         return PriceColumns(regular, sale) if regular else PriceColumns(sale) if sale else None

@@ -21,8 +21,11 @@ _ANY_WORD = "|".join(word for group in _WORDS.keys() - {"units"} for word in _WO
 _KNOWN = re.compile(f"(({_ANY_WORD})s?)+|({'|'.join(_WORDS['units'])})s?")
 _MORE_IS_BETTER = re.compile(f"({'|'.join(_WORDS['more_is_better'])})s?")
 _SHOPPERS_COST = re.compile(
-    r"(annual |yearly )?(running|delivery|shipping|installation|energy) (cost|price)( [a-z]{3})?"
+    r"(annual |yearly )?(running|delivery|shipping|installation|energy) (cost|price|fee)"
+    r"( [a-z]{3})?|(annual|yearly)( energy| water| use| consumption| kwh| litres| liters)+"
 )
+_SPENT = {"use", "per", "annual", "yearly", "duration"}
+"""With one of these in its name, a column is what an item uses up, and not what it offers."""
 _LONGEST_NAME = 60
 _CODES = {"code", "no", "nr", "num", "number", "ref", "key", "zip", "postcode", "barcode", "plu"}
 _BY_NAME = {
@@ -45,7 +48,8 @@ def is_for_shoppers(column: str) -> bool:
 
 def has_a_better_way(attribute: Attribute) -> bool:
     """Says whether a column's name tells which of its values a shopper would rather have."""
-    return attribute.low_is_better or any(map(_MORE_IS_BETTER.fullmatch, attribute.words))
+    is_offered = any(map(_MORE_IS_BETTER.fullmatch, attribute.words))
+    return attribute.low_is_better or (is_offered and not _SPENT & {*attribute.words})
 
 
 def usable(

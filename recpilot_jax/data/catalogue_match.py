@@ -2,7 +2,7 @@
 
 import shlex
 
-from recpilot_jax.data.id_match import MERGE_THEM, KnownIds
+from recpilot_jax.data.id_match import MERGE_THEM, MOST_RESPELT, KnownIds
 from recpilot_jax.data.reading.database import Database, identifier
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.tidying import respell_items, rows_by_id
@@ -17,12 +17,20 @@ def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[
         respell_items(database, "catalogue", {own: x for x, own in _one_each(respelt).items()})
     listed = rows_by_id(database, "catalogue")
     known = KnownIds(listed | dict.fromkeys(withdrawn, 1), "the catalogue")
-    known.check(logged, "the log", least_known=None, remedy=MERGE_THEM)
-    try:
-        known.check(logged, "the log", least_known=0)
-    except RecPilotError as error:
-        raise RecPilotError(f"{error} {_other_column(database)}") from None
-    return [item for item in logged if item not in listed]
+    # One id in another spelling would bar a product, unless the user has said what to do with it.
+    most = MOST_RESPELT if layout.unlisted_items else 0
+    known.check(logged, "the log", least_known=None, most_respelt=most, remedy=MERGE_THEM)
+    unlisted = [item for item in logged if item not in listed]
+    if 2 * len(unlisted) > len(logged):
+        column, matches = _likeliest_ids(database)
+        is_better = matches > 2 * (len(logged) - len(unlisted)) and not layout.unlisted_items
+        advice = f"--item_columns {shlex.quote(f'item={column}')} would match {matches:,}."
+        try:
+            known.check(logged, "the log", least_known=float(is_better))
+        except RecPilotError as error:
+            nothing = "None of its other columns has the log's ids either."
+            raise RecPilotError(f"{error} {advice if matches else nothing}") from None
+    return unlisted
 
 
 def _one_each(respelt: dict[str, str]) -> dict[str, str]:
@@ -30,14 +38,11 @@ def _one_each(respelt: dict[str, str]) -> dict[str, str]:
     return {better: own for own, better in respelt.items()}
 
 
-def _other_column(database: Database) -> str:
-    """Advises the catalogue's column that has the most of the log's ids."""
+def _likeliest_ids(database: Database) -> tuple[str, int]:
+    """Returns the catalogue's column that has the most of the log's ids, and their number."""
     matches = {
         column: database.row(f"""SELECT count(*) FROM items
             WHERE item IN (SELECT {identifier(column)} FROM catalogue)""")[0]
         for column in database.connection.table("catalogue").columns[:50]
     }
-    best = max(matches, key=matches.__getitem__)
-    if not matches[best]:
-        return "None of its other columns has the log's ids either."
-    return f"--item_columns {shlex.quote(f'item={best}')} would match {matches[best]:,}."
+    return max(matches.items(), key=lambda pair: pair[1])

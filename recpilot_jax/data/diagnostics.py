@@ -9,7 +9,7 @@ from recpilot_jax.data.reading.database import Database, identifier, literal
 from recpilot_jax.data.reading.dialect import TOTAL
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import LeftOut
-from recpilot_jax.data.reading.table import VECTOR, is_rounded
+from recpilot_jax.data.reading.table import VECTOR
 from recpilot_jax.data.reading.tidying import respellings
 
 
@@ -80,12 +80,6 @@ def in_catalogue(database: Database) -> Iterator[Finding]:
             yield Finding("vectors", rows, problem, "They are stored, and no network reads them.")
     texts = "concat_ws(chr(9), *COLUMNS(*))"
     for kind, test, what, remedy in (
-        (
-            "rounded_ids",
-            is_rounded("item"),
-            "have an id that a spreadsheet rounded",
-            "Export the ids again, as text.",
-        ),
         (
             "totals",
             f"regexp_full_match(item, '{TOTAL}') AND item NOT IN (SELECT item FROM items)",

@@ -10,6 +10,8 @@ from recpilot_jax.errors import RecPilotError
 
 MOST_RESPELT, LEAST_KNOWN = 0.05, 0.1
 """Shares of the rows. Past the first, or short of the second, two sets of ids do not match."""
+FEW_IDS = 10
+"""Fewer ids or histories than this may well all be new."""
 MERGE_THEM = ", or give --merge_ids to match them"
 _PLAIN = re.compile(r"[1-9]\d*|[A-Za-z][!-~]*", re.ASCII)
 _GUARDED = re.compile(r"""^(?:'|=")(.*?)"?$""")

@@ -114,7 +114,7 @@ def prepare(
 
         summary = summarise(writer, actions, left_out, span) | extra
         (busiest,) = database.row("SELECT max(n) FROM items")
-        require_usable(summary, writer, actions, busiest)
+        require_usable(summary, writer, actions, busiest, layout.sessions)
         contents = [f"{name}.npy" for name in store.ARRAYS] + ["items.json", "users.json"]
         contents += ["click_features.npy"] * bool(layout.features)
         manifest = {

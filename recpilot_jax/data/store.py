@@ -20,7 +20,7 @@ from recpilot_jax.errors import RecPilotError
 from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.storage import migrations
 from recpilot_jax.storage.files import read_json, read_manifest
-from recpilot_jax.storage.paths import Location
+from recpilot_jax.storage.paths import Location, locate
 
 VERSION = 1
 MANIFEST = "dataset.json"
@@ -62,8 +62,8 @@ def _manifest(folder: Location) -> dict[str, Any]:
 class Dataset:
     """A prepared folder. Sessions are numbered by user and then by time."""
 
-    def __init__(self, folder: Location) -> None:
-        self.folder = folder
+    def __init__(self, folder: Location | str) -> None:
+        self.folder = folder = locate(folder) if isinstance(folder, str) else folder
         self.local = (
             folder
             if isinstance(folder, Path)

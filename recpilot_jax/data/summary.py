@@ -53,7 +53,7 @@ def summarise(
 
 
 def require_usable(
-    summary: dict[str, Any], writer: Writer, actions: tuple[str, ...], busiest: int
+    summary: dict[str, Any], writer: Writer, actions: tuple[str, ...], busiest: int, sessions: str
 ) -> None:
     """Refuses a log with nothing to learn. Its `busiest` item has that many events in all."""
     read, config = summary["read"], writer.config
@@ -68,15 +68,16 @@ def require_usable(
         f"is the {actions[-1]}. {found}. If it has one kind of action, give --columns action=.",
     )
     lost = (writer.counts["events before the cut"] - summary["training_events"]) / read["events"]
+    shorter = "Give shorter sessions, as with --sessions 30m."
     require(
         lost <= MOST_LOST_TO_THE_CUT or config.split != "time",
         f"The log's sessions are too long for a split by time: {lost:.0%} of its events are in "
         f"sessions that go on past the first cut. It runs from {summary['first_time'][:16]} to "
-        f"{summary['last_time'][:16]}. Give shorter sessions, as with --sessions 30m.",
+        f"{summary['last_time'][:16]}. {HOLD_NOTHING_OUT if sessions == '30m' else shorter}",
     )
     if summary["items"]:
         return
-    sessions, least = summary["sessions"], f"MIN_ITEM_EVENTS = {config.min_item_events}"
+    roles, least = summary["sessions"], f"MIN_ITEM_EVENTS = {config.min_item_events}"
     cause = f"The log is too small. {found}, and no item has {least} events."
     if busiest >= config.min_item_events:
         rule = "from each user's last two sessions with a purchase on"
@@ -84,11 +85,11 @@ def require_usable(
             rule = "in the last part of the log's time"
         if "split_rows" in summary:
             rule = "by the split column"
-        left = f"the others give no item {least} events" if sessions["train"] else "none is left"
+        left = f"the others give no item {least} events" if roles["train"] else "none is left"
         cause = (
             f"The split leaves too little to train on. {found}, from {summary['first_time'][:10]} "
-            f"to {summary['last_time'][:10]}. Of its {sum(sessions.values()):,} sessions, "
-            f"{sum(sessions.values()) - sessions['train']:,} are held out, {rule}, and {left}."
+            f"to {summary['last_time'][:10]}. Of its {sum(roles.values()):,} sessions, "
+            f"{sum(roles.values()) - roles['train']:,} are held out, {rule}, and {left}."
             + f" {HOLD_NOTHING_OUT}"
             * ("split_rows" not in summary)
         )

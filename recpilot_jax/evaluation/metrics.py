@@ -8,6 +8,8 @@ from jaxtyping import Float, Int
 CUTOFFS = (5, 10)
 DEPTH = max(CUTOFFS)
 METRICS = tuple(f"{name}@{k}" for k in CUTOFFS for name in ("recall", "ndcg"))
+FEWEST_USERS = 30
+"""With fewer users than this, a plain interval cannot be trusted."""
 MISSED = -1
 """The rank of a purchase that is not on its user's list."""
 
@@ -50,7 +52,10 @@ def interval(values: PerUser, least: float = 0.0, most: float = 1.0) -> tuple[fl
 def paired(ours: PerUser, theirs: PerUser, most: float = 1.0) -> dict[str, float]:
     """Returns the mean difference between two methods on the same users, and its interval.
 
-    `most` is the largest difference that there can be.
+    `most` is the largest difference that there can be. A few users may agree by chance, so their
+    interval also counts one largest gain and one largest loss.
     """
-    low, high = interval(ours - theirs, -most, most)
-    return {"difference": float((ours - theirs).mean()), "low": low, "high": high}
+    gains = ours - theirs
+    are_few = len(gains) < FEWEST_USERS and gains.any() and np.isfinite(most)
+    low, high = interval(np.append(gains, [-most, most] * bool(are_few)), -most, most)
+    return {"difference": float(gains.mean()), "low": low, "high": high}

@@ -14,12 +14,11 @@ from recpilot_jax.data.reading.sources import reading
 from recpilot_jax.data.reading.tidying import rows_by_id
 from recpilot_jax.data.reading.times import HOUR
 from recpilot_jax.errors import require
+from recpilot_jax.evaluation.metrics import FEWEST_USERS
 from recpilot_jax.storage.files import local_copy
 
 VERSION = 1
 OUTCOMES = "acted", "bought"
-FEWEST_USERS = 30
-"""With fewer users of a model, an interval would mean little, and none is given."""
 
 
 class Rate(NamedTuple):

@@ -1,14 +1,14 @@
 """A request's filters: how many items an answer lists, which it may name, and what is asked."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from recpilot_jax.catalogue.columns import Columns, Mask
-from recpilot_jax.data.id_match import KnownIds
+from recpilot_jax.data.id_match import FEW_IDS
 from recpilot_jax.data.reading.conditions import Where, comparisons
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.tidying import rows_by_id
@@ -20,8 +20,6 @@ from recpilot_jax.model.question import Now, Question
 from recpilot_jax.model.ranking import Cap
 
 MOST_BOOST = 100
-FEW_USERS = 10
-"""Fewer users than this may well have no id in common with a model or a list."""
 
 
 class Filters(NamedTuple):
@@ -82,14 +80,21 @@ class ResolvedFilters(NamedTuple):
         lists = filter(None, (self.allow_by_user, self.deny_by_user))
         return {user for listed in lists for user in listed.by_user or ()}
 
-    def check_users(self, database: Database) -> None:
-        """Refuses lists by user whose ids are not those of the log in `events`."""
-        if listed := dict.fromkeys(sorted(self.listed_users), 1):
-            logged = rows_by_id(database, "events", "user")
-            least_known = 0 if min(len(listed), len(logged)) >= FEW_USERS else None
-            KnownIds(logged, "the log", "user").check(
-                listed, "the lists by user", least_known=least_known
-            )
+    def check_users(self, users: Collection[str], *, is_a_log: bool = False) -> None:
+        """Refuses users whom a list by user spells otherwise, or a log that has none of its own."""
+        for listed in filter(None, (self.allow_by_user, self.deny_by_user)):
+            if listed.users and listed.by_user:
+                rows = dict.fromkeys(users, 1)
+                are_many = is_a_log and min(len(rows), len(listed.by_user)) >= FEW_IDS
+                source = "the log" if is_a_log else "the request"
+                listed.users.check(
+                    rows, source, least_known=0 if are_many else None, most_respelt=0
+                )
+
+    def check_log(self, database: Database) -> None:
+        """Checks the users of the log in `events`."""
+        if self.is_by_user:
+            self.check_users(rows_by_id(database, "events", "user"), is_a_log=True)
 
     def narrowed(
         self, requested: Filters, index: ItemIndex, columns: Columns | None, most_k: int

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from recpilot_jax.data.id_match import MERGE_THEM, MOST_RESPELT, KnownIds, Unknown
+from recpilot_jax.data.id_match import FEW_IDS, MERGE_THEM, MOST_RESPELT, KnownIds, Unknown
 from recpilot_jax.data.reading.aliases import Aliases, rename_items
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
@@ -19,6 +19,7 @@ from recpilot_jax.model.histories import as_id
 Items = Int[np.ndarray, "_"]
 """Places among a model's item ids."""
 NO_ITEMS: Items = np.zeros(0, np.int32)
+_LISTS = "{} holds lists. Give a dict from users to their ids, or a row for each id."
 
 
 class Listed(NamedTuple):
@@ -31,8 +32,6 @@ class Listed(NamedTuple):
     """The users who have a list of their own."""
 
     def of(self, user: str) -> Items:
-        if self.users and user[:1].isdecimal():
-            self.users.check({user: 1}, "the request", least_known=None)
         return np.concatenate([self.shared, (self.by_user or {}).get(user, NO_ITEMS)])
 
 
@@ -51,11 +50,14 @@ class ItemIndex:
         return self.own_id(item) in self._numbers
 
     def own_id(self, item: str) -> str:
-        return item if item in self._numbers else self._aliases.item_of(item)
+        if item in self._numbers:
+            return item
+        own = self._aliases.item_of(item)
+        return self.known.unknown({own: 1}).respelt.get(own, own) if self._layout.merge_ids else own
 
     def numbers(self, ids: Iterable[str]) -> Items:
         """Returns each id's number, or -1 for an item that the model does not know."""
-        own = map(self.own_id, ids) if self._aliases else ids
+        own = map(self.own_id, ids) if self._aliases or self._layout.merge_ids else ids
         return np.array([self._numbers.get(item, -1) for item in own], np.int32)
 
     def number(self, item: object) -> int:
@@ -78,7 +80,8 @@ class ItemIndex:
         """
         rename_items(database, layout, self._aliases)
         rows = rows_by_id(database, "events")
-        if layout.merge_ids and (respelt := self.known.unknown(rows).respelt):
+        merges = layout.merge_ids or self._layout.merge_ids
+        if merges and (respelt := self.known.unknown(rows).respelt):
             respell_items(database, "read", respelt)
             rows = rows_by_id(database, "events")
         if may_be_new:
@@ -98,6 +101,11 @@ class ItemIndex:
         shared = known(ids.shared)
         by_user = None if ids.by_user is None else {u: known(x) for u, x in ids.by_user.items()}
         self.check(unknown, name, most_respelt=0)
+        require(
+            not any(x.startswith("[") and x.endswith("]") for x in unknown), _LISTS.format(name)
+        )
+        if len(unknown) >= FEW_IDS and not any(map(len, [shared, *(by_user or {}).values()])):
+            self.known.check(dict.fromkeys(unknown, 1), name)
         users = KnownIds(by_user, f"the list {name}", "user") if by_user else None
         return Listed(shared, by_user, list(unknown), users)
 
@@ -126,7 +134,7 @@ def texts(name: str, given: Any) -> list[str]:
         raise RecPilotError(f"{name} is a list of item ids, not {given!r:.80}.")
     require(not hasattr(given, "columns"), f"{name} is a list of item ids: give one column.")
     ids = list(given)
-    require(all(map(_is_one_id, ids)), f"{name} holds lists. Give a dict from users to their ids.")
+    require(all(map(_is_one_id, ids)), _LISTS.format(name))
     return list(map(as_id, ids))
 
 

@@ -20,6 +20,8 @@ from recpilot_jax.model.learnt import (
     were_learnt,
 )
 
+MOST_REPEATS = 0.9
+"""If more of a test with no times repeats learnt purchases, it was taken from them."""
 _ADVICE = (
     "Test it on later events, with their times, or test a model that was trained without these. "
     "RUN/final learns from every session of its log."
@@ -42,7 +44,7 @@ def require_no_leak(database: Database, bundle: Bundle, layout: LogFormat) -> No
     if learnt.purchases is not None:
         _require_not_in_record(database, learnt.purchases, bought, layout)
     elif learnt.until is not None:
-        _require_after_training(database, bundle, learnt.until)
+        _require_after_training(database, bundle, learnt.until, bought)
 
 
 def _require_past_first(database: Database) -> None:
@@ -72,8 +74,9 @@ def _require_not_in_record(
     users, items, asked = purchases("FROM test WHERE bought")
     *_, past = purchases(f'FROM ({bought}) SEMI JOIN test USING ("user", item)')
     suspect = were_learnt(learnt, asked, past)
-    is_untimed = not database.rows("FROM test WHERE time NOTNULL LIMIT 1")
-    suspect |= is_untimed and bool(count_near(learnt, asked, NEAR_HOURS).all())
+    if not database.rows("FROM test WHERE time NOTNULL LIMIT 1"):
+        is_repeat = count_near(learnt, asked, NEAR_HOURS) > 0
+        suspect |= is_repeat & (is_repeat.mean() > MOST_REPEATS)
     require(
         not suspect.any(),
         f"The model was trained on {suspect.sum():,} of the test's {len(asked):,} purchases, such "
@@ -82,7 +85,7 @@ def _require_not_in_record(
     )
 
 
-def _require_after_training(database: Database, bundle: Bundle, until: int) -> None:
+def _require_after_training(database: Database, bundle: Bundle, until: int, bought: str) -> None:
     """Goes by the span of time alone, which is all that an export holds by itself."""
     card = bundle.card
     assert card.learnt_from is not None
@@ -103,4 +106,11 @@ def _require_after_training(database: Database, bundle: Bundle, until: int) -> N
         f"The model was trained on {card.learnt_from.events:,} events, and the past has only "
         f"{past:,} from that time. A test with no times may be among the others. "
         f"{_ADVICE} {_ITS_RUN}",
+    )
+    (repeats,) = database.row(f"""SELECT count(*) FROM (FROM test WHERE bought)
+        SEMI JOIN ({bought}) USING ("user", item)""")
+    require(
+        repeats <= MOST_REPEATS * purchases,
+        f"The model was trained on the past, which has {repeats:,} of the test's {purchases:,} "
+        f"purchases, so the scores would be too high. {_ADVICE}",
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -125,9 +126,10 @@ def score_on_test(
 ) -> Tested:
     """Makes a list from `events` for each user who buys in `test`, and scores the lists."""
     buyers = rows_by_id(database, "test WHERE bought", "user")
-    KnownIds(rows_by_id(database, "events", "user"), "the past", "user").check(
-        buyers, "the test", least_known=0
-    )
+    in_the_past = KnownIds(rows_by_id(database, "events", "user"), "the past", "user")
+    if 2 * len(new := in_the_past.check(buyers, "the test", least_known=0).ids) > len(buyers):
+        message = "The past lacks %d of the test's %d users, who are scored as new visitors."
+        logging.getLogger(__name__).warning(message, len(new), len(buyers))
     require_no_leak(database, predictor.bundle, layout)
     pairs = database.rows('SELECT DISTINCT "user", item FROM test WHERE bought ORDER BY ALL')
     row_of = {user: row for row, user in enumerate(dict.fromkeys(user for user, _ in pairs))}

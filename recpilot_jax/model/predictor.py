@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from recpilot_jax.catalogue.columns import Columns
 from recpilot_jax.data.clickstream import Clickstream
+from recpilot_jax.data.id_match import MOST_RESPELT
 from recpilot_jax.data.ordering import Events
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import require
@@ -85,11 +86,11 @@ class Predictor:
         """
         ids, stock = self.bundle.item_ids, self.bundle.stock
         listing = read_any_catalogue(items, self.card, ids, options, skip_bad_rows)
-        new = self.index.known.check(
-            dict.fromkeys(listing.fields, 1), "the catalogue", least_known=0
-        )
         is_partial = self.card.format.unlisted_items == "keep"
-        barred = stock.barred_by(listing, ids, options.get("unlisted_items") or "keep" * is_partial)
+        choice = options.get("unlisted_items") or "keep" * is_partial
+        listed, most = dict.fromkeys(listing.fields, 1), MOST_RESPELT if choice else 0
+        new = self.index.known.check(listed, "the catalogue", least_known=0, most_respelt=most)
+        barred = stock.barred_by(listing, ids, choice)
         self.unlisted = self.index.numbers(barred)
         self.columns = Columns(listing.fields, ids)
         self.reasons = Reasons(self.bundle, self.related, self.columns.titles)

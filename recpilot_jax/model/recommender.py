@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.catalogue.prices import find_prices
+from recpilot_jax.data.id_match import FEW_IDS
 from recpilot_jax.data.reading.catalogue import Fields, read_listing
 from recpilot_jax.data.reading.conditions import Where
 from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import require, require_list_length
-from recpilot_jax.model.filters import FEW_USERS, Filters, ResolvedFilters
+from recpilot_jax.model.filters import Filters, ResolvedFilters
 from recpilot_jax.model.histories import (
     Event,
     as_id,
@@ -119,7 +120,7 @@ class Recommender:
         filters = self._resolved(Filters(k, allow, deny, deny_bought, **others))
         with connect(memory_limit) as database:
             layout = self._read_log(database, log, format, reading, skip_bad_rows)
-            filters.check_users(database)
+            filters.check_log(database)
             yield from LogPredictions(predictor, database, layout, filters)
 
     def top_items(self, log: Any, k: int = 10, **options: Any) -> Any:
@@ -261,7 +262,7 @@ class Recommender:
         layout = read_histories(database, histories, self._predictor.card)
         is_one = len(histories) == 1
         source = "the history" if is_one else "the histories"
-        are_few = len(histories) < FEW_USERS
+        are_few = len(histories) < FEW_IDS
         unknown = self._predictor.index.match_events(database, layout, source, may_be_new=are_few)
         if not is_one:  # One record's `unknown_items` cannot be missed.
             warn_of_unknown(unknown, source)
@@ -273,7 +274,8 @@ class Recommender:
             not filters.is_by_user or all(map(as_id, histories)),
             "allow or deny is by user, so give the user's id. For one list, give its ids alone.",
         )
-        _warn_if_for_no_one(filters, map(as_id, histories))
+        filters.check_users(users := list(map(as_id, histories)))
+        _warn_if_for_no_one(filters, users)
         return self._answers(histories, filters)
 
     def _answers(self, histories: Mapping[str, Any], filters: ResolvedFilters) -> list[RecordDict]:
@@ -297,7 +299,7 @@ class Recommender:
         skip_bad_rows = options.pop("skip_bad_rows", False)
         with connect(options.pop("memory_limit", MEMORY_LIMIT)) as database:
             layout = self._read_log(database, log, format, options, skip_bad_rows)
-            filters.check_users(database)
+            filters.check_log(database)
             types = id_types(database, log, layout)
             lists = LogLists(predictor, database, layout, filters).whole()
         _warn_if_for_no_one(filters, lists.users)

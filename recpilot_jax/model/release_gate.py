@@ -12,7 +12,7 @@ from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import LeftOut
 from recpilot_jax.data.reading.outliers import leave_out_outliers
 from recpilot_jax.errors import require
-from recpilot_jax.evaluation.metrics import paired
+from recpilot_jax.evaluation.metrics import FEWEST_USERS, paired
 from recpilot_jax.model.bundle import Bundle
 from recpilot_jax.model.card import Card
 from recpilot_jax.model.histories import warn_of
@@ -21,8 +21,6 @@ from recpilot_jax.model.own_test import Tested
 PASSES = "better", "level"
 MAX_LOSS = 0.05
 """A model passes only if a loss of more than this share of the other's NDCG is ruled out."""
-FEWEST_USERS = 30
-"""With fewer users than this, an interval rules nothing out."""
 
 
 def own_test_days(card: Card) -> int:

@@ -27,7 +27,12 @@ def memory_outside(out: Location, named: Path | None, say: Callable[[str], None]
             raise RecPilotError("With --out in a bucket, name a local --memory.")
         return named
     inside = out / MEMORY
-    if inside.is_file() and not (named and named.resolve() == inside.resolve()):
+    require(
+        not (named and named.resolve().is_relative_to(out.resolve())),
+        f"--memory {named} would be published with the pages. Name a file outside {out}, or leave "
+        f"the flag out: {inside} then moves beside that folder, and is still used.",
+    )
+    if inside.is_file():
         beside = memory_beside(out)
         require(
             not beside.exists(),

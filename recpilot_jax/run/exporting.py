@@ -9,6 +9,7 @@ from recpilot_jax.catalogue.baskets import bought_together
 from recpilot_jax.catalogue.text import TextModel, item_text
 from recpilot_jax.data.reading.catalogue import Fields
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.id_lists import is_user_column
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.unlisted import recent_sales
 from recpilot_jax.learner.cluster import by_leader
@@ -104,7 +105,7 @@ def _related(run: Run) -> dict[str, np.ndarray]:
 
 def _layout(trained: LogFormat) -> LogFormat:
     """Returns the layout without a split column, which no later log has, or any user's id."""
-    keep = tuple(x for x in trained.keep if trained.field_of(x.column) != "user")
+    keep = tuple(x for x in trained.keep if not is_user_column(x.column, trained))
     return dataclasses.replace(trained, split="", keep=keep)
 
 

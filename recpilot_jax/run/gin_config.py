@@ -49,8 +49,11 @@ def load_config(
     """Returns the config that the files and then the bindings describe, and its own gin file.
 
     `models/default.gin` gives way to the network that the run must keep, or that later files and
-    bindings choose, so that none of its settings reach another network.
+    bindings choose, so that none of its settings reach another network. A built-in file that
+    adjusts a run file, such as `data/everything.gin`, adjusts `grpo.gin` if it comes first.
     """
+    if files and (first := _find(files[0], [Path(), BUILT_IN])):
+        files = [*["grpo.gin"] * (first.parent.parent == BUILT_IN), *files]
     sizes = [f"PolicyConfig.{name} = {size}" for name, size in kept.sizes.items()] if kept else []
 
     def loaded(*networks: str) -> tuple[RunConfig, str]:

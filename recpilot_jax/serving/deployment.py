@@ -27,6 +27,7 @@ class Served(NamedTuple):
 
     def query(self, history: Sequence[object], filters: ResolvedFilters, user: str = "") -> Query:
         """Turns a history of parsed JSON events into the model's input."""
+        filters.check_users([user])
         read = self.reader.read(history)
         if read is None:
             return self.predictor.new_visitor(filters, user)

@@ -79,7 +79,10 @@ def _leak(context: StudyContext) -> str | None:
         world, world.parts[Part.SHOPPER].plus(world.parts[Part.TEST])
     )
     if learnt is None:
-        return f"The policy may have seen the shoppers' own data, which would flatter it. {remedy}"
+        return (
+            f"The policy may have seen the shoppers' own data, which would flatter it. {remedy} "
+            "Only an export in its run folder can be checked."
+        )
     seen = (
         f"The policy was trained on {learnt:.0%} of the purchases that are kept from recommenders"
     )

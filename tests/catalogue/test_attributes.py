@@ -89,6 +89,9 @@ def test_spellings_of_one_value_are_one():
         "variant taxable",
         "units_sold",
         "conversion",
+        "vendor_fee",
+        "store_rank",
+        "annual_volume",
     ],
 )
 def test_a_column_not_known_to_be_for_shoppers_is_left_out_unless_it_is_named(name):
@@ -143,6 +146,8 @@ def test_the_kind_is_found_however_its_column_is_spelt(name):
         ("price,sale_price", ["25 USD,18 USD", "75 USD,0"]),
         ("Variant Compare At Price,Variant Price", ["99,18", ",75"]),
         ("floor_price,msrp,UnitPrice", ["1,99,18", "2,99,75"]),
+        ("list_price,price_dkk", ["99,18", "99,75"]),
+        ("cost,price_excl_vat", ["1,18", "2,75"]),
         ("old price,price,final_price", ["99,25,18", "99,75,75"]),
     ],
 )
@@ -156,3 +161,9 @@ def test_revenue_and_reports_both_take_what_the_shopper_pays(tmp_path, columns, 
     assert list(catalogue.attributes) == [catalogue.price.name]
     assert "variant" not in catalogue.price.label
     assert [item.values[catalogue.price.name].number for item in catalogue.items("12")] == [18, 75]
+
+
+@pytest.mark.parametrize("name", ["energy_use", "water_use_litres", "cleaning_duration"])
+def test_what_an_item_uses_up_is_not_better_for_being_high(name):
+    catalogue = shop.catalogue(f"item,title,{name}\n1,a,5\n2,b,7\n")
+    assert catalogue.only_shown == {name}

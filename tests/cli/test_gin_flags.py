@@ -23,10 +23,12 @@ def test_the_built_in_files():
 
 
 @pytest.mark.parametrize("path", sorted(BUILT_IN.rglob("*.gin")), ids=lambda path: path.name)
-def test_every_built_in_file_can_follow_the_run_file(path):
+def test_every_built_in_file_follows_the_run_file(path):
     config, _ = configured("--gin_file=grpo.gin", f"--gin_file={path.relative_to(BUILT_IN)}")
     defaults = ("grpo.gin", "causal.gin", "default.gin", "no_process.gin")
     assert (config == configured()[0]) == (path.name in defaults)
+    if path.parent != BUILT_IN:
+        assert configured(f"--gin_file={path.relative_to(BUILT_IN)}")[0] == config
 
 
 def test_the_benchmarks_time_the_papers_own_files():
@@ -59,9 +61,10 @@ def test_bindings_apply_after_files_and_the_later_wins(tmp_path):
     )
 
 
-def test_a_macro_that_nothing_reads_is_refused():
+def test_a_macro_that_nothing_reads_is_refused(tmp_path):
+    (tmp_path / "own.gin").write_text("include 'models/paper.gin'\n")
     with pytest.raises(RecPilotError, match="SL_STEPS would change nothing"):
-        configured("--gin_file=models/paper.gin", "--gin.SL_STEPS=4")
+        configured(f"--gin_file={tmp_path}/own.gin", "--gin.SL_STEPS=4")
     assert configured("--gin.SupervisedConfig.steps=4")[0].sl.steps == 4
 
 

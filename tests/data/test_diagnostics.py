@@ -35,7 +35,7 @@ def respelt(column, change):
 def advised(remedy):
     parser = argparse.ArgumentParser()
     add_source_flags(parser)
-    flags = re.search("--.*(?= (joins|keeps|would|reads|to) )", remedy)[0]
+    flags = re.search("--.*(?= (gives|keeps|would|reads|to) )", remedy)[0]
     return format_options(parser.parse_args(shlex.split(flags)))
 
 
@@ -65,12 +65,12 @@ def test_a_warning_names_the_flag_that_mends_the_log(clean, tmp_path, log, items
 
 
 def test_prepare_ends_with_what_is_wrong_in_the_catalogue(tmp_path, capsys):
-    more = {"item": ["Total", "4.00638E+12", "a", "b"], "title": ["9", "Pen", "CafÃ©", "\\N"]}
+    more = {"item": ["Total", "a", "b"], "title": ["9", "CafÃ©", "\\N"]}
     summary = prepare_log(CLEAN, tmp_path, items=pd.concat([ITEMS, pd.DataFrame(more)]))
     kinds = {x["kind"]: x["rows"] for x in summary["warnings"]}
-    assert kinds == {"rounded_ids": 1, "totals": 1, "missing_cells": 1, "garbled_text": 1}
+    assert kinds == {"totals": 1, "missing_cells": 1, "garbled_text": 1}
     print_data(make_console(), Dataset(tmp_path))
-    assert "Warning    1 row(s) of the catalogue have an id that" in capsys.readouterr().out
+    assert "Warning    1 row(s) of the catalogue look like a total" in capsys.readouterr().out
 
 
 def test_an_ordinary_id_na_and_repeats_within_a_day_are_no_faults(tmp_path):
@@ -95,6 +95,10 @@ def test_an_ordinary_id_na_and_repeats_within_a_day_are_no_faults(tmp_path):
         (plus(1, time=2_120_000_000), "far_off_times", 1),
         (plus(1, time=START + 60 * DAY), "far_off_times", 1),
         (plus(1, time=1_000_000_000), "far_off_times", 1),
+        (plus(40, time=4_102_358_400), "far_off_times", 40),
+        (plus(1, is_returned="1.0"), "returns", 1),
+        (plus(1, delivery_status="Returned"), "returns", 1),
+        (plus(1, Quantity="2-"), "returns", 1),
         (plus(200, user="bot"), "bots", 200),
     ],
 )
@@ -117,6 +121,8 @@ def test_what_is_not_shopping_is_left_out_and_counted_and_a_flag_keeps_it(
         plus(9, stock_quantity="-5", time=START + 9).drop(columns="Quantity"),
         plus(9, type="returning", subscription_status="cancelled", time=START + 9),
         plus(9, user="0"),
+        CLEAN.assign(price="129,-").drop(columns="Quantity"),
+        plus(9, action="click", Quantity="-1"),
     ],
 )
 def test_what_only_looks_like_a_return_or_a_guest_stays(tmp_path, log):
@@ -128,6 +134,12 @@ def test_a_shop_that_opens_again_keeps_its_newest_events(tmp_path):
         [CLEAN, CLEAN.eval("time = time + 7"), CLEAN[:120:10].assign(time=START + 60 * DAY)]
     )
     assert prepare_log(log, tmp_path)["read"]["events"] == len(log)
+
+
+def test_a_few_far_off_rows_are_left_out_though_many_users_have_one(tmp_path):
+    busy = [CLEAN.assign(time=CLEAN.time + 60 * n) for n in range(15)]
+    log = pd.concat([*busy, CLEAN[:120:10].assign(time=START + 300 * DAY)])
+    assert prepare_log(log, tmp_path)["dropped"]["far_off_times"]["rows"] == 12
 
 
 def test_a_guest_with_an_id_in_another_column_has_that_id(clean, tmp_path):
@@ -143,13 +155,26 @@ def test_a_warning_never_shows_a_users_address(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "items", [ITEMS.assign(item=range(1, 10)), ITEMS.assign(sku=ITEMS.item, item=list("abcdefghi"))]
+    "items",
+    [
+        ITEMS.assign(item=range(1, 10)),
+        ITEMS.assign(sku=ITEMS.item, item=list("abcdefghi")),
+        ITEMS.assign(sku=ITEMS.item, item=[*"abcdefgh", "001"]),
+    ],
 )
 def test_a_catalogue_of_other_ids_is_refused_with_the_flag_that_matches_it(clean, tmp_path, items):
     with pytest.raises(RecPilotError) as refused:
         prepare_log(CLEAN, tmp_path, items=items)
     prepare_log(CLEAN, tmp_path, items=items, **advised(str(refused.value)))
     assert Dataset(tmp_path).catalogue().keys() == clean.catalogue().keys()
+
+
+def test_no_product_is_barred_because_the_catalogue_damaged_its_id(tmp_path):
+    log = pd.concat([CLEAN, CLEAN[:2].assign(item="010")])
+    for id, cause in (("10", "--merge_ids"), ("4.00638E+12", "was rounded")):
+        items = pd.concat([ITEMS, pd.DataFrame({"item": [id], "title": "Pen"})])
+        with pytest.raises(RecPilotError, match=cause):
+            prepare_log(log, tmp_path, items=items)
 
 
 def test_a_catalogue_that_lacks_much_of_the_recent_sales_stops_and_names_the_flag(tmp_path):

@@ -132,3 +132,16 @@ def test_ga4s_items_take_the_ids_of_a_catalogue_with_their_titles(ga4, tmp_path)
     )
     prepare_log(ga4, out := tmp_path / "data", "ga4", items=feed, **ALL)
     assert items_in_order(out) == ["9001", "PEN-A", "PEN-B", "9001", "C", "9001", "PEN-B"]
+
+
+def test_a_listed_item_that_nobody_views_is_not_joined_to_its_namesake(ga4, tmp_path):
+    feed = pd.DataFrame({"id": ["MUG-01", "9001", "PEN-A", "PEN-B", "Cap"]})
+    feed["title"] = ["Mug", "Mug", "Pen", "Pen", "Cap"]
+    prepare_log(ga4, out := tmp_path / "data", "ga4", items=feed, **ALL)
+    assert items_in_order(out)[-2] == "9001"
+
+
+def test_a_name_that_only_one_customer_has_is_not_stored(products, tmp_path):
+    log = orders().replace({"Hoodie - XXL": "Hoodie - engraved for Jane"})
+    prepare_log(log, tmp_path / "data", "shopify", items=products, **ALL)
+    assert "jane" not in str(Dataset(tmp_path / "data").aliases()).lower()

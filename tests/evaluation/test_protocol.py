@@ -119,3 +119,10 @@ def test_recent_on_tmall2014(tmall_log, tmp_path):
     )
     scores = test.score(Baselines(test.dataset).rank("recent", test.sessions))
     assert scores["ndcg@10"].mean() == pytest.approx(0.247, abs=0.003)
+
+
+def test_a_few_users_who_agree_are_no_clear_lead():
+    def lead(users):
+        return paired(np.full(users, 0.5), np.zeros(users))["low"]
+
+    assert lead(2) < 0 < lead(20) < lead(30) == 0.5

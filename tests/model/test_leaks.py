@@ -49,6 +49,13 @@ def test_a_learnt_test_is_refused_however_its_times_are_written(loaded, log, shi
         loaded.evaluate(past, test)
 
 
+def test_a_test_with_no_times_that_was_taken_from_the_past_is_refused(loaded, log):
+    early = log[(log.action == "purchase") & (log.time < log.time.median())]
+    test = pd.concat([early, early[:1].assign(item="new")])[["user", "item"]]
+    with pytest.raises(RecPilotError, match="The model was trained on"):
+        loaded.evaluate(log, test)
+
+
 @pytest.mark.parametrize("has_times", [True, False])
 def test_a_later_test_passes_though_users_buy_the_same_items_again(loaded, log, has_times):
     bought = log[log.action == "purchase"].groupby("user").tail(1)

@@ -24,14 +24,15 @@ def later_log(shop, tmp_path):
     return f"--data={tmp_path}/log.csv"
 
 
-def test_only_a_clearly_worse_model_fails(finished_run, model, later_log, tmp_path, capsys):
+def test_a_model_fails_if_it_is_or_may_be_worse(finished_run, model, later_log, tmp_path, capsys):
     sound = finished_run / "export"
     weights = load_arrays((spoilt := shutil.copytree(sound, tmp_path / "spoilt")) / WEIGHTS)
     weights[TABLE][-20:, -1] += 30  # These items now top every list.
     save_arrays(spoilt / WEIGHTS, weights)
 
-    def gate(today, yesterday):
-        evaluate.main([f"--model={today}", f"--against={yesterday}", later_log, "--test_days=7"])
+    def gate(today, yesterday, *flags):
+        models = f"--model={today}", f"--against={yesterday}"
+        evaluate.main([*models, later_log, "--test_days=7", *flags])
         return json.loads(capsys.readouterr().out)
 
     found = gate(sound, spoilt)
@@ -42,6 +43,13 @@ def test_only_a_clearly_worse_model_fails(finished_run, model, later_log, tmp_pa
     assert gate(sound, sound)["verdict"] == "level"
     with pytest.raises(SystemExit, match="3"):
         gate(spoilt, sound)
+    assert json.loads(capsys.readouterr().out)["verdict"] == "worse"
+    few = pd.read_csv(tmp_path / "log.csv", dtype=str).query("user < 'made-up-0010'")
+    few.to_csv(tmp_path / "log.csv", index=False)
+    with pytest.raises(SystemExit, match=r"^3$"):
+        gate(sound, spoilt, "--max_loss=0.1")
+    found = json.loads(capsys.readouterr().out)
+    assert (found["verdict"], found["max_loss"]) == ("inconclusive", 0.1)
 
 
 def test_a_model_that_learnt_from_the_test_days_is_refused(finished_run, later_log, tmp_path):

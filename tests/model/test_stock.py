@@ -1,6 +1,7 @@
 """Ids that do not match are refused, and items that are no longer listed are barred."""
 
 import logging
+import shutil
 
 import pandas as pd
 import pytest
@@ -67,9 +68,30 @@ def test_a_series_denies_each_user_their_own_items(model, log):
         assert lists.merge(first, on=["user", "item"]).empty and lists.item.isin(first.item).any()
     with pytest.raises(RecPilotError, match="The user ids do not match"):
         model.top_items(log, deny=first.assign(user="x" + first.user))
-    for unusable in (pd.Series([["0105"], ["0106"]]), [["0105"], ["0106"]]):
+    in_cells = first.groupby("user").item.agg(list).reset_index()
+    for unusable in (pd.Series([["0105"], ["0106"]]), [["0105"], ["0106"]], in_cells):
         with pytest.raises(RecPilotError, match="lists"):
             model.top_items(log, deny=unusable)
+
+
+def test_a_deny_list_that_would_miss_is_refused(model, log, items):
+    user = log.user[0]
+    for call, cause in (
+        (lambda: model.top_items(log, deny="SKU-" + items.item), "item ids do not match"),
+        (lambda: model.top_items(log, deny={user.upper(): ["0105"]}), "spelt otherwise"),
+        (lambda: model.recommend([], user=user, deny={user.upper(): ["0105"]}), "spelt otherwise"),
+    ):
+        with pytest.raises(RecPilotError, match=cause):
+            call()
+
+
+def test_a_model_that_merged_ids_takes_a_history_in_either_spelling(finished_run, tmp_path):
+    card = shutil.copytree(finished_run / "export", tmp_path / "model") / "config.json"
+    card.write_text(card.read_text().replace('"merge_ids": false', '"merge_ids": true'))
+    model = recpilot_jax.load(card.parent)
+    bare, own = ([{"action": "cart", "item": item, "time": 0}] for item in (105, "0105"))
+    assert listed(model.recommend(bare)) == listed(model.recommend(own))
+    assert "0105" not in listed(model.recommend(own, deny=[105]))
 
 
 def test_a_later_catalogue_bars_what_it_lacks_unless_it_may_be_partial(
@@ -83,6 +105,8 @@ def test_a_later_catalogue_bars_what_it_lacks_unless_it_may_be_partial(
     assert best not in named(today.recommend(history, k=100))
     assert best not in {*today.top_items(log, k=400).item, *today.item_vectors().item}
     assert today.score(history, [best]) == {best: -50}
+    with pytest.raises(RecPilotError, match=ZEROS):
+        recpilot_jax.load(export, items=items.replace({"item": {"0105": "105"}}))
     with pytest.raises(RecPilotError, match="--unlisted_items keep"):
         recpilot_jax.load(export, items=items[:40])
     partial = recpilot_jax.load(export, items=items[:40], unlisted_items="keep")

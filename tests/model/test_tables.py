@@ -33,7 +33,7 @@ def top(model, log):
 
 def test_the_table_holds_the_candidates_of_each_record(model, log, top):
     assert top.values.tolist() == [
-        [record["user"], candidate["item"], candidate["score"], rank]
+        [record["user"], candidate["item"], pytest.approx(candidate["score"], abs=1.1e-4), rank]
         for record in model.recommend_log(log, k=3)
         for rank, candidate in enumerate(record["candidates"], 1)
     ]

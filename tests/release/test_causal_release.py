@@ -132,6 +132,7 @@ def test_memory_keeps_its_rubric_experiences_reports_and_feedback(released):
 
 def test_a_memory_among_the_pages_is_moved_out_and_still_used(released):
     flags = ["--trajectories=records.jsonl", "--items=items.csv", "--out=reports"]
+    assert "would be published" in refusal(report, *flags, "--memory=reports/memory.sqlite")
     assert "Moved reports/memory.sqlite" in printed_by(report, flags)
     moved, expected, user = Path("reports.memory.sqlite"), stored("remembered.json"), "made-up-0000"
     assert not list(Path("reports").glob("memory*")) and moved.stat().st_mode & 0o777 == 0o600

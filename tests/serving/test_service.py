@@ -297,6 +297,7 @@ def test_the_command_swaps_exports_under_load_behind_its_token(run_copy, model, 
             ids = (export / "items.json").read_text()
             (export / "items.json").write_text(ids[:100])
             assert "earlier model still serves" in client.post("/v1/reload").json()["detail"]
+            assert "recpilot_failed_reloads_total 1.0" in client.get("/metrics").text
             (export / "items.json").write_text(json.dumps([f"x{id}" for id in json.loads(ids)]))
             assert client.post("/v1/reload").json()["generation"] == 2
             assert listed(ask(client).json()) == [f"x{id}" for id in before]

@@ -60,23 +60,29 @@ def _grouped(pairs: Pairs) -> dict[str, list[str]]:
 def join_items(database: Database, layout: LogFormat, listed: Aliases) -> Aliases:
     """Gives each product of `events` one id, and returns the aliases that do the same again.
 
-    An id that nobody views, or a bare name, is the most viewed id with that name: a checkout often
-    reports other ids than the product's page. The catalogue's aliases then apply.
+    An id that nobody views and no catalogue lists, or a bare name, is the most viewed id with that
+    name: a checkout often reports other ids than the product's page. The catalogue's aliases then
+    apply. A name that only one user has is not kept, since it may be personal, as an engraving is.
     """
     if not layout.item_name:
         return listed
-    rows = database.rows("""SELECT item, item_name, item IS DISTINCT FROM item_name
-            AND bool_or(bool_or(action = (SELECT min(action) FROM events))) OVER (PARTITION BY item)
-        FROM events GROUP BY 1, 2
-        ORDER BY count(*) FILTER (action = (SELECT min(action) FROM events)) DESC, 1, 2""")
-    viewed = {_key(name): id for id, name, is_viewed in reversed(rows) if is_viewed and name}
+    is_view = "action = (SELECT min(action) FROM events)"
+    rows = database.rows(f"""SELECT item, item_name, item IS DISTINCT FROM item_name
+            AND bool_or(bool_or({is_view})) OVER (PARTITION BY item),
+            min("user") != max("user")
+        FROM events GROUP BY 1, 2 ORDER BY count(*) FILTER ({is_view}) DESC, 1, 2""")
+    viewed = {_key(name): id for id, name, is_viewed, _ in reversed(rows) if is_viewed and name}
     items = {
-        (id, name): listed.item_of(id if is_viewed else viewed.get(_key(name or id), id), name)
-        for id, name, is_viewed in rows
+        (id, name): listed.item_of(
+            id if is_viewed or id in listed.by_id else viewed.get(_key(name or id), id), name
+        )
+        for id, name, is_viewed, _ in rows
     }
     _rename(database, items)
-    ids, names = ([(pair[side], item) for pair, item in items.items()] for side in (0, 1))
-    logged = Aliases.of(ids, names)
+    logged = Aliases.of(
+        ((id, items[id, name]) for id, name, _, is_shared in rows if is_shared or id != name),
+        ((name, items[id, name]) for id, name, _, is_shared in rows if is_shared),
+    )
     return Aliases({**listed.by_id, **logged.by_id}, {**logged.by_name, **listed.by_name})
 
 

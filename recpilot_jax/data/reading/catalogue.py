@@ -95,6 +95,8 @@ def _load(database: Database, table: Table, wanted: Wanted, layout: LogFormat, p
         for name, text in named
     )
     limits = too_long(item, "the item", LONGEST_ID)
+    rounded = f"'the id ' || {shown(item)} || ' was rounded by being held as a number'"
+    limits[is_rounded(cleaned(item))] = rounded
     limits.update(case for _, text in named for case in too_long(text, "a value").items())
     faults = " ".join(f"WHEN {test} THEN {fault}" for test, fault in limits.items())
     is_withdrawn = shopify.is_withdrawn(table) if layout.catalogue_variants else "false"
@@ -113,7 +115,6 @@ def _load(database: Database, table: Table, wanted: Wanted, layout: LogFormat, p
                 WHEN item ISNULL THEN 'the item is missing'
                 WHEN content != first(content) OVER same OR item IN (FROM listed_so_far)
                     THEN 'an earlier row describes the item ' || {shown("item")} || ' too'
-                    || if({is_rounded("item")}, ', as ids held as numbers were rounded', '')
             END AS _fault, empty, _row != first(_row) OVER same AS repeated
             FROM hashed WINDOW same AS (PARTITION BY item ORDER BY _shape NOTNULL, _row)
         )

@@ -23,13 +23,13 @@ FEES = (
     *("shipping protection", "shipping insurance", "route package protection"),
 )
 _OF_A_LINE = "(line|item|order|product|purchase|sales?|transaction|invoice|unit|net|gross|total)*"
-_QUANTITY = (
-    f"{_OF_A_LINE}(quantity|qty|menge|cantidad|quantit[eé]|aantal)(ordered|sold)?|units|count"
-)
+_HOW_MANY = "(quantity|qty|menge|cantidad|quantit[eé]|aantal)(ordered|sold|purchased|bought)?"
+_QUANTITY = f"{_OF_A_LINE}{_HOW_MANY}|units|count"
 _MONEY = f"{_OF_A_LINE}(amount|revenue|price|sales(value)?|total)"
-_STATUS = f"{_OF_A_LINE}(financial|payment|fulfill?ment|return|refund)?(status|state|type)"
+_STAGE = "financial|payment|fulfill?ment|delivery|shipping|return|refund"
+_STATUS = f"{_OF_A_LINE}({_STAGE})?(status|state|type)"
 _RETURNED = r"(wc-)?(return(ed)?|refund(ed)?|cancel(l?ed|l?ation)?|void(ed)?|restocked)"
-_NEGATIVE = r"\s*\p{Sc}?[-(\x{2212}].*[1-9].*|.*[1-9].*-"
+_NEGATIVE = r"\s*\p{Sc}?[-(\x{2212}].*[1-9].*|.*[1-9](.*\d)?-"
 
 
 def is_among(id: str, spellings: Iterable[str]) -> str:
@@ -37,11 +37,11 @@ def is_among(id: str, spellings: Iterable[str]) -> str:
     return f"regexp_full_match({id}, {literal('(?i)' + '|'.join(map(re.escape, spellings)))})"
 
 
-def tests(layout: LogFormat) -> dict[str, str]:
+def tests(layout: LogFormat, purchase: int) -> dict[str, str]:
     """Returns SQL for each kind of row that the layout leaves out, over a log's cleaned texts."""
     is_fee = is_among("item", [*FEES, *layout.fees])
     found = {
-        "returns": "is_return",
+        "returns": f"is_return AND coalesce(place = {purchase}, true)",
         "guests": is_among('"user"', GUESTS),
         "missing_items": is_among("item", NO_VALUE),
         "fees": f"{is_fee} OR {is_among('item_name', FEES)}" if layout.item_name else is_fee,
@@ -60,7 +60,7 @@ def is_return(table: Table, layout: LogFormat) -> str:
     signs = {
         _NEGATIVE: (named(_QUANTITY) or named(_MONEY))[:1],
         _RETURNED: named(_STATUS),
-        "1|t|true|y|yes": named("(is)?(return|refund|cancell?)(ed)?(flag)?"),
+        r"1(\.0)?|t|true|y|yes": named("(is)?(return|refund|cancell?)(ed)?(flag)?"),
         ".*[1-9].*": named("(returned|refunded|cancell?ed)(at|on|date)"),
     }
     found = [

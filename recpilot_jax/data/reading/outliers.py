@@ -3,8 +3,6 @@
 Whether a row is such an outlier depends on the whole log, so lists are still made from all rows.
 """
 
-import math
-
 import numpy as np
 
 from recpilot_jax.data.reading.database import Database
@@ -15,7 +13,7 @@ from recpilot_jax.data.timeline import Column
 
 MAYBE_GUESTS = "na", "0", "0.0", "-1", "-", "?"
 """These may be real ids, so they count as guests only if they are far busier than any shopper."""
-FEW_USERS, SHORTEST_GAP, YEAR = 10, 14, 365
+FEW_USERS, FEW_ROWS, SHORTEST_GAP, YEAR = 10, 0.005, 14, 365
 
 
 def leave_out_outliers(database: Database, left_out: LeftOut) -> None:
@@ -61,13 +59,16 @@ def _leave_out_users(database: Database, left_out: LeftOut) -> None:
 
 
 def _leave_out_times(database: Database, left_out: LeftOut) -> None:
-    """Deletes far-off times. Many users after a gap of under a year are a shop that reopened."""
+    """Deletes far-off times. A crowd after a gap of under a year is a shop that reopened."""
     days, events = events_by_day(database, "events")
-    for least_gap, most_users in ((SHORTEST_GAP, FEW_USERS), (YEAR, math.inf)):
+    for least_gap in (SHORTEST_GAP, YEAR):
         if (usual := _usual_days(days, events, least_gap)) == (days[0], days[-1]):
             return
         test = "floor(time / {}) NOT BETWEEN {} AND {}".format(DAY, *usual)
-        if database.row(f'SELECT count(DISTINCT "user") FROM events WHERE {test}')[0] <= most_users:
+        users, rows = database.row(
+            f'SELECT count(DISTINCT "user"), count(*) FROM events WHERE {test}'
+        )
+        if least_gap == YEAR or users <= FEW_USERS or rows <= FEW_ROWS * events.sum():
             left_out.far_off_times = _delete(database, test)
             dates = (np.datetime64(day, "D") for day in usual)
             left_out.limits["far_off_times"] = ", outside {} to {}".format(*dates)
@@ -76,8 +77,12 @@ def _leave_out_times(database: Database, left_out: LeftOut) -> None:
 
 def _usual_days(days: Column, events: Column, least_gap: int) -> tuple[int, int]:
     """Returns the first and last days that no long gap parts from the middle of the log."""
+    gaps = np.diff(days)
+    # A placeholder, such as 2099-12-31, stands alone however many rows have it.
+    is_alone = np.append(gaps > YEAR, True) & np.append(True, gaps > YEAR)
+    events = events * ~is_alone if 2 * events[is_alone].sum() < events.sum() else events
     first, last = np.searchsorted(events.cumsum(), np.array([0.05, 0.95]) * events.sum())
-    span, gaps = days[last] - days[first], np.diff(days)
+    span = days[last] - days[first]
     # A log often starts thinly, and only its end decides a split by time.
     early = np.flatnonzero(gaps[:first] > max(span, 2 * least_gap))
     late = last + np.flatnonzero(gaps[last:] > max(span / 4, least_gap))

@@ -160,7 +160,8 @@ class Parser:
         cases |= {f"({test}) ISNULL": fault for test, fault in tests.items()}
         if layout.missing_values:
             cases['"user" ISNULL OR item ISNULL'] = f"'{NO_ID}'"
-        cases |= {test: literal(kind) for kind, test in not_shopping.tests(layout).items()}
+        left_out = not_shopping.tests(layout, len(self.actions) - 1)
+        cases |= {test: literal(kind) for kind, test in left_out.items()}
         cases |= {f"{identifier(x)} ISNULL": f"'the {x} is missing'" for x in layout.columns}
         for field in (name for name in layout.columns if name in ("user", "item", "session")):
             cases |= too_long(identifier(field), f"the {field}", LONGEST_ID)

@@ -128,7 +128,7 @@ def too_long(text: str, what: str, most: int = LONGEST_LINE) -> dict[str, str]:
 
 def decimal(text: str) -> str:
     """Returns SQL that writes a typed number so that its point cannot pass for a thousands mark."""
-    return rf"regexp_replace({text}, '^-?[1-9]\d?\.\d{{3}}$', '\00')"
+    return rf"regexp_replace({text}, '^-?[1-9]\d{{0,2}}\.\d{{3}}$', '\00')"
 
 
 def is_rounded(text: str) -> str:
