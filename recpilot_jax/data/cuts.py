@@ -47,9 +47,8 @@ def with_purchases(database: Database, events: str, purchase: int) -> tuple[int,
     first, second = map(min, (first, second), by_purchases)
 
     def time(which: str, test: str) -> int:
-        return database.row(f"SELECT coalesce({which}(time), {latest}) FROM {bought} WHERE {test}")[
-            0
-        ]
+        query = f"SELECT coalesce({which}(time), {latest}) FROM {bought} WHERE {test}"
+        return database.row(query)[0]
 
     first = min(first, time("max", f"time < {latest}"))
     first = first if first > earliest else time("min", f"time > {earliest}")

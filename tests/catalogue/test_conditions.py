@@ -87,10 +87,12 @@ def test_numbers_match_as_numbers(zero):
 
 @pytest.mark.parametrize("form", ["pandas", "parquet", "jsonl", "xlsx"])
 def test_a_typed_number_is_never_read_again(tmp_path, form):
-    items = pd.DataFrame({"item": list("abc"), "title": "x", "weight_kg": [1.125, 2.375, 120.0]})
+    items = pd.DataFrame({"item": list("abc"), "title": "x", "weight_kg": [1.125, 2.375, 120.125]})
     if form != "pandas":
         path = tmp_path / f"items.{form}"
         write = {"parquet": items.to_parquet, "xlsx": items.to_excel}.get(form)
         write(path, index=False) if write else items.to_json(path, orient="records", lines=True)
         items = path
-    assert meeting("weight_kg<=3", read_fields(items, LogFormat(), False)) == [True, True, False]
+    fields = read_fields(items, LogFormat(), False)
+    assert meeting("weight_kg<=3", fields) == [True, True, False]
+    assert fields["c"]["weight_kg"] == "120.1250"  # No column's decimal comma makes this 120,125.

@@ -12,6 +12,7 @@ SPACES = " \t\u00a0"
 """Around a value, they are no part of it."""
 LONGEST_LINE = 2_000_000
 """The most bytes in a line of text, or in a cell of any other table."""
+LIKE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 _DECIMAL = r"[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = rf"(?:{_DECIMAL}|[-+]?\d+(?:[eE][-+]?\d+)?)[\s,;]+"
 VECTOR = rf"^(?:[\[({{]\s*(?:{_NUMBER})+|(?:{_NUMBER}){{7,}}){_DECIMAL}(?:$|[\s,;\])}}])"
@@ -128,7 +129,7 @@ def too_long(text: str, what: str, most: int = LONGEST_LINE) -> dict[str, str]:
 
 def decimal(text: str) -> str:
     """Returns SQL that writes a typed number so that its point cannot pass for a thousands mark."""
-    return rf"regexp_replace({text}, '^-?[1-9]\d{{0,2}}\.\d{{3}}$', '\00')"
+    return rf"regexp_replace({text}, '^{LIKE_THOUSANDS}$', '\00')"
 
 
 def is_rounded(text: str) -> str:

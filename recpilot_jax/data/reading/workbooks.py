@@ -11,7 +11,7 @@ import python_calamine
 
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.dialect import HEAD_LINES
-from recpilot_jax.data.reading.table import EmptyFile, Table, Wanted
+from recpilot_jax.data.reading.table import LIKE_THOUSANDS, EmptyFile, Table, Wanted
 from recpilot_jax.data.reading.text_files import text_table
 from recpilot_jax.errors import RecPilotError
 
@@ -63,5 +63,5 @@ def _as_text(cell: object, wanted: Wanted) -> object:
     """
     if isinstance(cell, float) and cell.is_integer():
         return int(cell) if abs(cell) < EXACT_BELOW else f"{cell:.14E}"
-    is_like_thousands = isinstance(cell, float) and re.fullmatch(r"-?[1-9]\d?\.\d{3}", str(cell))
+    is_like_thousands = isinstance(cell, float) and re.fullmatch(LIKE_THOUSANDS, str(cell))
     return f"{cell}0" if is_like_thousands and wanted.reads_every_column else cell
