@@ -128,8 +128,11 @@ def test_listed_ids_that_are_unknown_are_counted(model, log, caplog):
 def test_the_metrics_equal_those_of_rectools(model, past_and_test, finished_run, tmp_path):
     past, test = past_and_test
     bought = test[test.action == "purchase"][["user", "item"]].drop_duplicates()
-    bought = pd.concat([bought, bought[:20].assign(item="unknown"), bought[:9].assign(item="0100")])
-    for name, table in {"lists": model.top_items(past, 7), "bought": bought, "past": past}.items():
+    bought = pd.concat([bought, bought[:9].assign(item="9999"), bought[:9].assign(item="0100")])
+    lists = model.top_items(past, 7).merge(bought.user.drop_duplicates())
+    anyones = pd.DataFrame(model.recommend([], k=7)["candidates"]).assign(rank=range(1, 8))
+    new = [anyones.assign(user=user) for user in set(bought.user) - set(past.user)]
+    for name, table in {"lists": pd.concat([lists, *new]), "bought": bought, "past": past}.items():
         table.drop_duplicates().to_csv(tmp_path / f"{name}.csv", index=False)
     items = len(json.loads((finished_run / "export/items.json").read_text()))
     script = PROJECT / "tests/evaluation/rectools_metrics.py"
