@@ -22,11 +22,18 @@ def recall(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:
     return np.bincount(user, is_hit(rank, k)) / np.bincount(user)
 
 
+def discounts(n: int) -> Float[np.ndarray, "n"]:
+    """Returns NDCG's discounts, 1 / log2(rank + 1), for the ranks 1 to n."""
+    return 1 / np.log2(np.arange(n) + 2)
+
+
 def ndcg(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:
     """Returns each user's discounted gain at k, over the most that their purchases allow."""
-    gains = np.bincount(user, is_hit(rank, k) / np.log2(np.maximum(rank, 0) + 2))
+    hit = is_hit(rank, k)
+    hit_rank = np.where(hit, rank, 0)
+    gains = np.bincount(user, hit * discounts(hit_rank.max() + 1)[hit_rank])
     bought = np.bincount(user)
-    ideal = np.cumsum(1 / np.log2(np.arange(min(k, int(bought.max()))) + 2))
+    ideal = np.cumsum(discounts(min(k, int(bought.max()))))
     return gains / ideal[np.minimum(bought, len(ideal)) - 1]
 
 
