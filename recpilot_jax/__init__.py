@@ -36,8 +36,6 @@ def fit(
     rewards: Mapping[Callable[..., Any] | str, float] | None = None,
     init_from: str | os.PathLike[str] | None = None,
     progress: bool = True,
-    skip_bad_rows: bool = False,
-    memory_limit: str = "3GB",
     **options: Any,
 ) -> "FittedRun":
     """Prepares, trains, tests and exports as the `train` command does. The same call resumes.
@@ -49,10 +47,10 @@ def fit(
     from recpilot_jax.data.inputs import DataInput, separate_options
     from recpilot_jax.run import fit as fitting
 
-    reading, data_settings = separate_options(options)
     named = None if format == "default" else format  # Prepared data knows its own.
+    reading, data_settings = separate_options(options, named)
     return fitting.fit(
-        DataInput(log, named, items, reading, skip_bad_rows, memory_limit),
+        DataInput(log, items, reading),
         run_dir,
         gin_files=gin_files,
         settings={} if settings is None else settings,
@@ -99,8 +97,6 @@ def prepare_log(
     format: str = "default",
     *,
     items: Any = None,
-    skip_bad_rows: bool = False,
-    memory_limit: str = "3GB",
     **options: Any,
 ) -> dict[str, Any]:
     """Does what the `prepare` command does, and returns the summary.
@@ -116,8 +112,8 @@ def prepare_log(
     from recpilot_jax.data.prepare import prepare
     from recpilot_jax.storage.paths import locate
 
-    reading, settings = separate_options(options)
-    source = DataInput(log, format, items, reading, skip_bad_rows, memory_limit).source()
+    reading, settings = separate_options(options, format)
+    source = DataInput(log, items, reading).source()
     try:
         config = pydantic.TypeAdapter(DataConfig).validate_python(settings)
     except pydantic.ValidationError as error:

@@ -10,7 +10,11 @@ from collections.abc import Sequence
 
 from recpilot_jax.catalogue.text import item_text
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_catalogue_flags, format_options
+from recpilot_jax.cli.data_flags import (
+    add_bad_rows_flag,
+    add_catalogue_flags,
+    read_options_of,
+)
 from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.model.bundle import read_model, require_room, write_bundle
@@ -26,20 +30,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--out", type=locate, required=True, metavar="MODEL", help="may be the same"
     )
-    parser.add_argument("--skip_bad_rows", action="store_true", help="leave them out, and go on")
+    add_bad_rows_flag(parser)
     add_catalogue_flags(parser, required=True)
     flags = parser.parse_args(argv)
 
     require_room(flags.out)
-    model, options = read_model(flags.model), format_options(flags)
+    model, options = read_model(flags.model), read_options_of(flags)
     if model.text is None:
         raise RecPilotError(
             f"{flags.model} cannot read an item's text. Train the default policy with --items, "
             "on a catalogue that describes the log's items."
         )
-    listing = read_any_catalogue(
-        flags.items, model.card, model.item_ids, options, flags.skip_bad_rows
-    )
+    listing = read_any_catalogue(flags.items, model.card, model.item_ids, options)
     listed, known = listing.fields, KnownIds(dict.fromkeys(model.item_ids), "the model")
     known.check(dict.fromkeys(listed, 1), "the catalogue", least_known=None, most_respelt=0)
     stock = dataclasses.replace(model.stock, aliases=listing.aliases | model.stock.aliases)

@@ -14,7 +14,12 @@ import recpilot_jax
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.cli.agent_flags import add_ways_flag, catalogue_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, layout_of
+from recpilot_jax.cli.data_flags import (
+    add_catalogue_flags,
+    add_log_flags,
+    layout_of,
+    read_options_of,
+)
 from recpilot_jax.cli.llm_flags import add_llm_flags, llm_of
 from recpilot_jax.cli.research_flags import add_research_flags, budget_of, reviews_of
 from recpilot_jax.data.reading.database import connect
@@ -84,12 +89,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     limits = SqlLimits(flags.sql_seconds, flags.sql_megabytes, flags.sql_rows)
     endpoint = Endpoint(flags.search_url) if flags.search_url else None
     policy = recpilot_jax.load(flags.model) if flags.model else None
-    layout = layout_of(flags)
+    layout, options = layout_of(flags), read_options_of(flags)
     first = Move("Read the items asked about.", "sql", "FROM candidates") if flags.among else None
     question = Question(flags.question, flags.user, flags.among, first_move=first)
     catalogue = catalogue_of(flags, ranks_items=False)
-    with connect(flags.memory_limit) as database:
-        broken = read_sources(database, flags.data, reviews_of(flags), layout, flags.skip_bad_rows)
+    with connect(options.memory_limit) as database:
+        broken = read_sources(database, flags.data, reviews_of(flags), layout, options)
         if broken:
             print(f"Broken rows left out: {broken:,}.", file=sys.stderr)
         if flags.data:

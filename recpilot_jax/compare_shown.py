@@ -10,7 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, layout_of
+from recpilot_jax.cli.data_flags import (
+    add_catalogue_flags,
+    add_log_flags,
+    read_options_of,
+)
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.aliases import join_items
 from recpilot_jax.data.reading.catalogue import Listing, read_listing
@@ -43,15 +47,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     flags = parser.parse_args(argv)
     require(0 < flags.hours <= 24 * 366, "--hours must be above 0, and at most a year.")
 
-    actions, layout = DataConfig().actions, layout_of(flags)
+    actions, options = DataConfig().actions, read_options_of(flags)
+    layout = options.layout()
     require(
         bool(layout.item_name) or not flags.items,
         "--items is read only for ga4's and shopify's ids.",
     )
-    listing = read_listing(flags.items, layout, flags.skip_bad_rows) if flags.items else Listing({})
-    with connect(flags.memory_limit) as database:
+    listing = read_listing(flags.items, layout, options) if flags.items else Listing({})
+    with connect(options.memory_limit) as database:
         broken = read_shown(database, flags.shown)
-        warn_of(read_log(database, flags.data, layout, actions, flags.skip_bad_rows))
+        warn_of(read_log(database, flags.data, layout, actions, options))
         join_items(database, layout, listing.aliases)
         require(
             bool(database.rows(f"FROM events WHERE time % {HOUR} != 0 LIMIT 1")),

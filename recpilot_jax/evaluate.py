@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, format_options
+from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, read_keywords
 from recpilot_jax.errors import require
 from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.model.release_gate import MAX_LOSS, PASSES
@@ -92,11 +92,8 @@ def _score_export(flags: argparse.Namespace) -> None:
         require(
             vars(flags)[name] == default or bool(flags.against), f"--{name} goes with --against."
         )
-    passed_on = (
-        *("format", "items", "price_column", "deny_seen", "in_session", "now"),
-        *("skip_bad_rows", "memory_limit"),
-    )
-    options = {name: getattr(flags, name) for name in passed_on} | format_options(flags)
+    passed_on = "items", "price_column", "deny_seen", "in_session", "now"
+    options = {name: getattr(flags, name) for name in passed_on} | read_keywords(flags)
     k = 10 if flags.k is None else flags.k
     model = Recommender(flags.model)
     if not flags.against:

@@ -24,7 +24,7 @@ from recpilot_jax.cli.answer_flags import (
 )
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.cli.counter import counting
-from recpilot_jax.cli.data_flags import format_options
+from recpilot_jax.cli.data_flags import read_options_of
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.errors import require
@@ -102,8 +102,7 @@ def _read(
     predictor: Predictor, flags: argparse.Namespace, filters: ResolvedFilters
 ) -> Iterator[tuple[Database, LogFormat]]:
     with connect(flags.memory_limit) as database:
-        reading = flags.format, format_options(flags), flags.skip_bad_rows
-        layout = read_any_log(database, flags.data, predictor.card, *reading)
+        layout = read_any_log(database, flags.data, predictor.card, read_options_of(flags))
         predictor.index.match_events(database, layout, "the log")
         filters.check_log(database)
         if flags.part:

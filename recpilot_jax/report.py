@@ -20,7 +20,7 @@ from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.cli.agent_flags import add_attribute_flags, add_language_flags, catalogue_of
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import layout_of
+from recpilot_jax.cli.data_flags import layout_of, read_options_of
 from recpilot_jax.cli.llm_flags import add_embedding_flags, add_llm_flags, embedder_of, llm_of
 from recpilot_jax.cli.research_flags import add_research_flags, budget_of, reviews_of
 from recpilot_jax.data.reading.database import Database, connect
@@ -79,7 +79,7 @@ def _review_evidence(
     from recpilot_jax.research.search import FullText
 
     layout, budget = layout_of(flags), budget_of(flags)
-    if broken := read_sources(database, None, reviews_of(flags), layout, flags.skip_bad_rows):
+    if broken := read_sources(database, None, reviews_of(flags), layout, read_options_of(flags)):
         print(f"Broken reviews left out: {broken:,}.")
     shop = Shop(database, catalogue)
     print(shop.reviews_read())

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from recpilot_jax.cli.agent_flags import catalogue_of
 from recpilot_jax.cli.command import errors_as_messages
-from recpilot_jax.cli.data_flags import layout_of
+from recpilot_jax.cli.data_flags import layout_of, read_options_of
 from recpilot_jax.cli.llm_flags import embedder_of, llm_of
 from recpilot_jax.cli.simulate_flags import LLM_USERS, parse
 from recpilot_jax.errors import RecPilotError
@@ -45,9 +45,7 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
     layout = layout_of(flags)
     catalogue = catalogue_of(flags) if flags.items else None
     setting = Setting(flags.shopper, flags.split, flags.price_column)
-    world = read_world(
-        flags.data, layout, catalogue, flags.seed, flags.skip_bad_rows, flags.memory_limit, setting
-    )
+    world = read_world(flags.data, layout, catalogue, flags.seed, read_options_of(flags), setting)
     members = world.members(LLM_USERS if llm and flags.users is None else flags.users)
     print(f"Shoppers: {len(members):,} of {len(world.user_ids):,} users.")
     if catalogue and (lacking := catalogue.lacks(world.item_ids)):

@@ -23,6 +23,7 @@ from recpilot_jax.data.reading.aliases import Aliases, join_items
 from recpilot_jax.data.reading.catalogue import Fields, read_listing
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.tidying import respell_items, rows_by_id
 from recpilot_jax.errors import require
 
@@ -205,12 +206,12 @@ def choices_of(item: Item, name: str) -> list[str]:
 def read_attributes(
     items: Any,
     layout: LogFormat,
-    skip_bad_rows: bool = False,
+    options: ReadOptions = DEFAULT_OPTIONS,
     ways: Mapping[str, str] | None = None,
     only: Collection[str] | None = None,
     ranks_items: bool = True,
 ) -> Catalogue:
-    listing = read_listing(items, layout, skip_bad_rows)
+    listing = read_listing(items, layout, options)
     return Catalogue(listing.fields, ways, only, listing.aliases, ranks_items)
 
 

@@ -8,7 +8,13 @@ from typing import Any
 from recpilot_jax.catalogue.items import Catalogue, read_attributes
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.catalogue.roles import WAYS
-from recpilot_jax.cli.data_flags import MAPPING, add_catalogue_flags, layout_of
+from recpilot_jax.cli.data_flags import (
+    MAPPING,
+    add_bad_rows_flag,
+    add_catalogue_flags,
+    layout_of,
+    read_options_of,
+)
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.errors import require
 from recpilot_jax.reports.memory import Memory
@@ -21,7 +27,7 @@ def add_attribute_flags(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--format", default="default", metavar="NAME", help=", ".join(FORMATS))
     add("--no_quotes", action="store_true", help='take " as plain text')
-    add("--skip_bad_rows", action="store_true", help="leave out the catalogue's broken rows")
+    add_bad_rows_flag(group)
     add_ways_flag(group)
 
 
@@ -50,7 +56,7 @@ def add_language_flags(parser: argparse.ArgumentParser) -> None:
 def catalogue_of(flags: argparse.Namespace, ranks_items: bool = True) -> Catalogue:
     """Reads the catalogue that the flags name, and says which columns it leaves out unasked."""
     columns = flags.attributes, flags.only_attributes, ranks_items
-    catalogue = read_attributes(flags.items, layout_of(flags), flags.skip_bad_rows, *columns)
+    catalogue = read_attributes(flags.items, layout_of(flags), read_options_of(flags), *columns)
     if names := printable(", ".join(catalogue.unknown_columns)):
         why = "Not known to be for shoppers, and so left out unless --attributes names them"
         print(f"{why}: {names}.", file=sys.stderr)

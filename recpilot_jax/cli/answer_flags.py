@@ -1,11 +1,18 @@
 """The flags that `infer` and `serve` share: what an answer may name, and where it is sent on."""
 
 import argparse
+import dataclasses
 import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from recpilot_jax.cli.data_flags import MAPPING, add_catalogue_flags, format_options, layout_of
+from recpilot_jax.cli.data_flags import (
+    MAPPING,
+    add_catalogue_flags,
+    format_options,
+    layout_of,
+    read_options_of,
+)
 from recpilot_jax.data.reading.id_lists import IdList, read_ids
 from recpilot_jax.errors import require
 from recpilot_jax.errors.extras import import_extra
@@ -67,9 +74,8 @@ def read_catalogue_of(flags: argparse.Namespace, predictor: Predictor) -> None:
         return
     shared = "no_quotes", "missing_values", "merge_ids"
     own |= {name: options[name] for name in shared if name in options}
-    for sentence in predictor.read_catalogue(
-        flags.items, own, getattr(flags, "skip_bad_rows", False)
-    ):
+    reading = dataclasses.replace(read_options_of(flags), overrides=own)
+    for sentence in predictor.read_catalogue(flags.items, reading):
         print(sentence, file=sys.stderr)
 
 

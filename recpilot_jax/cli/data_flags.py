@@ -4,7 +4,8 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
-from recpilot_jax.data.reading.formats import FORMATS, LEFT_OUT, LogFormat, named_format
+from recpilot_jax.data.reading.formats import FORMATS, LEFT_OUT, LogFormat
+from recpilot_jax.data.reading.options import ReadOptions
 
 if TYPE_CHECKING:
     from recpilot_jax.data.inputs import DataInput
@@ -85,12 +86,18 @@ _CATALOGUE_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+def add_bad_rows_flag(group: argparse._ActionsContainer) -> None:
+    group.add_argument(
+        "--skip_bad_rows", action="store_true", help="leave out malformed rows, and count them"
+    )
+
+
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the log", "The others adjust the --format.")
     group.add_argument("--format", metavar="NAME", help=", ".join(FORMATS))
     for name, settings in _LOG_OPTIONS.items():
         group.add_argument(f"--{name}", **settings)
-    group.add_argument("--skip_bad_rows", action="store_true", help="count them, and go on")
+    add_bad_rows_flag(group)
     group.add_argument("--memory_limit", default=MEMORY_LIMIT, metavar="SIZE", help="default: 3GB")
 
 
@@ -131,12 +138,21 @@ def format_options(flags: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(flags).items() if name in names and value}
 
 
+def read_keywords(flags: argparse.Namespace) -> dict[str, Any]:
+    """Returns all of a command's flags for reading, as the keywords of a public call."""
+    names = "format", "skip_bad_rows", "memory_limit"
+    return format_options(flags) | {name: getattr(flags, name) for name in names if name in flags}
+
+
+def read_options_of(flags: argparse.Namespace) -> ReadOptions:
+    return ReadOptions.from_keywords(read_keywords(flags))
+
+
 def layout_of(flags: argparse.Namespace) -> LogFormat:
-    return named_format(flags.format or "default").with_options(**format_options(flags))
+    return read_options_of(flags).layout()
 
 
 def input_of(flags: argparse.Namespace) -> "DataInput":
     from recpilot_jax.data.inputs import DataInput  # It imports JAX, which `report` must not.
 
-    reading = format_options(flags), flags.skip_bad_rows, flags.memory_limit
-    return DataInput(flags.data, flags.format, flags.items or None, *reading)
+    return DataInput(flags.data, flags.items or None, read_options_of(flags))

@@ -7,8 +7,7 @@ from typing import Any
 
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.prepare import Source
-from recpilot_jax.data.reading.database import MEMORY_LIMIT
-from recpilot_jax.data.reading.formats import named_format
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.store import ALIASES, CATALOGUE, FILES, Dataset
 from recpilot_jax.errors import require
 from recpilot_jax.storage.files import names_in
@@ -22,12 +21,12 @@ class DataInput:
     """A log and its catalogue as the user gave them. Nothing is read until `open` is called."""
 
     log: Any
-    format: str | None = None
     items: Any = None
-    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """The arguments of `LogFormat.with_options`."""
-    skip_bad_rows: bool = False
-    memory_limit: str = MEMORY_LIMIT
+    options: ReadOptions = DEFAULT_OPTIONS
+
+    def __post_init__(self) -> None:
+        if isinstance(self.options, Mapping):
+            object.__setattr__(self, "options", ReadOptions.from_keywords(self.options))
 
     @property
     def is_prepared(self) -> bool:
@@ -37,8 +36,7 @@ class DataInput:
 
     def source(self) -> Source:
         """Returns the log as something to prepare."""
-        layout = named_format(self.format or "default").with_checked_options(self.options)
-        return Source(self.log, layout, self.items, False, self.skip_bad_rows, self.memory_limit)
+        return Source(self.log, self.options.layout(), self.items, options=self.options)
 
     def open(self) -> Source | Dataset:
         """Returns the prepared data, if that is what was named, and otherwise the log."""
@@ -46,8 +44,8 @@ class DataInput:
             return self.source()
         dataset = Dataset(locate(self.log))
         require(
-            self.format in (None, dataset.format.name)
-            and dataset.format.with_checked_options(self.options) == dataset.format
+            self.options.format in (None, dataset.format.name)
+            and self.options.layout(dataset.format) == dataset.format
             and (self.items is None or "catalogue" in dataset.summary),
             f"{self.log} is already prepared. Give the flags that describe a log or a catalogue "
             "to `prepare` instead.",
@@ -55,8 +53,11 @@ class DataInput:
         return dataset
 
 
-def separate_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Splits keyword options into those for reading a log and the fields of `DataConfig`."""
-    fields = {field.name for field in dataclasses.fields(DataConfig)}
-    reading = {name: value for name, value in options.items() if name not in fields}
-    return reading, {name: value for name, value in options.items() if name in fields}
+def separate_options(
+    keywords: Mapping[str, Any], format: str | None
+) -> tuple[ReadOptions, dict[str, Any]]:
+    """Splits `PrepareKeywords` into the options for reading and the fields of `DataConfig`."""
+    reading = dict(keywords)
+    fields = [field.name for field in dataclasses.fields(DataConfig)]
+    settings = {name: reading.pop(name) for name in fields if name in reading}
+    return ReadOptions.from_keywords(reading, format), settings

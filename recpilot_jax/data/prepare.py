@@ -14,10 +14,11 @@ from recpilot_jax.data.ordering import OrderedLog
 from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.aliases import join_items
 from recpilot_jax.data.reading.catalogue import Listing, read_catalogue
-from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
+from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.file_lists import partitioned_files
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_log
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.outliers import leave_out_outliers
 from recpilot_jax.data.reading.split_column import count_parts
 from recpilot_jax.data.summary import require_usable, summarise
@@ -46,14 +47,13 @@ class Source:
     layout: LogFormat = dataclasses.field(default_factory=LogFormat)
     catalogue: Any = None
     made_up: bool = False
-    skip_bad_rows: bool = False
-    memory_limit: str = MEMORY_LIMIT
+    options: ReadOptions = DEFAULT_OPTIONS
 
     def digest(self, config: DataConfig) -> str | None:
         """Hashes the files' bytes and the settings. It is None unless all the data is in files."""
         groups = [partitioned_files(x) for x in (self.log, self.catalogue) if x is not None]
         any_split = dataclasses.replace(config, split=None)  # The manifest has the one it got.
-        settings = [self.layout.as_stored(), any_split.as_stored(), self.skip_bad_rows]
+        settings = [self.layout.as_stored(), any_split.as_stored(), self.options.skip_bad_rows]
         settings += [partition for group in groups for partition in group.values() if partition]
         files = [path for group in groups for path in group]
         return _digest(files, json.dumps(settings)) if all(groups) else None
@@ -70,17 +70,15 @@ def prepare(
     actions = config.actions if layout.action else config.actions[-1:]
     with (
         replacing(folder, store.MANIFEST) as draft,
-        connect(source.memory_limit, draft.parent) as database,
+        connect(source.options.memory_limit, draft.parent) as database,
     ):
         draft.mkdir()
         extra: dict[str, Any] = {}
         listing = Listing({})
         if source.catalogue is not None:
-            listing, dropped = read_catalogue(
-                database, source.catalogue, layout, source.skip_bad_rows
-            )
+            listing, dropped = read_catalogue(database, source.catalogue, layout, source.options)
         left_out = read_log(
-            database, source.log, layout, actions, source.skip_bad_rows, for_training=True
+            database, source.log, layout, actions, source.options, for_training=True
         )
         leave_out_outliers(database, left_out)
         if aliases := join_items(database, layout, listing.aliases):

@@ -14,6 +14,7 @@ from recpilot_jax.data.reading.catalogue import Listing, read_listing
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.reading.log import LeftOut, read_log, read_tables
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.data.reading.table import SPACES, OtherLayout, Table, name_key
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.card import Card
@@ -78,19 +79,12 @@ def as_id(value: object) -> str:
     return (value if type(value) is str else as_text(value) or "").strip(SPACES)
 
 
-def read_any_log(
-    database: Database,
-    log: Any,
-    card: Card,
-    name: str | None,
-    options: Mapping[str, Any],
-    skip_bad_rows: bool,
-) -> LogFormat:
+def read_any_log(database: Database, log: Any, card: Card, options: ReadOptions) -> LogFormat:
     """Reads a log into `events` by the first of its likely layouts that fits, and returns that."""
     refusals = []
-    for layout in likely_layouts(card, name, options):
+    for layout in likely_layouts(card, options):
         try:
-            left_out = read_log(database, log, layout, card.actions, skip_bad_rows)
+            left_out = read_log(database, log, layout, card.actions, options)
         except OtherLayout as error:
             refusals.append(error)
             continue
@@ -100,15 +94,15 @@ def read_any_log(
 
 
 def read_any_catalogue(
-    items: Any, card: Card, item_ids: Sequence[str], options: Mapping[str, Any], skip_bad_rows: bool
+    items: Any, card: Card, item_ids: Sequence[str], options: ReadOptions
 ) -> Listing:
     """Reads a catalogue as the model's was, or else by the default columns, with its ids."""
-    layout = card.format.with_checked_options(options)
+    layout = options.layout(card.format)
     try:
-        listing = read_listing(items, layout, skip_bad_rows)
+        listing = read_listing(items, layout, options)
     except OtherLayout as error:
         try:
-            listing = read_listing(items, LogFormat().with_checked_options(options), skip_bad_rows)
+            listing = read_listing(items, options.layout(LogFormat()), options)
         except OtherLayout:
             raise error from None
     return under_own_ids(listing, item_ids, layout.merge_ids)
@@ -119,20 +113,18 @@ def keep_part(database: Database, number: int, parts: int) -> None:
     database.execute(f'DELETE FROM read WHERE md5_number_lower("user") % {parts} != {number - 1}')
 
 
-def likely_layouts(card: Card, name: str | None, options: Mapping[str, Any]) -> list[LogFormat]:
+def likely_layouts(card: Card, options: ReadOptions) -> list[LogFormat]:
     """Returns the named format, or else that of the training log and the default columns."""
-    layouts = [card.format.remembered(options), _default_columns(card.format)]
+    layouts = [card.format.remembered(options.overrides), _default_columns(card.format)]
     if not card.format.action:
         layouts.append(dataclasses.replace(layouts[-1], action=""))
-    if name and name != card.format.name:
-        layouts = [named_format(name)]
+    if options.format and options.format != card.format.name:
+        layouts = [named_format(options.format)]
     elif card.format.header or card.format.sequences:
         # Almost any file would pass for one with no header, so that is tried last.
         layouts.append(layouts.pop(0))
     features = card.format.features
-    layouts = [
-        dataclasses.replace(x, features=features).with_checked_options(options) for x in layouts
-    ]
+    layouts = [options.layout(dataclasses.replace(x, features=features)) for x in layouts]
     require(
         layouts[0].features == features,
         f"The model reads the features that it was trained with: {', '.join(features) or 'none'}. "

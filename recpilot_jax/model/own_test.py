@@ -14,6 +14,7 @@ from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_tables
 from recpilot_jax.data.reading.not_shopping import is_among
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.data.reading.parsing import funnel_places, wanted_of
 from recpilot_jax.data.reading.sources import tables
 from recpilot_jax.data.reading.table import OtherLayout, Table, cleaned
@@ -45,7 +46,7 @@ def read_test(
     test: Any,
     layouts: Sequence[LogFormat],
     predictor: Predictor,
-    skip_bad_rows: bool,
+    options: ReadOptions,
 ) -> None:
     """Creates the table `test` of user, item, time and `bought`, by the first layout that fits.
 
@@ -56,7 +57,7 @@ def read_test(
         layout = dataclasses.replace(layout, sessions="day", split="", features=())
         sources = functools.partial(_completed, database, test, layout, layouts, actions, lacking)
         try:
-            warn_of(read_tables(database, sources, layout, actions, skip_bad_rows))
+            warn_of(read_tables(database, sources, layout, actions, options))
         except OtherLayout as error:
             refusals.append(error)
             continue

@@ -13,6 +13,7 @@ from recpilot_jax.data.clickstream import Clickstream
 from recpilot_jax.data.id_match import MOST_RESPELT
 from recpilot_jax.data.ordering import Events
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.errors import require
 from recpilot_jax.model.bundle import ARTEFACTS, read_bundle
 from recpilot_jax.model.card import PATHS
@@ -79,15 +80,16 @@ class Predictor:
         self.compiled: frozenset[Plan] = frozenset()
         """The plans that `compile` has made ready."""
 
-    def read_catalogue(self, items: Any, options: dict[str, Any], skip_bad_rows: bool) -> list[str]:
+    def read_catalogue(self, items: Any, options: ReadOptions, *_: bool) -> list[str]:
         """Reads today's catalogue, which bars items and is what conditions and reasons use.
 
         It returns sentences that count the items which only it or only the model has.
         """
+        options = options or DEFAULT_OPTIONS
         ids, stock = self.bundle.item_ids, self.bundle.stock
-        listing = read_any_catalogue(items, self.card, ids, options, skip_bad_rows)
+        listing = read_any_catalogue(items, self.card, ids, options)
         is_partial = self.card.format.unlisted_items == "keep"
-        choice = options.get("unlisted_items") or "keep" * is_partial
+        choice = options.overrides.get("unlisted_items") or "keep" * is_partial
         listed, most = dict.fromkeys(listing.fields, 1), MOST_RESPELT if choice else 0
         new = self.index.known.check(listed, "the catalogue", least_known=0, most_respelt=most)
         barred = stock.barred_by(listing, ids, choice)

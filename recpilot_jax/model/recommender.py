@@ -12,8 +12,9 @@ from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.data.id_match import FEW_IDS
 from recpilot_jax.data.reading.catalogue import Fields, read_listing
 from recpilot_jax.data.reading.conditions import Where
-from recpilot_jax.data.reading.database import MEMORY_LIMIT, Database, connect
+from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.errors import require, require_list_length
 from recpilot_jax.model.filters import Filters, ResolvedFilters
 from recpilot_jax.model.histories import (
@@ -61,9 +62,11 @@ class Recommender:
     def __init__(self, folder: str | os.PathLike[str], items: Any = None, **options: Any) -> None:
         self._predictor = Predictor(locate(folder))
         require(items is not None or not options, f"{', '.join(options)} needs items.")
+        require("format" not in options, "The option format: a model reads by its own format.")
         if items is not None:
-            skip_bad_rows = options.pop("skip_bad_rows", False)
-            for sentence in self._predictor.read_catalogue(items, options, skip_bad_rows):
+            for sentence in self._predictor.read_catalogue(
+                items, ReadOptions.from_keywords(options)
+            ):
                 logging.getLogger(__name__).warning(sentence)
 
     @property
@@ -107,8 +110,6 @@ class Recommender:
         allow: Any = None,
         deny: Any = None,
         deny_bought: bool = False,
-        skip_bad_rows: bool = False,
-        memory_limit: str = MEMORY_LIMIT,
         **options: Any,
     ) -> Iterator[RecordDict]:
         """Yields a record for each user of a log, by id, from all of that user's events.
@@ -116,10 +117,10 @@ class Recommender:
         The log and the options are as for `prepare_log`. With no `format`, the log is read as the
         training log was, or else has the default columns.
         """
-        predictor, (others, reading) = self._predictor, _separated(options)
+        predictor, (others, reading) = self._predictor, _separated(options, format)
         filters = self._resolved(Filters(k, allow, deny, deny_bought, **others))
-        with connect(memory_limit) as database:
-            layout = self._read_log(database, log, format, reading, skip_bad_rows)
+        with connect(reading.memory_limit) as database:
+            layout = self._read_log(database, log, reading)
             filters.check_log(database)
             yield from LogPredictions(predictor, database, layout, filters)
 
@@ -208,7 +209,7 @@ class Recommender:
         """Returns a table of each user of a log and their vector. It is read as by `top_items`."""
         self._predictor.require_head("A user's vector")
         filters = self._resolved(Filters(1, in_session=in_session, now=now))
-        lists, types = self._lists(log, filters, options)
+        lists, types = self._lists(log, filters, ReadOptions.from_keywords(options))
         return vectors_table("user", lists.users, lists.vectors, log, types[0])
 
     def evaluate(self, past: Any, test: Any, k: int = 10, **options: Any) -> dict[str, float]:
@@ -246,15 +247,8 @@ class Recommender:
         ours, theirs = (model._tested(log, test, days, k, **options) for model in (self, other))
         return side_by_side(ours, theirs, (self.digest, other.digest), k, max_loss)
 
-    def _read_log(
-        self,
-        database: Database,
-        log: Any,
-        format: str | None,
-        options: Mapping[str, Any],
-        skip_bad_rows: bool,
-    ) -> LogFormat:
-        layout = read_any_log(database, log, self._predictor.card, format, options, skip_bad_rows)
+    def _read_log(self, database: Database, log: Any, reading: ReadOptions) -> LogFormat:
+        layout = read_any_log(database, log, self._predictor.card, reading)
         warn_of_unknown(self._predictor.index.match_events(database, layout, "the log"), "the log")
         return layout
 
@@ -291,14 +285,13 @@ class Recommender:
         return [answered[number] | {"user": str(user)} for number, user in enumerate(histories)]
 
     def _lists(
-        self, log: Any, filters: ResolvedFilters, options: dict[str, Any]
+        self, log: Any, filters: ResolvedFilters, reading: ReadOptions
     ) -> tuple[TopLists, list[str | None]]:
         """Returns everyone's list, and the types of the log's ids."""
         table_library(log)
-        predictor, format = self._predictor, options.pop("format", None)
-        skip_bad_rows = options.pop("skip_bad_rows", False)
-        with connect(options.pop("memory_limit", MEMORY_LIMIT)) as database:
-            layout = self._read_log(database, log, format, options, skip_bad_rows)
+        predictor = self._predictor
+        with connect(reading.memory_limit) as database:
+            layout = self._read_log(database, log, reading)
             filters.check_log(database)
             types = id_types(database, log, layout)
             lists = LogLists(predictor, database, layout, filters).whole()
@@ -317,20 +310,17 @@ class Recommender:
         days: Any,
         k: int,
         *,
-        format: str | None = None,
         items: Any = None,
         price_column: str = "",
-        skip_bad_rows: bool = False,
-        memory_limit: str = MEMORY_LIMIT,
         **options: Any,
     ) -> Tested:
         """Scores the model on a test table, or without one on the past's last days."""
         predictor, card = self._predictor, self._predictor.card
         filters, reading = self._ranking(k, options)
-        layouts = likely_layouts(card, format, reading)
+        layouts = likely_layouts(card, reading)
         catalogue: Fields = {}
         if items is not None:
-            listing = read_listing(items, layouts[0], skip_bad_rows)
+            listing = read_listing(items, layouts[0], reading)
             catalogue = under_own_ids(listing, predictor.index.ids, layouts[0].merge_ids).fields
             predictor.index.known.check(dict.fromkeys(catalogue, 1), "the catalogue", least_known=0)
         prices = find_prices(catalogue, price_column)
@@ -339,15 +329,15 @@ class Recommender:
             "The catalogue is for revenue, and has no column named like a price with numbers in "
             "one currency. Name one with price_column.",
         )
-        with connect(memory_limit) as database:
+        with connect(reading.memory_limit) as database:
             if test is not None:
-                read_test(database, test, layouts, predictor, skip_bad_rows)
-            layout = self._read_log(database, past, format, reading, skip_bad_rows)
+                read_test(database, test, layouts, predictor, reading)
+            layout = self._read_log(database, past, reading)
             if test is None:
                 hold_out_last_days(database, layout, days, predictor.bundle)
             return score_on_test(predictor, database, layout, filters, prices)
 
-    def _ranking(self, k: int, options: dict[str, Any]) -> tuple[ResolvedFilters, dict[str, Any]]:
+    def _ranking(self, k: int, options: dict[str, Any]) -> tuple[ResolvedFilters, ReadOptions]:
         """Returns the filters for lists alone of any length, and the options for reading."""
         require_list_length(k)
         filters, reading = _separated(options)
@@ -369,7 +359,10 @@ def _warn_if_for_no_one(filters: ResolvedFilters, users: Iterable[str]) -> None:
         logging.getLogger(__name__).warning(message, min(listed))
 
 
-def _separated(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _separated(
+    options: dict[str, Any], format: str | None = None
+) -> tuple[dict[str, Any], ReadOptions]:
     """Splits keywords into the filters and the options for reading a log."""
     filters = {name: options[name] for name in Filters._fields if name in options}
-    return filters, {name: value for name, value in options.items() if name not in filters}
+    reading = {name: value for name, value in options.items() if name not in filters}
+    return filters, ReadOptions.from_keywords(reading, format)

@@ -6,6 +6,7 @@ from typing import Any
 
 from recpilot_jax.data.reading.database import Database, identifier
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import LONGEST_LINE, Table, Wanted, cleaned, shown
 from recpilot_jax.errors import RecPilotError, require
@@ -21,7 +22,7 @@ class Reviews:
 
 
 def read_reviews(
-    database: Database, reviews: Reviews | None, layout: LogFormat, skip_bad_rows: bool
+    database: Database, reviews: Reviews | None, layout: LogFormat, options: ReadOptions
 ) -> int:
     """Creates the table and returns the number of broken rows. A row with no text is skipped."""
     database.execute("""CREATE TABLE written (
@@ -38,7 +39,7 @@ def read_reviews(
         bad, row, fault = database.row(
             "SELECT count(*), min(rowid), arg_min(fault, rowid) FROM loaded WHERE fault NOTNULL"
         )
-        if bad and not skip_bad_rows:
+        if bad and not options.skip_bad_rows:
             raise RecPilotError(
                 f"{table.name}, {table.locate(row)}: {fault}. "
                 f"Broken rows: {bad:,}; --skip_bad_rows leaves them out."

@@ -16,6 +16,7 @@ from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
 from recpilot_jax.data.reading.log import read_log
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.errors import require
 from recpilot_jax.research.items import create_items
 from recpilot_jax.research.lookups.columns import Column, described
@@ -38,13 +39,17 @@ class Tables(NamedTuple):
 
 
 def read_sources(
-    database: Database, log: Any, reviews: Reviews | None, layout: LogFormat, skip_bad_rows: bool
+    database: Database,
+    log: Any,
+    reviews: Reviews | None,
+    layout: LogFormat,
+    options: ReadOptions = DEFAULT_OPTIONS,
 ) -> int:
     """Loads any log into `events` and the reviews into `written`, and counts the broken rows."""
     broken = 0
     if log is not None:
-        broken = read_log(database, log, layout, ACTIONS, skip_bad_rows, RATING_COLUMNS).bad_rows
-    return broken + read_reviews(database, reviews, layout, skip_bad_rows)
+        broken = read_log(database, log, layout, ACTIONS, options, RATING_COLUMNS).bad_rows
+    return broken + read_reviews(database, reviews, layout, options)
 
 
 class Shop:

@@ -15,6 +15,7 @@ from recpilot_jax.data.reading.aliases import Aliases, join_items
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
 from recpilot_jax.data.reading.log import read_log
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import require
 from recpilot_jax.simulation.world import DAY, PURCHASE, Numbers, Pairs, Till, World
@@ -39,8 +40,7 @@ def read_world(
     layout: LogFormat,
     catalogue: Catalogue | None,
     seed: int,
-    skip_bad_rows: bool = False,
-    memory_limit: str = "3GB",
+    options: ReadOptions = DEFAULT_OPTIONS,
     setting: Setting | None = None,
 ) -> World:
     """Reads a log, and reduces it to a row for each user and item, and in a shop for each day."""
@@ -52,8 +52,8 @@ def read_world(
     require(is_shop or not price_column, "Only --shopper shop reads --price_column.")
     listed = _listed_prices(catalogue, price_column) if is_shop else None
     amount = (price_column or AMOUNT_COLUMNS) if is_shop and not listed else ""
-    with connect(memory_limit) as database:
-        read_log(database, log, layout, ACTIONS, skip_bad_rows, RATING_COLUMNS, amount=amount)
+    with connect(options.memory_limit) as database:
+        read_log(database, log, layout, ACTIONS, options, RATING_COLUMNS, amount=amount)
         if catalogue:
             catalogue.match_events(database, layout)
         else:

@@ -154,9 +154,10 @@ def test_the_kind_is_found_however_its_column_is_spelt(name):
 def test_revenue_and_reports_both_take_what_the_shopper_pays(tmp_path, columns, cells):
     text = f"item,title,{columns}\n1,a,{cells[0]}\n2,b,{cells[1]}\n"
     (tmp_path / "items.csv").write_text(text)
-    assert find_prices(read_fields(tmp_path / "items.csv", LogFormat(), False)).of(
-        "12"
-    ).tolist() == [18, 75]
+    assert find_prices(read_fields(tmp_path / "items.csv", LogFormat())).of("12").tolist() == [
+        18,
+        75,
+    ]
     catalogue = shop.catalogue(text)
     assert list(catalogue.attributes) == [catalogue.price.name]
     assert "variant" not in catalogue.price.label

@@ -93,6 +93,6 @@ def test_a_typed_number_is_never_read_again(tmp_path, form):
         write = {"parquet": items.to_parquet, "xlsx": items.to_excel}.get(form)
         write(path, index=False) if write else items.to_json(path, orient="records", lines=True)
         items = path
-    fields = read_fields(items, LogFormat(), False)
+    fields = read_fields(items, LogFormat())
     assert meeting("weight_kg<=3", fields) == [True, True, False]
     assert fields["c"]["weight_kg"] == "120.1250"  # No column's decimal comma makes this 120,125.

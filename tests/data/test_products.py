@@ -57,7 +57,7 @@ def items_in_order(folder):
 
 
 def test_a_product_has_one_row_with_its_cheapest_price(products):
-    listing = read_listing(products, FORMATS["shopify"], False)
+    listing = read_listing(products, FORMATS["shopify"])
     assert list(listing.fields) == ["cap", "hoodie", "lace", "shirt", "sock"]
     assert listing.withdrawn == {"old-cap", "scarf"}
     assert listing.fields["hoodie"] == {
@@ -84,7 +84,7 @@ def test_naming_the_column_of_skus_keeps_each_variant(products, tmp_path):
     products.write_text("Handle,Title,Variant SKU,Status\ntea,Tea,T1,active\ntea,,T2,\ntea,,,\n")
     layout = FORMATS["shopify"].with_options(item_columns={"item": "Variant SKU"})
     row = {"title": "Tea", "handle": "tea", "status": "active"}
-    assert read_listing(products, layout, False).fields == {"T1": row, "T2": row}
+    assert read_listing(products, layout).fields == {"T1": row, "T2": row}
 
 
 @pytest.fixture(params=["json", "parquet"])

@@ -40,7 +40,7 @@ def write(folder):
 def opened(files, **reading):
     layout = named_format("default")
     with connect() as database:
-        read_sources(database, files["log"], Reviews(files["reviews"], **reading), layout, False)
+        read_sources(database, files["log"], Reviews(files["reviews"], **reading), layout)
         yield Shop(database, read_attributes(files["items"], layout))
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from recpilot_jax import RecPilotError
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.simulation.others import Others
 from recpilot_jax.simulation.shoppers.tastes import fit_tastes
 from recpilot_jax.simulation.shoppers.traits import traits_of
@@ -43,7 +44,7 @@ def test_a_bad_rating_is_named(tmp_path, rating):
     )
     with pytest.raises(RecPilotError, match=f"line 3: the rating '{rating}'"):
         read(tmp_path, *lines)
-    assert len(read(tmp_path, *lines, skip_bad_rows=True).pairs.user) == 1
+    assert len(read(tmp_path, *lines, options=ReadOptions(skip_bad_rows=True)).pairs.user) == 1
 
 
 def test_tastes_owe_nothing_to_the_recommenders_part_or_the_test(world):

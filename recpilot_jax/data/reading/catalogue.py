@@ -10,6 +10,7 @@ from recpilot_jax.data.reading import shopify
 from recpilot_jax.data.reading.aliases import Aliases
 from recpilot_jax.data.reading.database import Database, connect, identifier, unless_missing
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.reshaping import with_groups_filled
 from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import (
@@ -38,7 +39,7 @@ class Listing(NamedTuple):
 
 
 def read_catalogue(
-    database: Database, data: Any, layout: LogFormat, skip_bad_rows: bool
+    database: Database, data: Any, layout: LogFormat, options: ReadOptions = DEFAULT_OPTIONS
 ) -> tuple[Listing, dict[str, int]]:
     """Creates the table `catalogue`, in which exact duplicates count once.
 
@@ -65,7 +66,7 @@ def read_catalogue(
             f"SELECT _kind, count(*), min(_row), arg_min(_fault, _row) FROM {part} "
             "WHERE _kind NOTNULL GROUP BY _kind"
         ):
-            if kind == "bad_rows" and not skip_bad_rows:
+            if kind == "bad_rows" and not options.skip_bad_rows:
                 count = broken_rows(rows, database.row(f"SELECT count(*) FROM {part}")[0])
                 raise RecPilotError(f"{table.name}, {table.locate(row)}: {fault}. {count}")
             counts[kind] = counts.get(kind, 0) + rows
@@ -133,14 +134,14 @@ def _attribute(column: str) -> str:
     return "row_id" if name == "rowid" else name
 
 
-def read_listing(data: Any, layout: LogFormat, skip_bad_rows: bool) -> Listing:
+def read_listing(data: Any, layout: LogFormat, options: ReadOptions = DEFAULT_OPTIONS) -> Listing:
     with connect() as database:
-        listing, _ = read_catalogue(database, data, layout, skip_bad_rows)
+        listing, _ = read_catalogue(database, data, layout, options)
         return listing._replace(fields=_fields(database.connection.table("catalogue")))
 
 
-def read_fields(data: Any, layout: LogFormat, skip_bad_rows: bool) -> Fields:
-    return read_listing(data, layout, skip_bad_rows).fields
+def read_fields(data: Any, layout: LogFormat, options: ReadOptions = DEFAULT_OPTIONS) -> Fields:
+    return read_listing(data, layout, options).fields
 
 
 def stored_fields(stored: Path) -> Fields:

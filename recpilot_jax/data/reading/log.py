@@ -12,6 +12,7 @@ from recpilot_jax.data.config import SKIP
 from recpilot_jax.data.reading import parsing, tidying, times, written_times
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LEFT_OUT, LogFormat
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.parsing import Parser, feature_fields, wanted_of
 from recpilot_jax.data.reading.reshaping import with_fields, with_groups_filled, with_lists_as_rows
 from recpilot_jax.data.reading.sources import reading, tables
@@ -81,7 +82,7 @@ def read_log(
     data: Any,
     layout: LogFormat,
     actions: Sequence[str],
-    skip_bad_rows: bool,
+    options: ReadOptions = DEFAULT_OPTIONS,
     rating: str = "",
     *,
     for_training: bool = False,
@@ -104,7 +105,7 @@ def read_log(
                 warnings[lack] = None
             yield table
 
-    left_out = read_tables(database, sources, layout, actions, skip_bad_rows, rating, amount)
+    left_out = read_tables(database, sources, layout, actions, options, rating, amount)
     for lack in warnings:
         logging.getLogger(__name__).warning("%s, so the model reads that feature as unknown.", lack)
     whys = (f" {x['rows']:,} row(s) left out: {x['why']}." for x in left_out.reasons().values())
@@ -133,13 +134,13 @@ def read_tables(
     sources: Callable[[], Iterable[Table]],
     layout: LogFormat,
     actions: Sequence[str],
-    skip_bad_rows: bool | None,
+    options: ReadOptions | None,
     rating: str = "",
     amount: str = "",
 ) -> LeftOut:
     """Reads tables into `events`, and may ask `sources` for them several times.
 
-    `skip_bad_rows` is None for a caller that has no flags.
+    `options` is None if the user cannot give any, so that errors suggest no flags.
     """
     times.set_zone(database, layout.time_zone)
     parser = Parser(layout, actions, rating, amount)
@@ -152,13 +153,13 @@ def read_tables(
             yield with_lists_as_rows(database, table, table.find(wanted_of(layout))[1])
 
     try:
-        left_out = _read(database, parser, ((table, None) for table in filled()), skip_bad_rows)
+        left_out = _read(database, parser, ((table, None) for table in filled()), options)
     except _NeedsSlowReading:
         left_out = None
     if left_out is None:
         dates = [_survey(database, parser, table) for table in unlisted()]
         ordered = zip(unlisted(), written_times.choose_orders(dates), strict=True)
-        left_out = _read(database, parser, ordered, skip_bad_rows)
+        left_out = _read(database, parser, ordered, options)
     if layout.merge_ids:
         tidying.merge_ids(database)
     if layout.drop_repeated_rows:
@@ -179,7 +180,7 @@ def _read(
     database: Database,
     parser: Parser,
     sources: Iterable[tuple[Table, str | None]],
-    skip_bad_rows: bool | None,
+    options: ReadOptions | None,
 ) -> LeftOut:
     """Fills `read`. Each table comes with the order of its dates, or None to be read quickly."""
     layout = parser.layout
@@ -208,8 +209,8 @@ def _read(
             setattr(left_out, name, getattr(left_out, name) + count)
             if not (kind or left_out.first_bad_row):
                 left_out.first_bad_row = f"{table.name}, {table.locate(row)}: {fault}."
-            if not (kind or skip_bad_rows):
-                told = "" if skip_bad_rows is None else _advice(fault, parser, count, rows)
+            if not (kind or (options and options.skip_bad_rows)):
+                told = "" if options is None else _advice(fault, parser, count, rows)
                 raise RecPilotError(f"{left_out.first_bad_row} {told}".strip())
         left_out.title_lines += table.title_lines
         first += rows

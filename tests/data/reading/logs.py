@@ -3,6 +3,7 @@
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.reading.log import read_log
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.policy.tokens import ACTIONS
 
 HEADER = "user,item,action,time\n"
@@ -12,7 +13,10 @@ EVENTS = [("u1", "007", 0, 1511544070_000000), ("u1", "é", 3, 1511544071_000000
 
 def read(data, layout="default", skip=False, **options):
     with connect() as database:
-        left_out = read_log(database, data, FORMATS[layout].with_options(**options), ACTIONS, skip)
+        reading = ReadOptions(skip_bad_rows=skip)
+        left_out = read_log(
+            database, data, FORMATS[layout].with_options(**options), ACTIONS, reading
+        )
         return database.rows('SELECT "user", item, action, time FROM events ORDER BY row'), left_out
 
 

@@ -71,7 +71,7 @@ def test_a_sample_that_is_too_small_is_refused_with_its_counts(real_data, tmp_pa
 def test_a_real_catalogue_has_all_its_items(name, pattern, column, real_data):
     (path,) = real_data.glob(pattern)
     with connect() as database:
-        read_catalogue(database, path, FORMATS[name], skip_bad_rows=False)
+        read_catalogue(database, path, FORMATS[name])
         found = [item for (item,) in database.rows("SELECT item FROM catalogue")]
     assert sorted(found) == sorted({row[column] for row in rows_of(path)})
 

@@ -14,7 +14,7 @@ NOON = 1741089600_000000
 
 def catalogue(tmp_path, text, name, encoding="utf-8", **options):
     (tmp_path / "items").write_text(text, encoding)
-    return read_fields(tmp_path / "items", FORMATS[name].with_options(**options), False)
+    return read_fields(tmp_path / "items", FORMATS[name].with_options(**options))
 
 
 def test_ga4_as_json_lines_and_as_a_table(tmp_path):

@@ -74,7 +74,7 @@ def test_a_dataframes_index_is_read_and_its_unused_columns_never_matter(table):
 
 def test_a_catalogue_may_have_its_ids_as_the_index():
     items = pd.DataFrame({"title": ["Tea"]}, pd.Index(["007"], name="item"))
-    assert read_fields(items, FORMATS["default"], False) == {"007": {"title": "Tea"}}
+    assert read_fields(items, FORMATS["default"]) == {"007": {"title": "Tea"}}
 
 
 def test_a_list_of_items_is_an_event_for_each(tmp_path):
@@ -129,7 +129,7 @@ def test_a_workbook_is_read_from_each_sheet_that_has_the_columns(tmp_path, caplo
 def test_a_workbook_as_a_catalogue_and_as_a_list(tmp_path):
     rows = [["item", "title", "price"], [4006381333931, "Pen", 1.5], ["007", "Tea", 3]]
     path = workbook(tmp_path / "items.xlsx", Items=rows)
-    assert read_fields(path, FORMATS["default"], False) == {
+    assert read_fields(path, FORMATS["default"]) == {
         "4006381333931": {"title": "Pen", "price": "1.5"},
         "007": {"title": "Tea", "price": "3"},
     }
