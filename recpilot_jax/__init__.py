@@ -1,15 +1,23 @@
 """RecPilot in JAX. The public interface is `__all__`, and the methods of what they return.
 
-Each function imports what it needs when it is called, so that importing the package is quick.
+Bad input raises `RecPilotError`. Each function imports what it needs when it is called, so that
+importing the package is quick.
 """
 
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from recpilot_jax.errors import RecPilotError
 
 if TYPE_CHECKING:
+    import seqio
+
+    from recpilot_jax.data.reading.options import PrepareKeywords, ReadKeywords
+    from recpilot_jax.learner.own_rewards import RewardFunction
+    from recpilot_jax.model.api_types import ExampleKeywords, Json, PathName, TableSource
     from recpilot_jax.model.recommender import Recommender
     from recpilot_jax.run.fit import FittedRun
     from recpilot_jax.simulation.environment import Shop
@@ -26,28 +34,45 @@ __all__ = [
 
 
 def fit(
-    log: Any,
-    run_dir: str | os.PathLike[str],
+    log: TableSource,
+    run_dir: PathName,
     *,
-    items: Any = None,
+    items: TableSource | None = None,
     format: str = "default",
-    gin_files: Sequence[str | os.PathLike[str]] = ("grpo.gin",),
-    settings: Mapping[str, Any] | None = None,
-    rewards: Mapping[Callable[..., Any] | str, float] | None = None,
-    init_from: str | os.PathLike[str] | None = None,
+    gin_files: Sequence[PathName] = ("grpo.gin",),
+    settings: Mapping[str, object] | None = None,
+    rewards: Mapping[RewardFunction | str, float] | None = None,
+    init_from: PathName | None = None,
     progress: bool = True,
-    **options: Any,
-) -> "FittedRun":
-    """Prepares, trains, tests and exports as the `train` command does. The same call resumes.
+    **options: Unpack[PrepareKeywords],
+) -> FittedRun:
+    """Prepares a log, then trains, tests and exports a model, as the `train` command does.
 
-    The log, the catalogue and the options are as for `prepare_log`, and the log may also be a
-    prepared folder. `settings` are gin bindings with Python values, as in `{"SL_STEPS": 200}`.
-    `rewards` gives a weight to each of your own reward functions, or to a ready-made one's name.
+    Repeating the call resumes a stopped run, and returns at once from a finished one.
+
+    Args:
+        log: The events, by default with the columns `user`, `item`, `action` and `time`. It may
+            also be a folder that `prepare_log` wrote, whose catalogue and data settings are fixed.
+        run_dir: The folder for the run's checkpoints, results and exported models.
+        items: The catalogue, with the columns `item` and `title` and any attributes.
+        format: The name of a built-in layout of the log and the catalogue, such as `"shopify"`.
+        gin_files: The gin files that configure the run. A later file overrides an earlier one.
+        settings: Gin bindings with Python values, as in `{"SL_STEPS": 200}`. They override the
+            gin files.
+        rewards: The rewards that GRPO steers towards, each with its weight. A key is a reward
+            function or a built-in reward's name, as in `{margin: 0.5, "novelty": 0.1}`.
+        init_from: An exported model to warm-start from.
+        progress: Whether to print the progress and the results.
+        **options: How to read the log (`ReadKeywords`), and how to split it (`DataKeywords`).
+
+    Returns:
+        The finished run, with its `folder`, its `results`, the tested `model`, and `final`, which
+        is that model trained again on all sessions.
     """
     from recpilot_jax.data.inputs import DataInput, separate_options
     from recpilot_jax.run import fit as fitting
 
-    named = None if format == "default" else format  # Prepared data knows its own.
+    named = None if format == "default" else format  # Prepared data stores its own format.
     reading, data_settings = separate_options(options, named)
     return fitting.fit(
         DataInput(log, items, reading),
@@ -61,13 +86,18 @@ def fit(
     )
 
 
-def compare_runs(
-    runs: "Sequence[FittedRun | str | os.PathLike[str]]", k: int | None = None
-) -> list[dict[str, Any]]:
-    """Puts finished runs that share a test side by side, as rows that a dataframe can take.
+def compare_runs(runs: Sequence[FittedRun | PathName], k: int | None = None) -> list[Json]:
+    """Compares the test results of finished runs that have the same test users and purchases.
 
-    There is a row for each run's export, and a last one for the best baseline. `difference`, `low`
-    and `high` are a row's gain in NDCG@k over the first, user by user, with its 95% interval.
+    Args:
+        runs: Two or more run folders, or results of `fit`. The first is the reference.
+        k: The length of the lists to score, up to what the runs ranked. None means the first
+            run's own.
+
+    Returns:
+        Rows that any dataframe can take: one for each run's export, and a last one for the best
+        baseline. `difference` is a row's mean gain in NDCG@k over the first run, paired by user,
+        and `low` and `high` bound its 95% interval.
     """
     from recpilot_jax.evaluation import comparing
     from recpilot_jax.storage.buckets import explained
@@ -81,10 +111,19 @@ def compare_runs(
         return comparing.compare_runs([locate(folder) for folder in folders], k)
 
 
-def load(folder: str | os.PathLike[str], items: Any = None, **options: Any) -> "Recommender":
-    """Opens an exported model, on a disk or at gs://.
+def load(
+    folder: PathName, items: TableSource | None = None, **options: Unpack[ReadKeywords]
+) -> Recommender:
+    """Opens an exported model.
 
-    `items` is the catalogue that `where` and `cap` read. It and its options are as for `fit`.
+    Args:
+        folder: The export, such as a run's `export` or `final` folder, on a disk or at `gs://`.
+        items: Today's catalogue. Items that it lacks are no longer listed, and `where`, `cap`
+            and `boost` read its columns.
+        **options: How to read `items` (`ReadKeywords`), where that differs from training.
+
+    Returns:
+        The model, whose methods give lists, scores and metrics.
     """
     from recpilot_jax.model.recommender import Recommender
 
@@ -92,18 +131,26 @@ def load(folder: str | os.PathLike[str], items: Any = None, **options: Any) -> "
 
 
 def prepare_log(
-    log: Any,
-    out: str | os.PathLike[str],
+    log: TableSource,
+    out: PathName,
     format: str = "default",
     *,
-    items: Any = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Does what the `prepare` command does, and returns the summary.
+    items: TableSource | None = None,
+    **options: Unpack[PrepareKeywords],
+) -> Json:
+    """Turns a log into sessions, a split and a vocabulary, as the `prepare` command does.
 
-    `log` and `items` are each a path, a glob, `tfds:NAME`, or a pandas, Polars or Arrow table.
-    The options are the command's other flags, with dicts for the mappings, and the fields of
-    `DataConfig`, such as `min_item_events`.
+    Args:
+        log: The events, by default with the columns `user`, `item`, `action` and `time`.
+        out: The folder to write, which `fit` can take as its log. It replaces an earlier prepared
+            folder, and no other.
+        format: The name of a built-in layout of the log and the catalogue, such as `"shopify"`.
+        items: The catalogue, with the columns `item` and `title` and any attributes.
+        **options: How to read the log (`ReadKeywords`), and how to split it (`DataKeywords`).
+
+    Returns:
+        The contents of the folder's `summary.json`: the counts of events, users, items and
+        sessions, the rows that were left out and why, and any warnings.
     """
     import pydantic
 
@@ -123,46 +170,74 @@ def prepare_log(
 
 
 def register_seqio_task(
-    name: str, data: str | os.PathLike[str], *, browsing_sessions: bool = True, **policy: Any
-) -> Any:
-    """Registers prepared data as a SeqIO Task, and returns it. It needs the `seqio` extra.
+    name: str, data: PathName, *, browsing_sessions: bool = True, **policy: Unpack[ExampleKeywords]
+) -> seqio.Task:
+    """Registers prepared data as a SeqIO Task. It needs the `seqio` extra.
 
-    `policy` takes the fields of `PolicyConfig`, such as `history_length`.
+    Args:
+        name: The Task's name in SeqIO's registry.
+        data: A folder that `prepare_log` wrote.
+        browsing_sessions: Whether sessions with no purchase are training examples too.
+        **policy: The fields of `PolicyConfig` that shape the examples (`ExampleKeywords`).
+
+    Returns:
+        The registered Task, in which an example is a history and the session that followed it.
     """
     from recpilot_jax.interop.seqio_task import register
 
-    return register(name, data, browsing_sessions, policy)
+    return register(name, data, browsing_sessions, dict(policy))
 
 
 def simulated_shop(
-    log: Any,
+    log: TableSource,
     format: str = "default",
     *,
-    items: Any = None,
+    items: TableSource | None = None,
     users: int | None = None,
     seed: int = 0,
     page_size: int = 4,
     pages: int = 5,
     llm_url: str | None = None,
     llm_model: str | None = None,
-    memory: str | os.PathLike[str] | None = None,
-    item_view: str = "text",
-    shopper: str = "fast",
-    split: str | None = None,
+    memory: PathName | None = None,
+    item_view: Literal["text", "picture", "semantic_id"] = "text",
+    shopper: Literal["fast", "shop"] = "fast",
+    split: Literal["random", "time"] | None = None,
     price_column: str = "",
-    **options: Any,
-) -> "Shop":
-    """Makes a Gymnasium environment of shoppers from a log. It needs the `simulate` extra.
+    **options: Unpack[ReadKeywords],
+) -> Shop:
+    """Makes a Gymnasium environment of shoppers fitted to a log. It needs the `simulate` extra.
 
-    The log, the catalogue and the options for reading them are as for `prepare_log`. With an LLM,
-    `memory` is a file of their own for what the shoppers remember, and `item_view` is how they
-    see items: "text", "picture" or "semantic_id". `shopper`, `split` and `price_column` are as
-    for the `simulate` command.
+    Args:
+        log: The events, by default with the columns `user`, `item`, `action` and `time`.
+        format: The name of a built-in layout of the log and the catalogue, such as `"shopify"`.
+        items: The catalogue. Shoppers that an LLM plays need one.
+        users: The number of the log's users to sample as shoppers. None takes all who have
+            enough different items.
+        seed: The seed of that sample and of the shoppers' choices.
+        page_size: The number of items on a page.
+        pages: The most pages in one visit.
+        llm_url: An OpenAI-compatible server that plays the shoppers. It needs `llm_model` and
+            `memory`. Without it, the shoppers are fitted to the log and run in JAX.
+        llm_model: The name of the model on that server.
+        memory: A file for what the LLM's shoppers remember. Use it for nothing else.
+        item_view: How the LLM's shoppers see items. `"picture"` sends the addresses of the
+            catalogue's pictures to the server.
+        shopper: `"fast"` shoppers watch and rate items. `"shop"` shoppers buy again, fill baskets
+            and spend, and cannot be played by an LLM.
+        split: How the log is divided between fitting and testing. None means `"time"` for
+            `"shop"` shoppers, and otherwise `"random"`.
+        price_column: The column of prices, in the catalogue or else in the log.
+        **options: How to read the log (`ReadKeywords`, except `skip_bad_rows` and `memory_limit`).
+
+    Returns:
+        The environment. An action is a page of items for each shopper, and an episode is a visit.
     """
     from recpilot_jax.data.reading.formats import named_format
     from recpilot_jax.errors.extras import import_extra
 
     create = import_extra("recpilot_jax.simulation.create", "simulate")
-    layout, visit = named_format(format).with_options(**options), create.Layout(page_size, pages)
-    llm, setting = (llm_url, llm_model, memory), create.Setting(shopper, split, price_column)
+    layout = named_format(format).with_checked_options(options)
+    visit, setting = create.Layout(page_size, pages), create.Setting(shopper, split, price_column)
+    llm = llm_url, llm_model, memory
     return create.create_shop(log, layout, items, users, seed, visit, llm, item_view, setting)

@@ -17,14 +17,9 @@ from recpilot_jax.data.reading.log import LeftOut, read_log, read_tables
 from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.data.reading.table import SPACES, OtherLayout, Table, name_key
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.model.api_types import Event
 from recpilot_jax.model.card import Card
 from recpilot_jax.model.stock import under_own_ids
-
-Event = Mapping[str, Any]
-"""An event has an `action`, an `item` and a `time`, and a `session` if the training log did.
-
-It may also have any of the features that were named in training.
-"""
 
 _FIELDS = ("item", "action", "time", "session")
 _FLOATS = float, np.floating
