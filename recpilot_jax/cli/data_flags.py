@@ -1,11 +1,12 @@
 """The flags that say how to read a log and a catalogue."""
 
 import argparse
+import functools
 from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
 from recpilot_jax.data.reading.formats import FORMATS, LEFT_OUT, LogFormat
-from recpilot_jax.data.reading.options import ReadOptions
+from recpilot_jax.data.reading.options import ReadKeywords, ReadOptions
 
 if TYPE_CHECKING:
     from recpilot_jax.data.inputs import DataInput
@@ -28,62 +29,6 @@ class _Merge(argparse.Action):
 
 
 MAPPING: dict[str, Any] = {"type": _pairs, "action": _Merge}
-_LOG_OPTIONS: dict[str, dict[str, Any]] = {
-    "columns": MAPPING
-    | {
-        "metavar": "FIELD=COLUMN,...",
-        "help": "for user, item, action, time, date, session and split; action= makes every row a "
-        "purchase",
-    },
-    "action_names": MAPPING
-    | {"metavar": "THEIRS=OURS,...", "help": "as in view=click,buy=purchase,remove=skip"},
-    "time_format": {"metavar": "PATTERN", "help": "a strptime pattern, epoch or excel"},
-    "time_zone": {"metavar": "ZONE", "help": "of all days, and of times that name no offset"},
-    "sessions": {"metavar": "RULE", "help": "day, event, column, or an idle gap such as 30m"},
-    "header": {
-        "type": lambda text: text.split(","),
-        "metavar": "NAME,...",
-        "help": "the columns of a file that has no header",
-    },
-    "features": {
-        "type": _names,
-        "metavar": "COLUMN,...",
-        "help": "further columns for the model to read, such as quantity, device or country",
-    },
-    "nested": {"metavar": "COLUMN", "help": "a column that holds a list of events"},
-    "encoding": {"metavar": "NAME", "help": "of a text file that is not UTF-8"},
-    "no_quotes": {"action": "store_true", "help": 'take " as plain text, in the catalogue too'},
-    "delimiter": {"metavar": "TEXT", "help": "of a log that does not use , ; | :: or tabs"},
-    "missing_values": {
-        "type": _names,
-        "action": "extend",
-        "metavar": "TEXT,...",
-        "help": "texts that mean no value, such as NULL. Rows with no user or item are left out",
-    },
-    "keep": {
-        "action": "append",
-        "metavar": "CONDITION",
-        "help": "only the rows that meet it, as in 'quantity>0 and time<2025-06-01'",
-    },
-    "merge_ids": {"action": "store_true", "help": "take 7, 007 and 7.0, or A and a, as one id"},
-    "drop_repeated_rows": {"action": "store_true", "help": "keep one of the rows that are alike"},
-    "max_user_events": {
-        "type": int,
-        "metavar": "N",
-        "help": "leave out users with more events than this, in place of those taken for bots",
-    },
-    "include_rows": {
-        "type": _names,
-        "action": "extend",
-        "metavar": "KIND,...",
-        "help": f"read rows that are otherwise left out: {', '.join(LEFT_OUT)}",
-    },
-}
-_CATALOGUE_OPTIONS: dict[str, dict[str, Any]] = {
-    "item_columns": MAPPING | {"metavar": "FIELD=COLUMN,...", "help": "for item and title"},
-    "item_header": {"type": _names, "metavar": "NAME,...", "help": "of one that has no header"},
-    "item_encoding": {"metavar": "NAME", "help": "of a catalogue that is not UTF-8"},
-}
 
 
 def add_bad_rows_flag(group: argparse._ActionsContainer) -> None:
@@ -92,13 +37,41 @@ def add_bad_rows_flag(group: argparse._ActionsContainer) -> None:
     )
 
 
+def _add(group: Any, name: str, metavar: str, help: str, **settings: Any) -> None:
+    group.add_argument(f"--{name}", metavar=metavar, help=help, **settings)
+
+
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading the log", "The others adjust the --format.")
-    group.add_argument("--format", metavar="NAME", help=", ".join(FORMATS))
-    for name, settings in _LOG_OPTIONS.items():
-        group.add_argument(f"--{name}", **settings)
+    group = parser.add_argument_group("reading the log", "These flags override the --format.")
+    add = functools.partial(_add, group)
+    switch = functools.partial(group.add_argument, action="store_true")
+    names = functools.partial(add, type=_names, action="extend")
+    add("format", "NAME", f"a built-in layout: {', '.join(FORMATS)}")
+    fields = "the columns of user, item, action, time, date, session and split"
+    add("columns", "FIELD=COLUMN,...", f"{fields}; action= makes every row a purchase", **MAPPING)
+    actions = "what the log's actions mean, as in view=click,buy=purchase,remove=skip"
+    add("action_names", "THEIRS=OURS,...", actions, **MAPPING)
+    add("time_format", "PATTERN", "how times are written: a strptime pattern, epoch or excel")
+    add("time_zone", "ZONE", "the zone in which days begin, and of times with no UTC offset")
+    add("sessions", "RULE", "what a session is: day, event, column, or an idle gap such as 30m")
+    add("header", "NAME,...", "column names for a log with no header", type=lambda x: x.split(","))
+    add("features", "COLUMN,...", "more columns for the model, such as device", type=_names)
+    add("nested", "COLUMN", "a column that holds a list of events")
+    add("encoding", "NAME", "the log's encoding, if it is not UTF-8")
+    switch("--no_quotes", help='treat " as plain text, in the log and in the catalogue')
+    add("delimiter", "TEXT", "the log's delimiter, if it is none of , ; | :: or a tab")
+    missing = "texts that mean no value, such as NULL; rows with no user or item are left out"
+    names("missing_values", "TEXT,...", missing)
+    keep = "read only the rows that meet a condition, such as 'quantity>0 and time<2025-06-01'"
+    add("keep", "CONDITION", keep, action="append")
+    switch("--merge_ids", help="treat 7, 007 and 7.0, or A and a, as one id")
+    switch("--drop_repeated_rows", help="keep only the first of identical rows")
+    add("max_user_events", "N", "drop users with over N events, instead of guessing bots", type=int)
+    names(
+        "include_rows", "KIND,...", f"keep rows that are dropped by default: {', '.join(LEFT_OUT)}"
+    )
     add_bad_rows_flag(group)
-    group.add_argument("--memory_limit", default=MEMORY_LIMIT, metavar="SIZE", help="default: 3GB")
+    add("memory_limit", "SIZE", "memory for reading the log; default: 3GB", default=MEMORY_LIMIT)
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
@@ -116,13 +89,13 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 def add_catalogue_flags(
     parser: argparse.ArgumentParser, *, required: bool = False, bars: bool = False
 ) -> None:
-    """Adds the flags that name a catalogue. A command that `bars` what it lacks gets one more."""
+    """Adds the catalogue's flags. `bars` adds --unlisted_items, for commands that make lists."""
     group = parser.add_argument_group("reading the catalogue")
-    group.add_argument(
-        "--items", required=required, metavar="CATALOGUE", help="with the columns item and title"
-    )
-    for name, settings in _CATALOGUE_OPTIONS.items():
-        group.add_argument(f"--{name}", **settings)
+    add = functools.partial(_add, group)
+    add("items", "CATALOGUE", "a table with the columns item and title", required=required)
+    add("item_columns", "FIELD=COLUMN,...", "the catalogue's columns of item and title", **MAPPING)
+    add("item_header", "NAME,...", "column names for a catalogue with no header", type=_names)
+    add("item_encoding", "NAME", "the catalogue's encoding, if it is not UTF-8")
     if bars:
         group.add_argument(
             "--unlisted_items",
@@ -134,14 +107,13 @@ def add_catalogue_flags(
 
 def format_options(flags: argparse.Namespace) -> dict[str, Any]:
     """Returns the options for reading a log or a catalogue that were given as flags."""
-    names = _LOG_OPTIONS.keys() | _CATALOGUE_OPTIONS.keys() | {"unlisted_items"}
-    return {name: value for name, value in vars(flags).items() if name in names and value}
+    return dict(read_options_of(flags).overrides)
 
 
 def read_keywords(flags: argparse.Namespace) -> dict[str, Any]:
     """Returns all of a command's flags for reading, as the keywords of a public call."""
-    names = "format", "skip_bad_rows", "memory_limit"
-    return format_options(flags) | {name: getattr(flags, name) for name in names if name in flags}
+    names = {"format", *ReadKeywords.__annotations__}
+    return {name: value for name, value in vars(flags).items() if name in names and value}
 
 
 def read_options_of(flags: argparse.Namespace) -> ReadOptions:

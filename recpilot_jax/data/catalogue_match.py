@@ -14,7 +14,8 @@ def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[
     logged = dict(database.rows("SELECT item, n FROM items ORDER BY n DESC, item"))
     if layout.merge_ids:
         respelt = KnownIds(logged, "the log").unknown(rows_by_id(database, "catalogue")).respelt
-        respell_items(database, "catalogue", {own: x for x, own in _one_each(respelt).items()})
+        one_each = {new: old for old, new in respelt.items()}  # No two rows may get one id.
+        respell_items(database, "catalogue", {old: new for new, old in one_each.items()})
     listed = rows_by_id(database, "catalogue")
     known = KnownIds(listed | dict.fromkeys(withdrawn, 1), "the catalogue")
     # One id in another spelling would bar a product, unless the user has said what to do with it.
@@ -31,11 +32,6 @@ def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[
             nothing = "None of its other columns has the log's ids either."
             raise RecPilotError(f"{error} {advice if matches else nothing}") from None
     return unlisted
-
-
-def _one_each(respelt: dict[str, str]) -> dict[str, str]:
-    """Inverts the map, so that two of the catalogue's rows never get one id."""
-    return {better: own for own, better in respelt.items()}
 
 
 def _likeliest_ids(database: Database) -> tuple[str, int]:

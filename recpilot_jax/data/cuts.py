@@ -17,6 +17,12 @@ NEAR = (0.78, 0.85), (0.86, 0.95)
 """A cut moves to the start of a day if that leaves a share of the events in its range before it."""
 
 
+def by_days(database: Database, events: str, days: int) -> tuple[int, int]:
+    """Returns the first day of validation and of the test, if each has that many last days."""
+    (last,) = database.row(f"SELECT max(day) FROM {events}")
+    return last + 1 - 2 * days, last + 1 - days
+
+
 def between_days(database: Database, events: str, purchase: int) -> tuple[int, int] | None:
     """Returns cuts where days begin, which few sessions lie across, if there are suitable days."""
     query = f"""SELECT min(time), count(*), count(*) FILTER (action = {purchase})

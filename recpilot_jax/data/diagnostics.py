@@ -1,7 +1,6 @@
 """What looks wrong in a log that could be read, each with its count and the flag that helps."""
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -21,10 +20,6 @@ class Finding(NamedTuple):
     remedy: str
 
 
-def _flag(name: str, value: str) -> str:
-    return f"--{name} {shlex.quote(value)}"
-
-
 def in_rows(database: Database, layout: LogFormat, left_out: LeftOut) -> Iterator[Finding]:
     """Looks at the table `read`, which holds the log's rows before they are ordered."""
     (rows,) = database.row("SELECT count(*) FROM read")
@@ -32,20 +27,14 @@ def in_rows(database: Database, layout: LogFormat, left_out: LeftOut) -> Iterato
         problem = f"{left_out.bad_rows / rows:.0%} of the rows are broken, and were skipped."
         remedy = "Without --skip_bad_rows, the message says how they might be read."
         yield Finding("broken_rows", left_out.bad_rows, problem, remedy)
-    if layout.keep and not left_out.filtered_rows:
+    if layout.keep and not left_out.rows["filtered_rows"]:
         remedy = "Check the spelling of its values."
         yield Finding("idle_condition", 0, "--keep leaves out no row.", remedy)
 
 
 def in_events(database: Database, counts: Mapping[Any, int]) -> Iterator[Finding]:
-    """Looks at the ordered log's users and items, and at the `counts` that its writer made."""
-    yield from _repeated_rows(counts)
-    for field in ("user", "item"):
-        yield from _spellings(database, field)
-
-
-def _repeated_rows(counts: Mapping[Any, int]) -> Iterator[Finding]:
-    """Reports repeats. With coarse times they are natural, unless hardly a row is without one."""
+    """Warns of duplicate rows and of ids with several spellings. `counts` are the `Writer`'s."""
+    # With coarse time stamps duplicates are natural, unless nearly every row has one.
     rows, events = counts["repeated rows"], counts["events read"]
     is_doubled = counts["rows that stand alone"] < events / 20
     if rows and (is_doubled or (counts["fine times"] and rows >= events / 100)):
@@ -55,6 +44,8 @@ def _repeated_rows(counts: Mapping[Any, int]) -> Iterator[Finding]:
         )
         remedy = "If they are not real repeats, --drop_repeated_rows keeps one of each."
         yield Finding("repeated_rows", rows, problem, remedy)
+    for field in ("user", "item"):
+        yield from _spellings(database, field)
 
 
 def _spellings(database: Database, field: str) -> Iterator[Finding]:
@@ -90,7 +81,7 @@ def in_catalogue(database: Database) -> Iterator[Finding]:
             "missing_cells",
             rf"regexp_matches({texts}, '(^|\t)(\\N|NULL|#N/A)(\t|$)')",
             r"hold \N, NULL or #N/A as a value",
-            _flag("missing_values", r"\N,NULL,#N/A") + " reads those as missing.",
+            r"--missing_values '\N,NULL,#N/A' reads those as missing.",
         ),
         (
             "garbled_text",

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from recpilot_jax.data import cuts
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.features import feature_places
 from recpilot_jax.data.reading import times
@@ -60,7 +59,7 @@ class OrderedLog:
     def __init__(
         self, database: Database, layout: LogFormat, config: DataConfig, *, for_training: bool
     ) -> None:
-        self._database = database
+        self.database = database
         self._folder = database.scratch / "parts"
         # In training the hash takes in the user and time, or tied items would have one order
         # everywhere and a model could learn it. At inference it leaves them out, so that an answer
@@ -94,47 +93,32 @@ class OrderedLog:
             DROP VIEW events; DROP TABLE read""")
 
     def item_ids(self) -> list[str]:
-        return [item for (item,) in self._database.rows("SELECT item FROM items")]
+        return [item for (item,) in self.database.rows("SELECT item FROM items")]
 
     def user_ids(self, events: Events) -> list[str]:
         first, last = events.user[[0, -1]]
         query = f"SELECT users.user FROM users WHERE rowid BETWEEN {first} AND {last}"
-        return [user for (user,) in self._database.rows(query)]
+        return [user for (user,) in self.database.rows(query)]
 
     @functools.cached_property
     def user_count(self) -> int:
-        return self._database.row("SELECT count(*) FROM users")[0]
-
-    def last_days(self, days: int) -> tuple[int, int]:
-        """Returns the first days of the log's last two spans of that many days."""
-        (last,) = self._database.row(f"SELECT max(day) FROM {self._files('*')}")
-        return last + 1 - 2 * days, last + 1 - days
-
-    def last_tenths(self, purchase: int | None) -> tuple[int, int]:
-        """Returns the times of a split's two cuts. Given its action, each part gets purchases."""
-        events = self._database, self._files("*")
-        if purchase is None:
-            return cuts.by_events(*events)
-        return cuts.between_days(*events, purchase) or cuts.with_purchases(*events, purchase)
+        return self.database.row("SELECT count(*) FROM users")[0]
 
     def parts(self) -> Iterator[Events]:
-        features, ties = (
-            ", ".join(self._features),
-            self._ties + "".join(f", {name} NULLS FIRST" for name in self._features),
-        )
-        for (part,) in self._database.rows("SELECT DISTINCT part FROM users ORDER BY 1"):
+        features = ", ".join(self._features)
+        ties = self._ties + "".join(f", {name} NULLS FIRST" for name in self._features)
+        for (part,) in self.database.rows("SELECT DISTINCT part FROM users ORDER BY 1"):
             query = f"""SELECT user_number, item_number, action, time, day, session_hash, hour,
-                {self._split} {features} FROM {self._files(part)}
+                {self._split} {features} FROM {self.relation(part)}
                 ORDER BY user_number, time, {self._split} {ties}"""
-            found = self._database.execute(query).fetchnumpy()
-            texts, split = (
-                [found.pop(name).tolist() for name in self._features],
-                found.pop("split", None),
-            )
+            found = self.database.execute(query).fetchnumpy()
+            texts = [found.pop(name).tolist() for name in self._features]
+            split = found.pop("split", None)
             places = feature_places(texts, len(found["time"]))
             yield never_earlier(Events._make([*map(np.asarray, found.values()), places, split]))
 
-    def _files(self, part: object) -> str:
+    def relation(self, part: int | str = "*") -> str:
+        """Returns the SQL relation of one partition's events, or by default of all events."""
         pattern = f"{glob.escape(str(self._folder))}/part={part}/*"
         return f"read_parquet({literal(pattern)}, hive_partitioning = false)"
 

@@ -14,7 +14,7 @@ from recpilot_jax.data.ordering import OrderedLog
 from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.aliases import join_items
 from recpilot_jax.data.reading.catalogue import Listing, read_catalogue
-from recpilot_jax.data.reading.database import Database, connect
+from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.file_lists import partitioned_files
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_log
@@ -94,14 +94,17 @@ def prepare(
         log = OrderedLog(database, layout, config, for_training=True)
         if source.catalogue is not None:
             unlisted = match_catalogue(database, layout, listing.withdrawn)
-            extra["catalogue"] = _stored_catalogue(database, draft) | {
+            catalogue = database.connection.table("catalogue")
+            catalogue.order("item").write_parquet(str(draft / store.CATALOGUE))
+            extra["catalogue"] = {
+                "items": len(catalogue),
                 "dropped": dropped,
                 "log_items_not_listed": len(unlisted),
                 "bars_unlisted": layout.unlisted_items != "keep",
                 "withdrawn": sorted(listing.withdrawn),
             }
         has_validation = bool(layout.split and extra["split_rows"]["validation"])
-        writer = Writer(log, layout, config, len(actions), database.scratch, has_validation)
+        writer = Writer(log, layout, config, len(actions), has_validation)
         report("Making sessions", 0.6)
         writer.write(draft, lambda done: report("Making sessions", 0.6 + 0.35 * done / events))
         write_json(draft / "items.json", writer.item_ids)
@@ -157,13 +160,6 @@ def _with_split(config: DataConfig, layout: LogFormat, last_time: int) -> DataCo
     is_by_user = layout.split or layout.sequences or 0 <= last_time < POSITIONS
     split = config.split or ("last_purchase" if is_by_user else "time")
     return dataclasses.replace(config, split=split)
-
-
-def _stored_catalogue(database: Database, folder: Path) -> dict[str, Any]:
-    """Writes the table `catalogue` into the folder, and counts its items."""
-    catalogue = database.connection.table("catalogue").order("item")
-    catalogue.write_parquet(str(folder / store.CATALOGUE))
-    return {"items": database.row("SELECT count(*) FROM catalogue")[0]}
 
 
 def _digest(files: Sequence[Location], settings: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from recpilot_jax.data import split, store
+from recpilot_jax.data import cuts, split, store
 from recpilot_jax.data.clickstream import Clickstream, make_clickstream
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.ordering import Events, OrderedLog
@@ -57,12 +57,10 @@ class Writer:
         layout: LogFormat,
         config: DataConfig,
         actions: int,
-        scratch: Path,
-        has_validation: bool = False,
+        has_validation: bool,
     ) -> None:
         """`has_validation` says whether the log's own split column has validation rows."""
-        self._has_validation = has_validation
-        self._log, self._layout, self._scratch = log, layout, scratch
+        self._log, self._layout, self._has_validation = log, layout, has_validation
         self.config = config
         """The settings, which `write` turns to `in_session` for a log of one-session visitors."""
         self._purchase = actions - 1
@@ -126,9 +124,13 @@ class Writer:
     @functools.cached_property
     def cuts(self) -> tuple[int, int]:
         """Where validation and the test begin under a split by time: days, or else times."""
+        events = self._log.database, self._log.relation()
         if self.config.holdout_days:
-            return self._log.last_days(self.config.holdout_days)
-        return self._log.last_tenths(self._purchase if self.config.split == "time" else None)
+            return cuts.by_days(*events, self.config.holdout_days)
+        if self.config.split != "time":
+            return cuts.by_events(*events)
+        purchase = self._purchase
+        return cuts.between_days(*events, purchase) or cuts.with_purchases(*events, purchase)
 
     @property
     def is_by_time(self) -> bool:
@@ -142,7 +144,7 @@ class Writer:
         bought = steps.action == self._purchase
         user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
         browses_and_buys = buys & ~bought[starts]
-        self._count({"bought after a step": browses_and_buys.sum()})
+        self._count("bought after a step", browses_and_buys)
         if events.split is not None:
             part = events.split[opens]
             return split.by_column(user, buys, part, has_validation=self._has_validation)
@@ -151,7 +153,7 @@ class Writer:
         if not self.is_by_time:
             return split.without_new_visitors(user, split.by_last_purchases(user, buys))
         when = events.day if config.holdout_days else events.time
-        self._count({"events before the cut": (when < self.cuts[0]).sum()})
+        self._count("events before the cut", when < self.cuts[0])
         span = when[opens], when[np.roll(opens, -1)]
         role = split.by_time(user, browses_and_buys if config.in_session else buys, span, self.cuts)
         tests_visitors = config.in_session or config.split == "time"
@@ -163,24 +165,24 @@ class Writer:
         user, bought = steps.user, steps.action == self._purchase
         opens = session_starts(events, self._layout)
         role = self._roles(events, steps, opens)
-        self._parts.append(self._scratch / f"part{len(self._parts)}.npz")
+        self._parts.append(self._log.database.scratch / f"part{len(self._parts)}.npz")
         np.savez(self._parts[-1], *steps, role, *make_clickstream(events, self._layout)[1])
 
         pairs = steps.user.astype(np.int64) * len(self.item_ids) + steps.item
         _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
         seen_before = steps.session[first][pair] < steps.session
-        self._count(
-            {"events read": steps.repeats.sum(), "users read": user[-1] - user[0] + 1}
-            | {"bought": bought.sum(), "bought and seen before": (bought & seen_before).sum()}
-            | {("action", a): n for a, n in enumerate(np.bincount(steps.action, steps.repeats))}
-            | {("role", r): n for r, n in enumerate(np.bincount(role))}
-        )
-        self._count_repeats(events)
         trained, is_first = role[steps.session] == Role.TRAIN, run_starts(events.user[opens])
-        self._count(
-            {("first sessions", r): n for r, n in enumerate(np.bincount(role[is_first]))}
-            | {"training events": steps.repeats.sum(where=trained)}
-        )
+        self._count("events read", steps.repeats)
+        self._count("training events", steps.repeats[trained])
+        self._count("users read", run_starts(user))
+        self._count("bought", bought)
+        self._count("bought and seen before", bought & seen_before)
+        for action, count in enumerate(np.bincount(steps.action, steps.repeats)):
+            self._count(("action", action), count)
+        for each in Role:
+            self._count(("role", each), role == each)
+            self._count(("first sessions", each), role[is_first] == each)
+        self._count_repeats(events)
         ends = events.time[np.roll(opens, -1)][role == Role.TRAIN]
         self.last_training_time = int(ends.max(initial=self.last_training_time))
         return np.bincount(steps.item[trained], steps.repeats[trained], len(self.item_ids))
@@ -191,13 +193,9 @@ class Writer:
             order = np.lexsort(columns[1:] + columns[:1])
             columns = tuple(column[order] for column in columns)
         is_first = np.logical_or.reduce([run_starts(column) for column in columns])
-        self._count(
-            {
-                "repeated rows": len(is_first) - is_first.sum(),
-                "rows that stand alone": (is_first & np.roll(is_first, -1)).sum(),
-                "fine times": np.count_nonzero(events.time[:1000] % QUARTER_HOUR),
-            }
-        )
+        self._count("repeated rows", ~is_first)
+        self._count("rows that stand alone", is_first & np.roll(is_first, -1))
+        self._count("fine times", events.time[:1000] % QUARTER_HOUR != 0)
 
     def _append(self, path: Path, numbers: Column, arrays: dict[str, _GrowingArray]) -> None:
         with np.load(path) as part:
@@ -227,13 +225,9 @@ class Writer:
         is_target = (role == Role.TRAIN) & np.logical_or.reduceat(known, starts)
         (could_open,) = ((known | bought) & is_target[steps.session]).nonzero()
         opening = could_open[run_starts(steps.session[could_open])]
-        self._count(
-            {
-                "events": steps.repeats[known].sum(),
-                "users": run_starts(steps.user[known]).sum(),
-                "opens with a purchase": bought[opening].sum(),
-            }
-        )
+        self._count("events", steps.repeats[known])
+        self._count("users", run_starts(steps.user[known]))
+        self._count("opens with a purchase", bought[opening])
 
     @staticmethod
     def _append_clicks(
@@ -242,10 +236,9 @@ class Writer:
         starts = np.flatnonzero(run_starts(stream.session)) + arrays["click_item"].length
         session = stream.session + arrays["session_first_click"].length
         arrays["session_first_click"].extend(starts)
-        for name, values in (
-            stream._replace(item=numbers[stream.item], session=session)._asdict().items()
-        ):
+        renumbered = stream._replace(item=numbers[stream.item], session=session)
+        for name, values in renumbered._asdict().items():
             arrays[f"click_{name}"].extend(values.ravel())
 
-    def _count(self, amounts: dict[Any, Any]) -> None:
-        self.counts.update({name: int(amount) for name, amount in amounts.items()})
+    def _count(self, name: Any, amounts: np.ndarray) -> None:
+        self.counts[name] += int(amounts.sum())

@@ -46,11 +46,8 @@ def read_catalogue(
     It returns a listing with no fields yet, and the counts of the rows that were left out.
     """
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
-    wanted = Wanted(
-        *(columns, layout.catalogue_encoding, "--item_", layout.catalogue_header),
-        quotes=layout.quotes,
-        reads_every_column=True,
-    )
+    encoding, header = layout.catalogue_encoding, layout.catalogue_header
+    wanted = Wanted(columns, encoding, "--item_", header, quotes=layout.quotes, is_catalogue=True)
     parts, aliases, withdrawn = list[str](), Aliases(), set[str]()
     counts = {"title_lines": 0, "empty_rows": 0, "repeated_rows": 0, "bad_rows": 0}
     database.execute("CREATE TABLE listed_so_far (item VARCHAR)")

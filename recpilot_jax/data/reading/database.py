@@ -41,6 +41,10 @@ class Database:
     def row(self, query: str, parameters: object = None) -> tuple[Any, ...]:
         return self.rows(query, parameters)[0]
 
+    def value_at(self, relation: str, column: str, row: int) -> Any:
+        """Returns a column's value in one row of a relation, counting from 0."""
+        return self.row(f"SELECT {column} FROM {relation} LIMIT 1 OFFSET {row}")[0]
+
 
 @contextlib.contextmanager
 def connect(memory_limit: str = MEMORY_LIMIT, beside: Path | None = None) -> Iterator[Database]:

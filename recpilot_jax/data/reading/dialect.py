@@ -5,6 +5,7 @@ import itertools
 import mmap
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
@@ -35,6 +36,13 @@ class Header(NamedTuple):
         unit = self.delimiter if len(self.delimiter) == 1 else "\x1f"
         joined = (line.replace(self.delimiter, unit) for line in lines)
         return csv.reader(joined, delimiter=unit, skipinitialspace=True, **dialect)
+
+
+def numbered_lines(path: Path) -> str:
+    """Returns an SQL relation of a text file's lines, with the columns `line` and `text`."""
+    return f"""(SELECT row_number() OVER () AS line, text FROM read_csv({file_literal(path)},
+        auto_detect = false, header = false, columns = {{text: 'VARCHAR'}}, delim = '', quote = '',
+        escape = '', max_line_size = {LONGEST_LINE}, hive_partitioning = false))"""
 
 
 def find_header(head: list[str], wanted: Wanted) -> Header:

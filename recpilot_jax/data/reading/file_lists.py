@@ -18,7 +18,7 @@ Partition = dict[str, str | None]
 
 _UNREAD = {".tar", ".tgz", ".pkl", ".pickle", ".avro", ".orc", ".feather", ".arrow"}
 _MARKER = re.compile(
-    r"_(SUCCESS|temporary|(common_)?metadata|(started|committed)_.*)|.*\$folder\$|Thumbs\.db|~\$.*"
+    r"(_(SUCCESS|temporary|(common_)?metadata|(started|committed)_.*)|.*\$folder\$|Thumbs\.db|~\$.*)$"
 )
 """Spark, Hadoop, Windows and Excel leave these beside the data."""
 _TABLE_FORMATS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
@@ -37,7 +37,7 @@ def partitioned_files(data: Any) -> dict[Location, Partition]:
     if path.exists():
         found, named = {path: path.is_file()}, len(path.parts)
     else:
-        found = {x: is_file for x, is_file in _matches(path).items() if not _is_marker(x.name)}
+        found = {x: is_file for x, is_file in _matches(path).items() if not _MARKER.match(x.name)}
         named = next((n for n, part in enumerate(path.parts) if glob.has_magic(part)), 0)
     require(bool(found), f"There is no file {path}.")
     for match, is_file in found.items():
@@ -80,12 +80,8 @@ def _matches(pattern: Location) -> dict[Location, bool]:
     return {path: path.is_file() for path in paths}
 
 
-def _is_marker(name: str) -> bool:
-    return bool(_MARKER.fullmatch(name))
-
-
 def _is_hidden(name: str) -> bool:
-    return _is_marker(name) or (name.startswith(("_", ".")) and "=" not in name)
+    return bool(_MARKER.match(name)) or (name.startswith(("_", ".")) and "=" not in name)
 
 
 def _partition(folders: Sequence[str]) -> Partition:

@@ -2,15 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
-
-import pydantic
 
 from recpilot_jax.data.config import SKIP
 from recpilot_jax.data.reading.conditions import Comparison, comparisons
 from recpilot_jax.data.reading.table import name_key
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import require
 
 RATING_COLUMNS = "rating|overall|rating:float"
 MOST_FEATURES = 16
@@ -162,15 +160,8 @@ class LogFormat:
 
     def field_of(self, column: str) -> str | None:
         """Returns which of user, item, action and time a condition's column means, if any."""
-        return next(
-            (
-                field
-                for field in _EVENT_FIELDS[:4]
-                if field in self.columns
-                and name_key(column) in (field, name_key(self.columns[field]))
-            ),
-            None,
-        )
+        fields = (field for field in _EVENT_FIELDS[:4] if field in self.columns)
+        return next((x for x in fields if name_key(column) in (x, name_key(self.columns[x]))), None)
 
     def remembered(self, options: Mapping[str, Any]) -> "LogFormat":
         """Returns a training log's layout for a later log, whose own `options` are still to apply.
@@ -181,82 +172,52 @@ class LogFormat:
         rules = self.rules + tuple(x for x in kept if self.field_of(x.column) != "time")
         return dataclasses.replace(self, keep=(), rules=rules, max_user_events=0)
 
-    def with_options(
-        self,
-        *,
-        columns: Mapping[str, str] | None = None,
-        item_columns: Mapping[str, str] | None = None,
-        action_names: Mapping[str, str] | None = None,
-        time_format: str | None = None,
-        time_zone: str | None = None,
-        sessions: str | None = None,
-        header: Sequence[str] | None = None,
-        nested: str | None = None,
-        encoding: str | None = None,
-        no_quotes: bool = False,
-        item_encoding: str | None = None,
-        features: Sequence[str] | None = None,
-        delimiter: str | None = None,
-        item_header: Sequence[str] | None = None,
-        missing_values: Sequence[str] | None = None,
-        keep: Any = None,
-        merge_ids: bool = False,
-        drop_repeated_rows: bool = False,
-        max_user_events: int | None = None,
-        include_rows: Sequence[str] | None = None,
-        unlisted_items: str | None = None,
-    ) -> "LogFormat":
-        """Applies a user's options, which are named as the flags are. None changes nothing."""
-        columns, item_columns = columns or {}, item_columns or {}
-        for flag, given, known in (
+    def with_options(self, **options: Any) -> "LogFormat":
+        """Applies the user's overrides, which `ReadKeywords` describes. None changes nothing."""
+        given = {name: value for name, value in options.items() if value is not None}
+        columns, item_columns = given.pop("columns", {}), given.pop("item_columns", {})
+        for flag, named, known in (
             ("--columns", columns, (*_EVENT_FIELDS, "split", "date")),
             ("--item_columns", item_columns, ("item", "title")),
         ):
-            for field, column in given.items():
+            for field, column in named.items():
                 require(field in known, f"{flag} has no {field!r}. It maps {', '.join(known)}.")
                 require(bool(column) or field in ("action", "title"), f"{flag} needs a {field}.")
-        for kind in include_rows or ():
+        for kind in (included := given.pop("include_rows", ())):
             require(
                 kind in LEFT_OUT,
                 f"--include_rows has no {kind!r:.40}. It takes {', '.join(LEFT_OUT)}.",
             )
-        # Whoever names the column of ids gets those ids, and not products that we join.
+        # A user who names the id column gets those ids, so variants are not merged into products.
         has_own_ids = "item" in (item_columns if self.catalogue_variants else columns)
+        time_format, keep = given.pop("time_format", ""), given.pop("keep", None)
+        missing_values = [*self.missing_values, *given.pop("missing_values", ())]
+        by_column = "column" if "session" in columns else self.sessions
         changed: dict[str, Any] = {
             **columns,
             **{f"catalogue_{field}": column for field, column in item_columns.items()},
-            "action_names": {**self.action_names, **(action_names or {})},
-            "time_formats": [time_format] if time_format else None,
-            "catalogue_encoding": item_encoding,
-            "time_zone": time_zone,
-            "sessions": sessions or ("column" if "session" in columns else None),
-            "header": header,
-            "nested": nested,
-            "features": features,
-            "encoding": encoding,
-            "delimiter": delimiter and delimiter.replace("\\t", "\t"),
-            "catalogue_header": item_header,
-            "missing_values": list(dict.fromkeys([*self.missing_values, *(missing_values or ())])),
-            "keep": None if keep is None else () if keep in ("", [""]) else comparisons(keep),
-            "merge_ids": self.merge_ids or merge_ids,
-            "drop_repeated_rows": self.drop_repeated_rows or drop_repeated_rows,
-            "max_user_events": max_user_events,
-            "quotes": self.quotes and not no_quotes,
-            "leaves_out": [kind for kind in self.leaves_out if kind not in (include_rows or ())],
-            "own_offsets": self.own_offsets and not time_zone,
-            "item_name": "" if has_own_ids else None,
-            "unlisted_items": unlisted_items,
+            "action_names": {**self.action_names, **given.pop("action_names", {})},
+            "time_formats": [time_format] if time_format else self.time_formats,
+            "catalogue_encoding": given.pop("item_encoding", self.catalogue_encoding),
+            "catalogue_header": given.pop("item_header", self.catalogue_header),
+            "sessions": given.pop("sessions", "") or by_column,
+            "delimiter": given.pop("delimiter", self.delimiter).replace("\\t", "\t"),
+            "missing_values": list(dict.fromkeys(missing_values)),
+            "keep": self.keep if keep is None else () if keep in ("", [""]) else comparisons(keep),
+            "merge_ids": given.pop("merge_ids", False) or self.merge_ids,
+            "drop_repeated_rows": given.pop("drop_repeated_rows", False) or self.drop_repeated_rows,
+            "quotes": not given.pop("no_quotes", False) and self.quotes,
+            "leaves_out": [kind for kind in self.leaves_out if kind not in included],
+            "own_offsets": self.own_offsets and not given.get("time_zone"),
+            "item_name": "" if has_own_ids else self.item_name,
         }
-        given = {name: value for name, value in changed.items() if value is not None}
-        return dataclasses.replace(self, **given)
+        return dataclasses.replace(self, **changed, **given)
 
     def with_checked_options(self, options: Mapping[str, Any]) -> "LogFormat":
-        """Applies options from a Python call, whose names and types may be wrong."""
-        try:
-            return pydantic.validate_call(self.with_options)(**options)
-        except pydantic.ValidationError as error:
-            fault = error.errors()[0]
-            raise RecPilotError(f"The option {fault['loc'][0]}: {fault['msg']}.") from error
+        """Applies keywords from a Python call, as `ReadOptions.layout` does."""
+        from recpilot_jax.data.reading.options import ReadOptions  # It imports this module.
+
+        return ReadOptions(overrides=options).layout(self)
 
 
 def _codes(*actions: str, first: int = 0) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A list of item ids: a table with an item column, or a file with one id on each line."""
 
+import contextlib
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -27,14 +28,20 @@ def read_ids(
     """Reads the columns `item` and perhaps `user`, or those that `layout` names for them."""
     user = f"{user_column}|{layout.user}|{_USER_COLUMNS}"
     names = "|".join(dict.fromkeys(["item", layout.catalogue_item, layout.item]))
-    wanted, found = Wanted((names,), encoding, "--list_", quotes=layout.quotes), IdList([])
+    wanted, shared = Wanted((names,), encoding, "--list_", quotes=layout.quotes), list[str]()
+    with_users = dataclasses.replace(wanted, columns=(names, user))
+    by_user: dict[str, list[str]] | None = None
     with connect() as database:
         for source in (file for data in sources for file in _one_by_one(data)):
-            try:
-                found = _with_source(found, database, source, wanted, user)
-            except EmptyFile:  # An empty list is valid, as when nothing is out of stock.
-                continue
-    return found
+            with contextlib.suppress(EmptyFile):  # A list is empty when nothing is out of stock.
+                for table in tables(database, source, wanted):
+                    if with_users.missing_from(table.names):
+                        shared += _shared_ids(database, source, table, wanted)
+                        continue
+                    by_user = by_user or {}
+                    for item, owner in _rows(database, table, table.find(with_users)):
+                        by_user.setdefault(owner, []).append(item)
+    return IdList(shared, by_user)
 
 
 def is_user_column(name: str, layout: LogFormat) -> bool:
@@ -47,35 +54,24 @@ def _one_by_one(data: Any) -> list[Any]:
     return [data] if not files or any(files.values()) else list(files)
 
 
-def _with_source(
-    found: IdList, database: Database, source: object, wanted: Wanted, user: str
-) -> IdList:
-    shared, by_user = found
-    with_users = dataclasses.replace(wanted, columns=(*wanted.columns, user))
-    for table in tables(database, source, wanted):
-        names = [name for name, _ in table.columns]
-        if not with_users.missing_from(names):
-            by_user = by_user or {}
-            for item, owner in _rows(database, table, table.find(with_users)):
-                by_user.setdefault(owner, []).append(item)
-        elif not wanted.missing_from(names):
-            shared += (ids := [item for (item,) in _rows(database, table, table.find(wanted))])
-            require(
-                len(names) == 1 or len(set(ids)) == len(ids),
-                f"{table.name} repeats items, so it may be by user. Name its column of users "
-                "`user`, or for a list that holds for everyone, give its ids alone.",
-            )
-        else:
-            require(
-                len(names) == 1,
-                f"{table.name} has no column named {wanted.columns[0].replace('|', ' or ')}. Its "
-                f"columns are {', '.join(map(repr, names))[:300]}. Rename one, or give the ids "
-                "alone.",
-            )
-            # What was taken for a header may be the first id.
-            for whole in tables(database, source, dataclasses.replace(wanted, header=("item",))):
-                shared += (item for (item,) in _rows(database, whole, [whole.columns[0][1]]))
-    return IdList(shared, by_user)
+def _shared_ids(database: Database, source: Any, table: Table, wanted: Wanted) -> list[str]:
+    """Returns the item ids of a table that has no user column."""
+    if not wanted.missing_from(table.names):
+        ids = [item for (item,) in _rows(database, table, table.find(wanted))]
+        require(
+            len(table.columns) == 1 or len(set(ids)) == len(ids),
+            f"{table.name} repeats items, so it may be by user. Name its column of users "
+            "`user`, or for a list that holds for everyone, give its ids alone.",
+        )
+        return ids
+    require(
+        len(table.columns) == 1,
+        f"{table.name} has no column named {wanted.columns[0].replace('|', ' or ')}. "
+        f"{table.about_columns} Rename one, or give the ids alone.",
+    )
+    # The line that was taken for a header may be the first id.
+    again = tables(database, source, dataclasses.replace(wanted, header=("item",)))
+    return [item for whole in again for (item,) in _rows(database, whole, [whole.columns[0][1]])]
 
 
 def _rows(database: Database, table: Table, texts: list[str]) -> list[list[str]]:

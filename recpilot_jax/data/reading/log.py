@@ -3,7 +3,7 @@
 Ids stay text, an action is its place in the funnel, and time is microseconds since 1970.
 """
 
-import dataclasses
+import collections
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -19,62 +19,47 @@ from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import Table, broken_rows
 from recpilot_jax.errors import RecPilotError, require
 
-_COUNTED_AS = {
-    parsing.EMPTY: "empty_rows",
-    parsing.SKIPPED: "skipped_actions",
-    parsing.FILTERED: "filtered_rows",
-    parsing.NO_ID: "missing_ids",
-} | {kind: kind for kind in LEFT_OUT}
+_REASONS = {
+    "title_lines": "a title above the header, or a total below the rows",
+    parsing.EMPTY: "no user, item, action or time",
+    parsing.SKIPPED: "the action is mapped to skip",
+    parsing.FILTERED: "they do not meet ",
+    parsing.NO_ID: "no user or no item",
+    "repeated_rows": "they repeat an earlier row",
+    "busy_users": "their user is past --max_user_events",
+    "bad_rows": "broken",
+    "returns": "returns, refunds or cancellations",
+    "guests": "guests who share one id, such as NULL",
+    "missing_items": "an item such as NULL, which means none",
+    "fees": "fees, postage or tips",
+    "bots": "bots or shared accounts",
+    "far_off_times": "far-off times",
+    "test_repeats": "test purchases that an earlier row has too, at the same time",
+}
 
 
-@dataclasses.dataclass
 class LeftOut:
-    """The counts of all the rows that reading left out, by cause."""
+    """Counts the rows that were dropped while a log was read, by cause."""
 
-    layout: LogFormat
-    title_lines: int = 0
-    empty_rows: int = 0
-    skipped_actions: int = 0
-    filtered_rows: int = 0
-    missing_ids: int = 0
-    repeated_rows: int = 0
-    busy_users: int = 0
-    returns: int = 0
-    guests: int = 0
-    missing_items: int = 0
-    fees: int = 0
-    bots: int = 0
-    far_off_times: int = 0
-    test_repeats: int = 0
-    bad_rows: int = 0
-    first_bad_row: str = ""
-    limits: dict[str, str] = dataclasses.field(default_factory=dict)
-    """For bots and far-off times, the limit that this log gave."""
+    def __init__(self, layout: LogFormat) -> None:
+        self.layout, self.rows = layout, collections.Counter[str]()
+        self.details = {parsing.FILTERED: " and ".join(map(str, layout.conditions)) or "--keep"}
+        """Text to append to a cause's explanation, such as the first malformed row."""
+
+    @property
+    def bad_rows(self) -> int:
+        return self.rows["bad_rows"]
 
     def reasons(self) -> dict[str, dict[str, Any]]:
-        broken = f"broken; the first is {self.first_bad_row}" if self.bad_rows else "broken"
-        conditions = " and ".join(map(str, self.layout.conditions)) or "--keep"
-        whys = {
-            "title_lines": "a title above the header, or a total below the rows",
-            "empty_rows": "no user, item, action or time",
-            "skipped_actions": "the action is mapped to skip",
-            "filtered_rows": f"they do not meet {conditions}",
-            "missing_ids": "no user or no item",
-            "repeated_rows": "they repeat an earlier row",
-            "busy_users": "their user is past --max_user_events",
-            "bad_rows": broken.rstrip("."),
-        }
-        for kind, what in {
-            "returns": "returns, refunds or cancellations",
-            "guests": "guests who share one id, such as NULL",
-            "missing_items": "an item such as NULL, which means none",
-            "fees": "fees, postage or tips",
-            "bots": "bots or shared accounts",
-            "far_off_times": "far-off times",
-            "test_repeats": "test purchases that an earlier row has too, at the same time",
-        }.items():
-            whys[kind] = f"{what}{self.limits.get(kind, '')}; --include_rows {kind} keeps them"
-        return {name: {"rows": getattr(self, name), "why": why} for name, why in whys.items()}
+        """Returns the number of rows and an explanation for each cause, as a summary has them."""
+        found = {}
+        for kind, why in _REASONS.items():
+            remedy = f"; --include_rows {kind} keeps them" if kind in LEFT_OUT else ""
+            found[kind] = {
+                "rows": self.rows[kind],
+                "why": why + self.details.get(kind, "") + remedy,
+            }
+        return found
 
 
 def read_log(
@@ -108,8 +93,8 @@ def read_log(
     left_out = read_tables(database, sources, layout, actions, options, rating, amount)
     for lack in warnings:
         logging.getLogger(__name__).warning("%s, so the model reads that feature as unknown.", lack)
-    whys = (f" {x['rows']:,} row(s) left out: {x['why']}." for x in left_out.reasons().values())
-    told = "".join(why for why in whys if not why.startswith(" 0 "))
+    reasons = left_out.reasons().values()
+    told = "".join(f" {x['rows']:,} row(s) left out: {x['why']}." for x in reasons if x["rows"])
     require(bool(database.rows("FROM events LIMIT 1")), f"The log has no events.{told}")
     return left_out
 
@@ -120,13 +105,8 @@ def _lack_of_features(table: Table, layout: LogFormat, for_training: bool) -> st
         return ""
     table.find(wanted_of(layout))  # A log in another layout is refused for that.
     lack = f"{table.name} has no column {', '.join(missing)}"
-    columns = ", ".join(repr(name) for name, _ in table.columns)[:300]
-    require(not for_training, f"{lack}, which --features names. Its columns are {columns}.")
+    require(not for_training, f"{lack}, which --features names. {table.about_columns}")
     return lack
-
-
-class _NeedsSlowReading(Exception):
-    """The quick reading met a list of items, or a time that is neither an epoch nor ISO 8601."""
 
 
 def read_tables(
@@ -152,20 +132,19 @@ def read_tables(
         for table in filled():
             yield with_lists_as_rows(database, table, table.find(wanted_of(layout))[1])
 
-    try:
-        left_out = _read(database, parser, ((table, None) for table in filled()), options)
-    except _NeedsSlowReading:
-        left_out = None
+    left_out = _read(database, parser, ((table, None) for table in filled()), options)
     if left_out is None:
         dates = [_survey(database, parser, table) for table in unlisted()]
         ordered = zip(unlisted(), written_times.choose_orders(dates), strict=True)
         left_out = _read(database, parser, ordered, options)
+        assert left_out
     if layout.merge_ids:
         tidying.merge_ids(database)
     if layout.drop_repeated_rows:
-        left_out.repeated_rows = tidying.drop_repeated_rows(database)
+        left_out.rows["repeated_rows"] = tidying.drop_repeated_rows(database)
     if layout.max_user_events:
-        left_out.busy_users = tidying.drop_busy_users(database, layout.max_user_events)
+        busy = f'SELECT "user" FROM events GROUP BY 1 HAVING count(*) > {layout.max_user_events}'
+        left_out.rows["busy_users"] = tidying.delete_events(database, f'"user" IN ({busy})')
     return left_out
 
 
@@ -181,8 +160,12 @@ def _read(
     parser: Parser,
     sources: Iterable[tuple[Table, str | None]],
     options: ReadOptions | None,
-) -> LeftOut:
-    """Fills `read`. Each table comes with the order of its dates, or None to be read quickly."""
+) -> LeftOut | None:
+    """Fills the table `read`. Each source comes with its order of day, month and year, or None.
+
+    None selects the fast path, which gives up and returns None on a list of items, or on a time
+    that is neither an epoch nor ISO 8601.
+    """
     layout = parser.layout
     database.execute(f"""CREATE OR REPLACE TABLE read (
         "user" VARCHAR, item VARCHAR, action TINYINT, time BIGINT, session VARCHAR,
@@ -200,19 +183,20 @@ def _read(
         with reading(table.name):
             (rows,) = database.row(f"INSERT INTO read {parser.events(database, table, date_order)}")
         for kind, count, row, fault, is_readable in database.rows(f"""SELECT
-                CASE WHEN fault IN {tuple(_COUNTED_AS)} THEN fault END, count(*),
+                CASE WHEN fault IN {tuple(_REASONS)} THEN fault END, count(*),
                 min(rowid) - {first}, arg_min(fault, rowid), bool_or({may_be_readable})
             FROM read WHERE rowid >= {first} AND fault NOTNULL GROUP BY 1"""):
             if is_readable and not date_order:
-                raise _NeedsSlowReading
-            name = _COUNTED_AS.get(kind, "bad_rows")
-            setattr(left_out, name, getattr(left_out, name) + count)
-            if not (kind or left_out.first_bad_row):
-                left_out.first_bad_row = f"{table.name}, {table.locate(row)}: {fault}."
-            if not (kind or (options and options.skip_bad_rows)):
-                told = "" if options is None else _advice(fault, parser, count, rows)
-                raise RecPilotError(f"{left_out.first_bad_row} {told}".strip())
-        left_out.title_lines += table.title_lines
+                return None
+            left_out.rows[kind or "bad_rows"] += count
+            if kind or "bad_rows" in left_out.details:
+                continue
+            bad_row = f"{table.name}, {table.locate(row)}: {fault}."
+            left_out.details["bad_rows"] = f"; the first is {bad_row.rstrip('.')}"
+            if not (options and options.skip_bad_rows):
+                advice = _advice(fault, parser, count, rows) if options else ""
+                raise RecPilotError(f"{bad_row} {advice}".strip())
+        left_out.rows["title_lines"] += table.title_lines
         first += rows
     return left_out
 

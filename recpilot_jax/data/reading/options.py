@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+import pydantic
+
 from recpilot_jax.data.reading.conditions import Where
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
 from recpilot_jax.data.reading.formats import LogFormat, named_format
+from recpilot_jax.errors import RecPilotError, require
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -115,7 +118,19 @@ class ReadOptions:
 
     def layout(self, base: LogFormat | None = None) -> LogFormat:
         """Returns `base`, or else the named format, with the overrides applied."""
-        return (base or named_format(self.format or "default")).with_checked_options(self.overrides)
+        checked = {name: _checked(name, value) for name, value in self.overrides.items()}
+        return (base or named_format(self.format or "default")).with_options(**checked)
+
+
+def _checked(name: str, value: Any) -> Any:
+    """Validates one keyword of a Python call against its type in `ReadKeywords`."""
+    require(name in ReadKeywords.__annotations__, f"The option {name}: there is no such option.")
+    if value is None or name in ("keep", "unlisted_items"):  # `LogFormat` checks these two.
+        return value
+    try:
+        return pydantic.TypeAdapter(ReadKeywords.__annotations__[name]).validate_python(value)
+    except pydantic.ValidationError as error:
+        raise RecPilotError(f"The option {name}: {error.errors()[0]['msg']}.") from error
 
 
 DEFAULT_OPTIONS = ReadOptions()

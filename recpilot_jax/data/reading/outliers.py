@@ -8,6 +8,7 @@ import numpy as np
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.log import LeftOut
 from recpilot_jax.data.reading.not_shopping import GUESTS, is_among
+from recpilot_jax.data.reading.tidying import delete_events
 from recpilot_jax.data.reading.times import DAY
 from recpilot_jax.data.timeline import Column
 
@@ -38,9 +39,8 @@ def _leave_out_users(database: Database, left_out: LeftOut) -> None:
     usual, events = database.row("SELECT quantile_disc(n, 0.75), sum(n) FROM activity")
 
     def busiest(most: int) -> int:
-        return (
-            database.row(f"SELECT max(n) FROM activity WHERE n <= {most} AND NOT {maybe}")[0] or 0
-        )
+        query = f"SELECT max(n) FROM activity WHERE n <= {most} AND NOT {maybe}"
+        return database.row(query)[0] or 0
 
     # In a small log, a user needs fewer events to bend it, but must stand far above the next one.
     in_a_small_log = max(10 * usual, 100, events // 5)
@@ -49,12 +49,11 @@ def _leave_out_users(database: Database, left_out: LeftOut) -> None:
     tests = {"guests": is_guest}
     if not layout.max_user_events:
         tests["bots"] = f"""n > {most} AND NOT ({is_guest} OR {is_among('"user"', GUESTS)})"""
-    left_out.limits["bots"] = f", with over {most:,} events each"
+    left_out.details["bots"] = f", with over {most:,} events each"
     for kind, test in tests.items():
         users = f'SELECT "user" FROM activity WHERE {test}'
         if kind in layout.leaves_out and database.rows(f"{users} LIMIT 1"):
-            rows = _delete(database, f'"user" IN ({users})')
-            setattr(left_out, kind, getattr(left_out, kind) + rows)
+            left_out.rows[kind] += delete_events(database, f'"user" IN ({users})')
     database.execute("DROP TABLE activity")
 
 
@@ -69,9 +68,9 @@ def _leave_out_times(database: Database, left_out: LeftOut) -> None:
             f'SELECT count(DISTINCT "user"), count(*) FROM events WHERE {test}'
         )
         if least_gap == YEAR or users <= FEW_USERS or rows <= FEW_ROWS * events.sum():
-            left_out.far_off_times = _delete(database, test)
+            left_out.rows["far_off_times"] = delete_events(database, test)
             dates = (np.datetime64(day, "D") for day in usual)
-            left_out.limits["far_off_times"] = ", outside {} to {}".format(*dates)
+            left_out.details["far_off_times"] = ", outside {} to {}".format(*dates)
             return
 
 
@@ -87,7 +86,3 @@ def _usual_days(days: Column, events: Column, least_gap: int) -> tuple[int, int]
     early = np.flatnonzero(gaps[:first] > max(span, 2 * least_gap))
     late = last + np.flatnonzero(gaps[last:] > max(span / 4, least_gap))
     return int(days[early.max(initial=-1) + 1]), int(days[late.min(initial=len(days) - 1)])
-
-
-def _delete(database: Database, test: str) -> int:
-    return database.row(f"DELETE FROM read WHERE fault ISNULL AND {test}")[0]

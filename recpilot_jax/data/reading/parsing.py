@@ -22,9 +22,9 @@ from recpilot_jax.data.reading.table import (
     too_long,
 )
 from recpilot_jax.data.reading.written_times import with_plain_numbers, with_written_times
-from recpilot_jax.errors import LONGEST_ID, require
+from recpilot_jax.errors import LONGEST_ID, RecPilotError, require
 
-EMPTY, SKIPPED, FILTERED, NO_ID = "empty", "skipped", "filtered", "no id"
+EMPTY, SKIPPED, FILTERED, NO_ID = "empty_rows", "skipped_actions", "filtered_rows", "missing_ids"
 """The faults of rows that are left out on purpose."""
 UNKNOWN_ACTION, BAD_TIME, LISTED = "unknown action ", "cannot read the time ", "the item is a list"
 _AS_MONEY = r"""try_cast(replace(
@@ -111,9 +111,8 @@ class Parser:
             return layout.date
         names = re.sub("(?i)time", "date", layout.time) + f"|{DATE_COLUMNS}"
         has_day = all("%d" in pattern.replace("-", "") for pattern in layout.time_formats)
-        return (
-            names if has_day and set(table.find_any(names)) - {*table.find_any(layout.time)} else ""
-        )
+        others = set(table.find_any(names)) - set(table.find_any(layout.time))
+        return names if has_day and others else ""
 
     def events(self, database: Database, table: Table, date_order: str | None) -> str:
         """Returns a query for the rows of `read`. A `date_order` makes it try harder on times."""
@@ -214,11 +213,8 @@ class Parser:
         if with_fields(table, [comparison.column]).find_any(comparison.column):
             return True
         lack = f"{table.name} has no column {comparison.column!r:.80}"
-        columns = ", ".join(repr(name) for name, _ in table.columns)[:300]
-        require(
-            comparison not in self.layout.keep,
-            f"{lack}, which --keep names. Its columns are {columns}.",
-        )
+        if comparison in self.layout.keep:
+            raise RecPilotError(f"{lack}, which --keep names. {table.about_columns}")
         logging.getLogger(__name__).warning("%s, so %s is not applied.", lack, comparison)
         return False
 

@@ -87,7 +87,7 @@ def with_lists_as_rows(database: Database, table: Table, item: str) -> Table:
         return f"CASE WHEN len({own}) = len(_items) THEN {own}[_place] ELSE {text} END"
 
     def locate(row: int) -> str:
-        return table.locate(database.row(f"SELECT _row FROM {relation} LIMIT 1 OFFSET {row}")[0])
+        return table.locate(database.value_at(relation, "_row", row))
 
     columns = [(name, element(text)) for name, text in table.columns]
     return dataclasses.replace(table, relation=relation, columns=columns, locate=locate)

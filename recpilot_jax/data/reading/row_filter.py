@@ -16,7 +16,10 @@ def field_test(comparison: Comparison, field: str, zone: str, places: Mapping[st
     """Returns SQL for a comparison on an event's user, item, action or time, as they were read."""
     values, operator = comparison.values, comparison.operator
     if field == "time":
-        return _compared("micros", operator, [str(_time(comparison, x, zone)) for x in values])
+        bounds = ", ".join(str(_time(comparison, x, zone)) for x in values)
+        sign = {"=": "IN", "!=": "NOT IN"}.get(operator, operator)
+        # A time that could not be parsed passes here, so that it is reported as unreadable.
+        return f"(micros {sign} ({bounds})) IS NOT false"
     if operator not in ("=", "!="):
         return column_test(comparison, f'"{field}"')
     if field != "action":
@@ -59,15 +62,6 @@ def column_test(comparison: Comparison, text: str) -> str:
 
 def _one_of(operator: str, is_equal: str) -> str:
     return f"({is_equal}) IS {'NOT ' * (operator == '!=')}true"
-
-
-def _compared(number: str, operator: str, bounds: list[str]) -> str:
-    """Compares a time. One that was not read passes, to be reported as that."""
-    if operator in ("=", "!="):
-        test = f"{number} {'NOT ' * (operator == '!=')}IN ({', '.join(bounds)})"
-    else:
-        test = f"{number} {operator} {bounds[0]}"
-    return f"({test}) IS NOT false"
 
 
 def _time(comparison: Comparison, text: str, zone: str) -> int:

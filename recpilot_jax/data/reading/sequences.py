@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from recpilot_jax.data.reading.database import Database, file_literal, literal
-from recpilot_jax.data.reading.table import LONGEST_LINE, OtherLayout, Table
+from recpilot_jax.data.reading.database import Database, literal
+from recpilot_jax.data.reading.dialect import numbered_lines
+from recpilot_jax.data.reading.table import OtherLayout, Table
 
 FIRST_DAY = "2000-01-01"
 """The format has no times, so each user's items are put on one day after another from this."""
@@ -21,11 +22,9 @@ def sequence_table(database: Database, path: Path, name: str, first_line: str) -
             f"{name} does not have lines of `user item item ...`, with spaces or tabs between "
             f"them. It begins {first_line!r:.80}."
         )
-    lines = f"""SELECT row_number() OVER () AS line, text,
-            regexp_extract_all(text, '[^\\s\u00a0]+') AS words
-        FROM read_csv({file_literal(path)}, auto_detect = false, header = false,
-            columns = {{text: 'VARCHAR'}}, delim = '', quote = '', escape = '',
-            max_line_size = {LONGEST_LINE}, hive_partitioning = false)"""
+    lines = (
+        f"SELECT *, regexp_extract_all(text, '[^\\s\u00a0]+') AS words FROM {numbered_lines(path)}"
+    )
     # A user with no item keeps one row, so that the line is reported.
     events = f"""SELECT line, words[1] AS who, regexp_matches(text, '{_SEPARATORS}') AS is_mixed,
             unnest(if(len(words) > 1, words[2:], [NULL])) AS item,
@@ -36,7 +35,7 @@ def sequence_table(database: Database, path: Path, name: str, first_line: str) -
         FROM ({events}) ORDER BY line, place)"""
 
     def locate(row: int) -> str:
-        return f"line {database.row(f'SELECT line FROM {relation} LIMIT 1 OFFSET {row}')[0]}"
+        return f"line {database.value_at(relation, 'line', row)}"
 
     time = f"(DATE '{FIRST_DAY}' + day::INTEGER)::VARCHAR"
     fault = f"""CASE WHEN is_mixed THEN 'it has a separator other than spaces and tabs'

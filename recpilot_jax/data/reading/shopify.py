@@ -20,10 +20,10 @@ def _column(table: Table, name: str) -> str:
 
 def is_withdrawn(table: Table) -> str:
     """Returns SQL that says whether a row is of a draft, archived or unpublished product."""
-    status, published = (
-        _column(table, x) for x in ("Status", "Published|Published on online store")
+    published = _column(table, "Published|Published on online store")
+    return (
+        f"(lower({_column(table, 'Status')}) != 'active' OR lower({published}) = 'false') IS true"
     )
-    return f"(lower({status}) != 'active' OR lower({published}) = 'false') IS true"
 
 
 def aliases(database: Database, table: Table, item: str) -> Aliases:
@@ -63,7 +63,7 @@ def as_products(database: Database, table: Table) -> Table:
         GROUP BY coalesce({_column(table, HANDLE)}, '#' || _place) ORDER BY 1)"""
 
     def locate(row: int) -> str:
-        return table.locate(database.row(f"SELECT _first FROM {relation} LIMIT 1 OFFSET {row}")[0])
+        return table.locate(database.value_at(relation, "_first", row))
 
     columns = [(name, f"p{n}") for n, (name, _) in enumerate(table.columns)]
     return dataclasses.replace(

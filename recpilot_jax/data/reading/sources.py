@@ -1,6 +1,7 @@
 """Files, folders, TFDS datasets and tables in memory, each as one or more `Table`s."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,32 +22,27 @@ from recpilot_jax.storage.files import local_copy
 
 def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
     """Yields a source's tables. Each can be read only until the next is asked for."""
-    for table in _plain_tables(database, data, wanted):
-        yield with_fields(table, wanted.columns)
-
-
-def _plain_tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
     if files := partitioned_files(data):
         if wanted.sequences and len(files) > 1:
             raise OtherLayout("The format sequences has no times to order several files by.")
         empty = 0
         for path, partition in files.items():
             # The header is looked for by the columns that the file itself must have.
-            own = wanted.besides(partition)
+            own = dataclasses.replace(wanted, columns=tuple(wanted.missing_from(partition)))
             try:
                 with reading(str(path)), local_copy(path) as file:
                     for table in _file_tables(database, file, str(path), own):
-                        yield with_partition(table, partition)
+                        yield with_fields(with_partition(table, partition), wanted.columns)
             except EmptyFile:  # Spark writes one for a task that had no rows.
                 if (empty := empty + 1) == len(files):
                     raise
     elif isinstance(data, str | os.PathLike):
         from recpilot_jax.data.reading.tfds import write_json_lines
 
-        write_json_lines(str(data).removeprefix(TFDS), database.scratch / "text")
-        yield json_table(database, database.scratch / "text", str(data), wanted, "record")
+        write_json_lines(str(data).removeprefix(TFDS), lines := database.scratch / "text")
+        yield with_fields(json_table(database, lines, str(data), wanted, "record"), wanted.columns)
     else:
-        yield dataframe_table(database, data, wanted)
+        yield with_fields(dataframe_table(database, data, wanted), wanted.columns)
 
 
 def _file_tables(database: Database, file: Path, name: str, wanted: Wanted) -> Iterator[Table]:

@@ -73,4 +73,4 @@ def leave_out_repeats(
         f"item and time. Leave the test's rows out of {where}.",
     )
     if rows and "test_repeats" in left_out.layout.leaves_out:
-        (left_out.test_repeats,) = database.row(f"DELETE {repeats}")
+        left_out.rows["test_repeats"] = database.row(f"DELETE {repeats}")[0]

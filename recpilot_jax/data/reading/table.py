@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable
 
-from recpilot_jax.errors import RecPilotError
+from recpilot_jax.errors import RecPilotError, require
 
 SEPARATORS = r"[\s_]|\b-"
 """A leading hyphen is a sign, as in the action code -1."""
@@ -42,15 +42,11 @@ class Wanted:
     sequences: bool = False
     delimiter: str = ""
     """If it is empty, the usual delimiters are tried."""
-    reads_every_column: bool = False
+    is_catalogue: bool = False
     """Whether columns besides the wanted ones are kept too, as a catalogue's are."""
 
     def is_nested(self, name: str) -> bool:
         return bool(self.nested) and name_key(name) == name_key(self.nested)
-
-    def besides(self, names: Iterable[str]) -> "Wanted":
-        """Returns the same without the named columns, which come from elsewhere."""
-        return dataclasses.replace(self, columns=tuple(self.missing_from(names)))
 
     def missing_from(self, names: Iterable[str]) -> list[str]:
         keys = set(map(name_key, names))
@@ -71,14 +67,22 @@ class Table:
     title_lines: int = 0
     has_empty_rows: bool = True
 
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self.columns]
+
+    @property
+    def about_columns(self) -> str:
+        """A sentence that lists the columns, for an error message."""
+        return f"Its columns are {', '.join(map(repr, self.names))[:300]}."
+
     def find(self, wanted: Wanted) -> list[str]:
-        """Returns SQL for each wanted column."""
-        names, flag = [name for name, _ in self.columns], f"{wanted.flag_prefix}columns"
-        if missing := wanted.missing_from(names):
+        """Returns the SQL for each required column, and raises `OtherLayout` if one is missing."""
+        if missing := wanted.missing_from(self.names):
             raise OtherLayout(
-                f"{self.name} has no column {', '.join(map(repr, missing))}. Its columns are "
-                f"{', '.join(map(repr, names))[:300]}. Name its layout with --format, "
-                f"or its columns with {flag} item=NAME,..."
+                f"{self.name} has no column {', '.join(map(repr, missing))}. {self.about_columns} "
+                f"Name its layout with --format, or its columns with {wanted.flag_prefix}columns "
+                "item=NAME,..."
                 + _WITH_NO_HEADER.get(wanted.flag_prefix, "")
                 + " If every row is a purchase, give --columns action=." * (missing == ["action"])
                 + " If it has no titles, give --item_columns title=." * (missing == ["title"])
@@ -87,16 +91,13 @@ class Table:
 
     def find_any(self, column: str) -> list[str]:
         """Returns SQL for each of the columns `a|b` that the table has."""
-        keys = {name_key(name) for name, _ in self.columns}
+        keys = set(map(name_key, self.names))
         return [self._find_one(name) for name in column.split("|") if name_key(name) in keys]
 
     def _find_one(self, column: str) -> str:
-        for key in map(name_key, column.split("|")):
-            found = [text for name, text in self.columns if name_key(name) == key]
-            if len(found) > 1:
-                raise RecPilotError(f"{self.name} has {len(found)} columns named {column!r}.")
-            if found:
-                break
+        key = next(x for x in map(name_key, column.split("|")) if x in map(name_key, self.names))
+        found = [text for name, text in self.columns if name_key(name) == key]
+        require(len(found) == 1, f"{self.name} has {len(found)} columns named {column!r}.")
         return found[0]
 
 
@@ -112,9 +113,7 @@ def is_vector(text: str | None) -> bool:
 def broken_rows(bad: int, rows: int) -> str:
     """Counts broken rows for a message. Many have a common cause, so skipping is not advised."""
     count = f"Broken rows: {bad:,} of {rows:,}"
-    return (
-        f"{count}; --skip_bad_rows leaves them out." if bad <= max(2, rows / 100) else f"{count}."
-    )
+    return count + ("; --skip_bad_rows leaves them out." if bad <= max(2, rows / 100) else ".")
 
 
 def shown(text: str) -> str:

@@ -156,11 +156,9 @@ def json_table(
     database: Database, path: Path, name: str, wanted: Wanted, unit: str = "line"
 ) -> Table:
     """Opens JSON lines as a table. All values are text, so that no id is read as a number."""
-    lines = f"""(SELECT row_number() OVER () AS line, text,
-            CASE WHEN json_valid(text) AND prefix(ltrim(text), '{{') THEN text END AS object
-        FROM read_csv({file_literal(path)}, auto_detect = false, header = false,
-            columns = {{text: 'VARCHAR'}}, delim = '', quote = '', escape = '',
-            max_line_size = {LONGEST_LINE}, hive_partitioning = false))"""
+    source = dialect.numbered_lines(path)
+    is_object = "json_valid(text) AND prefix(ltrim(text), '{')"
+    lines = f"(SELECT *, CASE WHEN {is_object} THEN text END AS object FROM {source})"
 
     def keys(objects: str) -> list[str]:
         query = f"SELECT DISTINCT unnest(json_keys(x)) FROM ({objects} LIMIT {JSON_SAMPLE}) t(x)"
@@ -171,7 +169,7 @@ def json_table(
 
     outer = keys(f"SELECT object FROM {lines}")
     columns = {key: f"(object ->> {pointer(key)})" for key in outer}
-    for key, text in columns.items() if wanted.reads_every_column else ():
+    for key, text in columns.items() if wanted.is_catalogue else ():
         columns[key] = f"if(json_type(object, {pointer(key)}) = 'DOUBLE', {decimal(text)}, {text})"
     relation = f"(FROM {lines} WHERE trim(text) != '')"
     if nested := next(filter(wanted.is_nested, outer), None):
@@ -185,7 +183,7 @@ def json_table(
         columns |= {key: f"(event ->> {pointer(key)})" for key in inner}
 
     def locate(row: int) -> str:
-        return f"{unit} {database.row(f'SELECT line FROM {relation} LIMIT 1 OFFSET {row}')[0]}"
+        return f"{unit} {database.value_at(relation, 'line', row)}"
 
     fault = "CASE WHEN object ISNULL THEN 'it is not a JSON object' END"
     return Table(name, relation, list(columns.items()), locate, fault, has_empty_rows=False)

@@ -67,12 +67,11 @@ def rows_by_id(database: Database, relation: str, field: str = "item") -> dict[s
 
 
 def drop_repeated_rows(database: Database) -> int:
-    """Keeps the first of the rows that are alike in all that was read, and counts the others."""
-    return database.row("""DELETE FROM read WHERE fault ISNULL AND rowid NOT IN (
-        SELECT first FROM (SELECT min(row) AS first, * EXCLUDE row FROM events GROUP BY ALL))""")[0]
+    """Keeps only the first of identical events, and returns the number deleted."""
+    firsts = "SELECT first FROM (SELECT min(row) AS first, * EXCLUDE row FROM events GROUP BY ALL)"
+    return delete_events(database, f"rowid NOT IN ({firsts})")
 
 
-def drop_busy_users(database: Database, most_events: int) -> int:
-    """Leaves out the users with too many events, and counts their rows."""
-    return database.row(f"""DELETE FROM read WHERE fault ISNULL AND "user" IN (
-        SELECT "user" FROM events GROUP BY 1 HAVING count(*) > {most_events})""")[0]
+def delete_events(database: Database, condition: str) -> int:
+    """Deletes the events that meet an SQL condition, and returns their number."""
+    return database.row(f"DELETE FROM read WHERE fault ISNULL AND {condition}")[0]

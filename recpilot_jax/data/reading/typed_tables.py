@@ -50,7 +50,7 @@ def _refusal(database: Database, data: Any) -> str:
 def _with_index(data: Any, wanted: Wanted) -> Any:
     """Turns a pandas table's index into columns, unless they would only be stray attributes."""
     names = [str(name) for name in data.columns]
-    if wanted.reads_every_column and not wanted.missing_from(names):
+    if wanted.is_catalogue and not wanted.missing_from(names):
         return data
     is_needed = bool(wanted.missing_from(names)) and "index" in map(name_key, wanted.columns)
     levels = [
@@ -90,7 +90,7 @@ def typed_table(
     columns = []
     for column, kind in described(relation):
         text = _as_text(identifier(column), kind)
-        if wanted.reads_every_column and kind.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+        if wanted.is_catalogue and kind.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
             text = decimal(text)
         if column in zones:
             text = _with_offset(database, identifier(column), zones[column]) or text

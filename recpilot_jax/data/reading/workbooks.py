@@ -64,4 +64,4 @@ def _as_text(cell: object, wanted: Wanted) -> object:
     if isinstance(cell, float) and cell.is_integer():
         return int(cell) if abs(cell) < EXACT_BELOW else f"{cell:.14E}"
     is_like_thousands = isinstance(cell, float) and re.fullmatch(LIKE_THOUSANDS, str(cell))
-    return f"{cell}0" if is_like_thousands and wanted.reads_every_column else cell
+    return f"{cell}0" if is_like_thousands and wanted.is_catalogue else cell

@@ -136,7 +136,7 @@ def test_broken_rows_are_named_by_their_line_or_skipped_and_counted(tmp_path):
         events(tmp_path, text)
     found, left_out = read(tmp_path / "log.csv", skip=True)
     assert found == EVENTS
-    assert (left_out.title_lines, left_out.empty_rows, left_out.bad_rows) == (1, 1, 2)
+    assert [left_out.rows[x] for x in ("title_lines", "empty_rows", "bad_rows")] == [1, 1, 2]
 
 
 def test_an_open_quote_never_swallows_the_rows_after_it(tmp_path):

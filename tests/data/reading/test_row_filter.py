@@ -40,7 +40,7 @@ def test_only_the_rows_that_meet_a_condition_are_kept(keep, items):
         return
     found, left_out = read(LOG, **options)
     assert "".join(event[1] for event in found) == items
-    assert left_out.filtered_rows == 5 - len(items)
+    assert left_out.rows["filtered_rows"] == 5 - len(items)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_guests_are_left_out_or_kept_under_another_column(tmp_path):
     with pytest.raises(RecPilotError, match=r"user is missing.*user=user\|COLUMN.*--missing_val"):
         events(tmp_path, text)
     found, left_out = read(tmp_path / "log.csv", missing_values=["\\N"])
-    assert [event[0] for event in found] == ["NA"] and left_out.missing_ids == 2
+    assert [event[0] for event in found] == ["NA"] and left_out.rows["missing_ids"] == 2
     found = events(tmp_path, text, missing_values=["\\N"], columns={"user": "user|cookie"})
     assert [event[0] for event in found] == ["NA", "c2", "c3"]
 

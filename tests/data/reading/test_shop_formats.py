@@ -51,7 +51,7 @@ Cancelled at
     (tmp_path / "orders").write_text(text)
     found, left_out = read(tmp_path / "orders", "shopify")
     assert found == [("a@example.com", item, 3, NOON) for item in ("T1", "Gift wrap")]
-    assert (left_out.returns, left_out.missing_ids) == (4, 1)
+    assert (left_out.rows["returns"], left_out.rows["missing_ids"]) == (4, 1)
 
 
 @pytest.mark.parametrize("names", ["InvoiceNo,CustomerID", "Invoice,Customer ID"])
