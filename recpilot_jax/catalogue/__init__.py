@@ -1,1 +1,1 @@
-"""The items: their attributes, their text, and the embeddings that they start from."""
+"""What is known about items: attributes, text, co-occurrence counts and initial embeddings."""

@@ -1,4 +1,4 @@
-"""What a catalogue's columns mean: which can be compared, and which way is better."""
+"""Infers the type of each catalogue column, and whether lower or higher values are better."""
 
 import dataclasses
 import re
@@ -29,7 +29,7 @@ _QUANTITY = re.compile(
     r"(?:[.,]-+)? ?([^\d\s.,-]\D{0,11})?"
 )
 _PLAIN_MARKS = str.maketrans("\u00a0\u202f\u2019\uff0e\uff0c", "  '.,")
-"""French, Swiss and East Asian spreadsheets group digits and mark decimals with these."""
+"""Normalises the digit separators of French, Swiss and East Asian spreadsheets."""
 _RUN_TOGETHER = re.compile(
     r"[a-z]{3}(?=(?:price|cost)\b)|(?:product|item|category|brand|seller|store|variant|parent"
     r"|department|manufacturer|stock)(?=(?:id|code|no|number)\b)"
@@ -48,7 +48,7 @@ class Value(NamedTuple):
 
     @property
     def written_unit(self) -> str:
-        """The unit or currency in the letters that the cell has."""
+        """The unit or currency exactly as the cell spells it, such as `kWh` or `$`."""
         found = _quantity(self.text) if self.unit else None
         return f"{found[1] or ''}{found[3] or ''}" if found else ""
 
@@ -77,7 +77,7 @@ class Attribute:
 
     @property
     def label(self) -> str:
-        """The column's name for shoppers, who know Shopify's `Variant Price` as the price."""
+        """The column's name as shown to shoppers, without its unit or Shopify's `Variant`."""
         return " ".join(self.words[: -1 if self.unit else None]).removeprefix("variant ")
 
     @property
@@ -86,7 +86,7 @@ class Attribute:
 
     @property
     def is_item_price(self) -> bool:
-        """Whether it is what the item itself costs, unlike a running or a delivery cost."""
+        """Whether the column is the item's own price, rather than a running or delivery cost."""
         return self.is_price and not _OTHER_CHARGES & set(self.words)
 
     def read(self, text: str | None) -> Value | None:
@@ -121,9 +121,10 @@ def to_number(digits: str, decimal_comma: bool = False) -> float | None:
 def infer_attribute(
     name: str, values: Sequence[str], way: str | None = None, decimal_comma: bool = False
 ) -> Attribute | None:
-    """Infers a column's scale from its non-empty values, or returns None if it is of no use.
+    """Infers a column's scale from its non-empty values, or returns None if it is not comparable.
 
-    `way` is the user's override, and `decimal_comma` the style of the file's other columns.
+    `way` is the user's --attributes override, such as `low` or `match`. `decimal_comma` says
+    whether the file's other columns use decimal commas.
     """
     values = [value for value in values if value.lower() not in MISSING]
     short = [value for value in values if _is_short(value)]
@@ -146,12 +147,12 @@ def infer_attribute(
 
 
 def name_words(name: str) -> list[str]:
-    """Splits a column's name. `UnitPrice` is in lower case by now, so known endings part it."""
+    """Splits a column's name into words, including known compounds such as `unitprice`."""
     return re.findall(r"[^\W_]+", _RUN_TOGETHER.sub(r"\g<0>_", name.lower())) or ["value"]
 
 
-def kind_rank(name: str) -> int | None:
-    """Returns a column's place among those that say what sort of product an item is."""
+def category_rank(name: str) -> int | None:
+    """Returns a column's priority as the product category, 0 first, or None if it is not one."""
     key = "".join(name_words(name))
     return next((n for n, x in enumerate(_KIND_COLUMNS) if x.replace(" ", "") == key), None)
 
@@ -166,14 +167,15 @@ def _yes_or_no(text: str) -> int | None:
 
 
 def _without_zero_decimals(text: str) -> str:
-    """Drops the zero of 410.0, which a data frame adds, and of 1.1250, which our reader does."""
+    """Drops the trailing zero that a dataframe adds in 410.0, or that reading adds in 1.1250."""
     return re.sub(r"[.,]0$|(?<=\.\d{3})0$", "", text)
 
 
 def has_decimal_commas(values: Sequence[str], elsewhere: bool = False) -> bool:
     """Returns whether a column writes decimals with a comma, as in 12,50.
 
-    With no decimals to go by, it does if other columns do, or if it has 1.400 beside 800.
+    If no value has decimals, that is assumed when other columns do (`elsewhere`), or when the
+    column mixes values such as 1.400 and 800.
     """
     digits = [found[2] for found in map(_quantity, values) if found]
     decimals = (re.compile(rf"[{mark}](\d\d?|\d{{4,}})$|^-?0[{mark}]") for mark in ",.")

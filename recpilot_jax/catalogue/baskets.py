@@ -1,4 +1,4 @@
-"""Counts of the items that were bought in one session, or by one user in sessions close by."""
+"""Counts items that are bought together: in one session, or by one user in nearby sessions."""
 
 import numpy as np
 from scipy import sparse
@@ -8,18 +8,19 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 
 KEPT = 100
-"""An item keeps this many of the others that it was most often bought with."""
+"""The number of co-purchased items that are kept for each item."""
 LARGEST_BASKET = 200
 """A session that buys more items is a reseller's or a robot's, and is not counted."""
 REACH, HALF = 4, 10
-"""Purchases in other sessions, this few apart, add a fraction. With so many of them it is half."""
+"""Purchases up to `REACH` apart in different sessions add n / (n + `HALF`) for n such pairs."""
 _ROWS_AT_ONCE = 2048
 
 
 def bought_together(dataset: Dataset) -> sparse.csr_array:
-    """Returns [item, other] counts of training sessions. Ties are cut by the other's sales.
+    """Returns [item, other item] counts of the training sessions that bought both.
 
-    The fractions order equal counts, and give a row to an item that is always bought alone.
+    Each item keeps its top `KEPT`, with ties broken by sales. Purchases in nearby sessions add a
+    fraction below 1, which breaks ties and covers items that are always bought alone.
     """
     timeline, items = dataset.timeline, len(dataset.item_ids)
     (step,) = (timeline.action == dataset.purchase).nonzero()
@@ -43,7 +44,7 @@ def bought_together(dataset: Dataset) -> sparse.csr_array:
 
 
 def _nearby(dataset: Dataset, purchases: Rows) -> sparse.csr_array:
-    """Returns a fraction for each pair of items that a user bought in sessions close by."""
+    """Returns a score below 1 for each pair of items that users bought in nearby sessions."""
     item, session = dataset.timeline.item[purchases], dataset.timeline.session[purchases]
     user, shape = dataset.user[session], (len(dataset.item_ids),) * 2
     counts = sparse.csr_array(shape)

@@ -1,4 +1,4 @@
-"""A catalogue held by column for a model's items, so that a condition is quick to test."""
+"""Stores a catalogue by column, in a model's item order, so that `where` filters are fast."""
 
 import collections
 import functools
@@ -20,23 +20,23 @@ from recpilot_jax.errors import RecPilotError, require
 Mask = Bool[np.ndarray, "items"]
 _SEVERAL = re.compile(r" (?:and|or) |[,|'\"]", re.IGNORECASE)
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
-"""A code with leading zeros, or too long for a float, is equal only to the same text."""
+"""Matches values to compare as numbers. Zero-padded or very long codes are compared as text."""
 _CODE = re.compile(r"0\d")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class Column:
-    """One column, as its distinct values and each item's place among them. Case is ignored."""
+    """A catalogue column, dictionary-encoded as distinct case-folded values and item indices."""
 
     def __init__(self, name: str, cells: Sequence[str | None]) -> None:
         places: dict[str, int] = {}
         codes = [places.setdefault(x.casefold(), len(places)) if x else -1 for x in cells]
         self.name, self.values = name, list(places)
         self.codes: Int[np.ndarray, "items"] = np.array(codes, np.int32)
-        """It is -1 for an item that has no value."""
+        """Each item's index into `values`, or -1 if the item has no value."""
 
     def passing(self, comparison: Comparison) -> Mask:
-        """Says which items meet a comparison. One with no value meets none."""
+        """Returns a mask of the items that meet a comparison. An item with no value never does."""
         if comparison.operator in _ORDERS:
             (text,) = comparison.values
             numbers, bound = self._required_numbers(comparison.operator), self._number(text)
@@ -52,7 +52,7 @@ class Column:
         return np.append(holds, False)[self.codes]
 
     def by_item(self, user: str) -> Float[np.ndarray, "items"]:
-        """Returns each item's number, or 0 if it has none. An error names the `user` of them."""
+        """Returns each item's value as a number, or 0. Errors name `user` as what needed it."""
         return np.nan_to_num(np.append(self._required_numbers(user), 0))[self.codes]
 
     @functools.cached_property
@@ -69,7 +69,7 @@ class Column:
         return self._numbers
 
     def _require_one_value(self, operator: str, text: str) -> None:
-        """Refuses a text that no item has, if it looks like several values."""
+        """Raises if a value that no item has looks like several values, such as `red or blue`."""
         parts = [part for part in map(str.strip, _SEVERAL.split(text)) if part]
         require(
             not _SEVERAL.search(text) or (operator == "=" and not any(map(self._equal, parts))),
@@ -78,7 +78,7 @@ class Column:
         )
 
     def _equal(self, text: str) -> list[int]:
-        """Finds a whole cell or one label of a cell such as `a|b`, and the same number."""
+        """Returns the indices of values equal to `text`, as text, a number or a label in `a|b`."""
         places = self._places.get(_label(text), [])
         number = _label(text) if text.lower() in YES_NO else text
         if not _PLAIN_NUMBER.fullmatch(number) or self._numbers is None:
@@ -107,12 +107,12 @@ class Column:
         read = [self._attribute.read(text.upper()) or Value("") for text in self.values]
         units = collections.Counter(value.unit for value in read if value.number is not None)
         is_exception = {x: x.isalpha() and len(x) == 1 and n < units[""] for x, n in units.items()}
-        if len(units.keys() - {""}) > 1 or any(is_exception.values()):  # As 1.2k is among numbers.
+        if len(units.keys() - {""}) > 1 or any(is_exception.values()):  # As in 1.2k among numbers.
             return None
         return np.array([value.number for value in read], float)
 
     def _number(self, text: str) -> float:
-        """Reads a bound: a plain number, or a grade if the column holds those."""
+        """Parses the bound of `<` or `>`: a number, or a grade such as A+ in a column of grades."""
         if self._attribute and self._attribute.scale == "grade":
             value = self._attribute.read(text)
             return math.nan if value is None or value.number is None else value.number
@@ -120,12 +120,12 @@ class Column:
 
 
 def boost_of(values: Float[np.ndarray, "items"]) -> Float[np.ndarray, "items"]:
-    """Returns the values' logarithms. A value of 0 or less counts as half the least above 0."""
+    """Returns the values' logarithms. Values up to 0 count as half the least positive value."""
     return np.log(np.maximum(values, values[values > 0].min(initial=values.max(initial=1)) / 2))
 
 
 def _label(text: str) -> str:
-    """Returns the spelling by which values are compared. Yes, true and 1 are one."""
+    """Normalises a value's case and spaces for comparison. Yes, true and 1 become equal."""
     text = " ".join(text.casefold().split())
     return str(YES_NO.get(text, text))
 

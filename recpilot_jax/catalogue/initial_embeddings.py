@@ -1,7 +1,7 @@
-"""The item table's initial embeddings, counted from training events and smoothed by text.
+"""Initial item embeddings, from co-occurrence in the training events, smoothed by item text.
 
-A target must not be predicted from rows that counted it, or the policy learns to trust them far
-too much. So the users are dealt into folds, and a fold is trained on rows counted without it.
+Embeddings that were counted from a target leak it, and the model then learns to trust them too
+much. So users are split into folds, and each fold trains on embeddings from the other folds.
 """
 
 import functools
@@ -21,54 +21,60 @@ from recpilot_jax.data.timeline import Rows, run_starts
 from recpilot_jax.policy.item_rows import LOG_TOTAL, STATISTICS, ItemRows
 
 WEAKEST_AXIS = 0.1
-"""An eigenvalue counts as at least this share of the largest kept. A small catalogue has some near
-zero, and dividing by those would drown a fold's directions in noise.
+"""The floor on eigenvalues, as a share of the largest one that is kept.
+
+A small catalogue has eigenvalues near zero, and dividing by those would amplify noise.
 """
 PSEUDO_COUNT = 5
 """The strength of the smoothing: counts from this many users weigh as much as the prior."""
 
 
 class _Counts(NamedTuple):
-    """The counts of some users' steps on each item."""
+    """Each item's numbers of users, buyers and sales, in some folds of the training data."""
 
     sampled_users: Float[np.ndarray, "items"]
-    """The users whose pairs were counted, on whom the direction rests."""
+    """The number of the item's users who were sampled for the co-occurrence counts."""
     users: Float[np.ndarray, "items"]
     buyers: Float[np.ndarray, "items"]
     sales: Float[np.ndarray, "items"]
 
 
 class _Cosines:
-    """The damped cosines of items, kept as the co-occurrence counts of some folds."""
+    """The items' shrunk cosine similarities, as a linear operator over co-occurrence counts."""
 
-    def __init__(self, together: list[sparse.csr_array], items: int) -> None:
-        self._together, totals = together, sum((part.sum(0) for part in together), np.zeros(items))
-        # Adding the mean damps pairs that met by chance.
+    def __init__(self, cooccurrences: list[sparse.csr_array], items: int) -> None:
+        self._cooccurrences, totals = (
+            cooccurrences,
+            sum((part.sum(0) for part in cooccurrences), np.zeros(items)),
+        )
+        # Adding the mean shrinks the similarity of rare items that co-occur by chance.
         self._scale = ((totals + totals.mean() + 1e-3) ** -0.5).astype(np.float32)[:, None]
 
     def __matmul__(self, rows: ItemRows) -> ItemRows:
         scaled = self._scale * rows
         with ThreadPoolExecutor() as pool:  # SciPy's sparse products use one core each.
-            parts = pool.map(lambda part: part @ scaled, self._together)
+            parts = pool.map(lambda part: part @ scaled, self._cooccurrences)
             return self._scale * functools.reduce(operator.iadd, parts, np.zeros_like(rows))
 
 
 class Counted:
-    """The counts of each fold of the training users, and the axes that their directions share."""
+    """Each user fold's co-occurrence counts, and the eigenbasis that turns them into embeddings."""
 
     def __init__(self, dataset: Dataset, folds: int, width: int) -> None:
         items, random = dataset.tokens.num_items, np.random.default_rng(dataset.config.seed)
         by_fold = dataset.by_fold(dataset.sessions(Role.TRAIN), folds)
         sampled = sampled_users(dataset, random)
-        self._together = [cooccurrence(dataset, x[sampled[dataset.user[x]]]) for x in by_fold]
+        self._cooccurrences = [cooccurrence(dataset, x[sampled[dataset.user[x]]]) for x in by_fold]
         self._totals = np.array([_totals(dataset, some, sampled) for some in by_fold])
-        self._basis = _basis(_Cosines(self._together, items), items, width - STATISTICS, random)
+        self._basis = _basis(
+            _Cosines(self._cooccurrences, items), items, width - STATISTICS, random
+        )
 
     def embeddings(self, text: PieceRegression | None, left_out: int | None = None) -> ItemRows:
         """Returns the embeddings from all training users, or from those outside one fold."""
-        kept = [fold for fold in range(len(self._together)) if fold != left_out]
-        cosines = _Cosines([self._together[fold] for fold in kept], len(self._basis))
-        return _rows(cosines @ self._basis, _Counts(*self._totals[kept].sum(0)), text)
+        kept = [fold for fold in range(len(self._cooccurrences)) if fold != left_out]
+        cosines = _Cosines([self._cooccurrences[fold] for fold in kept], len(self._basis))
+        return _embeddings(cosines @ self._basis, _Counts(*self._totals[kept].sum(0)), text)
 
 
 def _totals(
@@ -85,7 +91,7 @@ def _totals(
 
 
 def _basis(cosines: _Cosines, items: int, width: int, random: np.random.Generator) -> ItemRows:
-    """Finds the leading eigenvectors by subspace iteration, less the first, which is popularity."""
+    """Finds the top eigenvectors by subspace iteration, without the first, which is popularity."""
     span = random.standard_normal((items, width + 17), np.float32)
     for _ in range(5):
         span = np.ascontiguousarray(linalg.qr(cosines @ span, mode="economic")[0])
@@ -95,7 +101,7 @@ def _basis(cosines: _Cosines, items: int, width: int, random: np.random.Generato
     return np.pad(basis, ((0, 0), (0, width - basis.shape[1])))
 
 
-def _rows(direction: ItemRows, counts: _Counts, text: PieceRegression | None) -> ItemRows:
+def _embeddings(direction: ItemRows, counts: _Counts, text: PieceRegression | None) -> ItemRows:
     sampled, users, buyers, sales = counts
     direction = direction / np.maximum(np.linalg.norm(direction, axis=1, keepdims=True), 1e-6)
     trust = (sampled / (sampled + PSEUDO_COUNT)).astype(np.float32)[:, None]

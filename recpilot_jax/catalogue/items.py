@@ -1,4 +1,4 @@
-"""The catalogue, which is the only source of what a report says about an item."""
+"""The catalogue as typed attributes, which are a report's only source of facts about items."""
 
 import collections
 import dataclasses
@@ -12,9 +12,9 @@ from recpilot_jax.catalogue import roles
 from recpilot_jax.catalogue.attributes import (
     Attribute,
     Value,
+    category_rank,
     has_decimal_commas,
     infer_attribute,
-    kind_rank,
 )
 from recpilot_jax.catalogue.plain_text import excerpts, printable, readable
 from recpilot_jax.catalogue.prices import PriceColumns, filled_columns
@@ -25,7 +25,7 @@ from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.tidying import respell_items, rows_by_id
-from recpilot_jax.errors import require
+from recpilot_jax.errors import RecPilotError
 
 LONGEST_TITLE = 120
 SAMPLE = 5000
@@ -35,6 +35,8 @@ _CUT_OFF_TAG = re.compile(r"<[A-Za-z][^>]*")
 
 @dataclasses.dataclass(frozen=True)
 class Item:
+    """One catalogue item. `kind` is its category, and `values` are its parsed attributes."""
+
     id: str
     title: str
     kind: str | None
@@ -44,7 +46,7 @@ class Item:
 
 
 class Catalogue:
-    """The items, with their titles and typed attributes, and with no column that is left out."""
+    """Items with their titles and typed attributes, limited to columns that shoppers may see."""
 
     def __init__(
         self,
@@ -54,9 +56,10 @@ class Catalogue:
         aliases: Aliases | None = None,
         ranks_items: bool = True,
     ) -> None:
-        """Infers what each column is, unless `ways` overrides it with one of `roles.WAYS`.
+        """Infers each column's role, unless `ways` gives it one of `roles.WAYS`.
 
-        For a reader that `ranks_items` by their values, a number with no better way is only shown.
+        `only` restricts the columns. If `ranks_items` is true, a numeric column with no known
+        better direction is displayed but not used for ranking.
         """
         self.aliases, self._ranks_items = aliases or Aliases(), ranks_items
         ways = {name.lower(): way for name, way in (ways or {}).items()}
@@ -69,7 +72,7 @@ class Catalogue:
         self.fields, self.known = fields, KnownIds(fields, "the catalogue")
         self.attributes: dict[str, Attribute] = {}
         self.only_shown: set[str] = set()
-        """The columns of numbers, grades, or yes and no in which no value is known to be better."""
+        """The ordered columns that are only displayed, since neither high nor low is better."""
         self.uncompared: dict[str, str] = {}
         """The role of each column that holds links, pictures or descriptions."""
         self.unread: dict[str, list[str]] = {}
@@ -77,7 +80,7 @@ class Catalogue:
         self._spellings: dict[str, dict[str, str]] = {}
         self._infer(columns, ways)
         kinds = [name for name in ways if ways[name] == "kind"]
-        ranks = {name: rank for name in columns if (rank := kind_rank(name)) is not None}
+        ranks = {name: rank for name in columns if (rank := category_rank(name)) is not None}
         kinds += sorted(ranks.keys() - ways.keys(), key=ranks.__getitem__)
         self.kind_column = next((name for name in kinds if name in self.attributes), None)
         prices = (attribute for attribute in self.attributes.values() if attribute.is_item_price)
@@ -99,14 +102,16 @@ class Catalogue:
                 self.uncompared[name] = way
             elif way != "code" and (attribute := infer_attribute(name, sample, way, has_commas)):
                 is_ordered = attribute.scale != "choice" and self._ranks_items
-                if is_ordered and not way and not roles.has_a_better_way(attribute):
+                if is_ordered and not way and not roles.has_better_direction(attribute):
                     attribute = Attribute(name, "choice")
                     self.only_shown.add(name)
                 self.attributes[name] = attribute
                 self._spellings[name] = _commonest_spellings(cells[name], attribute)
                 self.unread[name] = _without_numbers(cells[name], attribute)
             elif way in ("low", "high"):
-                require(False, f"--attributes: {name} holds no numbers, grades, or yes and no.")
+                raise RecPilotError(
+                    f"--attributes: {name} holds no numbers, grades, or yes and no."
+                )
 
     @property
     def ids(self) -> list[str]:
@@ -122,19 +127,17 @@ class Catalogue:
         return id if id in self.fields else self.aliases.item_of(id)
 
     def check(self, ids: Iterable[str], source: str) -> None:
-        """Refuses a few ids that are the catalogue's in another spelling."""
+        """Raises if ids from `source` are the catalogue's ids in another spelling."""
         self.known.check(collections.Counter(map(self.own_id, ids)), source, least_known=None)
 
     def match_events(self, database: Database, layout: LogFormat) -> None:
-        """Gives the items of `events` the catalogue's ids, and refuses ids that do not match."""
+        """Maps the item ids in `events` to the catalogue's, and raises if they do not match."""
         join_items(database, layout, self.aliases)
         if layout.merge_ids:
-            respell_items(
-                database, "read", self.known.unknown(rows_by_id(database, "events")).respelt
-            )
-        self.known.check(
-            rows_by_id(database, "events"), "the log", least_known=0, remedy=MERGE_THEM
-        )
+            unknown = self.known.unknown(rows_by_id(database, "events"))
+            respell_items(database, "read", unknown.respelt)
+        logged = rows_by_id(database, "events")
+        self.known.check(logged, "the log", least_known=0, remedy=MERGE_THEM)
 
     def lacks(self, ids: Iterable[str]) -> list[str]:
         return [id for id in dict.fromkeys(ids) if self.own_id(id) not in self.fields]
@@ -146,7 +149,7 @@ class Catalogue:
         )
 
     def _shelf(self, kind: str | None) -> list[Item]:
-        """Returns a sample of the items of one kind, or of all items if `kind` is None."""
+        """Returns a sample of the items in one category, or of all items if `kind` is None."""
         column = self.kind_column or ""
         read = functools.cache(
             lambda text: getattr(self.attributes[column].read(text), "text", None)
@@ -155,7 +158,7 @@ class Catalogue:
         return self.items(ids[:: len(ids) // 500 + 1])
 
     def _shares(self, kind: str | None, name: str) -> dict[str, float]:
-        """Returns the share of a kind's items that have each value of an unordered attribute."""
+        """Returns the share of a category's items with each value of a categorical attribute."""
         shelf = self.shelf(kind)
         counts = collections.Counter(c for item in shelf for c in choices_of(item, name))
         return {choice: count / len(shelf) for choice, count in counts.items()}
@@ -174,7 +177,7 @@ class Catalogue:
         return Item(id, title, kind and kind.text, values, link, picture)
 
     def _cells(self, id: str, role: str) -> list[str]:
-        """Returns an item's cells of one role. Those of high-resolution pictures come first."""
+        """Returns an item's links, pictures or descriptions, high-resolution pictures first."""
         names = [name for name, own in self.uncompared.items() if own == role]
         names.sort(key=lambda name: not re.search("hi(gh)?_?res|large", name))
         return [text for name in names if (text := self.fields[id][name])]
@@ -186,7 +189,7 @@ class Catalogue:
 
 
 def _with_one_price(fields: Fields, named: Collection[str]) -> tuple[Fields, str | None]:
-    """Joins sale and regular prices, unless the user named one, and names the price's column."""
+    """Merges sale and regular prices unless `named` has one. Also returns the price column."""
     columns = PriceColumns.among(filled_columns(fields))
     if not columns or not columns.sale or {*columns} & {*named}:
         return fields, columns and next((x for x in columns[::-1] if x in named), columns.regular)
@@ -199,7 +202,7 @@ def _with_one_price(fields: Fields, named: Collection[str]) -> tuple[Fields, str
 
 
 def choices_of(item: Item, name: str) -> list[str]:
-    """Returns an item's values of an unordered attribute, such as a film's genres."""
+    """Returns an item's values of a categorical attribute, such as a film's genres."""
     return list(dict.fromkeys(item.values[name].choices)) if name in item.values else []
 
 
@@ -222,7 +225,7 @@ def _without_numbers(values: list[str], attribute: Attribute) -> list[str]:
 
 
 def _commonest_spellings(values: list[str], attribute: Attribute) -> dict[str, str]:
-    """Maps each value to its commonest spelling, so that "Fridge" and "fridge" are one kind."""
+    """Maps each value to its commonest spelling, so that Fridge and fridge are one category."""
     spellings, commonest = {}, dict[str, str]()
     for text, _ in collections.Counter(values if attribute.scale == "choice" else []).most_common():
         key = unicodedata.normalize("NFKC", readable(text)).casefold().rstrip(".")

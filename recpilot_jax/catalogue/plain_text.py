@@ -1,4 +1,4 @@
-"""A catalogue's or a review's text, made fit to show and to quote."""
+"""Cleans catalogue and review text for display and quotation."""
 
 import html
 import re
@@ -24,7 +24,7 @@ def readable(text: str) -> str:
 
 
 def isolated(text: str) -> str:
-    """Wraps right-to-left text, so that it keeps its order in a sentence and leaves that alone."""
+    """Wraps right-to-left text in Unicode isolates, so that it cannot reorder its sentence."""
     is_right_to_left = any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in text)
     return f"\u2068{text}\u2069" if is_right_to_left else text
 

@@ -1,4 +1,4 @@
-"""What a shopper pays for each item of a catalogue, however its prices are named and written."""
+"""Finds and parses the price that a shopper pays for each item of a catalogue."""
 
 import functools
 import re
@@ -30,14 +30,14 @@ _PAID_FIRST = re.compile("final|current|actual|selling")
 
 
 class PriceColumns(NamedTuple):
-    """The column of regular prices, and any of sale prices that replace them where it is filled."""
+    """The regular price column, and an optional sale price column that overrides it where set."""
 
     regular: str
     sale: str | None = None
 
     @staticmethod
     def among(names: Collection[str]) -> "PriceColumns | None":
-        """Finds the columns by name. A list or net price counts only if there is no other."""
+        """Finds the price columns by name. List and net prices are used only as a last resort."""
         keys = {name: "".join(name_words(name)) for name in names}
         in_order = sorted(names, key=lambda x: (not _PAID_FIRST.search(keys[x]), len(keys[x])))
         sale, *others = (
@@ -65,7 +65,7 @@ class Prices(NamedTuple):
 
 
 def find_prices(catalogue: Fields, column: str = "") -> Prices | None:
-    """Reads the named column, or else what the shopper pays."""
+    """Reads prices from `column`, or else from the columns named like prices, if there are any."""
     names = list(next(iter(catalogue.values()), ()))
     if not column:
         columns = PriceColumns.among(filled_columns(catalogue))
@@ -84,7 +84,7 @@ def filled_columns(catalogue: Fields) -> list[str]:
 
 
 def _read(catalogue: Fields, columns: PriceColumns) -> Prices | None:
-    """Returns None unless the columns hold numbers, and name no more than one currency."""
+    """Parses the prices, or returns None unless they are numbers in a single currency."""
     texts = {item: text for item, fields in catalogue.items() if (text := columns.paid(fields))}
     attribute = infer_attribute("price", list(texts.values()))
     if attribute is None or not attribute.is_price:

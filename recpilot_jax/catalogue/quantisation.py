@@ -9,11 +9,11 @@ Codebook = Float[np.ndarray, "codes width"]
 Codes = Int[np.ndarray, "items levels"]
 
 LARGEST_CODEBOOK, MOST_LEVELS = 256, 8
-AIM = 0.99
-"""Levels are added until this share of the different vectors have codes of their own."""
+UNIQUE_SHARE = 0.99
+"""Levels are added until this share of the distinct vectors have a unique code sequence."""
 ITERATIONS, SAMPLES_FOR_A_CODE = 12, 64
 _CHUNK = 4096
-"""The rows whose distances are computed at once, so that those stay in the CPU's cache."""
+"""The number of vectors whose distances are computed at once, to stay in the CPU's cache."""
 
 
 def codebook_size(items: int) -> int:
@@ -22,25 +22,25 @@ def codebook_size(items: int) -> int:
 
 
 def quantise(vectors: Vectors) -> Codes:
-    """Returns each vector's codes. Each level clusters what the levels before it left unexplained.
+    """Returns each vector's codes, by running k-means at each level on the previous residuals.
 
-    Equal vectors get equal codes, and the order of the rows changes nothing.
+    Equal vectors get equal codes, and the codes do not depend on the order of the vectors.
     """
     residuals, rows = distinct(vectors.astype(np.float32, copy=False))
-    size, chance = codebook_size(len(vectors)), np.random.default_rng(0)
+    size, random = codebook_size(len(vectors)), np.random.default_rng(0)
     levels: list[Int[np.ndarray, "distinct"]] = []
     prefix = np.zeros(len(residuals), np.int64)
     is_shared = np.ones(len(residuals), bool)
     while len(levels) < MOST_LEVELS:
-        # A codebook is fitted to the vectors that still share an id, since it is for parting them.
-        codebook = k_means(residuals[is_shared], size, chance)
+        # Fit only to the vectors that still collide, since the level exists to separate them.
+        codebook = k_means(residuals[is_shared], size, random)
         levels.append(codes := nearest_codes(residuals, codebook))
         residuals -= codebook[codes]
-        _, prefix, sharers = np.unique(
+        _, prefix, group_sizes = np.unique(
             prefix * size + codes, return_inverse=True, return_counts=True
         )
-        is_shared = sharers[prefix] > 1
-        if 1 - is_shared.mean() >= AIM:
+        is_shared = group_sizes[prefix] > 1
+        if 1 - is_shared.mean() >= UNIQUE_SHARE:
             break
         residuals[is_shared] = _differences(residuals[is_shared], prefix[is_shared])
         residuals /= np.maximum(np.linalg.norm(residuals, axis=1, keepdims=True), 1e-12)
@@ -48,17 +48,17 @@ def quantise(vectors: Vectors) -> Codes:
 
 
 def _differences(residuals: Vectors, prefix: Int[np.ndarray, "items"]) -> Vectors:
-    """Subtracts from each residual the mean of those with its prefix.
+    """Centres each residual on the mean of the residuals with the same code prefix.
 
-    Near duplicates have nearly all of their residual in common. If it stayed, it would send them to
-    the same code at every level.
+    Near duplicates share almost all of their residual, which would otherwise send them to the same
+    code at every level.
     """
     return residuals - _means(residuals, prefix, prefix.max() + 1)[prefix]
 
 
-def k_means(vectors: Vectors, size: int, chance: np.random.Generator) -> Codebook:
+def k_means(vectors: Vectors, size: int, random: np.random.Generator) -> Codebook:
     """Fits at most `size` centroids to a sample of the vectors, by Lloyd's algorithm."""
-    sample = vectors[chance.permutation(len(vectors))[: size * SAMPLES_FOR_A_CODE]]
+    sample = vectors[random.permutation(len(vectors))[: size * SAMPLES_FOR_A_CODE]]
     codebook = sample[:size].copy()
     for _ in range(ITERATIONS):
         codes = nearest_codes(sample, codebook)
@@ -84,7 +84,7 @@ def nearest_codes(vectors: Vectors, codebook: Codebook) -> Int[np.ndarray, "item
 def distinct(
     table: Shaped[np.ndarray, "items width"],
 ) -> tuple[Shaped[np.ndarray, "distinct width"], Int[np.ndarray, "items"]]:
-    """Returns a sorted copy of a table's different rows, and each given row's place in it."""
+    """Returns a matrix's sorted unique rows and the inverse indices, as `np.unique` would."""
     table = np.ascontiguousarray(table)
     # Sorting rows as bytes is several times quicker than `np.unique` along an axis.
     as_bytes = table.view(f"V{table.itemsize * table.shape[1]}")[:, 0]

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from importlib import resources
 
-from recpilot_jax.catalogue.attributes import MISSING, Attribute, kind_rank, name_words
+from recpilot_jax.catalogue.attributes import MISSING, Attribute, category_rank, name_words
 from recpilot_jax.errors import require
 
 COMPARED = ("low", "high", "match", "kind")
@@ -25,7 +25,7 @@ _SHOPPERS_COST = re.compile(
     r"( [a-z]{3})?|(annual|yearly)( energy| water| use| consumption| kwh| litres| liters)+"
 )
 _SPENT = {"use", "per", "annual", "yearly", "duration"}
-"""With one of these in its name, a column is what an item uses up, and not what it offers."""
+"""Words that mark a column as consumption, in which more is not better."""
 _LONGEST_NAME = 60
 _CODES = {"code", "no", "nr", "num", "number", "ref", "key", "zip", "postcode", "barcode", "plu"}
 _BY_NAME = {
@@ -39,15 +39,15 @@ _LISTED_ADDRESS = re.compile(r"""\[.*?['"](https?://[^\s"'<>|\\]{3,2000})['"]"""
 
 
 def is_for_shoppers(column: str) -> bool:
-    """Says whether a column, other than the price, is named like a fact that a shop publishes."""
+    """Returns whether a column's name suggests a public product fact, not an internal one."""
     words = name_words(column)
     is_known = len(column) <= _LONGEST_NAME and all(map(_KNOWN.fullmatch, words))
     is_bare = {*words} <= {"item", "product", "variant", "count", "number", "index", "day", "days"}
     return (is_known and not is_bare) or bool(_SHOPPERS_COST.fullmatch(" ".join(words)))
 
 
-def has_a_better_way(attribute: Attribute) -> bool:
-    """Says whether a column's name tells which of its values a shopper would rather have."""
+def has_better_direction(attribute: Attribute) -> bool:
+    """Returns whether a column's name shows if shoppers prefer its high or its low values."""
     is_offered = any(map(_MORE_IS_BETTER.fullmatch, attribute.words))
     return attribute.low_is_better or (is_offered and not _SPENT & {*attribute.words})
 
@@ -55,7 +55,7 @@ def has_a_better_way(attribute: Attribute) -> bool:
 def usable(
     columns: Sequence[str], ways: Mapping[str, str], only: Collection[str] | None, price: str | None
 ) -> tuple[list[str], list[str]]:
-    """Returns the columns that may be used, and those left out only because they are unknown."""
+    """Returns the columns that shoppers may see, and those hidden for having unrecognised names."""
     for flag, names in (("--attributes", ways), ("--only_attributes", only or ())):
         for name in names:
             require(name in columns, f"{flag}: {name!r} is none of: {', '.join(columns)}.")
@@ -84,7 +84,7 @@ def likely_role(column: str, values: Sequence[str]) -> str | None:
     is_named = words[-1] in _CODES and all(re.search(r"\d", value) for value in values)
     has_zeros = all(map(str.isdigit, values)) and any(re.match(r"0\d", own) for own in values)
     is_code = is_named or has_zeros or all(map(_DATE_OR_FILE.match, values))
-    return "code" if is_code and kind_rank(column) is None else None
+    return "code" if is_code and category_rank(column) is None else None
 
 
 def web_address(cell: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Items' semantic ids: the codes of their vectors, written as tokens such as `<a_7><b_0><c_31>`."""
+"""Semantic ids: items' residual k-means codes, written as tokens such as `<a_7><b_0><c_31>`."""
 
 import dataclasses
 import functools
@@ -12,12 +12,12 @@ from jaxtyping import Int
 from recpilot_jax.catalogue.quantisation import Codes, Vectors, codebook_size, distinct, quantise
 
 VERSION = 1
-"""The format version of the table."""
+"""The format version of the table of semantic ids."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Uniqueness:
-    """How well the codes alone, before any suffix, tell the items apart."""
+    """Statistics on how many semantic ids are unique before a suffix resolves collisions."""
 
     items: int
     levels: int
@@ -57,11 +57,11 @@ class SemanticIds:
 
     @functools.cached_property
     def texts(self) -> list[str]:
-        """Each item's id as text, which no other item has."""
+        """Each item's semantic id as text, made unique by a suffix where codes collide."""
         return list(map(as_text, self.codes.tolist(), self.suffixes.tolist()))
 
     def columns(self) -> dict[str, list[Any]]:
-        """Returns the table, by column."""
+        """Returns the table of semantic ids, as a list of values for each column."""
         return {
             "item": self.items,
             "semantic_id": self.texts,
@@ -72,7 +72,7 @@ class SemanticIds:
 
 
 def as_text(codes: Sequence[int], suffix: int = 0) -> str:
-    """Writes a token for each code. Its letter names the level, and `z` a suffix."""
+    """Formats codes as `<a_7><b_0>`, where a letter names the level and `z` marks a suffix."""
     tokens = [f"<{string.ascii_lowercase[level]}_{code}>" for level, code in enumerate(codes)]
     return "".join(tokens) + (f"<z_{suffix}>" if suffix else "")
 

@@ -1,4 +1,4 @@
-"""Items' text as bags of SentencePiece pieces, and a regression from those to table rows."""
+"""Predicts item embeddings from catalogue text, by ridge regression on SentencePiece tokens."""
 
 import functools
 import io
@@ -21,10 +21,10 @@ PIECES = 3000
 MOST_TEXTS = 100_000
 """In a catalogue larger than this, the pieces are learned from evenly spaced items."""
 FIELD_CHARACTERS = 200
-"""Only this much of a field is read, or a description would drown the title."""
+"""Only this many characters of a field are read, or a description would outweigh the title."""
 
 Description = Described | str
-"""An item's catalogue fields, or only their text, which is what the first release kept."""
+"""An item's catalogue fields, or their joined text, as the first release stored it."""
 
 
 @functools.cache
@@ -78,13 +78,13 @@ class Pieces(NamedTuple):
         return Pieces(model.getvalue(), np.log((len(sample) + 1) / (uses + 1)).astype(np.float32))
 
     def unreadable(self, texts: Sequence[str]) -> int:
-        """Counts the texts that hold no letter or digit that any piece knows."""
+        """Counts the texts in which the tokeniser knows no letter or digit."""
         processor = sentencepiece.SentencePieceProcessor(model_proto=self.model)
         read = processor.decode(processor.encode(list(texts)))
         return sum(not _word().search(text) for text in read)
 
     def bags(self, texts: Sequence[str]) -> sparse.csr_array:
-        """Returns [texts, pieces + 1]: weighted bags of unit length, and a 1 for the intercept."""
+        """Returns [texts, pieces + 1]: unit-length IDF-weighted bags, and a 1 for the intercept."""
         bags = _contains(self.model, texts) * self.weights
         bags = sparse.diags_array(1 / np.maximum(sparse.linalg.norm(bags, axis=1), 1e-9)) @ bags
         return sparse.hstack([bags, np.ones((len(texts), 1))], "csr")
@@ -103,7 +103,7 @@ def _contains(model: bytes, texts: Sequence[str]) -> sparse.csr_array:
 
 
 class PieceRegression:
-    """A ridge regression from items' bags of pieces to their table rows."""
+    """A ridge regression from items' bags of SentencePiece tokens to their embeddings."""
 
     def __init__(self, bags: sparse.csr_array) -> None:
         self.bags = bags
@@ -116,7 +116,7 @@ class PieceRegression:
 def described_bags(
     pieces: Pieces, numbers: AttributeCodes, items: Sequence[Description]
 ) -> sparse.csr_array:
-    """Returns the inputs of the regression: each item's pieces, and then its numbers' weights."""
+    """Returns the regression's inputs: each item's bag of tokens, then its numeric attributes."""
     bags = pieces.bags(list(map(item_text, items)))
     if not numbers.columns:
         return bags
@@ -125,12 +125,12 @@ def described_bags(
 
 
 class TextModel(NamedTuple):
-    """A fitted model that gives an item with no events a table row from its description."""
+    """A fitted regression that gives a cold-start item an embedding from its description."""
 
     pieces: Pieces
     vectors: Float[np.ndarray, "inputs E"]
     numbers: AttributeCodes = AttributeCodes(())
-    """The columns that are also read as numbers."""
+    """The catalogue's numeric columns, which are inputs as well as the text."""
 
     def rows(self, items: Sequence[Description]) -> ItemRows:
         return (described_bags(self.pieces, self.numbers, items) @ self.vectors).astype(np.float32)

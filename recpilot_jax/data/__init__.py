@@ -1,1 +1,1 @@
-"""From an event log to batches: sessions, split, vocabulary, store and examples."""
+"""From an event log to training batches: sessions, split, vocabulary and stored arrays."""

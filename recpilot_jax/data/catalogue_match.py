@@ -1,4 +1,4 @@
-"""Matching a training log with its catalogue, both as tables of one database."""
+"""Checks that a training log and its catalogue use the same item ids."""
 
 import shlex
 
@@ -10,7 +10,7 @@ from recpilot_jax.errors import RecPilotError
 
 
 def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[str]) -> list[str]:
-    """Refuses a `catalogue` whose ids are not those of `items`, and returns the items it lacks."""
+    """Returns the log's items that the catalogue lacks, or raises if their ids do not match."""
     logged = dict(database.rows("SELECT item, n FROM items ORDER BY n DESC, item"))
     if layout.merge_ids:
         respelt = KnownIds(logged, "the log").unknown(rows_by_id(database, "catalogue")).respelt
@@ -18,7 +18,8 @@ def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[
         respell_items(database, "catalogue", {old: new for new, old in one_each.items()})
     listed = rows_by_id(database, "catalogue")
     known = KnownIds(listed | dict.fromkeys(withdrawn, 1), "the catalogue")
-    # One id in another spelling would bar a product, unless the user has said what to do with it.
+    # An id that is only spelt differently would be barred as unlisted. So none is allowed, unless
+    # the user has given --unlisted_items.
     most = MOST_RESPELT if layout.unlisted_items else 0
     known.check(logged, "the log", least_known=None, most_respelt=most, remedy=MERGE_THEM)
     unlisted = [item for item in logged if item not in listed]
@@ -35,7 +36,7 @@ def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[
 
 
 def _likeliest_ids(database: Database) -> tuple[str, int]:
-    """Returns the catalogue's column that has the most of the log's ids, and their number."""
+    """Returns the catalogue column that matches the most of the log's item ids, and how many."""
     matches = {
         column: database.row(f"""SELECT count(*) FROM items
             WHERE item IN (SELECT {identifier(column)} FROM catalogue)""")[0]

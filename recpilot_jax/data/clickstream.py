@@ -1,7 +1,7 @@
-"""The clickstream: users' events in their true order, which is what the causal network reads.
+"""The clickstream: each user's events in time order, which is the causal network's input.
 
-A session's steps count each repeat at its first place, and so know what happened later in it. The
-clickstream merges only repeats that follow one another directly.
+The steps in `sessions.py` merge all of a session's repeats of an (action, item), so their counts
+leak later events. The clickstream merges only consecutive repeats.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _THURSDAY = 3
 
 
 class Clickstream(NamedTuple):
-    """Steps by user and then by time. A step is a run of events with one action and item."""
+    """Events by user and time. Consecutive events with one action and item form one step."""
 
     item: Column
     action: Column
@@ -30,9 +30,9 @@ class Clickstream(NamedTuple):
     day: Column
     session: Column
     hour: Column
-    """The local hour, or `NO_HOUR` if the log has no real times. The weekday is then unread too."""
+    """The local hour, or `NO_HOUR` if the log has no real times, which hides the weekday too."""
     features: Float[np.ndarray, "N C"]
-    """The named columns of each step's first event, as `feature_places` gives them."""
+    """The --features of each step's first event, as indices into their embedding tables."""
 
     @staticmethod
     def empty(features: int) -> "Clickstream":
@@ -43,7 +43,7 @@ class Clickstream(NamedTuple):
 
 
 def make_clickstream(events: Events, layout: LogFormat) -> tuple[Column, Clickstream]:
-    """Returns the user of each step, and the steps."""
+    """Merges consecutive repeats of events. Returns each step's user, and the steps."""
     opens = session_starts(events, layout)
     (first,) = (opens | run_starts(events.item) | run_starts(events.action)).nonzero()
     return events.user[first], Clickstream(
@@ -58,14 +58,14 @@ def make_clickstream(events: Events, layout: LogFormat) -> tuple[Column, Clickst
 
 
 def calendar(day: Column, hour: Column) -> tuple[Column, Column]:
-    """Returns the hour and the weekday as the network reads them: from 1, or 0 if unknown."""
+    """Returns the hour and the weekday as embedding indices, which are 0 if unknown."""
     return hour + 1, np.where(hour == NO_HOUR, 0, (day + _THURSDAY) % 7 + 1)
 
 
 def ordered_histories(
     stream: Clickstream, start: Rows, end: Rows, first_item: int, length: int
 ) -> OrderedHistory:
-    """Returns the last steps of each span, after a BOS if they are the whole of it."""
+    """Batches each history's last `length` steps, starting with BOS if the whole history fits."""
     first = np.maximum(start - 1, end - length)
     row, step = spread(first, end)
     steps = np.zeros((len(start), length), int)
@@ -83,7 +83,11 @@ def gathered(
     is_marker: Bool[np.ndarray, "B L"],
     first_item: int,
 ) -> OrderedHistory:
-    """Builds rows from positions in the stream. A cell that is neither kind is padding."""
+    """Gathers a batch of histories from the clickstream at the indices `steps`.
+
+    `is_step` marks the positions that hold a step, and `is_marker` those that hold BOS. All other
+    positions are padding.
+    """
     own = stream.only(steps[is_step])
 
     def grid(values: np.ndarray, dtype: type = np.int32) -> np.ndarray:

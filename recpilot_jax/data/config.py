@@ -1,4 +1,4 @@
-"""The settings that prepared data depends on, apart from the log's format."""
+"""The settings for splitting a log and choosing its vocabulary."""
 
 import dataclasses
 from typing import Any, Literal
@@ -8,32 +8,29 @@ from recpilot_jax.policy.tokens import ACTIONS
 
 MOST_ACTIONS = 32
 SKIP = "skip"
-"""What a log's action is mapped to if its rows are to be left out."""
+"""Mapping a log's action to this name drops its rows."""
 
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
     actions: tuple[str, ...] = ACTIONS
-    """In funnel order. The last plays the part of the purchase."""
+    """The actions in funnel order. The last is treated as the purchase."""
     min_item_events: int = 5
     """Items with fewer training events get no token."""
     holds_out: bool = True
     """False trains on every session, which leaves none for validation or the test."""
     holdout_days: int = 0
-    """Above 0, the test is that many last days, and validation as many days before them."""
+    """If above 0, the test is that many last days, and validation as many days before them."""
     keep_file_order: bool = False
-    """For events with one time stamp. Otherwise they go by the funnel, then by a seeded hash."""
+    """Whether events with one time stamp keep the file's order, rather than funnel order."""
     seed: int = 0
-    """Of those hashes. It is apart from the run's seed, so that runs can share prepared data."""
+    """Seeds item numbering and tie-breaking. Runs with different seeds can share a dataset."""
     in_session: bool = False
-    """Whether validation and the test ask what a session will buy, given its steps until then.
-
-    The split then goes by time.
-    """
+    """Whether evaluation predicts a session's purchases from its earlier events, split by time."""
     split: Literal["time", "last_purchase"] | None = None
-    """Whether all users are cut at one time, or each user's last two purchases are held out.
+    """Whether all users are split at one time, or each user's last two purchases are held out.
 
-    None asks for a run's own split, or else for `time` if the log has real times. Under
+    None keeps an existing run's split, and otherwise means `time` if the log has real times. With
     `last_purchase`, a user's first session is never held out.
     """
 
@@ -49,6 +46,6 @@ class DataConfig:
         require_range(self, "seed", 0)
 
     def as_stored(self) -> dict[str, Any]:
-        """Returns the fields for a manifest. Stored digests count on no unused later field."""
+        """Returns the fields to store. Newer ones are omitted at their defaults, to keep hashes."""
         unused = {"in_session": not self.in_session, "split": self.split != "time"}
         return {name: x for name, x in dataclasses.asdict(self).items() if not unused.get(name)}

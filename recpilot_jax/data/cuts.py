@@ -1,4 +1,4 @@
-"""The two times at which a log is cut into training, validation and the test."""
+"""Chooses the two cutoff times that split a log into training, validation and the test."""
 
 import math
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ from recpilot_jax.data.reading.outliers import events_by_day
 from recpilot_jax.data.reading.times import DAY
 
 SHARES = 0.8, 0.9
-"""The shares of the events that lie before each cut."""
+"""The shares of the events that should lie before the validation cutoff and the test cutoff."""
 LEAST_PURCHASES = 0.05
-"""A cut comes sooner if a part after it would have a smaller share of the purchases."""
+"""A cutoff moves earlier if a held-out part would have a smaller share of the purchases."""
 NEAR = (0.78, 0.85), (0.86, 0.95)
-"""A cut moves to the start of a day if that leaves a share of the events in its range before it."""
+"""A cutoff moves to the start of a day if the share of events before it stays in its range."""
 
 
 def by_days(database: Database, events: str, days: int) -> tuple[int, int]:
@@ -24,7 +24,7 @@ def by_days(database: Database, events: str, days: int) -> tuple[int, int]:
 
 
 def between_days(database: Database, events: str, purchase: int) -> tuple[int, int] | None:
-    """Returns cuts where days begin, which few sessions lie across, if there are suitable days."""
+    """Returns cutoffs at the starts of days, which few sessions straddle, or None if none fit."""
     query = f"""SELECT min(time), count(*), count(*) FILTER (action = {purchase})
         FROM {events} GROUP BY day ORDER BY day"""
     begins, *counts = np.array(database.rows(query), np.int64).T
@@ -37,13 +37,13 @@ def between_days(database: Database, events: str, purchase: int) -> tuple[int, i
 
 
 def by_events(database: Database, events: str) -> tuple[int, int]:
-    """Returns the times at which the last two tenths of a relation's events begin."""
+    """Returns the times that have 80% and 90% of the events before them."""
     first, second = _quantiles(database, events, SHARES)
     return first, second
 
 
 def with_purchases(database: Database, events: str, purchase: int) -> tuple[int, int]:
-    """Moves the cuts of `by_events` as far as it takes to give every part some purchases."""
+    """Returns the cutoffs of `by_events`, moved just far enough for each part to have purchases."""
     bought = f"(SELECT time FROM {events} WHERE action = {purchase})"
     first, second = by_events(database, events)
     earliest, latest = database.row(f"SELECT min(time), max(time) FROM {bought}")
@@ -62,7 +62,7 @@ def with_purchases(database: Database, events: str, purchase: int) -> tuple[int,
 
 
 def _quantiles(database: Database, events: str, shares: Sequence[float]) -> list[int]:
-    """Finds each quantile's day first, so that only that day's times are held in memory."""
+    """Returns quantiles of the event times, holding only one day's times in memory at once."""
     days, counts = events_by_day(database, events)
     so_far, found = counts.cumsum(), []
     for share in shares:

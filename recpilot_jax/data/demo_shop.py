@@ -14,27 +14,31 @@ import numpy as np
 from recpilot_jax.data.prepare import Source
 
 
-class Kind(NamedTuple):
+class ApplianceKind(NamedTuple):
     """A kind of appliance, with the two attributes in which its models differ."""
 
     price: int
-    """The price of a middling model."""
+    """The price of a mid-range model."""
     size: str
     sizes: tuple[float, ...]
     feature: str
     features: tuple[Any, ...]
-    """The feature's values. Like the sizes, they run from the plainest up."""
+    """The feature's values. These and the sizes are ordered from basic to premium."""
 
 
 KINDS = {
-    "fridge": Kind(700, "litres", (180, 250, 330, 410, 520, 610), "doors", (1, 2, 3, 4)),
-    "freezer": Kind(400, "litres", (90, 140, 200, 260, 320), "frost_free", ("no", "yes")),
-    "washing machine": Kind(520, "load_kg", (6, 7, 8, 9, 11), "spin_rpm", (1000, 1200, 1400, 1600)),
-    "tumble dryer": Kind(560, "load_kg", (6, 7, 8, 9), "heat_pump", ("no", "yes")),
-    "dishwasher": Kind(480, "place_settings", (9, 10, 12, 14, 16), "noise_db", (49, 46, 44, 41)),
-    "oven": Kind(450, "litres", (50, 60, 66, 72, 77), "self_cleaning", ("no", "yes")),
-    "microwave": Kind(130, "litres", (17, 20, 23, 28, 32), "watts", (700, 800, 900, 1000)),
-    "vacuum cleaner": Kind(240, "litres", (0.5, 0.8, 1.5, 2.5), "cordless", ("no", "yes")),
+    "fridge": ApplianceKind(700, "litres", (180, 250, 330, 410, 520, 610), "doors", (1, 2, 3, 4)),
+    "freezer": ApplianceKind(400, "litres", (90, 140, 200, 260, 320), "frost_free", ("no", "yes")),
+    "washing machine": ApplianceKind(
+        520, "load_kg", (6, 7, 8, 9, 11), "spin_rpm", (1000, 1200, 1400, 1600)
+    ),
+    "tumble dryer": ApplianceKind(560, "load_kg", (6, 7, 8, 9), "heat_pump", ("no", "yes")),
+    "dishwasher": ApplianceKind(
+        480, "place_settings", (9, 10, 12, 14, 16), "noise_db", (49, 46, 44, 41)
+    ),
+    "oven": ApplianceKind(450, "litres", (50, 60, 66, 72, 77), "self_cleaning", ("no", "yes")),
+    "microwave": ApplianceKind(130, "litres", (17, 20, 23, 28, 32), "watts", (700, 800, 900, 1000)),
+    "vacuum cleaner": ApplianceKind(240, "litres", (0.5, 0.8, 1.5, 2.5), "cordless", ("no", "yes")),
 }
 BRANDS = ("Arvenna", "Brulo", "Coldwick", "Dovrin", "Elquist", "Fenmoor")
 ENERGY_CLASSES = "EDCBA"
@@ -44,7 +48,7 @@ USER_PREFIX = "made-up-"
 FIRST_DAY = 20_089  # 1 January 2025
 
 
-class Product(NamedTuple):
+class Appliance(NamedTuple):
     row: dict[str, Any]
     brand: int
     grade: float
@@ -71,7 +75,7 @@ def write_demo_shop(folder: Path, seed: int = 0, shoppers: int = SHOPPERS) -> So
     return Source(folder / "log.csv", catalogue=folder / "items.csv", made_up=True)
 
 
-def _product(random: np.random.Generator, name: str, number: int) -> Product:
+def _product(random: np.random.Generator, name: str, number: int) -> Appliance:
     kind, brand, grade = KINDS[name], int(random.integers(len(BRANDS))), random.random()
 
     def near_grade(options: Any) -> Any:
@@ -88,11 +92,13 @@ def _product(random: np.random.Generator, name: str, number: int) -> Product:
         kind.size: near_grade(kind.sizes),
         kind.feature: near_grade(kind.features),
     }
-    return Product(row, brand, grade, ENERGY_CLASSES.index(energy_class) / 4, random.normal(0, 0.6))
+    return Appliance(
+        row, brand, grade, ENERGY_CLASSES.index(energy_class) / 4, random.normal(0, 0.6)
+    )
 
 
 def _shopper(
-    random: np.random.Generator, user: str, shelves: list[list[Product]]
+    random: np.random.Generator, user: str, shelves: list[list[Appliance]]
 ) -> Iterator[dict[str, Any]]:
     budget, brand, thrift = random.random(), random.integers(len(BRANDS)), random.random()
     day = FIRST_DAY + int(random.integers(30))

@@ -1,4 +1,4 @@
-"""What looks wrong in a log that could be read, each with its count and the flag that helps."""
+"""Warnings about a log or a catalogue that was read but looks wrong, each with its remedy."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,19 +9,19 @@ from recpilot_jax.data.reading.dialect import TOTAL
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import LeftOut
 from recpilot_jax.data.reading.table import VECTOR
-from recpilot_jax.data.reading.tidying import respellings
+from recpilot_jax.data.reading.tidying import spelling_variants
 
 
 class Finding(NamedTuple):
     kind: str
     rows: int
-    """The number of the log's events, or of the catalogue's rows, that it is about."""
+    """The number of log events or catalogue rows that the warning is about."""
     problem: str
     remedy: str
 
 
 def in_rows(database: Database, layout: LogFormat, left_out: LeftOut) -> Iterator[Finding]:
-    """Looks at the table `read`, which holds the log's rows before they are ordered."""
+    """Warns if many rows were skipped as malformed, or if --keep filtered out nothing."""
     (rows,) = database.row("SELECT count(*) FROM read")
     if left_out.bad_rows > max(2, rows / 20):
         problem = f"{left_out.bad_rows / rows:.0%} of the rows are broken, and were skipped."
@@ -49,21 +49,21 @@ def in_events(database: Database, counts: Mapping[Any, int]) -> Iterator[Finding
 
 
 def _spellings(database: Database, field: str) -> Iterator[Finding]:
-    found = respellings(f'(SELECT "{field}" AS id, n FROM {field}s)')
+    found = spelling_variants(f'(SELECT "{field}" AS id, n FROM {field}s)')
     query = f"SELECT count(*), sum(n), arg_max([id, better], (n, id)) FROM {found}"
     ids, rows, example = database.row(query)
     if ids:
         problem = (
             f"{ids:,} {field} id(s), with {rows:,} event(s), look like another spelling of an id"
         )
-        is_private = field == "user" and re.search(r"[^\W\d]", example[0])  # It may be an address.
+        is_private = field == "user" and re.search(r"[^\W\d]", example[0])  # It may be an email.
         problem += "." if is_private else ", as {!r:.50} does of {!r:.50}.".format(*example)
         remedy = f"If so, --merge_ids gives each {field} one spelling."
         yield Finding(f"{field}_spellings", rows, problem, remedy)
 
 
 def in_catalogue(database: Database) -> Iterator[Finding]:
-    """Looks at the table `catalogue`."""
+    """Warns of vectors, totals, NULL markers and garbled text in the table `catalogue`."""
     for column in database.connection.table("catalogue").columns[2:]:
         is_vector = f"regexp_matches({identifier(column)}, {literal(VECTOR)})"
         if rows := database.row(f"SELECT count(*) FROM catalogue WHERE {is_vector}")[0]:
@@ -97,5 +97,5 @@ def in_catalogue(database: Database) -> Iterator[Finding]:
 
 
 def described(summary: Mapping[str, Any]) -> list[str]:
-    """Returns a summary's findings as sentences. The first release stored none."""
+    """Returns the warnings in a dataset's summary, which may have none, as sentences."""
     return [f"{x['problem']} {x['remedy']}" for x in summary.get("warnings", ())]

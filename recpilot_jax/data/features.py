@@ -1,6 +1,6 @@
-"""The values of a log's named feature columns, as places in their embedding tables.
+"""Maps the values of a log's --features columns to indices into their embedding tables.
 
-A place needs nothing that was learnt from the log, so training and serving agree with no schema.
+The mapping is fixed and not fitted to the log, so training and serving need no shared vocabulary.
 """
 
 import functools
@@ -16,14 +16,14 @@ from recpilot_jax.policy.batch import FEATURE_ROWS
 
 MISSING = 0.0
 NUMBER_ROWS = 127
-"""Numbers lie between these first rows, on a log scale with zero in the middle."""
+"""Numbers use this many first rows of a table, on a log scale with zero in the middle."""
 ROWS_FOR_A_DOUBLING = 2
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 
 
 @functools.lru_cache(2**16)
 def feature_place(text: str | None) -> float:
-    """Returns a fractional row for a number, so that near numbers share rows. Text is hashed."""
+    """Returns a value's embedding index: a hash for text, or a fraction to interpolate a number."""
     if not text or text.lower() == "nan":
         return MISSING
     if _NUMBER.fullmatch(text):

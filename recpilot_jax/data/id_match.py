@@ -1,4 +1,4 @@
-"""The one check that the ids of a log, a list or a catalogue are those of what it is used with."""
+"""Checks that two sources, such as a log and a model, use the same ids for users or items."""
 
 import functools
 import re
@@ -9,9 +9,9 @@ from typing import NamedTuple
 from recpilot_jax.errors import RecPilotError
 
 MOST_RESPELT, LEAST_KNOWN = 0.05, 0.1
-"""Shares of the rows. Past the first, or short of the second, two sets of ids do not match."""
+"""The largest share of rows with misspelt ids, and the least with known ids, that is accepted."""
 FEW_IDS = 10
-"""Fewer ids or histories than this may well all be new."""
+"""With fewer ids or histories than this, it is no error if all of them are unknown."""
 MERGE_THEM = ", or give --merge_ids to match them"
 _PLAIN = re.compile(r"[1-9]\d*|[A-Za-z][!-~]*", re.ASCII)
 _GUARDED = re.compile(r"""^(?:'|=")(.*?)"?$""")
@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"([1-9]\d{0,2}(?:[,.']\d{3})+)|0*(\d+?)(?:[.,]00?)?")
 
 
 def spelling_key(id: str) -> str:
-    """Returns what is left of an id without its case, unseen marks and a number's format."""
+    """Normalises an id's case, invisible characters and number format, so 007 and 7.0 give 7."""
     if _PLAIN.fullmatch(id):
         return id.lower()
     seen = (x for x in unicodedata.normalize("NFKC", id) if unicodedata.category(x)[0] not in "ZC")
@@ -29,28 +29,28 @@ def spelling_key(id: str) -> str:
 
 
 class Unknown(NamedTuple):
-    """The ids that have no match, and their rows."""
+    """The ids that a `KnownIds` does not contain, and the number of rows that have them."""
 
     ids: list[str]
     rows: int
     respelt: dict[str, str]
-    """Those that are a known id in another spelling, each with that id."""
+    """Maps each unknown id that is another spelling of a known id to that known id."""
 
     @property
     def examples(self) -> str:
-        """Shows the first few ids, and one that is a known id in another spelling."""
+        """The first few unknown ids for a message, with a hint if one seems misspelt."""
         hints = (f"; {id!r:.80} may mean {meant!r:.80}" for id, meant in self.respelt.items())
         return ", ".join(f"{id!r:.80}" for id in self.ids[:3]) + next(hints, "")
 
 
 class KnownIds:
-    """The ids of one `kind`, such as `item`, that an `owner`, such as `the model`, has."""
+    """A set of ids to check others against. Errors name its `owner`, such as `the model`."""
 
     def __init__(self, ids: Collection[str], owner: str, kind: str = "item") -> None:
         self._ids, self._owner, self._kind = ids, owner, kind
 
     def unknown(self, rows: Mapping[str, int]) -> Unknown:
-        """Compares ids with the known ones. Two spellings that stand side by side are two ids."""
+        """Finds the unknown ids in `rows`. Two spellings that both occur there count as two ids."""
         ids = [id for id in rows if id not in self._ids]
         meant = ((id, self._by_spelling.get(spelling_key(id))) for id in ids)
         respelt = {id: own for id, own in meant if own is not None and own not in rows}
@@ -65,10 +65,11 @@ class KnownIds:
         most_respelt: float = MOST_RESPELT,
         remedy: str = "",
     ) -> Unknown:
-        """Refuses ids that do not match the known ones, and returns those that have no match.
+        """Returns the ids in `source` that are unknown, or raises if there are too many.
 
-        `rows` has the number of rows of each id in the `source`. More than the share `least_known`
-        of them must be known, unless that is None. `remedy` is added to the advice on spelling.
+        `rows` maps each id to its number of rows. More than the share `least_known` of the rows
+        must have known ids, unless it is None, and at most the share `most_respelt` may have
+        another spelling of a known id. `remedy` is appended to the error about spelling.
         """
         found, total = self.unknown(rows), sum(rows.values())
         if sum(map(rows.__getitem__, found.respelt)) > most_respelt * total:

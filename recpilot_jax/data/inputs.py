@@ -1,4 +1,4 @@
-"""The data that a user names for a run: a log with its reading options, or a prepared folder."""
+"""The data that a user gives to a run: a log with its options, or a prepared dataset."""
 
 import dataclasses
 import os
@@ -30,16 +30,16 @@ class DataInput:
 
     @property
     def is_prepared(self) -> bool:
-        """Whether the log is a folder of prepared data, and not one of a log's files."""
+        """Whether `log` names a prepared dataset, rather than a log's file or folder."""
         is_folder = isinstance(self.log, str | os.PathLike) and locate(self.log).is_dir()
         return is_folder and not FILES.isdisjoint(names_in(locate(self.log)) - _ORDINARY_NAMES)
 
     def source(self) -> Source:
-        """Returns the log as something to prepare."""
+        """Returns the log with its layout resolved, ready for `prepare`."""
         return Source(self.log, self.options.layout(), self.items, options=self.options)
 
     def open(self) -> Source | Dataset:
-        """Returns the prepared data, if that is what was named, and otherwise the log."""
+        """Opens the dataset if `log` is already prepared, and otherwise returns `source()`."""
         if not self.is_prepared:
             return self.source()
         dataset = Dataset(locate(self.log))

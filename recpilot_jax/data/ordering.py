@@ -1,4 +1,4 @@
-"""An external sort of the log: parts of whole users that fit in memory, sorted one at a time."""
+"""An external sort of the log's events, in partitions of whole users that each fit in memory."""
 
 import functools
 import glob
@@ -18,15 +18,12 @@ from recpilot_jax.data.reading.parsing import feature_fields
 from recpilot_jax.data.timeline import Column
 
 BYTES_FOR_AN_EVENT = 1000
-"""A part holds one event for each this many bytes of the memory limit.
-
-Making sessions peaks at about a fifth of this.
-"""
+"""The memory budget of one event in a partition. Making sessions uses about a fifth of it."""
 _PRIME = 2**31 - 1
 
 
 class Events(NamedTuple):
-    """All the events of some users, by user and then by time."""
+    """All the events of some users, sorted by user and then by time."""
 
     user: Column
     item: Column
@@ -42,7 +39,7 @@ class Events(NamedTuple):
 
 
 def never_earlier(events: Events) -> Events:
-    """Keeps a user's days from going back, as they could between times with different offsets."""
+    """Makes each user's day numbers non-decreasing, which mixed UTC offsets can break."""
     if not ((np.diff(events.day) < 0) & (np.diff(events.user) == 0)).any():
         return events
     apart = events.user.astype(np.int64) << 20
@@ -50,10 +47,10 @@ def never_earlier(events: Events) -> Events:
 
 
 class OrderedLog:
-    """The log's events, with users and items numbered, to be read in sorted parts.
+    """The log's events with users and items numbered, to be read in sorted partitions.
 
-    Users are numbered in order of id. Items are numbered by a seeded hash, so that a tie between
-    scores says nothing of ids or of popularity.
+    Users are numbered in order of id. Items are numbered by a seeded hash, so that ties between
+    scores are not broken by id or by popularity.
     """
 
     def __init__(
@@ -61,9 +58,9 @@ class OrderedLog:
     ) -> None:
         self.database = database
         self._folder = database.scratch / "parts"
-        # In training the hash takes in the user and time, or tied items would have one order
-        # everywhere and a model could learn it. At inference it leaves them out, so that an answer
-        # depends on the history and not on whose it is.
+        # A hash orders events with the same time stamp. In training it includes the user and the
+        # time, or tied items would always have the same order, which a model could learn. At
+        # inference it includes neither, so that equal histories get equal recommendations.
         salt = f"(users.key + abs(time) % {_PRIME} * 48271) % {_PRIME}" if for_training else "1"
         tie = f"(items.key * ({salt}) % {_PRIME})::INTEGER"
 
@@ -125,7 +122,7 @@ class OrderedLog:
 
 @functools.lru_cache(2**16)
 def item_rank(seed: int, item: str) -> int:
-    """Returns the key by which an `OrderedLog` for inference sorts items with the same time."""
+    """Returns the sort key that orders items with the same time stamp at inference."""
     tie = (_md5_number(f"{seed}/tie/{item}") >> 64) % _PRIME
     return tie << 128 | _md5_number(f"{seed}/item/{item}")
 

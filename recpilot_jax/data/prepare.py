@@ -1,4 +1,4 @@
-"""The steps that turn a log into a prepared folder."""
+"""Turns a log and its catalogue into a prepared dataset."""
 
 import dataclasses
 import hashlib
@@ -30,9 +30,9 @@ from recpilot_jax.storage.files import replacing, require_replaceable, write_jso
 from recpilot_jax.storage.paths import Location
 
 POSITIONS = 10**5 * 10**6
-"""Times that all lie this near the start of 1970 are places in an order, and no real times."""
+"""In microseconds. Time stamps that are all below this are sequence numbers, not real times."""
 ProgressCallback = Callable[[str, float], None]
-"""A callback is told what is being done, and roughly what share of the work lies before it."""
+"""A callback that receives the current stage's name and the approximate share of work done."""
 
 
 def quiet(doing: str, share: float) -> None:
@@ -50,9 +50,9 @@ class Source:
     options: ReadOptions = DEFAULT_OPTIONS
 
     def digest(self, config: DataConfig) -> str | None:
-        """Hashes the files' bytes and the settings. It is None unless all the data is in files."""
+        """Hashes the input files and the settings, or returns None if the data is not in files."""
         groups = [partitioned_files(x) for x in (self.log, self.catalogue) if x is not None]
-        any_split = dataclasses.replace(config, split=None)  # The manifest has the one it got.
+        any_split = dataclasses.replace(config, split=None)  # The manifest records the split.
         settings = [self.layout.as_stored(), any_split.as_stored(), self.options.skip_bad_rows]
         settings += [partition for group in groups for partition in group.values() if partition]
         files = [path for group in groups for path in group]
@@ -62,7 +62,7 @@ class Source:
 def prepare(
     source: Source, folder: Location, config: DataConfig, report: ProgressCallback = quiet
 ) -> store.Dataset:
-    """Prepares a log, and writes the folder whole or not at all."""
+    """Reads, splits and stores a log as a dataset. The folder is written atomically."""
     require_replaceable(folder, store.FILES, store.MANIFEST, "prepared data")
     _require_one_split(source.layout, config)
     report("Reading", 0)
@@ -156,7 +156,7 @@ def _require_one_split(layout: LogFormat, config: DataConfig) -> None:
 
 
 def _with_split(config: DataConfig, layout: LogFormat, last_time: int) -> DataConfig:
-    """Chooses the split, if none was asked for. A split column validates by last purchases."""
+    """Fills in the default split: by time if the log has real times and no split column."""
     is_by_user = layout.split or layout.sequences or 0 <= last_time < POSITIONS
     split = config.split or ("last_purchase" if is_by_user else "time")
     return dataclasses.replace(config, split=split)

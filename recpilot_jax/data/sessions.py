@@ -1,4 +1,4 @@
-"""From events to steps: one for each (action, item) of a session."""
+"""Groups events into sessions, in which each distinct (action, item) pair is one step."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,11 @@ from recpilot_jax.data.reading.times import MINUTE
 from recpilot_jax.data.timeline import Column, run_starts
 
 LONGEST_PAUSE = 30 * MINUTE
-"""A day's session goes on past midnight if its events are no further apart than this."""
+"""With daily sessions, one continues past midnight if its events are at most this far apart."""
 
 
 class Steps(NamedTuple):
-    """The steps of some users, by user and then by time."""
+    """The distinct (action, item) pairs of some users' sessions, sorted by user and time."""
 
     user: Column
     session: Column
@@ -31,7 +31,7 @@ class Steps(NamedTuple):
 
 
 def make_steps(events: Events, layout: LogFormat) -> Steps:
-    """Groups events into sessions. Repeats of an (action, item) collapse into the first of them."""
+    """Groups events into sessions, and merges repeats of an (action, item) into the first one."""
     session = session_starts(events, layout).cumsum(dtype=np.int32) - 1
     items = int(events.item.max()) + 1
     keys = (session.astype(np.int64) * items + events.item) * MOST_ACTIONS + events.action
@@ -43,17 +43,18 @@ def make_steps(events: Events, layout: LogFormat) -> Steps:
 
 
 def session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
-    """Marks the first event of each session. No session spans two parts of a log's own split."""
+    """Marks each session's first event. A change in the log's split column starts a session."""
     starts = _starts_by_rule(events, layout)
     return starts if events.split is None else starts | run_starts(events.split)
 
 
 def _starts_by_rule(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
     if layout.sessions == "event":
-        # A row that is in the log twice stays one session, or it would be its own history.
+        # Duplicate rows share a session, or the first would leak the second as its history.
         return np.any([run_starts(column) for column in events[:4]], 0)
     if layout.sessions == "column":
-        # Sessions that overlap in time become one, or a history would hold its target's future.
+        # Sessions that overlap in time are merged, or a history would contain events later than its
+        # target.
         _, named = np.unique(events.session, return_inverse=True)
         _, number = np.unique(events.user.astype(int) * len(named) + named, return_inverse=True)
         place, last = np.arange(len(number)), np.zeros(len(number), int)

@@ -1,4 +1,4 @@
-"""The splits, which decide the sessions that are trained on and those that are held out."""
+"""Assigns sessions to training, validation and the test: by time, by user or by a column."""
 
 import enum
 
@@ -11,16 +11,20 @@ Flags = Bool[np.ndarray, "N"]
 
 
 class Role(enum.IntEnum):
+    """The split that a session belongs to."""
+
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
     CONTEXT = 3
-    """A session after the user's training data that is not asked about. It may be history for the
-    test, and under a log's own split its purchases count for the held-out session before it."""
+    """A session that is neither trained on nor evaluated, but may serve as history for the test.
+
+    With a split column, its purchases count towards the held-out session before it.
+    """
 
 
 def by_last_purchases(user: Column, buys: Flags) -> Column:
-    """Holds out each user's last purchase session as the test, and the one before to validate."""
+    """Holds out each user's last session with a purchase to test, and the previous to validate."""
     so_far, total = _count_in_user(user, buys)
     later = total - so_far
     flags = [later >= np.minimum(total, 2), buys & (later == 1), buys & (later == 0)]
@@ -28,30 +32,30 @@ def by_last_purchases(user: Column, buys: Flags) -> Column:
 
 
 def by_time(
-    user: Column, can_be_asked: Flags, span: tuple[Column, Column], cuts: tuple[int, int]
+    user: Column, eligible: Flags, span: tuple[Column, Column], cuts: tuple[int, int]
 ) -> Column:
-    """Trains on the sessions before the first cut, and holds out a user's first one after each cut.
+    """Trains on sessions before the first cutoff, and holds out a user's first after each cutoff.
 
-    `span` is when each session begins and ends, in the unit of the cuts. A session that lies across
-    a cut is only history.
+    Only `eligible` sessions are held out. `span` has each session's start and end, in the unit of
+    the cutoffs. A session that straddles a cutoff is used only as history.
     """
     (begins, ends), (first, second) = span, cuts
-    parts = can_be_asked & (begins >= first) & (ends < second), can_be_asked & (begins >= second)
+    parts = eligible & (begins >= first) & (ends < second), eligible & (begins >= second)
     flags = [ends < first, *(x & (_count_in_user(user, x)[0] == 1) for x in parts)]
     return np.select(flags, [Role.TRAIN, Role.VALIDATION, Role.TEST], Role.CONTEXT).astype(np.int8)
 
 
 def without_new_visitors(user: Column, role: Column) -> Column:
-    """Turns each held-out session that is its user's first into history."""
+    """Stops holding out a user's first session, which has no history to predict it from."""
     return np.where(run_starts(user) & (role != Role.TRAIN), Role.CONTEXT, role).astype(np.int8)
 
 
 def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) -> Column:
-    """Assigns roles by the log's own split, which gives each session's `part`.
+    """Assigns roles by the log's split column, whose value for each session is `part`.
 
-    A user who buys in a held-out part is asked about all of it at once, at its first session, even
+    All of a user's purchases in a held-out part are predicted at once, at its first session, even
     with no history. If the log has no validation rows, each user's last training session with a
-    purchase serves, unless it is their first session.
+    purchase is used for validation, unless it is their first session.
     """
     if not has_validation:
         counted = buys & (part == Role.TRAIN) & ~run_starts(user)

@@ -1,4 +1,4 @@
-"""Copying a bucket's prepared data to this machine's disk, where it can be memory-mapped."""
+"""Downloads prepared data from a bucket to the local disk, where it can be memory-mapped."""
 
 import contextlib
 import hashlib
@@ -27,7 +27,7 @@ def staged(
     root.mkdir(exist_ok=True)
     with contextlib.ExitStack() as held:
         with unchanged(folder) as (source, files):
-            # The fingerprint leaves out the catalogue and the settings; the checksums do not.
+            # The fingerprint does not cover the catalogue or the settings, but the checksums do.
             sums = {name: buckets.checksum(files[name]) for name in sorted(files) if name in names}
             digest = hashlib.sha256(json.dumps(sums).encode()).hexdigest()
             local = root / f"{fingerprint(source)[:16]}-{digest[:16]}"

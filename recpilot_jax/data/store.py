@@ -1,4 +1,4 @@
-"""Prepared data on disk: NumPy arrays that are mapped rather than read, and JSON beside them."""
+"""A prepared dataset on disk: memory-mapped NumPy arrays, with JSON files for the rest."""
 
 import copy
 import dataclasses
@@ -47,7 +47,7 @@ CLICKSTREAM_ARRAYS = {
     "click_features": "<f4",
     "session_first_click": "<i8",
 }
-"""The arrays of the clickstream, which the first release did not write."""
+"""The dtypes of the clickstream's arrays. Datasets from the first release lack these arrays."""
 STEPS_IN_A_PART = 2**22
 CATALOGUE, ALIASES = "catalogue.parquet", "aliases.json"
 FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE, ALIASES} | {
@@ -60,7 +60,10 @@ def _manifest(folder: Location) -> dict[str, Any]:
 
 
 class Dataset:
-    """A prepared folder. Sessions are numbered by user and then by time."""
+    """A prepared log, opened from its folder. Sessions are numbered by user and then by time.
+
+    A span is a pair of arrays that give, for each session, a start and an end index in `timeline`.
+    """
 
     def __init__(self, folder: Location | str) -> None:
         self.folder = folder = locate(folder) if isinstance(folder, str) else folder
@@ -75,11 +78,11 @@ class Dataset:
         self.format = LogFormat(**migrations.log_format(manifest["format"]))
         self.actions: tuple[str, ...] = tuple(manifest["actions"])
         self.purchase = len(self.actions) - 1
-        """The purchase's place among the actions; `tokens.purchase` is its token."""
+        """The index of the purchase action. Its token is `tokens.purchase`."""
         self.fingerprint: str = manifest["fingerprint"]
-        """A hash of the steps, split and ids, which is the same however the log was saved."""
+        """A hash of the steps, split and ids. It does not depend on the log's file format."""
         self.source: str | None = manifest["source"]
-        """A hash of the files' bytes and the settings, which can be checked without preparing."""
+        """A hash of the log's bytes and the settings, to detect a change without preparing."""
         self.made_up: bool = manifest["made_up"]
         self.opens_with_purchase: bool = manifest["opens_with_purchase"]
         self.summary: dict[str, Any] = read_json(self.local / "summary.json")
@@ -87,20 +90,20 @@ class Dataset:
         self.timeline = Timeline(*(self._array(f"step_{name}") for name in Timeline._fields))
         self.user, self.role = self._array("session_user"), self._array("session_role")
         self.buys = self._array("session_buys")
-        """Whether a session buys an item of the vocabulary."""
+        """Whether each session buys an item that is in the vocabulary."""
         self._start, self._user_start = self._array("session_start"), self._array("user_start")
         self.clickstream, self._first_click = self._clickstream()
         self.in_session = False
-        """Whether a session's history runs up to its first purchase, and not up to its start."""
+        """Whether a session's own steps before its first purchase count as its history."""
         self._history_end = self._start
         if self.config.in_session:
             vars(self).update(vars(self.before_checkout()), opens_with_purchase=True)
 
     def _clickstream(self) -> tuple[Clickstream, Rows]:
-        """Returns the clickstream, and where each session starts in it.
+        """Returns the clickstream, and each session's first index in it.
 
-        Data that was prepared without one has its sessions' steps stand in. Their counts of
-        repeats are left out, since those know what happened later in the session.
+        A dataset with no stored clickstream uses its sessions' steps instead, without their counts
+        of repeats, which would leak later events.
         """
         if not (self.local / "session_first_click.npy").exists():
             item, action, _, day, session, _ = self.timeline
@@ -112,7 +115,7 @@ class Dataset:
         return Clickstream._make([*columns, features]), self._array("session_first_click")
 
     def in_order(self) -> "Dataset":
-        """Returns a view of the same sessions, whose steps are those of the clickstream."""
+        """Returns a view of the dataset whose `timeline` is the clickstream, in true order."""
         return self if self._start is self._first_click else self._in_order
 
     @functools.cached_property
@@ -138,7 +141,7 @@ class Dataset:
         return view
 
     def with_everything(self) -> "Dataset":
-        """Returns a view that trains on every session, with the vocabulary that they all give."""
+        """Returns a view that trains on all sessions, with the vocabulary extended to match."""
         view, timeline, known = copy.copy(self), self.timeline, self.tokens.num_items
         vars(view).pop("_in_order", None)
         events = np.bincount(timeline.item, timeline.repeats, len(self.item_ids))
@@ -174,21 +177,21 @@ class Dataset:
         return stored_fields(self.local / CATALOGUE)
 
     def aliases(self) -> Aliases:
-        """Reads the other ids and names of the items, which only some formats give."""
+        """Reads the items' alternative ids and names, such as SKUs. Most formats have none."""
         path = self.local / ALIASES
         return Aliases(**read_json(path)) if path.exists() else Aliases()
 
     def by_fold(self, sessions: Rows, folds: int) -> list[Rows]:
-        """Deals sessions into folds, with all of a user's in one."""
+        """Splits sessions into cross-validation folds, keeping each user's sessions together."""
         return [sessions[self.user[sessions] % folds == fold] for fold in range(folds)]
 
     def in_parts(self, sessions: Rows) -> list[Rows]:
-        """Cuts ordered sessions into parts of whole users, whose steps fit in memory at once."""
+        """Splits sorted sessions into chunks of whole users, each small enough for memory."""
         part = self._user_start[self.user[sessions]] // STEPS_IN_A_PART
         return np.split(sessions, np.flatnonzero(np.diff(part)) + 1)
 
     def met(self, sessions: Rows) -> tuple[Rows, Rows]:
-        """Returns the users and the items of the sessions' distinct pairs of the two, in order."""
+        """Returns the sessions' distinct (user, item) pairs, sorted, as two arrays."""
         row, step = spread(*self.span(sessions))
         user, items = self.user[sessions[row]].astype(np.int64), len(self.item_ids)
         pairs = np.sort(user * items + self.timeline.item[step])
@@ -198,7 +201,7 @@ class Dataset:
         return np.flatnonzero(self.role == role)
 
     def training_sessions(self, *, browsing: bool) -> Rows:
-        """Returns the training sessions that buy a known item, or with `browsing` that hold one."""
+        """Returns the training sessions that buy a vocabulary item, or if `browsing` have one."""
         sessions = self.sessions(Role.TRAIN)
         if not browsing:
             return sessions[self.buys[sessions]]
@@ -209,13 +212,13 @@ class Dataset:
         return self._start[sessions], self._start[sessions + 1]
 
     def asked_span(self, sessions: Rows) -> tuple[Rows, Rows]:
-        """Returns the steps of each session that its history does not hold."""
+        """Returns the span of each session's steps to predict: those after its history."""
         return self._history_end[sessions], self._start[sessions + 1]
 
     def truth_span(self, sessions: Rows) -> tuple[Rows, Rows]:
-        """Returns the steps whose purchases are the truth for each held-out session.
+        """Returns the span of steps whose purchases are each held-out session's ground truth.
 
-        They are the session's own, or under a log's own split all of the user's in that part.
+        It is the session itself, or with a split column all of the user's sessions in that part.
         """
         if not self.format.split:
             return self.asked_span(sessions)

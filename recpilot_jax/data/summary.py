@@ -1,4 +1,4 @@
-"""A prepared log's `summary.json`, and the refusal of a log that leaves nothing to learn."""
+"""Builds a prepared dataset's `summary.json`, and rejects a log with nothing to train on."""
 
 import datetime
 from typing import Any
@@ -12,7 +12,7 @@ from recpilot_jax.data.writing import Writer
 from recpilot_jax.errors import RecPilotError, require
 
 MOST_LOST_TO_THE_CUT = 0.25
-"""The share of a log that may go untrained because its sessions go on past the first cut."""
+"""The largest share of events that training may lose to sessions that straddle its cutoff."""
 HOLD_NOTHING_OUT = "--gin_file=data/everything.gin trains on all of it, with no test."
 
 
@@ -24,7 +24,7 @@ def _iso(microseconds: int) -> str:
 def summarise(
     writer: Writer, actions: tuple[str, ...], left_out: LeftOut, span: list[int]
 ) -> dict[str, Any]:
-    """Describes a written log, whose first and last times are `span`."""
+    """Returns the statistics of a log that `writer` has written. `span` is its time range."""
     counts, config = writer.counts, writer.config
     kept = {name: counts[name] for name in ("events", "users", "items")}
     read = {
@@ -55,7 +55,7 @@ def summarise(
 def require_usable(
     summary: dict[str, Any], writer: Writer, actions: tuple[str, ...], busiest: int, sessions: str
 ) -> None:
-    """Refuses a log with nothing to learn. Its `busiest` item has that many events in all."""
+    """Raises if a log leaves nothing to train on. `busiest` is its top item's number of events."""
     read, config = summary["read"], writer.config
     by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
     found = (

@@ -1,4 +1,4 @@
-"""The session that the decoder learns to write, and the items that the rewards compare with."""
+"""Builds the decoder's target sequences, and the lists of true items that rewards use."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _NONE = np.iinfo(np.int64).max
 
 
 class Sessions(NamedTuple):
-    """The steps of B sessions, end to end. No session is empty."""
+    """The steps of B non-empty sessions, concatenated. `row` is each step's session."""
 
     row: Column
     action: Column
@@ -33,13 +33,14 @@ def distinct(steps: Sessions) -> Sessions:
 
 
 def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
-    """Writes each session as action runs, up to its last purchase, and then EOS if it has one.
+    """Tokenises each session up to its last purchase, followed by EOS if it has a purchase.
 
-    Of a session that is too long, steps are kept in this order: the last purchase, the opening
-    step, each bought item's steps (the latest item first), and then the latest of the rest.
+    Each run of items with the same action follows one action token. If a session is too long, steps
+    are kept in this order: the last purchase, the first step, the steps on each bought item (latest
+    item first), and then the latest of the rest.
     """
-    by_worth = _by_worth(steps, length - 2)
-    chosen = np.sort(by_worth)
+    by_priority = _by_priority(steps, length - 2)
+    chosen = np.sort(by_priority)
     size, long = np.zeros(steps.size, int), np.arange(steps.size)
     for dropped in range(1, length):
         present = chosen[long] != _NONE
@@ -47,8 +48,8 @@ def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
         size[long] = present.sum(-1) + (opens & present).sum(-1)
         if not len(long := long[size[long] >= length]):
             break
-        by_worth[long, -dropped] = _NONE
-        chosen[long] = np.sort(by_worth[long])
+        by_priority[long, -dropped] = _NONE
+        chosen[long] = np.sort(by_priority[long])
 
     kept = chosen != _NONE
     action = steps.action[chosen * kept]
@@ -58,8 +59,8 @@ def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
     return written
 
 
-def _by_worth(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
-    """Returns the steps that each target should keep, in order of priority."""
+def _by_priority(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
+    """Returns the indices of each session's `most` steps with the highest priority, in order."""
     row, step, opening = steps.row, np.arange(len(steps.row)), run_starts(steps.row)
     (purchases,) = (steps.action == steps.purchase).nonzero()
     last = np.flatnonzero(np.roll(opening, -1))
@@ -82,7 +83,7 @@ def _by_worth(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
 def session_items(
     steps: Sessions, most: int
 ) -> tuple[Int[np.ndarray, "B most"], Bool[np.ndarray, "B most"]]:
-    """Returns each session's items, purchases first and then the latest, and which were bought."""
+    """Returns each session's item tokens, purchases first, then by recency, and a purchase mask."""
     bought = steps.action == steps.purchase
     order = np.argsort(bought - 2 * steps.row, kind="stable")[::-1]
     items = _first_of_each_row(steps.row, steps.token[order], steps.size, most, PAD)

@@ -1,4 +1,4 @@
-"""The items that a catalogue no longer lists, and the check that it is not merely partial."""
+"""Checks that the items missing from a catalogue are discontinued, and not just left out."""
 
 from collections.abc import Collection, Mapping
 
@@ -12,7 +12,7 @@ MOST_UNLISTED_SALES = 0.25
 
 
 def recent_sales(dataset: Dataset) -> dict[str, int]:
-    """Counts the sessions that bought each item, in the last days on which the log has a sale."""
+    """Counts each item's purchases in the `RECENT_DAYS` days up to the log's last purchase."""
     timeline = dataset.timeline
     (bought,) = (timeline.action == dataset.purchase).nonzero()
     days = timeline.day[bought]
@@ -22,7 +22,7 @@ def recent_sales(dataset: Dataset) -> dict[str, int]:
 
 
 def require_whole_catalogue(unlisted: Collection[str], sales: Mapping[str, int]) -> None:
-    """Refuses a catalogue whose `unlisted` items have much of the recent `sales`."""
+    """Raises if the items that the catalogue lacks have a large share of the recent `sales`."""
     missed = {item: sales[item] for item in unlisted if item in sales}
     share = sum(missed.values()) / max(sum(sales.values()), 1)
     require(

@@ -1,7 +1,7 @@
-"""Writing the arrays of a prepared folder in two passes, a few users at a time.
+"""Writes a prepared dataset's arrays in two passes over the log, a partition of users at a time.
 
-The first pass splits the sessions and counts each item's training events. Those counts fix the
-vocabulary, and the second pass numbers the items by it.
+The first pass assigns sessions to train, validation and test, and counts each item's training
+events. Those counts fix the vocabulary, by which the second pass numbers the items.
 """
 
 import collections
@@ -26,14 +26,14 @@ from recpilot_jax.data.split import Flags, Role
 from recpilot_jax.data.timeline import Column, run_starts
 
 QUARTER_HOUR = 900 * 10**6
-"""A date or an hour with no minutes is a multiple of this many microseconds, in any zone."""
+"""In microseconds. Time stamps that are all multiples of this are only dates or whole hours."""
 FEWEST_VISITS = 20
 MOST_SESSIONS_OF_A_VISITOR = 1.25
-"""With no more sessions than this for each user, a log is taken to be of anonymous visitors."""
+"""A log with at most this many sessions per user is treated as one of anonymous visitors."""
 
 
 class _GrowingArray:
-    """A `.npy` file written in pieces. NumPy pads its header so that the length can grow."""
+    """A `.npy` file that is appended to. NumPy pads its header so that the length can grow."""
 
     def __init__(self, file: BinaryIO, dtype: str) -> None:
         self._file, self._dtype, self.length = file, dtype, 0
@@ -49,7 +49,7 @@ class _GrowingArray:
 
 
 class Writer:
-    """Writes an ordered log's arrays and user ids, and counts what the summary reports."""
+    """Writes a sorted log as a dataset's arrays and user ids, and counts its statistics."""
 
     def __init__(
         self,
@@ -62,16 +62,16 @@ class Writer:
         """`has_validation` says whether the log's own split column has validation rows."""
         self._log, self._layout, self._has_validation = log, layout, has_validation
         self.config = config
-        """The settings, which `write` turns to `in_session` for a log of one-session visitors."""
+        """The data settings. `write` turns on `in_session` if users hardly ever come back."""
         self._purchase = actions - 1
         self.last_training_time = EARLIEST
         self._parts: list[Path] = []
         self.item_ids = log.item_ids()
         self.counts: collections.Counter[Any] = collections.Counter()
-        """The summary's counts, under the names that `_split` and `_append` give them."""
+        """The statistics that go into the dataset's summary and warnings, by name."""
 
     def write(self, folder: Path, advance: Callable[[int], None]) -> None:
-        """Writes the steps and sessions, and tells `advance` how many events are done."""
+        """Writes the arrays into `folder`, and reports the number of events done to `advance`."""
         training_events = self._split_all(folder, advance)
         if self._has_only_visitors():
             self.config = dataclasses.replace(self.config, in_session=True)
@@ -93,7 +93,7 @@ class Writer:
             arrays["session_first_click"].extend(np.array([arrays["click_item"].length]))
 
     def _split_all(self, folder: Path, advance: Callable[[int], None]) -> np.ndarray:
-        """Makes the first pass, and returns each item's training events."""
+        """Splits all sessions, writes the user ids, and counts each item's training events."""
         self._parts.clear()
         self.counts.clear()
         self.last_training_time = EARLIEST
@@ -110,7 +110,7 @@ class Writer:
         return training_events
 
     def _has_only_visitors(self) -> bool:
-        """Says whether so few users come back that there is no next session to hold out."""
+        """Returns whether so few users come back that there are no next sessions to hold out."""
         counts, sessions = self.counts, sum(self.counts["role", role] for role in Role)
         held_out = Role.VALIDATION, Role.TEST
         return (
@@ -123,7 +123,7 @@ class Writer:
 
     @functools.cached_property
     def cuts(self) -> tuple[int, int]:
-        """Where validation and the test begin under a split by time: days, or else times."""
+        """The starts of validation and the test: day numbers with `holdout_days`, else times."""
         events = self._log.database, self._log.relation()
         if self.config.holdout_days:
             return cuts.by_days(*events, self.config.holdout_days)
@@ -139,7 +139,7 @@ class Writer:
         return is_cut and config.holds_out and not self._layout.split
 
     def _roles(self, events: Events, steps: Steps, opens: Flags) -> Column:
-        """Returns each session's role. `opens` marks the sessions' first events."""
+        """Assigns each session to a split. `opens` marks the first event of every session."""
         config, starts = self.config, np.flatnonzero(run_starts(steps.session))
         bought = steps.action == self._purchase
         user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
@@ -160,7 +160,7 @@ class Writer:
         return role if tests_visitors else split.without_new_visitors(user, role)
 
     def _split(self, events: Events) -> np.ndarray:
-        """Sets a part aside with its sessions' roles. Returns each item's training events."""
+        """Splits one partition into a scratch file, and counts each item's training events."""
         steps = make_steps(events, self._layout)
         user, bought = steps.user, steps.action == self._purchase
         opens = session_starts(events, self._layout)
@@ -221,7 +221,7 @@ class Writer:
         }.items():
             arrays[name].extend(values)
 
-        # A target keeps all of its session's known steps, and perhaps none of the rare ones.
+        # A decoder target keeps every step on a vocabulary item, but may drop those on rare items.
         is_target = (role == Role.TRAIN) & np.logical_or.reduceat(known, starts)
         (could_open,) = ((known | bought) & is_target[steps.session]).nonzero()
         opening = could_open[run_starts(steps.session[could_open])]

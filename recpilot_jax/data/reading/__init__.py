@@ -1,1 +1,1 @@
-"""From the files and tables that people have to checked tables in DuckDB."""
+"""Reads logs and catalogues from files or dataframes into validated DuckDB tables."""

@@ -1,4 +1,4 @@
-"""One product's several ids and names, such as its variants' SKUs, become one item."""
+"""Merges a product's several ids and names, such as its variants' SKUs, into one item."""
 
 import collections
 import dataclasses
@@ -15,14 +15,14 @@ Pairs = Iterable[tuple[str | None, str]]
 
 @dataclasses.dataclass(frozen=True)
 class Aliases:
-    """The items that each id and each name may stand for, the likeliest first."""
+    """Maps alternative ids and product names to the items they may mean, likeliest first."""
 
     by_id: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     by_name: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def of(ids: Pairs, names: Pairs) -> "Aliases":
-        """Collects pairs of an id and its item, and pairs of a name and its item."""
+        """Builds aliases from (alternative id, item) pairs and (name, item) pairs."""
         return Aliases(_grouped(ids), _grouped((name and _key(name), x) for name, x in names))
 
     def __bool__(self) -> bool:
@@ -32,14 +32,14 @@ class Aliases:
         return Aliases({**self.by_id, **newer.by_id}, {**self.by_name, **newer.by_name})
 
     def item_of(self, id: str, name: str | None = None) -> str:
-        """Returns the item that an id stands for, or else the id. A name settles a shared SKU."""
+        """Returns the item that an id means, or the id itself. `name` resolves a shared SKU."""
         if not self:
             return id
         with_id, named = self.by_id.get(id, ()), self._named(_key(name or id))
         return next(itertools.chain((x for x in with_id if x in named), with_id, named), id)
 
     def _named(self, name: str) -> Sequence[str]:
-        """Looks up a name, and then the title before its variant, as in `Hoodie - S`."""
+        """Looks up a product name, and then retries without its variant, as in `Hoodie - S`."""
         while name and name not in self.by_name:
             name = name.rpartition(" - ")[0]
         return self.by_name.get(name, ())
@@ -58,11 +58,12 @@ def _grouped(pairs: Pairs) -> dict[str, list[str]]:
 
 
 def join_items(database: Database, layout: LogFormat, listed: Aliases) -> Aliases:
-    """Gives each product of `events` one id, and returns the aliases that do the same again.
+    """Gives each product in `events` one id, and returns aliases that repeat this for later logs.
 
-    An id that nobody views and no catalogue lists, or a bare name, is the most viewed id with that
-    name: a checkout often reports other ids than the product's page. The catalogue's aliases then
-    apply. A name that only one user has is not kept, since it may be personal, as an engraving is.
+    A checkout often reports other ids than the product page does. So a bare name, or an id that is
+    never viewed and not in the catalogue, maps to the most viewed id with the same name. The
+    catalogue's aliases, `listed`, apply next. A name that only one user has is not stored, since it
+    may be personal, like an engraving.
     """
     if not layout.item_name:
         return listed
@@ -87,7 +88,7 @@ def join_items(database: Database, layout: LogFormat, listed: Aliases) -> Aliase
 
 
 def rename_items(database: Database, layout: LogFormat, aliases: Aliases) -> None:
-    """Gives the items of `events` the ids that a model knows them by."""
+    """Replaces the item ids in `events` with a model's ids, by the model's stored aliases."""
     if aliases:
         name = "item_name" if layout.item_name else "NULL"
         pairs = database.rows(f"SELECT DISTINCT item, {name} FROM events")
@@ -95,7 +96,7 @@ def rename_items(database: Database, layout: LogFormat, aliases: Aliases) -> Non
 
 
 def _rename(database: Database, items: Mapping[tuple[str, str | None], str]) -> None:
-    """Gives the rows of `read` that have each pair of an id and a name their item."""
+    """Updates the item ids in the table `read` by a map from (id, name) to the new id."""
     has_names = any(name for _, name in items)
     database.execute(
         f"""UPDATE read SET item = own[3] FROM (SELECT unnest($1::JSON::VARCHAR[][]) AS own)

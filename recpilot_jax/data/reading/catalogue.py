@@ -1,4 +1,4 @@
-"""The catalogue: a title and any attributes for each item, all kept as text."""
+"""Reads a catalogue: each item's title and any other attributes, all as text."""
 
 import glob
 from pathlib import Path
@@ -30,20 +30,20 @@ _WITHDRAWN = "products_not_on_sale"
 
 
 class Listing(NamedTuple):
-    """A catalogue's items that are on sale, and what it says of other ids."""
+    """A catalogue's contents: the items on sale, their aliases, and the ids not on sale."""
 
     fields: Fields
     aliases: Aliases = Aliases()
     withdrawn: frozenset[str] = frozenset()
-    """The products that it has only as drafts, or as archived or unpublished ones."""
+    """The ids of products that are drafts, archived or unpublished."""
 
 
 def read_catalogue(
     database: Database, data: Any, layout: LogFormat, options: ReadOptions = DEFAULT_OPTIONS
 ) -> tuple[Listing, dict[str, int]]:
-    """Creates the table `catalogue`, in which exact duplicates count once.
+    """Loads a catalogue into the DuckDB table `catalogue`, dropping exact duplicates.
 
-    It returns a listing with no fields yet, and the counts of the rows that were left out.
+    Returns a `Listing` whose `fields` are empty, and the number of rows dropped for each cause.
     """
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
     encoding, header = layout.catalogue_encoding, layout.catalogue_header
@@ -126,7 +126,7 @@ def _load(database: Database, table: Table, wanted: Wanted, layout: LogFormat, p
 
 
 def _attribute(column: str) -> str:
-    """Returns a column's name as an attribute, clear of `rowid` and of the working columns."""
+    """Returns a column's attribute name, which cannot clash with `rowid` or internal columns."""
     name = column.lower().lstrip("_") or "unnamed"
     return "row_id" if name == "rowid" else name
 

@@ -1,4 +1,4 @@
-"""Reading single times in plain Python, for a request, where DuckDB would be too slow to start."""
+"""Parses time stamps in plain Python, for requests, where starting DuckDB would be too slow."""
 
 import datetime
 import re
@@ -23,13 +23,13 @@ _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
 class Clock:
-    """A time zone's way of reading times. It never asks what time it is."""
+    """Parses time stamps and finds their local days and hours, in one time zone."""
 
     def __init__(self, zone: str) -> None:
         self._zone = datetime.UTC if zone == "UTC" else zoneinfo.ZoneInfo(zone)
 
     def microseconds(self, time: str) -> int | None:
-        """Parses a time into microseconds since 1970. A number's size tells its unit."""
+        """Parses ISO 8601, or an epoch in any unit, into microseconds. Returns None if invalid."""
         if _NUMBER.fullmatch(time):
             size = abs(number := float(time))
             unit = 1e6 if size < 1e11 else 1e3 if size < 1e14 else 1 if size < 1e17 else 1e-3
@@ -40,16 +40,16 @@ class Clock:
             moment = datetime.datetime.fromisoformat(time)
         except ValueError:
             return None
-        # Where the clocks change, DuckDB takes the later of a local time's two meanings.
+        # At a daylight-saving change, take the later meaning of a local time, as DuckDB does.
         meanings = (moment.replace(tzinfo=moment.tzinfo or self._zone, fold=n) for n in (0, 1))
         return max(each - _EPOCH for each in meanings) // _MICROSECOND
 
     def days_and_hours(
         self, times: Int[np.ndarray, "N"], own_offsets: Sequence[int] = ()
     ) -> tuple[Int[np.ndarray, "N"], Int[np.ndarray, "N"]]:
-        """Returns the local calendar day of each time, counted from 1970, and its hour.
+        """Returns each time's local day, counted from 1970, and its local hour.
 
-        An entry of `own_offsets` that is not 0 takes the place of the zone's offset.
+        A non-zero entry of `own_offsets` overrides the zone's UTC offset for that time.
         """
         ahead: Any = 0
         if self._zone is not datetime.UTC:
@@ -61,7 +61,7 @@ class Clock:
 
 
 def own_offset(time: str) -> int:
-    """Returns the microseconds by which a written time says that it is ahead of UTC, or 0."""
+    """Returns the UTC offset written in a time stamp, in microseconds, or 0 if it has none."""
     if not (found := _OFFSET.search(time)):
         return 0
     return int(f"{found[1]}1") * (int(found[2]) * HOUR + int(found[3] or 0) * MINUTE)

@@ -1,4 +1,4 @@
-"""Conditions on a table's columns, as callers write them. They are only ever data."""
+"""Parses the conditions of `where` and --keep into comparisons. They are never run as code."""
 
 import numbers
 import re
@@ -18,7 +18,7 @@ Where = str | Mapping[str, Any] | Iterable[Any] | None
 
 
 class Comparison(NamedTuple):
-    """A column against one value, or for `=` and `!=` against any of several."""
+    """A comparison of a column with one value, or for `=` and `!=` with any of several."""
 
     column: str
     operator: str
@@ -29,7 +29,7 @@ class Comparison(NamedTuple):
 
 
 def comparisons(where: Where) -> tuple[Comparison, ...]:
-    """Reads a condition, and refuses one that is malformed."""
+    """Parses a condition into comparisons that must all hold, and raises if it is malformed."""
     found: list[Comparison] = []
     for part in where if isinstance(where, list | tuple) else [where] * (where is not None):
         if isinstance(part, str):

@@ -48,7 +48,7 @@ class Database:
 
 @contextlib.contextmanager
 def connect(memory_limit: str = MEMORY_LIMIT, beside: Path | None = None) -> Iterator[Database]:
-    """Opens a scratch database with 40% of the memory limit, leaving the rest for its results."""
+    """Opens a temporary database. DuckDB gets 40% of the memory limit, and its results the rest."""
     try:
         memory = int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(memory_limit))
     except pydantic.ValidationError:
@@ -95,7 +95,7 @@ def _full_disk(error: Exception) -> str | None:
 
 
 def is_out_of_room(error: duckdb.Error) -> bool:
-    """Says whether an error is the machine's lack of memory or disk, and no fault of the data."""
+    """Returns whether an error is due to a lack of memory or disk space, and not to the data."""
     return isinstance(error, duckdb.OutOfMemoryException) or bool(_full_disk(error))
 
 
@@ -105,7 +105,7 @@ def cause_of(error: duckdb.Error) -> str:
 
 
 def unless_missing(text: str, missing_values: Sequence[str]) -> str:
-    """Returns SQL for a cleaned value, which is NULL if it is one of those that mean missing."""
+    """Returns SQL that gives NULL if a value is one of `missing_values`, and else the value."""
     listed = ", ".join(map(literal, missing_values))
     return f"CASE WHEN {text} NOT IN ({listed}) THEN {text} END" if listed else text
 

@@ -1,4 +1,4 @@
-"""How a delimited file is laid out: its header, delimiter and escapes, and the lines around it."""
+"""Detects a CSV file's header, delimiter, quote escaping and footer."""
 
 import csv
 import itertools
@@ -16,7 +16,7 @@ from recpilot_jax.data.reading.table import LONGEST_LINE, Wanted
 HEAD_LINES = 30
 """The header is looked for in this many lines."""
 TOTAL = r"(?i)((grand |sub)?totals?|totale|totaal|sum|summe|gesamt(ergebnis)?|合计):?"
-"""A spreadsheet labels its last row with one of these."""
+"""Matches the labels that spreadsheets give to a last row of totals."""
 _DELIMITERS = ",", ";", "\t", "|", "::"
 _FOOTER = re.compile(r"\(\d+ rows?( affected)?\)|\d+ rows? (selected|in set).*|```")
 _RULE = re.compile(r"[-+|:,;=\s]*---[-+|:,;=\s]*")
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     title_lines: int = 0
 
     def reader(self, lines: Iterable[str], **dialect: Any) -> Any:
-        """Returns Python's reader of the lines, whose delimiter has to be one character."""
+        """Returns a `csv.reader` of the lines. It also handles multi-character delimiters."""
         unit = self.delimiter if len(self.delimiter) == 1 else "\x1f"
         joined = (line.replace(self.delimiter, unit) for line in lines)
         return csv.reader(joined, delimiter=unit, skipinitialspace=True, **dialect)
@@ -46,8 +46,8 @@ def numbered_lines(path: Path) -> str:
 
 
 def find_header(head: list[str], wanted: Wanted) -> Header:
-    """Finds the line that names the wanted columns, or else takes the names that were given."""
-    # A list's lines are whole ids, which may hold `::`.
+    """Finds the delimiter and the line that names the required columns, or uses --header."""
+    # In a list of ids each line is one id, which may contain `::`.
     usual = _DELIMITERS if len(wanted.columns) > 1 else _DELIMITERS[:-1]
     delimiters = (wanted.delimiter,) if wanted.delimiter else usual
     readings = [
@@ -55,7 +55,7 @@ def find_header(head: list[str], wanted: Wanted) -> Header:
         for number, line in enumerate(head, 1)
         for delimiter in delimiters
     ]
-    # If no line has every column, the nearest is the one to show in the message.
+    # If no line has every column, the closest match is what the error message shows.
     found = min(readings, key=lambda x: (len(wanted.missing_from(x.names)), len(x.names) < 2))
     if wanted.header and wanted.missing_from(found.names):
 
@@ -71,9 +71,9 @@ def find_header(head: list[str], wanted: Wanted) -> Header:
 
 
 def escapes_with_backslash(database: Database, text: mmap.mmap, header: Header) -> bool:
-    """Says whether quotes are escaped as MySQL and Spark do it, and not by doubling them.
+    """Returns whether quotes are escaped with a backslash, as by MySQL and Spark, or doubled.
 
-    DuckDB's sniffer is given the lines that could tell, since it would read only a file's start.
+    DuckDB's sniffer reads only a file's start, so it is given just the lines with such an escape.
     """
     if not (lines := list(itertools.islice(_escaping(text), _ESCAPED_LINES))):
         return False
@@ -95,7 +95,7 @@ def _escaping(text: mmap.mmap) -> Iterator[bytes]:
 
 
 def footer_start(text: mmap.mmap, header: Header, wanted: Wanted) -> int | None:
-    """Returns the place of any last line that is a total, a count of rows or a code fence."""
+    """Returns the offset of the last line if it is a total, a row count or a code fence."""
     tail = max(len(text) - 2**16, 0)
     end = tail + len(text[tail:].rstrip(b"\n \t,;|"))
     start = text.rfind(b"\n", 0, end) + 1

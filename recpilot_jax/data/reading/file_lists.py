@@ -1,4 +1,4 @@
-"""The files that a path, a glob or a partitioned folder names."""
+"""Lists the data files of a path, a glob or a Hive-partitioned folder."""
 
 import glob
 import os
@@ -14,13 +14,13 @@ from recpilot_jax.storage.paths import Location, locate
 
 TFDS = "tfds:"
 Partition = dict[str, str | None]
-"""The columns that a file's folders give to all its rows, as `shop=north` does."""
+"""The column values that a file's path implies, as the folder name `shop=north` does."""
 
 _UNREAD = {".tar", ".tgz", ".pkl", ".pickle", ".avro", ".orc", ".feather", ".arrow"}
 _MARKER = re.compile(
     r"(_(SUCCESS|temporary|(common_)?metadata|(started|committed)_.*)|.*\$folder\$|Thumbs\.db|~\$.*)$"
 )
-"""Spark, Hadoop, Windows and Excel leave these beside the data."""
+"""The names of marker and lock files that Spark, Hadoop, Windows and Excel leave among data."""
 _TABLE_FORMATS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
 
 
@@ -52,7 +52,7 @@ def partitioned_files(data: Any) -> dict[Location, Partition]:
 
 
 def _files_in(folder: Location) -> list[Location]:
-    """Lists a folder at every depth, without the names that Spark and Arrow pass over."""
+    """Lists a folder's files recursively, skipping hidden and marker files as Spark does."""
     require(folder.is_dir(), f"{folder} is neither a file nor a folder.")
     require(
         not (folder / "dataset.json").is_file(),

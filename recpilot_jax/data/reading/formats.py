@@ -1,4 +1,4 @@
-"""The layouts of logs and catalogues. A format declares names; DuckDB does the reading."""
+"""`LogFormat`, which describes the layout of a log and its catalogue, and the built-in formats."""
 
 import dataclasses
 import re
@@ -13,7 +13,7 @@ from recpilot_jax.errors import require
 RATING_COLUMNS = "rating|overall|rating:float"
 MOST_FEATURES = 16
 OTHER_ACTIONS = "*"
-"""Among `action_names`, this stands for every action that has no entry."""
+"""The key in `action_names` that matches every action with no entry of its own."""
 LEFT_OUT = "returns", "guests", "missing_items", "fees", "bots", "far_off_times", "test_repeats"
 """The kinds of rows that are left out unless `--include_rows` names them."""
 DATE_COLUMNS = "date|day"
@@ -22,7 +22,7 @@ _GAP = re.compile(r"([1-9]\d{0,5})([smh])")
 
 
 def _later(default: Any) -> Any:
-    """Declares a field that is not in the `repr`, which a stored refit's digest was made from."""
+    """Declares a field that `repr` omits, so that stored hashes of the `repr` stay valid."""
     return dataclasses.field(default=default, repr=False)
 
 
@@ -36,31 +36,31 @@ class LogFormat:
     user: str = "user"
     item: str = "item"
     action: str = "action"
-    """Empty for a log in which every row is a purchase."""
+    """The action column, or empty if every row is a purchase."""
     time: str = "time"
     session: str = "session"
-    """Read only if `sessions` is `column`."""
+    """The session id column, which is read only if `sessions` is `column`."""
     header: tuple[str, ...] = ()
     """The columns of a text file that has no header."""
     nested: str = ""
-    """A column that holds a list of events, which inherit the other columns."""
+    """A column that holds a list of events, each of which inherits the row's other columns."""
     encoding: str = "utf-8"
     quotes: bool = True
-    """Whether `"` encloses a field of the log or the catalogue, or is plain text."""
+    """Whether `"` quotes fields in the log and the catalogue, rather than being plain text."""
     action_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """The log's name for an action, and ours. Our own names need no entry."""
+    """Maps the log's action names to those of `DataConfig.actions`, where they differ."""
     time_formats: tuple[str, ...] = ()
-    """`strptime` patterns, `epoch` or `excel`. ISO 8601 is read as well."""
+    """The `strptime` patterns of times, or `epoch` or `excel`. ISO 8601 is always accepted."""
     year: int = 2000
-    """The year of the times whose pattern has none."""
+    """The year to assume if the time pattern has none."""
     time_zone: str = "UTC"
-    """The zone of the days, and of the times that name none."""
+    """The time zone in which days begin, and that of time stamps with no UTC offset."""
     sessions: str = "day"
-    """`day`, `event`, `column`, or a gap of idle time such as `30m`."""
+    """The session rule: `day`, `event`, `column`, or an idle gap such as `30m`."""
     catalogue_item: str = "item"
     catalogue_title: str = "title"
     catalogue_unread: tuple[str, ...] = ()
-    """Columns that describe something other than the item."""
+    """The catalogue's columns to ignore, because they are not attributes of the item."""
     catalogue_encoding: str = "utf-8"
     name: str = "default"
     """The name of the built-in format that this one started from."""
@@ -69,37 +69,37 @@ class LogFormat:
     sequences: bool = False
     """Whether a text file's lines are `user item item ...`, in order and with no times."""
     features: tuple[str, ...] = ()
-    """Further columns, of an event or of its user, that the causal network reads."""
+    """Extra columns, such as device or country, that the causal network takes as inputs."""
     delimiter: str = ""
     """The log's delimiter, if it is not one of the usual ones."""
     catalogue_header: tuple[str, ...] = ()
     grouped: tuple[str, ...] = ()
-    """A column that names an order, and the columns that only an order's first row fills."""
+    """The order id column, followed by the columns that only an order's first row fills."""
     catalogue_grouped: tuple[str, ...] = ()
     missing_values: tuple[str, ...] = ()
     """Texts that mean no value. If there are any, a row with no user or item is left out."""
     keep: tuple[Comparison, ...] = ()
-    """The user's conditions on rows."""
+    """The conditions from --keep, which a row must meet to be read."""
     rules: tuple[Comparison, ...] = ()
-    """The conditions of a named format or of training, which apply where a log has the column."""
+    """Conditions from the built-in format or the training log, skipped if the column is absent."""
     merge_ids: bool = False
     drop_repeated_rows: bool = False
     max_user_events: int = 0
     leaves_out: tuple[str, ...] = _later(LEFT_OUT)
     fees: tuple[str, ...] = _later(())
-    """The ids of this format's fees and adjustments, besides those that any log may have."""
+    """The item ids that mean fees or adjustments in this format, besides the common ones."""
     whole_visits: bool = _later(True)
-    """Whether a day's session goes on past midnight while its events are minutes apart."""
+    """Whether a daily session continues past midnight while its events are minutes apart."""
     own_offsets: bool = _later(True)
-    """Whether a time's own offset from UTC gives its day and hour, in place of `time_zone`."""
+    """Whether a time stamp's UTC offset, rather than `time_zone`, sets its local day and hour."""
     date: str = _later(DATE_COLUMNS)
     """The column that has the date, for a `time` that is only a time of day."""
     item_name: str = _later("")
-    """A column of items' names, by which the several ids of one product are joined."""
+    """A column of product names, which is used to merge the several ids of one product."""
     catalogue_variants: bool = _later(False)
     """Whether the catalogue is Shopify's, with a row for each variant of a product."""
     unlisted_items: str = _later("")
-    """`bar` or `keep` the items that the catalogue lacks. Empty bars them if they sell little."""
+    """`bar` or `keep` items that the catalogue lacks. Empty bars them only if they sell little."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():  # JSON gives lists.
@@ -149,7 +149,7 @@ class LogFormat:
         return {field: column for field, column in fields.items() if column}
 
     def as_stored(self) -> dict[str, Any]:
-        """Returns the fields for a manifest. Stored digests count on no unused later field."""
+        """Returns the fields to store. Newer ones are omitted if empty, to keep stored hashes."""
         fields = dataclasses.asdict(self)
         later = list(fields)[list(fields).index("split") :]
         return {name: value for name, value in fields.items() if name not in later or value}
@@ -159,14 +159,15 @@ class LogFormat:
         return self.rules + self.keep
 
     def field_of(self, column: str) -> str | None:
-        """Returns which of user, item, action and time a condition's column means, if any."""
+        """Returns the event field (user, item, action or time) that a column holds, or None."""
         fields = (field for field in _EVENT_FIELDS[:4] if field in self.columns)
         return next((x for x in fields if name_key(column) in (x, name_key(self.columns[x]))), None)
 
     def remembered(self, options: Mapping[str, Any]) -> "LogFormat":
-        """Returns a training log's layout for a later log, whose own `options` are still to apply.
+        """Returns this training layout adapted for an inference log, before `options` apply.
 
-        Limits on time and on a user's events would drop the newest rows and the best customers.
+        It omits limits on time and on events per user, which would drop the newest rows and the
+        best customers.
         """
         kept = () if "keep" in options else self.keep
         rules = self.rules + tuple(x for x in kept if self.field_of(x.column) != "time")
@@ -325,7 +326,7 @@ FORMATS = {
         item_name="Lineitem name",
         grouped=("Name", "Email", "Created at", "Financial Status", "Cancelled at|Canceled at"),
         missing_values=("",),
-        rules=comparisons({"Lineitem quantity": {"!=": 0}}),  # An edit took the line off its order.
+        rules=comparisons({"Lineitem quantity": {"!=": 0}}),  # 0 means removed from the order.
         catalogue_item="Handle|URL handle|Variant SKU|SKU|item",
         catalogue_variants=True,
         catalogue_grouped=(

@@ -1,4 +1,4 @@
-"""A list of item ids: a table with an item column, or a file with one id on each line."""
+"""Reads lists of item ids, from a table with an item column or a file with one id per line."""
 
 import contextlib
 import dataclasses
@@ -15,17 +15,17 @@ _USER_COLUMNS = "user|user_id|customer|customer_id"
 
 
 class IdList(NamedTuple):
-    """Items for everyone, and for each user their own."""
+    """Item ids that apply to all users, and item ids that apply to particular users."""
 
     shared: list[str]
     by_user: dict[str, list[str]] | None = None
-    """It is None unless some table has a column of users."""
+    """Each user's item ids, or None if no source has a user column."""
 
 
 def read_ids(
     sources: list[Any], layout: LogFormat, encoding: str = "utf-8", user_column: str = "user"
 ) -> IdList:
-    """Reads the columns `item` and perhaps `user`, or those that `layout` names for them."""
+    """Reads item ids, per user if a source has a user column. `layout` may name the columns."""
     user = f"{user_column}|{layout.user}|{_USER_COLUMNS}"
     names = "|".join(dict.fromkeys(["item", layout.catalogue_item, layout.item]))
     wanted, shared = Wanted((names,), encoding, "--list_", quotes=layout.quotes), list[str]()
@@ -49,7 +49,7 @@ def is_user_column(name: str, layout: LogFormat) -> bool:
 
 
 def _one_by_one(data: Any) -> list[Any]:
-    """Returns a source's files, since some may lack a header, unless folders give them columns."""
+    """Splits an unpartitioned source into its files, since only some of them may have a header."""
     files = partitioned_files(data)
     return [data] if not files or any(files.values()) else list(files)
 
@@ -75,7 +75,7 @@ def _shared_ids(database: Database, source: Any, table: Table, wanted: Wanted) -
 
 
 def _rows(database: Database, table: Table, texts: list[str]) -> list[list[str]]:
-    """Returns the rows that have an item, which is their first value."""
+    """Returns the values of the SQL `texts`, whose first is the item, for rows with an item."""
     with reading(table.name):
         values = ", ".join(map(cleaned, texts))
         rows = database.rows(f"SELECT {table.fault}, {values} FROM {table.relation}")

@@ -1,6 +1,7 @@
-"""Reading a log into the view `events`: row, user, item, action, time, session, split and features.
+"""Reads a log into the DuckDB table `read`, whose valid rows form the view `events`.
 
-Ids stay text, an action is its place in the funnel, and time is microseconds since 1970.
+Its columns are row, user, item, action, time, session, split and the features. Ids stay text, an
+action is its index in the funnel, and time is microseconds since 1970.
 """
 
 import collections
@@ -73,10 +74,10 @@ def read_log(
     for_training: bool = False,
     amount: str = "",
 ) -> LeftOut:
-    """Reads a log, which must have events.
+    """Reads a log into the view `events`, and raises if it has none. Returns the dropped counts.
 
-    With the name of a `rating` or `amount` column, events have that, or NULL where there is none.
-    Only a log `for_training` may have a split column, and only it must have every named feature.
+    If `rating` or `amount` names a column, events get its value, or NULL if it is absent. Only a
+    log `for_training` may have a split column, and it must have every feature column.
     """
     require(
         for_training or not layout.split,
@@ -118,7 +119,7 @@ def read_tables(
     rating: str = "",
     amount: str = "",
 ) -> LeftOut:
-    """Reads tables into `events`, and may ask `sources` for them several times.
+    """Reads tables into the view `events`. It may call `sources` several times.
 
     `options` is None if the user cannot give any, so that errors suggest no flags.
     """
@@ -134,7 +135,7 @@ def read_tables(
 
     left_out = _read(database, parser, ((table, None) for table in filled()), options)
     if left_out is None:
-        dates = [_survey(database, parser, table) for table in unlisted()]
+        dates = [_date_orders(database, parser, table) for table in unlisted()]
         ordered = zip(unlisted(), written_times.choose_orders(dates), strict=True)
         left_out = _read(database, parser, ordered, options)
         assert left_out
@@ -148,11 +149,11 @@ def read_tables(
     return left_out
 
 
-def _survey(database: Database, parser: Parser, table: Table) -> written_times.Dates:
+def _date_orders(database: Database, parser: Parser, table: Table) -> written_times.DateOrders:
     with reading(table.name):
         is_open = not parser.layout.time_formats
         texts = f"(FROM {parser.texts(table)} WHERE {is_open} AND fault ISNULL)"
-        return written_times.survey(database, table.name, texts)
+        return written_times.date_orders(database, table.name, texts)
 
 
 def _read(

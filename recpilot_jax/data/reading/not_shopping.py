@@ -1,4 +1,4 @@
-"""SQL that finds the rows which are certainly no shopper's event on a product."""
+"""SQL that finds rows which are not shopping events: returns, fees and placeholder ids."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ NO_VALUE = (
     *("\\n", "null", "(null)", "none", "nil", "nan", "n/a", "#n/a", "<na>", "undefined"),
     *("(not set)", "(none)", "unknown", "00000000-0000-0000-0000-000000000000"),
 )
-"""Exports write these where there is no id."""
+"""The placeholders that data exports write for a missing id."""
 GUESTS = *NO_VALUE, "guest", "anonymous"
 FEES = (
     *("tip", "tips", "gratuity", "postage", "shipping", "carriage", "freight", "bank charges"),
@@ -33,12 +33,12 @@ _NEGATIVE = r"\s*\p{Sc}?[-(\x{2212}].*[1-9].*|.*[1-9](.*\d)?-"
 
 
 def is_among(id: str, spellings: Iterable[str]) -> str:
-    """Returns SQL that says whether an id is one of some texts, in any case."""
+    """Returns SQL that tests whether an id is one of the `spellings`, ignoring case."""
     return f"regexp_full_match({id}, {literal('(?i)' + '|'.join(map(re.escape, spellings)))})"
 
 
 def tests(layout: LogFormat, purchase: int) -> dict[str, str]:
-    """Returns SQL for each kind of row that the layout leaves out, over a log's cleaned texts."""
+    """Maps each kind of row that the layout drops, such as `returns`, to its SQL condition."""
     is_fee = is_among("item", [*FEES, *layout.fees])
     found = {
         "returns": f"is_return AND coalesce(place = {purchase}, true)",
@@ -50,7 +50,7 @@ def tests(layout: LogFormat, purchase: int) -> dict[str, str]:
 
 
 def is_return(table: Table, layout: LogFormat) -> str:
-    """Returns SQL that says whether a row is a return or a cancellation, by its other columns."""
+    """Returns SQL that detects a return or cancellation by a row's quantity, amount or status."""
     read = {name_key(name) for names in layout.columns.values() for name in names.split("|")}
     others = {name_key(name): text for name, text in table.columns if name_key(name) not in read}
 

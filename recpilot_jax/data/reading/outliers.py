@@ -1,6 +1,6 @@
-"""Leaves out the users and times that may be real, but would bend a split or the counts.
+"""Drops bots, shared guest ids and far-off times, which would distort the split and the counts.
 
-Whether a row is such an outlier depends on the whole log, so lists are still made from all rows.
+What is an outlier depends on the whole log, so this applies to training and not to inference.
 """
 
 import numpy as np
@@ -13,12 +13,12 @@ from recpilot_jax.data.reading.times import DAY
 from recpilot_jax.data.timeline import Column
 
 MAYBE_GUESTS = "na", "0", "0.0", "-1", "-", "?"
-"""These may be real ids, so they count as guests only if they are far busier than any shopper."""
+"""User ids that count as a shared guest id only if they have far more events than any shopper."""
 FEW_USERS, FEW_ROWS, SHORTEST_GAP, YEAR = 10, 0.005, 14, 365
 
 
 def leave_out_outliers(database: Database, left_out: LeftOut) -> None:
-    """Deletes from `events` the kinds of outliers that its layout leaves out, and counts them."""
+    """Deletes from `events` the outliers that the layout drops, and counts them in `left_out`."""
     layout = left_out.layout
     if {"guests", "bots"} & {*layout.leaves_out}:
         _leave_out_users(database, left_out)
@@ -27,7 +27,7 @@ def leave_out_outliers(database: Database, left_out: LeftOut) -> None:
 
 
 def events_by_day(database: Database, events: str) -> tuple[Column, Column]:
-    """Returns the days in UTC that have some of a relation's events, and the number on each."""
+    """Returns the UTC days that have events, and the number of events on each."""
     query = f"SELECT floor(time / {DAY})::BIGINT, count(*) FROM {events} GROUP BY 1 ORDER BY 1"
     days, counts = np.array(database.rows(query), np.int64).reshape(-1, 2).T
     return days, counts
@@ -42,7 +42,7 @@ def _leave_out_users(database: Database, left_out: LeftOut) -> None:
         query = f"SELECT max(n) FROM activity WHERE n <= {most} AND NOT {maybe}"
         return database.row(query)[0] or 0
 
-    # In a small log, a user needs fewer events to bend it, but must stand far above the next one.
+    # A small log is distorted by fewer events, but a bot must still far exceed the next user.
     in_a_small_log = max(10 * usual, 100, events // 5)
     most = min(max(50 * usual, 500), max(in_a_small_log, 3 * busiest(in_a_small_log)))
     is_guest = f"{maybe} AND n > {max(5 * usual, 2 * busiest(most))}"
@@ -58,7 +58,7 @@ def _leave_out_users(database: Database, left_out: LeftOut) -> None:
 
 
 def _leave_out_times(database: Database, left_out: LeftOut) -> None:
-    """Deletes far-off times. A crowd after a gap of under a year is a shop that reopened."""
+    """Deletes events far from the log's main period, unless many follow a gap of under a year."""
     days, events = events_by_day(database, "events")
     for least_gap in (SHORTEST_GAP, YEAR):
         if (usual := _usual_days(days, events, least_gap)) == (days[0], days[-1]):
@@ -75,14 +75,15 @@ def _leave_out_times(database: Database, left_out: LeftOut) -> None:
 
 
 def _usual_days(days: Column, events: Column, least_gap: int) -> tuple[int, int]:
-    """Returns the first and last days that no long gap parts from the middle of the log."""
+    """Returns the first and last days of the log's main period, which has no long gaps."""
     gaps = np.diff(days)
-    # A placeholder, such as 2099-12-31, stands alone however many rows have it.
+    # An isolated day, such as the placeholder 2099-12-31, is an outlier whatever its row count.
     is_alone = np.append(gaps > YEAR, True) & np.append(True, gaps > YEAR)
     events = events * ~is_alone if 2 * events[is_alone].sum() < events.sum() else events
     first, last = np.searchsorted(events.cumsum(), np.array([0.05, 0.95]) * events.sum())
     span = days[last] - days[first]
-    # A log often starts thinly, and only its end decides a split by time.
+    # Logs often start sparsely, and only the end affects a split by time, so early gaps may be
+    # longer.
     early = np.flatnonzero(gaps[:first] > max(span, 2 * least_gap))
     late = last + np.flatnonzero(gaps[last:] > max(span / 4, least_gap))
     return int(days[early.max(initial=-1) + 1]), int(days[late.min(initial=len(days) - 1)])

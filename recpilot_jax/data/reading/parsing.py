@@ -1,4 +1,4 @@
-"""SQL that turns one table's texts into events, each with its fault if it has one."""
+"""Builds the SQL that parses a table into events, with a `fault` for each row to be dropped."""
 
 import dataclasses
 import logging
@@ -25,7 +25,7 @@ from recpilot_jax.data.reading.written_times import with_plain_numbers, with_wri
 from recpilot_jax.errors import LONGEST_ID, RecPilotError, require
 
 EMPTY, SKIPPED, FILTERED, NO_ID = "empty_rows", "skipped_actions", "filtered_rows", "missing_ids"
-"""The faults of rows that are left out on purpose."""
+"""The values of `fault` for rows that are dropped on purpose, and are not malformed."""
 UNKNOWN_ACTION, BAD_TIME, LISTED = "unknown action ", "cannot read the time ", "the item is a list"
 _AS_MONEY = r"""try_cast(replace(
     regexp_replace(amount, '[\p{Sc}\p{Z}]|,(\d{3})\b|\.(\d{3},)', '\1\2', 'g'), ',', '.'
@@ -52,7 +52,7 @@ def feature_fields(layout: LogFormat) -> list[str]:
 
 
 def funnel_places(layout: LogFormat, actions: Sequence[str]) -> dict[str, int]:
-    """Returns the place in the funnel of each action's name, or -1 for a skipped one."""
+    """Maps each action name in a log to its index in `actions`, or to -1 if it is skipped."""
     ours = {name_key(action): place for place, action in enumerate(actions)} | {SKIP: -1}
     places = {action: place for place, action in enumerate(actions)}
     for name, action in layout.action_names.items():
@@ -68,7 +68,7 @@ def funnel_places(layout: LogFormat, actions: Sequence[str]) -> dict[str, int]:
 
 @dataclasses.dataclass(frozen=True)
 class Parser:
-    """Builds the query that reads a table. It also reads any `rating` or `amount` column."""
+    """Builds the SQL that parses a log's table. `rating` and `amount` name optional columns."""
 
     layout: LogFormat
     actions: Sequence[str]
@@ -76,7 +76,7 @@ class Parser:
     amount: str = ""
 
     def texts(self, table: Table) -> str:
-        """Returns a query of the cleaned text of each column that is read."""
+        """Returns a query of the columns that are read, as trimmed text under standard names."""
         layout, tested = self.layout, self._tested_columns()
         table = with_fields(table, [*layout.features, *tested.values()])
         table.find(wanted_of(layout))
@@ -104,7 +104,7 @@ class Parser:
             ELSE time END AS time) FROM {texts})"""
 
     def _date_column(self, table: Table) -> str:
-        """Returns the column that would give a time of day its date, if the table has one."""
+        """Returns the column that holds the date for times of day, if the table has one."""
         layout = self.layout
         if layout.date != DATE_COLUMNS:
             table.find(dataclasses.replace(wanted_of(layout), columns=tuple({layout.date} - {""})))
@@ -115,10 +115,10 @@ class Parser:
         return names if has_day and others else ""
 
     def events(self, database: Database, table: Table, date_order: str | None) -> str:
-        """Returns a query for the rows of `read`. A `date_order` makes it try harder on times."""
+        """Returns the query of parsed events. With a `date_order` it parses free-form dates too."""
         layout, texts, earliest = self.layout, self.texts(table), times.EARLIEST
-        tries_harder = date_order and not layout.time_formats
-        texts = with_plain_numbers(texts) if tries_harder else texts
+        is_free_form = date_order and not layout.time_formats
+        texts = with_plain_numbers(texts) if is_free_form else texts
         if not layout.time_formats:
             rows = database.rows(f"SELECT time FROM {texts} WHERE time NOTNULL LIMIT 1000")
             sample = [time for (time,) in rows]
@@ -126,10 +126,10 @@ class Parser:
                 layout = dataclasses.replace(layout, time_formats=patterns)
             else:
                 earliest = times.check_numbers(table.name, sample)
-        place = self._place() if layout.action else len(self.actions) - 1
+        place = self._action_index() if layout.action else len(self.actions) - 1
         micros = times.microseconds(database, layout)
         texts = f"(SELECT *, {place} AS place, {micros} AS micros FROM {texts})"
-        if date_order and tries_harder:
+        if date_order and is_free_form:
             texts = with_written_times(texts, date_order, layout.time_zone)
         stars = "try_cast(replace(rating, ',', '.') AS FLOAT)"
         columns = [
@@ -146,7 +146,7 @@ class Parser:
         return f"SELECT {', '.join(columns)} FROM {texts}"
 
     def _faults(self, table: Table, earliest: int, stars: str) -> list[str]:
-        """Returns the branches of a CASE, of which the first that holds is a row's fault."""
+        """Returns the SQL `WHEN` clauses that validate a row. The first match is its `fault`."""
         layout, fields = self.layout, list(map(identifier, self.layout.columns))
         cases = {
             "fault NOTNULL": "fault",
@@ -187,7 +187,7 @@ class Parser:
         return [f"WHEN {condition} THEN {fault}" for condition, fault in cases.items()]
 
     def _tested_columns(self) -> dict[str, str]:
-        """Returns the columns that only conditions read, by their names in the query."""
+        """Maps SQL aliases to the columns that are read only for conditions such as --keep."""
         return {
             f"tested_{number}": comparison.column
             for number, comparison in enumerate(self.layout.conditions)
@@ -195,7 +195,7 @@ class Parser:
         }
 
     def _tests(self, table: Table) -> dict[str, str]:
-        """Maps SQL for each condition to the fault of a row for which it cannot be decided."""
+        """Maps each row condition's SQL to the SQL of its error for an incomparable value."""
         layout, tests = self.layout, {}
         for number, comparison in enumerate(layout.conditions):
             if field := layout.field_of(comparison.column):
@@ -218,8 +218,8 @@ class Parser:
         logging.getLogger(__name__).warning("%s, so %s is not applied.", lack, comparison)
         return False
 
-    def _place(self) -> str:
-        """Returns SQL for an action's place in the funnel: -1 if skipped, and NULL if unknown."""
+    def _action_index(self) -> str:
+        """Returns SQL for an action's index in the funnel: -1 if skipped, and NULL if unknown."""
         places = funnel_places(self.layout, self.actions)
         by_key = {name_key(name): place for name, place in places.items()}
         exact = " ".join(f"WHEN {literal(name)} THEN {place}" for name, place in places.items())

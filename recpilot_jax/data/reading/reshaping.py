@@ -1,4 +1,4 @@
-"""Tables made from tables: with a folder's columns, an object's fields, or lists as rows."""
+"""Transforms `Table`s: adds partition columns and nested fields, fills blanks, unnests lists."""
 
 import dataclasses
 import json
@@ -11,7 +11,7 @@ _PARAMETERS = "event_params"
 
 
 def with_partition(table: Table, partition: Mapping[str, str | None]) -> Table:
-    """Adds the columns that a file's folders name, unless the file has them itself."""
+    """Adds a file's Hive partition values as columns, unless the file has those columns."""
     added = [
         (name, "NULL::VARCHAR" if value is None else f"{literal(value)}::VARCHAR")
         for name, value in partition.items()
@@ -21,9 +21,9 @@ def with_partition(table: Table, partition: Mapping[str, str | None]) -> Table:
 
 
 def with_fields(table: Table, names: Sequence[str]) -> Table:
-    """Adds a column for each name such as `user.id`, which is a field of a column of objects.
+    """Adds a column for each dotted name such as `user.id`, by extracting that JSON field.
 
-    GA4's `event_params.NAME` is one of that list of keys and values, and so is its `ga_session_id`.
+    GA4's `event_params.NAME` and `ga_session_id` are looked up in its list of key-value pairs.
     """
     for name in "|".join(names).split("|"):
         column, *fields = (_PARAMETERS, name) if name.startswith("ga_") else name.split(".")
@@ -43,9 +43,9 @@ def _parameter(text: str, key: str) -> str:
 
 
 def with_groups_filled(table: Table, grouped: Sequence[str]) -> Table:
-    """Fills the blanks that an export leaves after the first row of an order or a product.
+    """Fills columns that an export sets only in the first row of each order or product.
 
-    `grouped` is the column that names the group, and then the columns to fill.
+    `grouped` names the column that identifies the group, followed by the columns to fill.
     """
     if not grouped or not (keys := table.find_any(grouped[0])):
         return table
@@ -77,7 +77,7 @@ def _as_list(text: str) -> str:
 
 
 def with_lists_as_rows(database: Database, table: Table, item: str) -> Table:
-    """Makes a row for each item in a list of them. Lists of the same length go along with it."""
+    """Unnests lists in the `item` column into rows, along with other lists of the same length."""
     relation = f"""(SELECT *, unnest(range(1, greatest(len(_items), 1) + 1)) AS _place FROM (
         SELECT *, row_number() OVER () - 1 AS _row, {_as_list(cleaned(item))} AS _items
         FROM {table.relation}))"""

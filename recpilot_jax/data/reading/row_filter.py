@@ -1,4 +1,4 @@
-"""SQL for the conditions that a log's rows must meet to be kept."""
+"""Translates --keep conditions, and those built into a format, to SQL."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
 
 
 def field_test(comparison: Comparison, field: str, zone: str, places: Mapping[str, int]) -> str:
-    """Returns SQL for a comparison on an event's user, item, action or time, as they were read."""
+    """Returns SQL for a comparison on an event's parsed user, item, action or time."""
     values, operator = comparison.values, comparison.operator
     if field == "time":
         bounds = ", ".join(str(_time(comparison, x, zone)) for x in values)
@@ -34,9 +34,9 @@ def field_test(comparison: Comparison, field: str, zone: str, places: Mapping[st
 
 
 def column_test(comparison: Comparison, text: str) -> str:
-    """Returns SQL that is true if a value passes, and NULL if it cannot be compared.
+    """Returns SQL for a comparison on a text column. It is NULL if a value cannot be compared.
 
-    A missing value fails only `=`, so that a condition on quantities keeps the clicks.
+    A missing value fails only `=`, so that `quantity>0` keeps clicks, which have no quantity.
     """
     values, operator = comparison.values, comparison.operator
     if operator in ("=", "!="):

@@ -1,4 +1,4 @@
-"""The benchmarks' format, in which a line is a user and then their items in order."""
+"""Reads the `sequences` format of academic benchmarks: each line is a user and their items."""
 
 import re
 from pathlib import Path
@@ -8,15 +8,15 @@ from recpilot_jax.data.reading.dialect import numbered_lines
 from recpilot_jax.data.reading.table import OtherLayout, Table
 
 FIRST_DAY = "2000-01-01"
-"""The format has no times, so each user's items are put on one day after another from this."""
+"""The format has no times, so each user's items get consecutive days, starting on this one."""
 MOST_ITEMS = 70_000
-"""One user's days must end before the last year that a log may have."""
+"""The most items for one user, so that their made-up days stay before the year 2200."""
 _SEPARATORS = "[,;|]"
 _HEADER = r"(?i)\s*user(_?id)?\s+item(s|_?ids?)?\s*"
 
 
 def sequence_table(database: Database, path: Path, name: str, first_line: str) -> Table:
-    """Opens lines of `user item item ...` as events. A user's later lines go on from the first."""
+    """Opens lines of `user item item ...` as events. A user's lines are concatenated."""
     if re.search(_SEPARATORS, first_line):
         raise OtherLayout(
             f"{name} does not have lines of `user item item ...`, with spaces or tabs between "

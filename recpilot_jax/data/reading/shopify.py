@@ -1,4 +1,4 @@
-"""Shopify's export of products, which has a row for each variant and for each further picture."""
+"""Reads Shopify's product export, which has a row for each variant and each extra picture."""
 
 import dataclasses
 import re
@@ -27,7 +27,7 @@ def is_withdrawn(table: Table) -> str:
 
 
 def aliases(database: Database, table: Table, item: str) -> Aliases:
-    """Returns the SKUs and names by which orders mean each `item`, with those on sale first."""
+    """Returns the SKUs and names that orders use for each product, preferring products on sale."""
     options = (f"nullif({_column(table, f'Option{n} Value')}, 'Default Title')" for n in (1, 2, 3))
     # The export puts an apostrophe before a SKU of digits, so that a spreadsheet keeps it as text.
     rows = database.rows(f"""SELECT {is_withdrawn(table)}, {cleaned(item)} AS own,

@@ -1,4 +1,4 @@
-"""Files, folders, TFDS datasets and tables in memory, each as one or more `Table`s."""
+"""Opens files, folders, TFDS datasets and dataframes as `Table`s."""
 
 import contextlib
 import dataclasses
@@ -21,13 +21,13 @@ from recpilot_jax.storage.files import local_copy
 
 
 def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
-    """Yields a source's tables. Each can be read only until the next is asked for."""
+    """Yields a source's tables. Each is valid only until the next, as they share scratch files."""
     if files := partitioned_files(data):
         if wanted.sequences and len(files) > 1:
             raise OtherLayout("The format sequences has no times to order several files by.")
         empty = 0
         for path, partition in files.items():
-            # The header is looked for by the columns that the file itself must have.
+            # The file's header need not have the columns that its partition folders supply.
             own = dataclasses.replace(wanted, columns=tuple(wanted.missing_from(partition)))
             try:
                 with reading(str(path)), local_copy(path) as file:
@@ -60,7 +60,7 @@ def _file_tables(database: Database, file: Path, name: str, wanted: Wanted) -> I
 
 @contextlib.contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Blames DuckDB's errors on the named source, unless the machine ran out of room."""
+    """Reports DuckDB errors as `Cannot read NAME`, unless memory or disk space ran out."""
     try:
         yield
     except duckdb.Error as error:

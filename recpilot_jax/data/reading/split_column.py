@@ -1,4 +1,4 @@
-"""A log's own split: a column that says train, validation or test for each row."""
+"""Reads and checks a log's split column, which marks each row as train, validation or test."""
 
 import itertools
 from typing import TYPE_CHECKING
@@ -11,16 +11,16 @@ if TYPE_CHECKING:
     from recpilot_jax.data.reading.log import LeftOut
 
 PARTS = ("train", "validation", "test")
-"""A row's part is stored as its place here, which is also its number in `Role`."""
+"""A row's split is stored as its index here, which equals its value in `Role`."""
 _SPELLINGS = (("train", "training"), ("validation", "valid", "val"), ("test", "testing"))
 PART = "CASE {} END".format(
     " ".join(f"WHEN lower(split) IN {names} THEN {n}" for n, names in enumerate(_SPELLINGS))
 )
-"""The SQL for a row's part, which is NULL if the column says anything else."""
+"""The SQL for a row's index in `PARTS`, or NULL if the split column has an unknown value."""
 
 
 def count_parts(database: Database, left_out: "LeftOut", purchase: int) -> dict[str, int]:
-    """Returns the rows of `events` in each part, and refuses a split that cannot be tested."""
+    """Checks the split column, drops leaked test purchases, and counts each split's rows."""
     column = left_out.layout.split
     query = f"SELECT split, count(*), count(*) FILTER (action = {purchase}) FROM events GROUP BY 1"
     found = {PARTS[part]: (rows, purchases) for part, rows, purchases in database.rows(query)}
@@ -38,7 +38,7 @@ def count_parts(database: Database, left_out: "LeftOut", purchase: int) -> dict[
 
 
 def _require_time_order(database: Database, column: str) -> None:
-    """Refuses a split in which a model would learn from what followed a user's held-out rows."""
+    """Raises unless each user's rows are in the time order train, validation, test."""
     for earlier, later in reversed(list(itertools.combinations(range(len(PARTS)), 2))):
         faulty = database.rows(f"""
             SELECT "user", last, first, count(*) OVER () FROM (
@@ -59,10 +59,11 @@ def _require_time_order(database: Database, column: str) -> None:
 def leave_out_repeats(
     database: Database, left_out: "LeftOut", test: tuple[str, str], earlier: str, where: str
 ) -> None:
-    """Deletes the test purchases that are also among the earlier ones, and refuses if most are.
+    """Deletes test purchases that also occur before the test, or raises if most of them do.
 
-    `test` is a table and the condition on its purchases, and `earlier` is a query. A few repeats
-    are natural in a log that has only dates, but they would still raise the scores.
+    `test` is a table and the SQL condition for its purchases. `earlier` is a query of the earlier
+    purchases, which errors call `where`. A few duplicates are natural in a log with only dates, but
+    they would still inflate the metrics.
     """
     purchases = "FROM {} WHERE {}".format(*test)
     repeats = f"""{purchases} AND ("user", item, time) IN (SELECT ("user", item, time) {earlier})"""

@@ -1,4 +1,4 @@
-"""A table, which shows any source of rows as columns of text."""
+"""`Table`, the common view of any source as text columns, and SQL snippets for its values."""
 
 import dataclasses
 import re
@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterable
 from recpilot_jax.errors import RecPilotError, require
 
 SEPARATORS = r"[\s_]|\b-"
-"""A leading hyphen is a sign, as in the action code -1."""
+"""The characters ignored when names are compared. A leading hyphen stays, as in the action -1."""
 SPACES = " \t\u00a0"
-"""Around a value, they are no part of it."""
+"""The characters that are trimmed from both ends of a value."""
 LONGEST_LINE = 2_000_000
 """The most bytes in a line of text, or in a cell of any other table."""
 LIKE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 _DECIMAL = r"[-+]?(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = rf"(?:{_DECIMAL}|[-+]?\d+(?:[eE][-+]?\d+)?)[\s,;]+"
 VECTOR = rf"^(?:[\[({{]\s*(?:{_NUMBER})+|(?:{_NUMBER}){{7,}}){_DECIMAL}(?:$|[\s,;\])}}])"
-"""How a cell begins if it holds a list of real numbers, such as an item's embedding."""
+"""Matches the start of a cell that holds a list of real numbers, such as an embedding."""
 _WITH_NO_HEADER = {x: f" (and {x}header if it has no header)." for x in ("--", "--item_")}
 
 
 class OtherLayout(RecPilotError):
-    """The source has other columns, or another encoding, than it was said to."""
+    """The error for a source that lacks the expected columns or has another encoding."""
 
 
 class EmptyFile(RecPilotError):
@@ -30,7 +30,7 @@ class EmptyFile(RecPilotError):
 
 @dataclasses.dataclass(frozen=True)
 class Wanted:
-    """The columns and layout that a reader needs from a source."""
+    """The columns that a reader requires from a source, and the options for parsing it."""
 
     columns: tuple[str, ...]
     encoding: str
@@ -41,9 +41,9 @@ class Wanted:
     quotes: bool = True
     sequences: bool = False
     delimiter: str = ""
-    """If it is empty, the usual delimiters are tried."""
+    """The field delimiter. If it is empty, the usual ones are tried."""
     is_catalogue: bool = False
-    """Whether columns besides the wanted ones are kept too, as a catalogue's are."""
+    """Whether the source is a catalogue, whose other columns are all read as attributes."""
 
     def is_nested(self, name: str) -> bool:
         return bool(self.nested) and name_key(name) == name_key(self.nested)
@@ -55,15 +55,17 @@ class Wanted:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """One file, sheet or dataframe, described as SQL that gives its columns as text."""
+
     name: str
     relation: str
     """SQL for the rows, in the source's own order."""
     columns: list[tuple[str, str]]
     """Each column's name, and SQL for its text."""
     locate: Callable[[int], str]
-    """Where a row, counted from 0, is in the source, as in `line 7`."""
+    """Maps a row's index, from 0, to its location for an error message, such as `line 7`."""
     fault: str = "NULL"
-    """SQL for what is wrong with a row's shape."""
+    """SQL for a row's structural error, such as too many fields, or NULL if it has none."""
     title_lines: int = 0
     has_empty_rows: bool = True
 
@@ -90,7 +92,7 @@ class Table:
         return [self._find_one(column) for column in wanted.columns]
 
     def find_any(self, column: str) -> list[str]:
-        """Returns SQL for each of the columns `a|b` that the table has."""
+        """Returns the SQL for those of the alternative columns `a|b` that the table has."""
         keys = set(map(name_key, self.names))
         return [self._find_one(name) for name in column.split("|") if name_key(name) in keys]
 
@@ -102,7 +104,7 @@ class Table:
 
 
 def name_key(name: str) -> str:
-    """Returns the spelling by which names of columns or actions are compared."""
+    """Normalises a column's or an action's name, ignoring case, spaces, hyphens and underscores."""
     return re.sub(SEPARATORS, "", name.lower())
 
 
@@ -111,7 +113,7 @@ def is_vector(text: str | None) -> bool:
 
 
 def broken_rows(bad: int, rows: int) -> str:
-    """Counts broken rows for a message. Many have a common cause, so skipping is not advised."""
+    """Returns a sentence with the number of malformed rows. It suggests skipping only a few."""
     count = f"Broken rows: {bad:,} of {rows:,}"
     return count + ("; --skip_bad_rows leaves them out." if bad <= max(2, rows / 100) else ".")
 
@@ -122,17 +124,17 @@ def shown(text: str) -> str:
 
 
 def too_long(text: str, what: str, most: int = LONGEST_LINE) -> dict[str, str]:
-    """Maps SQL that says whether a value is past a limit to SQL for that fault."""
+    """Returns {SQL condition: SQL error message} for a value that is longer than `most` bytes."""
     return {f"strlen({text}) > {most}": f"'{what} has over {most:,} bytes'"}
 
 
 def decimal(text: str) -> str:
-    """Returns SQL that writes a typed number so that its point cannot pass for a thousands mark."""
+    """Returns SQL that writes 1.125 as 1.1250, so that it cannot be misread as 1,125."""
     return rf"regexp_replace({text}, '^{LIKE_THOUSANDS}$', '\00')"
 
 
 def is_rounded(text: str) -> str:
-    """Returns SQL that says whether an id is what a spreadsheet leaves of a long number."""
+    """Returns SQL that detects an id which a spreadsheet has rounded, such as 4.00638E+12."""
     return rf"(contains({text}, '+') AND regexp_full_match({text}, '\d[.,]\d+[eE]\+\d+'))"
 
 

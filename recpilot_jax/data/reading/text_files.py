@@ -1,4 +1,4 @@
-"""Delimited text and JSON as tables."""
+"""Opens CSV and JSON files, which may be compressed, as `Table`s."""
 
 import contextlib
 import io
@@ -30,12 +30,12 @@ from recpilot_jax.errors import RecPilotError, require
 
 SPARE_COLUMNS = 8
 JSON_SAMPLE = 10_000
-"""Keys are looked for in this many lines."""
+"""A JSON file's columns are the keys found in this many first lines."""
 _END = "\x04"
 
 
 def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Table:
-    """Opens a text file as a table, through a plain UTF-8 copy with the same line numbers."""
+    """Opens a text file as a table, by way of an uncompressed UTF-8 copy with the same lines."""
     copy, header = database.scratch / "text", None
     with _decoded(path, name, wanted) as file, copy.open("w", encoding="utf-8", newline="") as out:
         lines = (file.readline(LONGEST_LINE + 1) for _ in range(dialect.HEAD_LINES))
@@ -118,7 +118,7 @@ def _delimited_table(
         with copy.open("a", encoding="utf-8", newline="") as end:
             end.write(f'\n"{_END}"\n')
     quote = '"' * wanted.quotes
-    # Files that were joined end to end repeat their header, perhaps after a byte order mark.
+    # Concatenated files repeat their header, perhaps after a byte order mark.
     repeats_header = " AND ".join(
         f"c{i} IN ({literal(column)}, {literal(chr(0xFEFF) + column)})"
         for i, column in enumerate(names[:3])

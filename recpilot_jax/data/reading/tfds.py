@@ -1,4 +1,4 @@
-"""Reading a built TFDS dataset, without TensorFlow, by turning it into JSON lines."""
+"""Reads a built TFDS dataset without TensorFlow, by converting it to JSON lines."""
 
 import json
 import os

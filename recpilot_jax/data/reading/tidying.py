@@ -1,4 +1,4 @@
-"""The repairs that flags ask for once a log is read: spellings, repeated rows and bots."""
+"""Cleans a log after it is read: merges spellings of ids, and deletes duplicate or other rows."""
 
 import json
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ from recpilot_jax.data.reading.database import Database, identifier, literal
 _NARROW = "".join(map(chr, range(0x21, 0x7F)))
 _FULL_WIDTH = "".join(map(chr, range(0xFF01, 0xFF5F)))
 _AS_NUMBER = literal(r"[1-9]\d{0,2}([,.'\p{Z}]\d{3})+|\d+\.0")
-"""A whole number as a spreadsheet or pandas may show it."""
+"""Matches an integer as a spreadsheet or pandas may format it, such as 1,234 or 7.0."""
 
 
 def spelling_key(text: str) -> str:
-    """Returns SQL for what is left of an id without case, unseen marks and a number's format."""
+    """Returns SQL that normalises an id's case, invisible characters and number format."""
     narrow = f"translate(nfc_normalize({text}), {literal(_FULL_WIDTH)}, {literal(_NARROW)})"
     bare = rf"regexp_replace(lower({narrow}), '[\p{{Z}}\p{{C}}]', '', 'g')"
     unguarded = rf"""regexp_replace({bare}, '^(?:''|=")(.*?)"?$', '\1')"""
@@ -23,11 +23,11 @@ def spelling_key(text: str) -> str:
         ELSE regexp_replace({unguarded}, '^0*(\d+?)(?:[.,]00?)?$', '\1') END"""
 
 
-def respellings(counted: str) -> str:
-    """Returns a query of each `id` that has a `better` spelling, and its `n` events.
+def spelling_variants(counted: str) -> str:
+    """Returns a query of each `id` with a `better` spelling, and its number of events `n`.
 
-    `counted` is a query of `id` and `n`. The commonest spelling is the better one, but if all the
-    ids are whole numbers, the plain number is.
+    `counted` is a query of `id` and `n`. The better spelling is the commonest one, or the plain
+    number if all the ids are integers.
     """
     is_formatted = f"regexp_full_match(id, {_AS_NUMBER})"
     return rf"""(WITH keyed AS MATERIALIZED (SELECT *, {spelling_key("id")} AS key FROM {counted}),
@@ -41,10 +41,10 @@ def respellings(counted: str) -> str:
 
 
 def merge_ids(database: Database) -> None:
-    """Gives users and items whose ids differ only in spelling the better spelling."""
+    """Merges user ids, and item ids, that differ only in spelling, such as 7, 007 and 7.0."""
     for field in map(identifier, ("user", "item")):
         counted = f"(SELECT {field} AS id, count(*) AS n FROM events GROUP BY 1)"
-        database.execute(f"CREATE OR REPLACE TABLE respelt AS FROM {respellings(counted)}")
+        database.execute(f"CREATE OR REPLACE TABLE respelt AS FROM {spelling_variants(counted)}")
         if database.rows("FROM respelt LIMIT 1"):
             database.execute(f"""CREATE OR REPLACE TABLE read AS
                 SELECT read.* REPLACE (coalesce(better, {field}) AS {field})
@@ -52,7 +52,7 @@ def merge_ids(database: Database) -> None:
 
 
 def respell_items(database: Database, table: str, better: Mapping[str, str]) -> None:
-    """Gives a table's items the spellings that another source has for them."""
+    """Replaces the item ids in a table, by a map from the old spelling to the new."""
     database.execute(
         f"""UPDATE {table} SET item = own[2] FROM (SELECT unnest($1::JSON::VARCHAR[][]) AS own)
         WHERE item = own[1]""",

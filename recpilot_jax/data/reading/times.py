@@ -1,4 +1,4 @@
-"""SQL that turns the text `time` into microseconds since 1970, and those into days."""
+"""SQL that parses the text column `time` into microseconds since 1970, local days and hours."""
 
 import collections
 import datetime
@@ -15,18 +15,18 @@ MINUTE = 60_000_000
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 EARLIEST, LATEST = -25_567 * DAY, 84_006 * DAY
-"""Times must lie between the years 1900 and 2200. One outside them was misread."""
+"""The years 1900 and 2200. A time outside this range counts as unreadable."""
 
-# The unit follows from the size: 1e11 seconds would lie beyond the year 5000. A number with an
-# exponent is what a spreadsheet leaves after rounding one, unless it has all its digits or is
-# written with no plus sign, as Java and BigQuery write exact ones.
+# An epoch's unit is inferred from its size: 1e11 seconds would lie beyond the year 5000. A number
+# with an exponent is rejected as rounded by a spreadsheet, unless it has all its digits or has no
+# plus sign, which is how Java and BigQuery write exact values.
 _EPOCH = r"""CASE WHEN NOT (contains(time, 'e') OR contains(time, 'E'))
     OR regexp_full_match(time, '\d\.(\d+E|\d{9,}[eE]\+)\d+') THEN try_cast(
     time::DOUBLE * CASE WHEN abs(time::DOUBLE) < 1e11 THEN 1e6
         WHEN abs(time::DOUBLE) < 1e14 THEN 1e3 WHEN abs(time::DOUBLE) < 1e17 THEN 1 ELSE 1e-3
     END AS BIGINT) END"""
-# The year has to come first and whole, or DuckDB would read 03/04/20 as a day of the year 3.
-# A zone such as BST or CST names several, so only offsets, full names and UTC are read.
+# A four-digit year must come first, or DuckDB would read 03/04/20 as a day in the year 3.
+# Abbreviations such as BST are ambiguous, so only offsets, full zone names and UTC are accepted.
 _ISO = r"""CASE WHEN regexp_matches(time, ' [A-Z]{3}$') AND right(time, 3) NOT IN ('UTC', 'GMT')
         THEN NULL
     WHEN regexp_matches(time, '^\d{4}[-/]') THEN epoch_us(coalesce(try_cast(time AS TIMESTAMPTZ),
@@ -37,7 +37,7 @@ _OFFSET_PART = f"regexp_extract(time, '{OFFSET_PATTERN}', {{}})".format
 UTC_OFFSET = f"""CASE WHEN contains(time, ':') AND NOT suffix(time, 'Z') THEN nullif(
     try_cast({_OFFSET_PART(1)} || '1' AS SMALLINT) * (60 * try_cast({_OFFSET_PART(2)} AS SMALLINT)
         + coalesce(try_cast({_OFFSET_PART(3)} AS SMALLINT), 0)), 0) END"""
-"""SQL for the minutes by which `time` says that it is ahead of UTC. It is NULL in place of 0."""
+"""SQL for the UTC offset written in `time`, in minutes. It is NULL if that is absent or 0."""
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])(\d\d){0,3}(\.0)?"
 
 
@@ -72,7 +72,7 @@ def microseconds(database: Database, layout: LogFormat) -> str:
 
 
 def _padded(pattern: str) -> str:
-    """Returns SQL for `time`, with the leading zero that it lost if it was held as a number."""
+    """Returns SQL for `time` that restores a leading zero lost by storing it as a number."""
     if not re.fullmatch("(%[YymdHMS])+", pattern):
         return "time"
     width, digits = len(pattern) + 2 * pattern.count("%Y"), r"regexp_replace(time, '\.0$', '')"
@@ -93,9 +93,9 @@ def _local(layout: LogFormat) -> str:
 
 
 def zone_of_offsets(database: Database) -> str | None:
-    """Returns a zone with the commonest offset of `events`, if each of them names an offset.
+    """Returns a time zone with the events' commonest UTC offset, or None if some have none.
 
-    A model keeps it for later times that name none, such as epoch seconds.
+    The model stores this zone, for later time stamps with no offset, such as epoch seconds.
     """
     if database.rows("FROM events WHERE utc_offset ISNULL LIMIT 1"):
         return None
@@ -108,7 +108,7 @@ def zone_of_offsets(database: Database) -> str | None:
 
 
 def advice(layout: LogFormat, value: str) -> str:
-    """Returns advice on the flag that would let an unreadable time be read."""
+    """Returns a sentence that suggests the flag with which an unreadable time could be parsed."""
     if re.fullmatch(r"\d\d?:\d\d\b[^-/]*", value):
         return (
             "It has no date. Name the column that has it, as in --columns date=NAME, and give any "
@@ -123,10 +123,10 @@ def advice(layout: LogFormat, value: str) -> str:
 
 
 def compact_dates(sample: list[str]) -> tuple[str, ...]:
-    """Returns the pattern of times like 20140604, if nearly all are such and no likely epoch."""
+    """Returns the `strptime` pattern if nearly all sampled times are dates like 20140604."""
     dates = filter(re.compile(_COMPACT_DATE).fullmatch, sample)
     widths = collections.Counter(len(date.removesuffix(".0")) for date in dates)
-    # Ten digits, a date with its hour, are also seconds since 1970 from the year 2030 on.
+    # Ten digits could be a date with its hour, but also an epoch from the year 2030 on.
     return tuple(
         "%Y%m%d%H%M%S"[: width - 2]
         for width, count in widths.items()
@@ -135,9 +135,10 @@ def compact_dates(sample: list[str]) -> tuple[str, ...]:
 
 
 def check_numbers(name: str, sample: list[str]) -> int:
-    """Refuses dates like 20140604, 0604 or 41794, which as epoch seconds would all fall in 1970.
+    """Raises if times look like dates (20140604, 0604, 41794) that would be misread as epochs.
 
-    Returns the earliest time to believe: among modern epochs, a 0 or a cut-off number is not one.
+    Returns the earliest valid time, so that a 0 or a truncated number among modern epochs is
+    rejected.
     """
 
     def most(pattern: str) -> list[str]:

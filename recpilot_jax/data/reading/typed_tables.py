@@ -1,4 +1,4 @@
-"""Parquet files and dataframes as tables, with each typed value written as text."""
+"""Opens Parquet files and dataframes as `Table`s, with every value cast to text."""
 
 import re
 from collections.abc import Mapping
@@ -12,21 +12,21 @@ from recpilot_jax.errors import RecPilotError, require
 
 
 def dataframe_table(database: Database, data: Any, wanted: Wanted) -> Table:
-    """Opens a pandas, Polars or Arrow table, as the view `given`."""
+    """Opens a pandas, Polars or Arrow table, by registering it as the DuckDB view `given`."""
     no_table = f"Give a path or a pandas, Polars or Arrow table, not {type(data).__name__}."
     require(len(getattr(data, "shape", ())) != 1, no_table)  # DuckDB would take a Series.
     if hasattr(data, "reset_index"):
         data = _with_index(data, wanted)
-    if _refusal(database, data):
-        data = _without_foreign_types(database, data)
-        if cause := _refusal(database, data):
+    if _register(database, data):
+        data = _without_unsupported_types(database, data)
+        if cause := _register(database, data):
             is_table = hasattr(data, "columns")
             raise RecPilotError(f"Cannot read the table. {cause}" if is_table else no_table)
     return typed_table(database, "given", "The table", wanted, _zones(data))
 
 
 def _zones(data: Any) -> dict[str, str]:
-    """Returns the zone of each column of times that is not in UTC. DuckDB does not keep it."""
+    """Returns the time zone of each datetime column that is not UTC, since DuckDB drops it."""
     if hasattr(data, "collect_schema"):
         kinds = data.collect_schema().items()
     elif hasattr(data, "iloc"):
@@ -37,8 +37,8 @@ def _zones(data: Any) -> dict[str, str]:
     return {str(name): str(zone) for name, zone in zones.items() if zone and str(zone) != "UTC"}
 
 
-def _refusal(database: Database, data: Any) -> str:
-    """Registers a table, and returns DuckDB's complaint if it has one."""
+def _register(database: Database, data: Any) -> str:
+    """Registers a dataframe with DuckDB, and returns the error message if that fails."""
     try:
         database.connection.register("given", data)
         database.rows("DESCRIBE given")
@@ -48,7 +48,7 @@ def _refusal(database: Database, data: Any) -> str:
 
 
 def _with_index(data: Any, wanted: Wanted) -> Any:
-    """Turns a pandas table's index into columns, unless they would only be stray attributes."""
+    """Turns a pandas index into columns, except for a catalogue that has its columns already."""
     names = [str(name) for name in data.columns]
     if wanted.is_catalogue and not wanted.missing_from(names):
         return data
@@ -61,17 +61,17 @@ def _with_index(data: Any, wanted: Wanted) -> Any:
     return data.reset_index(levels) if levels else data
 
 
-def _without_foreign_types(database: Database, data: Any) -> Any:
-    """Writes pandas columns that DuckDB refuses as text, and drops those of Polars and Arrow."""
+def _without_unsupported_types(database: Database, data: Any) -> Any:
+    """Casts pandas columns that DuckDB cannot read to text, or drops Polars and Arrow ones."""
     if hasattr(data, "iloc"):
-        foreign = [name for name in data.columns if _refusal(database, data[[name]].head())]
-        return data.assign(**{str(name): data[name].astype("string") for name in foreign}).drop(
-            columns=[name for name in foreign if not isinstance(name, str)]
+        unsupported = [name for name in data.columns if _register(database, data[[name]].head())]
+        return data.assign(**{str(name): data[name].astype("string") for name in unsupported}).drop(
+            columns=[name for name in unsupported if not isinstance(name, str)]
         )
     if not hasattr(data, "select"):
         return data
     names = data.collect_schema().names() if hasattr(data, "collect_schema") else data.column_names
-    return data.select([name for name in names if not _refusal(database, data.select([name]))])
+    return data.select([name for name in names if not _register(database, data.select([name]))])
 
 
 def typed_table(
@@ -113,8 +113,8 @@ def _with_offset(database: Database, column: str, zone: str) -> str | None:
 
 def _as_text(column: str, kind: str) -> str:
     if kind in ("FLOAT", "DOUBLE"):
-        # One missing value makes pandas hold a column of whole numbers as floats.
-        # Past its last exact whole number, it is written with an exponent, which is refused.
+        # One missing value makes pandas store integer ids as floats. A float too large to be an
+        # exact integer is written with an exponent, so that it is rejected as a rounded id.
         return rf"""CASE WHEN isnan({column}) THEN NULL
             WHEN abs({column}) > {2**24 if kind == "FLOAT" else 2**53} THEN printf('%e', {column})
             ELSE regexp_replace({column}::VARCHAR, '\.0$', '') END"""

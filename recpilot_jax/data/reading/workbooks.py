@@ -1,4 +1,4 @@
-"""Excel and OpenDocument workbooks, whose sheets are read as the CSV files that they would save."""
+"""Reads Excel and OpenDocument workbooks, by converting each sheet to CSV."""
 
 import csv
 import dataclasses
@@ -57,9 +57,9 @@ def _filled_sheets(path: Path, name: str) -> dict[str, list[list]]:
 
 
 def _as_text(cell: object, wanted: Wanted) -> object:
-    """Writes a whole number as one, or with an exponent if it has lost digits.
+    """Formats a cell for CSV. An integer too large to be exact is written with an exponent.
 
-    A catalogue's number with three decimals gets a fourth, as `table.decimal` gives it.
+    In a catalogue 1.125 becomes 1.1250, so that the point is not taken for a thousands separator.
     """
     if isinstance(cell, float) and cell.is_integer():
         return int(cell) if abs(cell) < EXACT_BELOW else f"{cell:.14E}"

@@ -1,7 +1,7 @@
-"""Times as spreadsheets and warehouses write them, read wherever there is only one reading.
+"""Parses the free-form dates of spreadsheets and warehouses, when their meaning is certain.
 
-A date such as 03/04/2025 has several. The other dates of its file settle that, or else those of
-the log's other files.
+A date such as 03/04/2025 is ambiguous. The order of day, month and year is inferred from the other
+dates in its file, or else from the log's other files.
 """
 
 import datetime
@@ -18,7 +18,7 @@ _ZONES = {"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "C
 _ZONES |= {"EET": 2, "EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "AEST": 10}
 _ZONES |= {"AEDT": 11, "NZST": 12, "NZDT": 13, "EDT": -4, "EST": -5, "MDT": -6, "MST": -7}
 _ZONES |= {"PDT": -7, "PST": -8}
-"""Hours from UTC. BST, CST and IST each name several zones, so they are not here."""
+"""The UTC offsets of zone abbreviations, in hours. The ambiguous BST, CST and IST are omitted."""
 _REWRITES = (
     (r"[\s\x{a0}\x{202f}]+", " "),
     (r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? | ?(\(.*\)|\[.*\])$", ""),
@@ -38,14 +38,14 @@ _MAY_HAVE_SEVERAL = r"regexp_matches(time, '^\D*\d\d?\D+\d')"
 _HAS_SEVERAL_READINGS = r"regexp_full_match(parts.a || '/' || parts.b, '\d\d?/\d\d?')"
 
 
-class Dates(NamedTuple):
-    """What one table's dates say about the order of day, month and year."""
+class DateOrders(NamedTuple):
+    """The orders of day, month and year that are consistent with one table's dates."""
 
     name: str
     orders: frozenset[str]
-    """The orders in which all of them are real dates."""
-    doubtful: str | None
-    """A time whose meaning depends on which of those is taken."""
+    """The orders, such as `dmy`, in which every date of the table is valid."""
+    ambiguous: str | None
+    """An example of a time stamp that means different dates in those orders, if there is one."""
 
 
 def _with_parts(texts: str, when: str = "true") -> str:
@@ -57,50 +57,50 @@ def _with_parts(texts: str, when: str = "true") -> str:
 
 
 def _date(order: str) -> str:
-    """Returns SQL for the date that the first three parts give in an order."""
+    """Returns SQL that parses a time stamp's first three fields in an order such as `dmy`."""
     day, month, year = (f"parts.{'abc'[order.index(letter)]}" for letter in "dmy")
     patterns = [f"%d {month} {year}" for year in ("%y", "%Y") for month in ("%m", "%b", "%B")]
-    # Those who write the year first in two digits pad the month and the day too.
+    # A date that starts with a two-digit year must have a zero-padded month and day.
     is_short = "length(parts.a || parts.b || parts.c) = 6" if order == "ymd" else "true"
     return f"""CASE WHEN length({year}) = 4 OR (length({year}) = 2 AND {is_short})
         THEN try_strptime(concat_ws(' ', {day}, {month}, {year}), {patterns})::DATE END"""
 
 
-def survey(database: Database, name: str, texts: str) -> Dates:
-    """Finds the orders that fit a table's dates, and refuses a table that mixes them."""
+def date_orders(database: Database, name: str, texts: str) -> DateOrders:
+    """Finds the day-month-year orders that fit all of a table's dates, and raises if none does."""
     dates = database.rows(f"""SELECT time, {", ".join(map(_date, ORDERS))} FROM (
         SELECT min(time) AS time, {{'a': parts.a, 'b': parts.b, 'c': parts.c}} AS parts
         FROM {_with_parts(texts, _MAY_HAVE_SEVERAL)}
         WHERE {_HAS_SEVERAL_READINGS} GROUP BY 2) ORDER BY 1""")
     readings = {time: dict(zip(ORDERS, own, strict=True)) for time, *own in dates if any(own)}
-    orders, settled_by = frozenset(ORDERS), ""
+    orders, decided_by = frozenset(ORDERS), ""
     for time, own in readings.items():
         fitting = frozenset(filter(own.get, orders))
         if not fitting:
             raise RecPilotError(
-                f"{name} has dates in two orders, such as {settled_by!r} and {time!r}. A "
+                f"{name} has dates in two orders, such as {decided_by!r} and {time!r}. A "
                 "spreadsheet does that to dates from another country, so export them again."
             )
-        orders, settled_by = fitting, time if fitting < orders else settled_by
-    doubtful = (time for time, own in readings.items() if len(set(map(own.get, orders))) > 1)
-    return Dates(name, orders, next(doubtful, None))
+        orders, decided_by = fitting, time if fitting < orders else decided_by
+    ambiguous = (time for time, own in readings.items() if len(set(map(own.get, orders))) > 1)
+    return DateOrders(name, orders, next(ambiguous, None))
 
 
-def choose_orders(tables: Sequence[Dates]) -> list[str]:
-    """Returns the order of each table's dates, and refuses dates that stay ambiguous."""
+def choose_orders(tables: Sequence[DateOrders]) -> list[str]:
+    """Chooses one day-month-year order for each table, and raises if its dates stay ambiguous."""
     shared = frozenset.intersection(*(dates.orders for dates in tables))
     for dates in tables:
-        if dates.doubtful and len(shared) != 1:
-            patterns = (_strptime(dates.doubtful, x) for x in ORDERS if x in dates.orders)
+        if dates.ambiguous and len(shared) != 1:
+            patterns = (_strptime(dates.ambiguous, x) for x in ORDERS if x in dates.orders)
             raise RecPilotError(
-                f"{dates.name}: the time {dates.doubtful!r} has several readings, and no other "
+                f"{dates.name}: the time {dates.ambiguous!r} has several readings, and no other "
                 f"date settles it. Say which is meant: --time_format {' or '.join(patterns)}."
             )
-    return [min(shared if dates.doubtful else dates.orders) for dates in tables]
+    return [min(shared if dates.ambiguous else dates.orders) for dates in tables]
 
 
 def _strptime(time: str, order: str) -> str:
-    """Returns the quoted pattern that reads a time with its date in an order."""
+    """Returns the quoted `strptime` pattern that reads `time` in an order such as `dmy`."""
     hour = "%I" if re.search(r"(?i)[ap]m\b", time) else "%H"
     codes = iter([*(f"%{letter}" for letter in order), hour, "%M", "%S", "%f"])
 
@@ -114,7 +114,7 @@ def _strptime(time: str, order: str) -> str:
 
 
 def with_plain_numbers(texts: str) -> str:
-    """Takes a spreadsheet's marks for thousands and decimals out of the epochs in `time`."""
+    """Wraps a query so that epochs in `time` lose their thousands separators and decimal commas."""
     return rf"""(SELECT * REPLACE (CASE
         WHEN regexp_full_match(time, '\d{{1,3}}([,.''\p{{Z}}]\d{{3}}){{3,}}([.,]00?)?')
             THEN regexp_replace(time, '[.,]00?$|\D', '', 'g')
@@ -123,7 +123,7 @@ def with_plain_numbers(texts: str) -> str:
 
 
 def with_written_times(texts: str, order: str, zone: str) -> str:
-    """Fills in `micros`, in the rows of a query that have none, from the text `time`."""
+    """Wraps a query so that rows with no `micros` get it by parsing `time` as a free-form date."""
     date = f"""CASE WHEN {_HAS_SEVERAL_READINGS} THEN {_date(order)}
         WHEN length(parts.a) = 4 AND ascii(parts.a) < 65 THEN {_date("ymd")}
         WHEN ascii(parts.a) < 65 THEN {_date("dmy")} ELSE {_date("mdy")} END"""
@@ -143,7 +143,7 @@ def with_written_times(texts: str, order: str, zone: str) -> str:
 
 
 def _offsets(zone: str) -> dict[str, str]:
-    """Returns the offsets of zones' short names, with those that the log's own zone goes by."""
+    """Maps zone abbreviations to UTC offsets, including the abbreviations of the log's `zone`."""
     own = datetime.UTC if zone == "UTC" else zoneinfo.ZoneInfo(zone)
     seasons = [datetime.datetime(2020, month, 1, tzinfo=own) for month in (1, 7)]
     return {name: f"{hours:+03}" for name, hours in _ZONES.items()} | {
