@@ -90,7 +90,7 @@ def _take(folder: Path, held: contextlib.ExitStack) -> bool:
             return False
         held.callback(_remove_if_empty, folder)
         held.enter_context(locked(folder / _LOCK, wait=False))
-    except FileNotFoundError:  # Its last writer has just removed it.
+    except (FileNotFoundError, FileExistsError):  # Its last writer has just removed it.
         return False
     return True
 

@@ -1,10 +1,6 @@
-"""A file lock on a disk.
-
-The operating system releases it when its process ends, however it ends.
-"""
+"""An exclusive lock on a local file, which the operating system releases if its process dies."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,26 +10,21 @@ from recpilot_jax.process.clean_up import if_stopped
 
 @contextlib.contextmanager
 def locked(path: Path, *, wait: bool) -> Iterator[None]:
-    """Holds the lock for the block. Raises `BlockingIOError` if it is taken and `wait` is false."""
+    """Holds an `flock` on `path` for the block, and then deletes the file.
+
+    If the lock is taken and `wait` is false, this raises `BlockingIOError`.
+    """
     require_posix()
-    import fcntl
+    import filelock  # A machine that only runs the kernels may lack it.
 
-    while True:
-        # NFS locks only a file that is open for writing.
-        with path.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            if _is_at(file.fileno(), path):
-                try:
-                    with if_stopped(path.unlink):
-                        yield
-                finally:
-                    path.unlink(missing_ok=True)
-                return
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    """Returns whether the open file is still at `path`. The last holder may have removed it."""
+    # A soft lock would outlive a killed process, and a signal's clean-up runs on another thread.
+    lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
     try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
+        held = lock.acquire(blocking=wait)
+    except filelock.Timeout as error:
+        raise BlockingIOError(str(error)) from error
+    with held, if_stopped(path.unlink):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)  # filelock never accepts a lock on a deleted file.

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -40,6 +41,13 @@ def test_a_live_writer_keeps_its_draft(tmp_path):
         write_text(out, "quick")
         assert out.read_text() == "quick"
     assert out.read_text() == "slow" and list(tmp_path.iterdir()) == [out]
+
+
+def test_writers_that_race_for_one_file_all_succeed_and_leave_no_draft(tmp_path):
+    out = tmp_path / "out"
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: write_text(out, str(number)), range(200)))
+    assert int(out.read_text()) < 200 and list(tmp_path.iterdir()) == [out]
 
 
 def test_a_link_with_a_drafts_name_is_not_followed(tmp_path):

@@ -22,7 +22,7 @@ def short_lease(monkeypatch):
         monkeypatch.setattr(lease, f"{name}_SECONDS", seconds)
 
 
-def test_a_kernel_lock_is_on_a_file_open_for_writing_as_nfs_needs(tmp_path, monkeypatch):
+def test_a_file_lock_is_on_a_file_open_for_writing_as_nfs_needs(tmp_path, monkeypatch):
     flock, modes = fcntl.flock, []
 
     def watched(file, operation):
@@ -31,11 +31,21 @@ def test_a_kernel_lock_is_on_a_file_open_for_writing_as_nfs_needs(tmp_path, monk
 
     monkeypatch.setattr(fcntl, "flock", watched)
     with locked(tmp_path / "lock", wait=False):
-        assert modes == [os.O_WRONLY]
+        assert modes == [os.O_RDWR]
     assert not any(tmp_path.iterdir())
 
 
-def test_a_kernel_lock_has_one_holder_although_each_removes_its_file(tmp_path):
+def test_a_file_lock_and_the_plain_flock_of_an_older_release_exclude_each_other(tmp_path):
+    with (path := tmp_path / ".lock").open("ab") as theirs:
+        fcntl.flock(theirs, fcntl.LOCK_EX)
+        with pytest.raises(BlockingIOError), locked(path, wait=False):
+            pass
+        assert path.exists()
+    with locked(path, wait=False), path.open("ab") as theirs, pytest.raises(BlockingIOError):
+        fcntl.flock(theirs, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_a_file_lock_has_one_holder_although_each_removes_its_file(tmp_path):
     inside = []
 
     def hold(_):
