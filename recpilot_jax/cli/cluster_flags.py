@@ -1,4 +1,4 @@
-"""The flags by which `train` joins a cluster. Each has a variable, which the launchers set."""
+"""The flags for training on several hosts. The launchers set them by environment variables."""
 
 import argparse
 import os
@@ -10,18 +10,19 @@ from recpilot_jax.learner.cluster import Membership
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
-        "several hosts", "Each flag defaults to its variable, such as RECPILOT_PROCESS_INDEX."
+        "several hosts", "Each defaults to an environment variable, as in RECPILOT_PROCESS_INDEX."
     )
     for name, kind, shown, meaning in (
-        ("coordinator_address", str, "HOST:PORT", "of process 0; `auto` asks the cloud or Slurm"),
-        ("process_count", int, "N", "of the whole run"),
-        ("process_index", int, "I", "of this one, from 0"),
+        ("coordinator_address", str, "HOST:PORT", "process 0's address, or auto to detect it"),
+        ("process_count", int, "N", "the number of processes on all hosts"),
+        ("process_index", int, "I", "this process's number, counted from 0"),
     ):
         default = os.environ.get(f"RECPILOT_{name.upper()}") or None
         group.add_argument(f"--{name}", type=kind, default=default, metavar=shown, help=meaning)
 
 
 def membership_of(flags: argparse.Namespace) -> Membership | None:
+    """Checks the cluster flags and returns their values, or None for a run on a single host."""
     address, count, index = flags.coordinator_address, flags.process_count, flags.process_index
     if address is None:
         require(

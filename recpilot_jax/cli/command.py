@@ -1,4 +1,4 @@
-"""The parser and the error handling that every command shares."""
+"""The argument parser and the error handling that every command shares."""
 
 import argparse
 import contextlib
@@ -14,18 +14,19 @@ def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(f"recpilot {name}", description=description, allow_abbrev=False)
 
 
-def _unless_after_failed_io(unraisable: "sys.UnraisableHookArgs") -> None:
-    """After a failed read or write, TensorStore calls back into a loop that Orbax has closed."""
+def _ignore_closed_loop(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Hides the error of TensorStore calling into an event loop that Orbax closed on failed I/O."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 
 
 @contextlib.contextmanager
 def errors_as_messages() -> Iterator[None]:
+    """Turns an error that the user can fix into a one-line message and exit status 1."""
     # Orbax and grain warn about their own internals through absl, and log errors that they raise.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     if sys.unraisablehook is sys.__unraisablehook__:
-        sys.unraisablehook = _unless_after_failed_io
+        sys.unraisablehook = _ignore_closed_loop
     try:
         with explained():
             yield

@@ -1,4 +1,4 @@
-"""Progress through a known number of things: a bar in a terminal, plain lines anywhere else."""
+"""Progress through a known number of users or items, shown on standard error."""
 
 import contextlib
 import datetime
@@ -6,28 +6,25 @@ import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import MofNCompleteColumn
 
-SECONDS_BETWEEN_LINES = 10
+from recpilot_jax.run.progress_display import SECONDS_BETWEEN_LINES, TerminalBar
 
 
 @contextlib.contextmanager
-def counting(doing: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields what to call with the number done. It writes to standard error."""
+def counting(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Shows progress towards `total`, and yields a function to call with the number done so far."""
     console = Console(stderr=True, highlight=False)
-    began = last_line = time.monotonic()
+    columns = *TerminalBar.get_default_columns(), MofNCompleteColumn()
 
-    def as_lines(done: int) -> None:
-        nonlocal last_line
-        if (now := time.monotonic()) - last_line >= SECONDS_BETWEEN_LINES:
-            left = datetime.timedelta(seconds=round((total - done) * (now - began) / done))
-            console.print(f"{doing} {done:,}/{total:,}  {left} left")
-            last_line = now
+    def show(done: int) -> None:
+        bar.update(task, completed=done)
+        if bar.line_is_due():
+            seconds = round((total - done) * (time.monotonic() - bar.began) / done)
+            console.print(f"{label} {done:,}/{total:,}  {datetime.timedelta(seconds=seconds)} left")
 
-    if not console.is_interactive:
-        yield as_lines
-        return
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True, refresh_per_second=2) as bar:
-        task = bar.add_task(doing, total=total)
-        yield lambda done: bar.update(task, completed=done)
+    with TerminalBar(
+        console, *columns, first_line=SECONDS_BETWEEN_LINES, transient=True, refresh_per_second=2
+    ) as bar:
+        task = bar.add_task(label, total=total)
+        yield show

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 LONGEST_ID = 1000
-"""The most bytes in the id of a user, an item or a session."""
+"""The maximum length in bytes of a user, item or session id."""
 
 
 class RecPilotError(Exception):
@@ -13,7 +13,7 @@ class RecPilotError(Exception):
 
 
 class Diverged(RecPilotError):
-    """The error raised when training meets a number that is not finite."""
+    """Training produced a NaN or an infinity."""
 
 
 def require(condition: bool, message: str) -> None:
@@ -38,7 +38,15 @@ def require_range(config: object, field: str, low: float, high: float = float("i
     require(low <= value <= high, f"{type(config).__name__}.{field} must be {limits}, not {value}.")
 
 
+def require_version(path: object, found: object, known: int) -> None:
+    """Refuses a stored file whose format version is not the one that this release reads."""
+    require(
+        found == known,
+        f"{path} has format version {found}, and this release of recpilot-jax reads {known}.",
+    )
+
+
 def first_fault(faults: Sequence[Mapping[str, Any]]) -> str:
-    """Describes the first of a pydantic error's faults, without its value, which may be private."""
+    """Describes the first of pydantic's validation errors, without the value: it may be private."""
     place, cause = ".".join(map(str, faults[0]["loc"])), faults[0]["msg"]
     return f"{place:.100}{': ' * bool(place)}{cause.removeprefix('Value error, ')}"

@@ -1,4 +1,4 @@
-"""Checks for what an installation may lack: an extra's packages, or a POSIX system."""
+"""Checks for what an installation may lack: an optional dependency, or a POSIX system."""
 
 import importlib
 from typing import Any
@@ -7,7 +7,7 @@ from recpilot_jax.errors import RecPilotError
 
 
 def import_extra(module: str, extra: str) -> Any:
-    """Imports a module, or raises an error that says which extra installs it."""
+    """Imports an optional dependency, or raises an error that names the pip extra which has it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -17,16 +17,16 @@ from recpilot_jax.process.clean_up import if_stopped, uninterrupted
 from recpilot_jax.storage.lease import require_held
 
 KEPT = 2
-FREE_SECONDS, MOST_SHARE = 20, 0.05
-"""Saving may hold training up for this long, and for this share of the time besides."""
-_OURS = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
+FREE_SECONDS, MAX_TIME_SHARE = 20, 0.05
+"""Saving may block training for FREE_SECONDS in all, plus MAX_TIME_SHARE of the elapsed time."""
+_CHECKPOINT_NAME = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
 
 
 class CheckpointWriter:
-    """An asynchronous checkpoint writer, on which all hosts must make the same calls.
+    """Saves checkpoints in the background. All hosts must make the same calls on it.
 
-    `resumed` is the step of the checkpoint in use, or 0. Orbax's manager is not used: it asks JAX
-    about pre-emption, which upsets `StopNotice`'s count.
+    `resumed` is the step that training resumed from, or 0. Orbax's `CheckpointManager` is not used,
+    since it polls JAX for pre-emption, which would disturb the step count of `StopNotice.poll`.
     """
 
     def __init__(self, checkpoints: Checkpoints, resumed: int) -> None:
@@ -34,15 +34,15 @@ class CheckpointWriter:
         self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         self._background = ThreadPoolExecutor(1)
         self._held = contextlib.ExitStack()
-        # A save that has begun may end, or it would leave its temporary folder.
+        # On a signal, a save under way may finish, so that it leaves no temporary folder.
         self._held.enter_context(if_stopped(self._background.shutdown))
         self._saving: Future | None = None
-        self._began, self._held_up = time.monotonic(), 0.0
+        self._began, self._blocked_seconds = time.monotonic(), 0.0
 
     def has_time(self) -> bool:
-        """Says whether saving has so far kept to its share of the time, on every host."""
-        allowed = FREE_SECONDS + MOST_SHARE * (time.monotonic() - self._began)
-        return not on_any_host(self._held_up > allowed)
+        """Returns whether the time spent on saving is still within its budget on every host."""
+        allowed = FREE_SECONDS + MAX_TIME_SHARE * (time.monotonic() - self._began)
+        return not on_any_host(self._blocked_seconds > allowed)
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Starts an atomic save, and returns once the arrays have been copied off the devices."""
@@ -52,17 +52,17 @@ class CheckpointWriter:
         require_held(folder)
         items = checkpoint.to_save()
         with self._explained():
-            # Damaged checkpoints, and those that a kill left unfinished, go only at the first save.
+            # Damaged or unfinished checkpoints of an earlier command are deleted at the first save.
             if self._resumed >= 0:
                 self._prune(self._resumed)
                 self._resumed = -1
             with uninterrupted():
                 self._orbax.save(folder / str(step), args=items)
                 self._saving = self._background.submit(self._finish, step)
-        self._held_up += time.monotonic() - began
+        self._blocked_seconds += time.monotonic() - began
 
     def check(self) -> None:
-        """Raises the error of a save that has failed. It does not wait."""
+        """Raises the error of a background save that has failed. It does not wait for one."""
         if self._saving and self._saving.done():
             self.wait()
 
@@ -71,7 +71,7 @@ class CheckpointWriter:
             self.wait()
 
     def wait(self) -> None:
-        """Waits until the last save is whole, and raises its error."""
+        """Waits for the last save to finish, and raises its error if it failed."""
         saving, self._saving = self._saving, None
         if saving:
             saving.result()
@@ -82,12 +82,13 @@ class CheckpointWriter:
             self._prune(step)
 
     def _prune(self, newest: int) -> None:
+        """Deletes all checkpoints but the KEPT latest ones up to the step `newest`."""
         folder = self._checkpoints.folder
         if not (is_leader() and folder.is_dir()):
             return
         kept = [str(step) for step in self._checkpoints.steps() if step <= newest][:KEPT]
         for path in epath.Path(folder).iterdir():
-            if _OURS.fullmatch(path.name) and path.name not in kept:
+            if _CHECKPOINT_NAME.fullmatch(path.name) and path.name not in kept:
                 require_held(folder)
                 path.rmtree()
 

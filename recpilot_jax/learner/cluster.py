@@ -1,4 +1,4 @@
-"""Running several hosts as one, on JAX's distributed runtime. Host 0, the leader, writes files."""
+"""Training on several hosts with `jax.distributed`. Only host 0, the leader, writes files."""
 
 import contextlib
 import itertools
@@ -17,18 +17,15 @@ from jax.experimental import multihost_utils
 from recpilot_jax.errors import RecPilotError
 
 HEARTBEAT_SECONDS = 30
-"""A host that has been silent for this long is taken for dead, and the others exit."""
+"""A host that sends no heartbeat for this long is taken for dead, and the others exit."""
 JOINING_SECONDS = 300
 _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
-"""How long the hosts wait for the leader, which may be preparing a large log.
-
-The leader's death ends the wait.
-"""
+"""How long the others wait for host 0, which may be preparing a large log, unless it dies."""
 _task_numbers = itertools.count()
 
 
 class Membership(NamedTuple):
-    """This process's place in a cluster."""
+    """The arguments with which this process joins a cluster through `jax.distributed`."""
 
     address: str
     """The HOST:PORT of process 0, or `auto` for JAX to ask the cloud or Slurm."""
@@ -38,7 +35,7 @@ class Membership(NamedTuple):
 
 @contextlib.contextmanager
 def joined(membership: Membership | None) -> Iterator[None]:
-    """Joins the cluster for the block. With no membership it does nothing, and detects nothing."""
+    """Joins a multi-host cluster for the block. Given None, it neither joins nor looks for one."""
     if membership is None:
         yield
         return
@@ -76,6 +73,7 @@ def joined(membership: Membership | None) -> Iterator[None]:
 
 
 def _all_hosts_fail() -> bool:
+    """Returns whether every other host also calls this within 5 s, having met an error too."""
     try:
         ocp.multihost.get_jax_distributed_client().wait_at_barrier("recpilot/failed", 5000)
     except jax.errors.JaxRuntimeError:
@@ -90,13 +88,14 @@ def _exit_at_once(message: str) -> None:
 
 
 def is_leader() -> bool:
+    """Returns whether this is host 0, the only one that prints and writes the run's files."""
     return jax.process_index() == 0
 
 
 def by_leader(task: Callable[[], Any]) -> Any:
-    """Runs a task on the leader while the others wait.
+    """Runs `task` on host 0 while the others wait, and gives every host its result or its error.
 
-    All get its result, as JSON, or its error.
+    All hosts must call this. On several hosts, the result goes through JSON.
     """
     if jax.process_count() == 1:
         return task()
@@ -114,4 +113,5 @@ def by_leader(task: Callable[[], Any]) -> Any:
 
 
 def on_any_host(flag: bool) -> bool:
+    """Returns whether `flag` is true on at least one host. All hosts must call this."""
     return bool(multihost_utils.process_allgather(np.bool_(flag)).any())

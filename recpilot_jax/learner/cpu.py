@@ -1,4 +1,4 @@
-"""The allocator's settings that make a run quicker on a CPU."""
+"""Settings of glibc's memory allocator that make training faster on a CPU."""
 
 import contextlib
 import ctypes
@@ -10,7 +10,10 @@ _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 
 
 def use_one_heap() -> None:
-    """Lets `keeping_freed_memory` reach XLA's threads. It must come before they are started."""
+    """Makes all threads share one heap, so that `keeping_freed_memory` applies to XLA's too.
+
+    Call it before JAX starts its threads.
+    """
     _set({_ARENA_MAX: 1})
 
 
@@ -28,7 +31,7 @@ def keeping_freed_memory() -> Iterator[None]:
 
 
 def release_freed_memory() -> None:
-    """Gives the system the gaps that earlier work left in the heap."""
+    """Returns the heap's freed memory to the operating system."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -1,4 +1,4 @@
-"""Means over a whole batch, which is split over devices, and on each into microbatches."""
+"""Exact means over a batch that is split over devices, and on each device into microbatches."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 
 class Mean(NamedTuple):
-    """A weighted mean over some rows, kept as two sums so that other rows' can be added to it."""
+    """A weighted mean, kept as numerator and denominator so that parts of a batch can be added."""
 
     total: Float[Array, ""]
     weight: Float[Array, ""]
@@ -30,16 +30,16 @@ Means = dict[str, Mean]
 
 
 def shares(means: Means) -> dict[str, Float[Array, ""]]:
-    """Returns this device's term of each mean over all devices. The terms sum to the mean."""
+    """Returns this device's part of each global mean. The devices' parts add up to the mean."""
     weights = summed({name: mean.weight.sum() for name, mean in means.items()})
     return {name: means[name].total.sum() / jnp.maximum(weights[name], 1e-9) for name in means}
 
 
 def in_microbatches(function: Callable[..., Result], count: int, *rows: Any) -> Result:
-    """Calls `function` on `count` slices of the rows in turn, and stacks the results.
+    """Calls `function` on `count` slices of the batch `rows` in turn, and stacks the results.
 
-    The backward pass recomputes each slice, so that the activations of only one are ever held. In
-    return the gradient is the whole batch's, which a mean of the microbatches' means would not
+    The backward pass recomputes each slice, so only one slice's activations are in memory at a
+    time. The gradient is that of the whole batch, which averaging the slices' gradients would not
     give.
     """
     if count == 1:

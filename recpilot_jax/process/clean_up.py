@@ -1,18 +1,18 @@
-"""The clean-up that is owed if a signal ends the process, in which case no `finally` block runs."""
+"""Clean-up actions for when a signal ends the process, in which case no `finally` block runs."""
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-_owed: dict[object, Callable[[], object]] = {}
+_actions: dict[object, Callable[[], object]] = {}
 _gate = threading.RLock()
-"""It is held during an uninterrupted block, and for good once the clean-up has begun."""
+"""The lock that `uninterrupted` blocks hold. `clean_up` takes it, and never releases it."""
 _is_ending = False
 
 
 class _ThisThread(threading.local):
     depth = 0
-    """The number of uninterrupted blocks that the thread is in."""
+    """How many nested `uninterrupted` blocks this thread is in."""
 
 
 _thread = _ThisThread()
@@ -20,17 +20,17 @@ _thread = _ThisThread()
 
 @contextlib.contextmanager
 def if_stopped(action: Callable[[], object]) -> Iterator[None]:
-    """Has `action` run, on another thread, if a signal ends the process during the block."""
-    _owed[key := object()] = action
+    """Registers `action` to run on another thread if a signal ends the process in the block."""
+    _actions[key := object()] = action
     try:
         yield
     finally:
-        _owed.pop(key, None)
+        _actions.pop(key, None)
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Makes a signal's clean-up wait for the block, which has to be short."""
+    """Delays the exit on a signal until the block has finished. The block must be short."""
     _thread.depth += 1
     try:
         with _gate:
@@ -42,7 +42,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 def halt() -> None:
-    """Halts this thread until the process ends, as soon as it is in no uninterrupted block."""
+    """Blocks this thread for good, now or as soon as it leaves its `uninterrupted` blocks."""
     global _is_ending
     _is_ending = True
     if not _thread.depth:
@@ -50,9 +50,9 @@ def halt() -> None:
 
 
 def clean_up() -> None:
-    """Runs the actions that are owed, the newest first. The process must then end."""
+    """Runs the actions that `if_stopped` registered, newest first. The process must then exit."""
     _thread.depth += 1
     _gate.acquire()
-    while _owed:
-        with contextlib.suppress(Exception):  # What is left is cleared as it is after a kill.
-            _owed.popitem()[1]()
+    while _actions:
+        with contextlib.suppress(Exception):  # The next command clears what is left behind.
+            _actions.popitem()[1]()

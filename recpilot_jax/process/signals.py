@@ -1,8 +1,8 @@
-"""Ctrl-C, SIGTERM and SIGHUP, which end a command at once and never as an exception.
+"""Ends a command at once on Ctrl-C, SIGTERM or SIGHUP, without raising an exception.
 
-An exception would wait for native code to return, can be swallowed by an import or a finaliser,
-and leads to an interpreter shutdown that crashes while XLA is compiling. So the main thread is
-halted where it stands, and another thread cleans up and exits.
+An exception would wait for native code to return, can be swallowed by an import or a finaliser, and
+leads to an interpreter shutdown that crashes while XLA is compiling. So the main thread is blocked
+where it stands, and another thread cleans up and exits.
 """
 
 import atexit
@@ -19,37 +19,37 @@ from recpilot_jax.errors.extras import require_posix
 from recpilot_jax.process.clean_up import clean_up, halt, uninterrupted
 
 CLEAN_UP_SECONDS = 5
-"""The process ends this long after the signal, even if a slow disk or bucket holds the clean-up."""
+"""The process exits this long after a signal, even if a slow disk or bucket delays the clean-up."""
 _SHOW_CURSOR = b"\x1b[?25h"
 _handlers: list[object] = [signal.SIG_DFL]
 """The handlers that would end the process, which `instead_of_ending` may replace."""
 
 
 def exit_on_signals() -> None:
-    """Has each signal end this process with the status 128 plus its number.
+    """Makes Ctrl-C, SIGTERM and SIGHUP clean up and exit, with status 128 plus the signal number.
 
-    It is for a command's own process, before the slow imports. The library never calls it.
+    A command calls this before its slow imports. The Python API never calls it.
     """
     try:
         require_posix()
     except RecPilotError as error:
         sys.exit(f"error: {error}")
-    heard, told = os.pipe()
-    os.set_blocking(told, False)
+    read_end, write_end = os.pipe()
+    os.set_blocking(write_end, False)
     # Python's C handler writes to the pipe, even while the main thread is in native code.
-    signal.set_wakeup_fd(told)
+    signal.set_wakeup_fd(write_end)
 
     def handler(number: int, _: object) -> None:
-        os.write(told, bytes([number]))  # An event loop may have taken the wake-up descriptor.
+        os.write(write_end, bytes([number]))  # An event loop may have taken the wake-up descriptor.
         halt()
 
     def watch() -> None:
         # A signal that has another handler for now, as in training or serving, is left to it.
-        while signal.getsignal(number := os.read(heard, 1)[0]) is not handler:
+        while signal.getsignal(number := os.read(read_end, 1)[0]) is not handler:
             pass
         _exit(number)
 
-    def give_back() -> None:
+    def restore_defaults() -> None:
         signal.set_wakeup_fd(-1)
         for number in taken:
             signal.signal(number, signal.SIG_DFL)
@@ -61,16 +61,16 @@ def exit_on_signals() -> None:
     for number in taken:
         signal.signal(number, handler)
     threading.Thread(target=watch, name="signals", daemon=True).start()
-    # The thread is in no forked child, and does not outlive the interpreter's shutdown.
-    os.register_at_fork(after_in_child=give_back)
-    atexit.register(give_back)
-    with uninterrupted():  # A thread that is halted in an import would block the same one later.
+    # The watching thread exists neither in a forked child nor after the interpreter's shutdown.
+    os.register_at_fork(after_in_child=restore_defaults)
+    atexit.register(restore_defaults)
+    with uninterrupted():  # `_exit` would hang on this import if a signal had halted it.
         importlib.import_module("psutil")
 
 
 @contextlib.contextmanager
 def instead_of_ending(number: int, action: Callable[[], object]) -> Iterator[None]:
-    """Has a signal call `action` during the block, unless the user handles or ignores it."""
+    """Makes a signal call `action` during the block, unless the user handles or ignores it."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(number) not in _handlers:
         yield
@@ -100,7 +100,7 @@ def _exit(number: int) -> None:
 
 
 def _end_children() -> None:
-    """Ends the C++ compiler, a query's worker, or whatever a user's code has started."""
+    """Ends all child processes, such as the C++ compiler or any that a user's code has started."""
     import psutil
 
     children = psutil.Process().children(recursive=True)

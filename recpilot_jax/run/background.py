@@ -1,4 +1,4 @@
-"""Work on another thread, while a run does something that does not need its result yet."""
+"""Background computation on a daemon thread, which never delays the exit of the process."""
 
 import threading
 from collections.abc import Callable
@@ -9,13 +9,13 @@ Result = TypeVar("Result")
 
 
 def started(work: Callable[[], Result]) -> Future[Result]:
-    """Starts work that writes nothing. A process that is told to stop does not wait for it."""
+    """Calls `work` on a daemon thread. It must write no files, since an exit may cut it short."""
     future: Future[Result] = Future()
 
     def run() -> None:
         try:
             future.set_result(work())
-        except Exception as error:  # It is raised for whoever asks for the result.
+        except Exception as error:  # `future.result()` raises it.
             future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()

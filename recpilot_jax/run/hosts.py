@@ -1,4 +1,4 @@
-"""Opening a run on every host: the leader checks and writes, and the others read what it wrote."""
+"""Opening a run on several hosts: host 0 creates or resumes it, and the others load it."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from recpilot_jax.run.folder import MANIFEST, Run, load_run
 from recpilot_jax.storage.paths import Location
 
 Opened = tuple[Run, list[str]]
-"""A run, and a sentence for each setting that has changed since it last ran."""
+"""An open run, and a message for each setting that has changed since the run's last command."""
 
 
 @contextlib.contextmanager
@@ -21,7 +21,7 @@ def on_all_hosts(
     folder: Location,
     config: RunConfig,
 ) -> Iterator[Opened]:
-    """Yields the run and its changed settings. Only the leader calls `create_or_resume`."""
+    """Yields the run and its changed settings on all hosts. Host 0 calls `create_or_resume`."""
     runs: list[Run] = []
 
     def lead() -> tuple[str, list[str]]:
@@ -31,10 +31,10 @@ def on_all_hosts(
 
     with contextlib.ExitStack() as held:
         manifest, changed = by_leader(lead)
-        yield runs[0] if runs else _follow(folder, config, manifest), changed
+        yield runs[0] if runs else _load_on_other_host(folder, config, manifest), changed
 
 
-def _follow(folder: Location, config: RunConfig, manifest: str) -> Run:
+def _load_on_other_host(folder: Location, config: RunConfig, manifest: str) -> Run:
     host, path = f"Host {jax.process_index()}", folder / MANIFEST
     require(
         path.is_file() and path.read_bytes().decode() == manifest,

@@ -1,4 +1,4 @@
-"""Becoming a run folder's only writer, and clearing up after a killed one."""
+"""The lock that lets only one command at a time write to a run folder."""
 
 import contextlib
 import shutil
@@ -12,26 +12,29 @@ from recpilot_jax.storage import lease
 from recpilot_jax.storage.file_lock import locked
 from recpilot_jax.storage.files import recover
 from recpilot_jax.storage.paths import Location
-from recpilot_jax.storage.scratch import scratch_folder, temporary_folder
+from recpilot_jax.storage.scratch import remove_if_empty, scratch_folder, temporary_folder
 
 _SCRATCH = ".preparing."
 
 
 @contextlib.contextmanager
 def run_lock(folder: Location, outputs: Iterable[str], report: ProgressCallback) -> Iterator[None]:
-    """Clears only the drafts of `outputs`, since any other may be a running `infer`'s."""
+    """Locks a run folder for the block, and clears the temporary files that a killed run left.
+
+    Only drafts of the names in `outputs` are cleared, since `infer` may be writing any other.
+    """
     with contextlib.ExitStack() as held:
         try:
             if isinstance(folder, Path):
                 if not folder.exists():
-                    held.enter_context(if_stopped(lambda: _remove_if_empty(folder)))
+                    held.enter_context(if_stopped(lambda: remove_if_empty(folder)))
                     folder.mkdir(parents=True, exist_ok=True)
-                    held.callback(_remove_if_empty, folder)
+                    held.callback(remove_if_empty, folder)
                 held.enter_context(locked(folder / lease.LOCK, wait=False))
                 for left in folder.glob(f"{_SCRATCH}*"):
                     shutil.rmtree(left)
             else:
-                doing = f"Waiting up to {lease.TAKEOVER_SECONDS:.0f} s for an earlier run's lease"
+                doing = f"Waiting up to {lease.TAKEOVER_SECONDS:.0f} s for an earlier run's lock"
                 held.enter_context(lease.leased(folder, lambda: report(doing, 0)))
         except BlockingIOError as error:
             raise RecPilotError(
@@ -43,10 +46,5 @@ def run_lock(folder: Location, outputs: Iterable[str], report: ProgressCallback)
 
 
 def scratch_for(folder: Location) -> contextlib.AbstractContextManager[Path]:
-    """Makes a scratch folder on the run's own disk, if any, so that files can be renamed in."""
+    """Makes a temporary folder, inside a local run folder so that files can be renamed into it."""
     return temporary_folder(_SCRATCH, folder) if isinstance(folder, Path) else scratch_folder()
-
-
-def _remove_if_empty(folder: Path) -> None:
-    if not any(folder.iterdir()):
-        folder.rmdir()

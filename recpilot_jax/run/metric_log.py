@@ -15,17 +15,17 @@ FILE = "metrics.jsonl"
 
 
 def read_metrics(folder: Location) -> list[dict[str, Any]]:
-    """Returns the logged rows, leaving out any part of a line that a killed run left."""
+    """Returns the rows of a run's `metrics.jsonl`, without a last line that a kill cut short."""
     path = folder / FILE
     lines = path.read_bytes().decode().split("\n")[:-1] if path.exists() else []
     return [json.loads(line) for line in lines]
 
 
 class MetricLog:
-    """The log of a run's metrics. It drops the rows after the checkpoint that it starts from."""
+    """Writes a run's metrics. On resuming, it drops the rows logged after the checkpoint."""
 
     def __init__(self, folder: Location, progress: Progress) -> None:
-        # These are slow: they import torch, if that is installed.
+        # These imports are slow: they import torch, if that is installed.
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import SessionLog
 
@@ -37,10 +37,11 @@ class MetricLog:
         with writing(self._board):
             self._board.mkdir(exist_ok=True)
             self._events = EventsWriter(str(self._board / "events"))
-        # This has TensorBoard drop an earlier command's points from that step on.
+        # This event makes TensorBoard drop the points that were logged after the checkpoint.
         self._add_event(progress.total_steps + 1, session_log={"status": SessionLog.START})
 
     def write(self, stage: str, step: int, run_step: int, values: dict[str, float]) -> None:
+        """Logs metrics. `step` counts within the stage, and `run_step` over all stages."""
         row = {"version": VERSION, "stage": stage, "step": step} | values
         with writing(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
@@ -49,7 +50,7 @@ class MetricLog:
             self._add_event(run_step, summary={"value": [{"tag": tag, "simple_value": value}]})
 
     def flush(self) -> None:
-        """Goes before each checkpoint, so that a bucket has every row up to it."""
+        """Uploads the metrics if the run is in a bucket. Call it before each checkpoint."""
         self._mirror.flush()
 
     def close(self) -> None:
@@ -66,7 +67,7 @@ class MetricLog:
 
 
 class NoLog:
-    """A log that writes nothing, for every host but the leader."""
+    """A stand-in for `MetricLog` that writes nothing, for every host but host 0."""
 
     def write(self, *_: object) -> None: ...
     def flush(self) -> None: ...

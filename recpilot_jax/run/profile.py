@@ -1,4 +1,4 @@
-"""A trace of a few training steps, for Perfetto or XProf."""
+"""A profiler trace of a few training steps, for Perfetto or XProf."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ TRACED_STEPS = 5
 
 @contextlib.contextmanager
 def profiled(step: TrainStep, folder: Location) -> Iterator[TrainStep]:
-    """Yields the same step, which traces a few calls after the one that compiles."""
+    """Wraps a training step so that a few calls are profiled. The first, which compiles, is not."""
     calls, options = itertools.count(), jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
 
@@ -42,6 +42,7 @@ def profiled(step: TrainStep, folder: Location) -> Iterator[TrainStep]:
 
 
 def traces(folder: Location) -> set[Location]:
+    """Returns the paths of all the Perfetto traces under a folder."""
     name = "perfetto_trace.json.gz"
     return set(
         folder.rglob(name) if isinstance(folder, Path) else buckets.glob(folder / "**" / name)

@@ -1,12 +1,14 @@
-"""Progress: a bar in a terminal, and plain lines anywhere else."""
+"""The progress of preparing data and training: a bar in a terminal, and plain lines elsewhere."""
 
 import contextlib
 import datetime
+import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from rich.console import Console, ConsoleRenderable, RenderHook
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TimeElapsedColumn
 
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.run.stopwatch import Stopwatch
@@ -14,111 +16,113 @@ from recpilot_jax.run.stopwatch import Stopwatch
 SECONDS_BETWEEN_LINES = 10
 
 
-class _Listener(RenderHook):
-    """A hook that tells the stopwatch of all that a console prints or redraws."""
-
-    def __init__(self, stopwatch: Stopwatch) -> None:
-        self._stopwatch = stopwatch
-
-    def process_renderables(self, renderables: list[ConsoleRenderable]) -> list[ConsoleRenderable]:
-        self._stopwatch.heard()
-        return renderables
-
-
 @contextlib.contextmanager
 def breaking_silence(console: Console, stopwatch: Stopwatch) -> Iterator[None]:
-    """Says what is going on whenever the console has long been silent."""
-    console.push_render_hook(_Listener(stopwatch))
+    """Prints the run's current phase whenever the console has shown nothing new for a while."""
+    ended = threading.Event()
+
+    class NoteOutput(RenderHook):
+        def process_renderables(self, shown: list[ConsoleRenderable]) -> list[ConsoleRenderable]:
+            stopwatch.note_output()
+            return shown
+
+    def watch() -> None:
+        while not ended.wait(1):
+            if line := stopwatch.status_if_silent():
+                console.print(line)
+
+    console.push_render_hook(NoteOutput())
+    threading.Thread(target=watch, daemon=True).start()
     try:
-        with stopwatch.breaking_silence(console.print):
-            yield
+        yield
     finally:
+        ended.set()
         console.pop_render_hook()
 
 
-class PreparingDisplay:
-    """A display of preparation's progress, which is silent if that is over in a moment."""
+class TerminalBar(Progress):
+    """A progress bar that is drawn only in a terminal. Elsewhere, its owner prints plain lines."""
+
+    def __init__(
+        self, console: Console, *columns: str | ProgressColumn, first_line: float, **options: Any
+    ) -> None:
+        """The first plain line is due after `first_line` seconds. `options` go to `Progress`."""
+        super().__init__(*columns, console=console, disable=not console.is_interactive, **options)
+        self.began = time.monotonic()
+        self._next_line = self.began + first_line
+
+    def line_is_due(self) -> bool:
+        """Returns whether to print a plain line now. If so, the wait for the next one begins."""
+        if is_due := self.disable and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
+        return is_due
+
+    def stop(self) -> None:
+        if not self.disable:  # Older versions of rich would print an empty line.
+            super().stop()
+
+
+class PreparingDisplay(TerminalBar):
+    """Shows the progress of preparing data. Call it with the current task and the fraction done."""
 
     def __init__(self, console: Console) -> None:
-        self._console, self._began = console, time.monotonic()
-        self._last_line = self._began - SECONDS_BETWEEN_LINES + 2
-        self._bar = Progress(
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TimeElapsedColumn(),
-            console=console,
-            disable=not console.is_interactive,
-            transient=True,
-        )
-        self._task = self._bar.add_task("", total=1)
+        columns = "{task.description}", BarColumn(), TimeElapsedColumn()
+        super().__init__(console, *columns, first_line=2, transient=True)
+        self._task = self.add_task("", total=1)
 
     def __call__(self, doing: str, share: float) -> None:
-        self._bar.update(self._task, description=doing, completed=share)
-        self._bar.start()
-        if (
-            self._bar.disable
-            and (now := time.monotonic()) - self._last_line >= SECONDS_BETWEEN_LINES
-        ):
-            self._console.print(f"{doing} ({share:.0%} done after {now - self._began:.0f} s)")
-            self._last_line = now
+        self.update(self._task, description=doing, completed=share)
+        self.start()
+        if self.line_is_due():
+            seconds = time.monotonic() - self.began
+            self.console.print(f"{doing} ({share:.0%} done after {seconds:.0f} s)")
 
     def close(self) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        self.stop()
 
 
-class TrainingDisplay:
+class TrainingDisplay(TerminalBar):
+    """Shows each training stage's loss or reward, speed, time left and validation scores."""
+
     def __init__(self, console: Console) -> None:
-        self._console = console
-        self._bar = Progress(
-            TextColumn("{task.description}"),
-            BarColumn(bar_width=None),
+        columns = (
+            "{task.description}",
+            BarColumn(None),
             MofNCompleteColumn(),
-            TextColumn("{task.fields[status]}"),
-            console=console,
-            disable=not console.is_interactive,
-            refresh_per_second=2,
+            "{task.fields[status]}",
         )
-
-    def __enter__(self) -> "TrainingDisplay":
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
+        super().__init__(console, *columns, first_line=0, refresh_per_second=2)
 
     def stage_began(self, stage: str, done: int, steps: int) -> None:
         self._name, self._steps = STAGE_NAMES[stage], steps
         self._first: tuple[int, float] | None = None
-        self._last_line = -float("inf")
-        self._task = self._bar.add_task(self._name, total=steps, completed=done, status="compiling")
+        self._next_line = time.monotonic()
+        self._task = self.add_task(self._name, total=steps, completed=done, status="compiling")
         if done:
-            self._console.print(f"Resuming the {self._name} stage after step {done}.")
-        elif self._bar.disable:
-            self._console.print(f"{self._name}: compiling")
+            self.console.print(f"Resuming the {self._name} stage after step {done}.")
+        elif self.disable:
+            self.console.print(f"{self._name}: compiling")
 
     def stepped(self, step: int, metrics: dict[str, float]) -> None:
         now = time.monotonic()
         first_step, began = self._first = self._first or (step, now)
-        # Once it can be, the pace is taken from the clock, which counts validation too.
+        # After the first report the pace comes from the clock, so it includes validation.
         pace = (step - first_step) / (now - began) if now > began else metrics["steps_per_second"]
         left = datetime.timedelta(seconds=round((self._steps - step) / pace))
         shown = "reward" if "reward" in metrics else "loss"
         rate = pace * metrics["tokens_per_second"] / metrics["steps_per_second"]
         status = f"{shown} {metrics[shown]:.3f}  {rate:,.0f} tokens/s  {left} left"
-        self._bar.update(self._task, completed=step, status=status)
-        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
-            self._console.print(f"{self._name} {step}/{self._steps}  {status}")
-            self._last_line = now
+        self.update(self._task, completed=step, status=status)
+        if self.line_is_due():
+            self.console.print(f"{self._name} {step}/{self._steps}  {status}")
 
     def validated(self, step: int, ndcg: float | None, is_best: bool) -> None:
         score = "saving" if ndcg is None else f"validation NDCG@10 {ndcg:.4f}"
-        self._console.print(
+        self.console.print(
             f"{self._name} {step}/{self._steps}  {score}" + "  (best of the stage)" * is_best
         )
 
     def weighed(self, follower_weight: float, ndcg: float) -> None:
-        self._console.print(
-            f"Followers get the weight {follower_weight:g}  validation NDCG@10 {ndcg:.4f}"
+        self.console.print(
+            f"Co-visitation counts get weight {follower_weight:g}  validation NDCG@10 {ndcg:.4f}"
         )

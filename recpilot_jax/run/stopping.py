@@ -1,6 +1,6 @@
-"""SIGTERM, by which clouds and schedulers give notice of pre-emption.
+"""Saving and stopping on SIGTERM, which clouds and schedulers send before pre-emption.
 
-SIGHUP counts as the same notice, since systemd sends it straight after SIGTERM at a shutdown.
+SIGHUP is treated alike, since systemd sends it straight after SIGTERM at a shutdown.
 """
 
 import contextlib
@@ -14,25 +14,25 @@ from jax.experimental import multihost_utils
 from recpilot_jax.process.signals import instead_of_ending
 
 STOPPED = 128 + signal.SIGTERM
-"""The exit status of a run that is to be resumed."""
+"""The exit status of a run that saved a checkpoint on SIGTERM, and can be resumed."""
 
 
 class StopNotice:
-    """The notice that training is to save and stop."""
+    """Records in `given` whether a signal has asked training to save a checkpoint and stop."""
 
     def __init__(self) -> None:
         self.given = False
         self._polls = itertools.count()
 
     def poll(self) -> bool:
-        """Checks for a stop, once a step. Whichever host was told, all learn at the same step."""
+        """Returns whether to stop. Call it at each step, and all hosts stop at the same step."""
         if multihost_utils.reached_preemption_sync_point(next(self._polls)):
             self.given = True
         return self.given
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """Takes the signals as notice, except in a cluster, where JAX's runtime has SIGTERM."""
+        """Catches SIGTERM and SIGHUP in the block. In a cluster, JAX's runtime catches SIGTERM."""
         with contextlib.ExitStack() as held:
             if not jax.distributed.is_initialized():
                 for number in (signal.SIGTERM, signal.SIGHUP):
@@ -44,5 +44,5 @@ class StopNotice:
 
 
 def hang_up_as_sigterm() -> contextlib.AbstractContextManager[None]:
-    """Turns SIGHUP into SIGTERM, which is the only signal that JAX's runtime takes as notice."""
+    """Turns SIGHUP into SIGTERM, the only signal that JAX's runtime takes for pre-emption."""
     return instead_of_ending(signal.SIGHUP, lambda: signal.raise_signal(signal.SIGTERM))

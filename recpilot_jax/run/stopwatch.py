@@ -1,14 +1,12 @@
-"""The stopwatch of a command, which says where its time went and breaks any long silence."""
+"""Timing of a run's phases, such as preparing the data, compiling and validating."""
 
 import collections
-import contextlib
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 PHASES = {
     "prepare": "preparing the data",
-    "start": "counting the initial embeddings",
+    "start": "computing the initial embeddings",
     "kernels": "checking the kernels",
     "compile": "compiling",
     "sl": "taking supervised steps",
@@ -21,53 +19,40 @@ PHASES = {
     "refit": "refitting",
 }
 LONGEST_SILENCE = 20
-"""A phase that has been silent for this many seconds is named again."""
+"""After this many seconds with no output, a status line says which phase is running."""
 
 
 class Stopwatch:
-    """The seconds of each phase. One is always running, and it ends when the next begins."""
+    """Adds up the seconds of each phase of a run. A phase lasts until the next one begins."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock, self._ended = clock, collections.defaultdict[str, float](float)
+        self._clock, self._totals = clock, collections.defaultdict[str, float](float)
         self._phase, self._since = "prepare", clock()
-        self._began = self._spoke = self._since
-        self._within = ""
+        self._began = self._last_output = self._since
+        self._charged_to = ""
 
     def begin(self, phase: str) -> None:
         now = self._clock()
-        self._ended[self._within or self._phase] += now - self._since
+        self._totals[self._charged_to or self._phase] += now - self._since
         self._phase, self._since = phase, now
 
     def count_the_rest_as(self, phase: str) -> None:
+        """Adds all further time to the total of `phase`, whichever phases begin later."""
         self.begin("start")
-        self._within = phase
+        self._charged_to = phase
 
     def seconds(self) -> dict[str, float]:
-        """Returns the seconds so far of each phase that has run, by what it does."""
+        """Returns the seconds spent so far in each phase, keyed by the phase's description."""
         self.begin(self._phase)
-        return {doing: self._ended[name] for name, doing in PHASES.items() if name in self._ended}
+        return {label: self._totals[name] for name, label in PHASES.items() if name in self._totals}
 
-    def heard(self) -> None:
-        """Notes that something has just been shown to the user."""
-        self._spoke = self._clock()
+    def note_output(self) -> None:
+        """Records that something has just been shown to the user."""
+        self._last_output = self._clock()
 
-    def overdue_line(self) -> str | None:
-        if (now := self._clock()) - self._spoke < LONGEST_SILENCE:
+    def status_if_silent(self) -> str | None:
+        """Returns a line that names the current phase, if nothing has been shown for a while."""
+        if (now := self._clock()) - self._last_output < LONGEST_SILENCE:
             return None
-        self.heard()
+        self.note_output()
         return f"Still {PHASES[self._phase]}, {now - self._began:.0f} s after the start."
-
-    @contextlib.contextmanager
-    def breaking_silence(self, say: Callable[[str], None]) -> Iterator[None]:
-        is_over = threading.Event()
-
-        def watch() -> None:
-            while not is_over.wait(1):
-                if line := self.overdue_line():
-                    say(line)
-
-        threading.Thread(target=watch, daemon=True).start()
-        try:
-            yield
-        finally:
-            is_over.set()

@@ -1,1 +1,1 @@
-"""Files on a disk or in a bucket: their paths, atomic writes and locks."""
+"""Files on a local disk or in a Cloud Storage bucket: paths, atomic writes and locks."""

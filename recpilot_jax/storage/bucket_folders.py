@@ -1,7 +1,8 @@
-"""Replacing a folder of files in a bucket, which cannot rename.
+"""Atomic replacement of a folder in a Cloud Storage bucket, where folders cannot be renamed.
 
-The new files go to `.new/`, and then `.new/.whole` is written. From that moment readers take
-`.new/` for the folder, until its files have been copied over the old ones.
+The new files are uploaded to `.new/`, followed by the marker `.new/.whole`. While that marker
+exists, readers read `.new/` in place of the folder, and the writer copies the new files over the
+old ones.
 """
 
 import contextlib
@@ -14,42 +15,42 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.storage import buckets
 from recpilot_jax.storage.lease import LOCK, leased, require_held
 
-NEW, WHOLE = ".new", ".whole"
+NEW, COMPLETE = ".new", ".whole"
 
 
 def replace(folder: epath.Path, draft: Path, manifest: str) -> None:
     """Replaces the files of a bucket's folder with those of the local folder `draft`.
 
-    The file `manifest` is absent while old and new are mixed, so a copy made then is not taken as
-    whole.
+    `manifest` names the file without which the folder does not load. It is deleted first and copied
+    last, so that nobody can load a mix of old and new files.
     """
-    with _settled(folder):
+    with _locked_and_recovered(folder):
         files = sorted(draft.iterdir())
-        (draft / WHOLE).write_text(manifest, encoding="utf-8")
-        for file in (*files, draft / WHOLE):
+        (draft / COMPLETE).write_text(manifest, encoding="utf-8")
+        for file in (*files, draft / COMPLETE):
             require_held(folder)
             buckets.upload(file, folder / NEW / file.name)
-        _settle(folder)
+        _finish_replacing(folder)
 
 
 def recover(folder: epath.Path) -> None:
-    """Finishes or clears what a killed writer left."""
+    """Completes or undoes a replacement of `folder` whose process was killed part of the way."""
     if {NEW, LOCK} & buckets.listing(folder).keys():
-        with _settled(folder):
+        with _locked_and_recovered(folder):
             pass
 
 
 def current(folder: epath.Path) -> tuple[epath.Path, buckets.Listing]:
-    """Returns the folder from which to read the files, which may be `.new/`, and its listing."""
-    own = buckets.listing(folder)
-    if NEW in own and WHOLE in (new := buckets.listing(folder / NEW)):
-        return folder / NEW, _without(new, WHOLE)
-    return folder, _without(own, NEW, LOCK)
+    """Returns the folder to read and its listing: `.new/` during a replacement, else `folder`."""
+    files = buckets.listing(folder)
+    if NEW in files and COMPLETE in (new := buckets.listing(folder / NEW)):
+        return folder / NEW, _without(new, COMPLETE)
+    return folder, _without(files, NEW, LOCK)
 
 
 @contextlib.contextmanager
 def unchanged(folder: epath.Path) -> Iterator[tuple[epath.Path, buckets.Listing]]:
-    """Yields `current`, and fails if the block may have read files of two versions."""
+    """Yields the folder to read and its listing, and fails if it is replaced during the block."""
     source, files = current(folder)
     try:
         yield source, files
@@ -61,17 +62,17 @@ def unchanged(folder: epath.Path) -> Iterator[tuple[epath.Path, buckets.Listing]
 
 
 @contextlib.contextmanager
-def _settled(folder: epath.Path) -> Iterator[None]:
-    """Holds the folder's lease for the block, after finishing any interrupted replacement."""
+def _locked_and_recovered(folder: epath.Path) -> Iterator[None]:
+    """Locks the folder for the block, after completing or undoing any interrupted replacement."""
     try:
         with leased(folder):
-            _settle(folder)
+            _finish_replacing(folder)
             yield
     except BlockingIOError as error:
         raise RecPilotError(f"Another command is writing {folder}.") from error
 
 
-def _settle(folder: epath.Path) -> None:
+def _finish_replacing(folder: epath.Path) -> None:
     """Moves a complete `.new/` over the folder's files, or deletes an incomplete one."""
 
     def remove(path: epath.Path) -> None:
@@ -79,15 +80,15 @@ def _settle(folder: epath.Path) -> None:
         buckets.remove(path)
 
     new = buckets.listing(folder / NEW)
-    if new.pop(WHOLE, None):
-        manifest = (folder / NEW / WHOLE).read_bytes().decode()
+    if new.pop(COMPLETE, None):
+        manifest = (folder / NEW / COMPLETE).read_bytes().decode()
         remove(folder / manifest)
         for name in _without(buckets.listing(folder), NEW, LOCK, *new):
             remove(folder / name)
         for name in (*_without(new, manifest), manifest):
             require_held(folder)
             buckets.copy(folder / NEW / name, folder / name)
-        remove(folder / NEW / WHOLE)
+        remove(folder / NEW / COMPLETE)
     for name in new:
         remove(folder / NEW / name)
 

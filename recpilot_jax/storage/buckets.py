@@ -1,4 +1,4 @@
-"""Bucket operations that `epath` lacks, made with the gcsfs client beneath it."""
+"""Cloud Storage operations that `etils.epath` lacks, made directly with its gcsfs client."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from etils import epath
 from recpilot_jax.errors import RecPilotError
 
 Listing = dict[str, dict[str, Any]]
-"""A listing maps each name to its metadata, such as `type`, `size` and `generation`."""
+"""Maps each name in a bucket's folder to its metadata, such as `type`, `size` and `generation`."""
 
 CLIENT_PACKAGES = ("gcsfs", "aiohttp", "requests", "google.auth", "google.api_core")
 _SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
@@ -21,7 +21,7 @@ _SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATI
 
 @functools.cache
 def client() -> Any:
-    """Returns the gcsfs client that `epath` uses, and so Orbax too."""
+    """Returns the gcsfs client, which is shared with `epath` and therefore with Orbax."""
     # Without this, `epath` changes to TensorFlow's client wherever that is installed.
     os.environ.setdefault("EPATH_USE_TF", "0")
     # gcsfs logs a traceback for each error that it also raises.
@@ -35,9 +35,9 @@ def client() -> Any:
 
 @contextlib.contextmanager
 def explained(subject: object = "the bucket") -> Iterator[None]:
-    """Turns the client's errors into a `RecPilotError` that names the cause.
+    """Turns a Cloud Storage error in the block into a `RecPilotError` that names the cause.
 
-    They are recognised by their module's name, since importing the client takes a second.
+    Such errors are recognised by their module's name, since importing gcsfs takes a second.
     """
     try:
         yield
@@ -45,19 +45,19 @@ def explained(subject: object = "the bucket") -> Iterator[None]:
         forbidden = isinstance(error, OSError) and str(error).startswith("Forbidden")
         if not (forbidden or type(error).__module__.startswith(CLIENT_PACKAGES)):
             raise
-        said = (str(error).strip() or type(error).__name__).splitlines()[-1][:300]
-        unknown = getattr(error, "code", None) == 401
-        if (forbidden or unknown) and client().credentials.credentials is None:
-            cause = f"no credentials were found ({said}). {_SIGN_IN}"
-        elif unknown:
-            cause = f"the credentials were refused ({said}). {_SIGN_IN}"
+        detail = (str(error).strip() or type(error).__name__).splitlines()[-1][:300]
+        unauthorised = getattr(error, "code", None) == 401
+        if (forbidden or unauthorised) and client().credentials.credentials is None:
+            cause = f"no credentials were found ({detail}). {_SIGN_IN}"
+        elif unauthorised:
+            cause = f"the credentials were refused ({detail}). {_SIGN_IN}"
         else:
-            cause = f"no permission ({said})." if forbidden else said
+            cause = f"no permission ({detail})." if forbidden else detail
         raise RecPilotError(f"Cannot use {subject}: {cause}") from error
 
 
 def require_readable(path: epath.Path) -> None:
-    """Checks access by listing the path, which needs no right to the bucket's own settings."""
+    """Checks that a gs:// path can be listed. This needs no permission on the bucket's settings."""
     with explained(path):
         bucket, key, _ = client().split_path(str(path))
         try:
@@ -67,7 +67,7 @@ def require_readable(path: epath.Path) -> None:
 
 
 def listing(folder: epath.Path) -> Listing:
-    """Lists a folder's direct children. A folder that does not exist has none."""
+    """Lists the direct children of a bucket's folder. A folder that does not exist has none."""
     try:
         with explained(folder):
             entries = client().ls(str(folder), detail=True)
@@ -78,7 +78,7 @@ def listing(folder: epath.Path) -> Listing:
 
 
 def glob(pattern: epath.Path) -> dict[epath.Path, bool]:
-    """Maps each match to whether it is a file. Hidden files are left out, as on a disk."""
+    """Maps each match of a gs:// pattern to whether it is a file. Hidden files are skipped."""
     with explained(pattern):
         entries = client().glob(str(pattern), detail=True)
     found = {epath.Path(f"gs://{name}"): entries[name]["type"] == "file" for name in entries}
@@ -86,7 +86,7 @@ def glob(pattern: epath.Path) -> dict[epath.Path, bool]:
 
 
 def checksum(entry: dict[str, Any]) -> str:
-    """Identifies a file's contents from its metadata alone. A composed object has no MD5."""
+    """Identifies an object's contents by its size and hashes. A composite object has no MD5."""
     return f"{entry['size']} {entry['crc32c']} {entry.get('md5Hash')}"
 
 
@@ -96,7 +96,7 @@ def download(path: epath.Path, to: Path) -> None:
 
 
 def upload(file: Path, to: epath.Path) -> None:
-    """Uploads a file atomically, whereas `epath`'s `open` keeps a partial one after an error."""
+    """Uploads a file atomically, whereas `epath`'s `open` leaves a partial one after an error."""
     with explained(to):
         client().put_file(str(file), str(to))
 

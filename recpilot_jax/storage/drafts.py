@@ -1,4 +1,4 @@
-"""Writing a file or folder on a disk as a hidden draft beside it, which is then renamed."""
+"""Atomic local writes: a file or folder is written as a hidden draft, and then renamed."""
 
 import contextlib
 import itertools
@@ -11,29 +11,30 @@ from pathlib import Path
 from recpilot_jax.process.clean_up import if_stopped, uninterrupted
 from recpilot_jax.storage.file_lock import locked
 from recpilot_jax.storage.full_disk import writing
-from recpilot_jax.storage.scratch import remove
+from recpilot_jax.storage.scratch import remove, remove_if_empty
 
 _DRAFT = re.compile(r"\.(.*)\.\w+\.draft", re.DOTALL)
 _LOCK = "lock"
 
 
 def is_draft(name: str) -> bool:
+    """Returns whether a name is that of a draft folder, such as `.out.0.draft`."""
     return bool(_DRAFT.fullmatch(name))
 
 
 @contextlib.contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """Yields a path to create, which takes the place of `path` if the block succeeds."""
+    """Yields a path to write a file or folder at. It replaces `path` if the block succeeds."""
     path = path.resolve()
     # A mount point cannot be renamed, and renaming the working folder would strand the shell.
-    stays = path.is_dir() and (path.is_mount() or path == Path.cwd())
+    in_place = path.is_dir() and (path.is_mount() or path == Path.cwd())
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-    with _draft_folder(path, path if stays else path.parent) as folder, writing(path, folder):
+    with _draft_folder(path, path if in_place else path.parent) as folder, writing(path, folder):
         draft, old = folder / "new", folder / "old"
         yield draft
         with uninterrupted():
-            if stays:
+            if in_place:
                 old.mkdir()
                 for child in set(path.iterdir()) - {folder}:
                     child.rename(old / child.name)
@@ -46,7 +47,7 @@ def drafting(path: Path) -> Iterator[Path]:
 
 
 def clear_drafts(path: Path) -> None:
-    """Clears every draft of a path that no other process may be writing now."""
+    """Deletes every unfinished draft of `path`. No other process may be writing `path` now."""
     path = path.resolve()
     for folder in path.parent.glob(".*.draft"):
         if (found := _DRAFT.fullmatch(folder.name)) and found[1] == path.name:
@@ -56,9 +57,9 @@ def clear_drafts(path: Path) -> None:
 
 @contextlib.contextmanager
 def _draft_folder(path: Path, parent: Path) -> Iterator[Path]:
-    """Yields the first of a path's numbered draft folders that no live writer has locked.
+    """Locks and yields the first folder `.NAME.N.draft` in `parent` that no other process holds.
 
-    So what a killed writer left is cleared by the next, with no listing of a large folder.
+    Reusing the names lets a writer clear a killed one's draft without listing a large folder.
     """
     held = contextlib.ExitStack()
     with if_stopped(held.close):
@@ -67,7 +68,7 @@ def _draft_folder(path: Path, parent: Path) -> Iterator[Path]:
                 for number in itertools.count():
                     folder = parent / f".{path.name}.{number}.draft"
                     with writing(path, folder), contextlib.suppress(BlockingIOError):
-                        if _take(folder, held):
+                        if _try_to_lock(folder, held):
                             break
                 held.callback(_empty, folder, path)
             _empty(folder, path)
@@ -77,8 +78,11 @@ def _draft_folder(path: Path, parent: Path) -> Iterator[Path]:
                 held.close()
 
 
-def _take(folder: Path, held: contextlib.ExitStack) -> bool:
-    """Locks a draft folder until `held` closes. Raises `BlockingIOError` if it is in use."""
+def _try_to_lock(folder: Path, held: contextlib.ExitStack) -> bool:
+    """Locks a draft folder until `held` closes. Returns False if that name cannot be used.
+
+    If another writer holds the folder, this raises `BlockingIOError`.
+    """
     try:
         folder.mkdir(0o700)
         is_new = True
@@ -88,7 +92,7 @@ def _take(folder: Path, held: contextlib.ExitStack) -> bool:
         # In a shared folder such as /tmp, the name may be another user's, or a link.
         if not is_new and (folder.is_symlink() or folder.stat().st_uid != os.getuid()):
             return False
-        held.callback(_remove_if_empty, folder)
+        held.callback(remove_if_empty, folder)
         held.enter_context(locked(folder / _LOCK, wait=False))
     except (FileNotFoundError, FileExistsError):  # Its last writer has just removed it.
         return False
@@ -96,13 +100,8 @@ def _take(folder: Path, held: contextlib.ExitStack) -> bool:
 
 
 def _empty(folder: Path, path: Path) -> None:
-    """Empties a draft folder, after putting back an old folder that was not replaced."""
+    """Empties a draft folder. If a kill came between the renames, it restores the old `path`."""
     if (folder / "old").exists() and not path.exists():
         (folder / "old").rename(path)
     for child in set(folder.iterdir()) - {folder / _LOCK}:
         remove(child)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        folder.rmdir()

@@ -1,4 +1,4 @@
-"""Files and folders on a disk or in a bucket, written so that a crash leaves the old or the new."""
+"""Reading and atomically writing files and folders, on a local disk or in a bucket."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 from etils import epath
 
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import RecPilotError, require, require_version
 from recpilot_jax.storage import bucket_folders, buckets
 from recpilot_jax.storage.drafts import clear_drafts, drafting, is_draft
 from recpilot_jax.storage.lease import require_held
@@ -20,9 +20,10 @@ _MANIFESTS = {"config.json", "dataset.json", "sweep.json"}
 
 @contextlib.contextmanager
 def replacing(path: Location, manifest: str = "") -> Iterator[Path]:
-    """Yields a local path to create, which takes the place of `path` if the block succeeds.
+    """Yields a local path to write a file or folder at. It replaces `path` if the block succeeds.
 
-    A folder for a bucket holds only files, and `manifest` is the one without which it is not read.
+    To write a folder to a bucket, name as `manifest` the file without which the folder does not
+    load. Such a folder cannot have subfolders.
     """
     if isinstance(path, Path):
         with drafting(path) as draft:
@@ -38,9 +39,9 @@ def replacing(path: Location, manifest: str = "") -> Iterator[Path]:
 
 
 def recover(path: Location) -> None:
-    """Cleans up after a process that was killed while `replacing` the path.
+    """Cleans up after a process that was killed while it wrote `path` through `replacing`.
 
-    No other process may be replacing it now.
+    No other process may be writing `path` now.
     """
     if isinstance(path, Path):
         clear_drafts(path)
@@ -50,7 +51,7 @@ def recover(path: Location) -> None:
 
 @contextlib.contextmanager
 def whole(folder: Location) -> Iterator[Location]:
-    """Yields the place at which to read a folder that `replacing` wrote."""
+    """Yields the path from which to read a complete version of a folder that `replacing` wrote."""
     if isinstance(folder, Path):
         yield folder
     else:
@@ -70,17 +71,22 @@ def local_copy(file: Location) -> Iterator[Path]:
 
 
 def names_in(folder: Location) -> set[str]:
+    """Returns the names of a folder's direct children. A folder that does not exist has none."""
     if isinstance(folder, Path):
         return {path.name for path in folder.glob("*")}
     return set(bucket_folders.current(folder)[1])
 
 
 def require_replaceable(folder: Location, own_files: set[str], marker: str, what: str) -> None:
-    """Refuses a folder that holds anything but an earlier `what`, since all of it would go."""
+    """Refuses to overwrite a folder unless it is empty or holds only an earlier output.
+
+    An earlier output has the file `marker`, and no files but `own_files`. `what` names the kind of
+    output in the error message.
+    """
     require(not folder.is_file(), f"{folder} is a file. Name a folder for the {what}.")
     present = {x for x in names_in(folder) if not is_draft(x)} - {".DS_Store", "Thumbs.db"}
     is_ours = marker in present and not any(
-        _is_anothers(folder / name) for name in present & _MANIFESTS
+        _is_foreign_json(folder / name) for name in present & _MANIFESTS
     )
     foreign = sorted(present - own_files if is_ours else present)
     require(
@@ -90,8 +96,8 @@ def require_replaceable(folder: Location, own_files: set[str], marker: str, what
     )
 
 
-def _is_anothers(manifest: Location) -> bool:
-    """Says whether a file is sound JSON with no format version, and so only shares our name."""
+def _is_foreign_json(manifest: Location) -> bool:
+    """Returns whether a file is valid JSON with no format version, and so is not this package's."""
     try:
         found = json.loads(manifest.read_bytes())
     except (ValueError, FileNotFoundError):  # A damaged or half-replaced folder may be replaced.
@@ -100,7 +106,7 @@ def _is_anothers(manifest: Location) -> bool:
 
 
 def remove_folder(folder: Location, first: str) -> None:
-    """Removes a folder, if it is there, beginning with the file that vouches for the rest."""
+    """Removes a folder if it exists. The file `first`, which marks it as complete, goes first."""
     (folder / first).unlink(missing_ok=True)
     if folder.exists():
         epath.Path(folder).rmtree()
@@ -126,9 +132,5 @@ def read_manifest(path: Location, version: int, what: str) -> dict[str, Any]:
     """Reads the JSON file that describes a stored folder, and checks its format version."""
     require(path.is_file(), f"{path.parent} is not {what}: there is no {path}.")
     manifest = read_json(path)
-    found = manifest.get("version") if isinstance(manifest, dict) else None
-    require(
-        found == version,
-        f"{path} has format version {found}, and this release of recpilot-jax reads {version}.",
-    )
+    require_version(path, manifest.get("version") if isinstance(manifest, dict) else None, version)
     return manifest

@@ -1,15 +1,15 @@
-"""The error of a full disk, to which the operating system attaches no path."""
+"""Adds the path to an error about a full disk, which the operating system leaves out."""
 
 import contextlib
 import errno
 from collections.abc import Iterator
 from pathlib import Path
 
-_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
-class NoRoom(OSError):
-    """The error of a write that met a full disk, a quota or a limit on a file's size."""
+class DiskFullError(OSError):
+    """A write failed on a full disk, a quota or a limit on file size."""
 
     def __str__(self) -> str:
         return f"Cannot write {self.filename}: {self.strerror}."
@@ -17,12 +17,12 @@ class NoRoom(OSError):
 
 @contextlib.contextmanager
 def writing(path: Path, draft: Path | None = None) -> Iterator[None]:
-    """Names `path` in an error for lack of room that names no file, or only one in its `draft`."""
+    """Makes a full-disk error in the block name `path`, unless it names a file outside `draft`."""
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in _DISK_FULL:
             raise
         named = error.filename
         is_own = named is None or (draft and Path(named).is_relative_to(draft))
-        raise NoRoom(error.errno, error.strerror, str(path if is_own else named)) from error
+        raise DiskFullError(error.errno, error.strerror, str(path if is_own else named)) from error

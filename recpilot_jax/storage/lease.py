@@ -1,7 +1,7 @@
-"""A lease, which locks a bucket's folder by an object that its holder keeps rewriting.
+"""A lock on a bucket's folder, held as a lease: an object that its holder keeps rewriting.
 
-Each write names the generation that it replaces, so of two writers only one succeeds. No time is
-stored: each process measures only how long it has itself waited.
+Each write is conditional on the object's generation, so of two writers only one succeeds. No time
+is stored, so hosts' clocks need not agree: each process measures how long it has itself waited.
 """
 
 import contextlib
@@ -23,50 +23,51 @@ from recpilot_jax.storage.paths import Location
 LOCK = ".lock"
 RENEW_SECONDS = 5.0
 TRUST_SECONDS = 10.0
-"""A holder starts no write if its last renewal is older than this.
-
-The time that remains before a takeover lets the write finish.
-"""
+"""A process starts no write to the folder if it last renewed its lease longer ago than this."""
 TAKEOVER_SECONDS = 30.0
+"""Another process may take a lease that has not changed for this long.
+
+The margin over TRUST_SECONDS lets the old holder's last write finish.
+"""
 
 _held: list["_Lease"] = []
 
 
 @contextlib.contextmanager
 def leased(folder: epath.Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Holds the folder's lease for the block, and renews it in the background.
+    """Locks a bucket's folder for the block, and renews the lease in the background.
 
-    Raises `BlockingIOError` if another holder is alive. Finding that out takes time, during which
-    `waiting` is called.
+    If another process holds the lease and is still renewing it, this raises `BlockingIOError`.
+    Finding that out takes some seconds, during which `waiting` is called repeatedly.
     """
     lease, ended = _Lease(folder), threading.Event()
     lease.take(waiting)
 
-    def keep() -> None:
+    def keep_renewing() -> None:
         while not ended.wait(RENEW_SECONDS):
             # The next write will notice a lost lease.
             with contextlib.suppress(RecPilotError, OSError):
                 lease.renew()
 
-    def give_up() -> None:
+    def release() -> None:
         ended.set()
-        keeper.join()
+        renewer.join()
         with contextlib.suppress(RecPilotError, OSError):  # A lease that is left behind expires.
             lease.release()
 
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
+    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    renewer.start()
     _held.append(lease)
-    with if_stopped(give_up):
+    with if_stopped(release):
         try:
             yield
         finally:
             _held.remove(lease)
-            give_up()
+            release()
 
 
 def require_held(path: Location) -> None:
-    """Checks, before a write, that this process still holds any lease that it took over `path`."""
+    """Raises an error if this process has lost its lock on a bucket folder that holds `path`."""
     for lease in list(_held):
         if path.is_relative_to(lease.folder):
             lease.confirm()
@@ -97,12 +98,12 @@ class _Lease:
 
     def renew(self) -> None:
         with self._mutex:
-            self._require(self._write(self._generation))
+            self._require_ours(self._write(self._generation))
 
     def confirm(self) -> None:
         with self._mutex:
             # The clock alone is not enough: it stands still while a machine is suspended.
-            self._require(self._stored()[1])
+            self._require_ours(self._stored()[1])
             while time.monotonic() - self._renewed > TRUST_SECONDS:
                 self.renew()
 
@@ -116,7 +117,7 @@ class _Lease:
                 )
 
     def _stored(self) -> tuple[int, bool]:
-        """Returns the stored lease's generation, or 0 if there is none, and whether we wrote it."""
+        """Returns the lock object's generation, or 0 if it is absent, and whether it is ours."""
         try:
             with buckets.explained(self.folder):
                 entry = buckets.client().info(self._path)
@@ -125,6 +126,7 @@ class _Lease:
         return int(entry["generation"]), entry.get("metadata", {}).get("id") == self._holder["id"]
 
     def _write(self, replaces: int) -> bool:
+        """Writes the lock object if its generation is `replaces`. Returns whether it is ours."""
         from gcsfs.retry import GenerationMismatchError
 
         sent, text = time.monotonic(), json.dumps(self._holder).encode()
@@ -142,5 +144,5 @@ class _Lease:
         self._generation, self._renewed = int(entry["generation"]), sent
         return True
 
-    def _require(self, ours: bool) -> None:
+    def _require_ours(self, ours: bool) -> None:
         require(ours, f"Another command has taken over {self.folder}, so this one has stopped.")

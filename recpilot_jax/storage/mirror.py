@@ -1,4 +1,4 @@
-"""A local folder for files that grow, such as logs. A bucket cannot append, so it gets copies."""
+"""A local stand-in for a folder of growing files, such as logs, since a bucket cannot append."""
 
 import shutil
 from contextlib import ExitStack
@@ -10,9 +10,9 @@ from recpilot_jax.storage.scratch import scratch_folder
 
 
 class Mirror:
-    """A folder that is written at `local`, and copied to its bucket by `flush`.
+    """Lets files be written under the local path `local`, and uploads them to `folder` on `flush`.
 
-    For a folder on a disk, `local` is the folder itself.
+    If `folder` is on a local disk, `local` is the folder itself and nothing is copied.
     """
 
     def __init__(self, folder: Location) -> None:
@@ -25,7 +25,7 @@ class Mirror:
         if isinstance(self._folder, Path):
             return
         for file in filter(Path.is_file, sorted(self.local.rglob("*"))):
-            # What is uploaded is a copy, which cannot grow during the upload.
+            # A copy is uploaded, since the file itself might grow during the upload.
             with replacing(self._folder / file.relative_to(self.local)) as draft:
                 shutil.copyfile(file, draft)
 

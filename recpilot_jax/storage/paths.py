@@ -1,4 +1,4 @@
-"""Paths as users give them. `epath` gives a bucket's paths the methods of `pathlib`."""
+"""Parsing of local and gs:// paths. `etils.epath` gives the latter the methods of `pathlib`."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.storage import buckets
 
 Location: TypeAlias = Path | epath.Path
-"""A `Path` is always local, and an `epath.Path` always in a bucket."""
+"""A local path, which is always a `Path`, or a gs:// path, which is always an `epath.Path`."""
 
 
 def locate(name: str | os.PathLike[str]) -> Location:
@@ -26,7 +26,7 @@ def locate(name: str | os.PathLike[str]) -> Location:
         return path
     require(
         not text.startswith("gs:/"),
-        f"{text} has lost a slash, as pathlib.Path makes it do. Give gs://... as a string.",
+        f"{text} has lost a slash, which pathlib.Path drops. Give gs://... as a string.",
     )
     if scheme := re.match(r"[A-Za-z][\w+.-]*://", text):
         raise RecPilotError(f"Cannot use {text}: a path is local or gs://, not {scheme[0]}.")
@@ -34,8 +34,5 @@ def locate(name: str | os.PathLike[str]) -> Location:
 
 
 def resolved(path: Location) -> Location:
-    """Makes a local path absolute.
-
-    `epath`'s `resolve` would put the working folder before gs://.
-    """
+    """Makes a local path absolute. A gs:// path is left alone, since `resolve` would corrupt it."""
     return path.resolve() if isinstance(path, Path) else path

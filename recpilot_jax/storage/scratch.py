@@ -15,18 +15,18 @@ from recpilot_jax.storage.full_disk import writing
 
 @contextlib.contextmanager
 def temporary_folder(prefix: str, parent: Path | None = None) -> Iterator[Path]:
-    """Yields a new folder in `parent`, or else in the system's temporary folder."""
+    """Yields a temporary folder in `parent`, which by default is the system's temporary folder."""
     parent = parent or Path(tempfile.gettempdir())
     folder = parent.absolute() / f"{prefix}{uuid.uuid4().hex[:12]}"
-    with _for_the_block(folder):
+    with _created_then_removed(folder):
         yield folder
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Yields a folder in the cache, after deleting any that killed processes left there.
+    """Yields a temporary folder in the user's cache, after deleting those of killed processes.
 
-    Each is locked while in use, which is how an abandoned one is recognised.
+    Each such folder is locked while in use, so one that can be locked has been abandoned.
     """
     root = cache_folder() / "scratch"
     root.mkdir(exist_ok=True)
@@ -34,12 +34,12 @@ def scratch_folder() -> Iterator[Path]:
         with contextlib.suppress(OSError), locked(lock, wait=False):
             shutil.rmtree(lock.with_suffix(""))
     folder = root / uuid.uuid4().hex
-    with locked(folder.with_suffix(".lock"), wait=True), _for_the_block(folder):
+    with locked(folder.with_suffix(".lock"), wait=True), _created_then_removed(folder):
         yield folder
 
 
 def remove(path: Path) -> None:
-    """Removes a scratch file or folder, if it is there."""
+    """Removes a local file or folder, if it exists."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -49,8 +49,13 @@ def remove(path: Path) -> None:
             return
 
 
+def remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
 @contextlib.contextmanager
-def _for_the_block(folder: Path) -> Iterator[None]:
+def _created_then_removed(folder: Path) -> Iterator[None]:
     with if_stopped(lambda: remove(folder)), writing(folder.parent, folder):
         try:
             with uninterrupted():

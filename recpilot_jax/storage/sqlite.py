@@ -1,4 +1,4 @@
-"""A versioned SQLite file that several threads and processes write, and that survives a kill."""
+"""SQLite files with a format version, which several threads and processes may write at once."""
 
 import contextlib
 import shutil
@@ -7,23 +7,27 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import RecPilotError, require, require_version
 
-LONGEST_WAIT = 30
-"""The number of seconds to wait for another writer."""
+BUSY_TIMEOUT_SECONDS = 30
 PRIVATE = 0o600
-"""The mode of a new file, since each holds what is known of shoppers."""
+"""Only its owner may read a new database, since it holds data about shoppers."""
 
 
 class StoreError(RecPilotError):
-    """The error for a damaged, full or locked file. It is no fault of the request that met it."""
+    """A SQLite file is damaged, full or locked, through no fault of the request being served."""
 
 
 class SqliteFile:
+    """A SQLite file that is used through transactions, each on a connection of its own."""
+
     def __init__(
         self, path: Path, what: str, mark: bytes, version: int, tables: Sequence[str]
     ) -> None:
-        """Opens or creates the file. `mark` is four bytes that tell it from other databases."""
+        """Opens the file, or creates it by running the statements in `tables`.
+
+        `mark` is its four-byte `application_id`, and `what` describes it in error messages.
+        """
         self.path, self._what, application = path, what, int.from_bytes(mark)
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
@@ -40,12 +44,8 @@ class SqliteFile:
                 "SELECT * FROM pragma_application_id, pragma_user_version"
             ).fetchone()
         require(found == application, f"{path} is a database, but not {what}.")
-        require(
-            found_version == version,
-            f"{path} has format version {found_version}, "
-            f"and this release of recpilot-jax reads {version}.",
-        )
-        with contextlib.suppress(PermissionError):  # Only its owner can close it to others.
+        require_version(path, found_version, version)
+        with contextlib.suppress(PermissionError):  # Only the file's owner can change its mode.
             if path.stat().st_mode & stat.S_IROTH:
                 path.chmod(PRIVATE)
 
@@ -58,9 +58,9 @@ class SqliteFile:
     @contextlib.contextmanager
     def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
         try:
-            database = sqlite3.connect(self.path, LONGEST_WAIT, isolation_level=None)
+            database = sqlite3.connect(self.path, BUSY_TIMEOUT_SECONDS, isolation_level=None)
             with contextlib.closing(database), database:
-                # With this, and no write-ahead log, what is deleted is in no file afterwards.
+                # With this, and no write-ahead log, deleted rows leave no trace on the disk.
                 database.execute("PRAGMA secure_delete = ON")
                 database.execute(f"BEGIN {kind}")
                 yield database
@@ -69,7 +69,7 @@ class SqliteFile:
 
 
 def move_database(old: Path, new: Path) -> None:
-    """Renames a file, if it is there, with any journal that a kill left, and makes it private."""
+    """Moves a SQLite file and its journal, if they exist, and makes them private to their owner."""
     for ending in ("-journal", ""):
         with contextlib.suppress(FileNotFoundError):
             Path(shutil.move(f"{old}{ending}", f"{new}{ending}")).chmod(PRIVATE)

@@ -10,9 +10,11 @@ def test_it_adds_up_each_phase_and_names_one_that_has_long_been_silent():
     assert list(stopwatch.seconds().values()) == [2, 9, 1, 0]
     stopwatch.count_the_rest_as("refit")
     stopwatch.begin("sl")
-    stopwatch.heard()
+    stopwatch.note_output()
     now[0] += LONGEST_SILENCE - 1
-    assert stopwatch.overdue_line() is None
+    assert stopwatch.status_if_silent() is None
     now[0] += 1
-    assert stopwatch.overdue_line() == "Still taking supervised steps, 32 s after the start."
-    assert stopwatch.overdue_line() is None and stopwatch.seconds()["refitting"] == LONGEST_SILENCE
+    assert stopwatch.status_if_silent() == "Still taking supervised steps, 32 s after the start."
+    assert (
+        stopwatch.status_if_silent() is None and stopwatch.seconds()["refitting"] == LONGEST_SILENCE
+    )

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.storage.caches import _drop_cut_off_programs
+from recpilot_jax.storage.caches import _drop_truncated_programs
 from recpilot_jax.storage.files import replacing, require_replaceable, write_text
 from recpilot_jax.storage.scratch import temporary_folder
 from tests.fixtures import no_room
@@ -89,5 +89,5 @@ def test_a_compiled_program_that_was_cut_off_leaves_the_cache(tmp_path):
     cache.put("whole", b"program")
     with no_room(), pytest.raises(OSError):
         cache.put("cut", bytes(1000))
-    _drop_cut_off_programs(tmp_path)
+    _drop_truncated_programs(tmp_path)
     assert (cache.get("whole"), cache.get("cut")) == (b"program", None)
