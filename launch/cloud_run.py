@@ -1,4 +1,4 @@
-"""What the cloud launchers share: a name for the run, and the user's files to send to its hosts."""
+"""What the TPU and GKE launchers share: the run's cloud name, and the user's files to send."""
 
 import argparse
 import hashlib
@@ -17,7 +17,7 @@ def add_include_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATH",
-        help="a file or folder to take along, such as a reward's module; can repeat",
+        help="a file or folder to copy to the hosts, such as a reward's module; can repeat",
     )
 
 
@@ -33,7 +33,7 @@ def run_name(train_flags: list[str]) -> str:
 
 
 def own_files(included: list[str], train_flags: list[str]) -> list[Path]:
-    """Returns the files to put in each host's working folder, as paths relative to ours."""
+    """Returns the user's files to copy to every host, as paths relative to the working folder."""
     # A relative name that is no file here may be a built-in gin file, or lie on a search path.
     gin_files = [
         name
@@ -46,7 +46,7 @@ def own_files(included: list[str], train_flags: list[str]) -> list[Path]:
         require(path.exists(), f"There is no {name}.")
         require(
             not path.is_absolute() and ".." not in path.parts,
-            f"The hosts cannot be given {name}. Name it by a path down from the working folder.",
+            f"Cannot copy {name} to the hosts. Use a relative path inside the working folder.",
         )
         files |= set(files_under(path))
     for file in files:
@@ -61,7 +61,7 @@ def own_files(included: list[str], train_flags: list[str]) -> list[Path]:
 
 
 def files_under(path: Path) -> list[Path]:
-    """Lists a path's files, leaving out hidden ones, which are caches, environments and secrets."""
+    """Lists the files under a path, except hidden ones, which may be caches or secrets."""
     if not path.is_dir():
         return [path]
     return [

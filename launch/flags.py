@@ -1,4 +1,4 @@
-"""The command line that every launcher has: its own options, then `--`, then the flags of train."""
+"""Every launcher's command line: its own options, then `--`, then the flags of `train`."""
 
 import argparse
 import signal
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 TRAIN = ("-m", "recpilot_jax.train")
 SAVED = 143
-"""The exit status of train after SIGTERM has made it save a checkpoint."""
+"""The exit status of `train` when SIGTERM has made it save a checkpoint and stop."""
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
@@ -22,13 +22,13 @@ def add_cluster_options(parser: argparse.ArgumentParser) -> None:
         type=at_least(0),
         default=3,
         metavar="N",
-        help="after failures other than pre-emption; default: 3",
+        help="how often to restart after a failure other than pre-emption; default: 3",
     )
     parser.add_argument("--dry_run", action="store_true", help="print what would be done")
 
 
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
-    """Returns the launcher's options, and the flags of train as they were given."""
+    """Returns the launcher's options, and the flags for `train` exactly as they were given."""
     given = sys.argv[1:]
     end = given.index("--") if "--" in given else len(given)
     options, unknown = parser.parse_known_args(given[:end])
@@ -41,7 +41,7 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str
 
 
 def values_of(flag: str, train_flags: list[str]) -> list[str]:
-    """Returns each value given as `--flag=VALUE` or `--flag VALUE`."""
+    """Returns every value of `flag` in `train_flags`, as `--flag=VALUE` or `--flag VALUE`."""
     return [
         following if word == flag else word.removeprefix(f"{flag}=")
         for word, following in zip(train_flags, [*train_flags[1:], ""], strict=False)

@@ -26,11 +26,16 @@ Manifest = dict[str, Any]
 def main() -> None:
     parser = make_parser(__doc__)
     add_slice_option(parser)
-    parser.add_argument("--image", required=True, help="built from launch/Dockerfile, and pushed")
-    parser.add_argument("--spot", action="store_true", help="use Spot nodes")
-    parser.add_argument("--namespace", help="default: kubectl's")
     parser.add_argument(
-        "--service_account", default="default", metavar="NAME", help="one that can use the buckets"
+        "--image", required=True, help="a pushed image, built from launch/Dockerfile"
+    )
+    parser.add_argument("--spot", action="store_true", help="use Spot nodes")
+    parser.add_argument("--namespace", help="default: kubectl's current namespace")
+    parser.add_argument(
+        "--service_account",
+        default="default",
+        metavar="NAME",
+        help="the Kubernetes service account, which needs access to the buckets",
     )
     add_include_option(parser)
     add_cluster_options(parser)
@@ -57,7 +62,7 @@ def main() -> None:
         _send(job_set, "create"),
         f"kubectl did not create the JobSet. Is JobSet installed? To replace an old one: {delete}",
     )
-    # Only the leader prints, and on a TPU the chips' wiring decides which pod that is.
+    # Only JAX's process 0 prints, and on a TPU the chips' wiring decides which pod that is.
     pods = f"-l jobset.sigs.k8s.io/jobset-name={name} --max-log-requests={_hosts(options)}"
     print(f"Follow it: {kubectl} logs -f {pods} --tail=-1\nEnd it: {delete}")
 
@@ -72,10 +77,9 @@ def _send(manifest: Manifest, *verb: str) -> bool:
 
 
 def _config_map(name: str, files: list[Path]) -> Manifest:
-    """Builds the ConfigMap of the user's files.
+    """Builds the ConfigMap that carries the user's files to the pods.
 
-    Its name has a hash of its contents, so a second launch cannot change the files of a running
-    one.
+    Its name has a hash of its contents, so a second launch cannot change a running job's files.
     """
     size = sum(file.stat().st_size for file in files)
     require(
@@ -102,7 +106,7 @@ def _pod(
     container = {
         "name": "train",
         "image": options.image,
-        # With no shell above it, train gets the SIGTERM.
+        # No shell wraps the command, so train itself gets the SIGTERM.
         "command": ["python", *TRAIN],
         # Kubernetes expands $(NAME), and reads $$ as $.
         "args": [flag.replace("$", "$$") for flag in train_flags],

@@ -1,4 +1,4 @@
-"""Runs train as several processes of one cluster, on this machine."""
+"""Runs train on this machine as several processes that form one JAX cluster."""
 
 import ctypes
 import os
@@ -11,8 +11,8 @@ import time
 
 from flags import SAVED, TRAIN, at_least, make_parser, parse, require, require_posix
 
-LAST_WORDS_SECONDS = 3
-"""After one process fails, the others have this long to say why. They can no longer save."""
+GRACE_SECONDS = 3
+"""After one process fails, the others have this long to print their errors, and are then killed."""
 PR_SET_PDEATHSIG = 1
 
 
@@ -20,7 +20,10 @@ def main() -> int:
     parser = make_parser(__doc__)
     parser.add_argument("--processes", type=at_least(1), required=True, metavar="N")
     parser.add_argument(
-        "--cpu_devices", type=at_least(1), metavar="N", help="for each; default: one GPU each"
+        "--cpu_devices",
+        type=at_least(1),
+        metavar="N",
+        help="run on this many CPU devices per process; default: one GPU per process",
     )
     options, train_flags = parse(parser)
     require_posix()
@@ -39,7 +42,7 @@ def main() -> int:
     processes = [
         subprocess.Popen(
             [sys.executable, *TRAIN, *train_flags],
-            env=os.environ | cluster | _place(index, options.cpu_devices),
+            env=os.environ | cluster | _process_environment(index, options.cpu_devices),
             # A new session keeps Ctrl-C away, so that train gets the launcher's SIGTERM and saves.
             start_new_session=True,
             preexec_fn=_die_with_parent,
@@ -55,7 +58,7 @@ def main() -> int:
             process.wait()
 
 
-def _place(index: int, cpu_devices: int | None) -> dict[str, str]:
+def _process_environment(index: int, cpu_devices: int | None) -> dict[str, str]:
     devices = (
         {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(cpu_devices)}
         if cpu_devices
@@ -109,7 +112,7 @@ def _wait(processes: list[subprocess.Popen]) -> int:
         if None not in statuses:
             return SAVED if SAVED in statuses else 0
         time.sleep(0.05)
-    deadline = time.monotonic() + LAST_WORDS_SECONDS
+    deadline = time.monotonic() + GRACE_SECONDS
     while time.monotonic() < deadline and any(process.poll() is None for process in processes):
         time.sleep(0.05)
     index, status = failed[0]

@@ -1,4 +1,4 @@
-"""One Cloud TPU queued resource, through gcloud."""
+"""Creating, polling and deleting a Cloud TPU queued resource, through gcloud."""
 
 import contextlib
 import dataclasses
@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 ABSENT, UNKNOWN = "ABSENT", "UNKNOWN"
-"""These two states are ours, not the API's: there is no such resource, and gcloud could not say."""
-ON_ITS_WAY = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
+"""Two states that the API lacks: the resource does not exist, or gcloud failed to list it."""
+PENDING = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
 DELETE_TRIES = 60
 # Without these, a connection to a pre-empted host can stay open for hours.
 SSH_OPTIONS = ("-oConnectTimeout=15", "-oServerAliveInterval=15", "-oServerAliveCountMax=4")
@@ -21,9 +21,9 @@ SSH_OPTIONS = ("-oConnectTimeout=15", "-oServerAliveInterval=15", "-oServerAlive
 @dataclasses.dataclass(frozen=True)
 class QueuedResource:
     name: str
-    place: list[str]
+    location_flags: list[str]
     """The gcloud flags that name the resource's zone and project."""
-    request: list[str]
+    create_flags: list[str]
     internal_ip: bool
     poll_seconds: float
 
@@ -32,7 +32,7 @@ class QueuedResource:
 
     def create_command(self) -> list[str]:
         node = f"--node-id={self.name}"
-        return self._gcloud("queued-resources", "create", self.name, node, *self.request)
+        return self._gcloud("queued-resources", "create", self.name, node, *self.create_flags)
 
     def delete_command(self) -> list[str]:
         return self._gcloud("queued-resources", "delete", self.name, "--force")
@@ -56,13 +56,13 @@ class QueuedResource:
                 return state.get("state", "CREATING")
         return ABSENT
 
-    def settled_state(self) -> str:
+    def wait_while_pending(self) -> str:
         """Returns the state once the resource has left the queue and gcloud can be reached."""
-        said = None
-        while (state := self.state()) in (*ON_ITS_WAY, UNKNOWN):
-            if state != said:
+        last_printed = None
+        while (state := self.state()) in (*PENDING, UNKNOWN):
+            if state != last_printed:
                 say(f"{self.name} is {state}.")
-            said = state
+            last_printed = state
             time.sleep(self.poll_seconds)
         return state
 
@@ -72,7 +72,7 @@ class QueuedResource:
             if self.state() == ABSENT:
                 return
             say(f"Deleting {self.name}.")
-            # Captured, because gcloud must not fail over a terminal that has closed.
+            # The output is captured, so that a closed terminal cannot make gcloud fail.
             deletion = run(self.delete_command(), capture=True)
             if deletion.returncode == 0:
                 return
@@ -82,7 +82,7 @@ class QueuedResource:
         sys.exit(f"error: {self.name} may still exist, and cost money. Run: {by_hand}")
 
     def _gcloud(self, *words: str) -> list[str]:
-        return ["gcloud", "compute", "tpus", *words, *self.place, "--quiet"]
+        return ["gcloud", "compute", "tpus", *words, *self.location_flags, "--quiet"]
 
     def _on_every_host(self, verb: str, *words: str) -> list[str]:
         options = [f"--{verb}-flag={option}" for option in SSH_OPTIONS]

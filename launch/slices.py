@@ -1,4 +1,4 @@
-"""A TPU slice such as v5e:8x8, and what the Cloud TPU API and GKE each call it."""
+"""TPU slices such as v5e:8x8, and their names in the Cloud TPU API and in GKE."""
 
 import argparse
 import dataclasses

@@ -1,4 +1,4 @@
-"""Submits train to Slurm, with a task for each GPU. It saves and requeues at the time limit."""
+"""Submits train to Slurm, with one task per GPU. At the time limit, the job saves and requeues."""
 
 import importlib.util
 import shlex
@@ -49,8 +49,7 @@ def main() -> int:
         f"--gpus-per-node={options.gpus_per_node}",
         f"--cpus-per-task={options.cpus_per_gpu}",
         f"--time={options.minutes}",
-        # This signal goes to the tasks. Sent to the script or to srun, it would end them with no
-        # save.
+        # The signal goes to the tasks. If the script or srun got it, they would end unsaved.
         f"--signal=TERM@{SAVE_SECONDS}",
         "--requeue",
         "--open-mode=append",

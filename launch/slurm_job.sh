@@ -10,7 +10,8 @@ srun --kill-on-bad-exit=0 --wait=0 --cpus-per-task="$SLURM_CPUS_PER_TASK" "$@"
 status=$?
 [ $status = 0 ] && exit 0
 
-# 143 says that train has saved. Slurm's own count of restarts has those in it too.
+# Status 143 means that train saved and stopped. Slurm's restart count includes such stops, so
+# failures are counted in a file.
 if [ $status != 143 ]; then
     failures=slurm-$SLURM_JOB_ID.failures
     echo $status >>"$failures" || exit $status

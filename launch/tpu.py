@@ -1,4 +1,4 @@
-"""Runs train on a Cloud TPU pod, which is made again after pre-emption and deleted at the end."""
+"""Runs train on a new Cloud TPU pod, recreates the pod after pre-emption, and then deletes it."""
 
 import argparse
 import contextlib
@@ -69,9 +69,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = make_parser(__doc__)
     add_slice_option(parser)
     parser.add_argument("--zone", required=True)
-    parser.add_argument("--project", help="default: gcloud's")
-    parser.add_argument("--spot", action="store_true", help="cheaper, and can be pre-empted")
-    parser.add_argument("--runtime_version", help="default: the one for JAX on that TPU")
+    parser.add_argument("--project", help="default: gcloud's current project")
+    parser.add_argument(
+        "--spot", action="store_true", help="use Spot TPUs, which can be pre-empted"
+    )
+    parser.add_argument("--runtime_version", help="default: the JAX runtime for that kind of TPU")
     parser.add_argument(
         "--create_flag",
         action="append",
@@ -79,8 +81,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FLAG",
         help="for `queued-resources create`, as in --create_flag=--reserved; can repeat",
     )
-    parser.add_argument("--internal_ip", action="store_true", help="ssh from the pod's network")
-    parser.add_argument("--poll_seconds", type=float, default=30, metavar="S", help="default: 30")
+    parser.add_argument("--internal_ip", action="store_true", help="ssh to the hosts' internal IPs")
+    parser.add_argument(
+        "--poll_seconds",
+        type=float,
+        default=30,
+        metavar="S",
+        help="between checks of the pod; default: 30",
+    )
     add_include_option(parser)
     add_cluster_options(parser)
     return parser
@@ -130,7 +138,7 @@ def _write_bundle(bundle: Path, files: list[Path], train_flags: list[str]) -> No
 def _train_on_new_pod(pod: QueuedResource, bundle: Path, max_restarts: int) -> bool:
     """Creates a pod and trains on it. Returns False if it was pre-empted before the run ended."""
     require(run(pod.create_command()).returncode == 0, "gcloud refused the request; see above.")
-    state = pod.settled_state()
+    state = pod.wait_while_pending()
     require(state != "FAILED", "The request for the pod failed; see above.")
     attempt = failures = unreachable = 0
     while state == "ACTIVE":
@@ -147,7 +155,7 @@ def _train_on_new_pod(pod: QueuedResource, bundle: Path, max_restarts: int) -> b
         failures += status == FAILED
         # Pre-emption can look like a failure, and takes a while to show in the state.
         time.sleep(pod.poll_seconds)
-        state = pod.settled_state()
+        state = pod.wait_while_pending()
     require(state not in (ABSENT, "DELETING"), f"Someone else has deleted {pod.name}.")
     return False
 

@@ -1,4 +1,4 @@
-"""Autotuning checks each back end against the plain formulas on this device, then times it."""
+"""Checks each kernel's back ends against the plain formulas on this device, and times them."""
 
 import functools
 import math
@@ -20,32 +20,33 @@ from recpilot_jax.kernels.backends.interface import KERNELS, Backend
 from recpilot_jax.kernels.choice import backends_to_try
 
 TIMINGS = 7
-CLEAR_LEAD = 1.2
-"""A less preferred back end must be this many times as fast to be chosen, so that timing noise
-seldom gives two runs different rounding.
+MIN_SPEEDUP = 1.2
+"""A back end must be this many times as fast as a preferred one to be chosen in its place.
+
+Otherwise timing noise would often give two runs different back ends, and so different rounding.
 """
 
 
-class Verdict(NamedTuple):
-    """A back end's result on one kernel: its median time, or why it failed its check."""
+class BackendVerdict(NamedTuple):
+    """How a back end did on one kernel: its median time, or why it failed its check."""
 
     seconds: float | None = None
     fault: str | None = None
 
 
-Verdicts = dict[str, dict[str, Verdict]]
-"""Verdicts are keyed by kernel, and then by back end in order of preference."""
+Verdicts = dict[str, dict[str, BackendVerdict]]
+"""The results of autotuning, keyed by kernel and then by back end in order of preference."""
 
 
 def trial_sizes(
     items: int, width: int, histories: int, group: int, length: int, dtype: jnp.dtype
 ) -> checks.Sizes:
-    """Returns a run's sizes, cut down so that the formula fits in memory and timing is quick."""
+    """Returns the sizes to autotune on: a run's own, cut down until all logits fit in memory."""
     on_cpu = jax.default_backend() == "cpu"
-    most_items = max(1000, 2 ** (21 if on_cpu else 27) // (group * length))
+    max_items = max(1000, 2 ** (21 if on_cpu else 27) // (group * length))
     # Rounding to a power of two lets similar catalogues share compiled programs. Subtracting 3
     # leaves a partial last tile, so that the check covers that case.
-    items = min(2 ** max(items, 1000).bit_length(), most_items) - 3
+    items = min(2 ** max(items, 1000).bit_length(), max_items) - 3
     return checks.Sizes(items, width, 8 if on_cpu else max(histories, 8), group, length, dtype.name)
 
 
@@ -64,15 +65,17 @@ def try_backends(backends: Sequence[Backend], sizes: checks.Sizes) -> Verdicts:
     }
 
 
-def _timed(kernel: str, faults: dict[Backend, str], problem: checks.Problem) -> dict[str, Verdict]:
+def _timed(
+    kernel: str, faults: dict[Backend, str], problem: checks.Problem
+) -> dict[str, BackendVerdict]:
     passed = [backend for backend, fault in faults.items() if not fault]
     rounds = [
         {backend: _seconds(kernel, backend, problem) for backend in passed} for _ in range(TIMINGS)
     ]
     return {
-        backend.name: Verdict(fault=fault)
+        backend.name: BackendVerdict(fault=fault)
         if fault
-        else Verdict(statistics.median(times[backend] for times in rounds))
+        else BackendVerdict(statistics.median(scale[backend] for scale in rounds))
         for backend, fault in faults.items()
     }
 
@@ -81,7 +84,9 @@ def _fault(kernel: str, backend: Backend, problem: checks.Problem) -> str:
     """Returns why a back end cannot run a kernel correctly here, or "" if it can."""
     try:
         backend.require_usable(problem.head.hidden.dtype)
-        return "; ".join(checks.faults(kernel, checks.answer(kernel, backend, problem), problem))
+        return "; ".join(
+            checks.faults(kernel, checks.run_kernel(kernel, backend, problem), problem)
+        )
     except RecPilotError as error:
         return str(error)
     except Exception as error:  # A kernel that a compiler rejects can raise anything.
@@ -90,19 +95,19 @@ def _fault(kernel: str, backend: Backend, problem: checks.Problem) -> str:
 
 def _seconds(kernel: str, backend: Backend, problem: checks.Problem) -> float:
     start = time.perf_counter()
-    jax.block_until_ready(checks.answer(kernel, backend, problem))
+    jax.block_until_ready(checks.run_kernel(kernel, backend, problem))
     return time.perf_counter() - start
 
 
 def on_slowest_host(verdicts: Verdicts) -> Verdicts:
     """Gives every host the slowest host's times. A back end that failed on one fails on all."""
 
-    def agreed(own: Verdict) -> Verdict:
+    def agreed(own: BackendVerdict) -> BackendVerdict:
         mine = np.float32(math.inf if own.seconds is None else own.seconds)
         slowest = float(multihost_utils.process_allgather(mine).max())
         if slowest < math.inf:
-            return Verdict(slowest)
-        return Verdict(fault=own.fault or "it failed on another host")
+            return BackendVerdict(slowest)
+        return BackendVerdict(fault=own.fault or "it failed on another host")
 
     return {
         kernel: {name: agreed(verdict) for name, verdict in by_backend.items()}
@@ -110,21 +115,21 @@ def on_slowest_host(verdicts: Verdicts) -> Verdicts:
     }
 
 
-def winner(by_backend: dict[str, Verdict]) -> str:
-    """Returns the back end to use for a kernel, or `xla` if none that was tried implements it."""
-    times = {name: seconds for name, (seconds, _) in by_backend.items() if seconds is not None}
+def winner(by_backend: dict[str, BackendVerdict]) -> str:
+    """Picks the back end for a kernel from its verdicts. With no verdicts, it returns `xla`."""
+    scale = {name: seconds for name, (seconds, _) in by_backend.items() if seconds is not None}
     faults = "; ".join(f"{name}: {verdict.fault}" for name, verdict in by_backend.items())
     require(
-        bool(times or not by_backend),
+        bool(scale or not by_backend),
         f"A kernel failed its check ({faults}). RunConfig.kernels = 'xla' skips the check.",
     )
     return functools.reduce(
-        lambda a, b: b if CLEAR_LEAD * times[b] < times[a] else a, times or ["xla"]
+        lambda a, b: b if MIN_SPEEDUP * scale[b] < scale[a] else a, scale or ["xla"]
     )
 
 
 def choose(setting: str, sizes: checks.Sizes) -> tuple[dict[str, str], Verdicts]:
-    """Chooses each kernel's back end as `RunConfig.kernels` asks. `xla` is not checked."""
+    """Picks each kernel's back end under a `RunConfig.kernels` setting. `xla` skips the checks."""
     verdicts = (
         {} if setting == "xla" else on_slowest_host(try_backends(backends_to_try(setting), sizes))
     )

@@ -21,12 +21,12 @@ from recpilot_jax.kernels.shards import Shards
 from recpilot_jax.kernels.top_p import draw
 
 TOP_P = 0.8
-"""The checks use a top-p low enough that many proposals are rejected."""
+"""The checks sample with a top-p low enough that many proposed tokens are rejected."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
-    """The dimensions and dtype of a random test problem."""
+    """The dimensions and dtype of a random problem on which the kernels are checked or timed."""
 
     items: int
     width: int
@@ -36,7 +36,7 @@ class Sizes:
     dtype: str
     extras: int = 8
     closed_share: float = 0.25
-    """The share of rows that may choose only an extra, and no token of the table."""
+    """The fraction of query rows whose `Head.table_open` is False."""
 
 
 class Problem(NamedTuple):
@@ -49,7 +49,7 @@ class Problem(NamedTuple):
     sets: ItemSets
 
     def first_step(self) -> Head:
-        """Returns the head with one row for each sample, which is the shape that sampling uses."""
+        """Returns the `Head` cut to one query row for each sample, as in one sampling step."""
         head, rows = self.head, np.s_[:, : self.keys.shape[1]]
         return head._replace(
             hidden=head.hidden[rows],
@@ -70,7 +70,7 @@ def make_problem(sizes: Sizes, seed: int = 0) -> Problem:
 
     ids = np.array([random.choice(items, extras, replace=False) for _ in range(shape[0])], np.int32)
     is_open = random.random(shape) >= sizes.closed_share
-    # The extras hold about as much as the table, and the table's mass is uneven.
+    # The extra tokens get about as much probability as the whole table, whose own is uneven.
     extra_logits = normal(1, *shape, extras) + np.float32(math.log(items / extras))
     ids[:, 1::3], extra_logits[..., 1::3] = -1, MASKED
     hidden = normal(2 * sizes.width**-0.5, *shape, sizes.width).astype(jnp.dtype(sizes.dtype))
@@ -102,8 +102,8 @@ def _compiled(function: Callable[..., Any], *settings: Any) -> Callable[..., dic
     return quick_jit(functools.partial(function, *settings))
 
 
-def answer(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]:
-    """Runs a kernel on the problem with a back end, and returns its outputs by name."""
+def run_kernel(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]:
+    """Compiles and runs a kernel on the problem with a back end. Returns its outputs by name."""
     return _compiled(outputs, kernel, backend)(problem)
 
 
@@ -122,7 +122,7 @@ def outputs(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]
 
 
 def _by_history(formula: Callable[..., Any], head: Head, *rest: Any) -> Any:
-    """Applies a formula to one history at a time, so that only one's full logits are in memory."""
+    """Applies a formula to one history at a time, to limit the memory that full logits take."""
 
     def one(own: tuple[Head, tuple[Array, ...]]) -> Any:
         alone, others = jax.tree.map(lambda x: x[None], own)
@@ -153,7 +153,7 @@ def _formula(kernel: str, problem: Problem, tokens: Int[Array, "B G 2"] | None) 
 
 
 def faults(kernel: str, found: dict[str, Array], problem: Problem) -> list[str]:
-    """Lists the ways in which an `answer` differs from the formula's. It is empty on a pass."""
+    """Lists how the outputs of `run_kernel` differ from the plain formula's. Empty is a pass."""
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(_compiled(_formula, kernel)(problem, found.get("tokens")))
     exact = jax.default_backend() == "cpu" and problem.head.hidden.dtype == jnp.float32
@@ -164,7 +164,7 @@ def faults(kernel: str, found: dict[str, Array], problem: Problem) -> list[str]:
         limit = 1e-4 if exact else 2e-2 if "gradient" in name or name == "reward" else 1e-3
         error = np.abs(ours - theirs).max() / np.abs(theirs).max()
         if not error <= limit:
-            listed.append(f"{name} off by {error:.1e} of the largest, where {limit:.0e} passes")
+            listed.append(f"{name} off by a relative {error:.1e}, over the limit {limit:.0e}")
     if kernel == "draw":
         listed += _drawing_faults(np.asarray(found["tokens"]), expected["above"], expected["own"])
     return listed
@@ -175,19 +175,19 @@ def _drawing_faults(
     above: Float[np.ndarray, "B G 2"],
     own: Float[np.ndarray, "B G 2"],
 ) -> list[str]:
-    """Lists the faults of a draw at TOP_P, given a draw at top-p 1 from the same keys.
+    """Lists what is wrong with a top-p draw, given an unrestricted draw from the same keys.
 
-    The last axis holds the two draws. The second equals the first one's first proposal. `own` is a
-    token's probability, and `above` is the total probability of the likelier tokens.
+    The last axis holds the two draws. The unrestricted one equals the top-p draw's first proposal.
+    `own` is a drawn token's probability, and `above` is the total probability of likelier tokens.
     """
     # A token's place in the cumulative distribution has mean 1/2, and variance at most 1/12.
     places = (above + own / 2)[..., 1]
     holds = {
         "it drew a token outside the top-p set": (above[..., 0] < TOP_P + 1e-3).all(),
-        "it refused a token of the top-p set": (
+        "it rejected a token of the top-p set": (
             (tokens[..., 0] == tokens[..., 1]) | (above[..., 1] > TOP_P - 1e-3)
         ).all(),
-        "its tokens are not as likely as they should be": (
+        "its samples do not follow the softmax": (
             abs(places.mean() - 0.5) < 4 / math.sqrt(12 * places.size)
         ),
     }

@@ -9,12 +9,12 @@ from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.top_k import Ranks
 
 FUSED_BACKENDS = {"cpu": "native", "gpu": "mosaic_gpu", "tpu": "pallas_tpu"}
-"""The fused back end for each platform, keyed by JAX's name for the platform."""
+"""The name of each platform's specialised back end, keyed by JAX's name for the platform."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernels:
-    """The back end that runs each kernel. Top-k over several rows exists only in XLA."""
+    """The back end that runs each kernel. `top_k` is implemented only by the XLA back end."""
 
     log_probs: Backend
     draw: Backend
@@ -30,12 +30,13 @@ class Kernels:
 
     @staticmethod
     def named(names: dict[str, str]) -> "Kernels":
+        """Builds the choice from a map of each kernel's name to its back end's name."""
         backends = {kernel: backend_named(names[kernel]) for kernel in KERNELS}
         return Kernels(**backends, top_k=Xla.for_backend())
 
     @property
     def lists(self) -> Ranks:
-        """The back end that ranks one row: that of the log-probs, if it has such a pass."""
+        """The back end for `top_k.likeliest`: that of `log_probs` if it can, and otherwise XLA."""
         return self.log_probs if isinstance(self.log_probs, Ranks) else self.top_k
 
     def names(self) -> dict[str, str]:
@@ -43,7 +44,7 @@ class Kernels:
 
 
 def backend_named(name: str) -> Backend:
-    """Returns a back end by name, importing it only now because Pallas's API changes often."""
+    """Returns a back end by name. It is imported late, since a newer Pallas may break it."""
     if name == "native":
         from recpilot_jax.kernels.backends.native import Native
 

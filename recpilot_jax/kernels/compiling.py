@@ -1,4 +1,4 @@
-"""Compiling in about three quarters of the time, into programs that run as fast."""
+"""XLA options that cut compile time by about a quarter, with no loss of speed at run time."""
 
 import os
 from collections.abc import Callable
@@ -8,20 +8,20 @@ import jax
 
 OPTIONS: dict[str, dict[str, int | bool]] = {
     "cpu": {"xla_backend_optimization_level": 1},
-    # The networks' products are so small that the compiler's search finds nothing to gain.
+    # The networks' matrix products are so small that autotuning them gains nothing.
     "gpu": {
         "xla_gpu_autotune_level": 0,
         "xla_gpu_enable_triton_gemm": False,
         "xla_gpu_experimental_enable_fusion_autotuner": False,
     },
 }
-"""The compiler's options for each platform."""
+"""The XLA compiler options that `quick_jit` sets on each platform."""
 
 
 def quick_jit(function: Callable[..., Any], platform: str = "", **settings: Any) -> Any:
-    """Does what `jax.jit` does, for a platform that is by default JAX's own.
+    """Calls `jax.jit` with options that compile faster on `platform`, by default the current one.
 
-    An option that `XLA_FLAGS` names is left as it is.
+    An option that `XLA_FLAGS` sets is not overridden.
     """
     own, flags = OPTIONS.get(platform or jax.default_backend(), {}), os.environ.get("XLA_FLAGS", "")
     options = {name: value for name, value in own.items() if name not in flags}

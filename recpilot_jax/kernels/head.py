@@ -1,4 +1,4 @@
-"""A softmax over the item table, described without computing its logits."""
+"""`Head`, the output of a network: a softmax over the item table whose logits are not computed."""
 
 from typing import NamedTuple
 
@@ -7,56 +7,77 @@ from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax.kernels.shards import Shards
 
-# Finite, so that a fully masked tile gives zeros where -inf would give NaNs.
 MASKED = -1e30
+"""The logit of a token that cannot be chosen. With -inf, a fully masked tile would give NaNs."""
 WORD = 32
+"""The number of histories whose flags share one int32 of a `Bits` mask."""
 
 Bits = Int[Array, "words tokens"]
-"""A flag for each history and token: history h has bit `h % 32` of word `h // 32`."""
+"""A packed mask over histories and tokens. History h has bit `h % 32` of `mask[h // 32, token]`."""
 
 
 class Head(NamedTuple):
-    """R distributions over V tokens for each of B histories.
+    """A network's output: softmax distributions over all tokens, given as the logits' factors.
 
-    A token's logit is `hidden . table[token]`, unless the history lists it among its X extras,
-    whose logits are given outright. The action tokens, the copy head's merged items and the masks
-    on both all arrive as extras. Temperature is already divided in.
+    The logit of token `t` is the dot product of `hidden` with `table[t]`. The kernels compute
+    log-probabilities, samples and top-k lists from a `Head` tile by tile, so the full [B, R, V]
+    logits are never in memory. A few "extra" tokens for each history take their logits from
+    `extra_logits` instead. Use those to score the user's own items in another way, or to mask
+    tokens that are not items. The kernels apply no temperature: divide `hidden` and `extra_logits`
+    by it.
+
+    In the shapes, B is the batch of user histories, and R the query rows of each: the positions or
+    samples that need a distribution, of which a ranked list has one. V is the number of tokens, E
+    the embedding width, and X the number of extra tokens.
     """
 
     hidden: Float[Array, "B R E"]
+    """The query vector of each distribution. The table is cast to this dtype for the product."""
     table: Float[Array, "V E"]
+    """Each token's output embedding, indexed by token id: the special tokens, then the items."""
     table_open: Bool[Array, "B R"]
-    """False where only extras may be chosen. Such rows cost no work on the table."""
+    """True where a distribution covers all tokens, and False where it covers only `extra_ids`."""
     extra_ids: Int[Array, "B X"]
-    """Distinct within a history. An unused slot holds -1, and its logit is MASKED. An id
-    may lie past the table, for a token that has no row."""
+    """The ids of each history's extra tokens, whose logits come from `extra_logits`, not `table`.
+
+    A history's ids must be distinct, but for -1, which pads an unused slot. An id may be V or more,
+    for a token that has no embedding in `table`.
+    """
     extra_logits: Float[Array, "B R X"]
+    """The logit of each token in `extra_ids`. Give MASKED to forbid a token, and for each -1."""
     shards: Shards = Shards()
-    """With several, `table` is this device's shard, and the ids are still the whole table's."""
+    """How `table` is split by rows over devices. By default it is not split.
+
+    If it is, `table` holds only this device's rows, while token ids still refer to the whole table.
+    """
     barred: Bits | None = None
-    """The rows of an unsharded table that a history may not choose. An extra has its own mask."""
+    """A packed mask of the tokens that each history may not choose, such as items out of stock.
+
+    It needs an unsharded table, and does not apply to `extra_logits`. `without` masks both.
+    """
 
     def without(self, barred: Bits | None) -> "Head":
-        """With some items barred, whether they are extras or rows of the table."""
+        """Returns the head with the `barred` tokens masked, in the table and the extra logits."""
         if barred is None:
             return self
         logits = jnp.where(is_set(barred, self.extra_ids)[:, None], MASKED, self.extra_logits)
         return self._replace(extra_logits=logits, barred=barred)
 
     def gathered(self) -> "Head":
-        """With the histories of all the shards' devices, but not their extras' logits."""
+        """Returns the head for the histories of all the table's devices, with no `extra_logits`."""
         hidden, is_open, ids = self.shards.gathered((self.hidden, self.table_open, self.extra_ids))
         no_logits = jnp.zeros((*is_open.shape, 0))
         return Head(hidden, self.table, is_open, ids, no_logits, self.shards, self.barred)
 
 
 def is_set(bits: Bits, ids: Int[Array, "B *rest"]) -> Bool[Array, "B *rest"]:
+    """Looks up each history's flags for the tokens `ids` in a packed mask."""
     history = jnp.arange(len(ids)).reshape(-1, *[1] * (ids.ndim - 1))
     return bits[history // WORD, ids] & (1 << history % WORD) != 0
 
 
 def whole_logits(head: Head) -> Float[Array, "B R V"]:
-    """The logits that a head stands for. Only the plain formulas call this."""
+    """Computes all the logits of a `Head`. This is for reference formulas, not large catalogues."""
     logits = jnp.einsum("bre,ve->brv", head.hidden, head.table).astype(jnp.float32)
     logits = jnp.where(head.table_open[..., None], logits, MASKED)
     if head.barred is not None:
@@ -68,7 +89,7 @@ def whole_logits(head: Head) -> Float[Array, "B R V"]:
 
 
 def table_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
-    """The table's logits for a few tokens, whether or not they are extras."""
+    """Computes a few tokens' logits from the table, even for tokens that have an extra logit."""
     rows = head.shards.take(head.table, ids, head.hidden.dtype)
     logits = jnp.matmul(rows, head.hidden[..., None], preferred_element_type=jnp.float32)[..., 0]
     if head.barred is not None:
@@ -77,7 +98,7 @@ def table_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]
 
 
 def token_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
-    """`whole_logits` at a few tokens."""
+    """Computes the logits of the tokens `ids` alone, equal to those that `whole_logits` gives."""
     match_BxRxKxX = ids[..., None] == head.extra_ids[:, None, None]
     as_extra = jnp.where(match_BxRxKxX, head.extra_logits[:, :, None], 0).sum(-1)
     return jnp.where(match_BxRxKxX.any(-1), as_extra, table_logits(head, ids))

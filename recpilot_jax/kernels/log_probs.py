@@ -1,4 +1,4 @@
-"""Log-probabilities of chosen tokens, and their gradient, without [tokens, items] logits."""
+"""Log-probabilities of chosen tokens, and their gradient, without holding all the logits."""
 
 import functools
 from typing import NamedTuple
@@ -10,18 +10,18 @@ from jaxtyping import Array, Float, Int
 
 from recpilot_jax.kernels.backends.interface import Backend, Totals
 from recpilot_jax.kernels.head import MASKED, Head, token_logits, whole_logits
-from recpilot_jax.kernels.rows import Packing, Rows
+from recpilot_jax.kernels.rows import Packing, QueryRows
 
 PerRow = Float[Array, "B R"]
 
 
 class Sums(NamedTuple):
-    """The statistics of each row's softmax that take a pass over the whole table to compute."""
+    """The statistics of each softmax of a `Head` that take a pass over the whole item table."""
 
     normaliser: PerRow
-    """The log-sum-exp of the row's logits."""
+    """The log-sum-exp of each softmax's logits."""
     entropy: PerRow
-    """The row's entropy if it was asked for, and otherwise 0. It has no gradient."""
+    """Each softmax's entropy if it was asked for, and otherwise 0. It has no gradient."""
 
 
 def log_probs_formula(head: Head, tokens: Int[Array, "B R"]) -> tuple[PerRow, PerRow]:
@@ -40,9 +40,10 @@ def log_probs(
     with_entropy: bool = False,
     known: Sums | None = None,
 ) -> tuple[PerRow, PerRow]:
-    """Returns each token's log-probability, and each row's entropy.
+    """Returns each token's log-probability under `head`, and with `with_entropy` the entropy.
 
-    With the sums `known` from a draw of the same distributions, only the gradient reads the table.
+    Pass as `known` the sums that `top_p.draw` returned for the same head, and the forward pass over
+    the table is skipped.
     """
     if known is None:
         known = sums(lax.stop_gradient(head), backend, with_entropy=with_entropy)
@@ -51,58 +52,59 @@ def log_probs(
 
 
 def log_normaliser(head: Head, backend: Backend) -> PerRow:
-    """Returns the log-sum-exp of each row's logits, differentiable with respect to the head."""
+    """Returns the log-sum-exp of each softmax's logits, with a gradient with respect to `head`."""
     return _with_gradient(head, sums(lax.stop_gradient(head), backend).normaliser, backend)
 
 
 def sums(head: Head, backend: Backend, *, with_entropy: bool = False) -> Sums:
     laid_out = backend.lay_out(head.table, head.hidden.dtype)
-    return sweep(head, backend, laid_out, by_segment=False, with_entropy=with_entropy).sums
+    return table_pass(head, backend, laid_out, by_segment=False, with_entropy=with_entropy).sums
 
 
-class Sweep(NamedTuple):
-    """The result of one pass over the table: how each row's probability is divided.
+class TablePass(NamedTuple):
+    """How each softmax's probability is divided, as found by one pass over the item table.
 
-    The division has three levels (parts, shards and spans), and each level's shares add up to 1.
+    It is divided among the extra tokens and the table, within the table among shards, and within a
+    shard among spans of consecutive items. Each level's shares add up to 1.
     """
 
     packing: Packing
-    rows: Rows
-    of_parts: Float[Array, "B R X+1"]
-    """The probability of each extra, and then of the table as a whole."""
-    of_shards: Float[Array, "B R I"]
-    of_spans: Float[Array, "N S"]
-    """Each span's share of the mass in this device's shard."""
+    rows: QueryRows
+    part_shares: Float[Array, "B R X+1"]
+    """The probability of each extra token, and last that of all the table's tokens together."""
+    shard_shares: Float[Array, "B R I"]
+    span_shares: Float[Array, "N S"]
+    """Each span of items' share of the probability that lies in this device's shard."""
     sums: Sums
 
 
-def sweep(
+def table_pass(
     head: Head,
     backend: Backend,
     laid_out: Float[Array, "..."],
     *,
     by_segment: bool,
     with_entropy: bool,
-) -> Sweep:
-    """Makes one pass over the table, and combines its totals with the extras and other shards."""
+) -> TablePass:
+    """Makes one pass over the item table, and merges in the extra tokens and the other shards."""
     gathered = head.gathered()
     packing = Packing(gathered.table_open)
     with jax.named_scope("table totals"):
         rows = packing.rows(gathered, laid_out)
-        of_spans, shard = _merged(
+        span_shares, shard = _merged(
             backend.totals(rows, by_segment=by_segment, with_mean=with_entropy)
         )
     shard = Totals(packing.unpack(shard.log_mass, MASKED), packing.unpack(shard.mean_logit))
-    of_shards, table = _merged(head.shards.stacked(shard))
+    shard_shares, table = _merged(head.shards.stacked(shard))
     parts = Totals(*(jnp.concatenate([head.extra_logits, x[..., None]], -1) for x in table))
-    of_parts, (normaliser, _) = _merged(parts)
-    entropy = (of_parts * (normaliser[..., None] - parts.mean_logit)).sum(-1)
+    part_shares, (normaliser, _) = _merged(parts)
+    entropy = (part_shares * (normaliser[..., None] - parts.mean_logit)).sum(-1)
     found = Sums(normaliser, entropy if with_entropy else jnp.zeros_like(normaliser))
-    return Sweep(packing, rows, of_parts, of_shards, of_spans, found)
+    return TablePass(packing, rows, part_shares, shard_shares, span_shares, found)
 
 
 def _merged(spans: Totals) -> tuple[Float[Array, "*rows S"], Totals]:
-    """Returns each span's share of the total mass, and the totals of all the spans together."""
+    """Returns each span's share of the probability, and the totals of all the spans together."""
     peak = spans.log_mass.max(-1, keepdims=True)
     mass = jnp.exp(spans.log_mass - peak)
     total = mass.sum(-1, keepdims=True)

@@ -21,9 +21,10 @@ def max_sim_formula(
 def max_sim(
     table: Float[Array, "V E"], sets: ItemSets, backend: Backend, columns: int
 ) -> Float[Array, "B G"]:
-    """Computes Max-Sim for whole groups, reading the first `columns` of only the rows named.
+    """Computes the Max-Sim reward of each generated list, on the table's first `columns` columns.
 
-    The reward is 0 where either list has no item. An id past the table resembles only itself.
+    The reward is 0 if the generated or the true list is empty. An item that has no row in the table
+    has cosine 1 with itself, and 0 with any other.
     """
     return backend.max_sim(table, sets, columns)
 
@@ -37,7 +38,7 @@ def _forward(
 def _backward(
     backend: Backend, columns: int, saved: tuple[Float[Array, "V E"], ItemSets], weight: Array
 ) -> tuple[Float[Array, "V E"], None]:
-    """Computes the gradient in XLA for every back end, since training never differentiates it."""
+    """Computes the gradient in XLA for every back end: training never needs it to be fast."""
     table, sets = saved
     _, pull_back = jax.vjp(lambda table: Backend.max_sim(backend, table, sets, columns), table)
     return pull_back(weight)[0], None

@@ -1,4 +1,4 @@
-"""Proposals for top-p sampling: draws from the full softmax, using one table pass's totals."""
+"""Proposals for top-p sampling: draws from the full softmax, made from its totals per segment."""
 
 import jax
 import jax.numpy as jnp
@@ -7,27 +7,27 @@ from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax.kernels.backends.interface import Backend
 from recpilot_jax.kernels.head import MASKED, WORD, Head
-from recpilot_jax.kernels.log_probs import Sweep
+from recpilot_jax.kernels.log_probs import TablePass
 from recpilot_jax.kernels.rows import ceil_div, pad_to
 
 SHORT_SUM = 256
-"""Up to this length, a cumulative sum is quicker as a product with a triangular matrix."""
+"""Up to this length, a cumulative sum is faster as a product with a triangular matrix."""
 Picked = tuple[Int[Array, "N P"], Float[Array, "N P"]]
-"""The ids and logits that a shard picked, with zeros for proposals that fell in other shards."""
+"""The ids and logits of the items drawn from one shard, with zeros for draws from other shards."""
 
 
 def propose(
-    head: Head, backend: Backend, found: Sweep, uniform: Float[Array, "B R P 3"]
+    head: Head, backend: Backend, found: TablePass, uniform: Float[Array, "B R P 3"]
 ) -> tuple[Int[Array, "B R P"], Float[Array, "B R P"]]:
-    """Draws P tokens for each row from the full distribution, and returns them with their logits.
+    """Draws P tokens from each full softmax of `head`, and returns them with their logits.
 
-    One number picks an extra or the table, the next a segment of the whole table, however it is
-    sharded, and the last an item in that segment.
+    Each draw uses three uniform numbers. The first picks an extra token or the table, the second a
+    segment of the whole table, however it is sharded, and the third an item in that segment.
     """
     shards, packing, extras = head.shards, found.packing, head.extra_ids.shape[-1]
-    part, _ = _pick(found.of_parts[:, :, None], uniform[..., 0])
-    shard, within = _pick(found.of_shards[:, :, None], uniform[..., 1])
-    # Shards count from 1 here, since packing leaves zeros in the dead rows.
+    part, _ = _pick(found.part_shares[:, :, None], uniform[..., 0])
+    shard, within = _pick(found.shard_shares[:, :, None], uniform[..., 1])
+    # Shards count from 1 here, since packing leaves zeros in the inactive rows.
     asked = jnp.where(part < extras, 0, shard + 1), within, uniform[..., 2]
     shard, *numbers = map(packing.pack, shards.gathered(asked))
     look_up = _in_chunks if shards.count > 1 else _items_of_shard
@@ -44,7 +44,7 @@ def propose(
 def _in_chunks(
     head: Head,
     backend: Backend,
-    found: Sweep,
+    found: TablePass,
     asked: Bool[Array, "N P"],
     *numbers: Float[Array, "N P"],
 ) -> Picked:
@@ -58,9 +58,9 @@ def _in_chunks(
             lax.dynamic_slice_in_dim(places, number * size, size), asked.shape[1]
         )
         rows = found.rows._replace(
-            hidden=found.rows.hidden[row], history=found.rows.history[row], live=jnp.int32(size)
+            hidden=found.rows.hidden[row], history=found.rows.history[row], active=jnp.int32(size)
         )
-        own = found._replace(rows=rows, of_spans=found.of_spans[row])
+        own = found._replace(rows=rows, span_shares=found.span_shares[row])
         new = _items_of_shard(
             head, backend, own, *(x[row, column, None] for x in (asked, *numbers))
         )
@@ -73,18 +73,18 @@ def _in_chunks(
 def _items_of_shard(
     head: Head,
     backend: Backend,
-    found: Sweep,
+    found: TablePass,
     asked: Bool[Array, "N P"],
     in_shard: Float[Array, "N P"],
     in_segment: Float[Array, "N P"],
 ) -> Picked:
-    """Picks a segment of this shard and then an item in it, for each proposal that is `asked`."""
+    """Picks a segment of this shard and then an item in it, for each proposal marked in `asked`."""
     rows, segment = found.rows, backend.segment(found.rows.whole_size)
-    first = _pick(found.of_spans[:, None], in_shard)[0] * segment
+    first = _pick(found.span_shares[:, None], in_shard)[0] * segment
     logits = backend.segment_logits(rows, jnp.where(asked, first, -segment))
     ids, history = first[..., None] + jnp.arange(segment), rows.history[:, None, None]
-    closed = rows.closed.at[history // WORD, ids].get(mode="clip") & (1 << history % WORD)
-    shares = jax.nn.softmax(jnp.where((closed == 0) & (ids < len(rows.table)), logits, MASKED))
+    mask_bits = rows.mask_bits.at[history // WORD, ids].get(mode="clip") & (1 << history % WORD)
+    shares = jax.nn.softmax(jnp.where((mask_bits == 0) & (ids < len(rows.table)), logits, MASKED))
     item, _ = _pick(shares, in_segment)
     logit = jnp.take_along_axis(logits, item[..., None], -1)[..., 0]
     item += head.shards.first(head.table) + first
@@ -94,10 +94,10 @@ def _items_of_shard(
 def _pick(
     shares: Float[Array, "*#shape N"], at: Float[Array, "*shape"]
 ) -> tuple[Int[Array, "*shape"], Float[Array, "*shape"]]:
-    """Samples by inverse CDF: returns the share that `at` falls in, and how far into it.
+    """Samples an index from `shares` by inverse CDF at the uniform number `at`.
 
-    That fraction is uniform again, so it can drive a further choice. Rounding never picks an empty
-    share.
+    It also returns how far into that share `at` fell. This fraction is uniform again, so it can
+    drive a further choice. Rounding never picks a share of 0.
     """
     if (count := shares.shape[-1]) == 1:
         return jnp.zeros(at.shape, jnp.int32), at

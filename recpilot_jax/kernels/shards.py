@@ -1,7 +1,7 @@
-"""A table split by rows over devices, each of which has histories of its own.
+"""An item table sharded by rows over devices, each of which also has its own part of the batch.
 
-The histories' states go to every shard, and a few numbers for each come back. No part of the table
-moves but the rows that are looked up. With one shard, nothing moves and no mesh is needed.
+Query vectors are sent to every shard, and a few numbers for each come back. The table itself never
+moves, except for rows that are looked up. With one shard, no mesh is needed.
 """
 
 import dataclasses
@@ -15,10 +15,10 @@ from jaxtyping import Array, Bool, Float, Int
 Tree = TypeVar("Tree")
 ITEMS = "items"
 """The name of the mesh axis along which the table is sharded."""
-UNIT = 256
-"""A shard's length is a multiple of this, and so of every back end's segment.
+SHARD_UNIT = 256
+"""A shard's length is a multiple of this, and so of every back end's `segment` length.
 
-Otherwise a draw would cut the table in other places on another mesh, and give other samples.
+Otherwise sampling would cut the table in other places on another mesh, and give other samples.
 """
 
 
@@ -29,11 +29,11 @@ class Shards:
 
     count: int = 1
     size: int = 0
-    """The number of rows in the whole table. With several shards, rows of zeros follow them."""
+    """The number of rows in the whole table, without the zeros that pad a sharded one."""
 
     @property
     def padded_size(self) -> int:
-        return self.size + (-self.size % (self.count * UNIT) if self.count > 1 else 0)
+        return self.size + (-self.size % (self.count * SHARD_UNIT) if self.count > 1 else 0)
 
     def whole_size(self, table: Float[Array, "V E"]) -> int:
         return self.size if self.count > 1 else len(table)
@@ -47,23 +47,23 @@ class Shards:
         return self.own * len(table)
 
     def gathered(self, tree: Tree) -> Tree:
-        """Gathers the histories of all I devices: [B, ...] to [IB, ...]."""
+        """Concatenates the batches of all I devices that share the table: [B, ...] to [IB, ...]."""
         return lax.all_gather(tree, ITEMS, tiled=True) if self.count > 1 else tree
 
     def summed(self, tree: Tree) -> Tree:
-        """Sums over the shards, and keeps this device's histories: [IB, ...] to [B, ...]."""
+        """Sums over the shards, and keeps this device's own batch: [IB, ...] to [B, ...]."""
         if self.count > 1 and jax.process_count() > 1 and jax.default_backend() == "cpu":
             # Gloo's reduce-scatter gives up on a host that is 30 s late, as a compiling one may be.
-            return jax.tree.map(lambda answers: answers.sum(-1), self.stacked(tree))
+            return jax.tree.map(lambda results: results.sum(-1), self.stacked(tree))
         return lax.psum_scatter(tree, ITEMS, tiled=True) if self.count > 1 else tree
 
     def stacked(self, tree: Tree) -> Tree:
-        """Stacks each shard's answer for this device's histories: [IB, ...] to [B, ..., I]."""
+        """Stacks every shard's result for this device's batch: [IB, ...] to [B, ..., I]."""
 
-        def stack(answers: Array) -> Array:
-            return lax.all_to_all(answers, ITEMS, 0, answers.ndim - 1, tiled=True)
+        def stack(results: Array) -> Array:
+            return lax.all_to_all(results, ITEMS, 0, results.ndim - 1, tiled=True)
 
-        tree = jax.tree.map(lambda answers: answers[..., None], tree)
+        tree = jax.tree.map(lambda results: results[..., None], tree)
         return jax.tree.map(stack, tree) if self.count > 1 else tree
 
     def any(self, flags: Bool[Array, "..."]) -> Bool[Array, ""]:

@@ -1,4 +1,4 @@
-"""The best K tokens for each history, pooled over its rows, without [tokens, items] logits."""
+"""The K best tokens of each history under a `Head`, without holding all the logits."""
 
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
@@ -8,21 +8,21 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.kernels.backends.interface import Leading
+from recpilot_jax.kernels.backends.interface import TopLogits
 from recpilot_jax.kernels.backends.xla import Tile, Tiles, Xla, matmul
 from recpilot_jax.kernels.head import MASKED, Bits, Head, is_set, whole_logits
-from recpilot_jax.kernels.rows import Rows, closed_bits
+from recpilot_jax.kernels.rows import QueryRows, item_mask_bits
 
 Pool = Callable[..., Array]
-"""A reduction that takes `axis`, such as max or log-sum-exp."""
+"""A reduction over a history's query rows that takes `axis`, such as max or log-sum-exp."""
 Ranking = tuple[Float[Array, "B K"], Int[Array, "B K"]]
 
 
 @runtime_checkable
 class Ranks(Protocol):
-    """A back end that can find a row's likeliest items in the pass that normalises it."""
+    """A back end that finds a softmax's top logits and its normaliser in one pass over a table."""
 
-    def leading(self, rows: Rows, k: int) -> Leading: ...
+    def top_logits(self, rows: QueryRows, k: int) -> TopLogits: ...
 
 
 def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) -> Ranking:
@@ -32,9 +32,9 @@ def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) 
 
 
 def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend: Xla) -> Ranking:
-    """Returns each history's K best scores and ids, best first. Ties go to the lower id.
+    """Returns each history's K best scores and token ids, best first. Ties go to the lower id.
 
-    A token's score is `pool(logit + offset)` over the history's rows.
+    A token's score is `pool(logit + offset)` over the history's query rows.
     """
     shards = head.shards
     of_table = _of_shard(head.gathered(), shards.gathered(offsets), pool, k, backend)
@@ -44,15 +44,18 @@ def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend:
 
 
 def likeliest(head: Head, k: int, backend: Ranks) -> Ranking:
-    """Returns the log-probabilities and ids of the K likeliest tokens, best first, in one pass.
+    """Returns the log-probabilities and ids of each history's K likeliest tokens, best first.
 
-    The head has one row for each history, to which the table is open. Ties go to the lower id.
+    `head` must have one query row for each history, with `table_open` true. Ties go to the lower
+    id.
     """
     shards, gathered = head.shards, head.gathered()
-    count, table, closed = len(gathered.hidden), head.table, closed_bits(gathered)
+    count, table, mask_bits = len(gathered.hidden), head.table, item_mask_bits(gathered)
     every = jnp.arange(count), jnp.int32(count)
-    rows = Rows(gathered.hidden[:, 0], *every, closed, table, table, shards.whole_size(table))
-    found = backend.leading(rows, k)
+    rows = QueryRows(
+        gathered.hidden[:, 0], *every, mask_bits, table, table, shards.whole_size(table)
+    )
+    found = backend.top_logits(rows, k)
     mass, logits, ids = shards.stacked(found._replace(items=shards.first(table) + found.items))
     extras = head.extra_logits[:, 0]
     normaliser = jax.nn.logsumexp(jnp.hstack([mass, extras]), 1, keepdims=True)
@@ -63,9 +66,9 @@ def likeliest(head: Head, k: int, backend: Ranks) -> Ranking:
 
 
 def is_listed(ranking: Ranking, barred: Bits, first_item: int) -> Bool[Array, "B K"]:
-    """Says which places hold an item, since barring may have left fewer than K.
+    """Returns which entries of a top-K list are allowed items, since fewer than K may be allowed.
 
-    With every item barred, the normaliser is as low as the logits, and the scores look sound.
+    The scores alone cannot tell: if every item is masked, the normaliser is as low as the logits.
     """
     scores, ids = ranking
     return (ids >= first_item) & ~is_set(barred, ids) & (scores > MASKED / 2)
@@ -75,12 +78,12 @@ def _of_shard(
     head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend: Xla
 ) -> Ranking:
     width, first = backend.tile_items(offsets.size, len(head.table)), head.shards.first(head.table)
-    tiles = Tiles(head.table, closed_bits(head), width, head.hidden.dtype)
+    tiles = Tiles(head.table, item_mask_bits(head), width, head.hidden.dtype)
     table_offsets = jnp.where(head.table_open, offsets, MASKED)[..., None]
 
     def visit(tile: Tile, best: Ranking) -> Ranking:
         pooled = pool(matmul(head.hidden, tile.weights.T) + table_offsets, axis=1)
-        pooled = jnp.where(tile.is_closed(jnp.arange(len(offsets))), -jnp.inf, pooled)
+        pooled = jnp.where(tile.is_masked(jnp.arange(len(offsets))), -jnp.inf, pooled)
         scores, columns = lax.top_k(pooled, min(k, tiles.width))
         return _merge(best, (scores, first + tile.start + columns), k)
 

@@ -1,8 +1,8 @@
-"""Exact top-p sampling with no sort and no [tokens, items] logits.
+"""Exact top-p sampling with no sort, and without holding all the logits.
 
-A token is in the top-p set when the tokens strictly likelier than it hold less than p. Drawing
-from the whole distribution until such a token comes up is therefore an exact top-p draw, and each
-try succeeds with probability at least p.
+A token is in the top-p set when the tokens strictly likelier than it hold less than p. Drawing from
+the whole distribution until such a token comes up is therefore an exact top-p draw, and each try
+succeeds with probability at least p.
 """
 
 import math
@@ -15,27 +15,27 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from recpilot_jax.kernels.backends.interface import Backend, Proposals
 from recpilot_jax.kernels.head import Head, whole_logits
-from recpilot_jax.kernels.log_probs import Sums, sweep
+from recpilot_jax.kernels.log_probs import Sums, table_pass
 from recpilot_jax.kernels.proposing import propose
-from recpilot_jax.kernels.rows import Packing, Rows, ceil_div
+from recpilot_jax.kernels.rows import Packing, QueryRows, ceil_div
 
 MIN_TOP_P = 0.01
 """The lowest top-p that is accepted, because the work grows as 1 / p."""
-MOST_TOTALS = 2**26
-"""A draw holds the totals of this many segments at once, over all its rows: 512 MB."""
+MAX_TOTALS = 2**26
+"""A draw holds the totals of at most this many (query row, table segment) pairs at once: 512 MB."""
 
 
 class Drawn(NamedTuple):
-    """The token drawn for each row, with its log-probability and the softmax's sums."""
+    """The token sampled from each softmax, its log-probability, and the softmax's statistics."""
 
     tokens: Int[Array, "B R"]
     log_probs: Float[Array, "B R"]
-    """The token's log-probability before the top-p cut. The sums are before the cut too."""
+    """The token's log-probability under the full softmax, before the top-p cut, as are `sums`."""
     sums: Sums
 
 
 def top_p_formula(head: Head, top_p: float) -> Float[Array, "B R V"]:
-    """The probability with which `draw` returns each token."""
+    """Computes from the full logits the probability with which `draw` returns each token."""
     probs = jax.nn.softmax(whole_logits(head))
     likelier = jnp.where(probs[..., None, :] > probs[..., None], probs[..., None, :], 0).sum(-1)
     kept = jnp.where(likelier < top_p, probs, 0)
@@ -51,25 +51,25 @@ def draw(
     laid_out: Float[Array, "..."] | None = None,
     with_entropy: bool = False,
 ) -> Drawn:
-    """Draws one token for each row, which depends only on that row's key and logits.
+    """Samples a token by top-p from each softmax of `head`, using only that softmax's own key.
 
-    With a very large table, each history's rows take turns.
+    With a very large table, the query rows are processed in chunks to limit memory.
     """
     table = backend.lay_out(head.table, head.hidden.dtype) if laid_out is None else laid_out
     (histories, rows), segment = keys.shape, backend.segment(head.shards.whole_size(head.table))
-    for_a_row = histories * head.shards.count * ceil_div(len(head.table), segment)
-    fitting = range(1, max(MOST_TOTALS // for_a_row, 1) + 1)[:rows]
+    totals_per_row = histories * head.shards.count * ceil_div(len(head.table), segment)
+    fitting = range(1, max(MAX_TOTALS // totals_per_row, 1) + 1)[:rows]
     at_once = max(count for count in fitting if rows % count == 0)
     if at_once == rows:
         return _draw(head, keys, top_p, backend, table, with_entropy)
 
-    def of_turn(own: tuple[Array, ...]) -> Drawn:
+    def draw_chunk(own: tuple[Array, ...]) -> Drawn:
         some = head._replace(hidden=own[0], table_open=own[1], extra_logits=own[2])
         return _draw(some, own[3], top_p, backend, table, with_entropy)
 
     by_row = head.hidden, head.table_open, head.extra_logits, keys
-    turns = tuple(x.reshape(histories, -1, at_once, *x.shape[2:]).swapaxes(0, 1) for x in by_row)
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(keys.shape), lax.map(of_turn, turns))
+    chunks = tuple(x.reshape(histories, -1, at_once, *x.shape[2:]).swapaxes(0, 1) for x in by_row)
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(keys.shape), lax.map(draw_chunk, chunks))
 
 
 def _draw(
@@ -80,8 +80,8 @@ def _draw(
     table: Float[Array, "..."],
     with_entropy: bool,
 ) -> Drawn:
-    found = sweep(head, backend, table, by_segment=True, with_entropy=with_entropy)
-    shares, sums = found.of_parts, found.sums
+    found = table_pass(head, backend, table, by_segment=True, with_entropy=with_entropy)
+    shares, sums = found.part_shares, found.sums
 
     def attempt_at(attempt: Int[Array, ""] | int, count: int) -> tuple[Array, Array]:
         def numbers(key: Key[Array, ""]) -> Float[Array, "P 3"]:
@@ -93,10 +93,10 @@ def _draw(
         tokens, logits = attempt_at(0, 1)
         return Drawn(tokens[..., 0], logits[..., 0] - sums.normaliser, sums)
 
-    # Enough proposals that one checking pass nearly always settles every row.
+    # With this many proposals, one round nearly always accepts a token for every row.
     count = min(8, math.ceil(math.log(2e-4) / math.log1p(-top_p)))
-    # Sound logits outlast this many rounds less than once in 1e12 draws; NaNs always would.
-    most_rounds = math.ceil(math.log(1e-12) / (count * math.log1p(-top_p)))
+    # Finite logits need more rounds less than once in 1e12 draws. NaNs would loop for ever.
+    max_rounds = math.ceil(math.log(1e-12) / (count * math.log1p(-top_p)))
 
     def try_again(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         attempt, pending, token, logit = state
@@ -110,7 +110,7 @@ def _draw(
 
     nothing = jnp.zeros(keys.shape, jnp.int32)
     _, _, token, logit = lax.while_loop(
-        lambda state: head.shards.any(state[1]) & (state[0] < most_rounds),
+        lambda state: head.shards.any(state[1]) & (state[0] < max_rounds),
         try_again,
         (jnp.int32(0), nothing == 0, nothing, sums.normaliser),
     )
@@ -125,26 +125,26 @@ def _proposals(
     normaliser: Float[Array, "B R"],
     top_p: float,
 ) -> Proposals:
-    """Builds the proposals to check. Each one's `room` is p less the mass of likelier extras."""
+    """Builds the proposals to check. A `mass_limit` is p less the mass of likelier extra tokens."""
     # A proposal's logit and the pass's are summed in different orders. The margin keeps equal
     # logits equal, and the proposal itself is left out by id.
-    bars = logits + 1e-6 * (1 + jnp.abs(logits))
+    thresholds = logits + 1e-6 * (1 + jnp.abs(logits))
     of_extras, of_table = jnp.split(shares, [head.extra_ids.shape[-1]], -1)
-    likelier = head.extra_logits[:, :, None] > bars[..., None]
-    room = top_p - jnp.where(likelier, of_extras[:, :, None], 0).sum(-1)
-    return Proposals(tokens, bars, room, normaliser, of_table.sum(-1))
+    likelier = head.extra_logits[:, :, None] > thresholds[..., None]
+    mass_limit = top_p - jnp.where(likelier, of_extras[:, :, None], 0).sum(-1)
+    return Proposals(tokens, thresholds, mass_limit, normaliser, of_table.sum(-1))
 
 
 def _accepted(
-    head: Head, backend: Backend, rows: Rows, proposals: Proposals, pending: Bool[Array, "B R"]
+    head: Head, backend: Backend, rows: QueryRows, proposals: Proposals, pending: Bool[Array, "B R"]
 ) -> Bool[Array, "B R P"]:
-    """Returns whether each proposal is in the top-p set, valid up to a row's first that is."""
-    # A row needs no pass if its first proposal would fit with the whole table above it.
-    in_doubt = head.table_open & pending & (proposals.table_share >= proposals.room[..., 0])
+    """Returns whether each proposal is in the top-p set. Those after a first True may be wrong."""
+    # A row needs no pass if its first proposal is accepted even when all table items are likelier.
+    in_doubt = head.table_open & pending & (proposals.table_share >= proposals.mass_limit[..., 0])
     gathered = head._replace(table_open=in_doubt).gathered()
     packing, asked = Packing(gathered.table_open), head.shards.gathered(proposals)
     asked = asked._replace(tokens=asked.tokens - head.shards.first(head.table))
     with jax.named_scope("table check"):
-        rows = packing.rows(gathered, rows.laid_out)._replace(closed=rows.closed)
+        rows = packing.rows(gathered, rows.laid_out)._replace(mask_bits=rows.mask_bits)
         mass = backend.likelier_mass(rows, Proposals(*map(packing.pack, asked)))
-    return head.shards.summed(packing.unpack(mass)) < proposals.room
+    return head.shards.summed(packing.unpack(mass)) < proposals.mass_limit

@@ -8,7 +8,7 @@ import pytest
 
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.kernels import checks
-from recpilot_jax.kernels.autotune import Verdict, try_backends, winner
+from recpilot_jax.kernels.autotune import BackendVerdict, try_backends, winner
 from recpilot_jax.kernels.backends.xla import Xla
 
 SIZES = checks.Sizes(301, 8, 8, 8, 2, "float32")
@@ -23,7 +23,7 @@ class Broken(Xla):
         return d_hidden, d_table.at[-45:].set(0)
 
     def likelier_mass(self, rows, proposals):
-        return 0 * proposals.bars
+        return 0 * proposals.thresholds
 
     def max_sim(self, table, sets, columns):
         raise NotImplementedError("no such\ninstruction")
@@ -40,12 +40,12 @@ def test_a_back_end_that_is_wrong_or_does_not_compile_is_named_and_loses():
 
 @pytest.mark.parametrize(("seconds", "chosen"), [(2, "fused"), (0.9, "fused"), (0.5, "xla")])
 def test_the_preferred_back_end_gives_way_only_to_a_clearly_faster_one(seconds, chosen):
-    assert winner({"fused": Verdict(1), "xla": Verdict(seconds)}) == chosen
+    assert winner({"fused": BackendVerdict(1), "xla": BackendVerdict(seconds)}) == chosen
 
 
 def test_with_no_sound_back_end_the_faults_are_the_error():
     with pytest.raises(RecPilotError, match="fused: wrong; xla: worse"):
-        winner({"fused": Verdict(fault="wrong"), "xla": Verdict(fault="worse")})
+        winner({"fused": BackendVerdict(fault="wrong"), "xla": BackendVerdict(fault="worse")})
 
 
 def test_two_hosts_that_measure_differently_choose_alike():
@@ -54,11 +54,12 @@ address, host = sys.argv[1], int(sys.argv[2])
 jax.distributed.initialize(
     address, 2, host, coordinator_bind_address=address, cluster_detection_method="deactivate"
 )
-from recpilot_jax.kernels.autotune import Verdict, on_slowest_host, winner
+from recpilot_jax.kernels.autotune import BackendVerdict, on_slowest_host, winner
+failed = BackendVerdict(fault="no")
 own = {
-    "slow": {"fused": Verdict([1, 9][host]), "xla": Verdict(2)},
-    "failed": {"fused": [Verdict(1), Verdict(fault="no")][host], "xla": Verdict(2)},
-    "fast": {"fused": Verdict(1), "xla": Verdict(2)},
+    "slow": {"fused": BackendVerdict([1, 9][host]), "xla": BackendVerdict(2)},
+    "failed": {"fused": [BackendVerdict(1), failed][host], "xla": BackendVerdict(2)},
+    "fast": {"fused": BackendVerdict(1), "xla": BackendVerdict(2)},
 }
 print(json.dumps([winner(by_form) for by_form in on_slowest_host(own).values()]))"""
     with socket.create_server(("127.0.0.1", 0)) as free:

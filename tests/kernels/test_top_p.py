@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from recpilot_jax.kernels.backends.xla import Xla
-from recpilot_jax.kernels.checks import Problem, answer, faults
+from recpilot_jax.kernels.checks import Problem, faults, run_kernel
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.top_p import draw, top_p_formula
 from tests.fixtures import assert_frequencies, assert_trees_close, random_head, with_rows_repeated
@@ -53,7 +53,7 @@ def test_frequencies_and_log_probs_match_the_formula(backend, seed, items, top_p
 def test_over_many_tiles_and_histories_it_keeps_just_the_top_p_set(backend):
     head, keys = random_head(0, 35, 9, 2101, 4), jax.random.split(jax.random.key(0), (35, 9))
     problem = Problem(head, None, None, keys, None)
-    assert faults("draw", answer("draw", backend, problem), problem) == []
+    assert faults("draw", run_kernel("draw", backend, problem), problem) == []
 
 
 @having("draw")
@@ -99,7 +99,7 @@ def test_rows_that_take_turns_draw_what_they_would_together(monkeypatch):
     head = random_head(0, 3, 6, 200, 4)
     keys = jax.random.split(jax.random.key(0), (3, 6))
     together = jitted_draw(head, keys, 1.0, Xla())
-    monkeypatch.setattr("recpilot_jax.kernels.top_p.MOST_TOTALS", 100)  # Two rows of 13 segments.
+    monkeypatch.setattr("recpilot_jax.kernels.top_p.MAX_TOTALS", 100)  # Two rows of 13 segments.
     in_turns = jax.jit(lambda head, keys: draw(head, keys, 1.0, Xla()))
     assert "3x2x" in in_turns.lower(head, keys).as_text()
     assert_trees_close(in_turns(head, keys), together)

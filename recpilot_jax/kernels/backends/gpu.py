@@ -13,33 +13,31 @@ from jaxtyping import Array, Float
 from recpilot_jax.errors import require
 from recpilot_jax.kernels.backends import gpu_max_sim
 from recpilot_jax.kernels.backends.gpu_stream import (
-    CLOSED,
     HELD,
     LOG2_E,
-    Place,
+    MASKED_LOGIT,
+    TILE,
     Ref,
     StreamInput,
+    ThreadBlock,
     TileStep,
     operand,
     stream,
 )
 from recpilot_jax.kernels.backends.interface import Backend, ItemSets, Proposals, Totals
-from recpilot_jax.kernels.rows import Rows, ceil_div, pad_to
+from recpilot_jax.kernels.rows import QueryRows, ceil_div, pad_to
 
 OPERAND_WIDTH = 64
 SUM_ERROR = 2.0**-19
-"""Two orders of summing a logit differ by less than this share of its terms' sizes."""
+"""Two orders of summing a logit's terms differ by less than this times their absolute sum."""
 
 
 @dataclasses.dataclass(frozen=True)
 class MosaicGpu(Backend):
     name = "mosaic_gpu"
     thread_blocks: int = 1056
-    """The table is split until a pass has about this many: eight for each of an H100's SMs."""
+    """The table is split until a pass has about this many thread blocks: eight for each H100 SM."""
     interpret: Any = None
-    tile: int = 64
-    stages: int = 2
-    """A third would leave an SM room for only one thread block of the default width."""
 
     def require_usable(self, dtype: jnp.dtype) -> None:
         if not self.interpret:
@@ -51,15 +49,15 @@ class MosaicGpu(Backend):
         return _padded(table.astype(dtype)).T
 
     def segment(self, items: int) -> int:
-        return self.tile
+        return TILE
 
-    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
+    def totals(self, rows: QueryRows, *, by_segment: bool, with_mean: bool) -> Totals:
         def sums(step: TileStep, peak: Array) -> tuple[Array, Array]:
             mass = step.exp_of(step.along_rows(peak * LOG2_E))
             total = mass.sum(1)
             return total, (mass * step.logits).sum(1) if with_mean else total * 0
 
-        def each_tile(place: Place, log_mass: Ref, mean: Ref) -> None:
+        def each_tile(place: ThreadBlock, log_mass: Ref, mean: Ref) -> None:
             def visit(step: TileStep, _: None) -> None:
                 peak = step.logits.max(1)
                 total, weighted = sums(step, peak)
@@ -68,35 +66,35 @@ class MosaicGpu(Backend):
 
             place.fold(visit, None)
 
-        def each_part(place: Place, log_mass: Ref, mean: Ref) -> None:
+        def each_part(place: ThreadBlock, log_mass: Ref, mean: Ref) -> None:
             def visit(step: TileStep, so_far: tuple[Array, ...]) -> tuple[Array, ...]:
                 peak = jnp.maximum(so_far[0], step.logits.max(1))
                 rescale, (total, weighted) = jnp.exp(so_far[0] - peak), sums(step, peak)
                 return peak, so_far[1] * rescale + total, so_far[2] * rescale + weighted
 
-            nothing = tuple(jnp.full(HELD, x, jnp.float32) for x in (CLOSED, 1, 0))
+            nothing = tuple(jnp.full(HELD, x, jnp.float32) for x in (MASKED_LOGIT, 1, 0))
             peak, total, weighted = place.fold(visit, nothing)
             log_mass[place.part, place.rows] = peak + jnp.log(total)
             mean[place.part, place.rows] = weighted / total
 
-        spans = ceil_div(len(rows.table), self.tile) if by_segment else self._parts(rows)
+        spans = ceil_div(len(rows.table), TILE) if by_segment else self._parts(rows)
         work, shape = each_tile if by_segment else each_part, (spans, _slots(rows))
-        found = self._past_rows("totals", work, rows, [], outputs=[shape, shape])
+        found = self._stream_table("totals", work, rows, [], outputs=[shape, shape])
         return Totals(*(x.T[: len(rows.hidden)] for x in found))
 
     def gradients(
-        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+        self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
         """Computes the two gradients in separate kernels, as flash attention does.
 
         One kernel would need atomic sums, which do not repeat bit for bit.
         """
         hidden, table, dtype = _padded(rows.hidden), rows.laid_out.T, rows.hidden.dtype
-        width, less = hidden.shape[1], normaliser * LOG2_E
+        width, shift = hidden.shape[1], normaliser * LOG2_E
         # The interpreter takes no operand from registers.
-        scratch = [operand((HELD, self.tile), dtype)] if self.interpret else []
+        scratch = [operand((HELD, TILE), dtype)] if self.interpret else []
 
-        def expected_value(place: Place, out: Ref, *detour: Ref) -> None:
+        def expected_value(place: ThreadBlock, out: Ref, *detour: Ref) -> None:
             def visit(sums: Ref, step: TileStep, _: None) -> None:
                 own = step.along_rows(*step.held) if step.held else step.along_tile(*step.streamed)
                 probs = step.exp_of(own).astype(dtype)
@@ -114,20 +112,21 @@ class MosaicGpu(Backend):
                 add_up, plgpu.ACC((HELD, width), jnp.float32)
             )
 
-        (of_rows,) = self._past_rows(
+        (of_rows,) = self._stream_table(
             "hidden_gradient",
             expected_value,
             rows,
-            [less],
+            [shift],
             outputs=[(self._parts(rows), *hidden.shape)],
             values=table,
             scratch=scratch,
         )
-        (of_items,) = self._stream(
+        (of_items,) = stream(
             "table_gradient",
             expected_value,
-            StreamInput(table, _closed(rows), len(table)),
-            StreamInput(hidden.T, pad_to(rows.bits(), HELD, 1), rows.live, [pad_to(less, HELD)]),
+            StreamInput(table, _mask_bits(rows), len(table)),
+            StreamInput(hidden.T, pad_to(rows.bits(), HELD, 1), rows.active, [pad_to(shift, HELD)]),
+            self.interpret,
             parts=1,
             outputs=[(1, *table.shape)],
             values=_padded((weight[:, None] * rows.hidden).astype(dtype)),
@@ -136,27 +135,32 @@ class MosaicGpu(Backend):
         items, used = rows.table.shape
         return weight[:, None] * of_rows.sum(0)[: len(weight), :used], of_items[0, :items, :used]
 
-    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        """Returns the probability above each bar, with the bar raised just clear of its own token.
+    def likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
+        """Returns the probability above each threshold, raised to just exclude the proposed token.
 
-        Leaving the token out by comparing ids would double the work.
+        Excluding that token by comparing ids would double the work.
         """
-        count = proposals.bars.shape[1]
+        count = proposals.thresholds.shape[1]
         own = rows.table.at[proposals.tokens].get(mode="fill", fill_value=0)
-        bars = proposals.bars + SUM_ERROR * jnp.abs(own * rows.hidden[:, None]).sum(-1)
+        thresholds = proposals.thresholds + SUM_ERROR * jnp.abs(own * rows.hidden[:, None]).sum(-1)
 
-        def work(place: Place, mass: Ref) -> None:
+        def work(place: ThreadBlock, mass: Ref) -> None:
             def visit(step: TileStep, so_far: list[Array]) -> list[Array]:
-                less, *bars = map(step.along_rows, step.held)
-                probs = step.exp_of(less)
-                found = [((step.logits > bar) * probs).sum(1) for bar in bars]
+                shift, *thresholds = map(step.along_rows, step.held)
+                probs = step.exp_of(shift)
+                found = [((step.logits > threshold) * probs).sum(1) for threshold in thresholds]
                 return [a + b for a, b in zip(so_far, found, strict=True)]
 
             for p, found in enumerate(place.fold(visit, [jnp.zeros(HELD) for _ in range(count)])):
                 mass[p, place.part, place.rows] = found
 
-        vectors, shape = [proposals.normaliser * LOG2_E, *bars.T], (self._parts(rows), _slots(rows))
-        (mass,) = self._past_rows("likelier_mass", work, rows, vectors, outputs=[(count, *shape)])
+        vectors, shape = (
+            [proposals.normaliser * LOG2_E, *thresholds.T],
+            (self._parts(rows), _slots(rows)),
+        )
+        (mass,) = self._stream_table(
+            "likelier_mass", work, rows, vectors, outputs=[(count, *shape)]
+        )
         return mass.sum(1).T[: len(rows.hidden)]
 
     def max_sim(
@@ -164,24 +168,21 @@ class MosaicGpu(Backend):
     ) -> Float[Array, "B G"]:
         return gpu_max_sim.max_sim(table, sets, columns, self.interpret)
 
-    def _parts(self, rows: Rows) -> int:
+    def _parts(self, rows: QueryRows) -> int:
         wanted = ceil_div(self.thread_blocks, _slots(rows) // HELD)
-        return min(wanted, ceil_div(len(rows.table), 4 * self.tile))
+        return min(wanted, ceil_div(len(rows.table), 4 * TILE))
 
-    def _past_rows(
-        self, name: str, work: Any, rows: Rows, vectors: list[Array], **rest: Any
+    def _stream_table(
+        self, name: str, work: Any, rows: QueryRows, vectors: list[Array], **rest: Any
     ) -> Any:
-        """Runs a pass in which each thread block holds rows, and the table streams past them."""
+        """Runs a pass in which each thread block keeps some query rows and streams the table."""
         vectors = [pad_to(x, HELD) for x in vectors]
-        held = StreamInput(_padded(rows.hidden), pad_to(rows.bits(), HELD, 1), rows.live, vectors)
-        table = StreamInput(rows.laid_out, _closed(rows), len(rows.table))
-        return self._stream(name, work, held, table, parts=self._parts(rows), **rest)
-
-    def _stream(self, *given: Any, **rest: Any) -> Any:
-        return stream(*given, tile=self.tile, stages=self.stages, interpret=self.interpret, **rest)
+        held = StreamInput(_padded(rows.hidden), pad_to(rows.bits(), HELD, 1), rows.active, vectors)
+        table = StreamInput(rows.laid_out, _mask_bits(rows), len(rows.table))
+        return stream(name, work, held, table, self.interpret, parts=self._parts(rows), **rest)
 
 
-def _slots(rows: Rows) -> int:
+def _slots(rows: QueryRows) -> int:
     return ceil_div(len(rows.hidden), HELD) * HELD
 
 
@@ -189,5 +190,5 @@ def _padded(matrix: Float[Array, "length E"]) -> Float[Array, "longer wider"]:
     return pad_to(pad_to(matrix, HELD), OPERAND_WIDTH, 1)
 
 
-def _closed(rows: Rows) -> Array:
-    return pad_to(rows.closed, HELD, 1, -1)
+def _mask_bits(rows: QueryRows) -> Array:
+    return pad_to(rows.mask_bits, HELD, 1, -1)

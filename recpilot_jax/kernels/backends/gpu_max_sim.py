@@ -1,4 +1,4 @@
-"""Max-Sim as one Mosaic GPU kernel. Each thread block is one generated list."""
+"""The Max-Sim reward as one Mosaic GPU kernel, with a thread block for each generated list."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def max_sim(
 ) -> Float[Array, "B G"]:
     histories, group, length = sets.generated.shape
     table = pad_to(table, 4, 1)  # A copy moves whole multiples of 16 bytes.
-    (items, width), most_true = table.shape, sets.true.shape[1]
+    (items, width), max_true = table.shape, sets.true.shape[1]
     lanes = ceil_div(width, THREADS) * THREADS
     # The loops stop after the last item that counts.
     true = jnp.sort(jnp.where(sets.is_true, sets.true, -1), descending=True)
@@ -37,7 +37,7 @@ def max_sim(
             plgpu.copy_gmem_to_smem(source, rows.at[slot, pl.ds(0, width)], arrived)
 
         pl.loop(0, length)(lambda t: gather(t, generated[history, sample, t]))
-        pl.loop(0, most_true)(lambda s: gather(length + s, true[history, s]))
+        pl.loop(0, max_true)(lambda s: gather(length + s, true[history, s]))
         plgpu.barrier_wait(arrived)
 
         def unit(slot: Int[Array, ""], item: Int[Array, ""]) -> Float[Array, "lanes"]:
@@ -67,8 +67,8 @@ def max_sim(
         kernel,
         out_type=jax.ShapeDtypeStruct((histories, group), jnp.float32),
         scratch_types={
-            "rows": plgpu.SMEM((length + most_true, lanes), table.dtype),
-            "arrived": plgpu.Barrier(num_arrivals=length + most_true),
+            "rows": plgpu.SMEM((length + max_true, lanes), table.dtype),
+            "arrived": plgpu.Barrier(num_arrivals=length + max_true),
         },
         grid=(histories, group),
         grid_names=("history", "sample"),

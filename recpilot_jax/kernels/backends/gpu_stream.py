@@ -1,8 +1,8 @@
-"""The loop that the GPU's passes share, in Mosaic GPU for Hopper.
+"""The pipelined loop that all the GPU's passes over the item table share, in Mosaic GPU.
 
-A thread block keeps one block of the held input, and tiles of the streamed input flow past it
-through shared memory. Either input may be the rows or the items. No operand is transposed, since
-the interpreter of the oldest supported JAX cannot do that.
+A thread block keeps HELD vectors of one input in shared memory, and streams the other input past
+them, TILE vectors at a time. One input is the query rows and the other the items, either way round.
+No operand is transposed, since the interpreter of the oldest supported JAX cannot do that.
 """
 
 import functools
@@ -18,29 +18,29 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, Float, Int
 
 Ref = Any
-HELD = 128
-CLOSED = -(2.0**100)
-"""The logit of a masked item, close to MASKED. As a power of two, it leaves no rounding error in
-`exp_of`'s fused product.
-"""
+HELD, TILE = 128, 64
+STAGES = 2
+"""The number of tiles in flight. With 3, an SM would fit only one block of the default width."""
+MASKED_LOGIT = -(2.0**100)
+"""A power of two near MASKED, which leaves no rounding error in the fused product of `exp_of`."""
 LOG2_E = math.log2(math.e)
 _WORD_BITS = 16
 
 
 class StreamInput(NamedTuple):
-    """One of the two inputs of `stream`: the rows or the items, padded to a multiple of HELD."""
+    """An input of `stream`: the query rows or the items, padded to a multiple of HELD."""
 
     matrix: Float[Array, "length E"] | Float[Array, "E length"]
     """The vectors as [length, E] for the held input, and as [E, length] for the streamed one."""
     bits: Int[Array, "words length"]
-    """A logit is masked where the two inputs share a bit."""
-    live: Int[Array, ""] | int
+    """The logit of a query row and an item is masked where their words have a set bit in common."""
+    active: Int[Array, ""] | int
     vectors: Sequence[Array] = ()
-    """Further arrays that the pass needs, each with one number for each row or item."""
+    """Further arrays that a pass needs, each with one number for each query row or item."""
 
 
 class TileStep(NamedTuple):
-    """What a pass sees in one step of the loop: the held block against one streamed tile."""
+    """One step of `stream`'s loop: the logits of the held vectors against one streamed tile."""
 
     tile: Int[Array, ""]
     logits: Float[Array, "HELD tile"]
@@ -54,13 +54,13 @@ class TileStep(NamedTuple):
     def along_tile(self, vector: Float[Array, "tile"]) -> Float[Array, "HELD tile"]:
         return lax.broadcast_in_dim(vector, self.logits.shape, [1])
 
-    def exp_of(self, less_in_bits: Float[Array, "HELD tile"]) -> Float[Array, "HELD tile"]:
-        """Returns `exp(logits - less)` given `less * LOG2_E`, in two instructions and not three."""
-        return jnp.exp2(self.logits * LOG2_E - less_in_bits)
+    def exp_of(self, shift_log2: Float[Array, "HELD tile"]) -> Float[Array, "HELD tile"]:
+        """Returns `exp(logits - shift)` given `shift * LOG2_E`, in two instructions, not three."""
+        return jnp.exp2(self.logits * LOG2_E - shift_log2)
 
 
-class Place(NamedTuple):
-    """A thread block's share of the work."""
+class ThreadBlock(NamedTuple):
+    """A thread block's work: its held vectors, its part of the stream, and the loop over that."""
 
     rows: pl.Slice | slice
     part: Int[Array, ""]
@@ -72,34 +72,32 @@ def stream(
     work: Callable[..., None],
     held: StreamInput,
     streamed: StreamInput,
+    interpret: Any,
     *,
-    tile: int,
-    stages: int,
     parts: int,
     outputs: Sequence[tuple[int, ...]],
     values: Float[Array, "length E"] | None = None,
     scratch: Sequence[Any] = (),
-    interpret: Any = None,
 ) -> Sequence[Array]:
-    """Runs `work(place, *outputs, *scratch)` for each live held block and part of the stream.
+    """Launches a kernel that calls `work(thread_block, *outputs, *scratch)` in each thread block.
 
-    `stages` tiles are on their way at a time.
+    Each thread block gets HELD vectors of `held`, and one of the `parts` parts of `streamed`.
     """
     (length, width), dtype = held.matrix.shape, held.matrix.dtype
     kept, flowing = ([source.matrix, source.bits, *source.vectors] for source in (held, streamed))
     flowing += [] if values is None else [values]
 
     def kernel(*refs: Ref, kept_smem: Ref, staged: Ref, barriers: Ref, own: Ref) -> None:
-        live, words, *rest = refs
+        active, words, *rest = refs
         kept_refs, rest = rest[: len(kept)], rest[len(kept) :]
         flowing_refs, output_refs = rest[: len(flowing)], rest[len(flowing) :]
         (left, held_bits, *held_vectors), (right, tile_bits, *others) = kept_smem, staged
         (loaded, arrived), block, part = barriers, lax.axis_index("block"), lax.axis_index("part")
-        rows, tiles = pl.ds(block * HELD, HELD), lax.div(live[1] + (tile - 1), tile)
+        rows, tiles = pl.ds(block * HELD, HELD), lax.div(active[1] + (TILE - 1), TILE)
         begin, end = lax.div(part * tiles, parts), lax.div((part + 1) * tiles, parts)
 
         def fetch(number: Int[Array, ""], stage: Int[Array, ""] | int) -> None:
-            span = pl.ds(number * tile, tile)
+            span = pl.ds(number * TILE, TILE)
             sources = [ref.at[:, span] for ref in flowing_refs[:2]]
             sources += [ref.at[span] for ref in flowing_refs[2:]]
             for source, target in zip(sources, staged, strict=True):
@@ -108,23 +106,23 @@ def stream(
         def masked(stage: Int[Array, ""], word: Int[Array, ""], logits: Array) -> Array:
             of_held = lax.broadcast_in_dim(held_bits[word], logits.shape, [0])
             of_tile = lax.broadcast_in_dim(tile_bits[stage, word], logits.shape, [1])
-            return jnp.where(of_held & of_tile != 0, CLOSED, logits)
+            return jnp.where(of_held & of_tile != 0, MASKED_LOGIT, logits)
 
         def fold(visit: Callable[[TileStep, Any], Any], carry: Any) -> Any:
             for source, target in zip(kept_refs, kept_smem, strict=True):
                 own_part = source.at[:, rows] if target is held_bits else source.at[rows]
                 plgpu.copy_gmem_to_smem(own_part, target, loaded)
-            for ahead in range(stages):
+            for ahead in range(STAGES):
                 pl.when(begin + ahead < end)(functools.partial(fetch, begin + ahead, ahead))
             plgpu.barrier_wait(loaded)
             of_held = [ref[...] for ref in held_vectors]
 
             def step(number: Int[Array, ""], carry: Any) -> Any:
-                stage, in_play = lax.rem(number - begin, stages), words[block, number]
+                stage, word_range = lax.rem(number - begin, STAGES), words[block, number]
                 plgpu.barrier_wait(arrived.at[stage])
                 logits = lax.fori_loop(
-                    in_play >> _WORD_BITS,
-                    in_play & (2**_WORD_BITS - 1),
+                    word_range >> _WORD_BITS,
+                    word_range & (2**_WORD_BITS - 1),
                     functools.partial(masked, stage),
                     product(left, right.at[stage]),
                 )
@@ -132,49 +130,47 @@ def stream(
                 own_values = None if values is None else others[-1].at[stage]
                 carry = visit(TileStep(number, logits, of_held, of_tile, own_values), carry)
                 plgpu.commit_smem()  # The stage's reads come before the copy that overwrites it.
-                pl.when(number + stages < end)(lambda: fetch(number + stages, stage))
+                pl.when(number + STAGES < end)(lambda: fetch(number + STAGES, stage))
                 return carry
 
             return lax.fori_loop(begin, end, step, carry)
 
-        @pl.when(block * HELD < live[0])
+        @pl.when(block * HELD < active[0])
         def _() -> None:
-            work(Place(rows, part, fold), *output_refs, *own)
+            work(ThreadBlock(rows, part, fold), *output_refs, *own)
 
     def small(shape: tuple[int, ...], source: StreamInput) -> list[Any]:
         bits = plgpu.SMEM((*shape[:-1], len(source.bits), shape[-1]), jnp.int32)
         return [bits, *(plgpu.SMEM(shape, x.dtype) for x in source.vectors)]
 
-    live, words = jnp.array([held.live, streamed.live]), _words_in_play(held, streamed, tile)
+    active, words = jnp.array([held.active, streamed.active]), _mask_word_ranges(held, streamed)
     return plgpu.kernel(
         kernel,
         out_type=[jax.ShapeDtypeStruct(shape, jnp.float32) for shape in outputs],
         scratch_types={
             "kept_smem": [operand((HELD, width), dtype), *small((HELD,), held)],
-            "staged": [operand((stages, width, tile), dtype), *small((stages, tile), streamed)]
-            + [operand((stages, tile, width), dtype)] * (values is not None),
+            "staged": [operand((STAGES, width, TILE), dtype), *small((STAGES, TILE), streamed)]
+            + [operand((STAGES, TILE, width), dtype)] * (values is not None),
             "barriers": (
                 plgpu.Barrier(num_arrivals=len(kept)),
-                plgpu.Barrier(num_arrivals=len(flowing), num_barriers=stages),
+                plgpu.Barrier(num_arrivals=len(flowing), num_barriers=STAGES),
             ),
             "own": list(scratch),
         },
         grid=(parts, length // HELD),
         grid_names=("part", "block"),
         **launch_options(name, interpret),
-    )(live, words, *kept, *flowing)
+    )(active, words, *kept, *flowing)
 
 
-def _words_in_play(
-    held: StreamInput, streamed: StreamInput, tile: int
-) -> Int[Array, "blocks tiles"]:
-    """Returns the range of mask words in which a block and a tile share a bit, in one integer.
+def _mask_word_ranges(held: StreamInput, streamed: StreamInput) -> Int[Array, "blocks tiles"]:
+    """Returns the range of mask words to apply to each block and tile, packed in one integer.
 
-    In a large table it is nearly always empty, and then the masks cost nothing.
+    In a large table the range is nearly always empty, and then masking costs nothing.
     """
     count = len(held.bits)
     of_blocks = jnp.bitwise_or.reduce(held.bits.reshape(count, -1, 1, HELD), axis=-1)
-    of_tiles = jnp.bitwise_or.reduce(streamed.bits.reshape(count, 1, -1, tile), axis=-1)
+    of_tiles = jnp.bitwise_or.reduce(streamed.bits.reshape(count, 1, -1, TILE), axis=-1)
     shared, word = of_blocks & of_tiles != 0, jnp.arange(count)[:, None, None]
     first, stop = jnp.where(shared, word, count).min(0), jnp.where(shared, word + 1, 0).max(0)
     return first << _WORD_BITS | stop

@@ -1,4 +1,4 @@
-"""The interface of a back end. Every pass leaves out the items that are closed to a row."""
+"""The interface of a kernel back end. Each pass skips the items set in `QueryRows.mask_bits`."""
 
 import abc
 from typing import ClassVar, NamedTuple
@@ -6,47 +6,48 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.kernels.rows import Rows
+from recpilot_jax.kernels.rows import QueryRows
 from recpilot_jax.kernels.shards import Shards
 
 KERNELS = ("log_probs", "draw", "max_sim")
 
 
 class Totals(NamedTuple):
-    """Softmax statistics of each row, over each of S consecutive spans of the table."""
+    """Softmax statistics of each of N query rows, over each of S consecutive spans of the table."""
 
     log_mass: Float[Array, "N S"]
-    """The log-sum-exp of the logits. About MASKED for a span with no open item."""
+    """The log-sum-exp of a span's logits. It is about MASKED if all its items are masked."""
     mean_logit: Float[Array, "N S"]
     """The mean of the logits, weighted by probability within the span."""
 
 
-class Leading(NamedTuple):
-    """Each row's K highest logits over the table, in no order, and the log-sum-exp of them all."""
+class TopLogits(NamedTuple):
+    """Each query row's K highest logits, in no order, and its log-sum-exp over the whole table."""
 
     log_mass: Float[Array, "N"]
     logits: Float[Array, "N K"]
-    """Where fewer than K items are open, the others are about MASKED or less."""
+    """If fewer than K items are unmasked, the remaining logits are about MASKED or less."""
     items: Int[Array, "N K"]
 
 
 class Proposals(NamedTuple):
-    """P candidate tokens for each row of a top-p draw.
+    """P candidate tokens for each query row, in top-p sampling by rejection.
 
-    The first whose likelier table items hold less probability than its `room` is accepted.
+    The first one whose likelier table items hold less probability than its `mass_limit` is
+    accepted.
     """
 
     tokens: Int[Array, "N P"]
-    bars: Float[Array, "N P"]
-    """The threshold above which a logit counts as likelier than the proposed token."""
-    room: Float[Array, "N P"]
+    thresholds: Float[Array, "N P"]
+    """The logit above which an item counts as likelier than the proposed token."""
+    mass_limit: Float[Array, "N P"]
     normaliser: Float[Array, "N"]
     table_share: Float[Array, "N"]
-    """The probability of all the table's open items."""
+    """The total probability of the table's unmasked items, which leaves out the extra tokens."""
 
 
 class ItemSets(NamedTuple):
-    """What Max-Sim compares: G generated lists for each history, with its one true list."""
+    """The Max-Sim reward's input: G generated item lists and one true list for each history."""
 
     generated: Int[Array, "B G T"]
     is_generated: Bool[Array, "B G T"]
@@ -80,30 +81,31 @@ class Backend(abc.ABC):
     kernels: ClassVar[tuple[str, ...]] = KERNELS
 
     def require_usable(self, dtype: jnp.dtype) -> None:  # noqa: B027
-        """Raises a `RecPilotError` that says what this machine lacks."""
+        """Raises a `RecPilotError` that says why, if this back end cannot run here in `dtype`."""
 
     def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "..."]:
-        """Returns the table in the layout that the passes read. A sampler calls this only once."""
+        """Returns the table in the layout that the passes read. Sampling reuses it at each step."""
         return table
 
     def segment(self, items: int) -> int:
-        """Returns the length of a segment, the span of the table within which a draw picks an item.
+        """Returns the length of the segments into which sampling cuts a table of `items` rows.
 
-        It looks at every segment's total and at one segment's items, so a small table gets small
-        segments. They must not depend on the rows, or samples would depend on the mesh.
+        A draw reads every segment's total and then one segment's logits, so a small table gets
+        short segments. The length must not depend on the batch, or samples would depend on the
+        mesh.
         """
         return min(128, max(16, 2 ** (items.bit_length() // 2 - 1)))
 
     @abc.abstractmethod
-    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
-        """Returns totals for each segment, or else for a few spans that the back end chooses.
+    def totals(self, rows: QueryRows, *, by_segment: bool, with_mean: bool) -> Totals:
+        """Returns softmax statistics for each segment, or else for a few spans of any length.
 
         Without `with_mean`, the mean logit may be 0.
         """
 
     @abc.abstractmethod
     def gradients(
-        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+        self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
         """Returns the gradients of `hidden` and of the table.
 
@@ -111,14 +113,16 @@ class Backend(abc.ABC):
         """
 
     @abc.abstractmethod
-    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        """Returns the probability of the items above each bar, leaving out the proposed item.
+    def likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
+        """Returns the total probability of the other items above each proposal's threshold.
 
-        A back end may stop early on a row whose first proposal is sure to fit its room.
+        A back end may stop early on a row whose first proposal is sure to be accepted.
         """
 
-    def segment_logits(self, rows: Rows, first: Int[Array, "N P"]) -> Float[Array, "N P segment"]:
-        """Returns the unmasked logits of the segments that start at the items `first`.
+    def segment_logits(
+        self, rows: QueryRows, first: Int[Array, "N P"]
+    ) -> Float[Array, "N P segment"]:
+        """Returns the logits of the segments that start at the items `first`, with no mask applied.
 
         Results past the table's end, or where `first` is negative, are never read.
         """

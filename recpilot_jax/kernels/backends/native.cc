@@ -1,4 +1,4 @@
-// The passes of interface.py for a CPU, in float32. native.py compiles this for its own machine.
+// The passes of interface.py for a CPU, in float32, built by native.py. A row is a query row.
 //
 // A vector holds one item's logits for several rows. So the table is read as it is stored, a sum
 // over items is a sum of vectors, and a tile's logits never leave the first-level cache. Work is
@@ -36,7 +36,7 @@ constexpr int kLanes = 4, kDepth = 6;
 constexpr int kAcross = 2;
 constexpr int kBlock = kAcross * kLanes;  // Rows in a block.
 constexpr int kTile = 128;                // Items in a tile.
-constexpr int kMostProposals = 8;
+constexpr int kMaxProposals = 8;
 constexpr float kMasked = -1e30f;
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
@@ -118,16 +118,16 @@ __attribute__((noinline)) void Multiply(Scalars a, Vectors<const Vec> b, Vectors
   for (; height >= 1; done(1)) Strip<1, kAdds>(a, b, c, inner);
 }
 
-// The arguments that every pass begins with: see `Rows` in rows.py.
+// The arguments that every pass begins with: see `QueryRows` in rows.py.
 struct Rows {
-  Rows(Floats hidden, Ints history, Ints count, Ints closed, Floats table)
+  Rows(Floats hidden, Ints history, Ints count, Ints mask_bits, Floats table)
       : hidden(hidden.typed_data()), table(table.typed_data()), history(history.typed_data()),
-        closed(closed.typed_data()), slots(hidden.dimensions()[0]), width(hidden.dimensions()[1]),
-        items(table.dimensions()[0]), live(*count.typed_data()) {}
+        mask_bits(mask_bits.typed_data()), slots(hidden.dimensions()[0]), width(hidden.dimensions()[1]),
+        items(table.dimensions()[0]), active(*count.typed_data()) {}
 
   const float *hidden, *table;
-  const int32_t *history, *closed;
-  Index slots, width, items, live;
+  const int32_t *history, *mask_bits;
+  Index slots, width, items, active;
 };
 
 // A subset of the rows, transposed in blocks. The lanes after the last row hold zeros.
@@ -145,7 +145,7 @@ class Blocks {
       bits_[vector][lane] = 1u << rows.history[row] % 32;
     }
   }
-  explicit Blocks(const Rows& rows) : Blocks(rows, Upto(rows.live)) {}
+  explicit Blocks(const Rows& rows) : Blocks(rows, Upto(rows.active)) {}
 
   Index size() const { return chosen.size(); }
 
@@ -163,15 +163,15 @@ class Blocks {
     Index last = std::min(size(), (block + 1) * kBlock) - 1;  // Rows are in order of history.
     for (int32_t word = words_[block * kAcross][0]; word <= words_[last / kLanes][last % kLanes];
          word++) {
-      const int32_t* closed = rows_.closed + word * rows_.items + first;
+      const int32_t* mask_bits = rows_.mask_bits + word * rows_.items + first;
       int32_t any = 0;
-      for (Index i = 0; i < items; i++) any |= closed[i];
+      for (Index i = 0; i < items; i++) any |= mask_bits[i];
       if (!any) continue;
       for (int j = 0; j < kAcross; j++) {
         IntVec bits = bits_[block * kAcross + j] & (words_[block * kAcross + j] == word);
         for (Index i = 0; i < items; i++) {
           Vec& logit = out.at[i * out.down + j];
-          logit = Select((bits & closed[i]) != 0, Splat(kMasked), logit);
+          logit = Select((bits & mask_bits[i]) != 0, Splat(kMasked), logit);
         }
       }
     }
@@ -224,7 +224,7 @@ struct Running {
 ffi::Error Totals(ffi::ThreadPool pool, const Rows& rows, Index span, Result log_mass, Result mean) {
   Blocks blocks(rows);
   Index spans = log_mass->dimensions()[1], share = std::max<Index>(span, 4 * kTile);
-  ParallelFor(pool, rows.live ? CeilDiv(rows.items, share) : 0, [&](Index task) {
+  ParallelFor(pool, rows.active ? CeilDiv(rows.items, share) : 0, [&](Index task) {
     std::vector<Running> running(blocks.count * kAcross);
     Vec logits[kTile * kAcross];
     Index end = std::min(rows.items, (task + 1) * share);
@@ -237,7 +237,7 @@ ffi::Error Totals(ffi::ThreadPool pool, const Rows& rows, Index span, Result log
           sums.Add(logits + i * kAcross + v % kAcross, taken);
           if (next % span && next < end) continue;
           Vec means = sums.weighted / sums.mass;
-          for (Index lane = 0; lane < std::min<Index>(kLanes, rows.live - v * kLanes); lane++) {
+          for (Index lane = 0; lane < std::min<Index>(kLanes, rows.active - v * kLanes); lane++) {
             Index place = (v * kLanes + lane) * spans + (first + i) / span;
             log_mass->typed_data()[place] = sums.peak[lane] + std::log(sums.mass[lane]);
             mean->typed_data()[place] = means[lane];
@@ -250,7 +250,7 @@ ffi::Error Totals(ffi::ThreadPool pool, const Rows& rows, Index span, Result log
   return ffi::Error::Success();
 }
 
-// The k best items that one row has met. The worst of them is at the front of the heap.
+// The k best items that one row has seen so far. The worst of them is at the front of the heap.
 struct Best {
   using Entry = std::pair<float, int32_t>;  // Minus the logit, and the item: ties go to the lower.
   std::vector<Entry> heap;
@@ -271,7 +271,7 @@ inline bool Any(IntVec mask) {
 }
 
 // A task has a group of blocks and one of a few long spans, in which few items enter the heap.
-ffi::Error Leading(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Result logits,
+ffi::Error TopLogits(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Result logits,
                    ffi::ResultBuffer<ffi::S32> items) {
   constexpr Index kGroup = 128 / kBlock, kSpan = 256 * kTile, kRun = 16;
   Blocks blocks(rows);
@@ -283,7 +283,7 @@ ffi::Error Leading(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Resu
     Index span = task % spans, begin = task / spans * kGroup * kAcross;
     Vec found[kTile * kAcross], bars[kGroup * kAcross];
     for (Index i = 0; i < kGroup * kBlock; i++)
-      bars[i / kLanes][i % kLanes] = begin * kLanes + i < rows.live ? kMasked : INFINITY;
+      bars[i / kLanes][i % kLanes] = begin * kLanes + i < rows.active ? kMasked : INFINITY;
     ForTiles(span * kSpan, std::min(rows.items, (span + 1) * kSpan), [&](Index first, Index count) {
       for (Index v = begin; v < std::min(vectors, begin + kGroup * kAcross); v++) {
         if (v % kAcross == 0) blocks.Logits(v / kAcross, first, count, {found, kAcross});
@@ -304,7 +304,7 @@ ffi::Error Leading(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Resu
     });
   });
 
-  for (Index row = 0; row < rows.live; row++) {
+  for (Index row = 0; row < rows.active; row++) {
     Index v = row / kLanes, lane = row % kLanes;
     float peak = kMasked, mass = 0;
     for (Index span = 0; span < spans; span++)
@@ -333,8 +333,8 @@ ffi::Error Gradients(ffi::ThreadPool pool, const Rows& rows, Floats normaliser, 
   auto normalisers = blocks.Spread<Vec>(normaliser.typed_data());
   auto weights = blocks.Spread<Vec>(weight.typed_data());
   Index width = rows.width, wide = CeilDiv(width, kBlock) * kAcross, tasks = CeilDiv(rows.items, span);
-  std::vector<Vec> hidden(rows.live * wide);
-  for (Index row = 0; row < rows.live; row++)
+  std::vector<Vec> hidden(rows.active * wide);
+  for (Index row = 0; row < rows.active; row++)
     std::memcpy(&hidden[row * wide], rows.hidden + row * width, width * sizeof(float));
 
   std::vector<std::vector<Vec>> terms(tasks);
@@ -348,14 +348,14 @@ ffi::Error Gradients(ffi::ThreadPool pool, const Rows& rows, Floats normaliser, 
           Vectors<Vec> own = {&d_logits[(block - group) * kAcross], kGroup * kAcross};
           blocks.Logits(block, first, items, own);
           for (int j = 0; j < kAcross; j++) {
-            Vec less = normalisers[block * kAcross + j], times = weights[block * kAcross + j];
+            Vec shift = normalisers[block * kAcross + j], scale = weights[block * kAcross + j];
             for (Vec* x = own.at + j; x < own.at + items * own.down; x += own.down)
-              *x = times * Exp(*x - less);
+              *x = scale * Exp(*x - shift);
           }
           Multiply<true>({rows.table + first * width, 1, width}, {own.at, own.down},
                          {&terms[task][block * width * kAcross], kAcross}, width, items);
         }
-        Index row = group * kBlock, inner = std::min<Index>(kGroup * kBlock, rows.live - row);
+        Index row = group * kBlock, inner = std::min<Index>(kGroup * kBlock, rows.active - row);
         for (Index j = 0; j < wide; j += kAcross)
           Multiply<true>({reinterpret_cast<float*>(d_logits.data()), kGroup * kBlock, 1},
                          {&hidden[row * wide + j], wide}, {&d_tile[j], wide}, items, inner);
@@ -370,7 +370,7 @@ ffi::Error Gradients(ffi::ThreadPool pool, const Rows& rows, Floats normaliser, 
     Vec* sum = &terms[0][block * width * kAcross];
     for (Index task = 1; task < tasks; task++)
       for (Index i = 0; i < width * kAcross; i++) sum[i] += terms[task][block * width * kAcross + i];
-    for (Index i = 0; i < std::min<Index>(kBlock, rows.live - block * kBlock); i++)
+    for (Index i = 0; i < std::min<Index>(kBlock, rows.active - block * kBlock); i++)
       for (Index e = 0; e < width; e++)
         d_hidden->typed_data()[(block * kBlock + i) * width + e] =
             sum[e * kAcross + i / kLanes][i % kLanes];
@@ -378,19 +378,19 @@ ffi::Error Gradients(ffi::ThreadPool pool, const Rows& rows, Floats normaliser, 
   return ffi::Error::Success();
 }
 
-// The table is read in stages. A row leaves once its first proposal would fit its room even if all
-// the mass still unseen were above it, which most do after a small part of the table.
+// The table is read in stages. A row drops out once its first proposal would be accepted even if
+// all unread items were likelier, which for most rows is after a small part of the table.
 ffi::Error LikelierMass(ffi::ThreadPool pool, const Rows& rows, Ints tokens, Floats bars,
-                        Floats room, Floats normaliser, Floats table_share, Result mass) {
+                        Floats limit, Floats normaliser, Floats table_share, Result mass) {
   constexpr Index kStages = 16, kTasks = 16;
   constexpr float kRounding = 1e-4f;
   Index proposals = bars.dimensions()[1], sums = proposals + 1;  // The last sum is over all items.
-  if (proposals > kMostProposals) return ffi::Error::InvalidArgument("Too many proposals");
+  if (proposals > kMaxProposals) return ffi::Error::InvalidArgument("Too many proposals");
   Index span = std::max<Index>(2, CeilDiv(rows.items, kStages * kTasks * kTile)) * kTile;
-  std::vector<float> seen(rows.live);
+  std::vector<float> seen(rows.active);
   std::fill_n(mass->typed_data(), mass->element_count(), 0.f);
 
-  std::vector<Index> pending = Blocks::Upto(rows.live);
+  std::vector<Index> pending = Blocks::Upto(rows.active);
   for (Index begin = 0; begin < rows.items && !pending.empty(); begin += kTasks * span) {
     Blocks blocks(rows, pending);
     Index vectors = blocks.count * kAcross, tasks = std::min(kTasks, CeilDiv(rows.items - begin, span));
@@ -409,8 +409,8 @@ ffi::Error LikelierMass(ffi::ThreadPool pool, const Rows& rows, Ints tokens, Flo
         for (Index v = 0; v < vectors; v++) {
           if (v % kAcross == 0) blocks.Logits(v / kAcross, first, items, {logits, kAcross});
           const Vec* own = logits + v % kAcross;
-          Vec *term = &terms[(task * vectors + v) * sums], all = {}, less = normalisers[v];
-          for (Index i = 0; i < items; i++) all += probs[i] = Exp(own[i * kAcross] - less);
+          Vec *term = &terms[(task * vectors + v) * sums], all = {}, shift = normalisers[v];
+          for (Index i = 0; i < items; i++) all += probs[i] = Exp(own[i * kAcross] - shift);
           term[proposals] += all;
           for (Index p = 0; p < proposals; p++) {
             Vec above = {}, height = bar[p][v];
@@ -433,7 +433,7 @@ ffi::Error LikelierMass(ffi::ThreadPool pool, const Rows& rows, Ints tokens, Flo
         seen[row] += term[proposals][i % kLanes];
       }
       float at_most = above[0] + table_share.typed_data()[row] - seen[row] + kRounding;
-      if (at_most >= room.typed_data()[row * proposals]) pending.push_back(row);
+      if (at_most >= limit.typed_data()[row * proposals]) pending.push_back(row);
     }
   }
   return ffi::Error::Success();
@@ -441,7 +441,7 @@ ffi::Error LikelierMass(ffi::ThreadPool pool, const Rows& rows, Ints tokens, Flo
 
 ffi::Error SegmentLogits(ffi::ThreadPool pool, const Rows& rows, Ints first, Result logits) {
   Index proposals = first.dimensions()[1], segment = logits->dimensions()[2], width = rows.width;
-  ParallelFor(pool, rows.live, [&](Index row) {
+  ParallelFor(pool, rows.active, [&](Index row) {
     const float* hidden = rows.hidden + row * width;
     for (Index p = row * proposals; p < (row + 1) * proposals; p++) {
       Index begin = first.typed_data()[p];
@@ -469,15 +469,15 @@ auto BindRows() {
 
 template <auto Pass>
 constexpr auto OnRows = [](ffi::ThreadPool pool, Floats hidden, Ints history, Ints count,
-                           Ints closed, Floats table, auto... rest) {
-  return Pass(pool, Rows(hidden, history, count, closed, table), rest...);
+                           Ints mask_bits, Floats table, auto... rest) {
+  return Pass(pool, Rows(hidden, history, count, mask_bits, table), rest...);
 };
 
 }  // namespace
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(totals, OnRows<Totals>,
                               BindRows().Attr<Index>("span").Ret<Floats>().Ret<Floats>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(leading, OnRows<Leading>,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(top_logits, OnRows<TopLogits>,
                               BindRows().Ret<Floats>().Ret<Floats>().Ret<Ints>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     gradients, OnRows<Gradients>,

@@ -17,17 +17,17 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.kernels.backends.interface import Backend, Leading, Proposals, Totals
-from recpilot_jax.kernels.rows import Rows, ceil_div
+from recpilot_jax.kernels.backends.interface import Backend, Proposals, TopLogits, Totals
+from recpilot_jax.kernels.rows import QueryRows, ceil_div
 from recpilot_jax.storage.caches import cache_folder
 from recpilot_jax.storage.scratch import temporary_folder
 
 SOURCE = Path(__file__).with_suffix(".cc")
-PASSES = ("totals", "leading", "gradients", "likelier_mass", "segment_logits")
+PASSES = ("totals", "top_logits", "gradients", "likelier_mass", "segment_logits")
 FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fPIC", "-w", "-DNDEBUG")
-MOST_SPANS = 32
-"""A log-probs pass cuts the table into at most this many spans, for threads to share."""
-LEAST_SPAN = 512
+MAX_SPANS = 32
+"""A log-probs pass cuts the table into at most this many spans, which threads share out."""
+MIN_SPAN = 512
 Shapes = Sequence[tuple[int, ...]]
 
 
@@ -41,49 +41,50 @@ class Native(Backend):
         require(dtype == jnp.float32, "it computes in float32 only")
         _register()
 
-    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
+    def totals(self, rows: QueryRows, *, by_segment: bool, with_mean: bool) -> Totals:
         items = len(rows.table)
         span = self.segment(rows.whole_size) if by_segment else _span(items)
         shape = len(rows.hidden), ceil_div(items, span)
         return Totals(*_call("totals", [shape, shape], rows, span=np.int64(span)))
 
-    def leading(self, rows: Rows, k: int) -> Leading:
-        """Finds each row's k likeliest items, and its normaliser, in one pass."""
+    def top_logits(self, rows: QueryRows, k: int) -> TopLogits:
         shape = len(rows.hidden), k
-        return Leading(*_call("leading", [shape[:1], shape], rows, integers=[shape]))
+        return TopLogits(*_call("top_logits", [shape[:1], shape], rows, integers=[shape]))
 
     def gradients(
-        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+        self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
         shapes, span = [rows.hidden.shape, rows.table.shape], np.int64(_span(len(rows.table)))
         return tuple(_call("gradients", shapes, rows, normaliser, weight, span=span))
 
-    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        return _call("likelier_mass", [proposals.bars.shape], rows, *proposals)[0]
+    def likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
+        return _call("likelier_mass", [proposals.thresholds.shape], rows, *proposals)[0]
 
-    def segment_logits(self, rows: Rows, first: Int[Array, "N P"]) -> Float[Array, "N P segment"]:
+    def segment_logits(
+        self, rows: QueryRows, first: Int[Array, "N P"]
+    ) -> Float[Array, "N P segment"]:
         shape = *first.shape, self.segment(rows.whole_size)
         return _call("segment_logits", [shape], rows, first)[0]
 
 
 def _span(items: int) -> int:
-    return ceil_div(items, MOST_SPANS * LEAST_SPAN) * LEAST_SPAN
+    return ceil_div(items, MAX_SPANS * MIN_SPAN) * MIN_SPAN
 
 
 def _call(
     name: str,
     floats: Shapes,
-    rows: Rows,
+    rows: QueryRows,
     *rest: Array,
     integers: Shapes = (),
     **given: Any,
 ) -> Any:
-    """Runs a pass whose results have these shapes, the floats first."""
+    """Calls the C++ pass `name`. `floats` and `integers` are the shapes of its results."""
     _register()
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in floats]
     results += [jax.ShapeDtypeStruct(shape, jnp.int32) for shape in integers]
     call = jax.ffi.ffi_call(f"recpilot_{name}", results)
-    return call(rows.hidden, rows.history, rows.live, rows.closed, rows.table, *rest, **given)
+    return call(rows.hidden, rows.history, rows.active, rows.mask_bits, rows.table, *rest, **given)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """The back end for TPUs, in Pallas.
 
-The grid walks the table, and as many rows as fit stay in VMEM. Logits are [items, rows], so a sum
-over items adds whole registers, and each row's result lies in its own lane.
+The grid runs over tiles of the item table, and as many query rows as fit stay in VMEM. Logits are
+[items, rows], so a sum over items adds whole registers, and each row's result has its own lane.
 """
 
 import dataclasses
@@ -21,17 +21,17 @@ from recpilot_jax.errors import require
 from recpilot_jax.kernels.backends import tpu_max_sim
 from recpilot_jax.kernels.backends.interface import Backend, ItemSets, Proposals, Totals
 from recpilot_jax.kernels.head import MASKED
-from recpilot_jax.kernels.rows import Rows, ceil_div, pad_to
+from recpilot_jax.kernels.rows import QueryRows, ceil_div, pad_to
 
 Ref = Any
 SEGMENT, SEGMENTS = 128, 8
 TILE = SEGMENT * SEGMENTS
 BLOCK = 256
-"""The most rows in one matrix product."""
+"""The maximum number of query rows in one matrix product."""
 
 
 class _BlockStep(NamedTuple):
-    """What a pass sees in one step of the loop: one block of rows against one tile."""
+    """One step of a TPU pass: the logits of one block of query rows against one tile of items."""
 
     block: Int[Array, ""]
     first: Int[Array, ""]
@@ -53,7 +53,7 @@ class PallasTpu(Backend):
     name = "pallas_tpu"
     interpret: Any = False
     resident_bytes: int = 6 * 2**20
-    """The VMEM for rows. With a tile's logits, a kernel then keeps under the usual 16 MiB."""
+    """The VMEM budget for query rows. With a tile's logits, a kernel stays under 16 MiB."""
 
     def require_usable(self, dtype: jnp.dtype) -> None:
         require(bool(self.interpret) or jax.default_backend() == "tpu", "it runs on a TPU only")
@@ -65,31 +65,35 @@ class PallasTpu(Backend):
     def segment(self, items: int) -> int:
         return SEGMENT
 
-    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
-        found = [self._totals(some, by_segment, with_mean) for some, _ in self._turns(rows)]
+    def totals(self, rows: QueryRows, *, by_segment: bool, with_mean: bool) -> Totals:
+        found = [self._totals(some, by_segment, with_mean) for some, _ in self._row_chunks(rows)]
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), *found)
 
     def gradients(
-        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+        self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        found = [self._gradients(own, normaliser[at], weight[at]) for own, at in self._turns(rows)]
+        found = [
+            self._gradients(own, normaliser[at], weight[at]) for own, at in self._row_chunks(rows)
+        ]
         of_rows, of_table = zip(*found, strict=True)
         return jnp.concatenate(of_rows), functools.reduce(operator.add, of_table)
 
-    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        turns = ((some, Proposals(*(x[at] for x in proposals))) for some, at in self._turns(rows))
-        return jnp.concatenate([self._likelier_mass(*turn) for turn in turns])
+    def likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
+        chunks = (
+            (some, Proposals(*(x[at] for x in proposals))) for some, at in self._row_chunks(rows)
+        )
+        return jnp.concatenate([self._likelier_mass(*chunk) for chunk in chunks])
 
-    def _turns(self, rows: Rows) -> Iterator[tuple[Rows, slice]]:
-        """Yields as many rows at a time as fit in VMEM, with their places among all the rows."""
-        # A row has a state, its gradient, mask words and four padded vectors, each in two buffers.
-        numbers = 2 * rows.hidden.shape[1] + ceil_div(len(rows.closed), 8) * 8 + 4 * 8
+    def _row_chunks(self, rows: QueryRows) -> Iterator[tuple[QueryRows, slice]]:
+        """Splits the query rows into chunks that fit in VMEM, and yields each with its slice."""
+        # A row has a query, its gradient, mask words and four padded vectors, each in two buffers.
+        numbers = 2 * rows.hidden.shape[1] + ceil_div(len(rows.mask_bits), 8) * 8 + 4 * 8
         size = max(self.resident_bytes // (2 * 4 * numbers * BLOCK), 1) * BLOCK
         for start in range(0, len(rows.hidden), size):
-            at, live = slice(start, start + size), jnp.clip(rows.live - start, 0, size)
-            yield rows._replace(hidden=rows.hidden[at], history=rows.history[at], live=live), at
+            at, active = slice(start, start + size), jnp.clip(rows.active - start, 0, size)
+            yield rows._replace(hidden=rows.hidden[at], history=rows.history[at], active=active), at
 
-    def _totals(self, rows: Rows, by_segment: bool, with_mean: bool) -> Totals:
+    def _totals(self, rows: QueryRows, by_segment: bool, with_mean: bool) -> Totals:
         def visit(step: _BlockStep, log_mass_ref: Ref, mean_ref: Ref) -> None:
             logits = step.logits.reshape(SEGMENTS, SEGMENT, -1)
             peak = logits.max(1, keepdims=True)
@@ -113,10 +117,10 @@ class PallasTpu(Backend):
         return Totals(*(_from_blocks(x, rows)[:, : ceil_div(items, SEGMENT)] for x in found))
 
     def _gradients(
-        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+        self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        def visit(step: _BlockStep, less: Ref, times: Ref, d_hidden: Ref, d_tile: Ref) -> None:
-            d_logits = times[step.block] * jnp.exp(step.logits - less[step.block])
+        def visit(step: _BlockStep, shift: Ref, scale: Ref, d_hidden: Ref, d_tile: Ref) -> None:
+            d_logits = scale[step.block] * jnp.exp(step.logits - shift[step.block])
             d_logits = d_logits.astype(step.hidden.dtype)
             d_hidden[step.block] += _product(step.weights, d_logits)
             d_tile[...] += _product(step.hidden, d_logits, over=1)
@@ -127,18 +131,18 @@ class PallasTpu(Backend):
         d_hidden, d_table = self._sweep("gradients", rows, visit, inputs, outputs)
         return _from_blocks(d_hidden, rows), d_table.T
 
-    def _likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        count = proposals.bars.shape[1]
+    def _likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
+        count = proposals.thresholds.shape[1]
 
-        def visit(step: _BlockStep, tokens: Ref, bars: Ref, less: Ref, mass: Ref) -> None:
-            probs = jnp.exp(step.logits - less[step.block])
+        def visit(step: _BlockStep, tokens: Ref, thresholds: Ref, shift: Ref, mass: Ref) -> None:
+            probs = jnp.exp(step.logits - shift[step.block])
             ids = lax.broadcasted_iota(jnp.int32, probs.shape, 0)
             for p in range(count):
                 own = step.block, slice(p, p + 1)
-                likelier = (step.logits > bars[own]) & (ids != tokens[own] - step.first)
+                likelier = (step.logits > thresholds[own]) & (ids != tokens[own] - step.first)
                 mass[own] += jnp.where(likelier, probs, 0).sum(0, keepdims=True)
 
-        inputs = [proposals.tokens, proposals.bars, proposals.normaliser]
+        inputs = [proposals.tokens, proposals.thresholds, proposals.normaliser]
         (mass,) = self._sweep("likelier_mass", rows, visit, inputs, [_for_rows(rows, count)])
         return _from_blocks(mass, rows)
 
@@ -150,7 +154,7 @@ class PallasTpu(Backend):
     def _sweep(
         self,
         name: str,
-        rows: Rows,
+        rows: QueryRows,
         visit: Callable[..., None],
         inputs: Sequence[Array],
         outputs: Sequence[_Output],
@@ -159,7 +163,9 @@ class PallasTpu(Backend):
         items, width = rows.table.shape
         resident = [_to_blocks(x) for x in (rows.hidden, rows.bits().T, *inputs)]
 
-        def kernel(blocks: Ref, table: Ref, closed: Ref, hidden: Ref, bits: Ref, *own: Ref) -> None:
+        def kernel(
+            blocks: Ref, table: Ref, mask_bits: Ref, hidden: Ref, bits: Ref, *own: Ref
+        ) -> None:
             first = pl.program_id(0) * TILE
             for ref, output in zip(own[len(inputs) :], outputs, strict=True):
 
@@ -170,23 +176,23 @@ class PallasTpu(Backend):
             # The last tile overhangs the table, and what lies there may be NaN.
             inside = lax.broadcasted_iota(jnp.int32, table.shape, 1) < items - first
             weights = jnp.where(inside, table[...], 0)
-            upright, words = weights.T.astype(hidden.dtype), closed[...].T
+            upright, words = weights.T.astype(hidden.dtype), mask_bits[...].T
             weights = weights.astype(hidden.dtype)
 
             @pl.loop(0, blocks[0])
             def _(block: Int[Array, ""]) -> None:
                 shared = [
-                    words[:, i : i + 1] & bits[block, i : i + 1] for i in range(len(rows.closed))
+                    words[:, i : i + 1] & bits[block, i : i + 1] for i in range(len(rows.mask_bits))
                 ]
-                is_closed = functools.reduce(operator.or_, shared) != 0
-                logits = jnp.where(is_closed, MASKED, _product(upright, hidden[block]))
+                is_masked = functools.reduce(operator.or_, shared) != 0
+                logits = jnp.where(is_masked, MASKED, _product(upright, hidden[block]))
                 visit(_BlockStep(block, first, hidden[block], weights, logits), *own)
 
-        blocks = pl.cdiv(rows.live, resident[0].shape[-1]).reshape(1)
+        blocks = pl.cdiv(rows.active, resident[0].shape[-1]).reshape(1)
         grid = pltpu.PrefetchScalarGridSpec(
             num_scalar_prefetch=1,
             grid=(ceil_div(items, TILE),),
-            in_specs=[_tiles_of(width), _tiles_of(len(rows.closed))]
+            in_specs=[_tiles_of(width), _tiles_of(len(rows.mask_bits))]
             + [_whole(x.shape) for x in resident],
             out_specs=[output.spec for output in outputs],
         )
@@ -197,7 +203,7 @@ class PallasTpu(Backend):
             compiler_params=pltpu.CompilerParams(dimension_semantics=("arbitrary",)),
             interpret=self.interpret,
             name=name,
-        )(blocks, rows.laid_out, pad_to(rows.closed, TILE, 1, -1), *resident)
+        )(blocks, rows.laid_out, pad_to(rows.mask_bits, TILE, 1, -1), *resident)
 
 
 def _product(left: Array, right: Array, over: int = 0) -> Array:
@@ -217,11 +223,11 @@ def _to_blocks(values: Array) -> Array:
     return padded.reshape(len(padded) // size, size, -1).swapaxes(1, 2)
 
 
-def _from_blocks(values: Float[Array, "blocks K M"], rows: Rows) -> Float[Array, "N K"]:
+def _from_blocks(values: Float[Array, "blocks K M"], rows: QueryRows) -> Float[Array, "N K"]:
     return lax.collapse(values.swapaxes(1, 2), 0, 2)[: len(rows.hidden)]
 
 
-def _for_rows(rows: Rows, values: int) -> _Output:
+def _for_rows(rows: QueryRows, values: int) -> _Output:
     size = _block_size(len(rows.hidden))
     shape = ceil_div(len(rows.hidden), size), values, size
     return _Output(shape, _whole(shape))

@@ -1,4 +1,4 @@
-"""Max-Sim as one Pallas kernel for a TPU. Each step of the grid is one history's group."""
+"""The Max-Sim reward as one Pallas TPU kernel, with a grid step for each history's lists."""
 
 from typing import Any
 
@@ -37,9 +37,7 @@ def max_sim(
         slabs, arrived = scratch
 
         def copy(slot: Int[Array, ""], act: str) -> None:
-            """Starts or awaits the copy of the 128 items around one, since copies are whole
-            registers.
-            """
+            """Starts or awaits the copy of the 128 items around one: a DMA moves whole lanes."""
             item, place = ids[0, slot], lax.rem(slot, IN_FLIGHT)
             start = pl.multiple_of(item - lax.rem(item, LANES), LANES)
 

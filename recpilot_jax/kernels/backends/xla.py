@@ -9,48 +9,48 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.kernels.backends.interface import Backend, Leading, Proposals, Totals
+from recpilot_jax.kernels.backends.interface import Backend, Proposals, TopLogits, Totals
 from recpilot_jax.kernels.head import MASKED, WORD
-from recpilot_jax.kernels.rows import Rows, ceil_div, pad_to
+from recpilot_jax.kernels.rows import QueryRows, ceil_div, pad_to
 
 Carry = TypeVar("Carry")
 TILE_UNIT = 128
-"""A tile's width is a multiple of this, which every segment length divides."""
+"""The number of items in a tile is a multiple of this, which every segment length divides."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Xla(Backend):
-    """The XLA back end, which holds at most `rows` by `items` logits at once.
+    """The plain XLA back end, which computes logits in tiles of `rows` queries by `items` items.
 
-    With fewer rows, its tiles grow wider.
+    A batch with fewer query rows gets wider tiles.
     """
 
     name = "xla"
     rows: int = 512
     items: int = 1024
-    skips_dead_rows: bool = True
-    """Whether a pass stops at the last live row. A GPU's host would have to read that bound."""
+    skips_inactive_rows: bool = True
+    """Whether a pass stops at the last active query row. On a GPU that costs a read by the host."""
 
     @staticmethod
     def for_backend(platform: str | None = None) -> "Xla":
         """Returns the back end with tiles that stay in a CPU's cache, or fill an accelerator."""
         if (platform := platform or jax.default_backend()) == "cpu":
             return Xla()
-        return Xla(rows=4096, items=32768 if platform == "gpu" else 8192, skips_dead_rows=False)
+        return Xla(rows=4096, items=32768 if platform == "gpu" else 8192, skips_inactive_rows=False)
 
     def block_rows(self, rows: int) -> int:
-        # Up to four blocks even of a short input, so that dead rows have blocks to leave out.
-        fewest = min(4, 8 * rows // self.rows) if self.skips_dead_rows else 1
+        # Even a short input gets up to four blocks, so that those of inactive rows can be skipped.
+        fewest = min(4, 8 * rows // self.rows) if self.skips_inactive_rows else 1
         return ceil_div(rows, max(ceil_div(rows, self.rows), fewest))
 
     def tile_items(self, rows: int, items: int) -> int:
         widest = max(self.items, min(self.rows // rows, 8) * self.items)
         return ceil_div(ceil_div(items, ceil_div(items, widest)), TILE_UNIT) * TILE_UNIT
 
-    def totals(self, rows: Rows, *, by_segment: bool, with_mean: bool) -> Totals:
-        walk, items = _Walk(rows, self), len(rows.table)
-        span = self.segment(rows.whole_size) if by_segment else walk.tiles.width
-        per_tile = walk.tiles.width // span
+    def totals(self, rows: QueryRows, *, by_segment: bool, with_mean: bool) -> Totals:
+        loop, items = _TileLoop(rows, self), len(rows.table)
+        span = self.segment(rows.whole_size) if by_segment else loop.tiles.width
+        per_tile = loop.tiles.width // span
 
         def visit(tile: Tile, block: _Block, so_far: Totals) -> Totals:
             logits = block.logits.reshape(-1, per_tile, span)
@@ -70,34 +70,35 @@ class Xla(Backend):
                 lax.dynamic_update_slice(so_far.mean_logit, mean, place),
             )
 
-        shape = walk.slots, walk.tiles.count * per_tile if by_segment else 1
-        found = walk.sweep(visit, Totals(jnp.full(shape, MASKED), jnp.zeros(shape)))
+        shape = loop.slots, loop.tiles.count * per_tile if by_segment else 1
+        found = loop.sweep(visit, Totals(jnp.full(shape, MASKED), jnp.zeros(shape)))
         return Totals(*(x[: len(rows.hidden), : ceil_div(items, span)] for x in found))
 
-    def leading(self, rows: Rows, k: int) -> Leading:
-        """Finds each row's k likeliest items, and its normaliser, in one pass."""
+    def top_logits(self, rows: QueryRows, k: int) -> TopLogits:
         width = self.tile_items(len(rows.hidden), len(rows.table))
-        tiles, count = Tiles(rows.table, rows.closed, width, rows.hidden.dtype), len(rows.hidden)
+        tiles, count = Tiles(rows.table, rows.mask_bits, width, rows.hidden.dtype), len(rows.hidden)
 
-        def visit(tile: Tile, so_far: Leading) -> Leading:
+        def visit(tile: Tile, so_far: TopLogits) -> TopLogits:
             logits = matmul(rows.hidden, tile.weights.T)
-            logits = jnp.where(tile.is_closed(rows.history), MASKED, logits)
+            logits = jnp.where(tile.is_masked(rows.history), MASKED, logits)
             own, columns = lax.top_k(logits, min(k, width))
             best, places = lax.top_k(jnp.hstack([so_far.logits, own]), k)
             items = jnp.take_along_axis(jnp.hstack([so_far.items, tile.start + columns]), places, 1)
-            return Leading(jnp.logaddexp(so_far.log_mass, jax.nn.logsumexp(logits, 1)), best, items)
+            return TopLogits(
+                jnp.logaddexp(so_far.log_mass, jax.nn.logsumexp(logits, 1)), best, items
+            )
 
         nothing = jnp.full((count, k), -jnp.inf), jnp.zeros((count, k), jnp.int32)
-        return tiles.fold(visit, Leading(jnp.full(count, MASKED, jnp.float32), *nothing))
+        return tiles.fold(visit, TopLogits(jnp.full(count, MASKED, jnp.float32), *nothing))
 
     def gradients(
-        self, rows: Rows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
+        self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        walk, width = _Walk(rows, self), rows.hidden.shape[1]
-        normaliser, weight = walk.pad(normaliser), walk.pad(weight)
+        loop, width = _TileLoop(rows, self), rows.hidden.shape[1]
+        normaliser, weight = loop.pad(normaliser), loop.pad(weight)
 
         def visit_tile(d_hidden: Array, number: Int[Array, ""]) -> tuple[Array, Array]:
-            tile = walk.tiles[number]
+            tile = loop.tiles[number]
 
             def visit_block(block: _Block, grads: tuple[Array, Array]) -> tuple[Array, Array]:
                 d_hidden, d_tile = grads
@@ -107,55 +108,57 @@ class Xla(Backend):
                 # [E, W] rather than [W, E]: it is the small operand that gets transposed.
                 return block.write(d_hidden, d_block), d_tile + matmul(block.hidden.T, d_logits)
 
-            zeros = jnp.zeros((width, walk.tiles.width))
-            d_hidden, d_tile = walk.fold(tile, visit_block, (d_hidden, zeros))
+            zeros = jnp.zeros((width, loop.tiles.width))
+            d_hidden, d_tile = loop.fold(tile, visit_block, (d_hidden, zeros))
             return d_hidden, d_tile.T
 
-        zeros = jnp.zeros((walk.slots, width))
-        d_hidden, d_tiles = lax.scan(visit_tile, zeros, jnp.arange(walk.tiles.count))
+        zeros = jnp.zeros((loop.slots, width))
+        d_hidden, d_tiles = lax.scan(visit_tile, zeros, jnp.arange(loop.tiles.count))
         return d_hidden[: len(rows.hidden)], d_tiles.reshape(-1, width)[: len(rows.table)]
 
-    def likelier_mass(self, rows: Rows, proposals: Proposals) -> Float[Array, "N P"]:
-        walk = _Walk(rows, self)
-        padded = Proposals(*map(walk.pad, proposals))
+    def likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
+        loop = _TileLoop(rows, self)
+        padded = Proposals(*map(loop.pad, proposals))
 
         def visit(tile: Tile, block: _Block, mass: Float[Array, "N P"]) -> Float[Array, "N P"]:
             own = Proposals(*map(block.read, padded))
             probs = jnp.exp(block.logits - own.normaliser[:, None])
-            ids = tile.start + jnp.arange(walk.tiles.width)
+            ids = tile.start + jnp.arange(loop.tiles.width)
             found = [
-                jnp.where((block.logits > bar[:, None]) & (ids != token[:, None]), probs, 0).sum(-1)
-                for bar, token in zip(own.bars.T, own.tokens.T, strict=True)
+                jnp.where(
+                    (block.logits > threshold[:, None]) & (ids != token[:, None]), probs, 0
+                ).sum(-1)
+                for threshold, token in zip(own.thresholds.T, own.tokens.T, strict=True)
             ]
             return block.write(mass, block.read(mass) + jnp.stack(found, -1))
 
-        return walk.sweep(visit, jnp.zeros(padded.bars.shape))[: len(rows.hidden)]
+        return loop.sweep(visit, jnp.zeros(padded.thresholds.shape))[: len(rows.hidden)]
 
 
 class Tile(NamedTuple):
-    """W consecutive rows of the table. Those past its end are closed to every history."""
+    """W consecutive rows of the item table. Any that lie past the table's end are masked."""
 
     start: Int[Array, ""]
     weights: Float[Array, "W E"]
-    closed: Int[Array, "words W"]
+    mask_bits: Int[Array, "words W"]
 
-    def is_closed(self, history: Int[Array, "M"]) -> Bool[Array, "M W"]:
-        words = self.closed if len(self.closed) == 1 else self.closed[history // WORD]
+    def is_masked(self, history: Int[Array, "M"]) -> Bool[Array, "M W"]:
+        words = self.mask_bits if len(self.mask_bits) == 1 else self.mask_bits[history // WORD]
         return words & (1 << history % WORD)[:, None] != 0
 
 
 class Tiles:
-    """A table read tile by tile. Only the last tile is padded, so no pass copies the table."""
+    """The item table, read tile by tile. Only the last tile is padded, to avoid a full copy."""
 
     def __init__(
         self,
         table: Float[Array, "V E"],
-        closed: Int[Array, "words V"],
+        mask_bits: Int[Array, "words V"],
         width: int,
         dtype: jnp.dtype,
     ) -> None:
         self.width, self.count = width, ceil_div(len(table), width)
-        self._table, self._closed, self._dtype = table, pad_to(closed, width, 1, -1), dtype
+        self._table, self._mask_bits, self._dtype = table, pad_to(mask_bits, width, 1, -1), dtype
         self._last = pad_to(table[(self.count - 1) * width :], width)
 
     def __getitem__(self, number: Int[Array, ""]) -> Tile:
@@ -163,15 +166,15 @@ class Tiles:
         if self.count > 1:
             inside = lax.dynamic_slice_in_dim(self._table, start, self.width)
             weights = jnp.where(number < self.count - 1, inside, weights)
-        closed = lax.dynamic_slice_in_dim(self._closed, start, self.width, 1)
-        return Tile(start, weights.astype(self._dtype), closed)
+        mask_bits = lax.dynamic_slice_in_dim(self._mask_bits, start, self.width, 1)
+        return Tile(start, weights.astype(self._dtype), mask_bits)
 
     def fold(self, visit: Callable[[Tile, Carry], Carry], carry: Carry) -> Carry:
         return lax.fori_loop(0, self.count, lambda i, carry: visit(self[i], carry), carry)
 
 
 class _Block(NamedTuple):
-    """The logits of M rows against one tile."""
+    """The logits of M query rows against one tile of the item table."""
 
     start: Int[Array, ""]
     hidden: Float[Array, "M E"]
@@ -184,17 +187,17 @@ class _Block(NamedTuple):
         return lax.dynamic_update_slice_in_dim(packed, rows, self.start, 0)
 
 
-class _Walk:
-    """A loop over tiles and blocks of rows, with static shapes, that may leave out dead rows."""
+class _TileLoop:
+    """A loop over the table's tiles and, within each, over blocks of query rows of a fixed size."""
 
-    def __init__(self, rows: Rows, backend: Xla) -> None:
+    def __init__(self, rows: QueryRows, backend: Xla) -> None:
         self._size = backend.block_rows(len(rows.hidden))
-        visited = rows.live if backend.skips_dead_rows else len(rows.hidden)
+        visited = rows.active if backend.skips_inactive_rows else len(rows.hidden)
         self._blocks = (visited + self._size - 1) // self._size
         self._hidden, self._history = self.pad(rows.hidden), self.pad(rows.history)
         self.slots = len(self._hidden)
         width = backend.tile_items(self._size, len(rows.table))
-        self.tiles = Tiles(rows.table, rows.closed, width, rows.hidden.dtype)
+        self.tiles = Tiles(rows.table, rows.mask_bits, width, rows.hidden.dtype)
 
     def pad(self, packed: Array) -> Array:
         return pad_to(packed, self._size)
@@ -204,13 +207,13 @@ class _Walk:
             start = number * self._size
             hidden = lax.dynamic_slice_in_dim(self._hidden, start, self._size)
             history = lax.dynamic_slice_in_dim(self._history, start, self._size)
-            logits = jnp.where(tile.is_closed(history), MASKED, matmul(hidden, tile.weights.T))
+            logits = jnp.where(tile.is_masked(history), MASKED, matmul(hidden, tile.weights.T))
             return visit(_Block(start, hidden, logits), carry)
 
         return lax.fori_loop(0, self._blocks, step, carry)
 
     def sweep(self, visit: Callable[[Tile, _Block, Carry], Carry], carry: Carry) -> Carry:
-        """Makes one pass over the table, visiting every block of live rows for every tile."""
+        """Makes one pass over the table, calling `visit` for each tile and block of active rows."""
 
         def visit_tile(tile: Tile, carry: Carry) -> Carry:
             return self.fold(tile, lambda block, carry: visit(tile, block, carry), carry)
