@@ -28,7 +28,7 @@ class Head(NamedTuple):
 
     In the shapes, B is the batch of user histories, and R the query rows of each: the positions or
     samples that need a distribution, of which a ranked list has one. V is the number of tokens, E
-    the embedding width, and X the number of extra tokens.
+    the embedding width, and X the number of extra tokens, which may be 0.
     """
 
     hidden: Float[Array, "B R E"]
