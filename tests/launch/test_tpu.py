@@ -134,7 +134,7 @@ def test_a_dry_run_needs_no_gcloud(machine):
         (["--", "--run_dir=runs/here"], "--run_dir=gs://"),
         ([*RUN, "--data", "log.csv"], "cannot see --data=log.csv"),
         (["--include=missing.py", *RUN], "There is no missing.py"),
-        (["--include=..", *RUN], "down from the working folder"),
+        (["--include=..", *RUN], "relative path inside the working folder"),
     ],
 )
 def test_bad_input_is_refused(machine, flags, message):
