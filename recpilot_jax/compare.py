@@ -1,4 +1,4 @@
-"""Puts finished runs that share a test side by side, each paired user by user with the first."""
+"""Compares finished runs that share a test set, by paired differences from the first run."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
@@ -17,8 +17,8 @@ from recpilot_jax.storage.paths import locate
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("compare", __doc__)
-    parser.add_argument("runs", nargs="+", type=locate, metavar="RUN")
-    parser.add_argument("--k", type=int, help="default: the first run's EvaluationConfig.k")
+    parser.add_argument("runs", nargs="+", type=locate, metavar="RUN", help="a run folder")
+    parser.add_argument("--k", type=int, help="cutoff; default: the first run's EvaluationConfig.k")
     parser.add_argument("--json", action="store_true", help="print the rows as JSON")
     flags = parser.parse_args(argv)
 

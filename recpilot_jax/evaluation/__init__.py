@@ -1,1 +1,1 @@
-"""Metrics and baselines, and the one protocol by which the policy and they are tested."""
+"""Metrics, baselines, and the test protocol that scores the policy and the baselines alike."""

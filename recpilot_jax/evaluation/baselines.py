@@ -1,47 +1,37 @@
-"""The classic recommenders. Each is fitted to the training sessions, and then reads a history.
+"""The baselines: recent items, item-kNN, EASE and popularity, fitted to the training sessions.
 
-Like the default policy, they can name any item of the vocabulary or of the user's own history.
+Like the default policy, they can recommend any item of the vocabulary or of the user's history.
 """
 
 import functools
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy import sparse
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows, spread
 from recpilot_jax.evaluation.config import EvaluationConfig
-from recpilot_jax.evaluation.item_models import (
-    ease_weights,
-    in_parts,
-    largest_in_rows,
-    nearest_items,
-)
+from recpilot_jax.evaluation.item_models import MOST_NEIGHBOURS, ItemKnn, ease_weights, in_parts
 from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
 
 NAMES = ("recent", "item_knn", "ease", "popularity")
 IN_SESSION_NAMES = ("latest", "recent")
-"""The baselines that are hard to beat just before a purchase."""
+"""The baselines for the test just before checkout, where repeating the last items is hard to beat.
+"""
 ACTION_WEIGHTS = {"favorite": 2.0, "cart": 3.0, "purchase": 2.0}
 """An event's weight in a history, by its action. Any other action weighs 1."""
-MOST_NEIGHBOURS = 200
 MOST_PAIRS, MOST_PAIRS_OF_MANY_ITEMS, MANY_ITEMS = 10**9, 2 * 10**8, 50_000
-"""The item models are fitted to a sample of the users, if all would give more pairs of items.
+"""Item-kNN and EASE are fitted to a sample of users if all would give more item pairs than this.
 
-Among many items a pair costs more, since few of them add up.
+A large catalogue has a lower limit, since more of its pairs are distinct and so take memory.
 """
 
 
-def _fitted_users(items_met: Rows, items: int, seed: int) -> Bool[np.ndarray, "users"]:
-    most = MOST_PAIRS if items < MANY_ITEMS else MOST_PAIRS_OF_MANY_ITEMS
-    return np.random.default_rng(seed).random(len(items_met)) * (items_met**2).sum() < most
-
-
 class Baselines:
-    """Each method scores some items for a user. The best sellers break ties and fill the list."""
+    """Ranks items by any baseline. The best sellers break ties and fill up a short list."""
 
     def __init__(self, dataset: Dataset, ease_items: int = EvaluationConfig.ease_items) -> None:
         self._dataset, timeline, items = dataset, dataset.timeline, len(dataset.item_ids)
@@ -57,20 +47,21 @@ class Baselines:
         of_users = sum(np.bincount(user, minlength=shape[0]) for user, _ in parts)
         of_items = sum(np.bincount(item, minlength=known) for _, item in parts)
         most_used = np.argsort(-of_items, kind="stable")
-        is_fitted = _fitted_users(np.asarray(of_users), known, dataset.config.seed)
+        most_pairs = MOST_PAIRS if known < MANY_ITEMS else MOST_PAIRS_OF_MANY_ITEMS
+        draws = np.random.default_rng(dataset.config.seed).random(shape[0])
+        is_fitted = draws * np.square(of_users).sum() < most_pairs
         self.fitted_share = float(is_fitted.mean())
-        """The share of the training users to whom item-kNN and EASE are fitted."""
+        """The share of the training users that item-kNN and EASE are fitted to."""
         pairs = np.hstack([part[:, is_fitted[part[0]]] for part in parts])
         seen = sparse.csr_array((np.ones(pairs.shape[1]), tuple(pairs)), shape)
-        self._seen, self._is_rare = seen, np.arange(items) >= known
+        self._item_knn, self._is_rare = ItemKnn(seen), np.arange(items) >= known
         self.ease_items = np.sort(most_used[:ease_items])
-        """The items that EASE reads and scores."""
-        self._nearest = functools.cache(self._find_nearest)
+        """The items that EASE is limited to: those with the most users."""
         self._ease_weights = functools.cache(lambda l2: ease_weights(seen[:, self.ease_items], l2))
 
     @property
     def ease_share(self) -> float:
-        """The share of the vocabulary's training purchases that are of EASE's items."""
+        """The share of the training purchases that are of items in `ease_items`."""
         return float(self._sales[self.ease_items].sum() / max(self._sales.sum(), 1))
 
     def rank(
@@ -84,10 +75,10 @@ class Baselines:
         l2: float = 300,
         drops_seen: bool = False,
     ) -> Ranked:
-        """Returns one method's list for the history before each session.
+        """Returns the named baseline's top `depth` items for the history before each session.
 
-        An event's weight halves for every `half_life` days of its age. Item-kNN keeps that many
-        `neighbours` for each item, and `l2` is EASE's penalty.
+        An event's weight halves for every `half_life` days of its age. Item-kNN keeps `neighbours`
+        for each item, `l2` is EASE's penalty, and `drops_seen` excludes the history's items.
         """
         ranked = np.full((len(sessions), min(depth, len(self._sales))), -1)
         start, end = self._dataset.history_span(sessions)
@@ -101,8 +92,10 @@ class Baselines:
                 scores = self._latest(sessions[rows])
             elif name == "popularity":
                 scores = sparse.csr_array(own.shape)
-            elif name == "item_knn":  # A rare item is its own neighbour.
-                scores = (own @ self._nearest(neighbours) + own.multiply(self._is_rare)).tocsr()
+            elif name == "item_knn":  # Items outside the vocabulary score only themselves.
+                scores = (
+                    self._item_knn.scores(own, neighbours) + own.multiply(self._is_rare)
+                ).tocsr()
             elif name == "ease":
                 scores = self._ease(own, l2)
             banned = own if drops_seen else sparse.csr_array(own.shape)
@@ -110,7 +103,7 @@ class Baselines:
         return ranked
 
     def _recent(self, sessions: Rows, half_life: float) -> sparse.csr_array:
-        """Scores the user's own items by their events, each halved for every `half_life` days."""
+        """Scores each item of a history by its events' weights, which decay with their age in days."""
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
         row, step = spread(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]
@@ -121,19 +114,14 @@ class Baselines:
         return sparse.csr_array((scores, (row, timeline.item[step])), shape)
 
     def _latest(self, sessions: Rows) -> sparse.csr_array:
-        """Scores the user's own items by the place of their last step."""
+        """Scores each item of a history by the position of its last event."""
         row, step = (x[::-1] for x in spread(*self._dataset.history_span(sessions)))
         item, items = self._dataset.timeline.item[step], len(self._sales)
         _, last = np.unique(row * items + item, return_index=True)
         return sparse.csr_array((step[last] + 1.0, (row[last], item[last])), (len(sessions), items))
 
-    def _find_nearest(self, neighbours: int) -> sparse.csr_array:
-        if neighbours < MOST_NEIGHBOURS:  # The cosines are the slow part, so they are taken once.
-            return largest_in_rows(self._nearest(MOST_NEIGHBOURS), neighbours)
-        return nearest_items(self._seen, neighbours)
-
     def _ease(self, own: sparse.csr_array, l2: float) -> sparse.csr_array:
-        """Scores items by EASE. An input is at most 1, as in training, and fades with its age."""
+        """Scores items by EASE. The history's weights are capped at 1, the value in training."""
         inputs = own[:, self.ease_items].minimum(1).astype(np.float32)
         inputs.data[inputs.data < 1e-6] = 0  # They change nothing, and denormal floats are slow.
         inputs.eliminate_zeros()
@@ -143,7 +131,7 @@ class Baselines:
         )
 
     def _fill(self, ranked: Ranked, scores: sparse.csr_array, banned: sparse.csr_array) -> None:
-        """Writes each row's best items that are not banned, and after them the best sellers."""
+        """Fills `ranked` with each row's top items and then best sellers, skipping banned ones."""
         depth, is_out = ranked.shape[1], np.zeros(len(self._sales), bool)
         for row, listed in enumerate(ranked):
             span = slice(scores.indptr[row], scores.indptr[row + 1])

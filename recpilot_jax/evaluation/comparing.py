@@ -1,4 +1,4 @@
-"""Several finished runs side by side, each paired user by user with the first."""
+"""Compares finished runs on their shared test set, by paired differences from the first run."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from recpilot_jax.storage.paths import Location
 
 
 class _Tested(NamedTuple):
-    """What a run has stored of its test."""
+    """A run's folder, with the test results and ranks that are stored in it."""
 
     folder: Location
     results: dict[str, Any]
@@ -20,7 +20,7 @@ class _Tested(NamedTuple):
 
 
 def compare_runs(folders: Sequence[Location], k: int | None = None) -> list[dict[str, Any]]:
-    """Returns a row for each run's export, and a last one for the best of all their baselines."""
+    """Returns a row of metrics for each run's exported model, and a last for the best baseline."""
     require(len(folders) > 1, "Name at least two runs to compare.")
     runs = [_read(folder) for folder in folders]
     first = runs[0]
@@ -73,6 +73,6 @@ def _require_comparable(run: _Tested, first: _Tested, k: int) -> None:
     )
     require(
         k <= run.ranks.depth,
-        f"{run.folder} ranked {run.ranks.depth} items, and k is {k}. Its `train` command with "
-        f"--gin.EvaluationConfig.k={k} tests it again.",
+        f"{run.folder} ranked {run.ranks.depth} items, and k is {k}. To test it again, repeat "
+        f"its `train` command with --gin.EvaluationConfig.k={k}.",
     )

@@ -6,23 +6,24 @@ from recpilot_jax.errors import require_positive, require_range
 from recpilot_jax.evaluation.metrics import CUTOFFS
 
 MOST_TEST_SCORES, FEWEST_TEST_USERS = 10**9, 5000
-"""The test takes a sample if its users times the log's items would be more than the first."""
+"""By default the test samples users, to score at most 10**9 user-item pairs, but keeps 5,000."""
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationConfig:
-    """How every method's lists are made and scored."""
+    """The settings of a run's test, which apply to the policy and the baselines alike."""
 
     k: int = 10
-    """The length of list that decides. Recall and NDCG are also given at 5 and 10."""
+    """The cutoff at which methods are compared. Recall and NDCG are also given at 5 and 10."""
     deny_seen: bool = False
     """Whether lists leave out every item of the user's history, in validation too."""
     price_column: str = ""
-    """The catalogue's column for revenue. If it is empty, one named like a price is looked for."""
+    """The catalogue's price column, for revenue. If empty, it is guessed from the columns' names.
+    """
     ease_items: int = 8000
-    """EASE inverts a matrix over at most this many of the most used items. 0 leaves it out."""
+    """The EASE baseline is limited to this many of the most popular items. 0 turns EASE off."""
     test_users: int | None = None
-    """The most users that the test ranks, or 0 for all. None is all but on a large log."""
+    """The most users to test. 0 tests all, and None samples users only on a large log."""
 
     def __post_init__(self) -> None:
         require_positive(self, "k")

@@ -1,6 +1,6 @@
-"""The two classic item-to-item models, each fitted to a table of which users met which items."""
+"""Item-kNN and EASE, each fitted to a binary user-by-item matrix of interactions."""
 
-from collections.abc import Iterable
+import functools
 
 import numpy as np
 from jaxtyping import Float
@@ -9,48 +9,53 @@ from scipy.linalg import lapack
 
 from recpilot_jax.data.timeline import Rows
 
-MOST_CELLS = 2**24
-"""Rows of scores can be nearly full, so only about this many scores are held at once."""
+MOST_NEIGHBOURS = 200
+MOST_SCORES = 2**24
+"""The number of scores that may be in memory at once. Sparse rows of scores can be nearly dense."""
 
 
-def in_parts(cells: Rows) -> list[Rows]:
-    """Cuts rows that each give at most so many scores into runs that can be held at once."""
-    part = cells.cumsum() // MOST_CELLS
-    return np.split(np.arange(len(cells)), np.flatnonzero(np.diff(part)) + 1)
+def in_parts(scores_per_row: Rows) -> list[Rows]:
+    """Splits row numbers into consecutive chunks, each with about `MOST_SCORES` scores in all."""
+    part = scores_per_row.cumsum() // MOST_SCORES
+    return np.split(np.arange(len(scores_per_row)), np.flatnonzero(np.diff(part)) + 1)
 
 
-def unit_columns(seen: sparse.csr_array) -> sparse.csr_array:
-    """Scales a table of users by items, of 0 and 1, so that two columns' product is a cosine."""
-    return seen.multiply(np.maximum(seen.sum(0), 1) ** -0.5).tocsr()
+class ItemKnn:
+    """Item-kNN, which scores an item by its summed cosines with the items of a history."""
+
+    def __init__(self, seen: sparse.csr_array) -> None:
+        """Fits to a binary user-by-item matrix."""
+        self._columns = seen.multiply(np.maximum(seen.sum(0), 1) ** -0.5).tocsr()
+        self.nearest = functools.cache(self._nearest)
+
+    def scores(self, histories: sparse.csr_array, neighbours: int | None) -> sparse.csr_array:
+        """Scores items for each row of weights, from each item's nearest `neighbours`, or all."""
+        if neighbours is None:  # In this order, the item-by-item matrix is never formed.
+            return histories @ self._columns.T @ self._columns
+        return histories @ self.nearest(neighbours)
+
+    def _nearest(self, neighbours: int) -> sparse.csr_array:
+        """Returns the item-by-item matrix of each item's highest cosines, its own included."""
+        if neighbours < MOST_NEIGHBOURS:  # Cosines are slow to compute, so prune the cached ones.
+            most = self.nearest(MOST_NEIGHBOURS)
+            parts = (most[some] for some in in_parts(np.diff(most.indptr)))
+        else:
+            columns, rows = self._columns, self._columns.T.tocsr()
+            pairs = (rows != 0) @ np.diff(columns.indptr).astype(np.int64)
+            parts = (rows[some] @ columns for some in in_parts(np.minimum(pairs, rows.shape[0])))
+        # The parts are float32 to save memory, since they and their stack exist at once.
+        whole = sparse.vstack([_pruned(part, neighbours) for part in parts], "csr")
+        whole.data = whole.data.astype(float)
+        return whole
 
 
-def nearest_items(seen: sparse.csr_array, neighbours: int) -> sparse.csr_array:
-    """Returns item-kNN's weights: each item's highest cosines with others, and with itself."""
-    columns, items = unit_columns(seen), seen.shape[1]
-    rows = columns.T.tocsr()
-    pairs = (rows != 0) @ np.diff(columns.indptr).astype(np.int64)
-    parts = (rows[some] @ columns for some in in_parts(np.minimum(pairs, items)))
-    return _largest_of_parts(parts, neighbours)
-
-
-def largest_in_rows(table: sparse.csr_array, count: int) -> sparse.csr_array:
-    """Keeps each row's `count` largest entries, and any that tie with the least of them."""
-    return _largest_of_parts((table[some] for some in in_parts(np.diff(table.indptr))), count)
-
-
-def _largest_of_parts(parts: Iterable[sparse.csr_array], count: int) -> sparse.csr_array:
-    """Joins the parts' largest entries. They are in float32 while both they and the whole exist."""
-
-    def largest(part: sparse.csr_array) -> sparse.csr_array:
-        for row in np.flatnonzero(np.diff(part.indptr) > count):
-            values = part.data[slice(*part.indptr[row : row + 2])]
-            values[values < np.partition(values, -count)[-count]] = 0
-        part.eliminate_zeros()
-        return part.astype(np.float32)
-
-    whole = sparse.vstack(list(map(largest, parts)), "csr")
-    whole.data = whole.data.astype(float)
-    return whole
+def _pruned(table: sparse.csr_array, count: int) -> sparse.csr_array:
+    """Keeps each row's `count` largest entries and their ties, and returns them in float32."""
+    for row in np.flatnonzero(np.diff(table.indptr) > count):
+        values = table.data[slice(*table.indptr[row : row + 2])]
+        values[values < np.partition(values, -count)[-count]] = 0
+    table.eliminate_zeros()
+    return table.astype(np.float32)
 
 
 def ease_weights(seen: sparse.csr_array, l2: float) -> Float[np.ndarray, "items items"]:

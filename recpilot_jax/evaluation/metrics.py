@@ -1,6 +1,7 @@
-"""Recall and NDCG for each user, and intervals for their means."""
+"""Recall and NDCG for each user, and confidence intervals for their means."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,7 +10,9 @@ CUTOFFS = (5, 10)
 DEPTH = max(CUTOFFS)
 METRICS = tuple(f"{name}@{k}" for k in CUTOFFS for name in ("recall", "ndcg"))
 FEWEST_USERS = 30
-"""With fewer users than this, a plain interval cannot be trusted."""
+"""With fewer users than this, a confidence interval by the normal approximation is unreliable."""
+Z_95 = 1.96
+"""The half-width of a normal 95% confidence interval, in standard errors."""
 MISSED = -1
 """The rank of a purchase that is not on its user's list."""
 
@@ -18,7 +21,7 @@ PerPurchase = Int[np.ndarray, "purchases"]
 
 
 def recall(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:
-    """Returns the share of each user's purchases among the first k. Ranks count from 0."""
+    """Returns each user's Recall@k, given each purchase's user and its rank, counted from 0."""
     return np.bincount(user, is_hit(rank, k)) / np.bincount(user)
 
 
@@ -28,7 +31,7 @@ def discounts(n: int) -> Float[np.ndarray, "n"]:
 
 
 def ndcg(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:
-    """Returns each user's discounted gain at k, over the most that their purchases allow."""
+    """Returns each user's NDCG@k, given each purchase's user and its rank, counted from 0."""
     hit = is_hit(rank, k)
     hit_rank = np.where(hit, rank, 0)
     gains = np.bincount(user, hit * discounts(hit_rank.max() + 1)[hit_rank])
@@ -46,21 +49,28 @@ def accuracy(user: PerPurchase, rank: PerPurchase, cutoffs: Sequence[int]) -> di
     return {f"{own.__name__}@{k}": own(user, rank, k) for k in cutoffs for own in (recall, ndcg)}
 
 
+def share(part: Any, whole: Any) -> PerUser:
+    """Divides elementwise, giving NaN where `whole` is 0."""
+    return np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0)
+
+
 def means(per_user: dict[str, PerUser]) -> dict[str, float]:
     return {metric: float(values.mean()) for metric, values in per_user.items()}
 
 
-def interval(values: PerUser, least: float = 0.0, most: float = 1.0) -> tuple[float, float]:
-    """Returns the mean's 95% interval over users, by the normal approximation."""
-    margin = 1.96 * values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 2.0
+def interval(
+    values: PerUser, least: float = 0.0, most: float = 1.0, errors: float = Z_95
+) -> tuple[float, float]:
+    """Returns the mean plus and minus `errors` standard errors, clipped to `least` and `most`."""
+    margin = errors * values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 2.0
     return max(float(values.mean() - margin), least), min(float(values.mean() + margin), most)
 
 
 def paired(ours: PerUser, theirs: PerUser, most: float = 1.0) -> dict[str, float]:
-    """Returns the mean difference between two methods on the same users, and its interval.
+    """Returns the mean difference between two methods on the same users, with its 95% interval.
 
-    `most` is the largest difference that there can be. A few users may agree by chance, so their
-    interval also counts one largest gain and one largest loss.
+    `most` is the largest possible difference. A few users may agree by chance, so with fewer than
+    `FEWEST_USERS` the interval also counts one imaginary gain and one loss of that size.
     """
     gains = ours - theirs
     are_few = len(gains) < FEWEST_USERS and gains.any() and np.isfinite(most)

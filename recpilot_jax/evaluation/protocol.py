@@ -1,4 +1,4 @@
-"""The one test that every method takes: the same users, histories, candidates and truth."""
+"""The test protocol, which gives every method the same users, histories and ground truth."""
 
 import copy
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ Ranked = Int[np.ndarray, "users K"]
 
 
 class Truth:
-    """What some users bought: distinct pairs of a user's row and an item. Each user has some."""
+    """The ground truth: distinct pairs of a user's row and a purchased item. Every row has one."""
 
     def __init__(self, rows: PerPurchase, items: PerPurchase) -> None:
         self.rows, self.items = rows, items
@@ -25,7 +25,7 @@ class Truth:
         return self.items[self.rows == row]
 
     def ranks(self, ranked: Ranked) -> PerPurchase:
-        """Returns each purchase's place on its user's list, from 0, or `MISSED`."""
+        """Returns each purchase's rank on its user's list, counted from 0, or `MISSED`."""
         ranks = np.full(len(self.items), MISSED, np.int32)
         for place in reversed(range(ranked.shape[1])):
             ranks[ranked[self.rows, place] == self.items] = place
@@ -35,14 +35,14 @@ class Truth:
         return accuracy(self.rows, self.ranks(ranked), cutoffs)
 
     def recall_of(self, ranked: Ranked, counted: Bool[np.ndarray, "purchases"]) -> PerUser:
-        """Returns the recall of some purchases alone, for the users who made one of them."""
+        """Returns the recall of the `counted` purchases alone, for each user who made one."""
         found = self.ranks(ranked)[counted] != MISSED
         _, user, bought = np.unique(self.rows[counted], return_inverse=True, return_counts=True)
         return np.bincount(user, found) / bought
 
 
 class HeldOut(Truth):
-    """Held-out sessions and all that was bought in them, whether or not it has a token."""
+    """The validation or test sessions and their purchases, in the vocabulary or not."""
 
     def __init__(self, dataset: Dataset, role: Role, most_users: int = 0) -> None:
         self.dataset, self.sessions = dataset, dataset.sessions(role)
@@ -56,11 +56,14 @@ class HeldOut(Truth):
         super().__init__(row[first], item[first])
 
     def only_new(self) -> "HeldOut":
-        """Returns the purchases of items that the user had never met, with their users."""
+        """Restricts the test to purchases of items that are not in the user's history."""
         return self._only(self._kinds()["new"])
 
     def before_checkout(self) -> "HeldOut":
-        """Returns the sessions that browse before they buy, with those steps in their history."""
+        """Moves each session's events before its first purchase into the history.
+
+        Sessions that open with a purchase are dropped.
+        """
         dataset = self.dataset.before_checkout()
         browses = dataset.history_span(self.sessions)[1] > dataset.span(self.sessions)[0]
         live = self._only(browses[self.rows])
@@ -68,7 +71,7 @@ class HeldOut(Truth):
         return live
 
     def in_view(self, view: Dataset) -> "HeldOut":
-        """Returns the same test for a view of the data that numbers its items otherwise."""
+        """Returns the same test for `view`, a copy of the dataset with other item numbers."""
         other, numbers = copy.copy(self), {item: n for n, item in enumerate(view.item_ids)}
         other.dataset = view
         other.items = np.array([numbers[self.dataset.item_ids[item]] for item in self.items], int)
@@ -76,19 +79,19 @@ class HeldOut(Truth):
 
     @property
     def is_new_visitor(self) -> Bool[np.ndarray, "users"]:
-        """Says which users have no history."""
+        """Whether each user's history is empty."""
         start, end = self.dataset.history_span(self.sessions)
         return start == end
 
     def _only(self, kept: Bool[np.ndarray, "purchases"]) -> "HeldOut":
-        """Returns some of the purchases, with the users who made them."""
+        """Restricts the test to the `kept` purchases and the users who made them."""
         some = copy.copy(self)
         users, some.rows = np.unique(self.rows[kept], return_inverse=True)
         some.sessions, some.items = self.sessions[users], self.items[kept]
         return some
 
     def recall_by_kind(self, ranked: Ranked) -> dict[str, PerUser]:
-        """Returns the lists' recall of purchases that the user had bought, seen or never met."""
+        """Returns recall apart for items that the user had bought, had only seen, or had not."""
         kinds = self._kinds()
         return {name: self.recall_of(ranked, kind) for name, kind in kinds.items() if kind.any()}
 

@@ -1,4 +1,7 @@
-"""What users did with the lists that each model showed, from the shown log and the event log."""
+"""Compares served models by what users did after their recommendations, as in an A/B test.
+
+It joins the event log with the shown log, in which `serve` writes a line for each answer.
+"""
 
 import contextlib
 import itertools
@@ -14,7 +17,7 @@ from recpilot_jax.data.reading.sources import reading
 from recpilot_jax.data.reading.tidying import rows_by_id
 from recpilot_jax.data.reading.times import HOUR
 from recpilot_jax.errors import require
-from recpilot_jax.evaluation.metrics import FEWEST_USERS
+from recpilot_jax.evaluation.metrics import FEWEST_USERS, Z_95
 from recpilot_jax.storage.files import local_copy
 
 VERSION = 1
@@ -22,14 +25,17 @@ OUTCOMES = "acted", "bought"
 
 
 class Rate(NamedTuple):
-    """A share of the users that a model answered, with each user's part in its error."""
+    """The share of a model's users with a hit, and each user's term in its standard error."""
 
     value: float
     influence: Float[np.ndarray, "users"]
 
     @staticmethod
     def of(hits: Float[np.ndarray, "users"], answers: Float[np.ndarray, "users"]) -> "Rate":
-        """Counts each user once, since a model can change how many answers a user asks for."""
+        """Computes the rate from each user's numbers of hits and of answers.
+
+        Each user counts once, since a model can change how many requests a user makes.
+        """
         has_hit, was_answered = hits > 0, answers > 0
         value = has_hit.sum() / was_answered.sum()
         return Rate(float(value), (has_hit - value * was_answered) / was_answered.sum())
@@ -38,14 +44,14 @@ class Rate(NamedTuple):
         return Rate(self.value - other.value, self.influence - other.influence)
 
     def described(self, has_interval: bool, least: float) -> dict[str, float | None]:
-        margin = 1.96 * float(np.linalg.norm(self.influence))
-        ends = max(self.value - margin, least), min(self.value + margin, 1.0)
+        margin = Z_95 * float(np.linalg.norm(self.influence))
+        ends = max(self.value - margin, float(least)), min(self.value + margin, 1.0)
         low, high = ends if has_interval else (None, None)
         return {"mean": self.value, "low": low, "high": high}
 
 
 def read_shown(database: Database, sources: list[str]) -> int:
-    """Creates the table `answers`, with each id once, and returns the number of broken lines."""
+    """Loads shown logs into the table `answers`, and returns the number of malformed lines."""
     with contextlib.ExitStack() as stack, reading(", ".join(sources)):
         files = (stack.enter_context(local_copy(x)) for own in sources for x in files_of(own))
         database.execute(f"""CREATE TABLE lines AS FROM read_json(
@@ -59,9 +65,8 @@ def read_shown(database: Database, sources: list[str]) -> int:
     database.execute(f"""CREATE TABLE answers AS
         SELECT DISTINCT ON (id) * REPLACE ((time * 1e6)::BIGINT AS time)
         FROM lines WHERE {is_whole}""")
-    (lines,), (whole,) = (
-        database.row(f"SELECT count(*) FROM lines WHERE {x}") for x in ("true", is_whole)
-    )
+    (lines,) = database.row("SELECT count(*) FROM lines")
+    (whole,) = database.row(f"SELECT count(*) FROM lines WHERE {is_whole}")
     require(whole > 0, f"{', '.join(sources)} holds no line of a shown log.")
     return int(lines - whole)
 
@@ -69,9 +74,10 @@ def read_shown(database: Database, sources: list[str]) -> int:
 def outcomes(
     database: Database, purchase: int, hours: float, baseline: str | None
 ) -> dict[str, Any]:
-    """Joins `answers` with `events`, and compares each route's models with one of them.
+    """Returns each route's and model's rates of users who acted on, or bought, a shown item.
 
-    An event counts for the last answer before it that showed its user the item.
+    It reads the tables `answers` and `events`. An event is credited to the last answer that showed
+    the item to its user, if that was at most `hours` earlier.
     """
     first, last = database.row("SELECT min(time), max(time) FROM events")
     require(last is not None, "The event log has no events.")
@@ -79,7 +85,7 @@ def outcomes(
     anonymous, outside = database.row(f"""SELECT count(*) FILTER ("user" = ''),
         count(*) FILTER ("user" != '' AND {is_outside}) FROM answers""")
     database.execute(f"""DELETE FROM answers WHERE "user" = '' OR {is_outside}""")
-    doubts = _mismatches(database)
+    warnings = _id_mismatches(database)
     require(
         bool(database.rows('FROM answers SEMI JOIN events USING ("user") LIMIT 1')),
         f"No answer has a user of the event log and lies within its time. Answers with no user: "
@@ -97,7 +103,7 @@ def outcomes(
             min(time), max(time), count(*), count(bought), count(*) FILTER (bought)
         FROM answers LEFT JOIN hits USING (id) GROUP BY route, model, "user" ORDER BY ALL""")
     routes = {
-        route: _of_route([row[1:] for row in own], baseline, doubts)
+        route: _compare_models([row[1:] for row in own], baseline, warnings)
         for route, own in itertools.groupby(rows, lambda row: row[0])
     }
     models = sorted({model for own in routes.values() for model in own})
@@ -106,66 +112,54 @@ def outcomes(
     return found | {"left_out": {"no_user": anonymous, "outside_the_events": outside}}
 
 
-def _mismatches(database: Database) -> dict[str, str]:
-    """Refuses ids in another spelling than the log's, and names each model with no id of it."""
-    doubts, shown = (
-        dict[str, str](),
-        'SELECT "user", unnest(items) AS item FROM answers WHERE model = {}'.format,
-    )
+def _id_mismatches(database: Database) -> dict[str, str]:
+    """Returns a warning for each model none of whose users, or items, are in the event log.
+
+    Raises an error if the two logs spell the same ids differently, such as `07` and `7`.
+    """
+    warnings: dict[str, str] = {}
     for kind in ("user", "item"):
         logged = KnownIds(rows_by_id(database, "events", kind), "the event log", kind)
         for (model,) in database.rows("SELECT DISTINCT model FROM answers"):
-            rows = rows_by_id(database, f"({shown(literal(model))})", kind)
+            shown = f'SELECT "user", unnest(items) item FROM answers WHERE model = {literal(model)}'
+            rows = rows_by_id(database, f"({shown})", kind)
             if len(logged.check(rows, "the shown log", least_known=None).ids) == len(rows):
                 cause = f"The event log has no {kind} of {model}'s answers, so its ids may differ."
-                doubts.setdefault(model, cause)
-    return doubts
+                warnings.setdefault(model, cause)
+    return warnings
 
 
-def _of_route(
-    rows: list[tuple[Any, ...]], baseline: str | None, doubts: dict[str, str]
+def _compare_models(
+    rows: list[tuple[Any, ...]], baseline: str | None, warnings: dict[str, str]
 ) -> dict[str, dict[str, Any]]:
-    """Describes each model, the baseline first. By default that is the one that answered first."""
+    """Returns the rates of one route's models, and their gains over the baseline model.
+
+    The baseline comes first. By default it is the model that served first.
+    """
     users, found, rates, spans = 1 + max(row[1] for row in rows), {}, {}, {}
     for model, own in itertools.groupby(rows, lambda row: row[0]):
         user, first, last, *counts = np.array([row[1:] for row in own]).T
         answers, *hits = (np.bincount(user, x, users) for x in counts)
         rates[model] = dict(zip(OUTCOMES, (Rate.of(x, answers) for x in hits), strict=True))
         spans[model] = first.min(), last.max()
-        found[model] = {"answers": int(answers.sum()), "users": len(user)}
+        has_interval = len(user) >= FEWEST_USERS and model not in warnings
+        described = {name: rate.described(has_interval, 0.0) for name, rate in rates[model].items()}
+        found[model] = {"answers": int(answers.sum()), "users": len(user), **described}
     base, *others = sorted(found, key=lambda model: (model != baseline, spans[model]))
-    described: dict[str, dict[str, Any]] = {}
-    for model in (base, *others):
-        is_enough = found[model]["users"] >= FEWEST_USERS
-        own_rates = {
-            name: rate.described(is_enough and model not in doubts, 0.0)
-            for name, rate in rates[model].items()
-        }
-        described[model] = {**found[model], **own_rates}
-        if model != base:
-            starts, ends = zip(spans[model], spans[base], strict=True)
-            is_trial = bool(min(ends) - max(starts) > (max(ends) - min(starts)) / 2)
-            causes = {
-                doubts.get(model) or doubts.get(base, ""): model in doubts or base in doubts,
-                "Nobody acted on a shown item. The ids or the clocks of the two logs may differ.": (
-                    not any(rates[x]["acted"].value for x in (model, base))
-                ),
-                "The two mostly served at different times, so this is no trial.": not is_trial,
-                f"A model has under {FEWEST_USERS} users.": (
-                    min(found[x]["users"] for x in (model, base)) < FEWEST_USERS
-                ),
-            }
-            doubt = next((cause for cause, holds in causes.items() if holds), None)
-            gains = {name: rates[model][name].less(rates[base][name]) for name in OUTCOMES}
-            described[model] |= {
-                "against": base,
-                "gain": {
-                    name: gain.described(
-                        not doubt and bool(gain.influence.any() or gain.value), -1.0
-                    )
-                    for name, gain in gains.items()
-                },
-                "at_the_same_time": is_trial,
-                "no_verdict": doubt,
-            }
-    return described
+    for model in others:
+        starts, ends = zip(spans[model], spans[base], strict=True)
+        overlap = bool(min(ends) - max(starts) > (max(ends) - min(starts)) / 2)
+        doubt = warnings.get(model) or warnings.get(base)
+        if not any(rates[x]["acted"].value for x in (model, base)):
+            doubt = doubt or "Nobody acted on a shown item. The logs' ids or clocks may differ."
+        elif not overlap:
+            doubt = doubt or "The models mostly served at different times, so this is no A/B test."
+        elif min(found[x]["users"] for x in (model, base)) < FEWEST_USERS:
+            doubt = doubt or f"A model has under {FEWEST_USERS} users."
+        gains = {}
+        for name in OUTCOMES:
+            gain = rates[model][name].less(rates[base][name])
+            gains[name] = gain.described(not doubt and bool(gain.influence.any() or gain.value), -1)
+        found[model] |= {"against": base, "gain": gains}
+        found[model] |= {"at_the_same_time": overlap, "no_verdict": doubt}
+    return {model: found[model] for model in (base, *others)}

@@ -1,4 +1,4 @@
-"""Where each method ranked each test purchase, stored so that runs can be paired user by user."""
+"""The rank that each method gave each test purchase, stored for paired comparisons of runs."""
 
 import hashlib
 import json
@@ -16,14 +16,14 @@ from recpilot_jax.storage.paths import Location
 VERSION = 1
 RANKS_FILE = "test_ranks.safetensors"
 RESULTS_VERSION = 1
-"""The version of `results.json`, which lies beside that file."""
+"""The format version of a run's `results.json`."""
 
 
 class StoredRanks(NamedTuple):
-    """The ranks of one test's purchases on each method's lists."""
+    """The rank of every test purchase on each method's lists."""
 
     test_digest: bytes
-    """A hash of the test's users and purchases, which no other setting of the data changes."""
+    """A hash of the test's user and item ids. Two runs share a test set if theirs are equal."""
     depth: int
     """The length of the lists."""
     user: PerPurchase

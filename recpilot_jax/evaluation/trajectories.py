@@ -1,4 +1,4 @@
-"""How simulated sessions compare with the real ones that followed the same histories."""
+"""Metrics that compare the policy's sampled sessions with the real sessions of the same users."""
 
 import dataclasses
 
@@ -23,15 +23,17 @@ def real_sessions(held_out: HeldOut) -> Sessions:
 
 
 def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:
-    """Measures the real sessions, cut to the length that the policy writes."""
+    """Returns the real sessions' mean length and mix of actions, cut to the decoder's length."""
     dataset, sessions = held_out.dataset, targets(real_sessions(held_out), grammar.length).tolist()
-    return _shape([list(dataset.tokens.steps(tokens)) for tokens in sessions], dataset.actions)
+    return _length_and_actions(
+        [list(dataset.tokens.steps(tokens)) for tokens in sessions], dataset.actions
+    )
 
 
 def simulated_measures(
     held_out: HeldOut, grammar: Grammar, samples: Int[np.ndarray, "users N T"]
 ) -> dict[str, float]:
-    """Measures each user's sampled sessions, and how near they come to what the user did."""
+    """Measures the sampled sessions: validity, length, actions and overlap with the real ones."""
     starts, ends_of_truth = held_out.dataset.truth_span(held_out.sessions)
     dataset, tokens, per_user, sessions = held_out.dataset, grammar.tokens, [], []
     for row, span in enumerate(map(slice, starts, ends_of_truth)):
@@ -51,7 +53,7 @@ def simulated_measures(
     used = np.unique(samples[(samples >= tokens.first_item) & (samples < tokens.size)])
     return (
         {"well_formed": _well_formed(grammar, samples, sessions)}
-        | _shape(sessions, dataset.actions)
+        | _length_and_actions(sessions, dataset.actions)
         | {name: float(np.mean([user[name] for user in per_user])) for name in per_user[0]}
         | {"coverage": len(used) / tokens.num_items}
     )
@@ -60,7 +62,7 @@ def simulated_measures(
 def _well_formed(
     grammar: Grammar, samples: Int[np.ndarray, "users N T"], sessions: list[Steps]
 ) -> float:
-    """Returns the share that the grammar allows, and that name no item twice in a run."""
+    """Returns the share of sessions that obey the grammar and repeat no item under one action."""
     flat = samples.reshape(len(sessions), -1)
     allowed = quick_jit(dataclasses.replace(grammar, enforced=True).along)(flat)
     is_item = flat >= grammar.tokens.first_item
@@ -71,7 +73,7 @@ def _well_formed(
     return float((legal & (same.sum(-1) <= 1).all(-1)).mean())
 
 
-def _shape(sessions: list[Steps], actions: tuple[str, ...]) -> dict[str, float]:
+def _length_and_actions(sessions: list[Steps], actions: tuple[str, ...]) -> dict[str, float]:
     counts = np.bincount([a for steps in sessions for a, _ in steps], minlength=len(actions))
     shares = counts / max(counts.sum(), 1)
     mix = {f"share/{name}": float(share) for name, share in zip(actions, shares, strict=True)}

@@ -1,4 +1,4 @@
-"""Choosing each baseline's few settings on validation, so that a lead over them means something."""
+"""Tunes each baseline's hyperparameters on validation, so that the comparison with it is fair."""
 
 import functools
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 TUNING_USERS = 2000
 """Baselines are tuned on at most this many validation users."""
 LEAST_EASE_SHARE = 0.5
-"""EASE is left out if its items have a smaller share of the training purchases than this."""
+"""EASE is left out if the items that it is limited to have a smaller share of the purchases."""
 _EITHER = (False, True)
 GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
     "latest": {},
@@ -30,14 +30,14 @@ GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
 
 
 class Tuned(NamedTuple):
-    """A baseline's chosen settings, and their NDCG@10 on the users that chose them."""
+    """A baseline's hyperparameters, and the validation NDCG@10 that they reach."""
 
     settings: dict[str, Any]
     ndcg: float
 
 
 class Rivals:
-    """The baselines that suit a run's catalogue, which are tuned for each test that they take."""
+    """The baselines that a run is compared with, tuned on validation anew for each test."""
 
     def __init__(
         self, dataset: Dataset, config: EvaluationConfig, names: Sequence[str] = NAMES
@@ -50,9 +50,10 @@ class Rivals:
     def lists(
         self, test: HeldOut, only_new: bool = False
     ) -> tuple[dict[str, Ranked], dict[str, dict[str, Any]]]:
-        """Returns each baseline's lists for the test, and what validation chose for it.
+        """Returns each baseline's lists for the test, and its tuned hyperparameters.
 
-        With `only_new` they are tuned for new purchases. `recent` would then be popularity.
+        With `only_new`, lists exclude the user's history and are tuned on purchases of new items.
+        `recent` and `latest` are then left out, since they would equal popularity.
         """
         validation = self.validation.only_new() if only_new else self.validation
         left_out = {*self.left_out, *IN_SESSION_NAMES} if only_new else {*self.left_out}
@@ -70,7 +71,7 @@ class Rivals:
 
 
 def tune(baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool) -> Tuned:
-    """Tries each setting's values in turn, with the others at their best, until none gains."""
+    """Tunes a baseline by coordinate ascent over its grid, on validation NDCG@10."""
     grid = GRIDS[name] | ({"drops_seen": (True,)} if deny_seen else {})
 
     @functools.cache
@@ -88,7 +89,7 @@ def tune(baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool) 
 
 
 def why_no_ease(baselines: Baselines) -> str | None:
-    """Says why EASE would be no fair rival on this catalogue, or returns None if it is one."""
+    """Returns the reason to leave EASE out on this catalogue, or None if there is none."""
     if not len(baselines.ease_items):
         return "EvaluationConfig.ease_items is 0"
     if baselines.ease_share < LEAST_EASE_SHARE:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from recpilot_jax.evaluation.metrics import PerUser
+from recpilot_jax.evaluation.metrics import PerUser, interval
 from recpilot_jax.pages.charts import Chart
 
 Estimate = dict[str, Any]
@@ -16,11 +16,10 @@ Estimate = dict[str, Any]
 def estimate(values: PerUser) -> Estimate:
     """Estimates the mean over users with a Student's t interval. Users with NaN are left out."""
     known = values[~np.isnan(values)]
-    found = {"mean": float(known.mean()) if len(known) else None, "low": None, "high": None}
+    mean, low, high = float(known.mean()) if len(known) else None, None, None
     if len(set(known)) > 1:
-        margin = stats.t.ppf(0.975, len(known) - 1) * known.std(ddof=1) / np.sqrt(len(known))
-        found |= {"low": float(known.mean() - margin), "high": float(known.mean() + margin)}
-    return found | {"users": len(known)}
+        low, high = interval(known, -np.inf, np.inf, stats.t.ppf(0.975, len(known) - 1))
+    return {"mean": mean, "low": low, "high": high, "users": len(known)}
 
 
 def figure(value: float, like: float | None = None, sign: str = "") -> str:
@@ -45,11 +44,6 @@ def effect(cause: str, measure: str, gap: Estimate) -> str:
     """Says in a sentence what a paired difference shows."""
     verb = ("makes no clear difference to", "raises", "lowers")[direction(gap)]
     return f"{cause} {verb} {measure}: {with_interval(gap)}."
-
-
-def share(part: Any, whole: Any) -> PerUser:
-    """Divides elementwise, giving NaN where the whole is 0."""
-    return np.divide(part, whole, out=np.full(np.shape(whole), np.nan), where=whole > 0)
 
 
 class Table(NamedTuple):

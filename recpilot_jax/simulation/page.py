@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from recpilot_jax.evaluation.metrics import FEWEST_USERS
 from recpilot_jax.pages import charts
 from recpilot_jax.pages.templates import render
 from recpilot_jax.simulation.context import VERSION, StudyContext
@@ -20,7 +21,6 @@ HEADINGS = {
     "rmse": "RMSE",
 }
 """The page's words for those keys of `results.json` that a shop would misread."""
-FEW_USERS = 30
 _SHARED_PAST = (
     "These shoppers recall their whole past, half of which the recommenders learn from. That "
     "favours a recommender that lists earlier purchases."
@@ -91,8 +91,8 @@ def _leak(context: StudyContext) -> str | None:
 
 def _basis(context: StudyContext, study: str) -> list[str]:
     """Says what the shoppers are made from."""
-    few = [f"With under {FEW_USERS} users, the intervals are rough."] * (
-        len(context.members) < FEW_USERS
+    few = [f"With under {FEWEST_USERS} users, the intervals are rough."] * (
+        len(context.members) < FEWEST_USERS
     )
     if context.actor:
         model = context.actor.llm.config.model

@@ -10,7 +10,7 @@ from recpilot_jax.data.timeline import spread
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.evaluation.baselines import NAMES, Baselines
 from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
-from recpilot_jax.evaluation.item_models import ease_weights, nearest_items
+from recpilot_jax.evaluation.item_models import ItemKnn, ease_weights
 from recpilot_jax.evaluation.protocol import HeldOut, Truth
 from recpilot_jax.evaluation.tuning import tune, why_no_ease
 from tests.fixtures import DAY
@@ -28,7 +28,9 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
 
 def test_item_knn_keeps_each_items_highest_cosines():
     unit = SEEN / np.linalg.norm(SEEN, axis=0)
-    cosines, kept = unit.T @ unit, nearest_items(sparse.csr_array(SEEN), 3).toarray()
+    model, one_item_each = ItemKnn(sparse.csr_array(SEEN)), sparse.csr_array(np.eye(12))
+    cosines, kept = unit.T @ unit, model.scores(one_item_each, 3).toarray()
+    np.testing.assert_allclose(model.scores(one_item_each, None).toarray(), cosines)
     np.testing.assert_allclose(np.sort(kept)[:, -3:], np.sort(cosines)[:, -3:])
     assert (kept[cosines < np.sort(cosines)[:, -3, None] - 1e-9] == 0).all()
 

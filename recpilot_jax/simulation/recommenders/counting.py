@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from recpilot_jax.evaluation.item_models import unit_columns
+from recpilot_jax.evaluation import item_models
 from recpilot_jax.simulation.recommenders.base import Scoring
 from recpilot_jax.simulation.world import Numbers, Pairs, World
 
@@ -58,7 +58,7 @@ class ItemKnn(Scoring):
 
     def __init__(self, world: World, history: Pairs) -> None:
         self._met = world.matrix(history)
-        self._columns = unit_columns(self._met)
+        self._model = item_models.ItemKnn(self._met)
 
     def scores(self, users: Numbers) -> Float[np.ndarray, "users items"]:
-        return (self._met[users] @ self._columns.T @ self._columns).toarray()
+        return self._model.scores(self._met[users], None).toarray()

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Estimate, Findings, Table, direction, effect, share
+from recpilot_jax.simulation.findings import Estimate, Findings, Table, direction, effect
 from recpilot_jax.simulation.shoppers.base import Pages
 from recpilot_jax.simulation.studies import measures
 

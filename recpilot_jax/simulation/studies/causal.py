@@ -5,8 +5,9 @@ from causallearn.search.FCMBased.lingam import DirectLiNGAM
 from jaxtyping import Float
 
 from recpilot_jax.errors import require
+from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Findings, Graph, Table, share
+from recpilot_jax.simulation.findings import Findings, Graph, Table
 from recpilot_jax.simulation.studies import measures
 from recpilot_jax.simulation.visits import Visits
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import (
@@ -17,7 +18,6 @@ from recpilot_jax.simulation.findings import (
     direction,
     estimate,
     figure,
-    share,
 )
 from recpilot_jax.simulation.others import Others
 from recpilot_jax.simulation.shoppers.base import EMPTY, Answers, Pages

@@ -1,14 +1,16 @@
 """The per-member measures that several studies share."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from recpilot_jax.errors import require
-from recpilot_jax.evaluation.metrics import PerUser
+from recpilot_jax.evaluation import metrics
+from recpilot_jax.evaluation.metrics import PerUser, share
+from recpilot_jax.evaluation.protocol import Truth
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Estimate, estimate, share
+from recpilot_jax.simulation.findings import Estimate, estimate
 from recpilot_jax.simulation.recommenders.base import Recommender, Request, ask
 from recpilot_jax.simulation.shoppers.base import BOUGHT, Pages
 from recpilot_jax.simulation.visits import Visits
@@ -84,13 +86,20 @@ def truth(context: StudyContext, held: Pairs, had: Pairs) -> list[Numbers]:
     return [np.setdiff1d(held.of(user).item, had.of(user).item) for user in context.members]
 
 
+def _scored(
+    metric: Callable[..., PerUser], ranked: Pages, wanted: Sequence[Numbers], k: int
+) -> PerUser:
+    """Applies a metric of `evaluation.metrics` at k. A shopper with no wanted item gets NaN."""
+    sizes, scores = np.array(list(map(len, wanted))), np.full(len(wanted), np.nan)
+    if (has_items := sizes > 0).any():
+        own = Truth(np.arange(has_items.sum()).repeat(sizes[has_items]), np.concatenate(wanted))
+        scores[has_items] = metric(own.rows, own.ranks(ranked[has_items, :k]), k)
+    return scores
+
+
 def ndcg(ranked: Pages, wanted: Sequence[Numbers]) -> PerUser:
-    """Returns each member's NDCG@10, or NaN if they have no held-out item."""
-    gains = 1 / np.log2(np.arange(2, 12))
-    found = [
-        gains[: len(own[:10])] @ np.isin(own[:10], x) for own, x in zip(ranked, wanted, strict=True)
-    ]
-    return share(found, np.array([gains[: len(x)].sum() for x in wanted]))
+    """Returns each shopper's NDCG@10, or NaN if they have no held-out item."""
+    return _scored(metrics.ndcg, ranked, wanted, 10)
 
 
 def requests(context: StudyContext, k: int, history: Pairs, had: Pairs) -> list[Request]:
@@ -114,13 +123,9 @@ def recall(
     context: StudyContext, name: str, recommender: Recommender, history: Pairs, had: Pairs
 ) -> Measures:
     """Returns each member's Recall@20 on their real test items."""
-    test, ranked = (
-        context.world.parts[Part.TEST],
-        lists(context, name, recommender, 20, history, had),
-    )
-    wanted = truth(context, test, had)
-    hits = [np.isin(own, listed).sum() for own, listed in zip(wanted, ranked, strict=True)]
-    return {"recall@20": share(hits, np.array(list(map(len, wanted))))}
+    wanted = truth(context, context.world.parts[Part.TEST], had)
+    ranked = lists(context, name, recommender, 20, history, had)
+    return {"recall@20": _scored(metrics.recall, ranked, wanted, 20)}
 
 
 def require_tags(context: StudyContext) -> None:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.errors import require
+from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.simulation import trips
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Bars, Findings, Table, estimate, figure, share
+from recpilot_jax.simulation.findings import Bars, Findings, Table, estimate, figure
 from recpilot_jax.simulation.studies.measures import Measures
 from recpilot_jax.simulation.visits import Visits
 from recpilot_jax.simulation.world import Part
