@@ -14,7 +14,7 @@ from recpilot_jax.simulation.environment import Layout, Shop
 from recpilot_jax.simulation.recommenders import trained
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
 from recpilot_jax.simulation.shoppers.tastes import fit_tastes
-from recpilot_jax.simulation.visits import Visiting
+from recpilot_jax.simulation.visits import VisitRunner
 from recpilot_jax.simulation.world import Part
 from recpilot_jax.simulation.world_reading import read_world
 
@@ -32,7 +32,7 @@ def main() -> None:
     world = read_world(flags.data, layout, read_attributes(flags.items, layout), 0)
     members, history = world.members(None), world.parts[Part.RECOMMENDER]
     shop = Shop(world, FastShoppers(world, members, fit_tastes(world)), history, Layout())
-    mf, chance = next(trained.mf(world.matrix(history), 0)), np.random.default_rng(0)
+    mf, rng = next(trained.mf(world.matrix(history), 0)), np.random.default_rng(0)
 
     def alone(seed: int) -> float:
         """Shows random pages, and counts the views of the shoppers who have not left."""
@@ -43,14 +43,12 @@ def main() -> None:
             )
             while present := int(observation["present"].sum()):
                 views += present
-                observation, *_ = shop.step(
-                    chance.integers(world.logged_items, size=shop.page_shape)
-                )
+                observation, *_ = shop.step(rng.integers(world.logged_items, size=shop.page_shape))
         return views
 
     def with_mf(seed: int) -> float:
         return (
-            Visiting(world, shop, members, history)
+            VisitRunner(world, shop, members, history)
             .run("mf", mf, VISITS, seed)
             .measures["turns"]
             .sum()

@@ -1,4 +1,4 @@
-"""Tries recommenders on simulated shoppers, and writes a page with what it found."""
+"""Evaluates recommenders on shoppers simulated from a log, and writes the results as a web page."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
@@ -36,7 +36,7 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
     """Reads the log, makes the shoppers, and holds the lock on the output folder."""
     from recpilot_jax.simulation.context import StudyContext
     from recpilot_jax.simulation.environment import Layout
-    from recpilot_jax.simulation.shoppers.actor import Actor
+    from recpilot_jax.simulation.shoppers.actor import RolePlayer
     from recpilot_jax.simulation.shoppers.item_views import item_view
     from recpilot_jax.simulation.world_reading import Setting, read_world
 
@@ -52,7 +52,7 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
         print(f"Items that the catalogue lacks: {len(lacking):,}, such as {lacking[0]!r:.40}.")
     view = item_view(flags.item_view, world, flags.model)
     with contextlib.ExitStack() as stack:
-        actor = Actor(world, members, llm, view) if llm else None
+        actor = RolePlayer(world, members, llm, view) if llm else None
         if actor:
             stack.callback(actor.close)
         embedder, say = embedder_of(flags, llm, cache), functools.partial(print, flush=True)
@@ -92,12 +92,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         try:
             findings = write_findings(context, flags.study, study(context))
         except CapReached as error:
-            print(f"{error} The replies are kept, and the same command goes on.", file=sys.stderr)
+            print(f"{error} Replies are cached, so the same command resumes.", file=sys.stderr)
             sys.exit(AT_THE_CAP)
     print("With made-up shoppers:\n" * context.world.is_made_up + "\n".join(findings.finding))
     if context.actor:
-        bill = context.actor.bill
-        print(f"Calls: {bill.usage.calls:,}. Questions with no valid reply: {bill.unanswered:,}.")
+        costs = context.actor.costs
+        print(f"Calls: {costs.usage.calls:,}. Questions with no valid reply: {costs.unanswered:,}.")
     print(f"Page: {flags.out / 'index.html'}\nFigures: {flags.out / 'results.json'}")
 
 

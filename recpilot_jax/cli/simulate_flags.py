@@ -15,7 +15,7 @@ from recpilot_jax.errors import require
 from recpilot_jax.storage.paths import locate, resolved
 
 FOR_VIEWERS = "fidelity", "causal", "instructions", "report"
-"""These studies need ratings, moods or an LLM, which a shop's shoppers do not have."""
+"""The studies that need ratings, instructions or an LLM, and so refuse `--shopper shop`."""
 STUDIES = ("compare", "realism", "retention", "retrain", "bubble", *FOR_VIEWERS)
 LLM_USERS = 10
 """The default number of shoppers when an LLM plays them."""
@@ -24,25 +24,23 @@ LLM_USERS = 10
 def _parser(description: str | None) -> argparse.ArgumentParser:
     parser = make_parser("simulate", description)
     add = parser.add_argument
-    add("--study", required=True, choices=STUDIES)
-    add("--data", required=True, metavar="LOG")
-    add("--out", type=locate, required=True, metavar="DIR")
+    add("--study", required=True, choices=STUDIES, help="the experiment to run")
+    add("--data", required=True, metavar="LOG", help="the log that shoppers are fitted to")
+    add("--out", type=locate, required=True, metavar="DIR", help="the folder for the results")
     add(
         "--shopper",
         choices=("fast", "shop"),
         default="fast",
-        help="fast ones watch and rate; a shop's buy again, fill baskets and spend",
+        help="fast: viewers who watch and rate; shop: customers who fill baskets and buy again",
     )
     add("--split", choices=("random", "time"), help="default: time for a shop and for retention")
-    add("--price_column", default="", metavar="NAME", help="of the catalogue, or else of the log")
-    add("--steps", type=int, metavar="N", help="of GRPO, in the retention study")
-    add(
-        "--users", type=int, metavar="N", help=f"a sample; default: all, or {LLM_USERS} with an LLM"
-    )
-    add("--visits", type=int, metavar="N", help="or rounds; the default depends on the study")
-    add("--pages", type=int, default=5, metavar="N", help="in a visit, at most; default: 5")
-    add("--page_size", type=int, default=4, metavar="N", help="default: 4")
-    add("--seed", type=int, default=0)
+    add("--price_column", default="", metavar="NAME", help="prices, in the catalogue or the log")
+    add("--steps", type=int, metavar="N", help="GRPO steps in the retention study")
+    add("--users", type=int, metavar="N", help=f"shoppers; default: all, or {LLM_USERS} by an LLM")
+    add("--visits", type=int, metavar="N", help="visits or rounds; each study has its default")
+    add("--pages", type=int, default=5, metavar="N", help="the most pages in a visit; default: 5")
+    add("--page_size", type=int, default=4, metavar="N", help="items on a page; default: 4")
+    add("--seed", type=int, default=0, help="seeds the split and the shoppers; default: 0")
     add(
         "--recommender",
         action="append",
@@ -52,12 +50,12 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
         "and for a shop nothing or buy_again; may be repeated",
     )
     add("--model", type=locate, help="an export folder, for the recommender named policy")
-    add("--max_llm_calls", type=int, default=math.inf, metavar="N", help="then it stops")
+    add("--max_llm_calls", type=int, default=math.inf, metavar="N", help="stop after so many calls")
     add(
         "--item_view",
         choices=("text", "picture", "semantic_id"),
         default="text",
-        help="how an LLM's shoppers see items; picture sends their addresses to its server",
+        help="how LLM shoppers see items; picture sends image addresses to the LLM's server",
     )
     add_log_flags(parser)
     add_catalogue_flags(parser)
@@ -72,12 +70,12 @@ def parse(argv: Sequence[str] | None, description: str | None = None) -> argpars
     flags.format = flags.format or "default"
     if flags.study == "retention":
         flags.split = flags.split or "time"
-    _require_a_fit(flags)
+    _require_compatible(flags)
     _require_safe_out(flags)
     return flags
 
 
-def _require_a_fit(flags: argparse.Namespace) -> None:
+def _require_compatible(flags: argparse.Namespace) -> None:
     study, is_shop = flags.study, flags.shopper == "shop"
     require(
         not (is_shop and study in FOR_VIEWERS),
@@ -89,16 +87,18 @@ def _require_a_fit(flags: argparse.Namespace) -> None:
     require(not (study == "retention" and flags.llm_url), "The retention study takes no LLM.")
     require(study == "retention" or flags.steps is None, "Only the retention study takes --steps.")
     require(flags.steps is None or flags.steps > 0, "--steps must be above 0.")
+    require(flags.visits is None or 1 <= flags.visits <= 1000, "--visits must be from 1 to 1,000.")
     takes_none = study in ("fidelity", "report", "retention")
     require(not (takes_none and flags.recommender), f"The {study} study takes no --recommender.")
-    require(flags.items or not flags.llm_url, "An LLM's shoppers need --items, to read of them.")
+    require(flags.items or not flags.llm_url, "LLM shoppers need --items, for the items' text.")
     if flags.item_view != "text":
         require(flags.llm_url, f"--item_view {flags.item_view} needs an LLM: give --llm_url.")
-        require(flags.study != "report", "A report is text, so its study takes no --item_view.")
+        require(flags.study != "report", "The report study takes no --item_view.")
     require(flags.max_llm_calls >= 0, "--max_llm_calls must be at least 0.")
 
 
 def _require_safe_out(flags: argparse.Namespace) -> None:
+    """Refuses an `--out` in which the study would overwrite a file that no study wrote."""
     require(isinstance(flags.out, Path), "--out must be on a local disk.")
     require(not flags.out.is_file(), f"--out {flags.out} is a file. Name a folder.")
     if flags.study == "retention" and (export := flags.out / "export").exists():

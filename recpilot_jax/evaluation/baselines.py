@@ -92,7 +92,7 @@ class Baselines:
                 scores = self._latest(sessions[rows])
             elif name == "popularity":
                 scores = sparse.csr_array(own.shape)
-            elif name == "item_knn":  # Items outside the vocabulary score only themselves.
+            elif name == "item_knn":  # A rare item is its own only neighbour.
                 scores = (
                     self._item_knn.scores(own, neighbours) + own.multiply(self._is_rare)
                 ).tocsr()
@@ -103,7 +103,7 @@ class Baselines:
         return ranked
 
     def _recent(self, sessions: Rows, half_life: float) -> sparse.csr_array:
-        """Scores each item of a history by its events' weights, which decay with their age in days."""
+        """Scores each item of a history by its events' weights, which decay with age."""
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
         row, step = spread(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]

@@ -136,7 +136,8 @@ def _compare_models(
 
     The baseline comes first. By default it is the model that served first.
     """
-    users, found, rates, spans = 1 + max(row[1] for row in rows), {}, {}, {}
+    users, rates, spans = 1 + max(row[1] for row in rows), {}, {}
+    found: dict[str, dict[str, Any]] = {}
     for model, own in itertools.groupby(rows, lambda row: row[0]):
         user, first, last, *counts = np.array([row[1:] for row in own]).T
         answers, *hits = (np.bincount(user, x, users) for x in counts)

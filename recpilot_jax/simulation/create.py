@@ -13,15 +13,14 @@ from recpilot_jax.llm.config import LlmConfig
 from recpilot_jax.llm.embeddings import HashedWords
 from recpilot_jax.reports.memory import Memory
 from recpilot_jax.simulation.environment import Layout, Shop
-from recpilot_jax.simulation.shoppers.actor import Actor
+from recpilot_jax.simulation.shoppers.actor import RolePlayer
 from recpilot_jax.simulation.shoppers.base import Shoppers
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
 from recpilot_jax.simulation.shoppers.habits import fit_habits
-from recpilot_jax.simulation.shoppers.item_views import item_view, require_view
+from recpilot_jax.simulation.shoppers.item_views import VIEWS, item_view
 from recpilot_jax.simulation.shoppers.llm import LlmShoppers
 from recpilot_jax.simulation.shoppers.shop import ShopShoppers
 from recpilot_jax.simulation.shoppers.tastes import fit_tastes
-from recpilot_jax.simulation.store import open_shop
 from recpilot_jax.simulation.world import Part
 from recpilot_jax.simulation.world_reading import Setting, read_world
 
@@ -44,23 +43,23 @@ def create_shop(
     """
     url, model, memory_file = llm
     require(all(llm) or not any(llm), "llm_url, llm_model and memory go together.")
-    require(items is not None or not url, "An LLM's shoppers need the catalogue, as items.")
-    require_view(view_name)
+    require(items is not None or not url, "LLM shoppers need the catalogue: give items.")
+    require(view_name in VIEWS, f"The item view {view_name!r:.40} is none of: {', '.join(VIEWS)}.")
     require(view_name == "text" or bool(url), f"item_view {view_name} needs an LLM: give llm_url.")
     catalogue = None if items is None else read_attributes(items, layout)
     world = read_world(log, layout, catalogue, seed, setting=setting)
-    require(not (world.till and url), "A shop's shoppers take no LLM.")
+    require(not (world.till and url), 'shopper="shop" takes no LLM.')
+    members = world.members(users)
     shoppers: Shoppers
     if url and model and memory_file:
         view = item_view(view_name, world)
         if view.tally.items_as_text:
             logging.getLogger(__name__).warning(view.tally.note)
         memory = Memory(Path(memory_file))
-        client = Llm(LlmConfig(url, model, seed=seed))
-        actor = Actor(world, world.members(users), client, view)
+        actor = RolePlayer(world, members, Llm(LlmConfig(url, model, seed=seed)), view)
         shoppers = LlmShoppers(actor, memory, HashedWords())
     elif world.till:
-        shoppers = ShopShoppers(world.members(users), fit_habits(world), seed)
+        shoppers = ShopShoppers(members, fit_habits(world), seed)
     else:
-        shoppers = FastShoppers(world, world.members(users), fit_tastes(world))
-    return open_shop(world, shoppers, world.parts[Part.RECOMMENDER], pages)
+        shoppers = FastShoppers(world, members, fit_tastes(world))
+    return Shop(world, shoppers, world.parts[Part.RECOMMENDER], pages)

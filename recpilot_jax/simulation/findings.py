@@ -10,7 +10,8 @@ from recpilot_jax.evaluation.metrics import PerUser, interval
 from recpilot_jax.pages.charts import Chart
 
 Estimate = dict[str, Any]
-"""A `mean` over `users`, with the `low` and `high` of a 95% interval unless no two users differ."""
+"""A `mean` over `users`, with a 95% interval from `low` to `high`, or None if no two users differ.
+"""
 
 
 def estimate(values: PerUser) -> Estimate:
@@ -23,7 +24,7 @@ def estimate(values: PerUser) -> Estimate:
 
 
 def figure(value: float, like: float | None = None, sign: str = "") -> str:
-    """Writes a number with as many decimals as suit its size, or that of the one it is `like`."""
+    """Formats a number with decimal places that suit its size, or the size of `like`."""
     size = abs(value if like is None else like)
     return f"{value:{sign},.{4 if 0 < size < 0.01 else 3 if size < 1 else 2 if size < 10 else 1}f}"
 
@@ -41,7 +42,7 @@ def with_interval(gap: Estimate) -> str:
 
 
 def effect(cause: str, measure: str, gap: Estimate) -> str:
-    """Says in a sentence what a paired difference shows."""
+    """Returns a sentence that says whether `cause` raises or lowers `measure`, and by how much."""
     verb = ("makes no clear difference to", "raises", "lowers")[direction(gap)]
     return f"{cause} {verb} {measure}: {with_interval(gap)}."
 
@@ -51,15 +52,6 @@ class Table(NamedTuple):
     note: str
     rows: Mapping[str, Mapping[str, Estimate | float | str | None]]
     """The cells, by the row's name and then the column's."""
-    best_first_by: str = ""
-    """The column to sort by, unless the rows have an order of their own."""
-
-    @property
-    def ordered(self) -> list[tuple[str, Any]]:
-        rows: list[tuple[str, Any]] = list(self.rows.items())
-        if self.best_first_by:
-            rows.sort(key=lambda row: -(row[1][self.best_first_by]["mean"] or 0))
-        return rows
 
 
 class Bars(NamedTuple):
@@ -85,14 +77,14 @@ class Graph(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """What a study found, in the order in which its page tells it."""
+    """A study's results, in the order in which its page shows them."""
 
     question: str
     finding: Sequence[str]
-    """The answer in its first sentence, and then what qualifies it."""
+    """The answer to the question in one sentence, followed by sentences of detail."""
     method: str
     results: dict[str, Any]
     tables: Sequence[Table]
     plots: Sequence[Bars | Graph | Chart | None]
     caveats: Sequence[str] = ()
-    """The reasons for doubt that are this study's own."""
+    """The limitations of this study, besides those that all studies share."""

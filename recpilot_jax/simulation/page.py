@@ -1,4 +1,4 @@
-"""Writes a study's `results.json`, its `index.html` and the history that it used."""
+"""Writes a study's `results.json`, its `index.html`, and the recommenders' training log."""
 
 import dataclasses
 
@@ -20,7 +20,8 @@ HEADINGS = {
     "mae": "Mean error",
     "rmse": "RMSE",
 }
-"""The page's words for those keys of `results.json` that a shop would misread."""
+"""Column headings for the keys of `results.json` that are unclear as they are."""
+_FEW = f"With under {FEWEST_USERS} users, the intervals are rough."
 _SHARED_PAST = (
     "These shoppers recall their whole past, half of which the recommenders learn from. That "
     "favours a recommender that lists earlier purchases."
@@ -28,7 +29,7 @@ _SHARED_PAST = (
 
 
 def write_findings(context: StudyContext, study: str, findings: Findings) -> Findings:
-    """Writes a study's page and figures, and returns the findings as they stand there."""
+    """Writes a study's page and figures. Returns the findings, with no verdict if data leaked."""
     if leak := _leak(context):
         findings = findings._replace(finding=["This study gives no verdict.", leak])
     run = {
@@ -38,12 +39,12 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Fin
         "made_up_data": context.world.is_made_up,
         "seed": context.world.seed,
         "split": "time" if context.world.by_time else "random",
-        "users": len(context.members),
+        "users": (users := len(context.members)),
         "shopper": "llm" if context.actor else "shop" if context.is_shop else "fast",
         "assumed": () if context.actor else shop.ASSUMED if context.is_shop else fast.ASSUMED,
         "llm": context.actor
         and {"model": context.actor.llm.config.model, "lost_visits": context.lost_visits}
-        | dataclasses.asdict(context.actor.bill),
+        | dataclasses.asdict(context.actor.costs),
         "model": context.model and str(context.model),
         "leak": leak,
         "logs": [f"logs/{stem}.parquet" for stem in context.logs],
@@ -53,14 +54,14 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Fin
         "simulation/study.html.jinja",
         run=run,
         found=findings,
-        trust=[*findings.caveats, *_basis(context, study)],
+        trust=[*findings.caveats, *_basis(context, study), *[_FEW] * (users < FEWEST_USERS)],
         split=_split(context),
         plots=[(type(plot).__name__, plot) for plot in findings.plots if plot],
         heading=lambda key: HEADINGS.get(key, key.replace("_", " ").capitalize()),
         figure=figure,
         frame=charts,
     )
-    # This comes first, since it is how `simulate` knows that the other files are its own.
+    # results.json is written first: `simulate` overwrites the other files only if it is there.
     write_json(context.out / "results.json", run | findings.results)
     write_log(context.out / "history.parquet", context.world, context.history)
     write_text(context.out / "index.html", page)
@@ -68,42 +69,32 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Fin
 
 
 def _leak(context: StudyContext) -> str | None:
-    """Warns of a policy that was trained on what the shoppers were fitted to or tested on."""
+    """Returns a warning if the policy may have been trained on the shoppers' or the test data."""
     if "policy" not in vars(context):
         return None
-    world, remedy = (
-        context.world,
-        "Train it on history.parquet, made with this seed, split and shopper.",
-    )
-    learnt = context.policy.share_learnt(
-        world, world.parts[Part.SHOPPER].plus(world.parts[Part.TEST])
-    )
+    world, parts = context.world, context.world.parts
+    remedy = "Train it on history.parquet, made with this seed, split and shopper."
+    learnt = context.policy.share_learnt(world, parts[Part.SHOPPER].plus(parts[Part.TEST]))
     if learnt is None:
         return (
-            f"The policy may have seen the shoppers' own data, which would flatter it. {remedy} "
+            f"The policy may have seen the shoppers' own data, which inflates its scores. {remedy} "
             "Only an export in its run folder can be checked."
         )
-    seen = (
-        f"The policy was trained on {learnt:.0%} of the purchases that are kept from recommenders"
-    )
+    seen = f"The policy was trained on {learnt:.0%} of the purchases hidden from recommenders"
     return f"{seen}, so its figures are too high. {remedy}" if learnt > 0.02 else None
 
 
 def _basis(context: StudyContext, study: str) -> list[str]:
-    """Says what the shoppers are made from."""
-    few = [f"With under {FEWEST_USERS} users, the intervals are rough."] * (
-        len(context.members) < FEWEST_USERS
-    )
+    """Returns the sentences that say how the simulated shoppers were made."""
     if context.actor:
         model = context.actor.llm.config.model
         return [
             f"An LLM ({model}) played the shoppers, so every figure is model-labelled. The "
             "fidelity study says whether it knows their tastes.",
             *filter(None, [context.actor.view.tally.note]),
-            *few,
         ]
     if not (till := context.world.till):
-        return ["What shoppers want and how they rate are fitted to the log.", *few]
+        return ["What shoppers want and how they rate are fitted to the log."]
     prices = "No prices were found, so spend counts items."
     if till.source:
         prices = f"Prices are from the {till.source}, and an item with none has the median."
@@ -111,7 +102,6 @@ def _basis(context: StudyContext, study: str) -> list[str]:
         "Baskets, buying again, the length of a visit and coming back are fitted to the log, where "
         f"a visit is one user's day. {prices}",
         *[_SHARED_PAST] * (study != "retention"),
-        *few,
     ]
 
 

@@ -1,4 +1,4 @@
-"""A log and its catalogue as the simulation sees them, split into four disjoint parts."""
+"""The data that a simulation is built from: a log split into four parts, and its catalogue."""
 
 import dataclasses
 import functools
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from recpilot_jax.catalogue.items import Catalogue
+from recpilot_jax.catalogue.items import Catalogue, Item
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.demo_shop import USER_PREFIX
@@ -25,42 +25,42 @@ Numbers = Int[np.ndarray, "_"]
 """An integer vector, usually of indices into the world's user ids or item ids."""
 
 
-class Pairs(NamedTuple):
-    """A table with a row for each user and item that they interacted with, sorted by user.
+class Interactions(NamedTuple):
+    """A table with a row for each user and each item that they interacted with, sorted by user.
 
-    In a shop, a pair has a row for each day on which they did.
+    With `--shopper shop` there is a row for each day on which they did.
     """
 
     user: Numbers
     item: Numbers
     action: Numbers
-    """The pair's deepest action in the funnel, as an index into `ACTIONS`."""
+    """The action furthest down the purchase funnel, as an index into `ACTIONS`."""
     time: Numbers
-    """The time of the pair's latest event, in seconds since 1970."""
+    """The time of the row's latest event, in seconds since 1970."""
     rating: Numbers
     """The rating, from 1 to 5."""
     is_rated: Bool[np.ndarray, "_"]
     """Whether the user gave the rating. If not, it is imputed."""
 
-    def only(self, rows: Any) -> "Pairs":
-        return Pairs(*(column[rows] for column in self))
+    def only(self, rows: Any) -> "Interactions":
+        return Interactions(*(column[rows] for column in self))
 
-    def of(self, user: int) -> "Pairs":
+    def of(self, user: int) -> "Interactions":
         """Returns the rows of one user."""
         return self.only(slice(*np.searchsorted(self.user, [user, user + 1])))
 
-    def distinct(self) -> "Pairs":
+    def distinct(self) -> "Interactions":
         """Returns one row for each user and item, in order of both."""
         keys = self.user * (self.item.max(initial=0) + 1) + self.item
         return self.only(np.unique(keys, return_index=True)[1])
 
-    def plus(self, more: "Pairs") -> "Pairs":
-        joined = Pairs(*map(np.concatenate, zip(self, more, strict=True)))
+    def plus(self, *more: "Interactions") -> "Interactions":
+        joined = Interactions(*map(np.concatenate, zip(self, *more, strict=True)))
         return joined.only(np.argsort(joined.user, kind="stable"))
 
 
-class Till(NamedTuple):
-    """What a shop's items cost."""
+class PriceList(NamedTuple):
+    """Each item's price, and where the prices were found."""
 
     prices: Float[np.ndarray, "items"]
     source: str
@@ -68,7 +68,7 @@ class Till(NamedTuple):
 
 
 class Tag(NamedTuple):
-    """One value of an attribute that has no order, such as a genre."""
+    """One value of a categorical attribute, such as the genre Horror."""
 
     attribute: str
     value: str
@@ -82,13 +82,13 @@ class World:
     item_ids: list[str]
     """The ids of the log's `logged_items` items, and then of those only in the catalogue."""
     logged_items: int
-    pairs: Pairs
+    pairs: Interactions
     catalogue: Catalogue | None
     seed: int
     by_time: bool = False
-    """Whether the held-out parts are the latest, and not a random share."""
-    till: Till | None = None
-    """The prices, which only a world for a shop's shoppers has."""
+    """Whether validation and the test hold the latest interactions, instead of random ones."""
+    till: PriceList | None = None
+    """The items' prices with `--shopper shop`, and otherwise None."""
     utc_offset: int = 0
     layout: LogFormat = dataclasses.field(default_factory=LogFormat)
     is_mirrored: bool = False
@@ -98,31 +98,32 @@ class World:
         return {item: number for number, item in enumerate(self.item_ids)}
 
     @functools.cached_property
-    def parts(self) -> dict[Part, Pairs]:
-        """The log in four parts. A shop's visit is never cut."""
-        user, time, chance = self.pairs.user, self.pairs.time, np.random.default_rng(self.seed)
+    def parts(self) -> dict[Part, Interactions]:
+        """The interactions of each part of the split. A shop visit stays within one part."""
+        user, time, rng = self.pairs.user, self.pairs.time, np.random.default_rng(self.seed)
         unit = splits.visit_numbers(user, self.days(time)) if self.till else np.arange(len(user))
         user, time = (column[run_starts(unit)] for column in (user, time))
         if not self.by_time:
-            places = splits.at_random(user, chance)
+            places = splits.at_random(user, rng)
         elif self.till:
-            places = splits.by_one_time(user, self.days(time), chance)
+            places = splits.by_one_time(user, self.days(time), rng)
         else:
-            places = splits.by_own_time(user, time, chance)
-        numbers, order = splits.part_numbers(places)[unit], list(Part)
+            places = splits.by_own_time(user, time, rng)
+        order = list(Part)
+        numbers = np.searchsorted([part.value for part in order], places, side="right")[unit]
         if self.is_mirrored:
             order[:2] = Part.SHOPPER, Part.RECOMMENDER
         return {part: self.pairs.only(numbers == number) for number, part in enumerate(order)}
 
     def mirrored(self) -> "World":
-        """Returns the world in which shoppers are fitted to this one's recommenders' part."""
+        """Returns a copy in which the recommenders' part and the shoppers' part are swapped."""
         other = dataclasses.replace(self, is_mirrored=not self.is_mirrored)
-        vars(other)["tagged"] = self.tagged  # It is slow to make, and the same.
+        vars(other)["tagged"] = self.tagged  # The tags are slow to compute, and do not change.
         return other
 
     @functools.cached_property
-    def past(self) -> Pairs:
-        """All that is not held out, by user and time."""
+    def past(self) -> Interactions:
+        """The interactions outside validation and the test, sorted by user and time."""
         both = self.parts[Part.RECOMMENDER].plus(self.parts[Part.SHOPPER])
         return both.only(np.lexsort((both.time, both.user)))
 
@@ -133,47 +134,53 @@ class World:
     def is_made_up(self) -> bool:
         return all(user.startswith(USER_PREFIX) for user in self.user_ids)
 
-    @property
-    def sizes(self) -> Numbers:
-        """The number of rows of each user."""
-        return np.bincount(self.pairs.user)
-
     def members(self, count: int | None) -> Numbers:
-        """Samples users with enough items to simulate. A smaller sample is a subset of a larger."""
-        able = np.flatnonzero(self.sizes >= FEWEST_ITEMS)
-        require(len(able) > 0, f"No user of the log has {FEWEST_ITEMS} different items.")
+        """Samples the users to simulate. For one seed, a larger sample contains a smaller."""
+        eligible = np.flatnonzero(np.bincount(self.pairs.user) >= FEWEST_ITEMS)
+        require(len(eligible) > 0, f"No user of the log has {FEWEST_ITEMS} different items.")
         if self.till:
-            able = np.intersect1d(able, self.past.user)
-            require(len(able) > 0, "No such user visits before the days that are held out.")
+            eligible = np.intersect1d(eligible, self.past.user)
+            require(
+                len(eligible) > 0, "No user with enough items has a visit before the held-out days."
+            )
         require(count is None or count > 0, f"The number of users must be above 0, not {count}.")
-        return np.sort(np.random.default_rng(self.seed).permutation(able)[:count])
+        return np.sort(np.random.default_rng(self.seed).permutation(eligible)[:count])
 
-    def matrix(self, pairs: Pairs, values: Any = 1) -> sparse.csr_array:
-        """Returns the sparse user-by-item matrix that holds `values` at the pairs."""
+    def matrix(self, pairs: Interactions, values: Any = 1) -> sparse.csr_array:
+        """Returns the sparse user-by-item matrix that holds `values` at the interactions."""
         data = np.broadcast_to(values, len(pairs.user)).astype(np.float32)
         places = pairs.user.astype(np.int32), pairs.item.astype(np.int32)
         return sparse.csr_array((data, places), (len(self.user_ids), len(self.item_ids)))
 
-    def counts(self, pairs: Pairs) -> Numbers:
-        """Returns the number of pairs of each item."""
+    def by_user(self, user: Numbers, weights: Any = None) -> Float[np.ndarray, "users"]:
+        """Sums `weights` by user, or with no weights counts each user's rows."""
+        return np.bincount(user, weights, len(self.user_ids))
+
+    def counts(self, pairs: Interactions) -> Numbers:
+        """Returns each item's number of interactions."""
         return np.bincount(pairs.item, minlength=len(self.item_ids))
+
+    def listed_items(self) -> dict[int, Item]:
+        """Returns the catalogue's entries by item number."""
+        listed = self.catalogue.items(self.item_ids) if self.catalogue else []
+        return {self.item_numbers[item.id]: item for item in listed}
 
     @functools.cached_property
     def tagged(self) -> dict[Tag, Numbers]:
-        """The items that have each tag, starting with the tag that has the most logged items."""
+        """The items that have each tag, in descending order of the tags' items in the log."""
         found: dict[Tag, list[int]] = {}
         attributes = self.catalogue.attributes if self.catalogue else {}
-        for item in self.catalogue.items(self.item_ids) if self.catalogue else []:
+        for number, item in self.listed_items().items():
             for name, value in item.values.items():
                 for choice in value.choices if attributes[name].scale == "choice" else []:
-                    found.setdefault(Tag(name, choice), []).append(self.item_numbers[item.id])
+                    found.setdefault(Tag(name, choice), []).append(number)
         tagged = {tag: np.unique(items) for tag, items in found.items()}
         logged = {tag: (items < self.logged_items).sum() for tag, items in tagged.items()}
         return dict(sorted(tagged.items(), key=lambda pair: (-logged[pair[0]], pair[0])))
 
     @functools.cached_property
     def tags(self) -> list[Tag]:
-        """The commonest tags, which are the ones that shoppers have tastes in."""
+        """The most common tags. Shoppers have preferences for these alone."""
         return list(self.tagged)[:MOST_TAGS]
 
     @functools.cached_property

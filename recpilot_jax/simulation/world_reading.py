@@ -2,7 +2,6 @@
 
 import datetime
 import zoneinfo
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,20 +17,20 @@ from recpilot_jax.data.reading.log import read_log
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import require
-from recpilot_jax.simulation.world import DAY, PURCHASE, Numbers, Pairs, Till, World
+from recpilot_jax.simulation.world import DAY, PURCHASE, Interactions, Numbers, PriceList, World
 
 MOST_PAIRS, MOST_ITEMS = 2_000_000, 200_000
 AMOUNT_COLUMNS = "sales_value|price|unit_price|Lineitem price|amount|revenue"
 _IMPLIED_RATINGS = np.array([2, 4, 4, 5])
-"""The rating that stands in for each deepest action, if a log has no ratings."""
+"""The rating that each action stands for in a log with no ratings, in the order of `ACTIONS`."""
 
 
 class Setting(NamedTuple):
-    """The kind of shoppers that a world is for, and how its log is split."""
+    """The options `--shopper`, `--split` and `--price_column`, which decide how a log is read."""
 
     shopper: str = "fast"
     split: str | None = None
-    """`random` or `time`. None is by time for a shop, and otherwise at random."""
+    """`random` or `time`. None means `time` for the shopper `shop`, and otherwise `random`."""
     price_column: str = ""
 
 
@@ -43,7 +42,7 @@ def read_world(
     options: ReadOptions = DEFAULT_OPTIONS,
     setting: Setting | None = None,
 ) -> World:
-    """Reads a log, and reduces it to a row for each user and item, and in a shop for each day."""
+    """Reads a log into a row for each user and item, and for a shop for each day too."""
     shopper, split, price_column = setting or Setting()
     require(0 <= seed < 2**31, f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     require(shopper in ("fast", "shop"), f"shopper must be fast or shop, not {shopper!r:.40}.")
@@ -82,10 +81,14 @@ def read_world(
     )
     user, item, action, time, given = map(np.asarray, found.values())
     rating = _stars(user, action, np.ceil(given))
-    ids = _with_unlogged(logged, catalogue.ids if catalogue else [])
+    ids = logged + sorted(set(catalogue.ids if catalogue else []) - set(logged))
     require(len(ids) <= MOST_ITEMS, f"There are {len(ids):,} items. The limit is {MOST_ITEMS:,}.")
-    pairs = Pairs(user, item, action, time, rating, given > 0)
-    till = _till(ids, prices or {}, "log" if amount else "catalogue") if is_shop else None
+    pairs = Interactions(user, item, action, time, rating, given > 0)
+    till = PriceList(np.ones(len(ids), np.float32), "") if is_shop else None
+    if prices:
+        median = np.median(list(prices.values()))
+        of_items = np.array([prices.get(id, median) for id in ids], np.float32)
+        till = PriceList(of_items, "log" if amount else "catalogue")
     by_time = split == "time" or (is_shop and not split)
     return World(users, ids, len(logged), pairs, catalogue, seed, by_time, till, offset, layout)
 
@@ -98,12 +101,6 @@ def _listed_prices(catalogue: Catalogue | None, column: str) -> dict[str, float]
     return {id: price for id, price in prices.of_item.items() if price > 0} if prices else None
 
 
-def _till(ids: Sequence[str], prices: dict[str, float], source: str) -> Till:
-    """Gives an item with no price the median one, or 1 if none has any."""
-    usual = float(np.median(list(prices.values()))) if prices else 1.0
-    return Till(np.array([prices.get(id, usual) for id in ids], np.float32), source * bool(prices))
-
-
 def _utc_offset(database: Database, zone: str) -> int:
     """Returns the seconds by which the log's zone is ahead of UTC, at the log's end."""
     if zone == "UTC":
@@ -114,13 +111,9 @@ def _utc_offset(database: Database, zone: str) -> int:
 
 
 def _stars(user: Numbers, action: Numbers, given: Float[np.ndarray, "_"]) -> Numbers:
-    """Imputes ratings given as 0: by the user's mean, or by the action if the log has none."""
+    """Fills in missing ratings (0) with the user's mean, or by action if the log has no ratings."""
     if not given.any():
         return _IMPLIED_RATINGS[action]
     usual = given[given > 0].mean()
     means = (np.bincount(user, given) + usual) / (np.bincount(user, given > 0) + 1)
     return np.where(given > 0, given, means[user].round()).astype(int)
-
-
-def _with_unlogged(logged: list[str], listed: Sequence[str]) -> list[str]:
-    return logged + sorted(set(listed) - set(logged))

@@ -13,12 +13,12 @@ FILMS = 200
 
 
 def write(folder):
-    chance, rows = np.random.default_rng(0), ["user,item,action,time,rating"]
+    rng, rows = np.random.default_rng(0), ["user,item,action,time,rating"]
     for user in range(80):
         is_own = np.arange(FILMS) % 4 == user % 4
         odds = (1 + 30 * is_own) / (20 + np.arange(FILMS))
-        for day, film in enumerate(chance.choice(FILMS, 30, False, odds / odds.sum())):
-            stars = chance.integers(1, 3) + 3 * is_own[film]
+        for day, film in enumerate(rng.choice(FILMS, 30, False, odds / odds.sum())):
+            stars = rng.integers(1, 3) + 3 * is_own[film]
             rows.append(f"u{user:02},{film:03},purchase,{1_700_000_000 + day * 86_400},{stars}")
     films = [f"{n:03},<b>Film {n}</b>,{GENRES[n % 4]},{5 + n % 7}" for n in range(FILMS)]
     (folder / "log.csv").write_text("\n".join(rows) + "\n")

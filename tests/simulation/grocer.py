@@ -10,11 +10,11 @@ def staples(user):
 
 
 def write(folder):
-    chance, rows = np.random.default_rng(0), ["user,item,action,time,sales_value"]
+    rng, rows = np.random.default_rng(0), ["user,item,action,time,sales_value"]
     for user in range(USERS):
-        for day in np.flatnonzero(chance.random(DAYS) < (0.1, 0.4)[user % 2]):
-            basket = {item for item in staples(user) if chance.random() < 0.5}
-            basket |= {f"{n:03}" for n in chance.choice(ITEMS, 1 + user % 3)}
+        for day in np.flatnonzero(rng.random(DAYS) < (0.1, 0.4)[user % 2]):
+            basket = {item for item in staples(user) if rng.random() < 0.5}
+            basket |= {f"{n:03}" for n in rng.choice(ITEMS, 1 + user % 3)}
             time = 1_700_000_000 + day * 86_400
             rows += [f"u{user:02},{x},purchase,{time},{1 + int(x) % 9}" for x in sorted(basket)]
     goods = [f"{n:03},Good {n},aisle {n % 5}" for n in range(ITEMS)]

@@ -14,7 +14,7 @@ from recpilot_jax import RecPilotError, simulate
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.simulation.shoppers import prompts
 from recpilot_jax.simulation.shoppers.item_vectors import item_vectors
-from recpilot_jax.simulation.shoppers.item_views import TextView
+from recpilot_jax.simulation.shoppers.item_views import ItemView
 from recpilot_jax.simulation.world import Part
 from tests.fixtures import refusal
 from tests.scripted_llm import Raw, completion
@@ -52,7 +52,7 @@ def test_the_prompts_for_text_keep_their_cache_keys(world):
         prompts.RATE,
         prompts.DECIDE,
     )
-    sent = [prompts.messages(TextView(world).prompt(prompt), {}, {}) for prompt in own]
+    sent = [prompts.messages(ItemView(world).prompt(prompt), {}, {}) for prompt in own]
     assert digest(sent) == "cf4835dc7f10c2e6feecbef281e993b1"
 
 

@@ -6,8 +6,8 @@ from recpilot_jax.catalogue.items import read_attributes
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.model.ranking import highest
 from recpilot_jax.simulation.recommenders.base import Request
+from recpilot_jax.simulation.recommenders.baselines import popular
 from recpilot_jax.simulation.recommenders.constraints import Constraints
-from recpilot_jax.simulation.recommenders.counting import Popular
 from recpilot_jax.simulation.recommenders.following import Following
 from recpilot_jax.simulation.world_reading import read_world
 from tests.fixtures import refusal
@@ -62,7 +62,7 @@ def test_a_bound_is_of_the_attribute_that_it_names(shop):
 
 
 @pytest.mark.parametrize(
-    "inner", [Popular, lambda world, _: cinema.Backwards({"item": i} for i in world.item_ids)]
+    "inner", [popular, lambda world, _: cinema.Backwards({"item": i} for i in world.item_ids)]
 )
 def test_any_recommender_can_be_made_to_follow(world, inner):
     plain = inner(world, world.pairs)

@@ -8,9 +8,8 @@ import pytest
 import recpilot_jax
 from recpilot_jax import simulate
 from recpilot_jax.cli.simulate_flags import parse
-from recpilot_jax.simulation.environment import Layout
+from recpilot_jax.simulation.environment import Layout, Shop
 from recpilot_jax.simulation.retention import training
-from recpilot_jax.simulation.store import open_shop
 from recpilot_jax.simulation.studies.retention import fitted_apart
 from recpilot_jax.simulation.world import Part
 from tests.fixtures import refusal
@@ -24,7 +23,7 @@ def test_a_compiled_visit_earns_what_the_environments_does(request, name):
     own = [world.parts[Part.SHOPPER].of(user).item for user in members]
     lists = [list(dict.fromkeys([*x.tolist(), *range(30)]))[:12] for x in own]
     plans = np.reshape(lists, (len(members), 3, 4))
-    shop, earned = open_shop(world, shoppers, world.pairs.only(slice(0)), layout), []
+    shop, earned = Shop(world, shoppers, world.pairs.only(slice(0)), layout), []
     for seed in range(lucks):
         shop.reset(seed=seed)
         steps = (shop.step(plans[:, page]) for page in range(3))

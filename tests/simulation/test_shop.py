@@ -11,7 +11,7 @@ import recpilot_jax
 from recpilot_jax import simulate
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.simulation.shoppers.habits import fit_habits
-from recpilot_jax.simulation.world import Pairs, Part, World
+from recpilot_jax.simulation.world import Interactions, Part, World
 from recpilot_jax.simulation.world_reading import Setting, read_world
 from tests.fixtures import refusal
 from tests.simulation.cinema import results
@@ -47,7 +47,7 @@ def test_habits_know_nothing_of_what_the_test_days_bought(grocery):
     is_test = grocery.pairs.time >= grocery.parts[Part.TEST].time.min()
     moved = grocery.pairs._replace(item=(grocery.pairs.item + is_test) % grocery.logged_items)
     kept = {name: getattr(grocery, name) for name in World.__dataclass_fields__}
-    other = fit_habits(World(**kept | {"pairs": Pairs(*moved)}))
+    other = fit_habits(World(**kept | {"pairs": Interactions(*moved)}))
     for name in ("own_rates", "popularity", "basket", "comes_back"):
         np.testing.assert_array_equal(getattr(other, name), getattr(fit_habits(grocery), name))
 

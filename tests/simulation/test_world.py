@@ -6,7 +6,7 @@ import pytest
 from recpilot_jax import RecPilotError
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.options import ReadOptions
-from recpilot_jax.simulation.others import Others
+from recpilot_jax.simulation.negatives import NegativeSampler
 from recpilot_jax.simulation.shoppers.tastes import fit_tastes
 from recpilot_jax.simulation.shoppers.traits import traits_of
 from recpilot_jax.simulation.world import Part, World
@@ -57,7 +57,7 @@ def test_tastes_owe_nothing_to_the_recommenders_part_or_the_test(world):
 
 
 def test_other_items_are_unmet_and_matched_ones_as_popular(world):
-    others, own = Others(world, np.random.default_rng(0)), world.pairs.of(5).item
+    others, own = NegativeSampler(world, np.random.default_rng(0)), world.pairs.of(5).item
     matched, counts = others.as_popular(5, own), world.counts(world.parts[Part.SHOPPER])
     assert not np.isin([*matched, *others.at_random(5, 1000)], own).any()
     assert abs(counts[matched] - counts[own]).mean() < 0.5

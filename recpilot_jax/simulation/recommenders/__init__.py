@@ -1,1 +1,1 @@
-"""The recommenders that a study can judge, behind the interface in `base.py`."""
+"""The recommenders that simulated shoppers can visit, behind the interface in `base.py`."""

@@ -1,8 +1,7 @@
-"""The recommender interface, which answers each of a list of requests with item ids, best first."""
+"""The interface of recommenders in a simulation: a list of requests in, ranked item ids out."""
 
-import abc
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +11,7 @@ from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.ranking import highest
 from recpilot_jax.simulation.shoppers.base import EMPTY, Pages
-from recpilot_jax.simulation.world import Numbers, Pairs, World
+from recpilot_jax.simulation.world import Interactions, Numbers, World
 
 Event = dict[str, Any]
 SCORES_AT_ONCE = 2**22
@@ -28,14 +27,14 @@ class Request:
     world: World
     number: int
     k: int
-    past: Pairs
-    """The interactions of all users that the recommender is told of."""
+    past: Interactions
+    """The interactions of all users that the recommender may read."""
     seen: Collection[int]
     later: Sequence[Event] = ()
-    """The events of this shopper in the simulation so far."""
+    """This shopper's simulated events so far."""
     instruction: str | None = None
     complained_of: Sequence[int] = ()
-    """The items of the page after which the shopper gave the instruction."""
+    """The items on the page after which the shopper gave the instruction."""
     permitted: Bool[np.ndarray, "items"] | None = None
 
     @property
@@ -58,21 +57,21 @@ class Request:
         return [self.world.item_ids[item] for item in np.flatnonzero(self.permitted)]
 
 
-class Recommender(Protocol):
+class PageRecommender(Protocol):
     def recommend(self, requests: Sequence[Request]) -> Sequence[Sequence[str]]: ...
 
 
-def events_of(world: World, pairs: Pairs) -> list[Event]:
+def events_of(world: World, pairs: Interactions) -> list[Event]:
     rows = zip(pairs.action.tolist(), pairs.item.tolist(), pairs.time.tolist(), strict=True)
     return [{"action": ACTIONS[a], "item": world.item_ids[i], "time": t} for a, i, t in rows]
 
 
-class Scoring(abc.ABC):
-    """The base class of recommenders that rank by a score for every item."""
+class Scoring:
+    """Recommends the highest-scoring items. An item that scores minus infinity is never listed."""
 
-    @abc.abstractmethod
-    def scores(self, users: Numbers) -> Float[np.ndarray, "users items"]:
-        """Returns the scores as a new array. An item at minus infinity is never listed."""
+    def __init__(self, scores: Callable[[Numbers], Float[np.ndarray, "users items"]]) -> None:
+        """Takes a function from users to a new array of scores. A subclass may have its own."""
+        self.scores = scores
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
         ids, lists = requests[0].world.item_ids, []
@@ -89,8 +88,8 @@ class Scoring(abc.ABC):
         return lists
 
 
-def ask(name: str, recommender: Recommender, requests: Sequence[Request]) -> Pages:
-    """Returns a recommender's validated pages. Any failure raises an error that names it."""
+def ask(name: str, recommender: PageRecommender, requests: Sequence[Request]) -> Pages:
+    """Calls a recommender, checks its lists, and returns them as pages. Errors give its name."""
     numbers, pages = requests[0].world.item_numbers, np.full((len(requests), requests[0].k), EMPTY)
     try:
         lists = list(recommender.recommend(requests))

@@ -44,7 +44,8 @@ class Constraints:
         if price := next((a for a in attributes if a.is_price), None):
             self._ordered.setdefault("price", price)
         label = _any_of(list(self._ordered))
-        self._names = re.compile(_any_of([*self._tagged, *self._features()]))
+        self._features = [name for name, a in self._ordered.items() if a.scale == "yes_no"]
+        self._names = re.compile(_any_of([*self._tagged, *self._features]))
         self._bounds = re.compile(
             rf"(?:(?P<before>{label}) (?:of |is )?)?(?P<denied>\b(?:no|not|nothing) )?"
             rf"\b(?:(?P<below>{_BELOW})|{_ABOVE}) [{CURRENCIES}]?(?P<figure>\d+(?:[.,]\d+)*)"
@@ -69,16 +70,13 @@ class Constraints:
         meeting = np.logical_and.reduce(found) if found else None
         return meeting if meeting is not None and meeting.any() else None
 
-    def _features(self) -> list[str]:
-        return [label for label, attribute in self._ordered.items() if attribute.scale == "yes_no"]
-
     def _named(self, text: str) -> list[Mask]:
-        """Returns masks for any wanted tag, no unwanted tag, and each yes-or-no feature named."""
+        """Returns masks for the tags and yes-or-no attributes that the text asks for or against."""
         names, places = self._names.findall(text), iter(range(len(text)))
         clauses = _CLAUSE_START.split(self._names.sub(lambda _: f"<{next(places)}>", text))
         wanted, unwanted = np.zeros((2, len(self._world.item_ids)), bool)
         masks, clauses = [], [clause for clause in clauses if "<" in clause]
-        # A clause of names alone is wanted or unwanted as the one before, or else the one after.
+        # A clause with only names takes its polarity from the clause before, or else the next.
         worded = [clause for clause in clauses if not _BARE.fullmatch(clause)]
         is_against = bool(worded and _AGAINST.search(worded[0]) and worded[0].strip()[0] == "<")
         for clause in clauses:
@@ -101,18 +99,17 @@ class Constraints:
     def _beyond(self, said: re.Match[str], page: Sequence[int]) -> Mask | None:
         """Returns the mask for a comparison such as "lower price", against the page's median."""
         numbers = self._numbers(self._ordered[said["label"]])
-        if said["label"] in self._features():
+        if said["label"] in self._features:
             return numbers == (not said["lower"])
         shown = [numbers[item] for item in page if item >= 0 and not np.isnan(numbers[item])]
-        return (
-            (np.less if said["lower"] else np.greater)(numbers, np.median(shown)) if shown else None
-        )
+        compare = np.less if said["lower"] else np.greater
+        return compare(numbers, np.median(shown)) if shown else None
 
     def _read_numbers(self, attribute: Attribute) -> Float[np.ndarray, "items"]:
-        world, numbers = self._world, np.full(len(self._world.item_ids), np.nan)
-        for item in world.catalogue.items(world.item_ids) if world.catalogue else []:
+        numbers = np.full(len(self._world.item_ids), np.nan)
+        for place, item in self._world.listed_items().items():
             if (value := item.values.get(attribute.name)) and value.number is not None:
-                numbers[world.item_numbers[item.id]] = value.number
+                numbers[place] = value.number
         return numbers
 
 
@@ -122,6 +119,6 @@ def _any_of(names: list[str]) -> str:
 
 
 def _spellings(value: str) -> list[str]:
-    """Returns a tag's singular and plural spellings. A single letter would match everywhere."""
+    """Returns a tag's singular and plural spellings, except those of a single letter."""
     forms = value, f"{value}s", value.removesuffix("s"), re.sub("y$", "ies", value)
     return [form for form in (*forms, value.replace("-", " ")) if len(form) > 1]

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from recpilot_jax.simulation.recommenders.base import Recommender, Request
+from recpilot_jax.simulation.recommenders.base import PageRecommender, Request
 from recpilot_jax.simulation.recommenders.constraints import Constraints
 
 DEEPEST = 100
@@ -16,7 +16,7 @@ class Following:
     If no unseen item meets an instruction, the recommender's own list is kept.
     """
 
-    def __init__(self, inner: Recommender, constraints: Constraints) -> None:
+    def __init__(self, inner: PageRecommender, constraints: Constraints) -> None:
         self._inner, self._constraints = inner, constraints
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
@@ -33,10 +33,9 @@ class Following:
 
 
 def _meeting(request: Request, items: Sequence[str]) -> list[str]:
-    """Filters a list by the request's mask. An unknown id is kept, so that `ask` can report it."""
+    """Filters a list by the request's mask. Unknown ids are kept, so that `ask` reports them."""
     if (permitted := request.permitted) is None:
         return list(items)
     numbers = request.world.item_numbers
-    return [item for item in items if item not in numbers or permitted[numbers[item]]] or list(
-        items
-    )
+    kept = [item for item in items if item not in numbers or permitted[numbers[item]]]
+    return kept or list(items)

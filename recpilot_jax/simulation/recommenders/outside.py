@@ -15,7 +15,6 @@ from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.clock import Clock
 from recpilot_jax.errors import RecPilotError, first_fault, require
-from recpilot_jax.model.card import Card
 from recpilot_jax.model.filters import Filters
 from recpilot_jax.model.learnt import count_near, id_hashes, purchase_keys, read_learnt
 from recpilot_jax.model.predictor import BATCH, Outputs, Predictor, Query
@@ -23,8 +22,8 @@ from recpilot_jax.model.records import RecordDict
 from recpilot_jax.records.schema import Ranking
 from recpilot_jax.serving.deployment import Served
 from recpilot_jax.serving.plain_events import HistoryReader
-from recpilot_jax.simulation.recommenders.base import Event, Recommender, Request, events_of
-from recpilot_jax.simulation.world import PURCHASE, Pairs, World
+from recpilot_jax.simulation.recommenders.base import Event, PageRecommender, Request, events_of
+from recpilot_jax.simulation.world import PURCHASE, Interactions, World
 from recpilot_jax.storage.paths import Location
 
 CLIENTS, SECONDS_FOR_AN_ANSWER, MOST_EVENTS = 16, 60, 10_000
@@ -35,17 +34,11 @@ class Policy:
 
     def __init__(self, folder: Location, world: World) -> None:
         self._predictor = predictor = Predictor(folder, [BATCH])
-        known = set(predictor.bundle.item_ids)
+        self._known = set(predictor.bundle.item_ids)
         predictor.index.known.check(dict.fromkeys(world.item_ids, 1), "the log", least_known=0)
-        filters = predictor.filters(Filters(deny=known - world.item_numbers.keys()))
-        self._served, self._known = (
-            Served(predictor, HistoryReader(predictor.card), filters, 1),
-            known,
-        )
-
-    @property
-    def card(self) -> Card:
-        return self._predictor.card
+        filters = predictor.filters(Filters(deny=self._known - world.item_numbers.keys()))
+        self.card = predictor.card
+        self._served = Served(predictor, HistoryReader(self.card), filters, 1)
 
     def _queries(self, requests: Sequence[Request], lists_only: bool) -> list[Query]:
         predictor, served, queries = self._predictor, self._served, []
@@ -57,7 +50,7 @@ class Policy:
         return queries
 
     def _readable(self, history: list[Event]) -> list[Event]:
-        """Leaves out the shopper's clicks and likes for a model that knows only purchases."""
+        """Drops a history's clicks and likes if the model was trained on purchases alone."""
         only = ACTIONS[PURCHASE]
         if tuple(self.card.actions) != (only,):
             return history
@@ -87,36 +80,32 @@ class Policy:
     def inputs(
         self, requests: Sequence[Request], length: int
     ) -> tuple[tuple[Any, ...], np.ndarray]:
-        """Returns the histories and the barred bits that the export's programs would be given."""
+        """Returns the model's inputs: the histories, and bit masks of the excluded items."""
         return self._predictor.inputs(self._queries(requests, True), len(requests), length)
 
-    def share_learnt(self, world: World, pairs: Pairs) -> float | None:
-        """Returns the share of the pairs' purchases that trained it, if the export can tell."""
+    def share_learnt(self, world: World, pairs: Interactions) -> float | None:
+        """Returns the share of these purchases that the model trained on, or None if unknown."""
         learnt = read_learnt(self._predictor.bundle.folder, self.card).purchases
         bought = pairs.only(pairs.action == PURCHASE)
         if learnt is None or not len(bought.user):
             return None
-        users, items = (
-            id_hashes(world.user_ids)[bought.user],
-            id_hashes(world.item_ids)[bought.item],
-        )
+        users = id_hashes(world.user_ids)[bought.user]
+        items = id_hashes(world.item_ids)[bought.item]
         when = Clock(self.card.format.time_zone).days_and_hours(bought.time * 10**6)
         asked = purchase_keys(users, items, *when)
         return float((count_near(learnt, asked, 0) > 0).mean())
 
 
-class Endpoint:
+class HttpRecommender:
     """Recommends through an HTTP endpoint that takes the requests of `serve`.
 
     An instruction goes in the query string. It uses no proxy and follows no redirect.
     """
 
     def __init__(self, url: str, token: str) -> None:
-        require(bool(re.fullmatch(r"[!-~]*", token)), "A token has only printable ASCII.")
-        self._url, self._headers = (
-            httpx.URL(url),
-            {"Authorization": f"Bearer {token}"} if token else {},
-        )
+        require(bool(re.fullmatch(r"[!-~]*", token)), "The token must be printable ASCII.")
+        self._url = httpx.URL(url)
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
         trust = ssl.create_default_context()
@@ -135,12 +124,11 @@ class Endpoint:
         try:
             return [each.item for each in Ranking.model_validate_json(reply.content).candidates]
         except pydantic.ValidationError as error:
-            raise RecPilotError(f"Its answer is amiss: {first_fault(error.errors())}") from None
+            raise RecPilotError(f"Its reply is invalid: {first_fault(error.errors())}") from None
 
 
-def own_class(name: str, world: World, history: Pairs) -> Recommender:
+def own_class(name: str, world: World, history: Interactions) -> PageRecommender:
     """Instantiates the user's `module:Class` with the events that it may learn from."""
     users = ({"user": world.user_ids[user]} for user in history.user)
     rows = zip(users, events_of(world, history), history.rating.tolist(), strict=True)
-    made: Any = pkgutil.resolve_name(name)([u | e | {"rating": rating} for u, e, rating in rows])
-    return made
+    return pkgutil.resolve_name(name)([u | e | {"rating": rating} for u, e, rating in rows])

@@ -1,1 +1,1 @@
-"""Two kinds of simulated shopper, behind the interface in `base.py`."""
+"""The simulated shoppers: fitted viewers, a shop's fitted customers, and LLM-played viewers."""

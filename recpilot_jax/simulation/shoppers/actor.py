@@ -1,4 +1,4 @@
-"""Has an LLM play each member of a population, with a profile made from their real history."""
+"""Prompts an LLM to play each simulated shopper, with a profile made from a real user's history."""
 
 import asyncio
 import dataclasses
@@ -11,22 +11,24 @@ from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError, Unreachable, Usage
+from recpilot_jax.model.ranking import highest
 from recpilot_jax.simulation.shoppers import prompts
-from recpilot_jax.simulation.shoppers.item_views import TextView, ViewTally
+from recpilot_jax.simulation.shoppers.item_views import ItemView, ViewTally
+from recpilot_jax.simulation.shoppers.prompts import Prompt
 from recpilot_jax.simulation.shoppers.traits import traits_of
 from recpilot_jax.simulation.world import Numbers, Part, World
 
 MOST_RATED, MOST_FAULTS_SHOWN = 25, 20
 Result = TypeVar("Result")
+Pictures = Mapping[str, str] | None
 _ABOUT_PICTURES = (
     "Pictures need a model that takes them, and a server that can fetch them from their addresses. "
-    "Ollama cannot, and vLLM and llama.cpp can. "
-    "Otherwise use the item view text."
+    "Ollama cannot, and vLLM and llama.cpp can. Otherwise use the item view text."
 )
 
 
 @dataclasses.dataclass
-class Bill:
+class LlmCosts:
     """The LLM usage of a study, and the questions that failed."""
 
     usage: Usage = dataclasses.field(default_factory=Usage)
@@ -36,24 +38,21 @@ class Bill:
     items: ViewTally = dataclasses.field(default_factory=ViewTally)
 
 
-class Actor:
-    """Asks the LLM questions as a given member, who is named by their row in `members`.
+class RolePlayer:
+    """Asks the LLM questions in the role of one shopper, who is given by their row in `members`.
 
     A study has only one, since the client's connections belong to one event loop.
     """
 
-    def __init__(
-        self, world: World, members: Numbers, llm: Llm, view: TextView | None = None
-    ) -> None:
-        self.view = view or TextView(world)
-        self.world, self.members, self.llm = world, members, llm
-        self.bill = Bill(items=self.view.tally)
+    def __init__(self, world: World, members: Numbers, llm: Llm, view: ItemView) -> None:
+        self.world, self.members, self.llm, self.view = world, members, llm, view
+        self.costs = LlmCosts(items=self.view.tally)
         self.traits, self._runner = traits_of(world), asyncio.Runner()
         self._is_open, self._slots = True, asyncio.Semaphore(llm.config.concurrency)
         self._profiles: dict[int, dict[str, Any] | None] = {}
         self._has_answered_pictures = False
         self._failed_with_pictures: list[tuple[str, str, str]] = []
-        """The owner, the cache key and the fault of each such question."""
+        """The user, cache key and error of each failed question that had pictures."""
 
     def close(self) -> None:
         if self._is_open:
@@ -81,39 +80,29 @@ class Actor:
         return dict(zip(listed, results, strict=True))
 
     def _require_an_answer_to_pictures(self) -> None:
-        """Stops a run whose server accepts questions with pictures, and answers none of them."""
+        """Raises an error if questions with pictures have been asked and none got a valid reply."""
         if self._has_answered_pictures or not self._failed_with_pictures:
             return
-        if self.llm.cache:  # The same command must ask again, once the server has been mended.
+        if self.llm.cache:  # Forget the failures, so that a rerun asks a repaired server again.
             for owner, key, _ in self._failed_with_pictures:
                 self.llm.cache.write(owner, {key: b""})
         fault = self._failed_with_pictures[0][2]
         raise LlmError(f"No question with pictures got a valid reply. {fault} {_ABOUT_PICTURES}")
 
     def account(self, row: int) -> Account:
-        return Account(self.world.user_ids[self.members[row]], self.bill.usage)
+        return Account(self.world.user_ids[self.members[row]], self.costs.usage)
 
     async def ask(
-        self,
-        row: int,
-        prompt: prompts.Prompt,
-        data: dict[str, Any],
-        shape: Any,
-        pictures: Mapping[str, str] | None = None,
+        self, row: int, prompt: Prompt, data: dict[str, Any], shape: Any, pictures: Pictures = None
     ) -> Any:
-        """Asks a question with the member's profile. Returns None if there is no valid reply."""
+        """Asks a question with the shopper's profile. Returns None if there is no valid reply."""
         if row not in self._profiles:
             self._profiles[row] = await self._profile(row)
         profile, prompt = self._profiles[row], self.view.prompt(prompt)
         return profile and await self._ask(row, prompt, profile | data, shape, pictures)
 
     async def _ask(
-        self,
-        row: int,
-        prompt: prompts.Prompt,
-        data: dict[str, Any],
-        shape: Any,
-        pictures: Mapping[str, str] | None = None,
+        self, row: int, prompt: Prompt, data: dict[str, Any], shape: Any, pictures: Pictures = None
     ) -> Any:
         """Asks one question. Failures are cached too, so that a rerun is free and identical."""
         account, tokens = self.account(row), 80 + 50 * len(shape.model_fields)
@@ -123,7 +112,7 @@ class Actor:
         fault = cache.read(account.owner, [key]).get(key) if cache else None
         try:
             if not fault:
-                # The slot is held through a retry, which so goes before other shoppers.
+                # Holding the slot through a retry lets the retry go before other shoppers' calls.
                 async with self._slots:
                     reply = await self.llm.ask(messages, shape, tokens, account)
                 self._has_answered_pictures |= bool(pictures)
@@ -139,31 +128,27 @@ class Actor:
                 cache.write(account.owner, {key: fault})
         if pictures:
             self._failed_with_pictures.append((account.owner, key, fault.decode()))
-        self.bill.unanswered += 1
-        if len(self.bill.faults) < MOST_FAULTS_SHOWN:
-            self.bill.faults.append(fault.decode())
+        self.costs.unanswered += 1
+        if len(self.costs.faults) < MOST_FAULTS_SHOWN:
+            self.costs.faults.append(fault.decode())
         return None
 
     async def _profile(self, row: int) -> dict[str, Any] | None:
-        """Describes a member by their traits and the LLM's summary of the items they rated.
+        """Describes a shopper by their traits and the LLM's summary of the items that they rated.
 
-        That summary is made from text in every view, so that views differ only in what is shown.
+        The summary is always made from text, so that item views differ only in what pages show.
         """
         world, user = self.world, self.members[row]
         own = world.parts[Part.SHOPPER].of(user)
-        own = own.only(
-            np.random.default_rng([world.seed, user]).permutation(len(own.item))[:MOST_RATED]
-        )
+        rng = np.random.default_rng([world.seed, user])
+        own = own.only(rng.permutation(len(own.item))[:MOST_RATED])
         kinds = {"liked": own.rating > 3, "middling": own.rating == 3, "disliked": own.rating < 3}
         rated = {kind: own.item[is_so] for kind, is_so in kinds.items()}
         described = {kind: list(map(world.describe, items)) for kind, items in rated.items()}
         reply = await self._ask(row, prompts.TASTES, described, prompts.Tastes)
-        traits = [
-            prompts.TRAITS[name][tiers[user]] for name, tiers in self.traits._asdict().items()
-        ]
+        levels = self.traits._asdict()
+        traits = [sentences[levels[name][user]] for name, sentences in prompts.TRAITS.items()]
         counts = world.has_tag[own.item[kinds["liked"]]].sum(0)
-        favourites = [
-            world.tags[tag].value for tag in np.argsort(-counts, kind="stable")[:3] if counts[tag]
-        ]
+        favourites = [world.tags[tag].value for tag in highest(counts, 3) if counts[tag]]
         traits += [f"What you liked was most often {', '.join(favourites)}."] * bool(favourites)
         return reply and {"you": " ".join([*traits, reply.tastes])} | self.view.profile(rated)

@@ -1,4 +1,4 @@
-"""The fast shoppers, who need no LLM: one compiled call answers a page for the whole population.
+"""The default simulated viewers, who need no LLM. One jitted call shows a page to all of them.
 
 What they want, rate and buy is fitted to the log. A log does not say when people share, tire or
 come back, so the constants here are assumptions.
@@ -14,42 +14,42 @@ from jaxtyping import Array, Bool, Float, Int
 from recpilot_jax.simulation.rewards import seconds_on, viewer_reward
 from recpilot_jax.simulation.shoppers.base import (
     Answers,
-    Farewell,
+    Compiled,
+    ExitSurvey,
     Flags,
     Pages,
     Played,
     Reactions,
-    TurnKeys,
 )
-from recpilot_jax.simulation.shoppers.tastes import Tastes
+from recpilot_jax.simulation.shoppers.tastes import Preferences
 from recpilot_jax.simulation.shoppers.traits import traits_of
 from recpilot_jax.simulation.world import Numbers, World
 
-BARS = {"click": 0.5, "watch": 1.5}
+THRESHOLDS = {"click": 0.5, "watch": 1.5}
 """The log-odds that an item's appeal plus logistic noise must exceed for each reaction."""
-AFTER_A_GOOD_RATING = {"like": 0.6, "share": 0.1}
-"""The probability of each reaction after a rating of 4 or 5."""
-COMMENTS, SPEAKS_UP = 0.05, 0.7
+LIKES, SHARES = 0.6, 0.1
+"""The probabilities of a like and of a share, after a rating of 4 or 5."""
+COMMENTS, INSTRUCTS = 0.05, 0.7
 """The probabilities of a comment after a watch, and of an instruction before leaving."""
 MOOD = 1.0
-"""On each visit, one tag gains this much appeal and another loses it."""
+"""On each visit, one random tag gains this much appeal, in log-odds, and another loses it."""
 PATIENCE = np.array([2.0, 2.5, 3.0], np.float32)
-"""The fatigue at which a shopper is as likely to leave as to stay, by tier of activity.
+"""The fatigue at which a viewer leaves with probability 0.5, by their level of activity.
 
 A page with nothing enjoyable on it adds 1 to the fatigue.
 """
 LEAST_RETURN = 0.5
 """The probability of coming back after a visit with nothing enjoyable in it."""
 ASSUMED = (
-    "Each visit has a mood for one tag and against another, which an instruction reveals.",
+    "On each visit a shopper favours one tag and avoids another, which an instruction reveals.",
     "Dull pages tire a shopper, who then leaves.",
     f"The chance of coming back goes from {LEAST_RETURN:g} to 1 with how much a visit was enjoyed.",
     "The time that each action takes, and how often people like, share and comment.",
 )
 
 
-class _Visit(NamedTuple):
-    """The members' state during a visit. `wanted` and `unwanted` are one-hot tags of their mood."""
+class _ViewerState(NamedTuple):
+    """The viewers' state in a visit. `wanted` and `unwanted` are their mood, as one-hot tags."""
 
     wanted: Float[Array, "members tags"]
     unwanted: Float[Array, "members tags"]
@@ -59,26 +59,26 @@ class _Visit(NamedTuple):
     pages: Float[Array, "members"]
 
 
-class _People(NamedTuple):
-    tastes: Tastes
+class _Viewers(NamedTuple):
+    tastes: Preferences
     has_tag: Float[Any, "items tags"]
     members: Int[Any, "members"]
     patience: Float[Array, "members"]
 
 
 @jax.jit
-def _arrive(people: _People, key: Array) -> _Visit:
-    """Draws each member's mood for a new visit."""
+def _arrive(people: _Viewers, key: Array) -> _ViewerState:
+    """Draws the tag that each viewer favours on a new visit, and the one that they avoid."""
     leaning = people.tastes.leaning[people.members]
     nothing, moods = jnp.zeros(len(leaning)), [leaning, leaning]
     if tags := leaning.shape[1]:
         usual = jnp.log(people.has_tag.sum(0) + 1)
         logits = jnp.stack([usual + leaning, usual - leaning])
         moods = list(jax.nn.one_hot(jax.random.categorical(key, logits), tags))
-    return _Visit(moods[0], moods[1] * (1 - moods[0]), nothing, nothing, nothing)
+    return _ViewerState(moods[0], moods[1] * (1 - moods[0]), nothing, nothing, nothing)
 
 
-def _ratings(people: _People, items: Int[Array, "members slots"], key: Array) -> Array:
+def _ratings(people: _Viewers, items: Int[Array, "members slots"], key: Array) -> Array:
     mean = people.tastes.rating.at(people.members[:, None], items)
     noise = people.tastes.rating_noise * jax.random.normal(key, items.shape)
     return jnp.round(mean + noise).clip(1, 5).astype(jnp.int8)
@@ -86,36 +86,32 @@ def _ratings(people: _People, items: Int[Array, "members slots"], key: Array) ->
 
 @jax.jit
 def _look(
-    people: _People,
-    visit: _Visit,
+    people: _Viewers,
+    visit: _ViewerState,
     key: Array,
     present: Bool[Array, "members"],
     pages: Int[Array, "members slots"],
-) -> tuple[_Visit, dict[str, Array]]:
-    """Samples every member's reactions to a page, and updates their fatigue and enjoyment."""
+) -> tuple[_ViewerState, dict[str, Array]]:
+    """Samples every viewer's reactions to a page, and updates their fatigue and enjoyment."""
     keys, tags = jax.random.split(key, 4), people.has_tag[pages]
     shown = (pages >= 0) & present[:, None]
     mood = jnp.einsum("mst,mt->ms", tags, visit.wanted - visit.unwanted)
     appeal = people.tastes.want.at(people.members[:, None], pages) + MOOD * mood
     appeal += jax.random.logistic(keys[0], pages.shape)
-    click, watch = (shown & (appeal > bar) for bar in BARS.values())
-    rating, luck = (
-        watch * _ratings(people, pages, keys[1]),
-        jax.random.uniform(keys[2], (4, *pages.shape)),
-    )
-    like, share = (
-        (rating >= 4) & (luck[n] < p) for n, p in enumerate(AFTER_A_GOOD_RATING.values())
-    )
-    buy = watch & (luck[3] < people.tastes.buys[people.members, None])
+    click, watch = (shown & (appeal > threshold) for threshold in THRESHOLDS.values())
+    rating = watch * _ratings(people, pages, keys[1])
+    draws = jax.random.uniform(keys[2], (4, *pages.shape))
+    like, share = (rating >= 4) & (draws[0] < LIKES), (rating >= 4) & (draws[1] < SHARES)
+    buy = watch & (draws[3] < people.tastes.buys[people.members, None])
     joy = (watch * (rating - 1) / 4).mean(1)
     fatigue = visit.fatigue + present * (1 - joy)
     to_leave, to_speak = jax.random.uniform(keys[3], (2, len(pages)))
     leaves = present & (to_leave < jax.nn.sigmoid(3 * (fatigue - people.patience)))
     return visit._replace(fatigue=fatigue, joy=visit.joy + joy, pages=visit.pages + present), {
-        "did": jnp.stack([click, watch, like, share, watch & (luck[2] < COMMENTS), buy], -1),
+        "did": jnp.stack([click, watch, like, share, watch & (draws[2] < COMMENTS), buy], -1),
         "rating": rating,
         "leaves": leaves,
-        "speaks": leaves & (to_speak < SPEAKS_UP),
+        "speaks": leaves & (to_speak < INSTRUCTS),
         "met_unwanted": (shown & (mood < 0)).any(1),
     }
 
@@ -124,28 +120,24 @@ def _return_chance(joy: Float[Any, "members"]) -> Float[Any, "members"]:
     return LEAST_RETURN + (1 - LEAST_RETURN) * joy
 
 
-class FastShoppers:
-    """Implements `Raters` and `Compiled` by sampling from fitted `Tastes`."""
+class FastShoppers(Compiled):
+    """Viewers who click, watch, rate and leave at random, by preferences fitted to the log."""
 
-    def __init__(self, world: World, members: Numbers, tastes: Tastes) -> None:
+    def __init__(self, world: World, members: Numbers, tastes: Preferences) -> None:
         self.members, self._world, self._tastes = members, world, tastes
         patience = PATIENCE[traits_of(world).activity[members]]
-        self.people: Any = jax.device_put(_People(tastes, world.has_tag, members, patience))
+        self.people = jax.device_put(_Viewers(tastes, world.has_tag, members, patience))
         self.start(world.seed)
 
-    def start(self, seed: int) -> None:
-        self._keys = TurnKeys(seed)
-
     def arrive(self) -> None:
-        self._return_luck = self._keys.open_visit(len(self.members))
-        self._visit = _arrive(self.people, self._keys.next())
+        super().arrive()
+        self._visit = _arrive(self.people, self._next_key())
 
     def look(self, present: Flags, pages: Pages) -> Reactions:
-        self._visit, outputs = _look(self.people, self._visit, self._keys.next(), present, pages)
+        self._visit, outputs = _look(self.people, self._visit, self._next_key(), present, pages)
         found, tags = jax.device_get(outputs), self._world.tags
-        reactions = Reactions(
-            found["did"], found["rating"], found["leaves"], np.zeros_like(present)
-        )
+        lost = np.zeros_like(present)
+        reactions = Reactions(found["did"], found["rating"], found["leaves"], lost)
         moods = np.asarray(self._visit.wanted), np.asarray(self._visit.unwanted)
         for row in np.flatnonzero(found["speaks"]).tolist() if tags else []:
             is_less = int(found["met_unwanted"][row])
@@ -153,22 +145,19 @@ class FastShoppers:
             reactions.instructions[row] = f"{('more', 'less')[is_less]} {tag.value}"
         return reactions
 
-    def depart(self, came: Flags) -> Farewell:
+    def depart(self, came: Flags) -> ExitSurvey:
         joy = np.asarray(self._visit.joy) / np.asarray(self._visit.pages).clip(1)
-        comes_back = self._return_luck < _return_chance(joy)
-        return Farewell(1 + 9 * joy, came & comes_back, {})
+        comes_back = self._return_draws < _return_chance(joy)
+        return ExitSurvey(1 + 9 * joy, came & comes_back, {})
 
     def recognise(self, items: Pages) -> Answers:
+        """Returns 1 for each item that the viewer would choose, and 0 for any other."""
         wanted = self._tastes.want.at(self.members[:, None], items) > 0
         return np.where(items >= 0, wanted, np.nan)
 
     def rate(self, items: Pages) -> Answers:
-        return np.where(
-            items >= 0, _ratings(self.people, jnp.array(items), self._keys.next()), np.nan
-        )
-
-    def close(self) -> None:
-        """Does nothing, since these shoppers hold no connection."""
+        ratings = _ratings(self.people, jnp.array(items), self._next_key())
+        return np.where(items >= 0, ratings, np.nan)
 
     @staticmethod
     def play(
@@ -178,9 +167,7 @@ class FastShoppers:
         keys, can_speak = jax.random.split(key), people.has_tag.shape[1] > 0
         first, everyone = _arrive(people, keys[0]), jnp.ones(len(rows), bool)
 
-        def turn(
-            state: tuple[_Visit, Array, Array], page: tuple[Array, Array]
-        ) -> tuple[Any, Array]:
+        def turn(state: tuple[_ViewerState, Array, Array], page: tuple[Array, Array]) -> Any:
             visit, present, is_silent = state
             visit, found = _look(people, visit, page[0], present, page[1])
             speaks = found["speaks"] & is_silent & can_speak

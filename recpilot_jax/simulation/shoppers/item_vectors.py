@@ -1,6 +1,6 @@
 """Item vectors for semantic ids, made from the catalogue and the shoppers' part of the log.
 
-No other part is read. So an id reveals no held-out item, and favours no recommender.
+No other part is read, so an id leaks no held-out interaction and favours no recommender.
 """
 
 import itertools
@@ -18,7 +18,8 @@ from recpilot_jax.simulation.world import Part, World
 WIDTH, RANK = 64, 16
 """The width of a description's random projection, and the rank of the interactions' SVD."""
 WORDS_WEIGHT, USERS_WEIGHT = 0.5, 0.5
-"""Tags weigh 1, so that an id's first code is mostly a kind of item, and later ones part those."""
+"""The weights of words and interactions. Tags weigh 1, so an id's first code is mostly a category.
+"""
 
 
 def item_vectors(world: World) -> Vectors:
@@ -27,13 +28,13 @@ def item_vectors(world: World) -> Vectors:
     for tag, items in world.tagged.items():
         for item in items.tolist():
             tags[item].append(tag)
-    chance = np.random.default_rng(0)
-    described = _projected(tags, chance) + WORDS_WEIGHT * _projected(_words(world), chance)
+    rng = np.random.default_rng(0)
+    described = _projected(tags, rng) + WORDS_WEIGHT * _projected(_words(world), rng)
     return np.hstack([described, USERS_WEIGHT * _by_users(world)], dtype=np.float32)
 
 
 def _words(world: World) -> Iterable[list[str]]:
-    """Yields the words of each item's cells, except those of its links and pictures."""
+    """Yields the words of each item's catalogue row, without its links and picture addresses."""
     assert world.catalogue
     roles = world.catalogue.uncompared
     addresses = {name for name, role in roles.items() if role != "text"}
@@ -43,7 +44,7 @@ def _words(world: World) -> Iterable[list[str]]:
         yield text.casefold().split()
 
 
-def _projected(bags: Iterable[Iterable[Hashable]], chance: np.random.Generator) -> Vectors:
+def _projected(bags: Iterable[Iterable[Hashable]], rng: np.random.Generator) -> Vectors:
     """Returns a random projection of each bag's TF-IDF vector, at unit length.
 
     A truncated SVD would drop the rare words, which are all that tells many items apart.
@@ -54,11 +55,11 @@ def _projected(bags: Iterable[Iterable[Hashable]], chance: np.random.Generator) 
     weights = np.log((len(rows) + 1) / np.bincount(terms)[terms], dtype=np.float32)
     edges = np.cumsum([0, *map(len, rows)])
     table = sparse.csr_array((weights, terms, edges), (len(rows), len(numbers)))
-    return normalize(table @ chance.standard_normal((len(numbers), WIDTH), np.float32))
+    return normalize(table @ rng.standard_normal((len(numbers), WIDTH), np.float32))
 
 
 def _by_users(world: World) -> Vectors:
-    """Returns each item's direction in a truncated SVD, or zeros if no shopper has met it."""
+    """Returns each item's unit vector in an SVD of the interactions, or zeros if it has none."""
     pairs = world.parts[Part.SHOPPER]
     counts, sizes = world.counts(pairs), np.bincount(pairs.user)
     scaled = world.matrix(pairs, (counts[pairs.item] * sizes[pairs.user]) ** -0.5)

@@ -1,4 +1,4 @@
-"""RecoWorld's ways of showing an item to an LLM shopper: as text, a picture or a semantic id."""
+"""RecoWorld's three ways to show an item to an LLM shopper: text, picture or semantic id."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -19,142 +19,98 @@ VIEWS = "text", "picture", "semantic_id"
 
 @dataclasses.dataclass
 class ViewTally:
-    """How the shoppers saw the items, and how often the view fell back to text."""
+    """How items were shown to LLM shoppers, and how often one fell back to text."""
 
     view: str = "text"
     note: str = ""
-    """What a reader of the figures should know of the view. It is empty for text."""
+    """A description of the view for the study's page. It is empty for text."""
     items_as_text: int = 0
     """The number of the world's items that have no picture, or no semantic id."""
     shown: int = 0
-    """The number of times that an item was put to a shopper."""
+    """The number of times that any item was shown to a shopper."""
     shown_as_text: int = 0
     """How many of those fell back to text."""
     semantic_ids: Uniqueness | None = None
 
 
-class Shown(NamedTuple):
-    """The items of one question, by slot."""
+class PromptItems(NamedTuple):
+    """The items of one prompt: their texts and their pictures' addresses, by JSON key."""
 
     texts: dict[str, str]
     pictures: dict[str, str]
-    """The web addresses of the pictures that go with it."""
 
 
-class TextView:
-    """Shows an item by its title and attributes. The other views fall back to this one."""
+@dataclasses.dataclass
+class ItemView:
+    """Presents items to LLM shoppers. An item with no label is shown by its text description."""
 
-    def __init__(self, world: World) -> None:
-        self._world, self.tally = world, ViewTally()
+    world: World
+    tally: ViewTally = dataclasses.field(default_factory=ViewTally)
+    labels: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    """The title or semantic id that replaces an item's description."""
+    pictures: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    """The web address of an item's picture, which only the LLM's server fetches."""
+    semantic_ids: SemanticIds | None = None
 
-    def show(self, items: Iterable[int]) -> Shown:
-        shown = Shown({}, {})
-        for number, item in enumerate(items):
-            slot, label = prompts.slot(number), self._label(item)
-            shown.texts[slot] = label or self._world.describe(item)
-            if address := self._picture(item):
-                shown.pictures[slot] = address
-            self.tally.shown += 1
-            self.tally.shown_as_text += not label and self.tally.view != "text"
-        return shown
+    def show(self, items: Iterable[int]) -> PromptItems:
+        slots = {prompts.slot(number): item for number, item in enumerate(items)}
+        self.tally.shown += len(slots)
+        if self.tally.view != "text":
+            self.tally.shown_as_text += sum(not self.labels.get(item) for item in slots.values())
+        pictures = {slot: self.pictures[x] for slot, x in slots.items() if x in self.pictures}
+        return PromptItems({slot: self._text(item) for slot, item in slots.items()}, pictures)
 
     def prompt(self, prompt: prompts.Prompt) -> prompts.Prompt:
-        """Adapts a prompt that was written for text."""
-        return prompt
+        """Adapts a prompt that was written for items shown as text."""
+        if self.semantic_ids is not None:
+            return prompts.for_semantic_ids(prompt)
+        return prompts.for_pictures(prompt) if self.pictures else prompt
 
     def profile(self, rated: Mapping[str, Numbers]) -> dict[str, Any]:
-        """Returns the fields that a shopper's profile gains from the items that they rated."""
-        return {}
+        """Returns a shopper's extra profile fields: with semantic ids, their rated items' ids."""
+        if self.semantic_ids is None:
+            return {}
+        return {"history": {kind: list(map(self._text, items)) for kind, items in rated.items()}}
 
     def publish(self, out: Path, say: Callable[[str], None]) -> None:
-        """Writes the view's files to a study's folder, and says what a user should know of it."""
+        """Writes any semantic ids to a study's folder, and prints the view's description."""
+        if self.semantic_ids is not None:
+            write_semantic_ids(out / "semantic_ids.parquet", self.semantic_ids)
         if self.tally.note:
             say(self.tally.note)
 
-    def _label(self, item: int) -> str | None:
-        """Returns the text that stands in place of the item's description, if any does."""
-        return None
-
-    def _picture(self, item: int) -> str | None:
-        return None
+    def _text(self, item: int) -> str:
+        return self.labels.get(item) or self.world.describe(item)
 
 
-class PictureView(TextView):
-    """Shows an item by its title and its picture's address, which only the LLM's server fetches."""
-
-    def __init__(self, world: World) -> None:
-        super().__init__(world)
-        listed = world.catalogue.items(world.item_ids) if world.catalogue else []
-        self._pictured = {world.item_numbers[item.id]: item for item in listed if item.picture}
+def item_view(name: str, world: World, model: Location | None = None) -> ItemView:
+    """Makes one of `VIEWS`. Semantic ids come from the item vectors of `model`, if it is given."""
+    view, numbers = ItemView(world, ViewTally(name)), world.item_numbers
+    if name == "text":
+        return view
+    if name == "picture":
+        listed = world.listed_items()
+        view.pictures = {number: item.picture for number, item in listed.items() if item.picture}
+        view.labels = {number: listed[number].title for number in view.pictures}
         require(
-            bool(self._pictured),
+            bool(view.pictures),
             "The item view picture needs a column of http or https addresses in the catalogue. "
             "Name it image_url, or point to it with --attributes COLUMN=picture.",
         )
-        lacking = len(world.item_ids) - len(self._pictured)
         note = "Shoppers see titles and pictures, whose addresses are sent to the LLM's server."
-        self.tally = ViewTally("picture", note + _fallback("picture", lacking, world), lacking)
-
-    def prompt(self, prompt: prompts.Prompt) -> prompts.Prompt:
-        return prompts.for_pictures(prompt)
-
-    def _label(self, item: int) -> str | None:
-        return self._pictured[item].title if item in self._pictured else None
-
-    def _picture(self, item: int) -> str | None:
-        return self._pictured[item].picture if item in self._pictured else None
-
-
-class SemanticIdView(TextView):
-    """Shows an item by its semantic id alone, and the shopper's history in the same ids."""
-
-    def __init__(self, world: World, model: Location | None = None) -> None:
-        super().__init__(world)
+    else:
         if model:
-            self._ids, source = Predictor(model).related.semantic_ids, "the model's item vectors"
+            ids, source = Predictor(model).related.semantic_ids, "the model's item vectors"
         else:
-            self._ids = SemanticIds(world.item_ids, item_vectors(world))
+            ids = SemanticIds(world.item_ids, item_vectors(world))
             source = "the catalogue and the shoppers' part of the log"
-        numbers, pairs = world.item_numbers, zip(self._ids.items, self._ids.texts, strict=True)
-        self._texts = {numbers[item]: text for item, text in pairs if item in numbers}
-        require(bool(self._texts), "The model has a vector for no item of the log.")
-        lacking, uniqueness = len(world.item_ids) - len(self._texts), self._ids.uniqueness
-        note = f"Shoppers see semantic ids, made from {source}. {uniqueness}"
-        note += _fallback("vector", lacking, world)
-        self.tally = ViewTally("semantic_id", note, lacking, semantic_ids=uniqueness)
-
-    def prompt(self, prompt: prompts.Prompt) -> prompts.Prompt:
-        return prompts.for_semantic_ids(prompt)
-
-    def profile(self, rated: Mapping[str, Numbers]) -> dict[str, Any]:
-        history = {
-            kind: [self._label(item) or self._world.describe(item) for item in items]
-            for kind, items in rated.items()
-        }
-        return {"history": history}
-
-    def publish(self, out: Path, say: Callable[[str], None]) -> None:
-        write_semantic_ids(out / "semantic_ids.parquet", self._ids)
-        super().publish(out, say)
-
-    def _label(self, item: int) -> str | None:
-        return self._texts.get(item)
-
-
-def require_view(name: str) -> None:
-    require(name in VIEWS, f"The item view {name!r:.40} is none of: {', '.join(VIEWS)}.")
-
-
-def item_view(name: str, world: World, model: Location | None = None) -> TextView:
-    """Makes one of `VIEWS`. `model` is an export, whose vectors then give the semantic ids."""
-    require_view(name)
-    if name == "semantic_id":
-        return SemanticIdView(world, model)
-    return PictureView(world) if name == "picture" else TextView(world)
-
-
-def _fallback(lacked: str, count: int, world: World) -> str:
-    said = (
-        f" Items with no {lacked}, which are shown as text: {count:,} of {len(world.item_ids):,}."
-    )
-    return said if count else ""
+        texts = zip(ids.items, ids.texts, strict=True)
+        view.labels = {numbers[item]: text for item, text in texts if item in numbers}
+        require(bool(view.labels), "The model has a vector for no item of the log.")
+        view.semantic_ids, view.tally.semantic_ids = ids, ids.uniqueness
+        note = f"Shoppers see semantic ids, made from {source}. {ids.uniqueness}"
+    if lacking := len(numbers) - len(view.labels):
+        note += f" Items with no {'picture' if view.pictures else 'vector'}, which are shown as "
+        note += f"text: {lacking:,} of {len(numbers):,}."
+    view.tally.note, view.tally.items_as_text = note, lacking
+    return view

@@ -1,4 +1,4 @@
-"""Agent4Rec's shoppers, whom an LLM plays with a profile, fatigue, and a memory of past pages."""
+"""Simulated viewers played by an LLM, after Agent4Rec, with a profile, fatigue and a memory."""
 
 from typing import Any
 
@@ -7,23 +7,30 @@ import numpy as np
 from recpilot_jax.llm.embeddings import Embedder, nearest
 from recpilot_jax.reports.memory import Experience, Memory, Outcome
 from recpilot_jax.simulation.shoppers import prompts
-from recpilot_jax.simulation.shoppers.actor import Actor
-from recpilot_jax.simulation.shoppers.base import DEEDS, Answers, Farewell, Flags, Pages, Reactions
+from recpilot_jax.simulation.shoppers.actor import RolePlayer
+from recpilot_jax.simulation.shoppers.base import (
+    REACTION_KINDS,
+    Answers,
+    ExitSurvey,
+    Flags,
+    Pages,
+    Reactions,
+)
 
 RETRIEVED, ITEMS_IN_A_QUESTION = 5, 10
 STAMINA = (1.0, 1.5, 2.0)
-"""The number of pages after which a shopper's fatigue rises a level, by tier of activity."""
+"""The number of pages after which a shopper's fatigue rises a level, by their level of activity."""
 
 
 class LlmShoppers:
-    """Implements `Shoppers` with an LLM call for each member and page."""
+    """Simulated viewers played by an LLM, with one call for each shopper and page."""
 
-    def __init__(self, actor: Actor, memory: Memory, embedder: Embedder) -> None:
+    def __init__(self, actor: RolePlayer, memory: Memory, embedder: Embedder) -> None:
         self.members, self._actor = actor.members, actor
         self._memory, self._embedder = memory, embedder
 
     def start(self, seed: int) -> None:
-        """Erases the members' memories. The server's seed comes from `LlmConfig.options`."""
+        """Erases the shoppers' memories. The server's seed comes from `LlmConfig.options`."""
         self._written = [0] * len(self.members)
         for row in range(len(self.members)):
             self._memory.forget(self._actor.account(row).owner)
@@ -33,7 +40,10 @@ class LlmShoppers:
         self._feelings: list[list[str]] = [[] for _ in self.members]
 
     def look(self, present: Flags, pages: Pages) -> Reactions:
-        did, rating = np.zeros((*pages.shape, len(DEEDS)), bool), np.zeros(pages.shape, np.int8)
+        did, rating = (
+            np.zeros((*pages.shape, len(REACTION_KINDS)), bool),
+            np.zeros(pages.shape, np.int8),
+        )
         reactions = Reactions(did, rating, np.zeros_like(present), np.zeros_like(present))
         self._actor.each(np.flatnonzero(present), lambda row: self._look(row, pages, reactions))
         return reactions
@@ -53,14 +63,14 @@ class LlmShoppers:
         for slot, (name, text) in zip(slots, page.items(), strict=True):
             choice, title = getattr(reply, name), text.partition("; ")[0]
             if isinstance(choice, str):
-                deeds = {choice}
+                kinds = {choice}
                 facts.append(f"I {'skipped' if choice == 'skip' else 'glanced at'} {title}.")
             else:
-                deeds, reactions.rating[row, slot] = {"click", "watch", *choice.also}, choice.rating
+                kinds, reactions.rating[row, slot] = {"click", "watch", *choice.also}, choice.rating
                 facts.append(f"I watched {title} ({choice.rating} stars).")
                 if comment := choice.comment.strip():
-                    deeds, reactions.comments[row, slot] = deeds | {"comment"}, comment
-            reactions.did[row, slot] = [deed in deeds for deed in DEEDS]
+                    kinds, reactions.comments[row, slot] = kinds | {"comment"}, comment
+            reactions.did[row, slot] = [kind in kinds for kind in REACTION_KINDS]
         self._facts[row].append(" ".join(facts) or "I was shown nothing new.")
         self._feelings[row].append(reply.feeling)
         self._remember(row, "fact", self._facts[row][-1])
@@ -69,19 +79,19 @@ class LlmShoppers:
         if reply.leave and reply.instruction.strip():
             reactions.instructions[row] = reply.instruction.strip()
 
-    def depart(self, came: Flags) -> Farewell:
+    def depart(self, came: Flags) -> ExitSurvey:
         async def interview(row: int) -> Any:
             pages = zip(self._facts[row], self._feelings[row], strict=True)
             visit = {"visit": [f"{fact} {feeling}" for fact, feeling in pages]}
             return await self._actor.ask(row, prompts.EXIT, visit, prompts.Exit)
 
-        farewell = Farewell(np.full(len(came), np.nan), np.zeros_like(came), {})
+        survey = ExitSurvey(np.full(len(came), np.nan), np.zeros_like(came), {})
         for row, reply in self._actor.each(np.flatnonzero(came), interview).items():
             if reply:
-                farewell.satisfaction[row], farewell.comes_back[row] = reply.score, reply.come_back
-                farewell.summaries[row] = reply.summary
+                survey.satisfaction[row], survey.comes_back[row] = reply.score, reply.come_back
+                survey.summaries[row] = reply.summary
                 self._remember(row, "summary", reply.summary)
-        return farewell
+        return survey
 
     def recognise(self, items: Pages) -> Answers:
         return self._answers(items, prompts.RECOGNISE, bool)
@@ -114,7 +124,7 @@ class LlmShoppers:
             self._memory.learn(str(self._written[row]), Outcome(user=user, experience=known))
 
     async def _recall(self, row: int, page: str) -> list[str]:
-        """Returns the member's memories that are nearest to the text of a page."""
+        """Returns the shopper's memories whose embeddings are nearest to that of a page's text."""
         account = self._actor.account(row)
         texts = [known.text for known in self._memory.recall(account.owner).experiences]
         if len(texts) <= RETRIEVED:

@@ -118,7 +118,7 @@ _OF_SEMANTIC_IDS = (
 )
 _PREFIXES = {_WAR: "<a_3><b_1>", _JOKE: "<a_0><b_6>", _GHOST: "<a_5><b_2>", _LOVE: "<a_7><b_4>"}
 _RATED_ENDING, _SHOWN_ENDING = "<c_2>", "<c_5>"
-"""In the examples, an item on a page differs in its last code from its like in the history."""
+"""The last codes of the examples' ids, so that a page's item is near one of the history."""
 
 
 # A docstring on these models would enter their JSON Schema, and so the prompts and the cache keys.

@@ -1,7 +1,7 @@
-"""A shop's shoppers, who come with a list, buy again, and spend money.
+"""The simulated shoppers of `--shopper shop`, who come with a shopping list and spend money.
 
-Their lists, the length of their visits and their coming back are fitted to the log. A log does not
-say what was shown, so what a page changes is assumed, in the constants here.
+Their lists, the length of their visits and their returns are fitted to the log. A log does not say
+what was shown, so the effects of a page are assumptions, in the constants here.
 """
 
 import functools
@@ -12,72 +12,73 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from recpilot_jax.simulation.real_visits import were_bought
 from recpilot_jax.simulation.rewards import shop_reward
 from recpilot_jax.simulation.shoppers.base import (
     BOUGHT,
     CLICKED,
-    DEEDS,
     EMPTY,
+    REACTION_KINDS,
     WATCHED,
-    Farewell,
+    Compiled,
+    ExitSurvey,
     Flags,
     Pages,
     Played,
     Reactions,
-    TurnKeys,
 )
 from recpilot_jax.simulation.shoppers.habits import Habits
-from recpilot_jax.simulation.world import Numbers
+from recpilot_jax.simulation.world import Numbers, World
 
 LIFT = 2.0
 """Showing an item multiplies the rate at which it is bought by this."""
-TO_STAY, TO_COME_BACK = 1.0, 1.0
-"""What a click adds to the log-odds of another page, and a click on every page to a return's."""
+CLICK_TO_STAY, TO_COME_BACK = 1.0, 1.0
+"""The log-odds that a click adds to staying, and that clicks on all pages add to a return."""
 LONGEST_LIST = 128
 ASSUMED = (
     f"Showing an item multiplies the rate at which it is bought by {LIFT:g}, and takes nothing "
     "from other items.",
-    f"A click on a page adds {TO_STAY:g} to the log-odds of looking at another.",
+    f"A click on a page adds {CLICK_TO_STAY:g} to the log-odds of looking at another.",
     f"A click on every page adds {TO_COME_BACK:g} to the log-odds of coming back.",
     "With no clicks, a shopper sees about as many items on our pages as a real visit has.",
     "A simulated purchase does not change later needs, and one who stays away is gone for good.",
 )
 
 
-class _People(NamedTuple):
+class _Buyers(NamedTuple):
     habits: Habits
     members: Int[Any, "members"]
 
 
-class _Visit(NamedTuple):
-    """The members' state during a visit."""
+class _BuyerState(NamedTuple):
+    """The shoppers' state during a visit."""
 
     listed: Int[Array, "members N"]
-    """The items that each would buy with no recommender, and `EMPTY` in other places."""
+    """The shopping list: the items that each would buy with no recommender, padded with `EMPTY`."""
     browsed: Int[Array, "members"]
     """The number of other items that they would look at."""
-    luck: Array
-    """A random key for each member, from which each item gets one draw, wherever it is shown."""
+    keys: Array
+    """A random key for each shopper. An item gets the same draw from it on whichever page."""
     pages: Float[Array, "members"]
     pages_clicked: Float[Array, "members"]
 
 
-def _own_rates(people: _People, items: Int[Array, "members N"]) -> tuple[Array, Array]:
-    """Returns whether each item is of the member's past, and its rate if it is."""
+def _own_rates(people: _Buyers, items: Int[Array, "members N"]) -> tuple[Array, Array]:
+    """Returns whether each item is in the shopper's history, and if so its purchase rate."""
     own, rates = (x[people.members] for x in (people.habits.own_items, people.habits.own_rates))
     places = jax.vmap(jnp.searchsorted)(own, items).clip(max=own.shape[1] - 1)
     return jnp.take_along_axis(own, places, 1) == items, jnp.take_along_axis(rates, places, 1)
 
 
-def _rates(people: _People, items: Int[Array, "members N"]) -> Float[Array, "members N"]:
+def _rates(people: _Buyers, items: Int[Array, "members N"]) -> Float[Array, "members N"]:
     habits, (is_own, own) = people.habits, _own_rates(people, items)
     new = habits.popularity[items] * jnp.exp(habits.taste.at(people.members[:, None], items))
     return jnp.where(is_own, own, new)
 
 
 @jax.jit
-def _arrive(people: _People, key: Array) -> _Visit:
-    """Draws each member's list: its size, and then that many items in proportion to their rates."""
+def _arrive(people: _Buyers, key: Array) -> _BuyerState:
+    """Draws each shopping list: its size, and then items in proportion to their purchase rates."""
     habits, members, keys = people.habits, people.members, jax.random.split(key, 7)
     shape, nothing = members.shape, jnp.zeros(members.shape)
     unevenness = jax.random.gamma(keys[0], habits.dispersion, shape) / habits.dispersion
@@ -85,10 +86,8 @@ def _arrive(people: _People, key: Array) -> _Visit:
     size *= jax.random.uniform(keys[2], shape) < habits.conversion[members]
 
     # The new items are a sample by popularity, weighted by taste.
-    tried = jax.random.choice(
-        keys[3], len(habits.prices), (*shape, LONGEST_LIST), p=habits.popularity
-    )
-    tried = tried.sort(1)
+    sample = *shape, LONGEST_LIST
+    tried = jax.random.choice(keys[3], len(habits.prices), sample, p=habits.popularity).sort(1)
     is_unfit = _own_rates(people, tried)[0] | (tried == jnp.roll(tried, 1, 1))
     taste = jnp.exp(habits.taste.at(members[:, None], tried))
     new = taste * ~is_unfit / (~is_unfit).sum(1, keepdims=True).clip(1)
@@ -100,88 +99,93 @@ def _arrive(people: _People, key: Array) -> _Visit:
     is_listed = (jnp.arange(LONGEST_LIST) < size[:, None]) & (best > -jnp.inf)
 
     browsed = jax.random.poisson(keys[5], habits.browsing[members])
-    listed, luck = jnp.where(is_listed, items, EMPTY), jax.random.split(keys[6], len(members))
-    return _Visit(listed, jnp.maximum(browsed, size == 0), luck, nothing, nothing)
+    listed, item_keys = jnp.where(is_listed, items, EMPTY), jax.random.split(keys[6], len(members))
+    return _BuyerState(listed, jnp.maximum(browsed, size == 0), item_keys, nothing, nothing)
 
 
-@functools.partial(jax.vmap, in_axes=(0, 0))
+@jax.vmap
 @functools.partial(jax.vmap, in_axes=(None, 0))
-def _luck(key: Array, item: Int[Array, ""]) -> Float[Array, ""]:
+def _item_draws(key: Array, item: Int[Array, ""]) -> Float[Array, ""]:
     return jax.random.uniform(jax.random.fold_in(key, item))
 
 
 @jax.jit
 def _look(
-    people: _People,
-    visit: _Visit,
+    people: _Buyers,
+    visit: _BuyerState,
     key: Array,
     present: Bool[Array, "members"],
     pages: Int[Array, "members slots"],
-) -> tuple[_Visit, dict[str, Array]]:
-    """Samples every member's clicks and purchases on a page, and whether they then leave."""
+) -> tuple[_BuyerState, dict[str, Array]]:
+    """Samples every shopper's clicks and purchases on a page, and whether they then leave."""
     habits, members = people.habits, people.members
-    shown, luck = (pages >= 0) & present[:, None], _luck(visit.luck, pages)
+    shown, draws = (pages >= 0) & present[:, None], _item_draws(visit.keys, pages)
     buying = (habits.conversion * habits.basket)[members]
     rate = _rates(people, pages) * habits.conversion[members, None]
     looking = LIFT * rate * (habits.browsing[members] / buying)[:, None]
     is_listed = shown & (pages[..., None] == visit.listed[:, None]).any(-1)
-    prompting = (shown & ~is_listed) * -jnp.expm1((1 - LIFT) * rate)
-    buy = is_listed | (luck < prompting)
-    click = buy | (shown & (luck < -jnp.expm1((1 - LIFT) * rate - looking)))
+    prompted = (shown & ~is_listed) * -jnp.expm1((1 - LIFT) * rate)
+    buy = is_listed | (draws < prompted)
+    click = buy | (shown & (draws < -jnp.expm1((1 - LIFT) * rate - looking)))
 
     usual_pages = jnp.maximum((buying + habits.browsing[members]) / pages.shape[1], 1.25)
-    stays = jax.nn.sigmoid(jnp.log(usual_pages - 1) + TO_STAY * click.any(1))
+    stays = jax.nn.sigmoid(jnp.log(usual_pages - 1) + CLICK_TO_STAY * click.any(1))
     leaves = present & (jax.random.uniform(key, stays.shape) > stays)
     visit = visit._replace(
         pages=visit.pages + present, pages_clicked=visit.pages_clicked + click.any(1)
     )
-    return visit, {"click": click, "buy": buy, "prompting": prompting, "leaves": leaves}
+    return visit, {"click": click, "buy": buy, "prompted": prompted, "leaves": leaves}
 
 
-def _return_chance(people: _People, visit: _Visit) -> Float[Array, "members"]:
+def _return_chance(people: _Buyers, visit: _BuyerState) -> Float[Array, "members"]:
     usual = jax.scipy.special.logit(people.habits.comes_back[people.members])
     return jax.nn.sigmoid(usual + TO_COME_BACK * visit.pages_clicked / visit.pages.clip(1))
 
 
-class ShopShoppers:
-    """Implements `Shoppers` and `Compiled` by sampling from fitted `Habits`."""
+class ShopShoppers(Compiled):
+    """A shop's simulated customers, who buy and come back at random by their fitted `Habits`."""
 
     def __init__(self, members: Numbers, habits: Habits, seed: int) -> None:
         self.members, self.habits = members, habits
-        self.people: Any = jax.device_put(_People(habits, members))
+        self.people = jax.device_put(_Buyers(habits, members))
         self.start(seed)
 
-    def start(self, seed: int) -> None:
-        self._keys = TurnKeys(seed)
-
     def arrive(self) -> None:
-        self._return_luck = self._keys.open_visit(len(self.members))
-        self._visit = _arrive(self.people, self._keys.next())
-
-    @property
-    def listed(self) -> Pages:
-        """The items that each member came for, and `EMPTY` in the rest of their row."""
-        return np.asarray(self._visit.listed)
-
-    @property
-    def browsed(self) -> Numbers:
-        return np.asarray(self._visit.browsed)
+        super().arrive()
+        self._visit = _arrive(self.people, self._next_key())
 
     def look(self, present: Flags, pages: Pages) -> Reactions:
-        self._visit, found = _look(self.people, self._visit, self._keys.next(), present, pages)
-        did = np.zeros((*pages.shape, len(DEEDS)), bool)
+        self._visit, found = _look(self.people, self._visit, self._next_key(), present, pages)
+        did = np.zeros((*pages.shape, len(REACTION_KINDS)), bool)
         did[..., CLICKED] = did[..., WATCHED] = found["click"]
         did[..., BOUGHT] = found["buy"]
         no_ratings = np.zeros(pages.shape, np.int8)
         return Reactions(did, no_ratings, np.asarray(found["leaves"]), np.zeros_like(present))
 
-    def depart(self, came: Flags) -> Farewell:
+    def depart(self, came: Flags) -> ExitSurvey:
         pleased = np.asarray(self._visit.pages_clicked / self._visit.pages.clip(1))
-        comes_back = self._return_luck < np.asarray(_return_chance(self.people, self._visit))
-        return Farewell(1 + 9 * pleased, came & comes_back, {})
+        comes_back = self._return_draws < np.asarray(_return_chance(self.people, self._visit))
+        return ExitSurvey(1 + 9 * pleased, came & comes_back, {})
 
-    def close(self) -> None:
-        """Does nothing, since these shoppers hold no connection."""
+    def checkout(
+        self, world: World, pages: Pages, did: Bool[np.ndarray, "members slots kinds"]
+    ) -> tuple[dict[str, Any], Pages]:
+        """Returns a visit's basket measures, and the planned purchases that no page showed."""
+        from_pages = np.where(did[..., BOUGHT], pages, EMPTY)
+        listed = np.asarray(self._visit.listed)
+        elsewhere = np.where((listed[..., None] == from_pages[:, None]).any(-1), EMPTY, listed)
+        basket = np.hstack([from_pages, elsewhere])
+        row, place = np.nonzero(basket >= 0)
+        again = were_bought(world, self.members[row], basket[row, place])
+        spend, size = self.habits.prices[basket] * (basket >= 0), (basket >= 0).sum(1)
+        only_clicked = (did[..., CLICKED] & ~did[..., BOUGHT]).sum(1)
+        return {
+            "spend": spend.sum(1),
+            "spend_on_pages": spend[:, : pages.shape[1]].sum(1),
+            "basket": size,
+            "bought_again": np.bincount(row, again, len(basket)),
+            "length": size + only_clicked + np.asarray(self._visit.browsed),
+        }, elsewhere
 
     @staticmethod
     def play(
@@ -191,9 +195,9 @@ class ShopShoppers:
         first, habits = _arrive(people, keys[0]), people.habits
         anyway = (habits.prices[first.listed] * (first.listed >= 0)).sum(1)
 
-        def turn(state: tuple[_Visit, Array], page: tuple[Array, Array]) -> tuple[Any, Array]:
+        def turn(state: tuple[_BuyerState, Array], page: tuple[Array, Array]) -> tuple[Any, Array]:
             visit, found = _look(people, state[0], page[0], state[1], page[1])
-            spend = (habits.prices[page[1]] * found["prompting"]).sum(1)
+            spend = (habits.prices[page[1]] * found["prompted"]).sum(1)
             return (visit, state[1] & ~found["leaves"]), spend
 
         def visit_by(plan: Int[Array, "B P S"]) -> Played:

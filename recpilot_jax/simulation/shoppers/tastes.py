@@ -1,4 +1,4 @@
-"""Fits what the fast shoppers want and how they rate, from the shoppers' part of the log.
+"""Fits the simulated viewers' preferences and ratings to the shoppers' part of the log.
 
 Each model is a sum of a few features, weighted by a regression on the validation part. Each feature
 is a dot product of a user's vector and an item's, so the sum is one too.
@@ -12,15 +12,15 @@ from scipy import optimize, special
 from sklearn.utils.extmath import randomized_svd
 
 from recpilot_jax.errors import require
-from recpilot_jax.simulation.others import Others
-from recpilot_jax.simulation.world import PURCHASE, Numbers, Pairs, Part, World
+from recpilot_jax.simulation.negatives import NegativeSampler
+from recpilot_jax.simulation.world import PURCHASE, Interactions, Numbers, Part, World
 
 RANK = 16
 SHRINK = 5
 """The number of pseudo-observations by which each mean is shrunk towards the overall mean."""
 
 
-class Product(NamedTuple):
+class DotProduct(NamedTuple):
     """A function of a user and an item that is the dot product of their vectors."""
 
     users: Float[Any, "users width"]
@@ -30,38 +30,38 @@ class Product(NamedTuple):
         return (self.users[users] * self.items[items]).sum(-1)
 
 
-class Tastes(NamedTuple):
+class Preferences(NamedTuple):
     """The fitted preferences of every user."""
 
-    want: Product
-    """The log-odds that an item is one of the user's own, among equally many negatives."""
-    rating: Product
+    want: DotProduct
+    """The log-odds that the user interacted with an item, against equally many negatives."""
+    rating: DotProduct
     rating_noise: float
     leaning: Float[Any, "users tags"]
-    """The log of a tag's share of the user's items, over its share of everyone's."""
+    """The log of a tag's share of the user's items, divided by its share of everyone's."""
     buys: Float[Any, "users"]
     """The share of the user's items that they bought."""
 
 
-def fit_tastes(world: World, by_popularity_alone: bool = False) -> Tastes:
+def fit_tastes(world: World, by_popularity_alone: bool = False) -> Preferences:
     """Fits every user's tastes. With `by_popularity_alone`, all users want the same items."""
     pairs, held = world.parts[Part.SHOPPER], world.parts[Part.VALIDATION]
-    require(len(held.user) >= 10, "The log has too few users with 8 or more items to fit to.")
+    require(len(held.user) >= 10, "The log needs more users with 8 or more items to fit shoppers.")
     features = taste_features(world, pairs)[: 2 if by_popularity_alone else None]
     want = _want(world, features, held, 0 if by_popularity_alone else 0.5)
-    sizes = np.bincount(pairs.user, minlength=len(world.user_ids))
+    sizes = world.by_user(pairs.user)
     leaning, tags = _by_tag(world, pairs)
     rating, noise = _rating(world, pairs, held, tags, want)
     is_bought = pairs.action == PURCHASE
     buys = (world.matrix(pairs, is_bought).sum(1) + SHRINK * is_bought.mean()) / (sizes + SHRINK)
-    return Tastes(want, rating, noise, leaning.astype(np.float32), buys.astype(np.float32))
+    return Preferences(want, rating, noise, leaning.astype(np.float32), buys.astype(np.float32))
 
 
-def taste_features(world: World, pairs: Pairs) -> list[Product]:
-    """Returns what may say that a user wants an item. The first two are alike for all users."""
-    met, sizes = world.matrix(pairs), np.bincount(pairs.user, minlength=len(world.user_ids))
-    popularity = np.log1p(met.sum(0))
-    mainstream = (met @ popularity + SHRINK * popularity[pairs.item].mean()) / (sizes + SHRINK)
+def taste_features(world: World, pairs: Interactions) -> list[DotProduct]:
+    """Returns the features that predict a user's items. The first two ignore the user."""
+    seen, sizes = world.matrix(pairs), world.by_user(pairs.user)
+    popularity = np.log1p(seen.sum(0))
+    mainstream = (seen @ popularity + SHRINK * popularity[pairs.item].mean()) / (sizes + SHRINK)
     return [
         *(_scalars(world, users, items) for users in (1, mainstream) for items in (1, popularity)),
         _by_tag(world, pairs),
@@ -69,23 +69,21 @@ def taste_features(world: World, pairs: Pairs) -> list[Product]:
     ]
 
 
-def _by_tag(world: World, pairs: Pairs) -> Product:
-    """Returns each user's leaning to each tag, and each item's shares of its tags."""
-    met, sizes = world.matrix(pairs), np.bincount(pairs.user, minlength=len(world.user_ids))
-    usual = (met.sum(0) @ world.has_tag + 1) / (len(pairs.user) + 1)
-    leaning = np.log((met @ world.has_tag + SHRINK * usual) / (sizes[:, None] + SHRINK) / usual)
-    return Product(leaning, world.has_tag / world.has_tag.sum(1, keepdims=True).clip(1))
+def _by_tag(world: World, pairs: Interactions) -> DotProduct:
+    """Returns the feature that is a user's mean `leaning` to the tags of an item."""
+    seen, sizes = world.matrix(pairs), world.by_user(pairs.user)
+    usual = (seen.sum(0) @ world.has_tag + 1) / (len(pairs.user) + 1)
+    leaning = np.log((seen @ world.has_tag + SHRINK * usual) / (sizes[:, None] + SHRINK) / usual)
+    return DotProduct(leaning, world.has_tag / world.has_tag.sum(1, keepdims=True).clip(1))
 
 
-def _scalars(world: World, users: Any = 1, items: Any = 1) -> Product:
-    """Returns the feature that is a number of the user times a number of the item."""
-    counts = len(world.user_ids), len(world.item_ids)
-    return Product(
-        *(np.broadcast_to(v, n)[:, None] for v, n in zip((users, items), counts, strict=True))
-    )
+def _scalars(world: World, users: Any = 1, items: Any = 1) -> DotProduct:
+    """Returns the feature that is one scalar per user times one scalar per item."""
+    of_users = np.broadcast_to(users, len(world.user_ids))
+    return DotProduct(of_users[:, None], np.broadcast_to(items, len(world.item_ids))[:, None])
 
 
-def _neighbourhoods(world: World, pairs: Pairs) -> list[Product]:
+def _neighbourhoods(world: World, pairs: Interactions) -> list[DotProduct]:
     """Returns two collaborative features from a truncated SVD of the interactions.
 
     The first is a cosine. The second keeps some of an item vector's length, so that an item with
@@ -97,29 +95,31 @@ def _neighbourhoods(world: World, pairs: Pairs) -> list[Product]:
     users, items = left * strengths, right.T * strengths
     users /= np.linalg.norm(users, axis=1, keepdims=True) + 1e-9
     lengths = np.linalg.norm(items, axis=1, keepdims=True) + 1e-9
-    return [Product(users, items / lengths), Product(users, items / np.sqrt(lengths))]
+    return [DotProduct(users, items / lengths), DotProduct(users, items / np.sqrt(lengths))]
 
 
-def _want(world: World, features: list[Product], held: Pairs, matched_share: float) -> Product:
+def _want(
+    world: World, features: list[DotProduct], held: Interactions, matched_share: float
+) -> DotProduct:
     """Fits a logistic regression that tells held-out items from sampled negatives.
 
     `matched_share` of the negatives are matched in popularity, and the rest are uniform.
     """
-    chance = np.random.default_rng(world.seed)
-    others, users, items = Others(world, chance), [], []
+    rng = np.random.default_rng(world.seed)
+    sampler, users, items = NegativeSampler(world, rng), [], []
     for user in np.unique(held.user):
         own = held.of(user).item
-        is_matched = chance.random(len(own)) < matched_share
-        items += [
-            others.as_popular(user, own[is_matched]),
-            others.at_random(user, sum(~is_matched)),
-        ]
-        users += [np.full(len(items[-2]) + len(items[-1]), user)]
+        is_matched = rng.random(len(own)) < matched_share
+        matched = sampler.as_popular(user, own[is_matched])
+        items.append(np.r_[matched, sampler.at_random(user, sum(~is_matched))])
+        users.append(np.full(len(items[-1]), user))
     return contrast(features, held, np.concatenate(users), np.concatenate(items))
 
 
-def contrast(features: list[Product], held: Pairs, users: Numbers, items: Numbers) -> Product:
-    """Returns the log-odds that a pair is one of `held`, and not one of these users and items."""
+def contrast(
+    features: list[DotProduct], held: Interactions, users: Numbers, items: Numbers
+) -> DotProduct:
+    """Fits a logistic regression with `held` as positives, and `users` and `items` as negatives."""
     table = _table(features, np.r_[held.user, users], np.r_[held.item, items])
     is_own = np.arange(len(table)) < len(held.user)
 
@@ -132,29 +132,33 @@ def contrast(features: list[Product], held: Pairs, users: Numbers, items: Number
 
 
 def _rating(
-    world: World, pairs: Pairs, held: Pairs, tags: Float[np.ndarray, "items tags"], want: Product
-) -> tuple[Product, float]:
+    world: World,
+    pairs: Interactions,
+    held: Interactions,
+    tags: Float[np.ndarray, "items tags"],
+    want: DotProduct,
+) -> tuple[DotProduct, float]:
     """Fits ratings by least squares, and returns the model and its residual standard deviation."""
     if min(pairs.is_rated.sum(), held.is_rated.sum()) >= 10:
         pairs, held = pairs.only(pairs.is_rated), held.only(held.is_rated)
-    met, left = world.matrix(pairs), pairs.rating - pairs.rating.mean()
+    seen, left = world.matrix(pairs), pairs.rating - pairs.rating.mean()
     of_user = np.zeros(len(world.user_ids))
     for _ in range(5):
-        of_item = world.matrix(pairs, left - of_user[pairs.user]).sum(0) / (met.sum(0) + SHRINK)
-        of_user = world.matrix(pairs, left - of_item[pairs.item]).sum(1) / (met.sum(1) + SHRINK)
+        of_item = world.matrix(pairs, left - of_user[pairs.user]).sum(0) / (seen.sum(0) + SHRINK)
+        of_user = world.matrix(pairs, left - of_item[pairs.item]).sum(1) / (seen.sum(1) + SHRINK)
     rest = world.matrix(pairs, left - of_user[pairs.user] - of_item[pairs.item])
-    by_tag = Product(rest @ world.has_tag / (met @ world.has_tag + SHRINK), tags)
+    by_tag = DotProduct(rest @ world.has_tag / (seen @ world.has_tag + SHRINK), tags)
     features = [_scalars(world), _scalars(world, of_user), _scalars(world, items=of_item), by_tag]
     table = _table([*features, want], held.user, held.item)
     weights = np.linalg.lstsq(table, held.rating)[0]
     return _sum([*features, want], weights), float(np.std(table @ weights - held.rating))
 
 
-def _table(features: list[Product], users: Numbers, items: Numbers) -> Float[np.ndarray, "_ _"]:
+def _table(features: list[DotProduct], users: Numbers, items: Numbers) -> Float[np.ndarray, "_ _"]:
     return np.stack([feature.at(users, items) for feature in features], 1).astype(float)
 
 
-def _sum(features: list[Product], weights: Float[np.ndarray, "features"]) -> Product:
+def _sum(features: list[DotProduct], weights: Float[np.ndarray, "features"]) -> DotProduct:
     users = [feature.users * weight for feature, weight in zip(features, weights, strict=True)]
     items = [feature.items for feature in features]
-    return Product(np.hstack(users, dtype=np.float32), np.hstack(items, dtype=np.float32))
+    return DotProduct(np.hstack(users, dtype=np.float32), np.hstack(items, dtype=np.float32))

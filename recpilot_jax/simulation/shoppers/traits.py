@@ -9,7 +9,7 @@ from recpilot_jax.simulation.world import Numbers, Part, World
 
 
 class Traits(NamedTuple):
-    """The tier of every user in each trait, from 0 for low to 2 for high."""
+    """Every user's level in each trait: 0 for low, 1 for medium and 2 for high."""
 
     activity: Numbers
     conformity: Numbers
@@ -18,17 +18,17 @@ class Traits(NamedTuple):
 
 
 def traits_of(world: World) -> Traits:
-    pairs, able = world.parts[Part.SHOPPER], world.members(None)
+    pairs, eligible = world.parts[Part.SHOPPER], world.members(None)
 
     def tiers(amounts: Float[np.ndarray, "users"], *cuts: int) -> Numbers:
-        return np.digitize(amounts, np.percentile(amounts[able], cuts), right=True)
+        return np.digitize(amounts, np.percentile(amounts[eligible], cuts), right=True)
 
-    met = world.matrix(pairs)
-    item_means = world.matrix(pairs, pairs.rating).sum(0) / met.sum(0).clip(1)
+    seen = world.matrix(pairs)
+    item_means = world.matrix(pairs, pairs.rating).sum(0) / seen.sum(0).clip(1)
     gaps = world.matrix(pairs, (pairs.rating - item_means[pairs.item]) ** 2).sum(1)
-    by_tag = -np.sort(-(met @ world.has_tag), axis=1).cumsum(1)
+    by_tag = -np.sort(-(seen @ world.has_tag), axis=1).cumsum(1)
     return Traits(
-        tiers(met.sum(1), 60, 90),
-        2 - tiers(gaps / met.sum(1).clip(1), 25, 80),
+        tiers(seen.sum(1), 60, 90),
+        2 - tiers(gaps / seen.sum(1).clip(1), 25, 80),
         tiers((by_tag < 0.8 * by_tag[:, -1:]).sum(1), 33, 66),
     )

@@ -1,7 +1,5 @@
 """The filter bubble study, which asks whether lists narrow as a recommender is retrained."""
 
-import numpy as np
-
 from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
@@ -17,26 +15,19 @@ def study(context: StudyContext) -> Findings:
     rounds, attribute = context.visit_count(4), context.world.tags[0].attribute
     found, changes = dict[str, list[dict[str, Estimate]]](), {}
     for name in context.names("mf", retrained=True):
-        history = had = context.history
+        history = seen = context.history
         frozen, done = context.recommender(name, history), []
         arms: dict[str, list[measures.Measures]] = {"retrained": [], "frozen": []}
         for number in range(rounds + 1):
             recommender = context.recommender(name, history) if number else frozen
             for arm, each in zip(arms.values(), (recommender, frozen), strict=True):
-                arm.append(
-                    _variety(
-                        context,
-                        attribute,
-                        measures.lists(context, name, each, LISTED, history, had),
-                    )
-                )
+                lists = measures.lists(context, name, each, LISTED, history, seen)
+                arm.append(_diversity(context, attribute, lists))
             if number < rounds:
-                visits = context.run(
-                    f"{name}, round {number + 1}", recommender, 1, history, had, number
-                )
-                done.append(visits)
+                label = f"{name}, round {number + 1}"
+                done.append(visits := context.run(label, recommender, 1, history, seen, number))
                 history = history.plus(visits.pairs(visits.watched))
-                had = had.plus(visits.pairs(np.ones_like(visits.watched)))
+                seen = seen.plus(visits.pairs())
         arms = {arm: [measures.without(each, *done) for each in own] for arm, own in arms.items()}
         found |= {f"{name}, {arm}": list(map(measures.estimates, own)) for arm, own in arms.items()}
         changes[name] = measures.estimates(arms["retrained"][-1], arms["frozen"][-1])
@@ -78,8 +69,8 @@ def study(context: StudyContext) -> Findings:
     )
 
 
-def _variety(context: StudyContext, attribute: str, lists: Pages) -> measures.Measures:
-    """Measures each list's diversity in an attribute: its top value's share, and its values."""
+def _diversity(context: StudyContext, attribute: str, lists: Pages) -> measures.Measures:
+    """Returns each list's number of values of an attribute, and the commonest one's share."""
     columns = [tag.attribute == attribute for tag in context.world.tags]
     counts = (context.world.has_tag[:, columns][lists] * (lists >= 0)[..., None]).sum(1)
     return {

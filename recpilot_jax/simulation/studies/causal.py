@@ -20,9 +20,8 @@ RESAMPLES, FEWEST_ITEMS, WEAKEST = 100, 20, 0.05
 def study(context: StudyContext) -> Findings:
     name, *others = context.names("mf")[: None if context.chosen else 1]
     require(not others, "The causal study takes one recommender.")
-    visits = context.run(
-        name, context.recommender(name, context.history), context.visit_count(5), context.history
-    )
+    recommender = context.recommender(name, context.history)
+    visits = context.run(name, recommender, context.visit_count(5), context.history)
     table = _by_item(context, visits)
     require(
         len(table) >= FEWEST_ITEMS,
@@ -30,9 +29,9 @@ def study(context: StudyContext) -> Findings:
     )
     varies = table.std(0) > 1e-9
     names = [variable for variable, kept in zip(VARIABLES, varies, strict=True) if kept]
-    order, weights, found_again = discover(
-        table[:, varies], int(varies[:REAL].sum()), context.world.seed
-    )
+    real = int(varies[:REAL].sum())
+    order, weights, found_again = discover(table[:, varies], real, context.world.seed)
+    ordered = [names[index] for index in order]
     edges = [(a, b) for a in order for b in order if abs(weights[b, a]) >= WEAKEST]
     rows = {
         f"{names[a]} → {names[b]}": {
@@ -57,20 +56,17 @@ def study(context: StudyContext) -> Findings:
         quality = "how far down the funnel an item's real users went, as the log has no ratings"
     return Findings(
         "What drives an item's simulated rating?",
-        [f"The simulated rating follows {listed}." if listed else "Nothing clearly drives it."],
-        f"DirectLiNGAM, on the {len(table):,} items that were watched. Quality is {quality}, and "
-        "popularity its users there. Neither may be an effect of the simulation. Counts are taken "
-        "as logarithms.",
-        {"items": len(table), "order": [names[index] for index in order], "edges": rows},
-        [Table("Effects", note, rows), Table("The visits", measures.note(context), means)],
         [
-            Graph(
-                "Causes above effects",
-                "Orange is negative.",
-                [names[index] for index in order],
-                drawn,
-            )
+            f"The simulated rating follows {listed}."
+            if listed
+            else "No variable clearly drives the simulated rating."
         ],
+        f"DirectLiNGAM, on the {len(table):,} items that were watched. Quality is {quality}, and "
+        "popularity its number of real users. Neither may be an effect of the simulation. Counts "
+        "are taken as logarithms.",
+        {"items": len(table), "order": ordered, "edges": rows},
+        [Table("Effects", note, rows), Table("The visits", measures.note(context), means)],
+        [Graph("Causes above effects", "Orange is negative.", ordered, drawn)],
         ["The arrows show how the simulator is built. They say nothing of what drives people."],
     )
 
@@ -83,10 +79,10 @@ def discover(
     Returns the causal order, the weights indexed by effect and then cause, and the share of
     bootstrap resamples in which each edge is found again.
     """
-    table, chance = (table - table.mean(0)) / table.std(0), np.random.default_rng(seed)
+    table, rng = (table - table.mean(0)) / table.std(0), np.random.default_rng(seed)
     known = np.full((table.shape[1],) * 2, -1)  # By effect and cause; 0 is "no path".
     known[:real, real:] = 0
-    resamples = (chance.choice(table, len(table)) for _ in range(RESAMPLES))
+    resamples = (rng.choice(table, len(table)) for _ in range(RESAMPLES))
     model, *again = (
         DirectLiNGAM(prior_knowledge=known).fit(rows)
         for rows in (table, *resamples)

@@ -29,13 +29,16 @@ def study(context: StudyContext) -> Findings:
     def gaps_to(one: str) -> Rows:
         return {x: measures.estimates(own, found[one]) for x, own in found.items() if x != one}
 
+    def best_first(table: Rows) -> Rows:
+        return {name: table[name] for name in measures.ranked(table, "reward")}
+
     finding = _verdict(rows, gaps := gaps_to(best), best)
     if "nothing" in gaps:
         gain, spend = gaps_to("nothing")[best]["spend"], rows["nothing"]["spend"]["mean"]
         sentence = effect(f"Against showing nothing, {best}", "a shopper's spend", gain)
         finding.append(f"{sentence} With nothing shown it is {figure(spend)}.")
     plotted = {
-        "reward": ("Reward", "For the whole visits."),
+        "reward": ("Reward", "Summed over the visits."),
         "spend": ("Spend", "By one shopper, over the visits."),
         "satisfaction": ("Satisfaction", "From 1 to 10."),
         context.liked: (context.liked.capitalize(), "The share of the items shown."),
@@ -45,15 +48,15 @@ def study(context: StudyContext) -> Findings:
         f"Which recommender {'sells the most' if context.is_shop else 'satisfies shoppers'}, and "
         "keeps them?",
         finding,
-        f"The same shoppers visit each recommender up to {visits} time(s), with the same luck.",
+        f"The same shoppers visit each recommender up to {visits} time(s), with the same seed.",
         {"visits": visits, "recommenders": rows, "less_the_first": gaps_to(first)}
         | {"best": best, "less_the_best": gaps},
         [
-            Table("Means", measures.note(context), rows, "reward"),
-            Table(f"Difference from {best}", "Paired by user.", gaps, "reward"),
+            Table("Means", measures.note(context), best_first(rows)),
+            Table(f"Difference from {best}", "Paired by user.", best_first(gaps)),
         ],
         [Bars(*about, measures.ranked(rows, x)) for x, about in plotted.items() if x in rows[best]],
-        ["The best is picked from these same visits, which flatters a narrow lead."] * bool(gaps),
+        ["The best is picked on these same visits, so a narrow lead may be noise."] * bool(gaps),
     )
 
 

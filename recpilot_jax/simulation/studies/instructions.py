@@ -27,26 +27,16 @@ def study(context: StudyContext) -> Findings:
             said[arm] = _instructions(context, visits, constraints)
         gains[name] = measures.estimates(found[1], found[0])
         curves = {arm: list(enumerate(own)) for arm, own in list(kept.items())[-2:]}
-        plots.append(
-            line_chart(
-                "Retention",
-                "The share who will come back, after each visit.",
-                curves,
-                from_zero=True,
-            )
-        )
-    rewards = Bars(
-        "Reward", "For time, turns and coming back.", {a: r["reward"] for a, r in rows.items()}
-    )
+        note = "The share who will come back, after each visit."
+        plots.append(line_chart("Retention", note, curves, from_zero=True))
+    rewards = {arm: row["reward"] for arm, row in rows.items()}
+    effects = {"returns": "how often they come back", "satisfaction": "satisfaction"}
     return Findings(
         "Do shoppers stay if the recommender does as they say?",
         [
             effect(f"For {name}, following instructions", measure, own[key])
             for name, own in gains.items()
-            for key, measure in (
-                ("returns", "how often they come back"),
-                ("satisfaction", "satisfaction"),
-            )
+            for key, measure in effects.items()
         ],
         "A shopper who is about to leave may say what they want, and then sees another page. One "
         f"arm turns that into a constraint for the rest of the visit. Visits, at most: {count}.",
@@ -62,13 +52,13 @@ def study(context: StudyContext) -> Findings:
             Table("Means", measures.note(context), rows),
             Table("Instructions", "Understood ones name something that the catalogue has.", said),
         ],
-        [*plots, rewards],
+        [*plots, Bars("Reward", "For time, pages and coming back.", rewards)],
         ["The fast shopper's gains follow from the moods that it is given."] * (not context.actor),
     )
 
 
 def _retention(visits: Visits) -> list[float]:
-    """Returns the share of members who will come back after each visit, starting with 1."""
+    """Returns the share of shoppers who will come back after each visit, starting with 1."""
     is_known = ~visits.measures["lost"].any(0)
     back = visits.measures["comes_back"][:, is_known]
     return np.r_[1, back.mean(1)].tolist() if is_known.any() else []
@@ -77,11 +67,7 @@ def _retention(visits: Visits) -> list[float]:
 def _instructions(
     context: StudyContext, visits: Visits, constraints: Constraints
 ) -> dict[str, int]:
-    given, numbers = (
-        [words for words in visits.words if "instruction" in words],
-        context.world.item_numbers,
-    )
-    masks = (
-        constraints.read(w["instruction"], [numbers[item] for item in w["page"]]) for w in given
-    )
+    """Counts the instructions that shoppers gave, and those that the parser understood."""
+    given, numbers = [w for w in visits.words if "instruction" in w], context.world.item_numbers
+    masks = (constraints.read(w["instruction"], [numbers[x] for x in w["page"]]) for w in given)
     return {"given": len(given), "understood": sum(mask is not None for mask in masks)}

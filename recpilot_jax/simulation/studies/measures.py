@@ -1,6 +1,5 @@
-"""The per-member measures that several studies share."""
+"""The per-shopper metrics that several simulated studies share."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -11,10 +10,10 @@ from recpilot_jax.evaluation.metrics import PerUser, share
 from recpilot_jax.evaluation.protocol import Truth
 from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Estimate, estimate
-from recpilot_jax.simulation.recommenders.base import Recommender, Request, ask
+from recpilot_jax.simulation.recommenders.base import PageRecommender, Request, ask
 from recpilot_jax.simulation.shoppers.base import BOUGHT, Pages
 from recpilot_jax.simulation.visits import Visits
-from recpilot_jax.simulation.world import PURCHASE, Numbers, Pairs, Part
+from recpilot_jax.simulation.world import PURCHASE, Interactions, Numbers, Part
 
 Measures = dict[str, PerUser]
 _VIEWER_NOTE = (
@@ -25,7 +24,7 @@ _VIEWER_NOTE = (
 _SHOP_NOTE = (
     "Clicked and bought are shares of the items shown. The others are totals for a shopper over "
     "the visits, so one who does not come back adds no more. Spend on pages includes what they "
-    "came for anyway. The reward is 1 for each usual basket's worth spent, 0.2 for a page and 1 "
+    "came for anyway. The reward is 1 for each mean basket's worth spent, 0.2 for a page and 1 "
     "for coming back."
 )
 
@@ -35,20 +34,20 @@ def note(context: StudyContext) -> str:
 
 
 def of_visits(visits: Visits) -> Measures:
-    """Returns each member's engagement, and satisfaction or spend, over an arm's visits."""
+    """Returns each shopper's engagement, and satisfaction or spend, over all their visits."""
     total, shown = {name: own.sum(0) for name, own in visits.measures.items()}, visits.shown
-    seen, watched, liked, bought = (
+    items, watched, liked, bought = (
         np.bincount(shown.member, weights, len(visits.members))
         for weights in (None, visits.watched, shown.rating >= 4, shown.did[:, BOUGHT])
     )
     if "spend" in total:
-        measures = {"clicked": share(watched, seen), "bought": share(bought, seen)}
+        measures = {"clicked": share(watched, items), "bought": share(bought, items)}
         measures |= {name: total[name] for name in ("basket", "spend", "spend_on_pages")}
         measures["pages"] = total["turns"]
     else:
         measures = {
-            "watched": share(watched, seen),
-            "rated_4+": share(liked, seen),
+            "watched": share(watched, items),
+            "rated_4+": share(liked, items),
             "satisfaction": share(total["satisfaction"], total["finished"]),
             "pages": total["turns"],
             "minutes": total["minutes"],
@@ -63,7 +62,7 @@ def ranked(rows: Mapping[str, Mapping[str, Estimate]], measure: str) -> dict[str
 
 
 def without(measures: Measures, *earlier: Visits) -> Measures:
-    """Sets the measures to NaN for members whose LLM gave no valid reply at any of these visits."""
+    """Sets the measures to NaN for shoppers whose LLM gave no valid reply in any of the visits."""
     is_lost = np.any([visits.measures["lost"].any(0) for visits in earlier], 0)
     return {name: np.where(is_lost, np.nan, own) for name, own in measures.items()}
 
@@ -73,17 +72,12 @@ def estimates(measures: Measures, less: Mapping[str, PerUser] | None = None) -> 
     return {name: estimate(own - (less[name] if less else 0)) for name, own in measures.items()}
 
 
-def _barred(context: StudyContext, had: Pairs) -> Pairs:
-    return had.only(slice(0)) if context.is_shop else had
-
-
-def truth(context: StudyContext, held: Pairs, had: Pairs) -> list[Numbers]:
-    """Returns each member's real held-out items: those bought, or for a viewer those not `had`."""
-    held, had = (
-        held.only(held.action == PURCHASE) if context.is_shop else held,
-        _barred(context, had),
-    )
-    return [np.setdiff1d(held.of(user).item, had.of(user).item) for user in context.members]
+def truth(context: StudyContext, held: Interactions, seen: Interactions) -> list[Numbers]:
+    """Returns each shopper's real held-out items: purchases in a shop, or else those not `seen`."""
+    if context.is_shop:
+        bought = held.only(held.action == PURCHASE)
+        return [np.unique(bought.of(user).item) for user in context.members]
+    return [np.setdiff1d(held.of(user).item, seen.of(user).item) for user in context.members]
 
 
 def _scored(
@@ -102,29 +96,39 @@ def ndcg(ranked: Pages, wanted: Sequence[Numbers]) -> PerUser:
     return _scored(metrics.ndcg, ranked, wanted, 10)
 
 
-def requests(context: StudyContext, k: int, history: Pairs, had: Pairs) -> list[Request]:
-    """Returns a request for `k` items for each member. A viewer's excludes their items in `had`."""
-    had = _barred(context, had)
-    first = Request(context.world, 0, k, history, ())
+def requests(
+    context: StudyContext, k: int, history: Interactions, seen: Interactions
+) -> list[Request]:
+    """Returns a request for `k` items for each shopper. A viewer's excludes the items `seen`."""
+    seen = seen.only(slice(0)) if context.is_shop else seen
     return [
-        dataclasses.replace(first, number=user, seen=had.of(user).item.tolist())
+        Request(context.world, user, k, history, seen.of(user).item.tolist())
         for user in context.members.tolist()
     ]
 
 
 def lists(
-    context: StudyContext, name: str, recommender: Recommender, k: int, history: Pairs, had: Pairs
+    context: StudyContext,
+    name: str,
+    recommender: PageRecommender,
+    k: int,
+    history: Interactions,
+    seen: Interactions,
 ) -> Pages:
-    """Returns a recommender's top `k` items for each member, without simulating a visit."""
-    return ask(name, recommender, requests(context, k, history, had))
+    """Returns a recommender's top `k` items for each shopper, without simulating a visit."""
+    return ask(name, recommender, requests(context, k, history, seen))
 
 
 def recall(
-    context: StudyContext, name: str, recommender: Recommender, history: Pairs, had: Pairs
+    context: StudyContext,
+    name: str,
+    recommender: PageRecommender,
+    history: Interactions,
+    seen: Interactions,
 ) -> Measures:
-    """Returns each member's Recall@20 on their real test items."""
-    wanted = truth(context, context.world.parts[Part.TEST], had)
-    ranked = lists(context, name, recommender, 20, history, had)
+    """Returns each shopper's Recall@20 on their real test items."""
+    wanted = truth(context, context.world.parts[Part.TEST], seen)
+    ranked = lists(context, name, recommender, 20, history, seen)
     return {"recall@20": _scored(metrics.recall, ranked, wanted, 20)}
 
 

@@ -1,16 +1,16 @@
-"""The realism study, which sets a shop's simulated visits beside its real held-out ones."""
+"""The realism study, which compares a shop's simulated visits with its real held-out ones."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from recpilot_jax.errors import require
-from recpilot_jax.evaluation.metrics import share
-from recpilot_jax.simulation import trips
+from recpilot_jax.evaluation.metrics import PerUser, share
+from recpilot_jax.simulation import real_visits
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Bars, Findings, Table, estimate, figure
-from recpilot_jax.simulation.studies.measures import Measures
-from recpilot_jax.simulation.visits import Visits
+from recpilot_jax.simulation.findings import Bars, Findings, Table, figure
+from recpilot_jax.simulation.studies.measures import Measures, estimates
 from recpilot_jax.simulation.world import Part
 
 CLOSE = 0.2
@@ -27,15 +27,13 @@ MEASURES = {
 
 def study(context: StudyContext) -> Findings:
     world, history, visits = context.world, context.history, context.visit_count(8)
-    real, simulated = _real(context), {}
+    real, found = _real(context), {}
     require(not np.isnan(real["length"]).all(), "None of these shoppers has a held-out visit.")
     for name in context.names("nothing", "buy_again"):
         done = context.run(name, context.recommender(name, history), visits, history, afresh=True)
-        simulated[name] = _simulated(done)
-    found = {
-        name: {key: _beside(own[key], real[key]) for key in MEASURES}
-        for name, own in simulated.items()
-    }
+        columns = done.measures | {"could_come_back": done.measures["finished"]}
+        simulated = _means(lambda column: column.sum(0), columns)
+        found[name] = {key: _compared(simulated[key], real[key]) for key in MEASURES}
     first, own = next(iter(found.items()))
     known = {key: row["ratio"] for key, row in own.items() if row["ratio"] is not None}
     off = {MEASURES[key][0].lower(): x for key, x in known.items() if abs(x - 1) > CLOSE}
@@ -46,11 +44,15 @@ def study(context: StudyContext) -> Findings:
             f"{len(known) - len(off)} of {len(known)} measures are within {CLOSE:.0%} of the real "
             f"ones, with {named.get(first, first)}.",
             *(f"Simulated {name} is {figure(x)} times the real one." for name, x in off.items()),
-            *(f"The log cannot tell {MEASURES[x][0].lower()}." for x in own if x not in known),
+            *(f"The log cannot measure {MEASURES[x][0].lower()}." for x in own if x not in known),
         ],
-        f"Each shopper makes {visits} first visit(s). Their means are set beside those of the same "
-        "user's real visits in the test.",
-        {"visits": visits, "days_to_come_back": (days := trips.soon(world)), "measures": found},
+        f"Each shopper makes {visits} first visit(s). Their means are compared with those of the "
+        "same user's real visits in the test.",
+        {
+            "visits": visits,
+            "days_to_come_back": (days := real_visits.return_window(world)),
+            "measures": found,
+        },
         [
             Table(
                 f"With {named.get(name, name)}",
@@ -77,57 +79,38 @@ def study(context: StudyContext) -> Findings:
     )
 
 
-def _beside(simulated: Any, real: Any) -> dict[str, Any]:
-    has_both = ~np.isnan(simulated + real)
-    row: dict[str, Any] = {
-        name: estimate(np.where(has_both, values, np.nan))
-        for name, values in (
-            ("real", real),
-            ("simulated", simulated),
-            ("difference", simulated - real),
-        )
-    }
-    return row | {
-        "ratio": row["simulated"]["mean"] / mean if (mean := row["real"]["mean"]) else None
-    }
+def _compared(simulated: PerUser, real: PerUser) -> dict[str, Any]:
+    """Estimates a real and a simulated mean over the users who have both, and their ratio."""
+    difference = simulated - real
+    both = {"real": real, "simulated": simulated, "difference": difference}
+    row = estimates({x: np.where(np.isnan(difference), np.nan, own) for x, own in both.items()})
+    return row | {"ratio": row["simulated"]["mean"] / x if (x := row["real"]["mean"]) else None}
 
 
-def _means(totals: dict[str, Any]) -> Measures:
+def _means(total: Callable[[Any], PerUser], visits: Mapping[str, Any]) -> Measures:
+    """Returns the `MEASURES` from columns with a value for each visit. `total` sums one by user."""
+    baskets, items = total(visits["basket"] > 0), total(visits["basket"])
     return {
-        "length": share(totals["length"], totals["visits"]),
-        "conversion": share(totals["baskets"], totals["visits"]),
-        "basket_size": share(totals["basket"], totals["baskets"]),
-        "spend": share(totals["spend"], totals["baskets"]),
-        "repeat_share": share(totals["bought_again"], totals["basket"]),
-        "comes_back": share(totals["comes_back"], totals["could_come_back"]),
+        "length": share(total(visits["length"]), total(visits["finished"])),
+        "conversion": share(baskets, total(visits["finished"])),
+        "basket_size": share(items, baskets),
+        "spend": share(total(visits["spend"]), baskets),
+        "repeat_share": share(total(visits["bought_again"]), items),
+        "comes_back": share(total(visits["comes_back"]), total(visits["could_come_back"])),
     }
-
-
-def _simulated(visits: Visits) -> Measures:
-    own = visits.measures
-    more = {
-        "visits": own["finished"],
-        "could_come_back": own["finished"],
-        "baskets": own["basket"] > 0,
-    }
-    return _means({name: values.sum(0) for name, values in (own | more).items()})
 
 
 def _real(context: StudyContext) -> Measures:
     world = context.world
-    held = trips.trips_of(world, world.parts[Part.TEST])
-    came_back = trips.coming_back(world, held)
-    by_visit = {
-        "visits": None,
+    held = real_visits.visits_of(world, world.parts[Part.TEST])
+    came_back = real_visits.coming_back(world, held)
+    visits = {
+        "finished": None,
         "length": held.items,
-        "baskets": held.bought > 0,
         "basket": held.bought,
         "spend": held.spend,
         "bought_again": held.bought_again,
         "comes_back": came_back == 1,
         "could_come_back": ~np.isnan(came_back),
     }
-    users = len(world.user_ids)
-    return _means(
-        {x: np.bincount(held.user, own, users)[context.members] for x, own in by_visit.items()}
-    )
+    return _means(lambda column: world.by_user(held.user, column)[context.members], visits)

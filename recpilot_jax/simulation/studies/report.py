@@ -20,31 +20,25 @@ def study(context: StudyContext) -> Findings:
     world, actor = context.world, context.actor
     require(bool(actor), "The report study needs an LLM to read the reports: give --llm_url.")
     assert actor and world.catalogue
-    records = context.policy.records(
-        measures.requests(context, CANDIDATES, context.history, context.history)
-    )
+    asked = measures.requests(context, CANDIDATES, context.history, context.history)
+    records = context.policy.records(asked)
     agent = Agent(world.catalogue, Memory(context.out / "memories/reports.sqlite"), actor.llm)
-    found = {way: {name: np.full(len(records), np.nan) for name in MEASURES} for way in WAYS}
+    scores = np.full((len(WAYS), len(MEASURES), len(records)), np.nan)
 
     async def decide(row: int) -> bool:
         order = agent.order(RecordToReport(**records[row]))
         report = await agent.write(order)
-        actor.bill.usage.add(report.writing.usage)
+        actor.costs.usage.add(report.writing.usage)
         items = [world.item_numbers[item.id] for item in order.case.candidates]
         plain = "\n".join(f"{n}. {world.describe(item)}" for n, item in enumerate(items, 1))
-        numbered = "\n".join(
-            f"{n}. {item.title}" for n, item in enumerate(order.case.candidates, 1)
-        )
+        titles = "\n".join(f"{n}. {item.title}" for n, item in enumerate(order.case.candidates, 1))
         written = rendering.as_markdown(report).rpartition("\n---\n")[0].replace("✦", "")
-        for way, shown in zip(WAYS, (plain, f"{written}\nThe items:\n{numbered}"), strict=True):
+        for way, shown in enumerate((plain, f"{written}\nThe items:\n{titles}")):
             shape = prompts.decision(len(items))
             if reply := await actor.ask(row, prompts.DECIDE, {"shown": shown}, shape):
                 own = world.pairs.of(context.members[row]).item
                 is_own = reply.choice > 0 and items[reply.choice - 1] in own
-                for name, value in zip(
-                    MEASURES, (reply.score, reply.choice > 0, is_own), strict=True
-                ):
-                    found[way][name][row] = value
+                scores[way, :, row] = reply.score, reply.choice > 0, is_own
         return bool(report.writing.failures)
 
     context.say("Writing and reading the reports.")
@@ -54,11 +48,12 @@ def study(context: StudyContext) -> Findings:
         if world.catalogue.items(c["item"] for c in record["candidates"])
     ]
     fell_back = sum(actor.each(listed, decide).values())
+    found = {way: dict(zip(MEASURES, scores[n], strict=True)) for n, way in enumerate(WAYS)}
     rows = {way: measures.estimates(own) for way, own in found.items()}
     gain = measures.estimates(found["report"], found["list"])
     note = (
         "Helpfulness is from 1 to 10. Chose their own is the share who chose an item that the real "
-        f"person met. Reports at a step of which the LLM failed: {fell_back}."
+        f"user interacted with. Reports in which an LLM step failed: {fell_back}."
     )
     return Findings(
         "Does a report help a shopper more than a list?",

@@ -8,46 +8,34 @@ from recpilot_jax.simulation.studies import measures
 
 
 def study(context: StudyContext) -> Findings:
-    visits, rows, gains = context.visit_count(1), {}, {}
-    liked = context.liked
+    visits, liked, rows, gains, helped = context.visit_count(1), context.liked, {}, {}, {}
     for name in context.names("mf", "multvae", "lightgcn", retrained=True):
-        first = context.run(
-            name, context.recommender(name, context.history), visits, context.history
-        )
-        had, found = context.history.plus(first.pairs(np.ones_like(first.watched))), {}
-        arms = {
-            "nothing": np.zeros_like(first.watched),
-            liked: first.watched,
-            f"un{liked}": ~first.watched,
-        }
+        recommender = context.recommender(name, context.history)
+        first = context.run(name, recommender, visits, context.history)
+        seen, watched, found = context.history.plus(first.pairs()), first.watched, {}
+        arms = {"nothing": np.zeros_like(watched), liked: watched, f"un{liked}": ~watched}
         for added, chosen in arms.items():
             arm, history = f"{name} + {added}", context.history.plus(first.pairs(chosen))
             recommender = context.recommender(name, history)
-            found[added] = measures.recall(context, arm, recommender, history, had)
-            found[added] |= measures.of_visits(
-                context.run(arm, recommender, visits, history, had, 1)
-            )
-            found[added] = measures.without(found[added], first)
+            recall = measures.recall(context, arm, recommender, history, seen)
+            second = context.run(arm, recommender, visits, history, seen, round=1)
+            found[added] = measures.without(recall | measures.of_visits(second), first)
             rows[arm] = measures.estimates(found[added])
             if added != "nothing":
                 gains[arm] = measures.estimates(found[added], found["nothing"])
+        helped[name] = gains[f"{name} + {liked}"]
     pleased = "reward" if context.is_shop else "satisfaction"
+    effects = {pleased: f"the next visit's {pleased}", "recall@20": "real Recall@20"}
     plotted = {
         "recall@20": ("Offline Recall@20", "On real held-out items."),
         pleased: (f"Simulated {pleased}", "On the next visit."),
-    }
-    helped = {
-        arm.rpartition(" + ")[0]: own for arm, own in gains.items() if arm.endswith(f" {liked}")
     }
     return Findings(
         f"Does training on what simulated shoppers {liked} help a recommender?",
         [
             effect(f"Retraining {name}", measure, own[key])
             for name, own in helped.items()
-            for key, measure in (
-                (pleased, f"the next visit's {pleased}"),
-                ("recall@20", "real Recall@20"),
-            )
+            for key, measure in effects.items()
         ],
         f"After a visit, each recommender is trained again with what was {liked}, or as a control "
         "with what was not."

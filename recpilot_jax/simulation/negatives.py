@@ -5,32 +5,32 @@ import numpy as np
 from recpilot_jax.simulation.world import Numbers, Part, World
 
 
-class Others:
+class NegativeSampler:
     """Samples a user's negative items, uniformly or matched in popularity."""
 
-    def __init__(self, world: World, chance: np.random.Generator) -> None:
-        self._world, self._chance = world, chance
-        # Match on the counts that the shoppers are fitted to, so popularity gives them no clue.
+    def __init__(self, world: World, rng: np.random.Generator) -> None:
+        self._world, self._chance = world, rng
+        # Shoppers are fitted to these counts, so matching on them leaves no hint in popularity.
         self._counts = world.counts(world.parts[Part.SHOPPER])[: world.logged_items]
-        self._order = np.lexsort((chance.random(world.logged_items), self._counts))
+        self._order = np.lexsort((rng.random(world.logged_items), self._counts))
 
     def at_random(self, user: int, count: int) -> Numbers:
         """Draws `count` different negatives uniformly, or all of them if there are fewer."""
-        unmet = self._unmet(user)
-        return self._chance.choice(unmet, min(count, len(unmet)), replace=False)
+        negatives = self._negatives(user)
+        return self._chance.choice(negatives, min(count, len(negatives)), replace=False)
 
     def as_popular(self, user: int, items: Numbers) -> Numbers:
         """Draws one negative for each item, among those nearest to it in popularity."""
-        unmet = self._unmet(user)
-        if not len(unmet):
-            return unmet
-        counts, wanted = self._counts[unmet], self._counts[items]
-        above = counts.searchsorted(wanted).clip(max=len(unmet) - 1)
+        negatives = self._negatives(user)
+        if not len(negatives):
+            return negatives
+        counts, wanted = self._counts[negatives], self._counts[items]
+        above = counts.searchsorted(wanted).clip(max=len(negatives) - 1)
         below = (above - 1).clip(0)
         nearest = counts[np.where(counts[above] - wanted <= wanted - counts[below], above, below)]
         first, stop = (counts.searchsorted(nearest, side) for side in ("left", "right"))
-        return unmet[self._chance.integers(first, stop)]
+        return negatives[self._chance.integers(first, stop)]
 
-    def _unmet(self, user: int) -> Numbers:
+    def _negatives(self, user: int) -> Numbers:
         """Returns the logged items that the user never interacted with, the least popular first."""
         return self._order[~np.isin(self._order, self._world.pairs.of(user).item, kind="table")]

@@ -1,4 +1,4 @@
-"""A shop's real visits, each of which is one user's day."""
+"""Statistics of the real visits in a shop's log, where a visit is one user's events on one day."""
 
 from typing import Any, NamedTuple
 
@@ -8,10 +8,10 @@ from jaxtyping import Bool, Float
 from recpilot_jax.data.timeline import run_starts
 from recpilot_jax.errors import require
 from recpilot_jax.simulation.splits import visit_numbers
-from recpilot_jax.simulation.world import PURCHASE, Numbers, Pairs, Part, World
+from recpilot_jax.simulation.world import PURCHASE, Interactions, Numbers, Part, World
 
 
-class Trips(NamedTuple):
+class RealVisits(NamedTuple):
     """A table with a row for each real visit, sorted by user and day."""
 
     user: Numbers
@@ -20,14 +20,14 @@ class Trips(NamedTuple):
     """The number of different items that the visit looked at or bought."""
     bought: Numbers
     bought_again: Numbers
-    """The number of the bought items that the user had bought before the held-out parts."""
+    """The number of bought items that the user also bought outside validation and the test."""
     spend: Float[np.ndarray, "_"]
 
-    def only(self, rows: Any) -> "Trips":
-        return Trips(*(column[rows] for column in self))
+    def only(self, rows: Any) -> "RealVisits":
+        return RealVisits(*(column[rows] for column in self))
 
 
-def trips_of(world: World, pairs: Pairs) -> Trips:
+def visits_of(world: World, pairs: Interactions) -> RealVisits:
     assert world.till
     days, is_bought = world.days(pairs.time), pairs.action == PURCHASE
     visit = visit_numbers(pairs.user, days)
@@ -35,7 +35,7 @@ def trips_of(world: World, pairs: Pairs) -> Trips:
     counted = (np.bincount(visit, x).astype(int) for x in (None, is_bought, again))
     spend = np.bincount(visit, is_bought * world.till.prices[pairs.item])
     starts = run_starts(visit)
-    return Trips._make([pairs.user[starts], days[starts], *counted, spend])
+    return RealVisits._make([pairs.user[starts], days[starts], *counted, spend])
 
 
 def were_bought(world: World, user: Numbers, item: Numbers) -> Bool[np.ndarray, "_"]:
@@ -44,8 +44,8 @@ def were_bought(world: World, user: Numbers, item: Numbers) -> Bool[np.ndarray, 
     return np.isin(user * items + item, bought.user * items + bought.item)
 
 
-def soon(world: World) -> int:
-    """Returns the days within which a visitor counts as back: the log's median gap."""
+def return_window(world: World) -> int:
+    """Returns the median days between a user's visits. A visit within so many days is a return."""
     user, day = _all_visits(world)
     gaps = np.diff(day)[np.diff(user) == 0]
     require(len(gaps) > 0, "No user of the log visits on two days, so none could come back.")
@@ -53,16 +53,16 @@ def soon(world: World) -> int:
 
 
 def coming_back(
-    world: World, trips: Trips, *, before_the_test: bool = False
+    world: World, visits: RealVisits, *, before_the_test: bool = False
 ) -> Float[np.ndarray, "_"]:
-    """Returns 1 for each visit that another followed `soon`, or NaN if the log ends too early."""
-    (user, day), days = _all_visits(world), soon(world)
+    """Returns 1 for each visit with a return after it, 0 for none, or NaN if the log ends first."""
+    (user, day), days = _all_visits(world), return_window(world)
     last = day.max()
     if before_the_test and world.by_time:
         last = world.days(world.parts[Part.TEST].time).min() - 1
-    keys, own = (u * 2**20 + d for u, d in ((user, day), (trips.user, trips.day)))
+    keys, own = (u * 2**20 + d for u, d in ((user, day), (visits.user, visits.day)))
     later = np.searchsorted(keys, own + days, "right") - np.searchsorted(keys, own, "right")
-    return np.where(trips.day + days <= last, later > 0, np.nan)
+    return np.where(visits.day + days <= last, later > 0, np.nan)
 
 
 def _all_visits(world: World) -> tuple[Numbers, Numbers]:
