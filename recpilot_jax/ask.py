@@ -26,6 +26,9 @@ from recpilot_jax.data.reading.database import connect
 from recpilot_jax.errors import require
 from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import digest
+from recpilot_jax.research.agent import Question, Researcher
+from recpilot_jax.research.checking import checked_answer
+from recpilot_jax.research.inquiry import Move
 from recpilot_jax.research.sandbox import SqlLimits
 from recpilot_jax.research.shop import Shop, read_sources
 from recpilot_jax.research.tree import ResearchStep
@@ -38,15 +41,15 @@ LONGEST_QUESTION, MOST_CANDIDATES = 2000, 100
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = make_parser("ask", __doc__)
     add = parser.add_argument
-    add("question", type=printable)
-    add("--data", required=True, metavar="LOG")
-    add("--user", metavar="ID", help="whose events and reviews the agent may read")
-    add("--among", nargs="+", action="extend", default=[], metavar="ITEM", help='"these" items')
-    add("--model", metavar="EXPORT", help="lets the agent ask the policy for candidates")
+    add("question", type=printable, help="the question, in quotes")
+    add("--data", required=True, metavar="LOG", help="the shop's log of events")
+    add("--user", metavar="ID", help="the user whose own events and reviews the agent may read")
+    add("--among", nargs="+", action="extend", default=[], metavar="ITEM", help="items to compare")
+    add("--model", metavar="EXPORT", help="a trained model to ask for recommendations")
     add("--search_url", metavar="URL", help="a SearXNG endpoint, in place of the full-text search")
-    add("--out", type=locate, metavar="DIR", help="for the answer's JSON, and its tree as a page")
+    add("--out", type=locate, metavar="DIR", help="gets the answer's JSON and a page of its steps")
     add_research_flags(parser, planner="inspiring", steps=12)
-    add = parser.add_argument_group("limits on each query").add_argument
+    add = parser.add_argument_group("limits on each SQL query").add_argument
     add("--sql_seconds", type=float, default=SqlLimits.seconds, metavar="N", help="default: 10")
     add("--sql_megabytes", type=int, default=SqlLimits.megabytes, metavar="N", help="default: 1000")
     add("--sql_rows", type=int, default=SqlLimits.rows, metavar="N", help="default: 20")
@@ -60,10 +63,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     user = flags.user or ""
     require(user.encode(errors="replace").decode() == user, "--user is not UTF-8 text.")
     require(flags.question, "The question is empty.")
-    require(
-        len(flags.question) <= LONGEST_QUESTION,
-        f"A question may have {LONGEST_QUESTION:,} characters.",
-    )
+    too_long = f"A question may have at most {LONGEST_QUESTION:,} characters."
+    require(len(flags.question) <= LONGEST_QUESTION, too_long)
     require(len(flags.among) <= MOST_CANDIDATES, f"--among takes {MOST_CANDIDATES} items at most.")
     require(not (flags.out and flags.out.is_file()), f"--out {flags.out} is a file. Name a folder.")
     return flags
@@ -78,16 +79,12 @@ def _show(step: ResearchStep) -> None:
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse(argv)
-    import_extra("recpilot_jax.research.agent", "ask")
-    from recpilot_jax.research.agent import Question, Researcher
-    from recpilot_jax.research.answer import checked_answer
-    from recpilot_jax.research.inquiry import Move
-    from recpilot_jax.research.search import Endpoint, FullText
-
+    import_extra("openai", "ask")
+    search = import_extra("recpilot_jax.research.search", "ask")
     llm, budget = llm_of(flags, lambda: None), budget_of(flags)
     assert llm
     limits = SqlLimits(flags.sql_seconds, flags.sql_megabytes, flags.sql_rows)
-    endpoint = Endpoint(flags.search_url) if flags.search_url else None
+    endpoint = search.Endpoint(flags.search_url) if flags.search_url else None
     policy = recpilot_jax.load(flags.model) if flags.model else None
     layout, options = layout_of(flags), read_options_of(flags)
     first = Move("Read the items asked about.", "sql", "FROM candidates") if flags.among else None
@@ -102,8 +99,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         shop = Shop(database, catalogue)
         if shop.has_reviews:
             print(shop.reviews_read(), file=sys.stderr)
-        search = endpoint or FullText(shop)
-        researcher = Researcher(shop, llm, search, flags.planner, budget, limits, policy, _show)
+        engine = endpoint or search.FullText(shop)
+        researcher = Researcher(shop, llm, engine, flags.planner, budget, limits, policy, _show)
         answer = checked_answer(researcher, question, asyncio.run(researcher.research(question)))
     print(answer.as_text())
     if flags.out:

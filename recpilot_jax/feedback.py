@@ -29,12 +29,12 @@ from recpilot_jax.reports.language import Language
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("feedback", __doc__)
     add = parser.add_argument
-    add("--memory", type=Path, required=True, metavar="FILE", help="that `report` made")
-    add("--user", metavar="ID")
-    add("--report", metavar="ID", help="default: the user's newest")
-    add("--bought", nargs="+", action="extend", default=[], metavar="ITEM")
-    add("--viewed", nargs="+", action="extend", default=[], metavar="ITEM")
-    add("--id", help="of the order or the session, so that it counts once")
+    add("--memory", type=Path, required=True, metavar="FILE", help="the memory file of `report`")
+    add("--user", metavar="ID", help="the shopper; needed unless --report is given")
+    add("--report", metavar="ID", help="the report that the shopper saw; default: their newest")
+    add("--bought", nargs="+", action="extend", default=[], metavar="ITEM", help="item ids")
+    add("--viewed", nargs="+", action="extend", default=[], metavar="ITEM", help="item ids")
+    add("--id", help="an order's or a session's id, so that repeated feedback counts once")
     add_attribute_flags(parser)
     add_language_flags(parser)
     add_llm_flags(parser)

@@ -17,11 +17,11 @@ from recpilot_jax.errors import require
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("memory", __doc__)
-    parser.add_argument("--memory", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--memory", type=Path, required=True, metavar="FILE", help="from `report`")
     add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--show", metavar="USER")
-    add("--delete", metavar="USER", help="all that is stored of them, and their pages")
-    add("--expire", type=float, metavar="DAYS", help="delete every user's older reports")
+    add("--show", metavar="USER", help="print what is stored about a user, as JSON")
+    add("--delete", metavar="USER", help="delete what is stored about a user, and their pages")
+    add("--expire", type=float, metavar="DAYS", help="delete all reports older than this")
     flags = parser.parse_args(argv)
     memory, user = existing_memory(flags.memory), flags.show or flags.delete or ""
     if flags.show is not None:

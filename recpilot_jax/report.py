@@ -8,10 +8,8 @@ if __name__ == "__main__":  # A signal may come during the imports below.
 import argparse
 import asyncio
 import contextlib
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import track
@@ -26,39 +24,37 @@ from recpilot_jax.cli.research_flags import add_research_flags, budget_of, revie
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.errors import require
 from recpilot_jax.errors.extras import import_extra
+from recpilot_jax.llm.client import Llm
 from recpilot_jax.records.reading import read_records
 from recpilot_jax.records.schema import RecordToReport
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.batch import Batch, Tally
+from recpilot_jax.reports.batch import BatchWriter
 from recpilot_jax.reports.language import Language
 from recpilot_jax.reports.links import Links
 from recpilot_jax.reports.memory import Memory
 from recpilot_jax.reports.page_files import memory_outside
+from recpilot_jax.research.agent import Researcher
+from recpilot_jax.research.evidence import ReviewEvidence
 from recpilot_jax.research.shop import Shop, read_sources
 from recpilot_jax.storage.paths import locate
 from recpilot_jax.web.listening import add_listening_flags, bind, listen
 
-if TYPE_CHECKING:
-    from recpilot_jax.llm.client import Llm
-    from recpilot_jax.research.evidence import ReviewEvidence
-
 TOKEN_VARIABLE = "RECPILOT_REPORT_TOKEN"
-MOST_WARNINGS = 20
 
 
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("report", __doc__)
     mode = parser.add_mutually_exclusive_group(required=True)
-    mode.add_argument("--trajectories", type=locate, metavar="FILE", help="that `infer` wrote")
-    mode.add_argument("--serve", action="store_true", help="take records over HTTP")
+    mode.add_argument("--trajectories", type=locate, metavar="FILE", help="records from `infer`")
+    mode.add_argument("--serve", action="store_true", help="receive records over HTTP")
     add = parser.add_argument
-    add("--out", type=locate, metavar="DIR", help="for each report's HTML, Markdown and JSON")
+    add("--out", type=locate, metavar="DIR", help="gets each report's HTML, Markdown and JSON")
     add("--user", action="append", metavar="ID", help="only this user's records; may be repeated")
     add("--memory", type=Path, metavar="FILE", help="default: DIR.memory.sqlite, beside --out")
-    add("--notice", default="", metavar="TEXT", help="to show at the top of every report")
-    add("--queue", type=int, default=256, metavar="N", help="reports that may wait; default: 256")
-    add("--public_url", default="", metavar="URL", help="at which shoppers reach the service")
+    add("--notice", default="", metavar="TEXT", help="text to show at the top of every report")
+    add("--queue", type=int, default=256, metavar="N", help="most reports queued; default: 256")
+    add("--public_url", default="", metavar="URL", help="the service's address for shoppers")
     add_attribute_flags(parser)
     add_language_flags(parser)
     add_llm_flags(parser)
@@ -72,18 +68,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _review_evidence(
-    flags: argparse.Namespace, database: Database, catalogue: Catalogue, llm: "Llm"
-) -> "ReviewEvidence":
-    evidence = import_extra("recpilot_jax.research.evidence", "report")
-    from recpilot_jax.research.agent import Researcher
-    from recpilot_jax.research.search import FullText
-
+    flags: argparse.Namespace, database: Database, catalogue: Catalogue, llm: Llm
+) -> ReviewEvidence:
+    search = import_extra("recpilot_jax.research.search", "report")
     layout, budget = layout_of(flags), budget_of(flags)
     if broken := read_sources(database, None, reviews_of(flags), layout, read_options_of(flags)):
         print(f"Broken reviews left out: {broken:,}.")
     shop = Shop(database, catalogue)
     print(shop.reviews_read())
-    return evidence.ReviewEvidence(Researcher(shop, llm, FullText(shop), flags.planner, budget))
+    return ReviewEvidence(Researcher(shop, llm, search.FullText(shop), flags.planner, budget))
 
 
 def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | None) -> Agent:
@@ -100,7 +93,14 @@ def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | No
 
 def _describe(catalogue: Catalogue, language: Language) -> None:
     """Prints what each column is taken for, and the values that a user may not expect."""
-    print(f"Compared: {_attributes(catalogue)}.")
+    ways = []
+    for name, attribute in catalogue.attributes.items():
+        way = "low" if attribute.low_is_better else "high"
+        if attribute.scale == "choice":
+            way = "kind" if name == catalogue.kind_column else "match"
+        if name not in catalogue.only_shown:
+            ways.append(f"{printable(name)}={way}")
+    print(f"Compared: {', '.join(ways) or 'no attributes'}.")
     if shown := printable(", ".join(sorted(catalogue.only_shown))):
         print(f"Only shown, unless --attributes says that high or low is better: {shown}.")
     if others := ", ".join(f"{name}={role}" for name, role in catalogue.uncompared.items()):
@@ -120,7 +120,7 @@ def _print_other_currencies(catalogue: Catalogue, language: Language) -> None:
     values = filter(None, (item.values.get(price.name) for item in catalogue.shelf(None)))
     own = {language.currency_of(price, value.written_unit) for value in values}
     if others := sorted(filter(None, own - {language.currency})):
-        print(f"Prices in {', '.join(others)} stay so: --currency converts nothing.")
+        print(f"Prices in {', '.join(others)} keep their currency: --currency converts nothing.")
 
 
 def _serve(flags: argparse.Namespace, database: Database | None) -> None:
@@ -152,27 +152,22 @@ def _write_files(flags: argparse.Namespace, database: Database | None) -> None:
                 met.add(getattr(record, "user", None))
                 yield place, record
 
-    def warn(fault: str) -> None:
-        if batch.tally.bad_records <= MOST_WARNINGS:
-            print(f"Skipped {fault}", file=sys.stderr)
-
-    batch = Batch(agent, flags.out, warn)
+    batch = BatchWriter(agent, flags.out)
     asyncio.run(batch.run(chosen(), flags.llm_concurrency if agent.llm else 1))
-    tally = batch.tally
-    _print_tally(tally, memory_file)
+    _print_totals(batch, memory_file)
     require(wanted <= met, f"There is no record for the user {min(wanted - met, default='')!r}.")
     require(bool(met), f"{flags.trajectories} holds no records.")
     require(
-        not tally.fell_back,
-        f"In {tally.fell_back:,} reports a server failed, and code did its part. "
-        f"The same command tries them again. {tally.first_failure}",
+        not batch.failures,
+        f"In {len(batch.failures):,} reports a server failed, so built-in rules did that step. "
+        f"Run the same command to try them again. {next(iter(batch.failures), '')}",
     )
-    require(not tally.bad_records, f"Records with no report: {tally.bad_records:,}.")
+    require(not batch.bad_records, f"Records with no report: {batch.bad_records:,}.")
 
 
-def _print_tally(tally: Tally, memory_file: Path) -> None:
-    usage, missing = tally.usage, sorted(tally.missing_items)
-    print(f"Reports written: {tally.written:,}. Already there: {tally.present:,}.")
+def _print_totals(batch: BatchWriter, memory_file: Path) -> None:
+    usage, missing = batch.usage, sorted(batch.missing_items)
+    print(f"Reports written: {batch.written:,}. Already there: {batch.present:,}.")
     if usage.calls or usage.cached:
         print(
             f"Calls: {usage.calls:,}, with {usage.prompt_tokens:,} tokens in and "
@@ -181,21 +176,8 @@ def _print_tally(tally: Tally, memory_file: Path) -> None:
     if missing:
         named = ", ".join(f"{printable(item):.40}" for item in missing[:10])
         print(f"Items that the catalogue lacks: {len(missing):,} ({named}).")
-    if tally.first_page:
-        print(f"Memory: {memory_file}\nReport: {tally.first_page}")
-
-
-def _attributes(catalogue: Catalogue) -> str:
-    """Lists how each attribute is compared, in the syntax of `--attributes`."""
-
-    def way(name: str) -> str:
-        attribute = catalogue.attributes[name]
-        if attribute.scale == "choice":
-            return "kind" if name == catalogue.kind_column else "match"
-        return "low" if attribute.low_is_better else "high"
-
-    compared = (name for name in catalogue.attributes if name not in catalogue.only_shown)
-    return ", ".join(f"{printable(name)}={way(name)}" for name in compared) or "no attributes"
+    if batch.first_page:
+        print(f"Memory: {memory_file}\nReport: {batch.first_page}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from recpilot_jax.reports.document import Evidence, Quote
 from recpilot_jax.reports.grounding.judging import Verdict, judge
 from recpilot_jax.reports.grounding.sheet import Sentence, Sheet
 from recpilot_jax.reports.language import Language
-from recpilot_jax.reports.material import Material
+from recpilot_jax.reports.material import fact_sheet
 from recpilot_jax.reports.scoring import Rubric
 
 FOLDER = Path(__file__).with_name("sentences")
@@ -50,7 +50,7 @@ def sheet_of(shop: dict[str, Any]) -> Sheet:
     ways = {"watts": "high"} if "watts" in next(iter(fields.values())) else {}
     case = make_case(record, Catalogue(fields, ways), Language(shop["language"], "EUR"))
     decision = Decision(case, Rubric(), [], builtin.ratings(case), [])
-    return Material(decision, _Reviews(shop["reviews"]), 8192).sheet()
+    return fact_sheet(decision, _Reviews(shop["reviews"]), 8192)
 
 
 def shops() -> dict[str, dict[str, Any]]:

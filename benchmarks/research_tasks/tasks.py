@@ -8,8 +8,8 @@ from typing import Annotated, Any, NamedTuple
 
 import pydantic
 
+from recpilot_jax.llm.schemas import some_of
 from recpilot_jax.research.agent import AnswerFormat, Question
-from recpilot_jax.research.shapes import some_of
 from recpilot_jax.research.shop import Shop
 from research_tasks import scores
 from research_tasks.cases import PURCHASE, Case

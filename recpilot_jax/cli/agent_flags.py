@@ -25,19 +25,15 @@ def add_attribute_flags(parser: argparse.ArgumentParser) -> None:
     add_catalogue_flags(parser, required=True)
     group = parser.add_argument_group("comparing items")
     add = group.add_argument
-    add("--format", default="default", metavar="NAME", help=", ".join(FORMATS))
+    add("--format", default="default", metavar="NAME", help=f"file layout: {', '.join(FORMATS)}")
     add("--no_quotes", action="store_true", help='take " as plain text')
     add_bad_rows_flag(group)
     add_ways_flag(group)
 
 
 def add_ways_flag(group: Any) -> None:
-    group.add_argument(
-        "--attributes",
-        **MAPPING,
-        metavar="COLUMN=WAY,...",
-        help=f"overrules what a column is taken for: {', '.join(WAYS)}",
-    )
+    about = f"sets how a column is used, in place of the guess from its name: {', '.join(WAYS)}"
+    group.add_argument("--attributes", **MAPPING, metavar="COLUMN=WAY,...", help=about)
     group.add_argument(
         "--only_attributes",
         type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
@@ -50,7 +46,7 @@ def add_ways_flag(group: Any) -> None:
 def add_language_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the language").add_argument
     add("--language", metavar="CODE", help="en or es, with any region, as in es-MX; default: en")
-    add("--currency", metavar="CODE", help="of prices that name none, as in EUR")
+    add("--currency", metavar="CODE", help="the currency of prices that have none, as in EUR")
 
 
 def catalogue_of(flags: argparse.Namespace, ranks_items: bool = True) -> Catalogue:

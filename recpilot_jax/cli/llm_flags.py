@@ -1,19 +1,16 @@
 """The flags that name an LLM and an embedding model. With none of them, no host is called."""
 
 import argparse
-import dataclasses
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recpilot_jax.errors import require
-from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import Cache
+from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import KEY_VARIABLE, OPENAI_KEY_VARIABLE, LlmConfig
+from recpilot_jax.llm.connection import Connection
 from recpilot_jax.llm.embeddings import Embedder, HashedWords, LocalModel, ServerModel
-
-if TYPE_CHECKING:
-    from recpilot_jax.llm.client import Llm
 
 EMBED_KEY_VARIABLE = "RECPILOT_EMBED_API_KEY"
 
@@ -27,48 +24,44 @@ def json_object(text: str) -> dict[str, Any]:
 
 def add_llm_flags(parser: argparse.ArgumentParser) -> None:
     about = (
-        f"Any OpenAI-compatible server. Its key is read from {KEY_VARIABLE}. Only OpenAI's own "
+        f"Any OpenAI-compatible server. Its API key is read from {KEY_VARIABLE}. Only OpenAI's "
         f"server is sent {OPENAI_KEY_VARIABLE}."
     )
     add = parser.add_argument_group("the LLM", about).add_argument
-    add("--llm_url", metavar="URL", help="as in http://127.0.0.1:8080/v1")
-    add("--llm_model", metavar="NAME")
+    add("--llm_url", metavar="URL", help="the server's address, as in http://127.0.0.1:8080/v1")
+    add("--llm_model", metavar="NAME", help="the model's name on that server")
     add("--llm_concurrency", type=int, default=4, metavar="N", help="calls at once; default: 4")
-    add("--llm_timeout", type=float, default=120, metavar="SECONDS", help="default: 120")
-    add("--llm_retries", type=int, default=2, metavar="N", help="default: 2")
+    add("--llm_timeout", type=float, default=120, metavar="SECONDS", help="per call; default: 120")
+    add("--llm_retries", type=int, default=2, metavar="N", help="per call; default: 2")
     add(
         "--llm_options",
         type=json_object,
         default={},
         metavar="JSON",
-        help="fields to set in every request; null leaves one out",
+        help="JSON fields to set in every chat request; a null value removes the field",
     )
 
 
 def add_embedding_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("embeddings", "Default: the texts' own words, hashed.")
+    group = parser.add_argument_group("embeddings", "By default a text is a hashed bag of words.")
     add = group.add_mutually_exclusive_group().add_argument
-    add("--embed_model", metavar="NAME", help="a model of the server's embeddings route")
+    add("--embed_model", metavar="NAME", help="an embedding model that the server runs")
     add("--embed_local", metavar="NAME_OR_DIR", help="an ONNX model, to run in this process")
-    group.add_argument(
-        "--embed_url", metavar="URL", help=f"default: --llm_url; its key is {EMBED_KEY_VARIABLE}"
-    )
+    about = f"the embedding server, with its API key in {EMBED_KEY_VARIABLE}; default: --llm_url"
+    group.add_argument("--embed_url", metavar="URL", help=about)
 
 
 def llm_of(
     flags: argparse.Namespace, cache: Callable[[], Cache | None], **settings: Any
-) -> "Llm | None":
+) -> Llm | None:
     """Returns the LLM client that the flags name, or None. `settings` override `LlmConfig`."""
     require(bool(flags.llm_url) == bool(flags.llm_model), "--llm_url and --llm_model go together.")
     if not flags.llm_url:
         return None
-    config = dataclasses.replace(_config(flags, flags.llm_url, flags.llm_model), **settings)
-    return import_extra("recpilot_jax.llm.client", "report").Llm(config, cache())
+    return Llm(_config(flags, flags.llm_url, flags.llm_model, **settings), cache())
 
 
-def embedder_of(
-    flags: argparse.Namespace, llm: "Llm | None", cache: Callable[[], Cache]
-) -> Embedder:
+def embedder_of(flags: argparse.Namespace, llm: Llm | None, cache: Callable[[], Cache]) -> Embedder:
     """Returns the embedding model that the flags name, by default hashed words."""
     require(flags.embed_model or not flags.embed_url, "--embed_url needs --embed_model.")
     if not flags.embed_model:
@@ -76,13 +69,11 @@ def embedder_of(
     if llm and not flags.embed_url:
         return ServerModel(llm.connection, flags.embed_model, cache())
     require(flags.embed_url, "--embed_model needs --embed_url or --llm_url.")
-    config = _config(flags, flags.embed_url, flags.embed_model)
     # Another server is not sent the LLM's key.
-    config = dataclasses.replace(config, key_variable=EMBED_KEY_VARIABLE)
-    connection = import_extra("recpilot_jax.llm.connection", "report").Connection(config)
-    return ServerModel(connection, flags.embed_model, cache())
+    config = _config(flags, flags.embed_url, flags.embed_model, key_variable=EMBED_KEY_VARIABLE)
+    return ServerModel(Connection(config), flags.embed_model, cache())
 
 
-def _config(flags: argparse.Namespace, url: str, model: str) -> LlmConfig:
+def _config(flags: argparse.Namespace, url: str, model: str, **settings: Any) -> LlmConfig:
     limits = flags.llm_concurrency, flags.llm_timeout, flags.llm_retries
-    return LlmConfig(url, model, *limits, flags.llm_options)
+    return LlmConfig(url, model, *limits, flags.llm_options, **settings)

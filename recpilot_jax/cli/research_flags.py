@@ -1,29 +1,26 @@
 """The flags that name the reviews, and those that say how the research agent works."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 from recpilot_jax.cli.data_flags import MAPPING
 from recpilot_jax.errors import require
+from recpilot_jax.research.budget import Budget
+from recpilot_jax.research.planners import PLANNERS
 from recpilot_jax.research.reviews import Reviews
-
-if TYPE_CHECKING:
-    from recpilot_jax.research.budget import Budget
-
-PLANNERS = ("chain", "breadth", "depth", "inspiring")
 
 
 def add_research_flags(parser: argparse.ArgumentParser, planner: str, steps: int) -> None:
     add = parser.add_argument_group("reading the reviews").add_argument
-    add("--reviews", metavar="FILE", help="with item and text, and any of user, rating and summary")
-    add("--review_columns", **MAPPING, metavar="FIELD=COLUMN,...")
-    add("--review_encoding", default="utf-8", metavar="NAME")
-    add = parser.add_argument_group("the research agent").add_argument
-    add("--planner", choices=PLANNERS, default=planner, help=f"default: {planner}")
-    add("--max_steps", type=int, default=steps, metavar="N", help=f"default: {steps}")
-    add("--max_tokens", type=int, default=100_000, metavar="N", help="in all; default: 100000")
+    add("--reviews", metavar="FILE", help="columns: item, text; optionally user, rating, summary")
+    add("--review_columns", **MAPPING, metavar="FIELD=COLUMN,...", help="if yours have other names")
+    add("--review_encoding", default="utf-8", metavar="NAME", help="default: utf-8")
+    about = "The limits are for one question. --context is the LLM's context window, in tokens."
+    add = parser.add_argument_group("the research agent", about).add_argument
+    add("--planner", choices=PLANNERS, default=planner, help=f"search strategy; default: {planner}")
+    add("--max_steps", type=int, default=steps, metavar="N", help=f"tool calls; default: {steps}")
+    add("--max_tokens", type=int, default=100_000, metavar="N", help="in and out; default: 100000")
     add("--max_seconds", type=float, default=600, metavar="N", help="default: 600")
-    add("--context", type=int, default=4096, metavar="N", help="the model's tokens; default: 4096")
+    add("--context", type=int, default=4096, metavar="N", help="default: 4096")
 
 
 def reviews_of(flags: argparse.Namespace) -> Reviews | None:
@@ -35,7 +32,5 @@ def reviews_of(flags: argparse.Namespace) -> Reviews | None:
     return None
 
 
-def budget_of(flags: argparse.Namespace) -> "Budget":
-    from recpilot_jax.research.budget import Budget  # It imports the optional `openai`.
-
+def budget_of(flags: argparse.Namespace) -> Budget:
     return Budget(flags.max_steps, flags.max_tokens, flags.max_seconds, flags.context)

@@ -10,7 +10,7 @@ import pydantic
 
 from recpilot_jax.errors import first_fault
 from recpilot_jax.llm.cache import Cache, digest
-from recpilot_jax.llm.config import Account, LlmConfig, LlmError, Tokens
+from recpilot_jax.llm.config import Account, InvalidReply, LlmConfig, Tokens
 from recpilot_jax.llm.connection import Connection
 from recpilot_jax.llm.dialect import Dialect
 from recpilot_jax.llm.schemas import reminder, strict_schema
@@ -18,6 +18,7 @@ from recpilot_jax.llm.schemas import reminder, strict_schema
 Reply = TypeVar("Reply", bound=pydantic.BaseModel)
 Message = dict[str, Any]
 """A role and a content, which is a text or a list of OpenAI's content parts."""
+_ROUTE = "/chat/completions"
 ATTEMPTS = 2
 """The number of tries at getting a valid reply. Retries of a failed request come on top."""
 
@@ -50,11 +51,10 @@ def conversation(task: str, turns: Sequence[Any]) -> list[Message]:
 
     Each turn is sent as JSON: the few-shot questions and answers, and then the real question.
     """
-    said = [
+    return [{"role": "system", "content": task}] + [
         {"role": ("user", "assistant")[index % 2], "content": json.dumps(turn, ensure_ascii=False)}
         for index, turn in enumerate(turns)
     ]
-    return [{"role": "system", "content": task}, *said]
 
 
 def with_pictures(message: Message, pictures: Mapping[str, str]) -> Message:
@@ -94,23 +94,22 @@ class Llm:
         fault and is asked again with twice the cap.
         """
         schema = {"name": shape.__name__, "strict": True, "schema": strict_schema(shape)}
-        plain = Dialect(self.config.options, self.config.seed).fields(tokens, schema)
-        key = digest([self.config.url, {"model": self.config.model, "messages": messages} | plain])
+        model, unadapted = self.config.model, Dialect(self.config.options, self.config.seed)
+        request = {"model": model, "messages": messages} | unadapted.fields(tokens, schema)
+        key = digest([self.config.url, request])
         if self.cache and (kept := await asyncio.to_thread(self.cache.read, account.owner, [key])):
             account.usage.cached += 1
             return shape.model_validate_json(kept[key])
         note = wanted = reminder(shape)
         for attempt in range(ATTEMPTS):
-            last = _with_note(messages[-1], note)
-            choice = await self._complete(
-                [*messages[:-1], last], schema, tokens << attempt, account
-            )
+            noted = [*messages[:-1], _with_note(messages[-1], note)]
+            choice = await self._complete(noted, schema, tokens << attempt, account)
             if refusal := choice.message.refusal:
                 account.usage.invalid_replies += 1
-                raise LlmError(f"{self.config.model} refused to answer: {refusal!r:.200}")
+                raise InvalidReply(f"{model} refused to answer: {refusal!r:.200}")
             try:
                 reply = _checked(choice, shape)
-            except LlmError as error:
+            except InvalidReply as error:
                 account.usage.invalid_replies += 1
                 fault, note = error, f"{wanted}\nAn earlier reply was refused: {error}."
                 continue
@@ -118,7 +117,7 @@ class Llm:
                 kept = {key: reply.model_dump_json(by_alias=True).encode()}
                 await asyncio.to_thread(self.cache.write, account.owner, kept)
             return reply
-        raise LlmError(f"{self.config.model} gave no usable reply in {ATTEMPTS} tries: {fault}.")
+        raise InvalidReply(f"{model} gave no usable reply in {ATTEMPTS} tries: {fault}.")
 
     async def _complete(
         self, messages: list[Message], schema: dict[str, Any], tokens: int, account: Account
@@ -126,20 +125,20 @@ class Llm:
         """Sends a request, and sends it again whenever the server's answer shows how to mend it."""
         dialect, request = self._dialect, dict[str, Any]()
 
-        def create(client: Any) -> Any:
-            # It is built only once it has a slot, so that it gains from what others have learnt.
-            request.clear()
-            request.update({"messages": messages} | dialect.fields(tokens, schema))
-            completions = client.chat.completions.with_raw_response
-            return completions.create(model=self.config.model, messages=[], extra_body=request)
+        def build() -> dict[str, Any]:
+            # It runs only once the call has a slot, so it gains from what other calls have learnt.
+            nonlocal request
+            request = {"model": self.config.model, "messages": messages}
+            request |= dialect.fields(tokens, schema)
+            return request
 
-        def mend(said: str) -> bool:
-            if "output limit was reached" in said:  # OpenAI's words for a cap that thinking spent.
+        def adapt(message: str) -> bool:
+            if "output limit was reached" in message:  # OpenAI says so if reasoning used the cap.
                 return dialect.makes_room_to_think(request, tokens)
-            return dialect.learns_from_refusal(request, said)
+            return dialect.learns_from_refusal(request, message)
 
         while True:
-            answer = await self.connection.send(create, _Completion, account.usage, mend)
+            answer = await self.connection.post(_ROUTE, build, _Completion, account.usage, adapt)
             if not (answer.was_spent_on_thinking and dialect.makes_room_to_think(request, tokens)):
                 return answer.choices[0]
 
@@ -147,16 +146,16 @@ class Llm:
 def _checked(choice: _Choice, shape: type[Reply]) -> Reply:
     """Parses and validates the JSON in a completion, or raises `LlmError` with the fault."""
     if choice.finish_reason in ("length", "content_filter"):
-        raise LlmError(f"it was cut off ({choice.finish_reason})")
+        raise InvalidReply(f"it was cut off ({choice.finish_reason})")
     text = (choice.message.content or "").rpartition("</think>")[2]
     if not text.strip():
-        raise LlmError("it had no content")
+        raise InvalidReply("it had no content")
     # A server that ignores `response_format` may fence the JSON, or say something around it.
     start = re.search(r"```\w*\s*(?=\{)", text)
     try:
         value, _ = json.JSONDecoder().raw_decode(text, start.end() if start else text.index("{"))
         return shape.model_validate_json(json.dumps(value))
     except pydantic.ValidationError as error:
-        raise LlmError(f"it broke the schema ({first_fault(error.errors())})") from None
+        raise InvalidReply(f"it broke the schema ({first_fault(error.errors())})") from None
     except (ValueError, RecursionError):
-        raise LlmError("it was not a JSON object") from None
+        raise InvalidReply("it was not a JSON object") from None

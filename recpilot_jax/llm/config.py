@@ -18,6 +18,10 @@ class LlmError(RecPilotError):
     """The server gave no usable reply."""
 
 
+class InvalidReply(LlmError):
+    """The server answered, but the model refused the prompt or its reply did not fit the schema."""
+
+
 class Unreachable(LlmError):
     """The server did not reply, or refused the request, so the next would fare no better."""
 

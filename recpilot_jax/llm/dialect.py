@@ -1,5 +1,6 @@
 """What one server wants in a chat request, as learnt from its own refusals and replies."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -39,18 +40,19 @@ class Dialect:
 
     def learns_from_refusal(self, request: Mapping[str, Any], said: str) -> bool:
         """Adapts to a 400 that names a field of a request. Returns whether to send it again."""
-        own = request.keys() - self._options.keys()
+        own, form = request.keys() - self._options.keys(), request.get("response_format", {})
+        names_a_limit = form != _without_limits(form) and any(limit in said for limit in _LIMITS)
         if own & set(_CAPS) and _TOO_LARGE.search(said) and _OF_THE_CAP.search(said):
             self._cap = None  # The server then gives whatever its context has room for.
         elif _CAPS[0] in own and _CAPS[1] in said:
             self._cap, self._thinking = _CAPS[1], max(self._thinking, TOKENS_FOR_THINKING[1])
         elif refused := {x for x in own & {"temperature", "seed"} if re.search(rf"\b{x}\b", said)}:
             self._left_out |= refused
-        elif "response_format" in own and _names_a_limit(request["response_format"], said):
+        elif "response_format" in own and names_a_limit:
             self._takes_limits = False
         elif "response_format" in own and re.search("response_(format|schema)|json_schema", said):
             self._takes_schemas = False
-            if request["response_format"]["type"] == "json_object":
+            if form["type"] == "json_object":
                 self._left_out.add("response_format")
         else:
             return False
@@ -65,15 +67,10 @@ class Dialect:
         return bool(more)
 
 
-def _names_a_limit(sent: Mapping[str, Any], said: str) -> bool:
-    return sent != _without_limits(sent) and any(limit in said for limit in _LIMITS)
+def _without_limits(schema: dict[str, Any]) -> dict[str, Any]:
+    """Returns a JSON Schema without `maxItems` and the like, but keeps any property so named."""
 
+    def strip(node: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in node.items() if k not in _LIMITS or not isinstance(v, int | float)}
 
-def _without_limits(node: Any) -> Any:
-    """Returns a schema without its limits, but with any property that is named like one."""
-    if isinstance(node, list):
-        return list(map(_without_limits, node))
-    if not isinstance(node, Mapping):
-        return node
-    kept = (x for x in node if x not in _LIMITS or not isinstance(node[x], int | float))
-    return {name: _without_limits(node[name]) for name in kept}
+    return json.loads(json.dumps(schema), object_hook=strip)

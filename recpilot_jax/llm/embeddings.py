@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pydantic
@@ -16,9 +16,7 @@ from recpilot_jax.errors import RecPilotError
 from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import Cache, digest
 from recpilot_jax.llm.config import Account, LlmError, Tokens
-
-if TYPE_CHECKING:
-    from recpilot_jax.llm.connection import Connection
+from recpilot_jax.llm.connection import Connection
 
 Vectors = Float[np.ndarray, "texts width"]
 
@@ -88,7 +86,7 @@ class _Vector(pydantic.BaseModel):
     embedding: list[pydantic.FiniteFloat] = pydantic.Field(min_length=1)
 
 
-class _Answer(pydantic.BaseModel):
+class _Embeddings(pydantic.BaseModel):
     data: list[_Vector]
     usage: Tokens | None = None
 
@@ -99,7 +97,7 @@ class ServerModel:
     MOST_TEXTS = 100
     """The most in one request, which is Gemini's limit."""
 
-    def __init__(self, connection: "Connection", name: str, cache: Cache) -> None:
+    def __init__(self, connection: Connection, name: str, cache: Cache) -> None:
         self._connection, self.name, self._cache = connection, name, cache
 
     async def embed(self, texts: Sequence[str], account: Account) -> Vectors:
@@ -117,12 +115,9 @@ class ServerModel:
         return np.stack([np.frombuffer(known[keys[text]], "<f4") for text in texts])
 
     async def _ask(self, texts: list[str], account: Account) -> list[bytes]:
-        def create(client: Any) -> Any:
-            embeddings = client.embeddings.with_raw_response
-            return embeddings.create(model=self.name, input=texts, encoding_format="float")
-
-        data = (await self._connection.send(create, _Answer, account.usage)).data
+        body = {"model": self.name, "input": texts, "encoding_format": "float"}
+        reply = await self._connection.post("/embeddings", lambda: body, _Embeddings, account.usage)
+        data = sorted(reply.data, key=lambda row: row.index or 0)
         if len(data) != len(texts) or len({len(row.embedding) for row in data}) > 1:
             raise LlmError(f"{self.name} did not give one vector of one width for each text.")
-        data.sort(key=lambda row: row.index or 0)
         return [np.array(row.embedding, "<f4").tobytes() for row in data]

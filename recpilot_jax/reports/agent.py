@@ -6,11 +6,12 @@ candidates, and writes the report.
 
 import asyncio
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.llm.cache import digest
+from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError
 from recpilot_jax.llm.embeddings import Embedder, HashedWords, nearest
 from recpilot_jax.records.schema import RecordToReport
@@ -19,14 +20,12 @@ from recpilot_jax.reports.assembling import assemble
 from recpilot_jax.reports.case import Case, make_case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Evidence, Report, Writing
+from recpilot_jax.reports.grounding.judging import Verdict
 from recpilot_jax.reports.language import Language
-from recpilot_jax.reports.material import Material, ReviewSource
+from recpilot_jax.reports.material import ReviewSource, fact_sheet
 from recpilot_jax.reports.memory import Experience, Known, Memory
-from recpilot_jax.reports.scoring import Rubric
-
-if TYPE_CHECKING:
-    from recpilot_jax.llm.client import Llm
-    from recpilot_jax.reports.prompted import Observer, Prompted
+from recpilot_jax.reports.prompted import Prompted
+from recpilot_jax.reports.scoring import Aspect, Rubric
 
 RETRIEVED = 3
 """The number of a user's experiences that one report draws on."""
@@ -48,11 +47,12 @@ class Agent:
 
     catalogue: Catalogue
     memory: Memory
-    llm: "Llm | None" = None
+    llm: Llm | None = None
     embedder: Embedder = dataclasses.field(default_factory=HashedWords)
     rubric: Rubric = dataclasses.field(default_factory=Rubric)
     notice: str = ""
-    observer: "Observer | None" = None
+    observer: Callable[[Verdict], None] = lambda verdict: None
+    """A callback that gets the grounding check's verdict on each sentence that the LLM writes."""
     reviews: ReviewSource | None = None
     language: Language = dataclasses.field(default_factory=Language)
     context: int = 4096
@@ -80,13 +80,13 @@ class Agent:
         """
         case, rubric = order.case, dataclasses.replace(self.rubric, learnt=order.known.rubric)
         writing = Writing(model=self.llm.config.model if self.llm else None)
-        llm = None if failure else self.prompted(case.record.user, writing)
+        llm = self.llm and Prompted(self.llm, case.record.user, writing, self.observer)
+        embedder = self.embedder
         if failure:
-            writing.failures["all"] = failure
+            writing.failures["all"], llm, embedder = failure, None, HashedWords()
 
-        intent, embedder = reasons.intent(case), HashedWords() if failure else self.embedder
-        experiences = await _retrieve(order, f"{intent} {case.kind or ''}", embedder, writing)
-        aspects, ratings = None, builtin.ratings(case, experiences)
+        experiences = await _retrieve(order, embedder, writing)
+        aspects, ratings = list[Aspect](), builtin.ratings(case, experiences)
         if llm:
             aspects, rated = await asyncio.gather(
                 llm.aspects(case, experiences, rubric), llm.ratings(case, experiences)
@@ -95,34 +95,22 @@ class Agent:
         aspects = aspects or builtin.aspects(case, rubric, experiences)
         decision = Decision(case, rubric, aspects, ratings, experiences)
 
-        said, evidence = await self._prose(decision, llm, writing) if llm else ([], [])
+        said, evidence = await self._prose(decision, llm) if llm else ([], [])
         report = assemble(decision, order.id, self.notice, said, writing)
         report.evidence = evidence
         await asyncio.to_thread(self.memory.keep, report)
         return report
 
-    async def _prose(
-        self, decision: Decision, llm: "Prompted", writing: Writing
-    ) -> tuple[list[str], list[Evidence]]:
+    async def _prose(self, decision: Decision, llm: Prompted) -> tuple[list[str], list[Evidence]]:
         """Has the passages written, while the research agent looks through the picks' reviews."""
-        said = llm.passages(decision, Material(decision, self.reviews, self.context))
+        said = llm.passages(decision, fact_sheet(decision, self.reviews, self.context))
         if not self.reviews:
             return await said, []
         picks = [decision.case.rivals[leader.rival] for leader in decision.leaders]
-        return await asyncio.gather(said, self.reviews.evidence(picks, writing))
-
-    def prompted(self, user: str, writing: Writing) -> "Prompted | None":
-        """Returns the LLM's implementation of the steps, or None if there is no LLM."""
-        if not self.llm:
-            return None
-        from recpilot_jax.reports.prompted import Prompted  # It needs the `report` extra.
-
-        return Prompted(self.llm, user, writing, self.observer)
+        return await asyncio.gather(said, self.reviews.evidence(picks, llm.writing))
 
 
-async def _retrieve(
-    order: Order, intent: str, embedder: Embedder, writing: Writing
-) -> Sequence[Experience]:
+async def _retrieve(order: Order, embedder: Embedder, writing: Writing) -> list[Experience]:
     """Returns the user's experiences that are nearest to the intent, by their embeddings.
 
     Only experiences about an attribute in which this report's rivals differ are considered.
@@ -131,6 +119,7 @@ async def _retrieve(
     experiences = [known for known in order.known.experiences if known.attribute in names]
     if not experiences:
         return []
+    intent = f"{reasons.opening(order.case, 'intent')} {order.case.kind or ''}"
     texts = [intent, *(experience.text for experience in experiences)]
     account = Account(order.case.record.user, writing.usage)
     try:

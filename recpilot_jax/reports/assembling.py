@@ -35,7 +35,7 @@ def assemble(
         kind=case.kind,
         heading=reasons.opening(case, "heading"),
         path=document.SimulatedPath(steps=steps),
-        intent=_prose([reasons.intent(case)], of_intent),
+        intent=_prose([reasons.opening(case, "intent")], of_intent),
         top_pick=top,
         ranking=_ranking(decision),
         aspects=[_priority(decision, number, best) for number, best in enumerate(bests)],

@@ -6,10 +6,10 @@ import numpy as np
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item, choices_of
-from recpilot_jax.reports.case import Case, Ratings
+from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.past import Taste
-from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, spread_out
+from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, Scores
 
 MOST_ASPECTS = 3
 INTEREST = {"purchase": 3.0, "cart": 2.0, "favorite": 2.0}
@@ -26,7 +26,7 @@ def taste_met(item: Item, name: str, among: Sequence[Taste]) -> Taste | None:
     return next((taste for taste in among if taste.value in choices_of(item, name)), None)
 
 
-def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Ratings]:
+def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Scores]:
     """Rates the rivals from 0 to 1 in each attribute, and in the policy's probability.
 
     An ordered attribute is scaled from its worst value to its best. An unordered one, such as a
@@ -34,17 +34,19 @@ def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Rat
     """
     rated = {POLICY: case.likelihood}
     for attribute in case.attributes:
+        name = attribute.name
         if attribute.scale == "choice":
-            liked = reversed(tastes(case, attribute.name, experiences))
-            rated[attribute.name] = by_choice(case, attribute, {t.value: t.lift for t in liked})
+            liked = reversed(tastes(case, name, experiences))
+            rated[name] = by_choice(case, name, {t.value: t.lift for t in liked})
         else:
-            rated[attribute.name] = spread_out(case.merit(attribute))
+            gain = case.merit(attribute) - np.nanmin(case.merit(attribute))
+            rated[name] = np.nan_to_num(gain / np.nanmax(gain))
     return rated
 
 
-def by_choice(case: Case, attribute: Attribute, liking: Mapping[str, float]) -> Ratings:
+def by_choice(case: Case, name: str, liking: Mapping[str, float]) -> Scores:
     """Rates each rival by the best `liking` among its values of an unordered attribute."""
-    choices = [choices_of(item, attribute.name) for item in case.rivals]
+    choices = [choices_of(item, name) for item in case.rivals]
     best = np.array([max((liking.get(c, 0.0) for c in own), default=0.0) for own in choices])
     return best / (best.max() or 1)
 
@@ -77,8 +79,8 @@ def aspects(case: Case, rubric: Rubric, experiences: Sequence[Experience]) -> li
         return rubric.weight(name) + lean[name] + (name in recalled) + 0.5 * attribute.is_price
 
     rated = ratings(case, experiences)
-    best, left = {name: own.argmax() for name, own in rated.items()}, list(case.attributes)
-    left, chosen = [attribute for attribute in left if np.ptp(rated[attribute.name])], list[str]()
+    best, chosen = {name: rating.argmax() for name, rating in rated.items()}, list[str]()
+    left = [attribute for attribute in case.attributes if np.ptp(rated[attribute.name])]
     while left and len(chosen) < MOST_ASPECTS:
         named = {best[name] for name in chosen}
         left.remove(found := max(left, key=lambda a: claim(a) - 0.5 * (best[a.name] in named)))

@@ -5,6 +5,7 @@ The candidates that a report compares with each other are called rivals.
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -19,10 +20,9 @@ from recpilot_jax.records.schema import CandidateToReport, RecordToReport, Step
 from recpilot_jax.reports.document import Situation
 from recpilot_jax.reports.language import Language, rounded
 from recpilot_jax.reports.past import PURCHASE, Past, Taste
+from recpilot_jax.reports.scoring import Scores
 
 MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
-
-Ratings = Float[np.ndarray, "rivals"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,13 +38,40 @@ class Case:
     """The record's candidates that the catalogue has, in the policy's order."""
     rivals: list[Item]
     """The candidates of one kind. In the regular shop, nothing rivals the first."""
-    attributes: list[Attribute]
-    """The attributes in which the rivals differ."""
-    numbers: Mapping[str, Float[np.ndarray, "rivals"]]
-    """The rivals' values of each ordered attribute, with NaN where a rival has none."""
-    tastes: Mapping[str, list[Taste]]
-    """The history's tastes in each unordered attribute."""
     listed: Mapping[str, CandidateToReport]
+    """The record's candidates by id, with their scores and reasons."""
+
+    @functools.cached_property
+    def numbers(self) -> dict[str, Scores]:
+        """The compared items' values of each ordered attribute, with NaN where an item has none."""
+        ordered = (a for a in self.catalogue.attributes.values() if a.scale != "choice")
+        return {attribute.name: as_shown(self.rivals, attribute) for attribute in ordered}
+
+    @functools.cached_property
+    def attributes(self) -> list[Attribute]:
+        """The first few attributes in which the compared items differ, starting with prices."""
+
+        def differs(name: str) -> bool:
+            if name in self.numbers:
+                return len({n for n in self.numbers[name] if not np.isnan(n)}) > 1
+            return len({item.values[name].text for item in self.rivals if name in item.values}) > 1
+
+        differing = [a for a in self.catalogue.attributes.values() if differs(a.name)]
+        return sorted(differing, key=lambda attribute: not attribute.is_price)[:MOST_ATTRIBUTES]
+
+    @property
+    def ordered(self) -> list[Attribute]:
+        """Those of `attributes` in which one value is better than another, unlike a brand."""
+        return [attribute for attribute in self.attributes if attribute.scale != "choice"]
+
+    @functools.cached_property
+    def tastes(self) -> dict[str, list[Taste]]:
+        """The values that the shopper's history favours, for each categorical attribute."""
+        return {
+            name: [] if name in self.catalogue.only_shown else self.past.tastes(name)
+            for name, attribute in self.catalogue.attributes.items()
+            if attribute.scale == "choice" and name != self.catalogue.kind_column
+        }
 
     @property
     def kind(self) -> str | None:
@@ -57,7 +84,7 @@ class Case:
         return ", ".join(Value(self.kind or "").choices) if is_named else None
 
     @property
-    def likelihood(self) -> Ratings:
+    def likelihood(self) -> Scores:
         """Each rival's probability under the policy, divided by that of the first."""
         score = np.array([self.listed[item.id].score for item in self.rivals]).clip(-1e6, 1e6)
         # The policy's order stands even if a record's scores disagree with it.
@@ -75,7 +102,7 @@ class Case:
     def attribute(self, name: str) -> Attribute:
         return self.catalogue.attributes[name]
 
-    def merit(self, attribute: Attribute) -> Float[np.ndarray, "rivals"]:
+    def merit(self, attribute: Attribute) -> Scores:
         """Returns the rivals' values of an ordered attribute, signed so that more is better."""
         return self.numbers[attribute.name] * (-1 if attribute.low_is_better else 1)
 
@@ -116,21 +143,12 @@ def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) 
     for candidate in record.candidates:
         listed.setdefault(candidate.item, candidate)
     found = catalogue.items(listed)[:MOST_COMPARED]
-    require(bool(found), f"The catalogue lacks every candidate: {_some(list(listed))}.")
-    past, candidates = (
-        Past(record.history, catalogue),
-        told_apart(found, catalogue.attributes.values(), language),
-    )
+    ids = ", ".join(f"{id!r:.40}" for id in list(listed)[:5]) + ", …" * (len(listed) > 5)
+    require(bool(found), f"The catalogue lacks every candidate: {ids}.")
+    past = Past(record.history, catalogue)
+    candidates = told_apart(found, catalogue.attributes.values(), language)
     situation, rivals = _decision(past, candidates, has_kinds=bool(catalogue.kind_column))
-    attributes, numbers = _differences(rivals, list(catalogue.attributes.values()))
-    unordered = [name for name, own in catalogue.attributes.items() if own.scale == "choice"]
-    tastes = {
-        name: [] if name in catalogue.only_shown else past.tastes(name)
-        for name in unordered
-        if name != catalogue.kind_column
-    }
-    shop = record, catalogue, language, past
-    return Case(*shop, situation, candidates, rivals, attributes, numbers, tastes, listed)
+    return Case(record, catalogue, language, past, situation, candidates, rivals, listed)
 
 
 def _decision(past: Past, candidates: list[Item], has_kinds: bool) -> tuple[Situation, list[Item]]:
@@ -166,22 +184,6 @@ def as_shown(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "
     return np.array([rounded(number) for number in comparable(items, attribute).tolist()])
 
 
-def _differences(
-    rivals: list[Item], attributes: list[Attribute]
-) -> tuple[list[Attribute], dict[str, Float[np.ndarray, "rivals"]]]:
-    """Returns the attributes in which the rivals differ, and the numbers of the ordered ones."""
-    differing, numbers = [], {}
-    for attribute in sorted(attributes, key=lambda attribute: not attribute.is_price):
-        if attribute.scale == "choice":
-            values = [item.values.get(attribute.name) for item in rivals]
-            is_different = len({value.text for value in values if value}) > 1
-        else:
-            column = numbers[attribute.name] = as_shown(rivals, attribute)
-            is_different = len(set(column[~np.isnan(column)])) > 1
-        differing += [attribute] * is_different
-    return differing[:MOST_ATTRIBUTES], numbers
-
-
 def told_apart(
     items: list[Item], attributes: Collection[Attribute], language: Language
 ) -> list[Item]:
@@ -204,7 +206,3 @@ def told_apart(
         return dataclasses.replace(item, title=f"{item.title} ({mark})")
 
     return list(map(with_mark, items))
-
-
-def _some(ids: Sequence[str]) -> str:
-    return ", ".join(f"{id!r:.40}" for id in ids[:5]) + ", …" * (len(ids) > 5)

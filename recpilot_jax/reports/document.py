@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-import pydantic
+from pydantic import BaseModel, Field
 
 from recpilot_jax.llm.config import Usage
 from recpilot_jax.records.schema import Step
@@ -13,72 +13,72 @@ with as a new visitor, or nothing that their history shows.
 """
 
 
-class Prose(pydantic.BaseModel):
+class Prose(BaseModel):
     """A passage of the report, and whether an LLM wrote any of it."""
 
     text: str
     by: Literal["llm", "template"] = "template"
 
 
-class Writing(pydantic.BaseModel):
+class Writing(BaseModel):
     """How the report was written: the model, its usage, and the steps that failed."""
 
-    model: str | None = pydantic.Field(default=None, description="Null for the built-in writer.")
-    usage: Usage = pydantic.Field(default_factory=Usage)
-    sentences: int = pydantic.Field(default=0, description="The number that the LLM wrote.")
+    model: str | None = Field(default=None, description="Null for the built-in writer.")
+    usage: Usage = Field(default_factory=Usage)
+    sentences: int = Field(default=0, description="The number that the LLM wrote.")
     sentences_kept: int = 0
-    failures: dict[str, str] = pydantic.Field(
+    failures: dict[str, str] = Field(
         default={}, description="Each step that got no usable reply, and why. Code did it instead."
     )
 
 
-class Listing(pydantic.BaseModel):
+class Listing(BaseModel):
     """An item's title and attribute values, as the catalogue has them."""
 
     title: str
     values: dict[str, str]
-    shown: dict[str, str] = pydantic.Field(default={}, description="The values, for the locale.")
+    shown: dict[str, str] = Field(default={}, description="The values, for the locale.")
     link: str | None = None
     picture: str | None = None
-    why: str = pydantic.Field(default="", description="Why it is suggested, if anything shows it.")
+    why: str = Field(default="", description="Why it is suggested, if anything shows it.")
     times_bought: int = 0
 
 
-class Column(pydantic.BaseModel):
+class Column(BaseModel):
     """An attribute in which the compared items differ, with its weight for this user."""
 
     name: str
     label: str
     weight: float
-    learnt: float = pydantic.Field(description="The part of the weight that feedback added.")
-    best: list[str] = pydantic.Field(description="The items that no other beats in it.")
+    learnt: float = Field(description="The part of the weight that feedback added.")
+    best: list[str] = Field(description="The items that no other beats in it.")
 
 
-class Scored(pydantic.BaseModel):
+class Scored(BaseModel):
     """An item's score in one aspect."""
 
     item: str
     score: float
 
 
-class Ranked(pydantic.BaseModel):
+class Ranked(BaseModel):
     """A candidate's entry in the overall ranking."""
 
     item: str
-    score: float | None = pydantic.Field(description="Null for an item that is not compared.")
+    score: float | None = Field(description="Null for an item that is not compared.")
     policy_rank: int
-    ratings: dict[str, float] = pydantic.Field(description="From 0 to 1, by attribute.")
+    ratings: dict[str, float] = Field(description="From 0 to 1, by attribute.")
 
 
-class Pick(pydantic.BaseModel):
+class Pick(BaseModel):
     """A recommended item, with the reason to choose it and what that gives up."""
 
     item: str
     reason: Prose
-    trade_off: str = pydantic.Field(description="Empty if the catalogue shows none.")
+    trade_off: str = Field(description="Empty if the catalogue shows none.")
 
 
-class Priority(pydantic.BaseModel):
+class Priority(BaseModel):
     """One aspect of the decision, with its own ranking and best item."""
 
     title: str
@@ -87,23 +87,26 @@ class Priority(pydantic.BaseModel):
     ranking: list[Scored]
     experiences: list[str]
 
+    def score_of(self, item: str) -> float:
+        return next(row.score for row in self.ranking if row.item == item)
 
-class SimulatedPath(pydantic.BaseModel):
+
+class SimulatedPath(BaseModel):
     """A simulated session that ends in the top pick. The user did not take it."""
 
     simulated: Literal[True] = True
     steps: list[Step]
 
 
-class Quote(pydantic.BaseModel):
+class Quote(BaseModel):
     """An excerpt from one review."""
 
-    review: int = pydantic.Field(description="Its row in the reviews, counted from 1.")
+    review: int = Field(description="Its row in the reviews, counted from 1.")
     rating: float | None
     text: str
 
 
-class Evidence(pydantic.BaseModel):
+class Evidence(BaseModel):
     """What reviewers say of one item."""
 
     item: str
@@ -112,13 +115,13 @@ class Evidence(pydantic.BaseModel):
     quotes: list[Quote]
 
 
-class Report(pydantic.BaseModel):
+class Report(BaseModel):
     """A decision report for one trajectory record."""
 
     version: Literal[1] = 1
     id: str
     user: str
-    record: str = pydantic.Field(description="A digest of the trajectory record.")
+    record: str = Field(description="A digest of the trajectory record.")
     notice: str
     kind: str | None
     path: SimulatedPath
@@ -126,18 +129,18 @@ class Report(pydantic.BaseModel):
     top_pick: Pick
     ranking: list[Ranked]
     aspects: list[Priority]
-    experiences: list[str] = pydantic.Field(description="The experiences that were used.")
+    experiences: list[str] = Field(description="The experiences that were used.")
     attributes: list[Column]
     items: dict[str, Listing]
-    missing_items: list[str] = pydantic.Field(description="Candidates that the catalogue lacks.")
+    missing_items: list[str] = Field(description="Candidates that the catalogue lacks.")
     writing: Writing
     evidence: list[Evidence] = []
     language: str = "en"
     currency: str | None = None
     situation: Situation = "next"
     heading: str = "What to choose next"
-    labels: dict[str, str] = pydantic.Field(default={}, description="By attribute.")
-    price: str | None = pydantic.Field(default=None, description="The attribute that is the price.")
+    labels: dict[str, str] = Field(default={}, description="By attribute.")
+    price: str | None = Field(default=None, description="The attribute that is the price.")
 
     @property
     def compared(self) -> list[Ranked]:

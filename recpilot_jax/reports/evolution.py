@@ -6,7 +6,7 @@ about a preference, which later reports retrieve.
 
 import asyncio
 
-import pydantic
+from pydantic import BaseModel, Field
 
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.errors import RecPilotError, require
@@ -15,10 +15,11 @@ from recpilot_jax.records.schema import Name
 from recpilot_jax.reports import lessons, phrases
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.case import told_apart
-from recpilot_jax.reports.document import Priority, Report, Writing
+from recpilot_jax.reports.document import Report, Writing
 from recpilot_jax.reports.grounding.sheet import Entry, Sheet, facts_of, key_of
 from recpilot_jax.reports.lessons import Lesson
 from recpilot_jax.reports.memory import Experience, Memory, Outcome
+from recpilot_jax.reports.prompted import Prompted
 from recpilot_jax.reports.scoring import POLICY, ndcg
 
 MOST_ITEMS = 1000
@@ -28,18 +29,14 @@ class NoSuchReport(RecPilotError):
     """The memory has no report with the id that was asked for."""
 
 
-class Feedback(pydantic.BaseModel, extra="forbid"):
+class Feedback(BaseModel, extra="forbid"):
     """What a shopper did in one session."""
 
-    report: Name | None = pydantic.Field(
-        default=None, description="Its id. Default: the user's newest."
-    )
+    report: Name | None = Field(default=None, description="A report's id. Default: the newest.")
     user: Name | None = None
-    bought: list[Name] = pydantic.Field(default=[], max_length=MOST_ITEMS)
-    viewed: list[Name] = pydantic.Field(default=[], max_length=MOST_ITEMS)
-    id: Name | None = pydantic.Field(
-        default=None, description="Such as an order's. It counts once."
-    )
+    bought: list[Name] = Field(default=[], max_length=MOST_ITEMS)
+    viewed: list[Name] = Field(default=[], max_length=MOST_ITEMS)
+    id: Name | None = Field(default=None, description="An order's id, say. Each id counts once.")
 
 
 async def learn(agent: Agent, feedback: Feedback) -> Outcome:
@@ -85,9 +82,7 @@ def _lesson(
 ) -> Lesson | None:
     """Returns what a session shows, and records in `outcome` any weight that a purchase raises."""
     catalogue, language = agent.catalogue, agent.language
-    attributes = [
-        own for name, own in catalogue.attributes.items() if name != catalogue.kind_column
-    ]
+    attributes = [a for a in catalogue.attributes.values() if a.name != catalogue.kind_column]
     if report:  # A column that the report left out stays out, whatever flags the feedback has.
         shown = {name for listing in report.items.values() for name in listing.values}
         attributes = [own for own in attributes if own.name in shown]
@@ -122,15 +117,10 @@ def _listed_first(report: Report) -> str:
 def _confirm(agent: Agent, report: Report, outcome: Outcome) -> None:
     """Raises what put a bought top pick first: the policy's order, or else its best aspect."""
     top, first = report.top_pick.item, _listed_first(report)
-
-    def lead(aspect: Priority) -> float:
-        scores = {row.item: row.score for row in aspect.ranking}
-        return scores[top] - scores[first]
-
     if top == first:
         _raise_the_policy(agent, outcome)
         return
-    aspect = max(report.aspects, key=lead)
+    aspect = max(report.aspects, key=lambda aspect: aspect.score_of(top) - aspect.score_of(first))
     outcome.best_aspect, outcome.lesson = aspect.title, agent.language.say("lesson.followed")
     outcome.raised = dict.fromkeys(aspect.attributes, agent.rubric.delta)
 
@@ -142,9 +132,10 @@ def _raise_the_policy(agent: Agent, outcome: Outcome) -> None:
 
 async def _in_own_words(agent: Agent, lesson: Lesson, outcome: Outcome) -> str:
     """Returns the LLM's wording of a lesson, if that passes the check and is about the lesson."""
-    language, writing, attribute = agent.language, Writing(), lesson.attribute
-    if not (llm := agent.prompted(outcome.user, writing)):
+    if not agent.llm:
         return outcome.lesson
+    language, attribute = agent.language, lesson.attribute
+    llm = Prompted(agent.llm, outcome.user, Writing(), agent.observer)
     items, entries = filter(None, (lesson.item, lesson.instead_of)), {}
     for handle, item in zip("AB", items, strict=False):
         facts = facts_of(item, agent.catalogue.attributes, language).items()
@@ -152,5 +143,5 @@ async def _in_own_words(agent: Agent, lesson: Lesson, outcome: Outcome) -> str:
         entries[handle] = Entry(item.id, item.title, own)
     sheet = Sheet(language, entries, [own.id for own in entries.values()], kind=lesson.item.kind)
     said = await llm.experience(sheet, outcome.lesson, key_of(attribute))
-    outcome.failures = writing.failures
+    outcome.failures = llm.writing.failures
     return said if phrases.shown(language, lesson.item, attribute) in said else outcome.lesson

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -9,7 +10,6 @@ from typing import Any, Literal
 from recpilot_jax.llm.config import Usage
 from recpilot_jax.reports import evolution
 from recpilot_jax.reports.agent import Agent, Order
-from recpilot_jax.reports.document import Report
 from recpilot_jax.reports.memory import Outcome
 
 Status = Literal["queued", "writing", "ready", "failed"]
@@ -32,7 +32,10 @@ class JobQueue:
         self.failed: dict[str, Job] = {}
         self.written, self.fell_back, self.usage = 0, 0, Usage()
         self._lessons: dict[asyncio.Task[Outcome], str] = {}
-        self._waits: set[asyncio.Future[None]] = set()
+
+    @functools.cached_property
+    def _stopping(self) -> asyncio.Future[None]:
+        return asyncio.Future()  # It is created on first use, inside the service's event loop.
 
     def accept(self, order: Order) -> Job | None:
         """Returns the order's job, which is queued if it is new, or None if the queue is full."""
@@ -46,13 +49,8 @@ class JobQueue:
     async def wait_for(self, id: str, seconds: float) -> None:
         """Waits until a job ends, `seconds` pass, or the service begins to stop."""
         if (job := self.jobs.get(id)) and job.task and seconds:
-            self._waits.add(stopped := asyncio.Future[None]())
-            try:
-                await asyncio.wait(
-                    [job.task, stopped], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-                )
-            finally:
-                self._waits.remove(stopped)
+            ends = [job.task, self._stopping]
+            await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
     async def learn(self, feedback: evolution.Feedback) -> Outcome | None:
         """Learns from feedback. Returns None if the user is deleted or the service stops first."""
@@ -64,8 +62,7 @@ class JobQueue:
 
     def hurry(self) -> None:
         """Ends every request that waits for the LLM, so that the service can stop."""
-        for waiting in self._waits:
-            waiting.cancel()
+        self._stopping.cancel()
         for lesson in self._lessons:
             lesson.cancel()
 
@@ -87,17 +84,15 @@ class JobQueue:
         async with self._slots:
             job.status = "writing"
             try:
-                self._count(await self._agent.write(job.order))
+                writing = (await self._agent.write(job.order)).writing
+                self.written += 1
+                self.fell_back += bool(writing.failures)
+                self.usage.add(writing.usage)
             except Exception as error:  # A full disk, say. The service goes on.
                 logging.getLogger(__name__).error("Report %s failed: %r", job.order.id, error)
                 job.status, self.failed[job.order.id] = "failed", job
                 if len(self.failed) > self._most_jobs:
                     del self.failed[next(iter(self.failed))]
-
-    def _count(self, report: Report) -> None:
-        self.written += 1
-        self.fell_back += bool(report.writing.failures)
-        self.usage.add(report.writing.usage)
 
 
 async def _cancel(tasks: Iterable[asyncio.Task[Any] | None]) -> None:

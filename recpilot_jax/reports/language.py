@@ -1,6 +1,7 @@
 """A report's language: its message catalogue, and its way of writing numbers, money and lists."""
 
 import functools
+import operator
 import tomllib
 from collections.abc import Sequence
 from importlib import resources
@@ -16,6 +17,7 @@ from recpilot_jax.errors import RecPilotError, require
 
 LARGEST = 1e15
 _MESSAGES = resources.files(__package__) / "messages"
+_is_currency = functools.cache(babel.numbers.is_currency)
 
 
 class Language:
@@ -36,9 +38,7 @@ class Language:
 
     def say(self, key: str, /, **names: Any) -> str:
         """Returns a message, named as in `why.cart`. Its plural form goes by the name `count`."""
-        message: Any = functools.reduce(
-            lambda table, part: table[part], key.split("."), self.messages
-        )
+        message: Any = functools.reduce(operator.getitem, key.split("."), self.messages)
         if "count" in names:
             if isinstance(message, dict):
                 forms = str(names["count"]), self._locale.plural_form(names["count"]), "other"
@@ -53,10 +53,7 @@ class Language:
         if not abs(number) < LARGEST:
             return f"{number:.3g}"
         return babel.numbers.format_decimal(
-            rounded(number),
-            locale=self._locale,
-            decimal_quantization=False,
-            group_separator=grouped,
+            rounded(number), None, self._locale, decimal_quantization=False, group_separator=grouped
         )
 
     def label(self, attribute: Attribute) -> str:
@@ -71,11 +68,9 @@ class Language:
         if attribute.scale == "yes_no":
             return self.say("yes" if value.number else "no")
         unit = value.written_unit
-        is_odd = (
-            not self.currency_of(attribute, unit) if attribute.is_price else " " not in value.text
-        )
-        # Such as "$25 each" or "1080p".
-        return value.text if unit and is_odd else self.amount(attribute, value.number, unit)
+        is_plain = self.currency_of(attribute, unit) if attribute.is_price else " " in value.text
+        # A value such as "$25 each" or "1080p" is not a plain number with a unit.
+        return self.amount(attribute, value.number, unit) if is_plain or not unit else value.text
 
     def amount(self, attribute: Attribute, number: float, unit: str = "") -> str:
         """Formats a number of an attribute, in the given unit or else in the column's."""
@@ -115,8 +110,3 @@ def capital(text: str) -> str:
 @functools.cache
 def _messages(language: str) -> dict[str, Any]:
     return tomllib.loads((_MESSAGES / f"{language}.toml").read_text("utf-8"))
-
-
-@functools.cache
-def _is_currency(code: str) -> bool:
-    return babel.numbers.is_currency(code)

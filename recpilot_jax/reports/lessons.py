@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Catalogue, Item, choices_of
@@ -29,19 +30,14 @@ class Lesson(NamedTuple):
 
     def text(self, language: Language, is_purchase: bool) -> str:
         """States what the shopper did. It does not guess why."""
-        attribute, other, done = (
-            self.attribute,
-            self.instead_of,
-            "bought" if is_purchase else "viewed",
-        )
+        attribute, other, label = self.attribute, self.instead_of, language.label(self.attribute)
         if self.choice:
-            better = language.say(
-                "value.choice", label=language.label(attribute), value=self.choice
-            )
+            better = language.say("value.choice", label=label, value=self.choice)
         else:
             better = phrases.phrase(language, attribute, "better")
         names = {"title": self.item.title, "better": better}
         if other is None:
+            done = "bought" if is_purchase else "viewed"
             return language.say(f"lesson.{done}{'_value' * bool(self.choice)}", **names)
         if self.choice or attribute.scale == "yes_no":
             return language.say("lesson.over_for_value", other=other.title, **names)
@@ -61,13 +57,13 @@ def from_a_rejection(
         if attribute.scale != "choice":
             own, theirs, *usual = _merits([bought, pick, *shelf], attribute)
             gap = (own - theirs) / (np.nanstd([own, theirs, *usual]) or 1) if own > theirs else 0
-        else:  # Any other item has another brand, so that counts only if it is a known taste.
+        else:  # Most items differ in brand, so one counts only if an aspect already named it.
             new = [own for own in choices_of(bought, name) if own not in choices_of(pick, name)]
             named = [own for own in new for aspect in report.aspects if own in aspect.title]
-            gap = (
-                rated.get(bought.id, {}).get(name, 0) - rated[pick.id].get(name, 0) if named else 0
-            )
-            lesson = lesson._replace(choice=named[0] if named else None)
+            if not named:
+                continue
+            gap = rated.get(bought.id, {}).get(name, 0) - rated[pick.id].get(name, 0)
+            lesson = lesson._replace(choice=named[0])
         found += [((name in in_aspects, gap), lesson)] * bool(gap > 0)
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
@@ -94,5 +90,5 @@ def from_a_session(
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _merits(items: Sequence[Item], attribute: Attribute) -> np.ndarray:
+def _merits(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
     return as_shown(items, attribute) * (-1 if attribute.low_is_better else 1)

@@ -17,10 +17,7 @@ class Links:
         self._key, self._base = token.encode(), public_url.rstrip("/")
         if public_url:
             _require_an_address(public_url)
-            require(
-                bool(token),
-                "--public_url needs RECPILOT_REPORT_TOKEN, with which links are signed.",
-            )
+            require(bool(token), "--public_url needs RECPILOT_REPORT_TOKEN, to sign the links.")
 
     def to(self, id: str) -> str:
         """Returns a report's link, which is a path on the service if there is no public address."""
@@ -36,7 +33,7 @@ class Links:
 
 
 def _require_an_address(text: str) -> None:
-    usage = "--public_url is an address alone, as in https://shop.example/advice."
+    usage = "--public_url must be an address with no query, as in https://shop.example/advice."
     try:
         url = pydantic.HttpUrl(text)
     except ValueError:

@@ -1,13 +1,14 @@
 """What the LLM is given to write a report from: the rivals' values, descriptions and reviews."""
 
 import itertools
-import string
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from string import ascii_uppercase
 from typing import Protocol
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.catalogue.plain_text import excerpts
+from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Evidence, Writing
 from recpilot_jax.reports.grounding.sheet import DESCRIPTION, REVIEW, Entry, Fact, Sheet, facts_of
@@ -28,69 +29,56 @@ class ReviewSource(Protocol):
     async def evidence(self, picks: Sequence[Item], writing: Writing) -> list[Evidence]: ...
 
 
-class Material:
-    """Builds a decision's fact sheet. The top pick is A, and the other leaders come next."""
+def fact_sheet(decision: Decision, reviews: ReviewSource | None, context: int) -> Sheet:
+    """Builds the facts that the LLM may cite. The top pick is A, and the aspects' winners follow.
 
-    def __init__(self, decision: Decision, reviews: ReviewSource | None, context: int) -> None:
-        self._case, self._reviews, self._context = decision.case, reviews, context
-        leaders = (leader.rival for leader in decision.leaders)
-        self._order = list(dict.fromkeys([*leaders, *range(len(self._case.rivals))]))
+    `context` is the LLM's context window in tokens, which bounds the quotable text.
+    """
+    case, winners = decision.case, (leader.rival for leader in decision.leaders)
+    items = [case.rivals[index] for index in dict.fromkeys([*winners, *range(len(case.rivals))])]
+    entries, waiting = [], []
+    for item in items:
+        sample = reviews.sample(item) if reviews else None
+        entries.append(Entry(item.id, item.title, _values(case, item, sample)))
+        waiting.append(_excerpts(case, item, sample))
+    room = context * CHARACTERS_FOR_A_TOKEN
+    # Every item gets a turn in each round, and the top pick gets two.
+    for _, place in itertools.product(range(MOST_EXCERPTS), [0, *range(len(items))]):
+        key, fact = next(waiting[place], ("", None))
+        if fact and len(fact.text) <= room:
+            entries[place].facts[key], room = fact, room - len(fact.text)
+    lettered, ids = dict(zip(ascii_uppercase, entries, strict=False)), [item.id for item in items]
+    return Sheet(case.language, lettered, ids, ids[0], case.kind_in_words)
 
-    def handle(self, rival: int) -> str:
-        return string.ascii_uppercase[self._order.index(rival)]
 
-    def sheet(self) -> Sheet:
-        case = self._case
-        items = [case.rivals[rival] for rival in self._order]
-        samples = [self._reviews.sample(item) if self._reviews else None for item in items]
-        facts = list(map(self._values, items, samples))
-        room, texts = self._context * CHARACTERS_FOR_A_TOKEN, list(map(self._texts, items, samples))
-        # Every item gets a turn in each round, and the top pick gets two.
-        waiting = [iter(own.items()) for own in texts]
-        for _, place in itertools.product(range(MOST_EXCERPTS), [0, *range(len(items))]):
-            key, fact = next(waiting[place], ("", None))
-            if fact and len(fact.text) <= room:
-                facts[place][key], room = fact, room - len(fact.text)
-        entries = {
-            self.handle(rival): Entry(item.id, item.title, own)
-            for rival, item, own in zip(self._order, items, facts, strict=True)
-        }
-        return Sheet(
-            case.language, entries, [item.id for item in items], items[0].id, case.kind_in_words
-        )
+def _values(case: Case, item: Item, sample: Evidence | None) -> dict[str, Fact]:
+    """Returns an item's attribute values, the shopper's counts for it, and its review counts."""
+    facts = facts_of(item, case.catalogue.attributes, case.language).items()
+    kept = (pair for pair in facts if pair[1].attribute.name != case.catalogue.kind_column)
+    ordered = sorted(kept, key=lambda pair: pair[1].attribute not in case.attributes)
+    numbers: dict[str, float | None] = {
+        name: case.past.times(item.id, action)
+        for name, action in (("times_bought", "purchase"), ("times_viewed", "click"))
+        if any(case.past.times(other.id, action) for other in case.rivals)
+    }
+    numbers |= {"reviews": sample.reviews, "mean_rating": sample.mean_rating} if sample else {}
+    return {
+        name: Fact(Attribute(name, "number"), case.language.number(number), number)
+        for name, number in numbers.items()
+        if number is not None
+    } | dict(ordered[:MOST_VALUES])
 
-    def _values(self, item: Item, sample: Evidence | None) -> dict[str, Fact]:
-        case = self._case
-        facts = facts_of(item, case.catalogue.attributes, case.language).items()
-        kept = (own for own in facts if own[1].attribute.name != case.catalogue.kind_column)
-        ordered = sorted(kept, key=lambda own: own[1].attribute not in case.attributes)
-        numbers: dict[str, float | None] = {
-            name: case.past.times(item.id, action)
-            for name, action in (("times_bought", "purchase"), ("times_viewed", "click"))
-            if any(case.past.times(rival.id, action) for rival in case.rivals)
-        }
-        numbers |= {"reviews": sample.reviews, "mean_rating": sample.mean_rating} if sample else {}
-        return {
-            name: Fact(Attribute(name, "number"), case.language.number(number), number)
-            for name, number in numbers.items()
-            if number is not None
-        } | dict(ordered[:MOST_VALUES])
 
-    def _texts(self, item: Item, sample: Evidence | None) -> dict[str, Fact]:
-        """Returns an item's excerpts, from its description and its reviews by turns."""
-        say = self._case.language.say
-        described = [
-            Fact(DESCRIPTION, text, source=say("page.description"))
-            for text in self._case.catalogue.description(item.id)
-        ]
-        reviewed = [
-            Fact(REVIEW, text, source=say("page.review", number=quote.review))
-            for quote in (sample.quotes if sample else [])
-            for text in excerpts(quote.text)[:EXCERPTS_OF_A_REVIEW]
-        ]
-        return {
-            f"{letter}{number}": fact
-            for number, pair in enumerate(itertools.zip_longest(described, reviewed), 1)
-            for letter, fact in zip("dr", pair, strict=True)
-            if fact
-        }
+def _excerpts(case: Case, item: Item, sample: Evidence | None) -> Iterator[tuple[str, Fact]]:
+    """Yields quotable sentences from an item's description and reviews by turns: d1, r1, d2..."""
+    described = [
+        Fact(DESCRIPTION, text, source=case.language.say("page.description"))
+        for text in case.catalogue.description(item.id)
+    ]
+    reviewed = [
+        Fact(REVIEW, text, source=case.language.say("page.review", number=quote.review))
+        for quote in (sample.quotes if sample else [])
+        for text in excerpts(quote.text)[:EXCERPTS_OF_A_REVIEW]
+    ]
+    for number, pair in enumerate(itertools.zip_longest(described, reviewed), 1):
+        yield from ((f"{key}{number}", fact) for key, fact in zip("dr", pair, strict=True) if fact)

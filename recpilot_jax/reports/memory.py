@@ -2,10 +2,9 @@
 
 import sqlite3
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
-import pydantic
+from pydantic import BaseModel, Field
 
 from recpilot_jax.llm.cache import Cache
 from recpilot_jax.reports import page_files
@@ -29,23 +28,19 @@ _PAGES = """CREATE TABLE IF NOT EXISTS pages (
 """Where `report --out` wrote each user's files. An earlier release's memory lacks this table."""
 
 
-class Experience(pydantic.BaseModel):
+class Experience(BaseModel):
     """A remembered sentence about a user's preference in one attribute."""
 
     text: str
     attribute: str
-    choice: str | None = pydantic.Field(
-        default=None, description="The value preferred, such as a brand."
-    )
+    choice: str | None = Field(default=None, description="The preferred value, such as a brand.")
 
 
-class Known(pydantic.BaseModel):
+class Known(BaseModel):
     """What feedback has taught about one user."""
 
-    rubric: dict[str, float] = pydantic.Field(
-        default={}, description="What feedback added to each weight."
-    )
-    experiences: list[Experience] = pydantic.Field(default=[], description="Newest first.")
+    rubric: dict[str, float] = Field(default={}, description="What feedback added to each weight.")
+    experiences: list[Experience] = Field(default=[], description="Newest first.")
 
 
 class Shown(Known):
@@ -55,24 +50,20 @@ class Shown(Known):
     user: str
     feedback: int
     reports: list[str]
-    pages: list[str] = pydantic.Field(default=[], description="The files of `report --out`.")
+    pages: list[str] = Field(default=[], description="The HTML files that `report --out` wrote.")
 
 
-class Outcome(pydantic.BaseModel):
+class Outcome(BaseModel):
     """What one piece of feedback taught."""
 
     user: str
-    report: str | None = pydantic.Field(default=None, description="Null if the user has none.")
-    lesson: str = pydantic.Field(default="", description="What was learnt, or that nothing was.")
-    repeated: bool = pydantic.Field(
-        default=False, description="It was seen before, and changed nothing."
-    )
+    report: str | None = Field(default=None, description="The report's id, if the user has one.")
+    lesson: str = Field(default="", description="What was learnt, or that nothing was.")
+    repeated: bool = Field(default=False, description="True if it had already been counted.")
     best_aspect: str | None = None
     raised: dict[str, float] = {}
     experience: Experience | None = None
-    ndcg: float | None = pydantic.Field(
-        default=None, description="The NDCG of the report's overall ranking."
-    )
+    ndcg: float | None = Field(default=None, description="The NDCG of the report's ranking.")
     missing_items: list[str] = []
     failures: dict[str, str] = {}
 
@@ -113,9 +104,7 @@ class Memory:
     def _files_of(self, user: str) -> list[Location]:
         """Finds a user's files where they were written, and in the folder that goes with memory."""
         with self._file.reading() as database:
-            noted = database.execute(
-                "SELECT folder, stem FROM pages WHERE user = ?", (user,)
-            ).fetchall()
+            noted = list(database.execute("SELECT folder, stem FROM pages WHERE user = ?", (user,)))
         path = self._file.path.resolve()
         own = path.parent / path.name.removesuffix(page_files.MEMORY).removesuffix(".")
         files = (
@@ -170,7 +159,11 @@ class Memory:
                 return earlier
             row = user, key, outcome.model_dump_json()
             database.execute("INSERT INTO feedback VALUES (?, ?, ?)", row)
-            _raise_weights(database, user, outcome.raised)
+            database.executemany(
+                """INSERT INTO rubric VALUES (?, ?, ?)
+                ON CONFLICT (user, attribute) DO UPDATE SET learnt = learnt + excluded.learnt""",
+                [(user, *pair) for pair in outcome.raised.items()],
+            )
             if new := outcome.experience:
                 fields = user, new.text, new.attribute, new.choice
                 database.execute("REPLACE INTO experiences VALUES (?, ?, ?, ?)", fields)
@@ -196,11 +189,3 @@ def _earlier(database: sqlite3.Connection, user: str, key: str) -> Outcome | Non
     query = "SELECT outcome FROM feedback WHERE user = ? AND key = ?"
     row = database.execute(query, (user, key)).fetchone()
     return row and Outcome.model_validate_json(row[0]).model_copy(update={"repeated": True})
-
-
-def _raise_weights(database: sqlite3.Connection, user: str, raised: Mapping[str, float]) -> None:
-    database.executemany(
-        """INSERT INTO rubric VALUES (?, ?, ?)
-        ON CONFLICT (user, attribute) DO UPDATE SET learnt = learnt + excluded.learnt""",
-        [(user, *pair) for pair in raised.items()],
-    )

@@ -1,7 +1,7 @@
 """What a shopper's history shows: their events by item, their tastes, and any open choice."""
 
-import collections
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,11 +34,11 @@ class Past:
 
     def __init__(self, history: Sequence[Step], catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._counts = collections.Counter((step.item, step.action) for step in history)
+        self._counts = Counter((step.item, step.action) for step in history)
         self.items = {item.id: item for item in catalogue.items(step.item for step in history)}
         looks = itertools.takewhile(lambda step: step.action in BROWSING, reversed(history))
         looked = catalogue.items(step.item for step in itertools.islice(looks, LATEST_LOOKS))
-        kinds = collections.Counter(item.kind for item in looked if item.kind)
+        kinds = Counter(item.kind for item in looked if item.kind)
         self.open_kinds = [kind for kind, count in kinds.items() if count > 1]
         """The kinds of which several items were looked at since the last purchase, latest first."""
 
@@ -47,9 +47,7 @@ class Past:
 
     def shares(self, name: str) -> dict[str, float]:
         """Returns the share of the history's items that have each value of an attribute."""
-        counts = collections.Counter(
-            c for own in self.items.values() for c in choices_of(own, name)
-        )
+        counts = Counter(value for item in self.items.values() for value in choices_of(item, name))
         return {value: count / len(self.items) for value, count in counts.items()}
 
     def tastes(self, name: str) -> list[Taste]:

@@ -61,8 +61,7 @@ def trade_off(case: Case, rival: int, top: int) -> str:
 
     It compares with the top pick, or else with a rival that is no worse in anything, or with any.
     """
-    language, item = case.language, case.rivals[rival]
-    ordered = [attribute for attribute in case.attributes if attribute.scale != "choice"]
+    language, item, ordered = case.language, case.rivals[rival], case.ordered
     everyone = range(len(case.rivals))
     for others in ([top], [o for o in everyone if dominates(case, o, rival)], everyone):
         gaps = [
@@ -80,7 +79,7 @@ def trade_off(case: Case, rival: int, top: int) -> str:
 
 def dominates(case: Case, one: int, other: int) -> bool:
     """Returns whether one rival is no worse in any value that the other has, and better in one."""
-    merits = [case.merit(a) for a in case.attributes if a.scale != "choice"]
+    merits = map(case.merit, case.ordered)
     gaps = np.array([merit[one] - merit[other] for merit in merits if not np.isnan(merit[other])])
     return bool((gaps >= 0).all() and (gaps > 0).any())
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.reports import builtin, phrases
-from recpilot_jax.reports.case import Case, Ratings
+from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.past import BROWSING, PURCHASE, Taste
+from recpilot_jax.reports.scoring import Scores
 
 
 def opening(case: Case, part: str) -> str:
@@ -19,11 +20,6 @@ def opening(case: Case, part: str) -> str:
         key = "all_regular"
     key = "some_choice" if key == "choice" and not kind else key
     return case.language.say(f"{part}.{key}", kind=kind, count=bought)
-
-
-def intent(case: Case) -> str:
-    """Says what the shopper is choosing, as far as their history shows it."""
-    return opening(case, "intent")
 
 
 def why_listed(case: Case, item: Item) -> str:
@@ -49,7 +45,7 @@ def of_taste(case: Case, item: Item, name: str, taste: Taste) -> str:
 
 
 def why_top(
-    case: Case, top: int, ratings: Mapping[str, Ratings], experiences: Sequence[Experience]
+    case: Case, top: int, ratings: Mapping[str, Scores], experiences: Sequence[Experience]
 ) -> list[str]:
     """Says why the top pick is suggested, and why it is ahead of any item that was listed first.
 

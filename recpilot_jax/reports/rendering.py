@@ -61,7 +61,6 @@ def _names(report: Report) -> dict[str, Any]:
         "notice": report.notice,
         "language": language,
         "say": language.say,
-        "heading": report.heading,
         "value": value,
         "prices": sum(Attribute(name, "number").is_item_price for name in report.labels),
         "has_table": has_table,
@@ -92,9 +91,7 @@ def _cards(report: Report) -> dict[str, list[Priority]]:
     top, cards = report.top_pick.item, dict[str, list[Priority]]()
 
     def beats_the_pick(aspect: Priority) -> bool:
-        return any(
-            row.item == top and row.score < aspect.ranking[0].score for row in aspect.ranking
-        )
+        return aspect.score_of(top) < aspect.ranking[0].score
 
     for aspect in report.aspects:
         if aspect.best.item != top:

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from recpilot_jax.evaluation.metrics import discounts
+
 POLICY = "_policy"
 """The name under which the policy's probability is an attribute, and an aspect of every report.
 
@@ -49,11 +51,6 @@ def ranked(scores: Scores) -> Int[np.ndarray, "rivals"]:
 
 def ndcg(ranking: Sequence[str], bought: Collection[str]) -> float:
     """Computes the NDCG of a whole ranking, with the bought items as the relevant ones."""
-    gains = 1 / np.log2(np.arange(len(ranking)) + 2)
+    gains = discounts(len(ranking))
     found = sum(gain for gain, item in zip(gains, ranking, strict=True) if item in bought)
     return float(found / gains[: len(bought)].sum())
-
-
-def spread_out(merit: Scores) -> Scores:
-    """Scales values from 0 for the worst to 1 for the best. A missing value gets 0."""
-    return np.nan_to_num((merit - np.nanmin(merit)) / (np.nanmax(merit) - np.nanmin(merit)))

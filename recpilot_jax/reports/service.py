@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Any
 
-import pydantic
 from fastapi import Body, FastAPI, HTTPException, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from pydantic import BaseModel, Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from recpilot_jax.records.schema import MOST_BYTES, RecordToReport
@@ -36,34 +36,33 @@ class _AnyText(PathConvertor):
 register_url_convertor("any_text", _AnyText())
 
 
-class Listed(pydantic.BaseModel):
+class Listed(BaseModel):
     """A candidate item, with its title."""
 
     item: str
     title: str
 
 
-class Progress(pydantic.BaseModel):
+class Progress(BaseModel):
     """The status of a report, with the plain candidate list and, once it is ready, the report."""
 
     id: str
     status: Status
-    link: str = pydantic.Field(description="It opens this report's page alone, with no token.")
-    candidates: list[Listed] = pydantic.Field(description="The candidates, in the policy's order.")
+    link: str = Field(description="A signed link to the report's page, which needs no token.")
+    candidates: list[Listed] = Field(description="The candidates, in the policy's order.")
     missing_items: list[str]
     report: Report | None = None
 
 
 def report_service(
-    agent: Agent, token: str, writers: int, most_waiting: int, links: Links | None = None
+    agent: Agent, token: str, writers: int, most_waiting: int, links: Links
 ) -> FastAPI:
     """Builds the app. It writes `writers` reports at once, while `most_waiting` more may wait."""
     queue, memory, busy = JobQueue(agent, writers, most_waiting), agent.memory, 0
-    signed, unavailable = links or Links(token), rendering.unavailable_page(agent.language)
+    unavailable = rendering.unavailable_page(agent.language)
     example, example_feedback = _examples(agent)
-    as_id, as_user = (
-        Path(openapi_examples=_one(x)) for x in (agent.order(example).id, example.user)
-    )
+    as_id = Path(openapi_examples=_one(agent.order(example).id))
+    as_user = Path(openapi_examples=_one(example.user))
     as_record = Body(openapi_examples=_one(example.model_dump()))
     as_feedback = Body(openapi_examples=_one(example_feedback))
 
@@ -92,15 +91,8 @@ def report_service(
         raise NoSuchReport("There is no such report.")
 
     # A report repeats steps of the record that was sent, so one schema describes both.
-    app = make_app(
-        "RecPilot reports",
-        token,
-        MOST_BYTES,
-        (PAGES,),
-        lambda path: HTMLResponse(unavailable, 401) if path.endswith(".html") else None,
-        lifespan=lifespan,
-        separate_input_output_schemas=False,
-    )
+    options = {"lifespan": lifespan, "separate_input_output_schemas": False}
+    app = make_app("RecPilot reports", token, MOST_BYTES, (PAGES,), unavailable, **options)
     app.state.on_stop = queue.hurry
 
     @app.exception_handler(NoSuchReport)
@@ -110,12 +102,8 @@ def report_service(
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        counts = {
-            "waiting": len(queue.jobs),
-            "written": queue.written,
-            "fell_back": queue.fell_back,
-        }
-        return {"status": "ok", **counts, "usage": vars(queue.usage)}
+        counts = {"written": queue.written, "fell_back": queue.fell_back}
+        return {"status": "ok", "waiting": len(queue.jobs), **counts, "usage": vars(queue.usage)}
 
     @app.post("/v1/reports", responses={202: {"model": Progress}})
     async def order_report(
@@ -125,10 +113,10 @@ def report_service(
         with admitted():
             order = await asyncio.to_thread(agent.order, record)
             if report := await asyncio.to_thread(agent.finished, order):
-                return _progress(report, signed, response)
+                return _progress(report, links, response)
         if not queue.accept(order):
             raise overloaded("Too many reports are waiting to be written.", 5)
-        return _progress(await find(order.id, wait), signed, response)
+        return _progress(await find(order.id, wait), links, response)
 
     @app.head("/v1/reports/{id}.html", include_in_schema=False)
     @app.get("/v1/reports/{id}.html", response_class=HTMLResponse)
@@ -146,7 +134,7 @@ def report_service(
 
     @app.api_route(PAGES + "{link:path}", methods=["GET", "HEAD"], include_in_schema=False)
     async def linked_page(link: str) -> Response:
-        id = signed.report_of(link)
+        id = links.report_of(link)
         return await page(id) if id else HTMLResponse(unavailable, 404)
 
     @app.get("/v1/reports/{id}.md", response_class=PlainTextResponse)
@@ -157,7 +145,7 @@ def report_service(
 
     @app.get("/v1/reports/{id}", responses={202: {"model": Progress}})
     async def progress(id: Annotated[str, as_id], response: Response, wait: Wait = 0) -> Progress:
-        return _progress(await find(id, wait), signed, response)
+        return _progress(await find(id, wait), links, response)
 
     @app.post("/v1/feedback")
     async def feedback(feedback: Annotated[Feedback, as_feedback]) -> Outcome:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from recpilot_jax.errors import require
 from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError, Unreachable, Usage
+from recpilot_jax.llm.schemas import asked_among
 from recpilot_jax.reports.grounding.sheet import passage_of
 from recpilot_jax.research import prompts
 from recpilot_jax.research.budget import Budget, Meter, Spent
@@ -20,10 +21,8 @@ from recpilot_jax.research.inquiry import Inquiry, Move
 from recpilot_jax.research.lookups.tool import LookUps
 from recpilot_jax.research.planners import PLANNERS
 from recpilot_jax.research.sandbox import SqlLimits
-from recpilot_jax.research.search import Search
-from recpilot_jax.research.shapes import asked_among
 from recpilot_jax.research.shop import Shop
-from recpilot_jax.research.tools import LOOKUP, policy_tool, table_tools
+from recpilot_jax.research.tools import LOOKUP, Search, policy_tool, table_tools
 from recpilot_jax.research.tree import ROOT, Cells, ResearchStep, Tree, rows_of
 
 if TYPE_CHECKING:
@@ -117,15 +116,16 @@ class Researcher:
             if self.policy:
                 tools["recommend"] = policy_tool(self.policy, shop, question.user, among)
             in_prose = question.answer_format is PROSE
-            inquiry = Inquiry(given, tables, tools, meter, self.budget, self.watch, in_prose)
+            inquiry = Inquiry(given, tables, tools, meter, self.watch, in_prose)
             outcome = Outcome(inquiry.tree, [], assumed=inquiry.assumed, usage=account.usage)
             is_up = await self._within(SEARCHING, start, outcome, self._explore(question, inquiry))
             if outcome.partial and not rows_of(inquiry.seen):
-                inquiry.tree.return_to_rows()
+                # Go back to the first step that found rows, so that there is something to cite.
+                tree = inquiry.tree
+                tree.tip = next((step.number for step in tree.steps if step.rows), tree.tip)
             outcome.seen = inquiry.seen
             if is_up:
-                concluding = self._conclude(question, inquiry, meter, outcome)
-                await self._within(1, start, outcome, concluding)
+                await self._within(1, start, outcome, self._conclude(question, inquiry, outcome))
         outcome.seconds = time.monotonic() - start
         return outcome
 
@@ -139,15 +139,13 @@ class Researcher:
             await inquiry.act(ROOT, question.first_move)
         await PLANNERS[self.planner](inquiry)
 
-    async def _conclude(
-        self, question: Question, inquiry: Inquiry, meter: Meter, outcome: Outcome
-    ) -> None:
+    async def _conclude(self, question: Question, inquiry: Inquiry, outcome: Outcome) -> None:
         rows, wanted = rows_of(outcome.seen), question.answer_format
-        with contextlib.suppress(Spent):  # What is kept for the answer must not go on choosing.
+        with contextlib.suppress(Spent):  # The tokens held back for the answer are not spent here.
             outcome.answering = await inquiry.answering_step() if wanted is PROSE else None
         if outcome.answering:
             return
-        meter.saves_for_the_answer = False
+        inquiry.meter.saves_for_the_answer = False
         fields = wanted.fields(self.nameable(question, rows), rows)
         outcome.reply = await inquiry.ask("answer", wanted.now, fields, wanted.tokens)
 

@@ -2,17 +2,22 @@
 
 from typing import Literal
 
-import pydantic
+from pydantic import BaseModel, Field
 
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.llm.config import Usage
 from recpilot_jax.pages.templates import render
-from recpilot_jax.research.agent import Outcome, Question, Researcher
-from recpilot_jax.research.checking import Dropped, checked
 from recpilot_jax.research.tree import Cells, ResearchStep, line
 
 
-class Answer(pydantic.BaseModel):
+class Dropped(BaseModel):
+    """A sentence that the check removed from the answer, and the reason."""
+
+    sentence: str
+    fault: str
+
+
+class Answer(BaseModel):
     """An answer, with the rows that it cites and every step that led to it."""
 
     version: Literal[1] = 1
@@ -20,24 +25,20 @@ class Answer(pydantic.BaseModel):
     user: str | None
     model: str
     planner: str
-    text: str
-    items: dict[str, str] = pydantic.Field(description="Those that it picks, with their titles.")
-    rows: dict[str, Cells] = pydantic.Field(description="Those cited. With no reply, those found.")
-    partial: str | None = pydantic.Field(description="Why it was cut short, if it was.")
+    text: str = ""
+    items: dict[str, str] = Field(default={}, description="The titles of its picks, by item id.")
+    rows: dict[str, Cells] = Field(description="The cited rows, or with no reply all rows found.")
+    partial: str | None = Field(description="Why the research was cut short, if it was.")
     failure: str | None
-    dropped: list[Dropped]
+    dropped: list[Dropped] = []
     steps: list[ResearchStep]
-    path: list[int] = pydantic.Field(description="The steps that were not abandoned.")
+    path: list[int] = Field(description="The steps that were not abandoned.")
     usage: Usage
     seconds: float
-    assumed: list[str] = pydantic.Field(default=[], description="In place of the LLM's verdicts.")
-    finding_of: int | None = pydantic.Field(
-        default=None, description="The step whose finding is the text, if it is one."
-    )
-    unused: list[str] = pydantic.Field(default=[], description="Cited rows that no sentence uses.")
-    set_aside: list[str] = pydantic.Field(
-        default=[], description="What else of the reply is not shown, and why."
-    )
+    assumed: list[str] = Field(default=[], description="Defaults taken after invalid LLM replies.")
+    finding_of: int | None = Field(default=None, description="The step that gave `text`, if any.")
+    unused: list[str] = Field(default=[], description="Cited rows that no sentence uses.")
+    set_aside: list[str] = Field(default=[], description="Notes on ignored parts of the reply.")
 
     @property
     def evidence(self) -> dict[str, Cells]:
@@ -80,22 +81,3 @@ class Answer(pydantic.BaseModel):
 
     def as_html(self) -> str:
         return render("research/tree.html.jinja", answer=self)
-
-
-def checked_answer(researcher: Researcher, question: Question, outcome: Outcome) -> Answer:
-    """Builds the answer from an outcome, without the sentences that fail the check."""
-    return Answer(
-        question=question.text,
-        user=question.user,
-        model=researcher.llm.config.model,
-        planner=researcher.planner,
-        **checked(researcher, question, outcome)._asdict(),
-        finding_of=outcome.answering.number if outcome.answering else None,
-        partial=outcome.partial,
-        failure=outcome.failure,
-        steps=outcome.tree.steps,
-        path=[step.number for step in outcome.tree.path()],
-        usage=outcome.usage,
-        assumed=outcome.assumed,
-        seconds=round(outcome.seconds, 1),
-    )

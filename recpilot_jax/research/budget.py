@@ -8,8 +8,7 @@ from typing import Any
 from recpilot_jax.errors import require
 from recpilot_jax.llm.client import Llm, Message
 from recpilot_jax.llm.config import Account
-from recpilot_jax.llm.schemas import reminder
-from recpilot_jax.research.shapes import shape
+from recpilot_jax.llm.schemas import reminder, reply_model
 
 _TOKEN = re.compile(r"[A-Za-z][a-z]{0,6}|[!-/:-@\[-`{-~]{1,2}|\S")
 
@@ -47,28 +46,30 @@ def size_of(messages: Sequence[Message]) -> int:
 
 def size_of_call(messages: Sequence[Message], fields: Mapping[str, Any], tokens: int) -> int:
     """Estimates the context that a call needs, for a reply with these fields and that cap."""
-    return size_of(messages) + tokens_in(reminder(shape("reply", fields))) + tokens
+    return size_of(messages) + tokens_in(reminder(reply_model("reply", fields))) + tokens
 
 
+@dataclasses.dataclass
 class Meter:
     """Makes LLM calls within the token budget, and holds back enough for the final answer."""
 
-    def __init__(self, llm: Llm, budget: Budget, account: Account) -> None:
-        self._llm, self._budget, self._account = llm, budget, account
-        self._used = 0
-        self.saves_for_the_answer, self.context = True, budget.context
+    llm: Llm
+    budget: Budget
+    account: Account
+    saves_for_the_answer: bool = True
+    _used: int = 0
 
     async def ask(
         self, name: str, messages: Sequence[Message], fields: Mapping[str, Any], tokens: int
     ) -> dict[str, Any]:
         """Returns the LLM's reply with these fields, or raises `Spent` if it is over budget."""
-        size, usage = size_of_call(messages, fields, tokens), self._account.usage
-        kept = min(2 * size, self._budget.context) * self.saves_for_the_answer
-        if self._used + size + kept > self._budget.tokens:
-            raise Spent(f"the budget of {self._budget.tokens:,} tokens was spent")
+        size, usage = size_of_call(messages, fields, tokens), self.account.usage
+        kept = min(2 * size, self.budget.context) * self.saves_for_the_answer
+        if self._used + size + kept > self.budget.tokens:
+            raise Spent(f"the budget of {self.budget.tokens:,} tokens was spent")
         before = usage.prompt_tokens + usage.completion_tokens
         try:
-            reply = await self._llm.ask(messages, shape(name, fields), tokens, self._account)
+            reply = await self.llm.ask(messages, reply_model(name, fields), tokens, self.account)
         finally:  # Some servers report no usage, and then the estimate is charged.
             self._used += usage.prompt_tokens + usage.completion_tokens - before or size
-        return reply.model_dump()
+        return reply.model_dump(by_alias=True)

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import pydantic
-
+from recpilot_jax.catalogue.items import Item
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.reports.grounding.judging import Verdict, judge
 from recpilot_jax.reports.grounding.references import masked
 from recpilot_jax.reports.grounding.sheet import Sentence, Sheet
 from recpilot_jax.research.agent import MOST_CITED, MOST_NAMED, Outcome, Question, Researcher
+from recpilot_jax.research.answer import Answer, Dropped
 from recpilot_jax.research.facts import sheet_of
 from recpilot_jax.research.tree import Cells, rows_of
 
@@ -19,59 +19,59 @@ _INFERENCE = re.compile(r"(?i)\b(?:so|hence|thus|therefore|then|reasons?|why|as 
 _OF_ALL = "lowest", "highest", "best", "worst"
 
 
-class Dropped(pydantic.BaseModel):
-    """A sentence that the check removed from the answer, and the reason."""
-
-    sentence: str
-    fault: str
-
-
-class Checked(NamedTuple):
-    """The fields of an `Answer` that come from the reply."""
-
-    text: str
-    items: dict[str, str]
-    rows: dict[str, Cells]
-    dropped: Sequence[Dropped] = ()
-    unused: Sequence[str] = ()
-    set_aside: Sequence[str] = ()
-
-
-def checked(researcher: Researcher, question: Question, outcome: Outcome) -> Checked:
-    """Returns a step's finding, or the checked reply, or with neither just the rows found."""
+def checked_answer(researcher: Researcher, question: Question, outcome: Outcome) -> Answer:
+    """Builds the answer from a step's finding, the LLM's checked reply, or else the rows found."""
     catalogue, rows = researcher.shop.catalogue, rows_of(outcome.seen)
+    answer = Answer(
+        question=question.text,
+        user=question.user,
+        model=researcher.llm.config.model,
+        planner=researcher.planner,
+        rows=rows,
+        partial=outcome.partial,
+        failure=outcome.failure,
+        steps=outcome.tree.steps,
+        path=[step.number for step in outcome.tree.path()],
+        usage=outcome.usage,
+        assumed=outcome.assumed,
+        seconds=round(outcome.seconds, 1),
+    )
     if step := outcome.answering:
-        stated = {label: step.rows[label] for label in step.stated}
-        ids = dict.fromkeys(row["item"] for row in stated.values() if "item" in row)
-        named = catalogue.items(id for id in ids if id in researcher.nameable(question, stated))
-        return Checked(step.finding, {item.id: item.title for item in named}, stated)
-    if not (reply := outcome.reply):
-        return Checked("", {}, rows)
-    cited, strays = _sifted(reply["rows"], rows, MOST_CITED, "rows")
-    named_ids, others = _sifted(
-        reply["items"], researcher.nameable(question, rows), MOST_NAMED, "items"
-    )
-    picks = catalogue.items(named_ids)
-    sheet = sheet_of(catalogue, rows, picks, question.among)
-    sentences = list(map(Sentence.model_validate, reply["answer"]))
+        answer.text, answer.finding_of = step.finding, step.number
+        answer.rows = {label: step.rows[label] for label in step.stated}
+        allowed = researcher.nameable(question, answer.rows)
+        named = catalogue.items(r["item"] for r in answer.rows.values() if r.get("item") in allowed)
+        answer.items = {item.id: item.title for item in named}
+    elif reply := outcome.reply:
+        allowed = researcher.nameable(question, rows)
+        ids, notes = _sifted(reply["items"], allowed, MOST_NAMED, "items")
+        picks = catalogue.items(ids)
+        _add_reply(answer, reply, picks, sheet_of(catalogue, rows, picks, question.among))
+        answer.set_aside += notes
+    return answer
+
+
+def _add_reply(answer: Answer, reply: Mapping[str, Any], picks: list[Item], sheet: Sheet) -> None:
+    """Fills an answer with the reply's sentences that pass the check, and their items and rows."""
+    rows, sentences = answer.rows, list(map(Sentence.model_validate, reply["answer"]))
+    cited, notes = _sifted(reply["rows"], rows, MOST_CITED, "rows")
     verdicts = list(_without_dangling(sentences, judge(sheet, sentences, sheet.top)))
-    kept = [own for own, verdict in zip(sentences, verdicts, strict=False) if not verdict.fault]
-    dropped = [Dropped(sentence=printable(own), fault=fault) for own, fault in verdicts if fault]
+    kept = [each for each, verdict in zip(sentences, verdicts, strict=False) if not verdict.fault]
+    answer.text = " ".join(text for text, fault in verdicts if not fault)
+    answer.dropped = [Dropped(sentence=printable(text), fault=why) for text, why in verdicts if why]
     spoken_of, compared = _spoken_of(kept, sheet)
-    withdrawn = [item for item in picks if dropped and item.id not in spoken_of]
-    notes = [
-        f"The pick {item.title} is withdrawn: no sentence about it passed the check."
-        for item in withdrawn
-    ]
-    used = _rows_used(kept, rows, sheet, spoken_of | compared)
-    return Checked(
-        " ".join(verdict.sentence for verdict in verdicts if not verdict.fault),
-        {item.id: item.title for item in picks if item not in withdrawn},
-        {label: rows[label] for label in [*cited, *_labels(kept, rows)]},
-        dropped,
-        [label for label in cited if label not in used],
-        [*notes, *strays, *others],
-    )
+    for item in picks:
+        if item.id in spoken_of or not answer.dropped:
+            answer.items[item.id] = item.title
+        else:
+            note = f"The pick {item.title} is withdrawn: no sentence about it passed the check."
+            answer.set_aside.append(note)
+    answer.set_aside += notes
+    # A review supports the answer only if a sentence refers to its row.
+    labels, ids = _labels(kept, rows), spoken_of | compared
+    used = labels + [n for n in rows if "review" not in rows[n] and sheet.entries[n].id in ids]
+    answer.rows = {label: rows[label] for label in [*cited, *labels]}
+    answer.unused = [label for label in cited if label not in used]
 
 
 def _sifted(
@@ -117,11 +117,3 @@ def _labels(kept: Sequence[Sentence], rows: Mapping[str, Cells]) -> list[str]:
     """Returns the rows that sentences refer to by label, whether or not they were cited."""
     braces = (own for each in kept for own in re.findall(r"\{([^{}.]*)", each.text))
     return [label for own in braces for label in re.findall(r"r\d+", own) if label in rows]
-
-
-def _rows_used(
-    kept: Sequence[Sentence], rows: Mapping[str, Cells], sheet: Sheet, ids: Collection[str]
-) -> set[str]:
-    """Returns the rows that bear on the sentences. A review does only if it is referred to."""
-    of_items = (label for label, row in rows.items() if "review" not in row)
-    return {label for label in of_items if sheet.entries[label].id in ids} | {*_labels(kept, rows)}

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.data.reading.database import literal
 from recpilot_jax.llm.cache import digest
+from recpilot_jax.llm.schemas import some_of
 from recpilot_jax.reports.document import Evidence, Quote, Writing
 from recpilot_jax.research.agent import AnswerFormat, Question, Researcher
 from recpilot_jax.research.inquiry import Move
 from recpilot_jax.research.sandbox import cells_of
-from recpilot_jax.research.shapes import some_of
 from recpilot_jax.research.sql_worker import LONGEST_CELL
 from recpilot_jax.research.tree import Cells, rows_of
 
@@ -63,10 +63,9 @@ class ReviewEvidence:
         return [self._found[item.id] for item in items if item.id in self._found]
 
     async def _look_up(self, item: Item, writing: Writing) -> None:
-        own = f"item = {literal(item.id)}"
-        count, mean = self._database.row(f"SELECT count(*), avg(rating) FROM numbered WHERE {own}")
-        if not count:
+        if not (sample := self.sample(item)):
             return
+        own = f"item = {literal(item.id)}"
         query = (
             f"SELECT review, rating, coalesce(text, summary) AS text FROM reviews WHERE {own} "
             f"ORDER BY rating, length(text) > {LONGEST_CELL}, length(text) DESC, review LIMIT 6"
@@ -85,12 +84,9 @@ class ReviewEvidence:
         rows = rows_of(outcome.tree.steps)
         cited = [rows[label] for label in (outcome.reply or {}).get("rows", [])]
         # If a budget ran out or no review of this item was cited, quote the first ones read.
-        if quotes := self._quotes(item, cited) or self._quotes(
-            item, [*rows.values()][:MOST_QUOTES]
-        ):
-            rating = mean and round(mean, 2)
-            found = Evidence(item=item.id, reviews=count, mean_rating=rating, quotes=quotes)
-            self._found[item.id] = found
+        first_read = list(rows.values())[:MOST_QUOTES]
+        if quotes := self._quotes(item, cited) or self._quotes(item, first_read):
+            self._found[item.id] = sample.model_copy(update={"quotes": quotes})
 
     def _quotes(self, item: Item, cited: Sequence[Cells]) -> list[Quote]:
         """Reads the cited reviews of an item from the database again.

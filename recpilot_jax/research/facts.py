@@ -32,12 +32,11 @@ def sheet_of(
     by_title = {row["title"]: id for id, row in catalogue.fields.items() if row["title"] in titles}
     for label, row in rows.items():
         items = catalogue.items([row.get("item") or by_title.get(row.get("title", ""), "")])
-        facts = {key_of(own.attribute): own for own in _numbers(row, language)} | _texts(row, label)
-        for item in items:  # A query can make up any cell, so the catalogue has the last word.
+        facts = _row_facts(row, label, language)
+        entries[label] = Entry(label, "", facts)
+        for item in items:  # A query can make up any cell, so the catalogue's values override it.
             facts |= facts_of(item, catalogue.attributes, language)
-        entries[label] = Entry(
-            items[0].id if items else label, items[0].title if items else "", facts
-        )
+            entries[label] = Entry(item.id, item.title, facts)
         found += items
     for item in catalogue.items(among):
         facts = facts_of(item, catalogue.attributes, language)
@@ -50,25 +49,17 @@ def sheet_of(
     return Sheet(language, entries, compared, picks[0].id if picks else None, kind, computed)
 
 
-def _numbers(row: Cells, language: Language) -> list[Fact]:
-    columns = {name: float(own) for name, own in row.items() if _NUMBER.fullmatch(own)}
-    attributes = {Attribute(name, "number"): own for name, own in columns.items()}
-    return [
-        Fact(attribute, language.amount(attribute, number), number)
-        for attribute, number in attributes.items()
-        if attribute.name not in ("item", "title", *_TEXTS)
-    ]
-
-
-def _texts(row: Cells, label: str) -> dict[str, Fact]:
-    facts = {}
+def _row_facts(row: Cells, label: str, language: Language) -> dict[str, Fact]:
+    """Turns a row's cells into facts: numbers, short values, and long texts that can be quoted."""
+    numbers, texts = {}, {}
+    quoted = REVIEW if "review" in row or "rating" in row else DESCRIPTION
     for name, text in row.items():
-        attribute = Attribute(name, "choice")
+        attribute = Attribute(name, "number" if _NUMBER.fullmatch(text) else "choice")
+        key, is_value = key_of(attribute), name not in ("item", "title")
         if name in _TEXTS or len(text) > LONGEST_VALUE:
-            is_review = "review" in row or "rating" in row
-            facts[key_of(attribute)] = Fact(
-                REVIEW if is_review else DESCRIPTION, text, source=label
-            )
-        elif name not in ("item", "title") and not _NUMBER.fullmatch(text):
-            facts[key_of(attribute)] = Fact(attribute, text)
-    return facts
+            texts[key] = Fact(quoted, text, source=label)
+        elif is_value and attribute.scale == "number":
+            numbers[key] = Fact(attribute, language.amount(attribute, float(text)), float(text))
+        elif is_value:
+            texts[key] = Fact(attribute, text)
+    return numbers | texts

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.llm.client import conversation
-from recpilot_jax.llm.config import CapReached, LlmError, Unreachable
+from recpilot_jax.llm.config import CapReached, InvalidReply, Unreachable
+from recpilot_jax.llm.schemas import list_of, reply_model
 from recpilot_jax.research import prompts, summaries
-from recpilot_jax.research.budget import Budget, Meter, Spent, size_of_call
-from recpilot_jax.research.shapes import list_of, shape
+from recpilot_jax.research.budget import Meter, Spent, size_of_call
 from recpilot_jax.research.shop import Tables
 from recpilot_jax.research.tools import Tool
 from recpilot_jax.research.tree import FINISH, ResearchStep, Tree
@@ -38,15 +38,12 @@ class Inquiry:
         tables: Tables,
         tools: Mapping[str, Tool],
         meter: Meter,
-        budget: Budget,
         watch: Callable[[ResearchStep], None],
         in_prose: bool,
     ) -> None:
-        self._asked, self._tools, self._meter, self._budget = asked, tools, meter, budget
-        self._system, self._examples = (
-            prompts.system(tables, tools),
-            prompts.examples(tables, tools, in_prose),
-        )
+        self._asked, self._tools, self.meter, self._budget = asked, tools, meter, meter.budget
+        self._system = prompts.system(tables, tools)
+        self._examples = prompts.examples(tables, tools, in_prose)
         self._watch, self.tree = watch, Tree()
         self.sees_every_branch, self.assumed = False, list[str]()
         self._repeats, self._is_enough = set[int](), dict[int, bool]()
@@ -66,12 +63,10 @@ class Inquiry:
         try:
             if count == 1:
                 return [Move(**await self.ask("step", now, fields, TOKENS_A_STEP))]
-            several = {"steps": list_of(shape("step", fields), count, least=count)}
+            several = {"steps": list_of(reply_model("step", fields), count, least=count)}
             now = prompts.STEPS.format(count=count)
             reply = await self.ask("steps", now, several, TOKENS_A_STEP * count)
-        except Unreachable:
-            raise
-        except LlmError as error:
+        except InvalidReply as error:
             return [Move(str(error))]
         return list({(m["tool"], m["input"]): Move(**m) for m in reply["steps"]}.values())
 
@@ -90,7 +85,9 @@ class Inquiry:
                 raise
             except RecPilotError as error:
                 step.note, step.failed = f"Error: {error}", True
-        self._watch(self.tree.add(step))
+        self.tree.steps.append(step)
+        self.tree.tip = step.number
+        self._watch(step)
         return step
 
     async def vote(self, steps: Sequence[ResearchStep]) -> ResearchStep:
@@ -156,14 +153,14 @@ class Inquiry:
             turns = [*examples, {**self._asked, "steps": shown, "now": now}]
             messages = conversation(self._system, turns)
             if size_of_call(messages, fields, tokens) <= self._budget.context:
-                return await self._meter.ask(name, messages, fields, tokens)
+                return await self.meter.ask(name, messages, fields, tokens)
             if name == "answer" and examples[2:]:  # Only the last example is of an answer.
                 examples = examples[-2:]
                 continue
             if not (whole := [step for step in steps if step.summary is None]):
                 raise Spent(f"the context of {self._budget.context:,} tokens was full")
             oldest = min(whole, key=lambda step: step.number in kept)
-            oldest.summary = await summaries.of_step(self._meter, self._asked["question"], oldest)
+            oldest.summary = await summaries.of_step(self.meter, self._asked["question"], oldest)
 
     async def _verdict(
         self,
@@ -177,9 +174,7 @@ class Inquiry:
         kind = bool if isinstance(options[0], bool) else Literal[options]
         try:
             return (await self.ask(name, now, {field: kind}, TOKENS_A_VERDICT, seen))[field]
-        except Unreachable:
-            raise
-        except LlmError:
+        except InvalidReply:
             said = {"True": "yes", "False": "no"}.get(str(options[0]), f"step {options[0]}")
             self.assumed.append(f"No valid reply came to “{now}”, so {said} was assumed.")
             return options[0]
@@ -193,9 +188,8 @@ class Inquiry:
         found = await tool.find(step.input)
         rows, said = self.tree.labelled(found.rows[: tool.most_rows]), found.note
         if tool.is_summarised and rows:
-            question, context = self._asked["question"], self._budget.context
-            said, step.rows, read = await summaries.of_rows(self._meter, question, rows, context)
-            step.rows = summaries.first_rows(step.rows, room)
+            said, cited, read = await summaries.of_rows(self.meter, self._asked["question"], rows)
+            step.rows = summaries.first_rows(cited, room)
         else:
             step.rows = summaries.first_rows(rows, room)
             read = len(step.rows)

@@ -96,12 +96,8 @@ def examples(tables: Tables, tools: Mapping[str, Tool], in_prose: bool) -> list[
     asked: dict[str, Any] = {"question": "How large is the range?", "steps": []}
     turns += [asked | {"now": STEPS.format(count=len(ways))}, {"steps": ways}]
     if "candidates" in tables.columns:
-        read = {
-            "step": 1,
-            "tool": "sql",
-            "input": "FROM candidates",
-            "observation": ["r1: item=T4"],
-        }
+        read = {"step": 1, "tool": "sql", "input": "FROM candidates"}
+        read["observation"] = ["r1: item=T4"]
         asked = {"question": "Which of these is the lightest?", "steps": [read]}
         turns += [asked | {"now": STEP}, ways[0]]
     found = {"step": 1, **ways[0], "observation": ["r1: item=L4; title=Oak desk lamp"]}

@@ -62,9 +62,7 @@ def _columns(layout: LogFormat, given: Mapping[str, str]) -> dict[str, str]:
         "text": "text|reviewText|review",
     }
     for field, column in given.items():
-        require(
-            field in columns, f"--review_columns has no {field!r}. It maps {', '.join(columns)}."
-        )
+        require(field in columns, f"--review_columns has no {field!r}, only {', '.join(columns)}.")
         require(bool(column), f"--review_columns needs a column for {field}.")
     return columns | dict(given)
 

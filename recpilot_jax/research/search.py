@@ -6,7 +6,6 @@ import re
 import sqlite3
 import ssl
 import threading
-from typing import Protocol
 
 import httpx
 import pydantic
@@ -17,14 +16,6 @@ from recpilot_jax.research.shop import Shop
 from recpilot_jax.research.tree import Cells
 
 HITS, MOST_WORDS, SECONDS, MOST_BYTES = 6, 30, 20, 4 * 2**20
-
-
-class Search(Protocol):
-    """The back end of the search tool. `about` tells the model what it searches."""
-
-    about: str
-
-    async def find(self, words: str) -> list[Cells]: ...
 
 
 class FullText:

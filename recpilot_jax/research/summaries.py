@@ -1,12 +1,13 @@
 """Fits observations into the context window, by truncating rows and by LLM summaries."""
 
+import contextlib
 from collections.abc import Mapping
 
 from recpilot_jax.catalogue.plain_text import printable
-from recpilot_jax.llm.config import LlmError, Unreachable
+from recpilot_jax.llm.config import InvalidReply
+from recpilot_jax.llm.schemas import some_of
 from recpilot_jax.research import prompts
 from recpilot_jax.research.budget import Meter, tokens_in
-from recpilot_jax.research.shapes import some_of
 from recpilot_jax.research.tree import Cells, ResearchStep, line
 
 MOST_PARTS, ROWS_A_PART, LONGEST_SUMMARY = 3, 3, 300
@@ -26,12 +27,12 @@ def first_rows(rows: Mapping[str, Cells], tokens: int) -> dict[str, Cells]:
 
 
 async def of_rows(
-    meter: Meter, question: str, rows: Mapping[str, Cells], context: int
+    meter: Meter, question: str, rows: Mapping[str, Cells]
 ) -> tuple[str, dict[str, Cells], int]:
     """Summarises rows. Returns the summary, the rows that it cites, and how many were read."""
     left, said, cited = dict(rows), list[str](), dict[str, Cells]()
     while left and len(said) < MOST_PARTS:
-        part = first_rows(left, (context - tokens_in(question)) * 2 // 3)
+        part = first_rows(left, (meter.budget.context - tokens_in(question)) * 2 // 3)
         data = {"question": question, "rows": [line(*row) for row in part.items()]}
         fields = {"summary": str, "rows": some_of(part, ROWS_A_PART)}
         reply = await meter.ask("summary", prompts.aside(prompts.SUMMARY, data), fields, 200)
@@ -47,10 +48,6 @@ async def of_step(meter: Meter, question: str, step: ResearchStep) -> str:
     summary = " ".join(shown["observation"])
     if step.rows:
         messages = prompts.aside(prompts.SHORTEN, {"question": question, **shown})
-        try:
+        with contextlib.suppress(InvalidReply):
             summary = (await meter.ask("shorten", messages, {"summary": str}, 120))["summary"]
-        except Unreachable:
-            raise
-        except LlmError:
-            pass
     return printable(summary)[:LONGEST_SUMMARY]

@@ -2,13 +2,13 @@
 
 import asyncio
 import dataclasses
+import functools
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from recpilot_jax.catalogue.plain_text import isolated
 from recpilot_jax.research.sandbox import SqlLimits, cells_of, run_query
-from recpilot_jax.research.search import Search
 from recpilot_jax.research.shop import Shop, Tables
 from recpilot_jax.research.tree import Cells
 
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 
 LOOKUP = "lookup"
 RECOMMENDED, SUMMARISED_ROWS = 10, 200
+
+
+class Search(Protocol):
+    """The back end of the search tool. `about` tells the model what it searches."""
+
+    about: str
+
+    async def find(self, words: str) -> list[Cells]: ...
 
 
 class Found(NamedTuple):
@@ -36,18 +44,21 @@ class Tool(NamedTuple):
     about: str
     find: Callable[[str], Awaitable[Found]]
     most_rows: int
-    is_summarised: bool = False
-    """Whether the model sees a summary and the rows that it cites, in place of all the rows."""
     fix: Callable[[str], str] = lambda input: "Give it other words, or use another tool."
-    """Says what to do in place of an input that has failed."""
+    """Given an input that failed, returns advice for the LLM on what to do instead."""
+    is_summarised: bool = False
+    """Whether the LLM sees a summary and the rows that it cites, in place of all the rows."""
 
 
 def table_tools(tables: Tables, limits: SqlLimits, search: Search) -> dict[str, Tool]:
     """Returns the tools `sql`, `search` and `summarise`."""
     many = dataclasses.replace(limits, rows=max(limits.rows, SUMMARISED_ROWS))
 
-    async def found(rows: Awaitable[list[Cells]]) -> Found:
-        return Found(await rows)
+    async def sql(query: str, limits: SqlLimits = limits) -> Found:
+        return Found(await run_query(query, tables, limits))
+
+    async def find(words: str) -> Found:
+        return Found(await search.find(words))
 
     def fix(query: str) -> str:
         named = [name for name in tables.columns if re.search(rf"(?i)\b{name}\b", query)]
@@ -55,25 +66,12 @@ def table_tools(tables: Tables, limits: SqlLimits, search: Search) -> dict[str, 
         known = " ".join(columns) or f"The tables are {', '.join(tables.columns)}."
         return f"{known} Change the query, or use lookup, which needs no SQL."
 
+    summarise = functools.partial(sql, limits=many)
+    summarises = "runs a SELECT that finds too much text to read, and sums it up"
     return {
-        "sql": Tool(
-            "runs one DuckDB SELECT, for what lookup cannot do",
-            lambda query: found(run_query(query, tables, limits)),
-            limits.rows,
-            fix=fix,
-        ),
-        "search": Tool(
-            f"looks for words in {search.about}",
-            lambda words: found(search.find(words)),
-            limits.rows,
-        ),
-        "summarise": Tool(
-            "runs a SELECT that finds too much text to read, and sums it up",
-            lambda query: found(run_query(query, tables, many)),
-            many.rows,
-            is_summarised=True,
-            fix=fix,
-        ),
+        "sql": Tool("runs one DuckDB SELECT, for what lookup cannot do", sql, limits.rows, fix),
+        "search": Tool(f"looks for words in {search.about}", find, limits.rows),
+        "summarise": Tool(summarises, summarise, many.rows, fix, is_summarised=True),
     }
 
 

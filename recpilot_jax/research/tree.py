@@ -2,28 +2,28 @@
 
 from collections.abc import Sequence
 
-import pydantic
+from pydantic import BaseModel, Field
 
 Cells = dict[str, str]
 """One row of a result, as text by column name."""
 ROOT, FINISH = 0, "finish"
 
 
-class ResearchStep(pydantic.BaseModel):
+class ResearchStep(BaseModel):
     """One step of the agent: a thought, a tool with its input, and the observation."""
 
     number: int
-    after: int = pydantic.Field(description="The step that it follows, or 0 for the question.")
+    after: int = Field(description="The step that it follows, or 0 for the question.")
     thought: str = ""
-    tool: str | None = pydantic.Field(default=None, description="Null for an invalid reply.")
+    tool: str | None = Field(default=None, description="Null for an invalid reply.")
     input: str = ""
-    rows: dict[str, Cells] = pydantic.Field(default={}, description="By label, as in r7.")
-    note: str = pydantic.Field(default="", description="The rest of the observation.")
+    rows: dict[str, Cells] = Field(default={}, description="By label, as in r7.")
+    note: str = Field(default="", description="The rest of the observation.")
     failed: bool = False
-    query: str = pydantic.Field(default="", description="The SQL that a look-up ran.")
-    finding: str = pydantic.Field(default="", description="The result, in a sentence by code.")
-    stated: list[str] = pydantic.Field(default=[], description="The rows that `finding` states.")
-    summary: str | None = pydantic.Field(
+    query: str = Field(default="", description="The SQL that a look-up ran.")
+    finding: str = Field(default="", description="The result, in a sentence by code.")
+    stated: list[str] = Field(default=[], description="The rows that `finding` states.")
+    summary: str | None = Field(
         default=None, description="What the model saw in its place, once the context had filled."
     )
 
@@ -36,11 +36,6 @@ class Tree:
         self.tip = ROOT
         """The number of the last step on the branch that is being followed."""
 
-    def add(self, step: ResearchStep) -> ResearchStep:
-        self.steps.append(step)
-        self.tip = step.number
-        return step
-
     def path(self) -> list[ResearchStep]:
         """Returns the steps from the question to the tip."""
         path, number = [], self.tip
@@ -48,10 +43,6 @@ class Tree:
             path.append(self.steps[number - 1])
             number = path[-1].after
         return path[::-1]
-
-    def return_to_rows(self) -> None:
-        """Moves the tip to the first step that found rows, so that there is something to cite."""
-        self.tip = next((step.number for step in self.steps if step.rows), self.tip)
 
     def labelled(self, rows: list[Cells]) -> dict[str, Cells]:
         """Gives the next step's rows labels, such as r7, that continue those already used."""

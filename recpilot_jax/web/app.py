@@ -1,14 +1,15 @@
 """Builds a FastAPI app with a bearer token, a limit on request bodies, and errors as JSON."""
 
 import asyncio
+import dataclasses
 import hmac
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -19,31 +20,26 @@ from recpilot_jax.web import listening
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 DOCS_FILES = "/docs-files"
 """The script and style of `/docs` are served from here, so that it needs no internet."""
-Unauthorised = Callable[[str], Response | None]
-"""Given a path, it returns an answer for a browser that has no token, if the path is a page's."""
 
 
+@dataclasses.dataclass
 class Guard:
     """ASGI middleware that refuses a request with a wrong token, or too large or slow a body.
 
     It refuses before the body is read if the headers allow, or else once the limit is passed.
     """
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        token: str,
-        most_bytes: int,
-        open_folders: tuple[str, ...],
-        for_browsers: Unauthorised,
-    ) -> None:
-        self._open_folders, self._for_browsers = open_folders, for_browsers
-        self._app, self._token, self._most_bytes = app, token.encode(), most_bytes
-        self._too_large = f"A body may have at most {most_bytes:,} bytes."
+    app: ASGIApp
+    token: str
+    most_bytes: int
+    open_folders: tuple[str, ...]
+    """The path prefixes that need no token."""
+    refusal_page: str
+    """Any HTML to answer with when a request for a `.html` path lacks the token."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self.app(scope, receive, send)
             return
         received, has_answered = 0, False
         deadline: float | None = asyncio.get_running_loop().time() + listening.READ_SECONDS
@@ -59,7 +55,7 @@ class Guard:
             if not message.get("more_body"):
                 deadline = None
             received += len(message.get("body", b""))
-            if received > self._most_bytes:
+            if received > self.most_bytes:
                 raise HTTPException(413, self._too_large)
             return message
 
@@ -69,23 +65,26 @@ class Guard:
             await send(message)
 
         try:
-            await (self._refusal(scope) or self._app)(scope, limited, noted)
+            await (self._refusal(scope) or self.app)(scope, limited, noted)
         except asyncio.CancelledError:  # Uvicorn cancels what outlasts the time to shut down.
             if not has_answered:
-                await JSONResponse({"detail": "The service is stopping."}, 503)(
-                    scope, receive, send
-                )
+                stopping = JSONResponse({"detail": "The service is stopping."}, 503)
+                await stopping(scope, receive, send)
+
+    @property
+    def _too_large(self) -> str:
+        return f"A body may have at most {self.most_bytes:,} bytes."
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers, path = Headers(scope=scope), scope["path"]
-        if self._token and path not in OPEN_PATHS and not path.startswith(self._open_folders):
+        if self.token and path not in OPEN_PATHS and not path.startswith(self.open_folders):
             scheme, _, given = headers.get("authorization", "").encode("latin-1").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(given, self._token):
+            if scheme.lower() != b"bearer" or not hmac.compare_digest(given, self.token.encode()):
                 detail = "Send the service's token, as Authorization: Bearer TOKEN."
-                answer = self._for_browsers(path) or JSONResponse({"detail": detail}, 401)
-                answer.headers["WWW-Authenticate"] = "Bearer"
-                return answer
-        if int(headers.get("content-length", 0)) > self._most_bytes:
+                if self.refusal_page and path.endswith(".html"):
+                    return HTMLResponse(self.refusal_page, 401, {"WWW-Authenticate": "Bearer"})
+                return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        if int(headers.get("content-length", 0)) > self.most_bytes:
             return JSONResponse({"detail": self._too_large}, 413)
         return None
 
@@ -95,20 +94,17 @@ def make_app(
     token: str,
     most_bytes: int,
     open_folders: tuple[str, ...] = (),
-    for_browsers: Unauthorised = lambda path: None,
+    refusal_page: str = "",
     **options: Any,
 ) -> FastAPI:
     """Returns a guarded app with no routes. An empty token opens it to whoever can reach it."""
     options |= {"title": title, "version": version("recpilot-jax"), "static_url": DOCS_FILES}
     # By default the page would send the service's address to an online validator.
     app = FastAPIOffline(redoc_url=None, swagger_ui_parameters={"validatorUrl": None}, **options)
-    app.add_middleware(
-        Guard,
-        token=token,
-        most_bytes=most_bytes,
-        open_folders=(f"{DOCS_FILES}/", *open_folders),
-        for_browsers=for_browsers,
-    )
+    open_folders += (f"{DOCS_FILES}/",)
+    app.add_middleware(lambda app: Guard(app, token, most_bytes, open_folders, refusal_page))
+    if token:  # `Guard` checks the token. This only declares it, so that `/docs` can send it.
+        app.router.dependencies.append(Depends(HTTPBearer(scheme_name="token", auto_error=False)))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
@@ -123,22 +119,7 @@ def make_app(
     async def refused(_: Request, error: RecPilotError) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, 422)
 
-    if token:
-        _describe_token(app)
     return app
-
-
-def _describe_token(app: FastAPI) -> None:
-    """Declares the bearer token in the OpenAPI document, so that `/docs` can send it."""
-    plain = app.openapi
-
-    def described() -> dict[str, Any]:
-        schema = plain()
-        bearer = {"token": {"type": "http", "scheme": "bearer"}}
-        schema.setdefault("components", {})["securitySchemes"] = bearer
-        return schema | {"security": [{"token": []}]}
-
-    app.openapi = described  # type: ignore[method-assign]
 
 
 def overloaded(detail: str, seconds: int = 1) -> HTTPException:

@@ -5,6 +5,7 @@ import ipaddress
 import os
 import socket
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from recpilot_jax.errors import RecPilotError, require
@@ -20,8 +21,8 @@ SHUTDOWN_SECONDS = 5
 
 def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variable: str) -> None:
     about = (
-        f"If {token_variable} is set, requests must carry it as a bearer token. A --host that "
-        "other machines can reach needs it."
+        f"If the variable {token_variable} is set, requests must carry its value as a bearer "
+        "token. A --host that other machines can reach needs a token."
     )
     group = parser.add_argument_group("listening", about)
     group.add_argument("--host", default="127.0.0.1", help="default: this machine only")
@@ -29,7 +30,7 @@ def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variab
     group.add_argument(
         "--allow_no_token",
         action="store_true",
-        help="listen on such a host with no token, as behind a gateway that checks callers",
+        help="let other machines call with no token, as behind a gateway that checks callers",
     )
 
 
@@ -53,11 +54,22 @@ def listen(app: "FastAPI", bound: socket.socket) -> None:
     """Serves until SIGINT or SIGTERM, then calls `app.state.on_stop` and finishes open requests."""
     import uvicorn
 
-    idle = _IdleConnections()
-
     class Server(uvicorn.Server):
+        idle_since: Mapping[tuple[Any, Any], float] = {}
+
         async def on_tick(self, counter: int) -> bool:
-            idle.close_overdue(self.server_state.connections)
+            """Closes each connection that takes too long to send a request's headers.
+
+            Uvicorn's keep-alive timer starts only after a response, and ends at the next byte.
+            """
+            # A connection's `cycle` is its last request whose headers were complete.
+            connections: set[Any] = self.server_state.connections
+            idle = ((x, x.cycle) for x in connections if not x.cycle or x.cycle.response_complete)
+            now = time.monotonic()
+            self.idle_since = {key: self.idle_since.get(key, now) for key in idle}
+            for (connection, _), since in self.idle_since.items():
+                if now - since > READ_SECONDS:
+                    connection.transport.abort()
             return await super().on_tick(counter)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -75,22 +87,3 @@ def listen(app: "FastAPI", bound: socket.socket) -> None:
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     Server(config).run([bound])
-
-
-class _IdleConnections:
-    """The time-out for a request's headers, which Uvicorn lacks.
-
-    Its keep-alive timer starts only after an answer, and ends at the next byte.
-    """
-
-    def __init__(self) -> None:
-        self._since: dict[tuple[Any, Any], float] = {}
-
-    def close_overdue(self, connections: set[Any]) -> None:
-        # A connection's `cycle` is its last request whose headers were whole.
-        idle = ((x, x.cycle) for x in connections if not x.cycle or x.cycle.response_complete)
-        now = time.monotonic()
-        self._since = {key: self._since.get(key, now) for key in idle}
-        for (connection, _), since in self._since.items():
-            if now - since > READ_SECONDS:
-                connection.transport.abort()

@@ -8,7 +8,7 @@ from recpilot_jax import ask
 from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import LlmConfig
 from recpilot_jax.research.agent import Question, Researcher
-from recpilot_jax.research.answer import checked_answer
+from recpilot_jax.research.checking import checked_answer
 from recpilot_jax.research.lookups.columns import sources_of
 from recpilot_jax.research.lookups.findings import Findings
 from recpilot_jax.research.lookups.mentions import mentions_in

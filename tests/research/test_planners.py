@@ -1,3 +1,4 @@
+import argparse
 import json
 
 import pytest
@@ -33,7 +34,8 @@ def prompts(server):
 
 
 def test_the_flag_offers_every_planner():
-    assert tuple(PLANNERS) == research_flags.PLANNERS
+    research_flags.add_research_flags(parser := argparse.ArgumentParser(), "chain", 1)
+    assert [parser.parse_args([f"--planner={name}"]).planner for name in PLANNERS] == [*PLANNERS]
 
 
 def test_a_chain_follows_one_path(research, llm_server):

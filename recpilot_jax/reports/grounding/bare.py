@@ -52,8 +52,6 @@ def _only_starts(word: re.Match[str], words: Vocabulary) -> bool:
         return False
     if word.string[: word.start()].endswith("¿"):  # A question opens with a verb.
         return True
-    known = (words["common"], *words.topics.values())
-    known += tuple(degree.pattern for degree in words.degrees)
     is_odd = _WORD.match(after := after.lstrip()) and not words["common"].match(after)
     is_subject = is_odd or words["verb"].match(after) or after.startswith("'s")
-    return not is_subject or any(own.fullmatch(word[0]) for own in known)
+    return not is_subject or words.knows(word[0])

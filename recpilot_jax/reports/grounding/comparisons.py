@@ -13,6 +13,8 @@ from recpilot_jax.reports.grounding.references import check
 from recpilot_jax.reports.grounding.sheet import DESCRIPTION, REVIEW
 from recpilot_jax.reports.grounding.vocabulary import VALUE, Degree, of_topic
 
+_UNCHECKED = "a comparison that cannot be checked"
+_PUNCTUATION = re.compile("[,;:.]")
 _NEED_A_COLUMN = "delivery", "warranty", "noise", "battery", "rating", "energy"
 
 
@@ -37,7 +39,7 @@ def check_comparisons(reading: Reading, claims: Sequence[Checked]) -> None:
         is_read = any(cue.start < found.end() and found.start() < cue.end for cue in cues)
         is_led_to = first < found.start() or reading.is_masked(0, found.start())
         is_read |= is_led_to and bool(words["against"].fullmatch(found[0]))
-        check(is_read, f"a comparison that cannot be checked: {found[0]}")
+        check(is_read, f"{_UNCHECKED}: {found[0]}")
     _require_no_hidden_comparison(reading, claims, compared)
     _check_differences(reading, cues, claims)
 
@@ -49,11 +51,11 @@ def _require_no_hidden_comparison(
 
     So an ordered attribute is named only with its value, in a comparison, or as the shopper's wish.
     """
-    text, fault = reading.text, "a comparison that cannot be checked"
+    text, fault = reading.text, _UNCHECKED
     given = {own.attribute for own in reading.references.values() if own.kind != "label"}
     ordered = {own for own in reading.sheet.attributes.values() if own.scale in ("number", "grade")}
     check({claim.attribute for claim in claims} & ordered <= compared | given, fault)
-    is_wish = reading.says("wondering", 0, len(text))
+    is_wish = reading.says("wondering")
     for topic in reading.topics if not is_wish and not given & {REVIEW, DESCRIPTION} else ():
         start, end = reading.clause(topic.start)
         is_excused = bool(reading.words["condition"].match(text, start))
@@ -64,7 +66,7 @@ def _require_no_hidden_comparison(
         is_unlisted = not topic.attributes and topic.name in _NEED_A_COLUMN
         check(not is_unlisted or is_excused, f"an attribute that no column has: {topic.name}")
     has_object = any(own.role == "object" for own in reading.mentions)
-    is_ranking = reading.says("nobody", 0, len(text)) or reading.says("others", 0, len(text))
+    is_ranking = reading.says("nobody") or reading.says("others")
     has_grounds = claims or given - {None} or reading.words["praise"].search(text) or is_wish
     has_grounds = has_grounds or any(topic.attributes - ordered for topic in reading.topics)
     check(claims or not is_ranking, "a comparison with no claim")
@@ -112,7 +114,6 @@ class _Comparison:
         self._reading, self._cue, self._claims, self._sheet = reading, cue, claims, reading.sheet
         self._start, self._end = reading.clause(cue.start)
         self._words, self._ones = reading.text[cue.start : cue.end], reading.subject(cue.start)
-
         if described := [own for own in reading.mentions if own.start == cue.end + 1]:
             is_before_a_name = reading.words.ends("article", reading.text[: cue.start])
             self._ones = described[0].ids if is_before_a_name else self._ones  # "The dearer B".
@@ -123,19 +124,20 @@ class _Comparison:
     def check(self) -> set[Attribute]:
         """Raises unless the comparison holds. Returns the attributes that it is in."""
         degree, (topic, meant) = self._cue.degree, self._topic()
+        unchecked = f"{_UNCHECKED}: {self._words}"
         if degree.level == "same" and not meant and not self._reading.named:
-            check(not self._says("others"), f"a comparison that cannot be checked: {self._words}")
+            check(not self._says("others"), unchecked)
             return set()  # As in "the same cable as a phone".
         if degree.level == "plain" and not degree.topic and not meant:
             return set()  # It is general praise, such as "a good fridge".
         found = {own for own in meant if all(self._sheet.fact(id, own) for id in self._ones)}
-        check(found, f"a comparison that cannot be checked: {self._words}")
+        check(found, unchecked)
         if degree.level != "plain":
-            check(not self._says("vague"), f"a comparison that cannot be checked: {self._words}")
+            check(not self._says("vague"), unchecked)
             found &= {claim.attribute for claim in self._claims}
             check(found, f"a comparison with no claim: {self._words}")
         for attribute in found:
-            is_turned = attribute.low_is_better if degree.of_merit else False
+            is_turned = attribute.low_is_better and degree.of_merit
             is_turned |= topic == "running" and attribute.scale == "grade" and not degree.of_merit
             sign = degree.sign * (-1 if is_turned else 1)
             check(self._holds(attribute, sign), f"a wrong comparison: {self._words}")
@@ -154,35 +156,30 @@ class _Comparison:
         if self._says("nobody", before=True):  # As in "No other is cheaper".
             ones = objects or ones
             return holds(sheet, attribute, ones, rivals(sheet, ones), sign, level != "as")
-        if self._says("others", before=True) and not self._names_its_subject():
+        has_subject = any(self._start <= m.start < self._cue.start for m in self._reading.mentions)
+        if self._says("others", before=True) and not has_subject:
             ones, objects = tuple(rivals(sheet, objects or ones)), objects or ones
         if level == "same" and not objects and len(ones) > 1:
             ones, objects = ones[:1], ones[1:]
         others = objects or self._implied(attribute)
-        may_tie = level == "as" or self._reading.says("tie", 0, len(self._reading.text))
+        may_tie = level == "as" or self._reading.says("tie")
         may_tie &= level == "as" or not objects
         sign *= level != "same"
         if is_denied and objects:
             return not any(holds(sheet, attribute, ones, [id], sign, may_tie) for id in others)
         return holds(sheet, attribute, ones, others, sign, may_tie or is_denied) != is_denied
 
-    def _names_its_subject(self) -> bool:
-        return any(self._start <= own.start < self._cue.start for own in self._reading.mentions)
-
     def _is_superlative(self) -> bool:
         before = self._reading.text[self._start : self._cue.start]
         words, is_most = self._reading.words, self._cue.degree.level == "most"
-        return is_most or bool(
-            words["graded"].match(self._words) and words.ends("definite", before)
-        )
+        is_graded = bool(words["graded"].match(self._words))
+        return is_most or (is_graded and words.ends("definite", before))
 
     def _objects(self) -> Ids:
         """Returns the items that follow as in "than B", or all others for "than the rest"."""
         reading, cue = self._reading, self._cue
-        end = min(
-            (own.start() for own in re.finditer("[,;:.]", reading.text) if own.start() > cue.end),
-            default=len(reading.text),
-        )
+        mark = _PUNCTUATION.search(reading.text, cue.end + 1)
+        end = mark.start() if mark else len(reading.text)
         for own in reading.mentions:
             if cue.start < own.start < end and own.role != "subject" and own.ids != self._ones:
                 return () if cue.degree.level == "most" else own.ids
@@ -229,30 +226,26 @@ class _Comparison:
         is_unknown = word and not reading.words["common"].fullmatch(word[1])
         if cue.degree.level == "plain":
             return next((t[2:] for t in near if t.end == cue.start - 1), ("", frozenset()))
-        if is_unknown and cue.degree.level != "only" and not self._has_room_for(word, after):
+        # The unknown word may only lead up to a topic, as in "more usable space".
+        is_modifier = word and after and after[0].start == cue.end + len(word[0]) + 1
+        if is_unknown and cue.degree.level != "only" and not is_modifier:
             return "", frozenset()  # As in "more reliable".
         name, meant = self._nearest(near, topics)
-        if reading.says("list_opening", cue.end, self._end) and not self._listed_with(
-            meant, topics
-        ):
+        listed = self._listed_with(meant, topics)
+        if reading.says("list_opening", cue.end, self._end) and not listed:
             return "", frozenset()  # As in "on both price and looks".
-        return name, meant | self._listed_with(meant, topics)
+        return name, meant | listed
 
     def _listed_with(self, meant: frozenset[Attribute], topics: Sequence[Topic]) -> set[Attribute]:
         """Returns the further attributes of a list such as "on both power and weight"."""
         found, reading = set[Attribute](), self._reading
         later = [own for own in topics if own.start >= self._cue.end]
-        for last, topic in itertools.pairwise(
-            later if later and later[0].attributes == meant else ()
-        ):
-            if not reading.words["listing"].fullmatch(reading.text[last.end : topic.start].strip()):
+        for last, topic in itertools.pairwise(later):
+            between = reading.text[last.end : topic.start].strip()
+            if later[0].attributes != meant or not reading.words["listing"].fullmatch(between):
                 break
             found |= topic.attributes
         return found
-
-    def _has_room_for(self, word: re.Match[str] | None, after: Sequence[Topic]) -> bool:
-        """Returns whether an unknown word only leads up to a topic, as in "more usable space"."""
-        return bool(word and after and after[0].start == self._cue.end + len(word[0]) + 1)
 
     def _nearest(
         self, near: Sequence[Topic], topics: Sequence[Topic]
@@ -264,8 +257,7 @@ class _Comparison:
             if own.attribute and own.kind in ("value", "gap")
         ]
         close = [own for own in figures if self._start <= own.start < self._end]
-        for options in ([*near, *close], [*topics, *figures]):
-            if options:
-                cue = self._cue
-                return min(options, key=lambda t: max(cue.start - t.end, t.start - cue.end))[2:]
-        return "", frozenset()
+        cue, options = self._cue, [*near, *close] or [*topics, *figures]
+        if not options:
+            return "", frozenset()
+        return min(options, key=lambda t: max(cue.start - t.end, t.start - cue.end))[2:]

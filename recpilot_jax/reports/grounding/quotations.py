@@ -31,7 +31,7 @@ def check_quotations(reading: Reading) -> None:
         # Only ratings and counts of reviews can be spoken of with no quotation.
         is_on_ratings = any(own.name in ("rating", "reviews") for own in reading.topics)
         has_speaker = any(own.name != "reviews" for own in sources) and not is_on_ratings
-        is_reported = reading.says("speech", 0, len(reading.text))
+        is_reported = reading.says("speech")
         check(not (is_reported or has_speaker), "reported words with no quotation")
     _check_retelling(reading)
 
@@ -56,16 +56,12 @@ def _check_retelling(reading: Reading) -> None:
         is_feature = any(reading.words.ends("having", reading.text[: stems[own]]) for own in words)
         if len(words) >= (1 if is_unbacked or is_feature else LEAST_SHARED):
             subject = reading.subject(min(stems[word] for word in words))
-            is_own = all(
-                any(id == o and len(own) >= len(words) for o, own in shared) for id in subject
-            )
-            check(is_own, "another item's description or review")
+            owners = {id for id, theirs in shared if len(theirs) >= len(words)}
+            check(owners >= set(subject), "another item's description or review")
 
 
 def _stems(reading: Reading, text: str) -> dict[str, int]:
     """Returns the stems of a text's uncommon words, with their places."""
     words = re.finditer(r"[^\W\d_]{4,}", text)
-    known = (reading.words["common"], *reading.words.topics.values())
-    known += tuple(degree.pattern for degree in reading.words.degrees)
-    kept = (word for word in words if not any(own.fullmatch(word[0]) for own in known))
+    kept = (word for word in words if not reading.words.knows(word[0]))
     return {word[0].casefold().removesuffix("s")[:STEM]: word.start() for word in kept}

@@ -1,6 +1,7 @@
 """Reads which items and which attributes each part of a masked sentence speaks of."""
 
 import re
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -45,19 +46,16 @@ class Reading:
         self.mentions = self._mentions()
         self.named = tuple(dict.fromkeys(id for own in self.mentions for id in own.ids))
         marks = pattern(r"[,;:.!?()\u2013\u2014]").finditer(self.text)
-        turns = (
-            own for own in words["turn"].finditer(self.text) if not self._is_named(own.start())
-        )
-        self._turns = [own.start() for own in turns]
-        self._edges = sorted({*self._turns, *(own.start() for own in marks)})
+        turns = words["turn"].finditer(self.text)
+        self._turns = [turn.start() for turn in turns if not self._is_named(turn.start())]
+        self._edges = self._turns + [m.start() for m in marks if not self._is_named(m.start())]
 
     def clause(self, place: int) -> tuple[int, int]:
         """Returns where the clause around a place starts and ends."""
-        edges = [edge for edge in self._edges if not self._is_named(edge)]
-        start = max((edge for edge in edges if edge <= place), default=0)
-        return start, min((edge for edge in edges if edge > place), default=len(self.text))
+        start = max((edge for edge in self._edges if edge <= place), default=0)
+        return start, min((edge for edge in self._edges if edge > place), default=len(self.text))
 
-    def says(self, name: str, start: int, end: int) -> bool:
+    def says(self, name: str, start: int = 0, end: int = sys.maxsize) -> bool:
         """Returns whether words of a class stand in a span, other than in an attribute's name."""
         found = self.words[name].finditer(self.text, start, end)
         return any(not any(t.start <= own.start() < t.end for t in self.topics) for own in found)
@@ -103,12 +101,9 @@ class Reading:
         """Returns whether an opening phrase, such as "At €5,", is about the subject after it."""
         if self.clause(place)[1] > subject:
             return True
-        is_over = not self.words["opening"].match(self.text) or re.search(
-            "[;:.!?]", self.text[place:subject]
-        )
-        return not is_over and not any(
-            self.text.rfind(",", 0, subject) < t < subject for t in self._turns
-        )
+        if not self.words["opening"].match(self.text) or set(";:.!?") & {*self.text[place:subject]}:
+            return False
+        return not any(self.text.rfind(",", 0, subject) < turn < subject for turn in self._turns)
 
     def _is_aside(self, mention: Mention, place: int) -> bool:
         """Returns whether a clause such as "since B costs less" has given way to a "but"."""
@@ -147,12 +142,8 @@ class Reading:
         unit = [own.end for own in self.topics if self.follows(own, figure)]
         rest = before[min(unit, default=figure + 1) :].strip()
         is_figure = figure >= 0 and self.references[figure].kind == "value"
-        if (
-            is_figure
-            and "," not in rest
-            and len(rest.split()) < 4
-            and self.words.ends("owner", rest)
-        ):
+        is_close = "," not in rest and len(rest.split()) < 4
+        if is_figure and is_close and self.words.ends("owner", rest):
             return "owner"
         return "object" if self.words.ends("against", before) else "subject"
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, NamedTuple
 
-import pydantic
+from pydantic import BaseModel, BeforeValidator, Field
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item
@@ -17,7 +17,7 @@ REVIEW, DESCRIPTION = Attribute("review", "choice"), Attribute("description", "c
 
 def _asked(default: Any = ..., **limits: Any) -> Any:
     """Returns a field whose limits are only asked for, so that a breach costs one sentence."""
-    return pydantic.Field(default, json_schema_extra=limits)
+    return Field(default, json_schema_extra=limits)
 
 
 def passage_of(most: int) -> Any:
@@ -25,24 +25,21 @@ def passage_of(most: int) -> Any:
     return Annotated[list[Sentence], _asked(minItems=1, maxItems=most)]
 
 
-class Claim(pydantic.BaseModel):
+# The docstrings of `Claim` and `Sentence` are sent to the LLM, as part of the JSON Schema.
+class Claim(BaseModel):
     """One comparison that a sentence makes."""
 
     item: str = _asked(maxLength=6)
     attribute: str = _asked(maxLength=60)
     relation: str = _asked(enum=RELATIONS)
-    than: Annotated[str, pydantic.BeforeValidator(lambda said: said or "")] = _asked(
-        "", maxLength=6
-    )
+    than: Annotated[str, BeforeValidator(lambda given: given or "")] = _asked("", maxLength=6)
 
 
-class Sentence(pydantic.BaseModel):
+class Sentence(BaseModel):
     """A sentence with references, as an LLM writes it."""
 
     text: str = _asked(maxLength=300)
-    claims: Annotated[list[Claim], pydantic.BeforeValidator(lambda said: said or [])] = _asked(
-        [], maxItems=4
-    )
+    claims: Annotated[list[Claim], BeforeValidator(lambda x: x or [])] = _asked([], maxItems=4)
 
 
 class Fact(NamedTuple):
@@ -61,7 +58,7 @@ class Entry(NamedTuple):
 
     id: str
     title: str
-    facts: Mapping[str, Fact]
+    facts: dict[str, Fact]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,13 +101,9 @@ def facts_of(
     item: Item, attributes: Mapping[str, Attribute], language: Language
 ) -> dict[str, Fact]:
     """Returns an item's values, in the page's words."""
-    values = ((attributes[name], value) for name, value in item.values.items())
-    return {
-        key_of(own): Fact(
-            own,
-            language.value(own, value),
-            value.number and rounded(value.number),
-            value.written_unit,
-        )
-        for own, value in values
-    }
+    facts = {}
+    for name, value in item.values.items():
+        attribute, number = attributes[name], value.number and rounded(value.number)
+        text = language.value(attribute, value)
+        facts[key_of(attribute)] = Fact(attribute, text, number, value.written_unit)
+    return facts

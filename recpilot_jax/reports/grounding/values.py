@@ -47,12 +47,10 @@ def _is_owners(reading: Reading, place: int, value: Reference) -> bool:
     if after and after.role == "owner" and VALUE not in text[place + 1 : after.start]:
         return have_it(after.ids)
     subject = reading.subject(place)
-    if pair := _paired(reading, place):  # As in "from €5 to €7".
-        others = {*reading.named, *reading.passage} - {*subject}
-        return have_it(subject) if pair == "own" else any(have_it((id,)) for id in others)
-    if words.ends("against", text[:place]):  # As in "€5 against €7".
-        others = {*reading.named, *reading.passage} - {*subject}
-        return any(have_it((id,)) for id in others)
+    if (pair := _paired(reading, place)) == "own":  # As in "from €5 to €7".
+        return have_it(subject)
+    if pair or words.ends("against", text[:place]):  # As in "€5 against €7".
+        return any(have_it((id,)) for id in {*reading.named, *reading.passage} - {*subject})
     alike = [at for at, own in reading.references.items() if own.attribute == value.attribute]
     if len(subject) > 1 and len(alike) == len(subject):  # As in "A and B cost €5 and €7".
         return have_it((subject[alike.index(place)],))
@@ -73,9 +71,8 @@ def _paired(reading: Reading, place: int) -> str | None:
     """Returns `own` or `other` for each of two values that are set side by side with no names."""
     alike = [at for at, own in reading.references.items() if own.kind == "value"]
     for first, second in itertools.pairwise(alike):
-        if place in (first, second) and reading.words["to"].fullmatch(
-            reading.text, first + 2, second - 1
-        ):
+        is_pair = reading.words["to"].fullmatch(reading.text, first + 2, second - 1)
+        if is_pair and place in (first, second):
             is_change = reading.words.ends("from", reading.text[:first])
             return "own" if (place == second) == is_change else "other"
     return None
@@ -83,29 +80,26 @@ def _paired(reading: Reading, place: int) -> str | None:
 
 def _is_named_rightly(reading: Reading, place: int, value: Reference) -> bool:
     """Returns whether the words around a value call it what it is."""
+    text, words = reading.text, reading.words
     attribute, (start, _) = value.attribute, reading.clause(place)
     if not attribute or attribute in reading.sheet.computed:
         return True
     topics = [own for own in reading.topics if own.name not in _OF_SPEAKERS]
     if unit := next((own for own in topics if reading.follows(own, place)), None):
         return attribute in unit.attributes or attribute.scale == "choice"
-    if attribute.is_price and reading.words.ends("price_after", reading.text[:place]):
+    if attribute.is_price and words.ends("price_after", text[:place]):
         return True
-    since = max(start, reading.text.rfind(VALUE, 0, place))
+    since = max(start, text.rfind(VALUE, 0, place))
     if near := [t for t in topics if since <= t.start < place and not reading.follows(t, since)]:
-        is_clear = len(reading.text[near[-1].end : place].split()) < 4
+        is_clear = len(text[near[-1].end : place].split()) < 4
         if is_clear and not any(attribute in own.attributes for own in near):
             return attribute.scale == "choice" and not near[-1].attributes
     is_bare_number = attribute.scale == "number" and not (value.unit or attribute.is_price)
     if is_bare_number and not any(attribute in own.attributes for own in reading.topics):
         return False
-    after = re.match(r" ([^\W\d_]+s)\b", reading.text[place + 1 :])
-    is_named = any(
-        reading.words["owner"].fullmatch(reading.text[t.end : place].strip()) for t in near
-    )
-    is_counted = (
-        is_bare_number and after and not (is_named or reading.words["common"].match(after[1]))
-    )
+    after = re.match(r" ([^\W\d_]+s)\b", text[place + 1 :])
+    is_named = any(words["owner"].fullmatch(text[topic.end : place].strip()) for topic in near)
+    is_counted = is_bare_number and after and not (is_named or words["common"].match(after[1]))
     return not is_counted or any(own.name in _OF_HISTORY for own in reading.topics)
 
 
@@ -118,10 +112,8 @@ def _check_feature(reading: Reading, topic: Topic, attribute: Attribute) -> None
 
     start, end = reading.clause(topic.start)
     subject, fault = reading.subject(topic.start), f"a wrong feature: {attribute.label}"
-    until = min(
-        (own.start() for own in reading.words["without"].finditer(reading.text, topic.end, end)),
-        default=end,
-    )
+    without = reading.words["without"].search(reading.text, topic.end, end)
+    until = without.start() if without else end
     is_denied = reading.says("negation", start, until) or reading.says("nobody", start, end)
     if reading.is_masked(start, end) or reading.says("wondering", 0, topic.start):
         return  # As in "if it matters more to you than X".

@@ -53,9 +53,8 @@ class Vocabulary:
     """One language's patterns, which are found by name, as in `words["negation"]`."""
 
     def __init__(self, language: str) -> None:
-        table = tomllib.loads(
-            (resources.files(__package__) / f"{language}.toml").read_text("utf-8")
-        )
+        file = resources.files(__package__) / f"{language}.toml"
+        table = tomllib.loads(file.read_text("utf-8"))
         self._sources: dict[str, str] = table["words"]
         self.topics = {name: pattern(words) for name, words in table["topics"].items()}
         self.degrees = [
@@ -66,6 +65,11 @@ class Vocabulary:
 
     def __getitem__(self, name: str) -> re.Pattern[str]:
         return pattern(self._sources[name])
+
+    def knows(self, word: str) -> bool:
+        """Returns whether a word is a function word, an attribute's name or a comparing word."""
+        known = self["common"], *self.topics.values(), *(degree.pattern for degree in self.degrees)
+        return any(words.fullmatch(word) for words in known)
 
     def ends(self, name: str, text: str) -> bool:
         """Returns whether a text ends in words of a class, and then perhaps an article."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from recpilot_jax.catalogue.attributes import name_words
 from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.data.reading.database import Database, identifier
 
@@ -28,6 +29,10 @@ class Column(NamedTuple):
     def sql(self) -> str:
         return identifier(self.name)
 
+    @property
+    def words(self) -> str:
+        return " ".join(name_words(self.name))
+
 
 class Source(NamedTuple):
     """A table as a look-up reads it, with the catalogue's columns beside its own."""
@@ -51,10 +56,8 @@ def described(
             if least or most:
                 columns[name] = Column(name, "number", span=(least, most))
         elif attribute and attribute.scale in ("choice", "grade"):
-            values = database.rows(
-                f"SELECT DISTINCT unnest({SPLIT.format(own)}) FROM {table} ORDER BY 1"
-            )
-            columns[name] = Column(name, attribute.scale, [value for (value,) in values if value])
+            query = f"SELECT DISTINCT unnest({SPLIT.format(own)}) FROM {table} ORDER BY 1"
+            columns[name] = Column(name, attribute.scale, [v for (v,) in database.rows(query) if v])
         else:
             kinds: dict[str, Kind] = {"BOOLEAN": "yes_no", "TIMESTAMP": "time"}
             columns[name] = Column(name, kinds.get(sql_type, "text"))

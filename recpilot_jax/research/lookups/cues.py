@@ -177,7 +177,7 @@ class Cues:
     def _named(self, columns: Sequence[Column]) -> list[str]:
         """Returns the columns that the question names, in their own words or else in others."""
         said = set(stems(self._text))
-        own = [c.name for c in columns if set(stems(" ".join(name_words(c.name)))) <= said]
+        own = [c.name for c in columns if set(stems(c.words)) <= said]
         topics = [t for t, words in vocabulary("en").topics.items() if words.search(self._text)]
         topics += [topic for topic, words in _TOPICS.items() if self._says(words)]
         others = [name for topic in topics for name in self._of_topic(topic, columns)]

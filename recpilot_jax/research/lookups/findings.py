@@ -5,7 +5,7 @@ Code writes it from the rows, so it is true of them even if the look-up missed t
 
 from collections.abc import Mapping, Sequence
 
-from recpilot_jax.catalogue.attributes import Attribute, name_words
+from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.plain_text import isolated
 from recpilot_jax.reports.language import Language, capital
 from recpilot_jax.research.lookups.columns import Column
@@ -35,9 +35,7 @@ class Findings:
         if not rows:
             return f"Nothing is among {subject}.", 0
         if aggregate == "count":
-            return f"The number of {subject} is {int(rows[0]['count']):,}.".replace(
-                "of the ", "of ", 1
-            ), 1
+            return f"The number of {subject.removeprefix('the ')} is {int(rows[0]['count']):,}.", 1
         if column and aggregate == "count by":
             first = rows[: int(rows[0][TIES])]
             values = self._listed([row[column.name] for row in first], int(rows[0][TIES]))
@@ -116,8 +114,5 @@ class Findings:
 
 
 def _label(column: Column) -> str:
-    is_number = column.kind == "number"
-    words = (
-        Attribute(column.name, "number").label if is_number else " ".join(name_words(column.name))
-    )
-    return _LABELS.get(column.name, words)
+    label = Attribute(column.name, "number").label if column.kind == "number" else column.words
+    return _LABELS.get(column.name, label)

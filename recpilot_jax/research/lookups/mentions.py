@@ -8,14 +8,13 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from recpilot_jax.catalogue.attributes import name_words
 from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import literal
 from recpilot_jax.research.lookups.columns import SPLIT, Column, Source
 
 MOST_MENTIONS, LONGEST_NAME, MOST_NAMESAKES, MOST_NUMBER_COLUMNS = 6, 24, 20, 8
-SPAN_MARGIN = 3
+MARGIN = 3
 """A number can be of a column if it is within this factor of the column's values."""
 _WORD = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?[^\W_]*|[^\W_]+")
 _NEGATION = re.compile(r"(?i)\b(?:no[nt]?|without|except|besides|other than|apart from)\b|n't")
@@ -154,7 +153,7 @@ def _values(
     values: dict[tuple[str, ...], list[tuple[Column, str]]],
 ) -> Iterator[Mention]:
     """Finds values such as brands, and the names of yes-or-no columns."""
-    features = {stems(" ".join(name_words(c.name))): c for c in columns if c.kind == "yes_no"}
+    features = {stems(c.words): c for c in columns if c.kind == "yes_no"}
     features |= {(own[-1][:-3],): c for own, c in features.items() if own[-1].endswith("ing")}
     usable = {column.name for column in columns}
     for span in question.spans(LONGEST_NAME):
@@ -164,9 +163,8 @@ def _values(
             is_spelt = len(value) > 2 or (word == value.rstrip("+") and span.start > 0)
             if column.name in usable and is_spelt:
                 readings.append(_equal(column, value))
-        if feature := features.get(question.stems[span]):
-            words = " ".join(name_words(feature.name))
-            readings.append(Filter(f"{feature.name} = yes", feature.name, feature.sql, words))
+        if flag := features.get(question.stems[span]):
+            readings.append(Filter(f"{flag.name} = yes", flag.name, flag.sql, flag.words))
         if readings:
             question.take(span)
             yield [*readings, *(map(_negated, readings) if question.has_negation else ())]
@@ -174,7 +172,7 @@ def _values(
 
 def _equal(column: Column, value: str) -> Filter:
     sql = f"list_contains({SPLIT.format(column.sql)}, {literal(value)})"
-    words = f"the {' '.join(name_words(column.name))} {value}"
+    words = f"the {column.words} {value}"
     return Filter(f"{column.name} = {value}", column.name, sql, words, True)
 
 
@@ -210,18 +208,15 @@ def _numbers(question: _Question, columns: Sequence[Column]) -> Iterator[Mention
             continue
         figure = found[1].replace(",", "")
         unit = set(stems(found[2]) if found[2] else question.stems[span.stop : span.stop + 1])
-        named = [c for c in numeric if unit & set(stems(" ".join(name_words(c.name))))]
-        fitting = [
-            c
-            for c in numeric
-            if c.span[0] / SPAN_MARGIN <= float(figure) <= c.span[1] * SPAN_MARGIN
-        ]
+        named = [c for c in numeric if unit & set(stems(c.words))]
+        number = float(figure)
+        fitting = [c for c in numeric if c.span[0] / MARGIN <= number <= c.span[1] * MARGIN]
         readings = [
             Filter(
                 f"{column.name} {sign} {figure}",
                 column.name,
                 f"{column.sql} {sign} {figure}",
-                " ".join([*name_words(column.name), *words.split(), figure]),
+                " ".join(f"{column.words} {words} {figure}".split()),
                 sign=sign,
                 written=question.words[span.start].replace(",", ""),
             )

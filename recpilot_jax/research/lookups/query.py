@@ -19,12 +19,9 @@ class Order(NamedTuple):
 
     @property
     def sql(self) -> str:
-        own = self.column.sql
-        if self.column.kind == "grade":  # A++ comes before A+, and that before A.
-            own = (
-                f"CASE WHEN {own} SIMILAR TO '[A-G][+]*' THEN ascii({own}) * 4 - length({own}) END"
-            )
-        return own
+        key = self.column.sql
+        grade = f"CASE WHEN {key} SIMILAR TO '[A-G][+]*' THEN ascii({key}) * 4 - length({key}) END"
+        return grade if self.column.kind == "grade" else key  # Grades sort as A++, A+, A, B.
 
     @property
     def direction(self) -> str:

@@ -89,9 +89,8 @@ class LookUps:
         if not (conditions and own):
             return list(source.columns.values())
         counts = ", ".join(f"count({column.sql})" for column in own)
-        filled = self.shop.database.row(
-            f"SELECT {counts} FROM items WHERE {' OR '.join(conditions)}"
-        )
+        where = " OR ".join(conditions)
+        filled = self.shop.database.row(f"SELECT {counts} FROM items WHERE {where}")
         empty = [column for column, count in zip(own, filled, strict=True) if not count]
         return [column for column in source.columns.values() if column not in empty]
 
@@ -110,6 +109,6 @@ class LookUps:
         fields = {field: Literal[tuple(own)] for field, own in options.items()}
         while True:
             messages = conversation(task, [*examples, {"question": question}])
-            if not examples or size_of_call(messages, fields, tokens) <= self.meter.context:
+            if not examples or size_of_call(messages, fields, tokens) <= self.meter.budget.context:
                 return await self.meter.ask(name, messages, fields, tokens)
             examples = examples[2:]
