@@ -19,7 +19,7 @@ from recpilot_jax.cli.llm_flags import llm_of
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.document import Report
-from recpilot_jax.reports.grounding.judging import Verdict
+from recpilot_jax.reports.grounding.judging import SentenceVerdict
 from recpilot_jax.reports.memory import Memory
 from recpilot_jax.storage.files import write_text
 
@@ -37,7 +37,7 @@ def print_stored(part: str) -> None:
         print(f"| {label} | {' | '.join(cells)} |")
 
 
-def print_writing(reports: list[Report], verdicts: list[Verdict]) -> None:
+def print_writing(reports: list[Report], verdicts: list[SentenceVerdict]) -> None:
     def mean(count: str) -> str:
         return f"{np.mean([getattr(report.writing.usage, count) for report in reports]):,.1f}"
 
@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         return
     flags = parser_for(__doc__, "runs/grounding", 20).parse_args(argv)
     records, fields = inputs(flags)
-    memory, verdicts = Memory(flags.work / "memory.sqlite"), list[Verdict]()
+    memory, verdicts = Memory(flags.work / "memory.sqlite"), list[SentenceVerdict]()
     catalogue = Catalogue(fields, flags.attributes, flags.only_attributes)
     agent = Agent(catalogue, memory, llm_of(flags, memory.cache), observer=verdicts.append)
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import pydantic
 from report_studies.audit import unsupported
-from report_studies.rivals import RIVALS, asking, evidence
+from report_studies.baseline_writers import BASELINES, asking, evidence
 from report_studies.setting import inputs, parser_for
 
 from recpilot_jax.catalogue.items import Catalogue
@@ -65,10 +65,10 @@ async def one_case(
     report, facts = await agent.write(order), f"Evidence:\n{evidence(order.case)}"
     # The footer and the marks are removed, since they would tell the judge who wrote it.
     texts = {OURS: rendering.as_markdown(report).rpartition("\n---\n")[0].replace("✦", "")}
-    for name, write in RIVALS.items():
+    for name, write in BASELINES.items():
         if text := await _unless_invalid(write(agent.llm, order.case, Account(record.user))):
             texts[name] = text
-    given = {*report.items, *order.case.past.items}
+    given = {*report.items, *order.case.history.items}
     prose = texts | {OURS: "\n\n".join(p.text for p in report.passages if p.by == "llm")}
     faults = {name: unsupported(text, fields, given, None) for name, text in prose.items()}
     scores, pairs = {}, {}
@@ -94,7 +94,7 @@ def print_tables(cases: list[dict[str, Any]]) -> None:
 
     row("Writer", "Written", "Unsupported items and figures", "Scored", *SCALES)
     row(*["---"] * (4 + len(SCALES)))
-    for name in (OURS, *RIVALS):
+    for name in (OURS, *BASELINES):
         faults = [len(case["unsupported"][name]) for case in cases if name in case["texts"]]
         scores = [own for case in cases if (own := case["scores"].get(name))]
         means = (f"{np.mean([s[scale] for s in scores]):.2f}" if scores else "" for scale in SCALES)
@@ -102,7 +102,7 @@ def print_tables(cases: list[dict[str, Any]]) -> None:
     print(f"\n{OURS} won / lost / tied / the verdict changed with the order:\n")
     row("Against", "Pairs", *SCALES)
     row(*["---"] * (2 + len(SCALES)))
-    for name in RIVALS:
+    for name in BASELINES:
         pairs = [pair for case in cases if all(pair := case["pairs"].get(name, [None]))]
         counts = [collections.Counter(outcome(a[s], b[s]) for a, b in pairs) for s in SCALES]
         kinds = "won", "lost", "tied", "changed"

@@ -26,7 +26,7 @@ from recpilot_jax.errors import require
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.research.agent import Question, Researcher
 from recpilot_jax.research.search import FullText
-from recpilot_jax.research.shop import Shop, read_sources
+from recpilot_jax.research.shop import ShopDatabase, read_sources
 from recpilot_jax.storage.files import read_json, write_json
 
 
@@ -128,7 +128,7 @@ async def run(flags: argparse.Namespace, database: Database) -> dict[str, Any]:
     left = database.row('SELECT count(*), bit_xor(hash("user", item, time)) FROM events')
     (work := flags.work / digest(left)[:10]).mkdir(parents=True, exist_ok=True)
     policy = trained_policy(database, work, layout.sessions) if flags.policy else None
-    shop, results = Shop(database, catalogue), {}
+    shop, results = ShopDatabase(database, catalogue), {}
     assert llm
     researcher = Researcher(
         shop, llm, FullText(shop), flags.planner, budget_of(flags), policy=policy

@@ -28,9 +28,9 @@ from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.research.agent import Question, Researcher
 from recpilot_jax.research.checking import checked_answer
-from recpilot_jax.research.inquiry import Move
+from recpilot_jax.research.inquiry import Action
 from recpilot_jax.research.sandbox import SqlLimits
-from recpilot_jax.research.shop import Shop, read_sources
+from recpilot_jax.research.shop import ShopDatabase, read_sources
 from recpilot_jax.research.tree import ResearchStep
 from recpilot_jax.storage.files import write_json, write_text
 from recpilot_jax.storage.paths import locate
@@ -84,11 +84,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     llm, budget = llm_of(flags, lambda: None), budget_of(flags)
     assert llm
     limits = SqlLimits(flags.sql_seconds, flags.sql_megabytes, flags.sql_rows)
-    endpoint = search.Endpoint(flags.search_url) if flags.search_url else None
+    endpoint = search.SearxngSearch(flags.search_url) if flags.search_url else None
     policy = recpilot_jax.load(flags.model) if flags.model else None
     layout, options = layout_of(flags), read_options_of(flags)
-    first = Move("Read the items asked about.", "sql", "FROM candidates") if flags.among else None
-    question = Question(flags.question, flags.user, flags.among, first_move=first)
+    first = Action("Read the items asked about.", "sql", "FROM candidates") if flags.among else None
+    question = Question(flags.question, flags.user, flags.among, first_action=first)
     catalogue = catalogue_of(flags, ranks_items=False)
     with connect(options.memory_limit) as database:
         broken = read_sources(database, flags.data, reviews_of(flags), layout, options)
@@ -96,7 +96,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             print(f"Broken rows left out: {broken:,}.", file=sys.stderr)
         if flags.data:
             catalogue.match_events(database, layout)
-        shop = Shop(database, catalogue)
+        shop = ShopDatabase(database, catalogue)
         if shop.has_reviews:
             print(shop.reviews_read(), file=sys.stderr)
         engine = endpoint or search.FullText(shop)

@@ -1,4 +1,4 @@
-"""Tells the report agent what a shopper then did: a purchase, or a session without one."""
+"""Records what a shopper bought or viewed, so that their later reports reflect it."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals

@@ -1,4 +1,4 @@
-"""Writes a decision report for each trajectory record: from a file, or as a service."""
+"""Writes a page of buying advice for each shopper from `infer`'s records, or serves such pages."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
@@ -35,7 +35,7 @@ from recpilot_jax.reports.memory import Memory
 from recpilot_jax.reports.page_files import memory_outside
 from recpilot_jax.research.agent import Researcher
 from recpilot_jax.research.evidence import ReviewEvidence
-from recpilot_jax.research.shop import Shop, read_sources
+from recpilot_jax.research.shop import ShopDatabase, read_sources
 from recpilot_jax.storage.paths import locate
 from recpilot_jax.web.listening import add_listening_flags, bind, listen
 
@@ -74,7 +74,7 @@ def _review_evidence(
     layout, budget = layout_of(flags), budget_of(flags)
     if broken := read_sources(database, None, reviews_of(flags), layout, read_options_of(flags)):
         print(f"Broken reviews left out: {broken:,}.")
-    shop = Shop(database, catalogue)
+    shop = ShopDatabase(database, catalogue)
     print(shop.reviews_read())
     return ReviewEvidence(Researcher(shop, llm, search.FullText(shop), flags.planner, budget))
 
@@ -92,7 +92,7 @@ def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | No
 
 
 def _describe(catalogue: Catalogue, language: Language) -> None:
-    """Prints what each column is taken for, and the values that a user may not expect."""
+    """Prints how each catalogue column is used, and warns of values that cannot be compared."""
     ways = []
     for name, attribute in catalogue.attributes.items():
         way = "low" if attribute.low_is_better else "high"
@@ -118,8 +118,8 @@ def _print_other_currencies(catalogue: Catalogue, language: Language) -> None:
         print("--currency has no effect, since the catalogue has no column of prices.")
         return
     values = filter(None, (item.values.get(price.name) for item in catalogue.shelf(None)))
-    own = {language.currency_of(price, value.written_unit) for value in values}
-    if others := sorted(filter(None, own - {language.currency})):
+    used = {language.currency_of(price, value.written_unit) for value in values}
+    if others := sorted(filter(None, used - {language.currency})):
         print(f"Prices in {', '.join(others)} keep their currency: --currency converts nothing.")
 
 

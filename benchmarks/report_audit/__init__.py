@@ -1,5 +1,5 @@
-"""An audit of the built-in English reports, which shares no code with their writer.
+"""An audit of the template-written English reports, which shares no code with their writer.
 
-It reads the raw catalogue and the records itself, and knows the product only by what the service
-answers. Each sentence must have a form that the audit can verify, so a new one is a finding.
+It reads the raw catalogue and the records itself, and gets the reports from the HTTP service. Each
+sentence must match a pattern that the audit can verify, so an unknown sentence is a failure.
 """

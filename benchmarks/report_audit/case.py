@@ -32,7 +32,7 @@ class Case:
         }
         self.first = next(iter(self.listed))
         self.pick = report["top_pick"]["item"]
-        self.rivals = [x for x in self.listed if self.shop.kind(x) == self.shop.kind(self.pick)]
+        self.compared = [x for x in self.listed if self.shop.kind(x) == self.shop.kind(self.pick)]
         self.ids = {" ".join(report["items"][x]["title"].split()): x for x in self.listed}
 
     def expect(self, holds: object, finding: str) -> None:

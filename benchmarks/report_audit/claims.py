@@ -22,8 +22,8 @@ def quality(case: Case, phrase: str) -> str:
     return case.column(noun)
 
 
-def taste(case: Case, phrase: str) -> tuple[str, str] | None:
-    """Returns the column and the value of "the brand Brulo", if the phrase is of that sort."""
+def category_value(case: Case, phrase: str) -> tuple[str, str] | None:
+    """Returns the column and the value in a phrase such as "the brand Brulo", or else None."""
     found = re.fullmatch(r"the (brand|genre|department) (.+)", phrase)
     return (case.column(found[1]), found[2]) if found else None
 
@@ -31,7 +31,7 @@ def taste(case: Case, phrase: str) -> tuple[str, str] | None:
 def beats(case: Case, item: str, other: str, phrase: str, *values: str) -> bool:
     """Says whether an item has an advantage over another, with any values that are quoted."""
     shop = case.shop
-    if liked := taste(case, phrase):
+    if liked := category_value(case, phrase):
         return shop.has(item, *liked) and not shop.has(other, *liked)
     if phrase == "a listed price":
         return bool(amount(shop.cell(item, "price"))) and not amount(shop.cell(other, "price"))
@@ -50,13 +50,13 @@ def beats_most(case: Case, item: str, phrase: str) -> bool:
 
 
 def is_best(case: Case, item: str, column: str) -> bool:
-    """Says whether an item has a value in a column, and no rival has a better one."""
-    beaten = any((case.shop.lead(other, item, column) or 0) > 0 for other in case.rivals)
+    """Says whether an item has a value in a column, and no compared item has a better one."""
+    beaten = any((case.shop.lead(other, item, column) or 0) > 0 for other in case.compared)
     return bool(amount(case.shop.cell(item, column))) and not beaten
 
 
 def superlative(case: Case, item: str, phrase: str) -> bool:
-    """Verifies "the lowest price here (€5.00, tied)", which must own up to ties and to gaps."""
+    """Verifies "the lowest price here (€5.00, tied)", which must admit ties and missing values."""
     if phrase.startswith("the feature"):
         return case.shop.has(item, quality(case, phrase), "yes")
     found = re.fullmatch(
@@ -65,6 +65,6 @@ def superlative(case: Case, item: str, phrase: str) -> bool:
     if not found:
         raise KeyError(phrase)
     column = quality(case, found[1])
-    leads = [case.shop.lead(item, other, column) for other in case.rivals if other != item]
+    leads = [case.shop.lead(item, other, column) for other in case.compared if other != item]
     hedged = (bool(found[2]), bool(found[4])) == (None in leads, 0 in leads)
     return hedged and is_best(case, item, column) and case.shop.shows(item, column, found[3])

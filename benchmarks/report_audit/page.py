@@ -1,4 +1,4 @@
-"""Checks a report part by part, until no text on its page is left unread."""
+"""Checks each part of a report's page, and fails on any text that no check covers."""
 
 import itertools
 import json
@@ -15,7 +15,7 @@ ACTIONS = {"Look": "click", "Save": "favorite", "Add to cart": "cart", "Buy": "p
 
 
 def check_report(case: Case) -> None:
-    """Adds to a case whatever is wrong in its report."""
+    """Checks a report, and adds each fault to `case.findings`."""
     page, shop = Page(case.written.html), case.shop
     raw = re.findall(r"\S*(?:\||&#?\w+;|<\w|\d\.\d{4})\S*", page.text)
     case.expect(not raw, f"raw text: {raw}")
@@ -67,7 +67,7 @@ def _card(case: Case, page: Page, card: Element) -> str:
     shop, (label,) = case.shop, page.read(card, "p[@class='label']")
     (name,) = page.read(card, "h2") + page.read(card, "h3")
     item = case.ids[name]
-    case.expect(item in case.rivals, f"another kind has a card: {name}")
+    case.expect(item in case.compared, f"another kind has a card: {name}")
     prices = page.read(card, "p[@class='price']")
     case.expect(prices or not amount(shop.cell(item, "price")), f"no price for {name}")
     for price in prices:
@@ -82,7 +82,7 @@ def _card(case: Case, page: Page, card: Element) -> str:
     trade_offs = page.read(card, "p[b]")
     for text in trade_offs:
         verify(case, text.removeprefix("Trade-off: "), TRADE_OFFS, item)
-    better = [other for other in case.rivals if shop.advantages(other, item)]
+    better = [other for other in case.compared if shop.advantages(other, item)]
     # A regular shop is a list to buy again, and compares nothing.
     excused = "Your regular shop" in page.text or not better
     case.expect(trade_offs or excused, f"no trade-off for {name}, which {better} beat")
@@ -108,7 +108,7 @@ def _heading(case: Case, item: str, heading: str) -> str:
         case.expect(shop.has(item, column, value), f"false of {item}: {heading}")
         return column
     case.expect(is_best(case, item, column), f"false of {item}: {heading}")
-    for other in case.rivals:
+    for other in case.compared:
         outright = shop.advantages(other, item) and not shop.advantages(item, other)
         if outright and shop.lead(item, other, column) == 0:
             case.expect(False, f"{heading} names {item}, which {other} beats outright")
@@ -117,22 +117,24 @@ def _heading(case: Case, item: str, heading: str) -> str:
 
 def _ordered_list(case: Case, page: Page, details: Element, column: str, titles: list[str]) -> None:
     (summary,) = page.read(details, "summary")
-    count = f"All {len(case.rivals)}, in order"
+    count = f"All {len(case.compared)}, in order"
     case.expect(summary in (count, *(f"{x}: {count}" for x in titles)), f"false: {summary}")
     names = [" ".join("".join(x.itertext()).split()) for x in details.findall("ol/li/bdi[1]")]
     items = [case.ids[name] for name in names]
     for name, line in zip(names, page.read(details, "ol/li"), strict=True):
         _value(case, case.ids[name], column, line.removeprefix(f"{name}: "))
     leads = [case.shop.lead(*pair, column) or 0 for pair in itertools.combinations(items, 2)]
-    in_order = sorted(items) == sorted(case.rivals) and min(leads) >= 0
-    case.expect(in_order, f"the list by {column} is not the rivals in order")
+    in_order = sorted(items) == sorted(case.compared) and min(leads) >= 0
+    case.expect(in_order, f"the list by {column} is not the compared items in order")
 
 
 def _table(case: Case, page: Page) -> None:
     for table in page.root.iter("table"):
         columns = [case.column(noun) for noun in page.read(table, "thead/tr/th")[1:]]
         items = [case.ids[name] for name in page.read(table, "tbody/tr/th")]
-        case.expect(sorted(items) == sorted(case.rivals), f"the table is not of one kind: {items}")
+        case.expect(
+            sorted(items) == sorted(case.compared), f"the table is not of one kind: {items}"
+        )
         for item, row in zip(items, table.findall("tbody/tr"), strict=True):
             for column, cell, shown in zip(columns, row[1:], page.read(row, "td"), strict=True):
                 _value(case, item, column, shown)
@@ -168,7 +170,9 @@ def _rows(case: Case, page: Page) -> None:
             for price in page.read(row, "b"):
                 _value(case, item, "price", price)
             reasons = [
-                x for x in reasons if not any(shop.shows(item, c, x) for c in shop.layout.tastes)
+                x
+                for x in reasons
+                if not any(shop.shows(item, c, x) for c in shop.layout.categorical)
             ]
             for text in reasons:
                 verify(case, text, REASONS, item)

@@ -18,7 +18,7 @@ from report_audit.shop import Shop
 
 
 class Tally(NamedTuple):
-    """What an audit read, and what it found."""
+    """How many reports and sentences an audit checked, and the faults that it found."""
 
     reports: int
     sentences: int
@@ -39,7 +39,7 @@ def audit(records: Sequence[Json], items: Path, format_name: str, every: int = 1
 
 
 def play(client: httpx.Client, shop: Shop, record: Json, turn: int | None) -> list[Case]:
-    """Returns a shopper's checked report and, if it is their turn, the one after their feedback."""
+    """Returns a shopper's checked report and, unless `turn` is None, the one after feedback."""
     before = Case(shop, record, service.write(client, record))
     check_report(before)
     if turn is None:
@@ -54,13 +54,13 @@ def play(client: httpx.Client, shop: Shop, record: Json, turn: int | None) -> li
 
 
 def choose_feedback(case: Case, turn: int) -> Json:
-    """Buys the pick, a rival, an unlisted item of its kind or another kind, or only looks."""
+    """By turns buys the pick, a compared item, an unlisted one or another category, or views."""
     shop, chance, kind = case.shop, random.Random(turn), case.shop.kind(case.pick)
     if turn % 5 == 4:
         return {"viewed": chance.sample(shop.kinds[kind], min(3, len(shop.kinds[kind])))}
     choices = (
         [case.pick],
-        [item for item in case.rivals if item != case.pick],
+        [item for item in case.compared if item != case.pick],
         [item for item in shop.kinds[kind] if item not in case.listed],
         [chance.choice(items) for other, items in shop.kinds.items() if other != kind],
     )
@@ -68,7 +68,7 @@ def choose_feedback(case: Case, turn: int) -> Json:
 
 
 def check_feedback(before: Case, after: Case) -> None:
-    """Checks the lesson, and that a purchase never sets the bought item back."""
+    """Checks what feedback says was learnt, and that a purchase never lowers the bought item."""
     verify(after, after.outcome["lesson"], LESSONS)
     old, new = ({x["item"]: x["score"] for x in c.written.json["ranking"]} for c in (before, after))
     for item in after.bought:

@@ -1,14 +1,14 @@
-"""Lists every sentence that a report or a lesson may hold, each with what makes it true."""
+"""Lists every sentence that a report or a reply to feedback may hold, with a test of its truth."""
 
 import re
 from collections.abc import Callable
 
 from report_audit.case import Case
-from report_audit.claims import beats, beats_most, parts, superlative, taste
+from report_audit.claims import beats, beats_most, category_value, parts, superlative
 from report_audit.shop import amount
 
 Forms = dict[str, Callable[..., object]]
-"""Each check takes the case, the item that "it" stands for, and the pattern's groups."""
+"""Sentence patterns and their checks, which take the case, the item "it" means and the groups."""
 
 
 def times(words: str) -> int:
@@ -39,7 +39,7 @@ def follows(c: Case, it: str, name: str) -> bool:
 
 def shares(c: Case, it: str, phrase: str, count: str) -> bool:
     """Verifies a count of the history's items that have a value. The item itself is not one."""
-    liked = taste(c, phrase)
+    liked = category_value(c, phrase)
     others = liked and sum(c.shop.has(item, *liked) for item in c.met - {it})
     return bool(liked and c.shop.has(it, *liked)) and others == int(
         count.replace("one", "1").replace(",", "")
@@ -49,8 +49,8 @@ def shares(c: Case, it: str, phrase: str, count: str) -> bool:
 def overtakes(c: Case, it: str, name: str, reasons: str) -> bool:
     """Verifies why the pick is not the list's first. A brand counts only if the shopper met it."""
     met = [*c.met, *c.bought, *c.viewed]
-    tastes = filter(None, (taste(c, reason) for reason in parts(reasons)))
-    known = all(any(c.shop.has(item, *liked) for item in met) for liked in tastes)
+    values = filter(None, (category_value(c, reason) for reason in parts(reasons)))
+    known = all(any(c.shop.has(item, *liked) for item in met) for liked in values)
     true = all(beats(c, it, c.first, reason) for reason in parts(reasons))
     return it == c.pick != c.first == c.ids[name] and true and known
 
@@ -61,8 +61,8 @@ def chose(c: Case, name: str, other: str) -> bool:
 
 
 def favoured(c: Case, phrase: str, items: list[str], least: int) -> bool:
-    """Verifies a taste, which says nothing if every item of those kinds has the same value."""
-    if not (liked := taste(c, phrase)):
+    """Verifies a preferred value, which means nothing if every item of the category has it."""
+    if not (liked := category_value(c, phrase)):
         return False
     having = [item for item in items if c.shop.has(item, *liked)]
     others = (other for item in having for other in c.shop.kinds[c.shop.kind(item)])
@@ -106,17 +106,17 @@ REASONS: Forms = {
     "Our list for you starts with (.+), but that is not from the range you were looking at": (
         lambda c, _, name: (
             c.ids[name] == c.first
-            and c.first not in c.rivals
+            and c.first not in c.compared
             and is_choosing(c, c.shop.kind(c.pick))
         )
     ),
 }
 TRADE_OFFS: Forms = {
     "(.+) has (.+): (.+), against (.+)": lambda c, it, name, *claim: (
-        c.ids[name] in c.rivals and beats(c, c.ids[name], it, *claim)
+        c.ids[name] in c.compared and beats(c, c.ids[name], it, *claim)
     ),
     "(.+) has (the feature .+), and this one does not": lambda c, it, name, phrase: (
-        c.ids[name] in c.rivals and beats(c, c.ids[name], it, phrase)
+        c.ids[name] in c.compared and beats(c, c.ids[name], it, phrase)
     ),
     "We have no comparable (.+) for it": lambda c, it, noun: (
         not amount(c.shop.cell(it, c.column(noun)))
@@ -167,7 +167,7 @@ NOTES: Forms = {
 
 
 def verify(case: Case, text: str, forms: Forms, item: str = "") -> None:
-    """Checks each sentence of a passage. One that has none of the forms is a finding."""
+    """Checks each sentence of a passage. One that matches none of the patterns is a fault."""
     sources = [x.get("because_of", "") for x in case.listed.values()]
     named = {*case.listed, *sources, *case.bought, *case.viewed}
     titles = filter(None, (case.shop.cell(x, case.shop.layout.title) for x in named))

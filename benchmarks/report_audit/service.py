@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 
 class Written(NamedTuple):
-    """One report in its three forms."""
+    """One report as JSON, HTML and Markdown."""
 
     json: Json
     html: str
@@ -50,7 +50,7 @@ def running(items: Path, format_name: str) -> Iterator[httpx.Client]:
 
 
 def write(client: httpx.Client, record: Json) -> Written:
-    """Has a record's report written."""
+    """Requests a record's report from the service, and fetches it in all three formats."""
     reply = client.post("/v1/reports?wait=60", json=record)
     if reply.status_code != 200:
         raise RuntimeError(f"No report for {record['user']}: {reply.text[:500]}")

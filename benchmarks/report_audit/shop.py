@@ -16,7 +16,7 @@ class Layout(NamedTuple):
     id: str
     title: str
     kind: str
-    tastes: tuple[str, ...]
+    categorical: tuple[str, ...]
     """Columns in which no value is better than another."""
     qualities: tuple[str, ...]
 
@@ -33,7 +33,7 @@ LAYOUTS = {
     "amazon": Layout("asin", "title", "main_cat", ("brand",), ("price",)),
     "completejourney": Layout(
         *("product_id", "product_type", "product_category"),
-        tastes=("department", "brand", "package_size"),
+        categorical=("department", "brand", "package_size"),
         qualities=("price",),
     ),
 }
@@ -66,7 +66,7 @@ class Shop:
         source = "read_csv($1, all_varchar = true)" if path.suffix == ".csv" else "query_table($1)"
         table = duckdb.connect().execute(f"SELECT COLUMNS(*)::VARCHAR FROM {source}", [str(path)])
         columns = [column[0] for column in table.description]
-        public = {*layout[:3], *layout.tastes, *layout.qualities}
+        public = {*layout[:3], *layout.categorical, *layout.qualities}
         self.internal = set(columns) - public
         self.rows: dict[str, dict[str, str]] = {}
         for cells in table.fetchall():
@@ -77,7 +77,7 @@ class Shop:
             self.kinds[self.kind(item)].append(item)
         self.columns = {
             UNIT_IN_NAME.sub("", name).replace("_", " ").replace("genres", "genre"): name
-            for name in layout.tastes + layout.qualities
+            for name in layout.categorical + layout.qualities
         }
 
     def cell(self, item: str, column: str) -> str:
@@ -99,7 +99,7 @@ class Shop:
         """Says whether a value on a page is the catalogue's, to two decimals."""
         text = self.cell(item, column)
         raw, seen = amount(text), amount(shown.removeprefix("Price "))
-        if not raw or not seen or column in self.layout.tastes:
+        if not raw or not seen or column in self.layout.categorical:
             return shown == (text.replace("|", ", ") or "\N{EN DASH}")
         unit = named[1] if (named := UNIT_IN_NAME.search(column)) else raw[1]
         return abs(raw[0] - seen[0]) < 0.00501 and seen[1] == unit

@@ -1,4 +1,4 @@
-"""Shoppers' days, each with what a policy that never saw that day recommended before it."""
+"""Builds shoppers' day-by-day events, each day with what a model recommended before it."""
 
 import contextlib
 import itertools

@@ -14,22 +14,22 @@ from recpilot_jax.reports import builtin
 from recpilot_jax.reports.case import make_case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Evidence, Quote
-from recpilot_jax.reports.grounding.judging import Verdict, judge
-from recpilot_jax.reports.grounding.sheet import Sentence, Sheet
+from recpilot_jax.reports.grounding.judging import SentenceVerdict, judge
+from recpilot_jax.reports.grounding.sheet import FactSheet, Sentence
 from recpilot_jax.reports.language import Language
-from recpilot_jax.reports.material import fact_sheet
+from recpilot_jax.reports.llm_facts import fact_sheet
 from recpilot_jax.reports.scoring import Rubric
 
 FOLDER = Path(__file__).with_name("sentences")
 
 
 class Judged(NamedTuple):
-    """A sentence's label, which is `true`, `invented` or a kind of error, and its verdict."""
+    """A test sentence's label (`true`, `invented` or a kind of error) and the check's verdict."""
 
     label: str
     language: str
     written: dict[str, Any]
-    verdict: Verdict
+    verdict: SentenceVerdict
 
 
 class _Reviews(NamedTuple):
@@ -42,7 +42,7 @@ class _Reviews(NamedTuple):
         return Evidence(item=item.id, reviews=len(own), mean_rating=mean, quotes=own)
 
 
-def sheet_of(shop: dict[str, Any]) -> Sheet:
+def sheet_of(shop: dict[str, Any]) -> FactSheet:
     """Builds the fact sheet that a report on all of a shop's items would give its writer."""
     fields = {row.pop("item"): row for row in csv.DictReader(io.StringIO(shop["items"]))}
     listed = [{"item": item, "score": -place} for place, item in enumerate(fields)]
@@ -58,7 +58,7 @@ def shops() -> dict[str, dict[str, Any]]:
 
 
 def judged(part: str) -> Iterator[Judged]:
-    """Checks each sentence of a part, as a passage of its own under the item that it names."""
+    """Runs the grounding check on each sentence of the `test` or the `validation` set."""
     sheets = {name: sheet_of(shop) for name, shop in shops().items()}
     for own in map(json.loads, (FOLDER / f"{part}.jsonl").read_text("utf-8").splitlines()):
         sheet = sheets[own["shop"]]

@@ -23,7 +23,7 @@ class Case:
     text: str | None
     summary: str | None
     candidates: Sequence[str] = ()
-    """The bought item, shuffled among others that the user never met."""
+    """The bought item, shuffled among others on which the user has no events."""
 
 
 def choose(

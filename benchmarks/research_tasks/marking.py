@@ -1,6 +1,6 @@
 """Marks the text of an answer to a factual question against the demo shop's own files.
 
-A right answer gives the truth and no rival to it, so listing everything earns nothing.
+A right answer gives the true value and no other, so listing everything earns nothing.
 """
 
 import re
@@ -14,7 +14,7 @@ from recpilot_jax.data.reading.database import file_literal, identifier
 
 
 class Factual(NamedTuple):
-    """A question, with the query that gives its truth."""
+    """A factual question, with the SQL query that gives its true answer."""
 
     text: str
     kind: str
@@ -34,7 +34,7 @@ def questions(split: str) -> list[Factual]:
 
 
 class Marker:
-    """Reads the shop's files by itself, so that a fault in the agent's tables would show."""
+    """Marks answers. It reads the shop's files itself, so a fault in the agent's tables shows."""
 
     def __init__(self, folder: Path) -> None:
         self._database = duckdb.connect()

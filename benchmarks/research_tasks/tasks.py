@@ -10,7 +10,7 @@ import pydantic
 
 from recpilot_jax.llm.schemas import some_of
 from recpilot_jax.research.agent import AnswerFormat, Question
-from recpilot_jax.research.shop import Shop
+from recpilot_jax.research.shop import ShopDatabase
 from research_tasks import scores
 from research_tasks.cases import PURCHASE, Case
 
@@ -28,9 +28,9 @@ class Past(NamedTuple):
 
 
 class View:
-    """What is known of a case's user and item. A baseline that ranks must not read the item."""
+    """The data on a test case's user and item. A baseline that ranks must not read the item."""
 
-    def __init__(self, shop: Shop, case: Case, policy: Any) -> None:
+    def __init__(self, shop: ShopDatabase, case: Case, policy: Any) -> None:
         self._shop, self.case, self._policy = shop, case, policy
         self.title = shop.catalogue.items([case.item])[0].title
         rows = shop.database.rows(

@@ -50,7 +50,7 @@ def add_language_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def catalogue_of(flags: argparse.Namespace, ranks_items: bool = True) -> Catalogue:
-    """Reads the catalogue that the flags name, and says which columns it leaves out unasked."""
+    """Reads the catalogue that the flags name, and prints the columns that it skips by default."""
     columns = flags.attributes, flags.only_attributes, ranks_items
     catalogue = read_attributes(flags.items, layout_of(flags), read_options_of(flags), *columns)
     if names := printable(", ".join(catalogue.unknown_columns)):

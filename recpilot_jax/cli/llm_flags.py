@@ -1,4 +1,4 @@
-"""The flags that name an LLM and an embedding model. With none of them, no host is called."""
+"""The flags that name an LLM and an embedding model. Without them, no server is called."""
 
 import argparse
 import json

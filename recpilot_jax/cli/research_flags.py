@@ -1,4 +1,4 @@
-"""The flags that name the reviews, and those that say how the research agent works."""
+"""The flags that name a file of reviews, and set the research agent's planner and budget."""
 
 import argparse
 
@@ -24,7 +24,7 @@ def add_research_flags(parser: argparse.ArgumentParser, planner: str, steps: int
 
 
 def reviews_of(flags: argparse.Namespace) -> Reviews | None:
-    """Returns the source of reviews, if any. An Amazon log holds its own, so it is the default."""
+    """Returns the reviews that the flags name, if any. An Amazon log has its own reviews."""
     log = getattr(flags, "data", None) if flags.format in ("amazon", "amazon2023") else None
     if data := flags.reviews or log:
         return Reviews(data, flags.review_columns or {}, flags.review_encoding)

@@ -1,1 +1,1 @@
-"""One client for OpenAI-compatible servers, and embeddings. Nothing here imports JAX."""
+"""A client for OpenAI-compatible LLM servers, and text embeddings. Nothing here imports JAX."""

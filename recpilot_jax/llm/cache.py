@@ -18,13 +18,13 @@ def digest(value: Any) -> str:
 
 
 class Cache:
-    """Stores replies by owner and request digest, so that one user's can be deleted together."""
+    """Stores LLM replies by user and request hash, so that all of a user's can be deleted."""
 
     def __init__(self, path: Path) -> None:
         self._file = SqliteFile(path, "a cache of replies", b"RPlc", VERSION, [_TABLE])
 
     def read(self, owner: str, requests: Sequence[str]) -> dict[str, bytes]:
-        """Returns the stored replies by request, leaving out the requests that have none."""
+        """Returns a user's cached replies by request hash. A request with no reply is left out."""
         query = "SELECT request, reply FROM replies WHERE owner = ? AND request = ?"
         with self._file.reading() as database:
             return dict(row for key in requests for row in database.execute(query, (owner, key)))

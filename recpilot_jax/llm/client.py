@@ -10,39 +10,39 @@ import pydantic
 
 from recpilot_jax.errors import first_fault
 from recpilot_jax.llm.cache import Cache, digest
-from recpilot_jax.llm.config import Account, InvalidReply, LlmConfig, Tokens
+from recpilot_jax.llm.config import Account, InvalidReply, LlmConfig, TokenCounts
 from recpilot_jax.llm.connection import Connection
 from recpilot_jax.llm.dialect import Dialect
 from recpilot_jax.llm.schemas import reminder, strict_schema
 
 Reply = TypeVar("Reply", bound=pydantic.BaseModel)
 Message = dict[str, Any]
-"""A role and a content, which is a text or a list of OpenAI's content parts."""
+"""An OpenAI chat message. Its content is a string or a list of content parts."""
 _ROUTE = "/chat/completions"
 ATTEMPTS = 2
-"""The number of tries at getting a valid reply. Retries of a failed request come on top."""
+"""How many times the LLM is asked for a valid reply. HTTP retries are counted separately."""
 
 
-class _Said(pydantic.BaseModel):
+class _Message(pydantic.BaseModel):
     content: str | None = None
     refusal: str | None = None
 
 
 class _Choice(pydantic.BaseModel):
-    message: _Said = _Said()
+    message: _Message = _Message()
     finish_reason: str | None = None
 
 
 class _Completion(pydantic.BaseModel):
     choices: list[_Choice] = pydantic.Field(min_length=1)
-    usage: Tokens | None = None
+    usage: TokenCounts | None = None
 
     @property
-    def was_spent_on_thinking(self) -> bool:
-        """Whether it was cut off, and thinking took all of its tokens or some that are counted."""
+    def was_cut_off_by_reasoning(self) -> bool:
+        """Whether the reply hit its token cap after the model spent tokens on reasoning."""
         choice = self.choices[0]
         text = (choice.message.content or "").strip()
-        has_thought = not text or "<think>" in text or (self.usage and self.usage.has_thinking)
+        has_thought = not text or "<think>" in text or (self.usage and self.usage.has_reasoning)
         return choice.finish_reason == "length" and bool(has_thought)
 
 
@@ -58,9 +58,9 @@ def conversation(task: str, turns: Sequence[Any]) -> list[Message]:
 
 
 def with_pictures(message: Message, pictures: Mapping[str, str]) -> Message:
-    """Adds pictures to a message of text, each as its name and then its web address.
+    """Adds images to a text message, each as its name followed by its URL.
 
-    The address is only passed on. It is the server that fetches the picture.
+    Only the URL is sent: the LLM's server fetches the image.
     """
     parts = [_text_part(message["content"])]
     for name, address in pictures.items():
@@ -79,7 +79,7 @@ def _text_part(text: str) -> dict[str, Any]:
 
 
 class Llm:
-    """A client for one model, which validates replies and can cache them."""
+    """A client for one LLM, which validates its JSON replies and can cache them."""
 
     def __init__(self, config: LlmConfig, cache: Cache | None = None) -> None:
         self.config, self.connection, self.cache = config, Connection(config), cache
@@ -90,8 +90,8 @@ class Llm:
     ) -> Reply:
         """Returns the LLM's reply as an instance of `shape`, or raises `LlmError`.
 
-        `tokens` caps the reply, any thinking aside. After an invalid reply, the LLM is told the
-        fault and is asked again with twice the cap.
+        `tokens` caps the reply's length, not counting reasoning tokens. After an invalid reply, the
+        LLM is told what was wrong and is asked again with twice the cap.
         """
         schema = {"name": shape.__name__, "strict": True, "schema": strict_schema(shape)}
         model, unadapted = self.config.model, Dialect(self.config.options, self.config.seed)
@@ -108,7 +108,7 @@ class Llm:
                 account.usage.invalid_replies += 1
                 raise InvalidReply(f"{model} refused to answer: {refusal!r:.200}")
             try:
-                reply = _checked(choice, shape)
+                reply = _parse(choice, shape)
             except InvalidReply as error:
                 account.usage.invalid_replies += 1
                 fault, note = error, f"{wanted}\nAn earlier reply was refused: {error}."
@@ -122,7 +122,7 @@ class Llm:
     async def _complete(
         self, messages: list[Message], schema: dict[str, Any], tokens: int, account: Account
     ) -> _Choice:
-        """Sends a request, and sends it again whenever the server's answer shows how to mend it."""
+        """Sends a chat request, and resends it whenever the response shows how to correct it."""
         dialect, request = self._dialect, dict[str, Any]()
 
         def build() -> dict[str, Any]:
@@ -134,17 +134,17 @@ class Llm:
 
         def adapt(message: str) -> bool:
             if "output limit was reached" in message:  # OpenAI says so if reasoning used the cap.
-                return dialect.makes_room_to_think(request, tokens)
-            return dialect.learns_from_refusal(request, message)
+                return dialect.raise_cap(request, tokens)
+            return dialect.adapt_to_error(request, message)
 
         while True:
             answer = await self.connection.post(_ROUTE, build, _Completion, account.usage, adapt)
-            if not (answer.was_spent_on_thinking and dialect.makes_room_to_think(request, tokens)):
+            if not (answer.was_cut_off_by_reasoning and dialect.raise_cap(request, tokens)):
                 return answer.choices[0]
 
 
-def _checked(choice: _Choice, shape: type[Reply]) -> Reply:
-    """Parses and validates the JSON in a completion, or raises `LlmError` with the fault."""
+def _parse(choice: _Choice, shape: type[Reply]) -> Reply:
+    """Parses and validates the JSON in a chat completion, or raises `InvalidReply`."""
     if choice.finish_reason in ("length", "content_filter"):
         raise InvalidReply(f"it was cut off ({choice.finish_reason})")
     text = (choice.message.content or "").rpartition("</think>")[2]

@@ -1,4 +1,4 @@
-"""The settings, errors and usage counts of LLM calls. They can be imported without `openai`."""
+"""The settings, errors and usage counts of LLM calls."""
 
 import dataclasses
 import math
@@ -15,7 +15,7 @@ KEY_VARIABLE, OPENAI_KEY_VARIABLE = "RECPILOT_LLM_API_KEY", "OPENAI_API_KEY"
 
 
 class LlmError(RecPilotError):
-    """The server gave no usable reply."""
+    """An LLM's server gave no usable reply."""
 
 
 class InvalidReply(LlmError):
@@ -23,7 +23,7 @@ class InvalidReply(LlmError):
 
 
 class Unreachable(LlmError):
-    """The server did not reply, or refused the request, so the next would fare no better."""
+    """The server did not respond or rejected the request, so further calls would fail too."""
 
 
 class CapReached(RecPilotError):
@@ -40,12 +40,12 @@ class LlmConfig:
     timeout: float = 120
     retries: int = 2
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """Fields that override the client's in every chat request. A null leaves the field out."""
+    """JSON fields that override the client's in every chat request. None removes a field."""
     key_variable: str = KEY_VARIABLE
     most_calls: float = math.inf
     """The cap on calls to the server. A call and its retries count as one."""
     seed: int | None = None
-    """It is sent with every chat request, unless the server refuses it."""
+    """The sampling seed, which is sent with every chat request unless the server rejects it."""
 
     def __post_init__(self) -> None:
         try:
@@ -62,7 +62,7 @@ class LlmConfig:
 
     @property
     def is_openai(self) -> bool:
-        """Whether the server is OpenAI's own, the only one that gets what its variables hold."""
+        """Whether the server is OpenAI's. No other server is sent the `OPENAI_*` variables."""
         url = pydantic.HttpUrl(self.url)
         return url.scheme == "https" and f".{url.host}".endswith(".api.openai.com")
 
@@ -76,7 +76,7 @@ class LlmConfig:
         return key
 
 
-class Tokens(pydantic.BaseModel):
+class TokenCounts(pydantic.BaseModel):
     """The token counts that a server reports with one reply."""
 
     prompt_tokens: int | None = None
@@ -85,8 +85,8 @@ class Tokens(pydantic.BaseModel):
     completion_tokens_details: dict[str, Any] | None = None
 
     @property
-    def has_thinking(self) -> bool:
-        """Whether some tokens went on thinking, which Gemini counts only in the total."""
+    def has_reasoning(self) -> bool:
+        """Whether the model used reasoning tokens, which Gemini counts only in the total."""
         shown = (self.prompt_tokens or 0) + (self.completion_tokens or 0)
         details = self.completion_tokens_details or {}
         return bool(details.get("reasoning_tokens")) or (self.total_tokens or 0) > shown
@@ -97,9 +97,9 @@ class Usage:
     """Running totals of LLM calls and their tokens."""
 
     calls: int = 0
-    """Requests that were answered, whether or not the answer was usable."""
+    """The number of requests that got a response, whether or not it was usable."""
     failed_calls: int = 0
-    """Requests that got no answer. A request and its retries count as one."""
+    """The number of requests that got no response. A request and its retries count as one."""
     invalid_replies: int = 0
     cached: int = 0
     prompt_tokens: int = 0
@@ -112,7 +112,7 @@ class Usage:
 
 @dataclasses.dataclass
 class Account:
-    """The user for whom calls are made, who owns their cached replies, and their usage totals."""
+    """The user under whom LLM replies are cached, and the totals to which calls are added."""
 
     owner: str = ""
     usage: Usage = dataclasses.field(default_factory=Usage)

@@ -8,7 +8,7 @@ import pydantic
 
 from recpilot_jax.errors import first_fault
 from recpilot_jax.errors.extras import import_extra
-from recpilot_jax.llm.config import CapReached, LlmConfig, Tokens, Unreachable, Usage
+from recpilot_jax.llm.config import CapReached, LlmConfig, TokenCounts, Unreachable, Usage
 from recpilot_jax.web.circuit_breaker import CircuitBreaker
 
 Body = TypeVar("Body", bound=pydantic.BaseModel)
@@ -72,7 +72,7 @@ class Connection:
                 self._breaker.record_failure(cause, PAUSE_SECONDS)
                 raise Unreachable(cause) from None
         self._breaker.record_success()
-        tokens = getattr(response, "usage", None) or Tokens()
+        tokens = getattr(response, "usage", None) or TokenCounts()
         usage.calls += 1
         usage.prompt_tokens += tokens.prompt_tokens or 0
         usage.completion_tokens += tokens.completion_tokens or 0

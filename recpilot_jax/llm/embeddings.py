@@ -15,7 +15,7 @@ from jaxtyping import Float
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.llm.cache import Cache, digest
-from recpilot_jax.llm.config import Account, LlmError, Tokens
+from recpilot_jax.llm.config import Account, LlmError, TokenCounts
 from recpilot_jax.llm.connection import Connection
 
 Vectors = Float[np.ndarray, "texts width"]
@@ -88,14 +88,14 @@ class _Vector(pydantic.BaseModel):
 
 class _Embeddings(pydantic.BaseModel):
     data: list[_Vector]
-    usage: Tokens | None = None
+    usage: TokenCounts | None = None
 
 
 class ServerModel:
-    """Embeds through a server's embeddings route, asking only for texts that are not cached."""
+    """Gets text embeddings from an OpenAI-compatible server, and caches them."""
 
     MOST_TEXTS = 100
-    """The most in one request, which is Gemini's limit."""
+    """The most texts in one embedding request, which is Gemini's limit."""
 
     def __init__(self, connection: Connection, name: str, cache: Cache) -> None:
         self._connection, self.name, self._cache = connection, name, cache

@@ -1,4 +1,4 @@
-"""A reply's shape, as a strict JSON Schema for the server and as an outline for the prompt."""
+"""Describes an LLM's expected reply: as a pydantic model, a JSON Schema and a line of prompt."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 MOST_OPTIONS = 20
-"""An outline lists the options of a field if they are no more than this."""
+"""The prompt lists a field's allowed values only if there are at most this many."""
 
 
 def reply_model(name: str, fields: Mapping[str, Any]) -> type[pydantic.BaseModel]:
@@ -25,17 +25,17 @@ def list_of(kind: Any, most: int, least: int = 0) -> Any:
 
 
 def some_of(options: Iterable[str], most: int, least: int = 0) -> Any:
-    """Returns the type of a list of up to `most` of the options.
+    """Returns a pydantic type for a list of up to `most` of the options.
 
     Unknown names are dropped rather than refused: not every server enforces the schema, and one
     stray name should not lose the reply.
     """
     known = tuple(dict.fromkeys(options))
 
-    def sifted(said: Any) -> Any:
-        if not isinstance(said, list):
-            return said
-        return [name for name in dict.fromkeys(map(str, said)) if name in known][:most]
+    def sifted(given: Any) -> Any:
+        if not isinstance(given, list):
+            return given
+        return [name for name in dict.fromkeys(map(str, given)) if name in known][:most]
 
     fewest = pydantic.Field(json_schema_extra={"minItems": least} if least and known else None)
     listed = list_of(Literal[known], most) if known else list_of(str, 0)
@@ -43,9 +43,9 @@ def some_of(options: Iterable[str], most: int, least: int = 0) -> Any:
 
 
 def asked_among(options: Iterable[str], most: int, least: int = 0) -> Any:
-    """Returns the type of a list whose options and length are only asked for.
+    """Returns a list type whose JSON Schema limits its values, but which validates any list.
 
-    Whatever else a server lets through is kept, so that the answer can say what was set aside.
+    The caller thus sees any name that the LLM invented, and can report it.
     """
     known: list[Any] = list(dict.fromkeys(options))
     limits: dict[str, Any] = {"maxItems": most if known else 0}
@@ -57,10 +57,10 @@ def asked_among(options: Iterable[str], most: int, least: int = 0) -> Any:
 
 
 def strict_schema(shape: type[pydantic.BaseModel]) -> dict[str, Any]:
-    """Returns a schema with no references and no defaults, whose objects have exactly their fields.
+    """Returns a model's JSON Schema with no `$ref`, no defaults and every field required.
 
-    OpenAI's strict mode needs the last, and some servers resolve no references. Only the request
-    says so: a reply may lack a field that has a default, or have extra ones.
+    OpenAI's strict mode needs required fields, and some servers resolve no references. Validation
+    is looser: a reply may lack a field that has a default, or have extra ones.
     """
     schema = shape.model_json_schema()
     definitions = schema.pop("$defs", {})
@@ -73,7 +73,7 @@ def strict_schema(shape: type[pydantic.BaseModel]) -> dict[str, Any]:
         if "anyOf" in node:
             node["anyOf"] = list(map(strict, node["anyOf"]))
         if "properties" in node:
-            node["properties"] = {name: strict(own) for name, own in node["properties"].items()}
+            node["properties"] = {name: strict(x) for name, x in node["properties"].items()}
             node |= {"required": list(node["properties"]), "additionalProperties": False}
         return node
 
@@ -92,7 +92,7 @@ def _outline(schema: dict[str, Any]) -> str:
         return " or ".join(json.dumps(option, ensure_ascii=False) for option in options)
     if "properties" in schema:
         fields = (
-            f"{json.dumps(name)}: {_outline(own)}" for name, own in schema["properties"].items()
+            f"{json.dumps(name)}: {_outline(field)}" for name, field in schema["properties"].items()
         )
         return f"{{{', '.join(fields)}}}"
     if "items" in schema:

@@ -1,4 +1,4 @@
-"""The geometry of the pages' line charts."""
+"""Computes the SVG coordinates of the line charts on HTML pages."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ MOST_POINTS = 400
 
 
 class Mark(NamedTuple):
-    """A point of a chart that has a ring and a label."""
+    """A highlighted point of a chart, which is drawn with a ring and a label."""
 
     label: str
     x: float
@@ -18,7 +18,7 @@ class Mark(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """A line chart, in the coordinates of its picture."""
+    """A line chart that is ready to draw, with its lines and ticks in SVG coordinates."""
 
     title: str
     note: str
@@ -27,7 +27,7 @@ class Chart(NamedTuple):
     y_ticks: dict[str, float]
     mark: Mark | None = None
     first_colour: int = 0
-    """The number of the first line's colour in the base style."""
+    """The index of the first line's colour among the style sheet's `--c0` to `--c4`."""
 
 
 def line_chart(
@@ -39,10 +39,10 @@ def line_chart(
     by_step: bool = True,
     from_zero: bool = False,
 ) -> Chart | None:
-    """Lays out named series of (x, value), or returns None if all of them are empty.
+    """Lays out named series of (x, y) points, or returns None if all of them are empty.
 
-    An axis of steps starts at 0, and any other where the points do, unless the values are to be
-    shown `from_zero`.
+    With `by_step` the x axis starts at 0, and with `from_zero` the y axis includes 0. Otherwise an
+    axis spans the points.
     """
     series = {name: points for name, points in series.items() if points}
     if not series:

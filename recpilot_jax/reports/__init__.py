@@ -1,1 +1,1 @@
-"""Decision reports from trajectory records. Nothing here imports JAX."""
+"""Writes shoppers' decision reports from a model's recommendations. Nothing here imports JAX."""

@@ -1,7 +1,8 @@
-"""The report agent, which runs the paper's five steps on a trajectory record.
+"""The report agent, which turns one user's recommendations into a page of buying advice.
 
-It finds the intent, retrieves experiences, splits the intent into aspects, rates and ranks the
-candidates, and writes the report.
+It follows the RecPilot paper's five steps: it finds the shopper's intent, retrieves their
+remembered preferences (experiences), splits the intent into aspects such as price, rates and ranks
+the candidates, and writes the report.
 """
 
 import asyncio
@@ -20,30 +21,30 @@ from recpilot_jax.reports.assembling import assemble
 from recpilot_jax.reports.case import Case, make_case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Evidence, Report, Writing
-from recpilot_jax.reports.grounding.judging import Verdict
+from recpilot_jax.reports.grounding.judging import SentenceVerdict
 from recpilot_jax.reports.language import Language
-from recpilot_jax.reports.material import ReviewSource, fact_sheet
-from recpilot_jax.reports.memory import Experience, Known, Memory
-from recpilot_jax.reports.prompted import Prompted
+from recpilot_jax.reports.llm_facts import ReviewSource, fact_sheet
+from recpilot_jax.reports.llm_steps import LlmSteps
+from recpilot_jax.reports.memory import Experience, LearntMemory, Memory
 from recpilot_jax.reports.scoring import Aspect, Rubric
 
 RETRIEVED = 3
-"""The number of a user's experiences that one report draws on."""
+"""How many of a user's remembered preferences (experiences) one report retrieves."""
 REVISION = 2
-"""The revision of the steps and prompts. Report ids hash it, so raising it rewrites reports."""
+"""The version of the agent's steps and prompts. Raising it changes every report's id."""
 
 
-class Order(NamedTuple):
+class ReportRequest(NamedTuple):
     """A request for one report. Its id is a hash of everything that the report depends on."""
 
     id: str
     case: Case
-    known: Known
+    known: LearntMemory
 
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
-    """Writes reports. The built-in writer does each step for which there is no LLM, or it fails."""
+    """Writes reports. Built-in rules do each step if there is no LLM, or if its call fails."""
 
     catalogue: Catalogue
     memory: Memory
@@ -51,14 +52,14 @@ class Agent:
     embedder: Embedder = dataclasses.field(default_factory=HashedWords)
     rubric: Rubric = dataclasses.field(default_factory=Rubric)
     notice: str = ""
-    observer: Callable[[Verdict], None] = lambda verdict: None
+    observer: Callable[[SentenceVerdict], None] = lambda verdict: None
     """A callback that gets the grounding check's verdict on each sentence that the LLM writes."""
     reviews: ReviewSource | None = None
     language: Language = dataclasses.field(default_factory=Language)
     context: int = 4096
     """The LLM's context window, in tokens, which bounds how much text it is given to read."""
 
-    def order(self, record: RecordToReport) -> Order:
+    def order(self, record: RecordToReport) -> ReportRequest:
         """Prepares the inputs of a record's report and its id, without calling a server."""
         case = make_case(record, self.catalogue, self.language)
         known = self.memory.recall(record.user)
@@ -66,21 +67,21 @@ class Agent:
         settings = [REVISION, writer, self.embedder.name, self.notice, vars(self.rubric)]
         settings += [self.reviews.digest] if self.reviews else []
         inputs = [record.digest(), known.model_dump(), settings, case.inputs()]
-        return Order(digest(inputs), case, known)
+        return ReportRequest(digest(inputs), case, known)
 
-    def finished(self, order: Order) -> Report | None:
-        """Returns the order's stored report, unless a step of it failed and is worth a retry."""
+    def finished(self, order: ReportRequest) -> Report | None:
+        """Returns a request's stored report, or None if there is none or a step of it failed."""
         report = self.memory.report(order.id)
         return report if report and not report.writing.failures else None
 
-    async def write(self, order: Order, failure: str | None = None) -> Report:
-        """Writes the order's report and stores it in memory.
+    async def write(self, order: ReportRequest, failure: str | None = None) -> Report:
+        """Writes the requested report and stores it in the memory file.
 
         If a `failure` is given, no server is called, and the report records that as the cause.
         """
         case, rubric = order.case, dataclasses.replace(self.rubric, learnt=order.known.rubric)
         writing = Writing(model=self.llm.config.model if self.llm else None)
-        llm = self.llm and Prompted(self.llm, case.record.user, writing, self.observer)
+        llm = self.llm and LlmSteps(self.llm, case.record.user, writing, self.observer)
         embedder = self.embedder
         if failure:
             writing.failures["all"], llm, embedder = failure, None, HashedWords()
@@ -95,25 +96,25 @@ class Agent:
         aspects = aspects or builtin.aspects(case, rubric, experiences)
         decision = Decision(case, rubric, aspects, ratings, experiences)
 
-        said, evidence = await self._prose(decision, llm) if llm else ([], [])
-        report = assemble(decision, order.id, self.notice, said, writing)
+        passages, evidence = await self._prose(decision, llm) if llm else ([], [])
+        report = assemble(decision, order.id, self.notice, passages, writing)
         report.evidence = evidence
         await asyncio.to_thread(self.memory.keep, report)
         return report
 
-    async def _prose(self, decision: Decision, llm: Prompted) -> tuple[list[str], list[Evidence]]:
-        """Has the passages written, while the research agent looks through the picks' reviews."""
-        said = llm.passages(decision, fact_sheet(decision, self.reviews, self.context))
+    async def _prose(self, decision: Decision, llm: LlmSteps) -> tuple[list[str], list[Evidence]]:
+        """Asks the LLM for the report's passages, and meanwhile finds reviews of the winners."""
+        passages = llm.passages(decision, fact_sheet(decision, self.reviews, self.context))
         if not self.reviews:
-            return await said, []
-        picks = [decision.case.rivals[leader.rival] for leader in decision.leaders]
-        return await asyncio.gather(said, self.reviews.evidence(picks, llm.writing))
+            return await passages, []
+        picks = [decision.case.compared[winner.place] for winner in decision.winners]
+        return await asyncio.gather(passages, self.reviews.evidence(picks, llm.writing))
 
 
-async def _retrieve(order: Order, embedder: Embedder, writing: Writing) -> list[Experience]:
-    """Returns the user's experiences that are nearest to the intent, by their embeddings.
+async def _retrieve(order: ReportRequest, embedder: Embedder, writing: Writing) -> list[Experience]:
+    """Returns the user's remembered preferences whose embeddings are nearest to their intent.
 
-    Only experiences about an attribute in which this report's rivals differ are considered.
+    Only those about an attribute in which the compared items differ are considered.
     """
     names = {attribute.name for attribute in order.case.attributes}
     experiences = [known for known in order.known.experiences if known.attribute in names]

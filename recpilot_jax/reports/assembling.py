@@ -1,5 +1,6 @@
-"""Assembles a report's document from a decision and its passages."""
+"""Builds the stored `Report` from the ranking of the items and any passages by the LLM."""
 
+import functools
 from collections.abc import Sequence
 
 from recpilot_jax.catalogue.attributes import Attribute
@@ -7,20 +8,20 @@ from recpilot_jax.catalogue.items import Item
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.reports import document, phrases, reasons
 from recpilot_jax.reports.case import Case
-from recpilot_jax.reports.decision import Decision, Leader
-from recpilot_jax.reports.document import Prose
+from recpilot_jax.reports.decision import Decision, Winner
+from recpilot_jax.reports.document import Prose, RankedItem, ScoredItem
 from recpilot_jax.reports.language import capital
 from recpilot_jax.reports.scoring import ranked
 
 
 def assemble(
-    decision: Decision, id: str, notice: str, said: Sequence[str], writing: document.Writing
+    decision: Decision, id: str, notice: str, passages: Sequence[str], writing: document.Writing
 ) -> document.Report:
-    """Builds the report. `said` has any words of an LLM for the intent, and for each leader."""
+    """Builds a report. `passages` has any text by the LLM: the intent's, then each winner's."""
     case, language = decision.case, decision.case.language
-    of_intent, *of_leaders = said or [""] * (1 + len(decision.leaders))
-    top, *bests = (_pick(decision, *own) for own in zip(decision.leaders, of_leaders, strict=True))
-    steps = case.path_to(case.rivals[decision.top])
+    of_intent, *of_winners = passages or [""] * (1 + len(decision.winners))
+    top, *bests = map(functools.partial(_pick, decision), decision.winners, of_winners)
+    steps = case.path_to(case.compared[decision.top])
     visited = case.catalogue.items(step.item for step in steps)
     items = {item.id: item for item in (*visited, *case.candidates)}
     used = [case.attribute(name) for item in items.values() for name in item.values]
@@ -40,10 +41,10 @@ def assemble(
         ranking=_ranking(decision),
         aspects=[_priority(decision, number, best) for number, best in enumerate(bests)],
         experiences=[experience.text for experience in decision.experiences],
-        attributes=[_column(decision, attribute) for attribute in case.attributes],
+        attributes=[_compared_attribute(decision, attribute) for attribute in case.attributes],
         labels={attribute.name: capital(language.label(attribute)) for attribute in used},
         price=case.catalogue.price.name if case.catalogue.price else None,
-        items={id: _listing(case, item) for id, item in items.items()},
+        items={id: _details(case, item) for id, item in items.items()},
         missing_items=case.missing,
         writing=writing,
     )
@@ -54,63 +55,63 @@ def _prose(by_code: Sequence[str], by_llm: str, instead: Sequence[str] = ()) -> 
     return Prose(text=text, by="llm" if by_llm else "template")
 
 
-def _pick(decision: Decision, leader: Leader, said: str) -> document.Pick:
+def _pick(decision: Decision, winner: Winner, passage: str) -> document.Pick:
     return document.Pick(
-        item=decision.case.rivals[leader.rival].id,
-        reason=_prose(leader.grounds, said, leader.strengths),
-        trade_off=phrases.trade_off(decision.case, leader.rival, decision.top),
+        item=decision.case.compared[winner.place].id,
+        reason=_prose(winner.why, passage, winner.strengths),
+        trade_off=phrases.trade_off(decision.case, winner.place, decision.top),
     )
 
 
-def _listing(case: Case, item: Item) -> document.Listing:
+def _details(case: Case, item: Item) -> document.ItemDetails:
     attributes = map(case.attribute, item.values)
-    return document.Listing(
+    return document.ItemDetails(
         title=item.title,
         values={name: value.text for name, value in item.values.items()},
         shown={a.name: phrases.shown(case.language, item, a) for a in attributes},
         link=item.link,
         picture=item.picture,
         why=reasons.why_listed(case, item) if item in case.candidates else "",
-        times_bought=case.past.times(item.id),
+        times_bought=case.history.times(item.id),
     )
 
 
-def _ranking(decision: Decision) -> list[document.Ranked]:
-    """Lists the candidates, top pick first. The rivals change places by score, and no others."""
+def _ranking(decision: Decision) -> list[RankedItem]:
+    """Lists the candidates, top pick first. Only the compared items are reordered by score."""
     case, order, rows = decision.case, iter(ranked(decision.overall)), []
     for item in case.candidates:
         score, ratings = None, {}
-        if item in case.rivals:
-            item = case.rivals[rival := next(order)]
-            score = round(decision.overall[rival], 4)
-            ratings = {name: round(own[rival], 4) for name, own in decision.ratings.items()}
+        if item in case.compared:
+            item = case.compared[index := next(order)]
+            score = round(decision.overall[index], 4)
+            ratings = {name: round(rated[index], 4) for name, rated in decision.ratings.items()}
         rank = case.candidates.index(item) + 1
-        rows.append(document.Ranked(item=item.id, score=score, policy_rank=rank, ratings=ratings))
+        rows.append(RankedItem(item=item.id, score=score, policy_rank=rank, ratings=ratings))
     first = next(row for row in rows if row.score is not None)
     return [first, *(row for row in rows if row is not first)]
 
 
 def _priority(decision: Decision, number: int, best: document.Pick) -> document.Priority:
-    aspect, scores, rivals = decision.aspects[number], decision.scores[number], decision.case.rivals
+    aspect, scores = decision.aspects[number], decision.scores[number]
     return document.Priority(
-        title=decision.leaders[1 + number].title,
+        title=decision.winners[1 + number].title,
         attributes=list(aspect),
         best=best,
         ranking=[
-            document.Scored(item=rivals[rival].id, score=round(scores[rival], 4))
-            for rival in decision.orders[number]
+            ScoredItem(item=decision.case.compared[index].id, score=round(scores[index], 4))
+            for index in decision.orders[number]
         ],
         experiences=[known.text for known in decision.experiences if known.attribute in aspect],
     )
 
 
-def _column(decision: Decision, attribute: Attribute) -> document.Column:
+def _compared_attribute(decision: Decision, attribute: Attribute) -> document.ComparedAttribute:
     case, rubric = decision.case, decision.rubric
-    rivals = enumerate(case.rivals if attribute.scale != "choice" else [])
-    return document.Column(
+    compared = enumerate(case.compared if attribute.scale != "choice" else [])
+    return document.ComparedAttribute(
         name=attribute.name,
         label=capital(case.language.label(attribute)),
         weight=rubric.weight(attribute.name),
         learnt=rubric.learnt.get(attribute.name, 0),
-        best=[item.id for rival, item in rivals if phrases.leads(case, rival, attribute)],
+        best=[item.id for index, item in compared if phrases.leads(case, index, attribute)],
     )

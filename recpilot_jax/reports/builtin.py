@@ -1,4 +1,4 @@
-"""The built-in rules that rate the rivals and choose the aspects, when no LLM does."""
+"""The rules that rate the compared items and choose a report's aspects when no LLM does."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,8 +7,8 @@ import numpy as np
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item, choices_of
 from recpilot_jax.reports.case import Case
+from recpilot_jax.reports.history import Preference
 from recpilot_jax.reports.memory import Experience
-from recpilot_jax.reports.past import Taste
 from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, Scores
 
 MOST_ASPECTS = 3
@@ -16,47 +16,47 @@ INTEREST = {"purchase": 3.0, "cart": 2.0, "favorite": 2.0}
 """The weight of each action as a sign of interest. Any other action counts 1."""
 
 
-def tastes(case: Case, name: str, experiences: Sequence[Experience] = ()) -> list[Taste]:
-    """Returns the shopper's tastes in an attribute: feedback's, and then the history's."""
-    taught = [own.choice for own in experiences if own.attribute == name and own.choice]
-    return [*(Taste(value, 1.0, 0) for value in taught), *case.tastes.get(name, [])]
+def preferences(case: Case, name: str, experiences: Sequence[Experience] = ()) -> list[Preference]:
+    """Returns the values of an attribute that the shopper prefers: from feedback, then history."""
+    taught = [e.choice for e in experiences if e.attribute == name and e.choice]
+    return [*(Preference(value, 1.0, 0) for value in taught), *case.preferences.get(name, [])]
 
 
-def taste_met(item: Item, name: str, among: Sequence[Taste]) -> Taste | None:
-    return next((taste for taste in among if taste.value in choices_of(item, name)), None)
+def preference_met(item: Item, name: str, among: Sequence[Preference]) -> Preference | None:
+    return next((liked for liked in among if liked.value in choices_of(item, name)), None)
 
 
 def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Scores]:
-    """Rates the rivals from 0 to 1 in each attribute, and in the policy's probability.
+    """Rates the compared items from 0 to 1 in each attribute, and in the model's probability.
 
-    An ordered attribute is scaled from its worst value to its best. An unordered one, such as a
-    brand, is rated by the shopper's tastes.
+    An ordered attribute is min-max scaled, and a missing value gets 0. A categorical one, such as a
+    brand, is rated by the shopper's preferences.
     """
     rated = {POLICY: case.likelihood}
     for attribute in case.attributes:
         name = attribute.name
         if attribute.scale == "choice":
-            liked = reversed(tastes(case, name, experiences))
+            liked = reversed(preferences(case, name, experiences))
             rated[name] = by_choice(case, name, {t.value: t.lift for t in liked})
         else:
-            gain = case.merit(attribute) - np.nanmin(case.merit(attribute))
+            gain = case.signed(attribute) - np.nanmin(case.signed(attribute))
             rated[name] = np.nan_to_num(gain / np.nanmax(gain))
     return rated
 
 
 def by_choice(case: Case, name: str, liking: Mapping[str, float]) -> Scores:
-    """Rates each rival by the best `liking` among its values of an unordered attribute."""
-    choices = [choices_of(item, name) for item in case.rivals]
-    best = np.array([max((liking.get(c, 0.0) for c in own), default=0.0) for own in choices])
+    """Rates each compared item by the highest `liking` among its values of attribute `name`."""
+    choices = [choices_of(item, name) for item in case.compared]
+    best = np.array([max((liking.get(c, 0.0) for c in values), default=0.0) for values in choices])
     return best / (best.max() or 1)
 
 
 def leanings(case: Case) -> dict[str, float]:
-    """Measures how strongly the simulated sessions favour each attribute.
+    """Measures how strongly the model's scores and simulated sessions favour each attribute.
 
-    A leaning is the rivals' mean rating weighted by the policy's attention, less their plain mean.
+    It is the items' mean rating weighted by probability and simulated events, less the plain mean.
     """
-    places = {item.id: place for place, item in enumerate(case.rivals)}
+    places = {item.id: place for place, item in enumerate(case.compared)}
     attention = case.likelihood
     for step in case.simulated:
         if step.item in places:
@@ -67,9 +67,9 @@ def leanings(case: Case) -> dict[str, float]:
 
 
 def aspects(case: Case, rubric: Rubric, experiences: Sequence[Experience]) -> list[Aspect]:
-    """Chooses up to three aspects of one attribute each, by weight, leaning and experience.
+    """Chooses up to three attributes as a report's aspects, by weight, `leanings` and memory.
 
-    The price gets a bonus. An attribute whose best item already leads an aspect gets an equal
+    The price gets a bonus. An attribute whose best item already wins an aspect gets an equal
     penalty, so that the picks vary.
     """
     lean, recalled = leanings(case), {experience.attribute for experience in experiences}

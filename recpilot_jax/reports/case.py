@@ -1,7 +1,4 @@
-"""Joins a record with the catalogue, to find what the shopper is choosing and what to compare.
-
-The candidates that a report compares with each other are called rivals.
-"""
+"""Joins a user's recommendations with the catalogue, to find which items a report compares."""
 
 import collections
 import dataclasses
@@ -18,8 +15,8 @@ from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.errors import require
 from recpilot_jax.records.schema import CandidateToReport, RecordToReport, Step
 from recpilot_jax.reports.document import Situation
+from recpilot_jax.reports.history import PURCHASE, HistorySummary, Preference
 from recpilot_jax.reports.language import Language, rounded
-from recpilot_jax.reports.past import PURCHASE, Past, Taste
 from recpilot_jax.reports.scoring import Scores
 
 MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
@@ -27,17 +24,17 @@ MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """The facts of one shopper's decision, from which every step of a report works."""
+    """The inputs of one report: a user's history and candidates, joined with the catalogue."""
 
     record: RecordToReport
     catalogue: Catalogue
     language: Language
-    past: Past
+    history: HistorySummary
     situation: Situation
     candidates: list[Item]
-    """The record's candidates that the catalogue has, in the policy's order."""
-    rivals: list[Item]
-    """The candidates of one kind. In the regular shop, nothing rivals the first."""
+    """The recommended items that are in the catalogue, in the model's order."""
+    compared: list[Item]
+    """The candidates that the report compares, all of one category. A repeat shop has only one."""
     listed: Mapping[str, CandidateToReport]
     """The record's candidates by id, with their scores and reasons."""
 
@@ -45,7 +42,7 @@ class Case:
     def numbers(self) -> dict[str, Scores]:
         """The compared items' values of each ordered attribute, with NaN where an item has none."""
         ordered = (a for a in self.catalogue.attributes.values() if a.scale != "choice")
-        return {attribute.name: as_shown(self.rivals, attribute) for attribute in ordered}
+        return {attribute.name: as_shown(self.compared, attribute) for attribute in ordered}
 
     @functools.cached_property
     def attributes(self) -> list[Attribute]:
@@ -54,7 +51,8 @@ class Case:
         def differs(name: str) -> bool:
             if name in self.numbers:
                 return len({n for n in self.numbers[name] if not np.isnan(n)}) > 1
-            return len({item.values[name].text for item in self.rivals if name in item.values}) > 1
+            values = (item.values.get(name) for item in self.compared)
+            return len({value.text for value in values if value}) > 1
 
         differing = [a for a in self.catalogue.attributes.values() if differs(a.name)]
         return sorted(differing, key=lambda attribute: not attribute.is_price)[:MOST_ATTRIBUTES]
@@ -65,29 +63,29 @@ class Case:
         return [attribute for attribute in self.attributes if attribute.scale != "choice"]
 
     @functools.cached_property
-    def tastes(self) -> dict[str, list[Taste]]:
+    def preferences(self) -> dict[str, list[Preference]]:
         """The values that the shopper's history favours, for each categorical attribute."""
         return {
-            name: [] if name in self.catalogue.only_shown else self.past.tastes(name)
+            name: [] if name in self.catalogue.only_shown else self.history.preferences(name)
             for name, attribute in self.catalogue.attributes.items()
             if attribute.scale == "choice" and name != self.catalogue.kind_column
         }
 
     @property
     def kind(self) -> str | None:
-        return self.rivals[0].kind
+        return self.compared[0].kind
 
     @property
     def kind_in_words(self) -> str | None:
-        """The kind as a page names it, or None if it is only a code."""
+        """The compared items' category as a page names it, or None if it is only a code."""
         is_named = self.kind and any(map(str.isalpha, self.kind))
         return ", ".join(Value(self.kind or "").choices) if is_named else None
 
     @property
     def likelihood(self) -> Scores:
-        """Each rival's probability under the policy, divided by that of the first."""
-        score = np.array([self.listed[item.id].score for item in self.rivals]).clip(-1e6, 1e6)
-        # The policy's order stands even if a record's scores disagree with it.
+        """Each compared item's probability under the model, divided by that of the first."""
+        score = np.array([self.listed[item.id].score for item in self.compared]).clip(-1e6, 1e6)
+        # The model's order stands even if a record's scores disagree with it.
         return np.minimum.accumulate(np.exp(np.minimum(score - score[0], 0)))
 
     @property
@@ -102,18 +100,18 @@ class Case:
     def attribute(self, name: str) -> Attribute:
         return self.catalogue.attributes[name]
 
-    def merit(self, attribute: Attribute) -> Scores:
-        """Returns the rivals' values of an ordered attribute, signed so that more is better."""
+    def signed(self, attribute: Attribute) -> Scores:
+        """Returns the compared items' values of an attribute, signed so that higher is better."""
         return self.numbers[attribute.name] * (-1 if attribute.low_is_better else 1)
 
     def path_to(self, item: Item) -> list[Step]:
-        """Returns a simulated session that buys an item and no other, without other kinds' steps.
+        """Returns a simulated session that buys only this item, without other categories' events.
 
-        The candidate's own trajectory is taken if it is such a one, and else the likeliest.
+        The candidate's own trajectory is used if it qualifies, or else the likeliest that does.
         """
-        paths, own = self.record.trajectories, self.listed[item.id].trajectory
+        paths, number = self.record.trajectories, self.listed[item.id].trajectory
         likeliest = sorted(paths, key=lambda path: -path.log_prob)
-        for path in likeliest if own is None else [paths[own], *likeliest]:
+        for path in likeliest if number is None else [paths[number], *likeliest]:
             if path.steps and path.steps[-1].item == item.id:
                 named = self.catalogue.items(step.item for step in path.steps)
                 alike = {other.id for other in named if other.kind == item.kind}
@@ -125,17 +123,18 @@ class Case:
 
     def inputs(self) -> list[Any]:
         """Returns all that a report depends on besides the record's digest, as JSON values."""
-        reasons = [[own.reason, own.because_of] for own in self.listed.values()]
-        others = [*(step.item for step in self.simulated), *(own or "" for _, own in reasons)]
+        reasons = [[c.reason, c.because_of] for c in self.listed.values()]
+        others = [*(step.item for step in self.simulated), *(cause or "" for _, cause in reasons)]
         items = [vars(item) for item in (*self.candidates, *self.catalogue.items(others))]
-        described = [self.catalogue.description(item.id) for item in self.rivals]
+        described = [self.catalogue.description(item.id) for item in self.compared]
         columns = [vars(attribute) for attribute in self.catalogue.attributes.values()]
+        shopper = self.preferences, self.situation, self.kind
         locale = self.language.code, self.language.currency
-        return [reasons, items, described, columns, self.tastes, self.situation, self.kind, locale]
+        return [reasons, items, described, columns, *shopper, locale]
 
 
 def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) -> Case:
-    """Builds a record's case. Raises `RecPilotError` if the catalogue has no candidate of it."""
+    """Joins a record with the catalogue. Raises `RecPilotError` if no candidate is in it."""
     require(bool(record.candidates), "The record has no candidates.")
     record = record.with_items(catalogue.own_id) if catalogue.aliases else record
     catalogue.check((candidate.item for candidate in record.candidates), "the record")
@@ -145,33 +144,35 @@ def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) 
     found = catalogue.items(listed)[:MOST_COMPARED]
     ids = ", ".join(f"{id!r:.40}" for id in list(listed)[:5]) + ", …" * (len(listed) > 5)
     require(bool(found), f"The catalogue lacks every candidate: {ids}.")
-    past = Past(record.history, catalogue)
-    candidates = told_apart(found, catalogue.attributes.values(), language)
-    situation, rivals = _decision(past, candidates, has_kinds=bool(catalogue.kind_column))
-    return Case(record, catalogue, language, past, situation, candidates, rivals, listed)
+    history = HistorySummary(record.history, catalogue)
+    candidates = with_unique_titles(found, catalogue.attributes.values(), language)
+    situation, compared = _situation(history, candidates, has_kinds=bool(catalogue.kind_column))
+    return Case(record, catalogue, language, history, situation, candidates, compared, listed)
 
 
-def _decision(past: Past, candidates: list[Item], has_kinds: bool) -> tuple[Situation, list[Item]]:
+def _situation(
+    history: HistorySummary, candidates: list[Item], has_kinds: bool
+) -> tuple[Situation, list[Item]]:
     """Decides from the history what the shopper is choosing, and among which candidates."""
 
     def of_kind(kind: str | None) -> list[Item]:
         return [item for item in candidates if item.kind == kind]
 
     first = candidates[0]
-    for kind in sorted(past.open_kinds, key=lambda kind: kind != first.kind):
+    for kind in sorted(history.browsed_kinds, key=lambda kind: kind != first.kind):
         if len(of_kind(kind)) > 1:
             return "choice", of_kind(kind)
-    bought = [times for item in candidates if (times := past.times(item.id))]
+    bought = [times for item in candidates if (times := history.times(item.id))]
     if len(bought) >= min(FEWEST_REGULARS, len(candidates)) and max(bought) > 1:
         return "regular", [first]
-    rivals = [first] if has_kinds and not first.kind else of_kind(first.kind)
-    return "next" if past.items else "new", rivals
+    compared = [first] if has_kinds and not first.kind else of_kind(first.kind)
+    return "next" if history.items else "new", compared
 
 
 def comparable(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
     """Returns the items' values of an attribute as numbers that can be compared.
 
-    A value counts if it is in the items' commonest unit or names none. The rest are NaN.
+    A value is kept if it is in the items' commonest unit or has no unit. The rest are NaN.
     """
     values = [item.values.get(attribute.name) for item in items]
     units = collections.Counter(v.unit for v in values if v and v.unit)
@@ -180,14 +181,14 @@ def comparable(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray,
 
 
 def as_shown(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
-    """Returns `comparable` values rounded as on a page, so that no difference is unseen."""
+    """Returns the items' values rounded as a page shows them, so that any difference is visible."""
     return np.array([rounded(number) for number in comparable(items, attribute).tolist()])
 
 
-def told_apart(
+def with_unique_titles(
     items: list[Item], attributes: Collection[Attribute], language: Language
 ) -> list[Item]:
-    """Adds to a title that several items share a value in which all of them differ, or the id."""
+    """Makes duplicate titles unique by appending a value in which the items differ, or the id."""
     sharing = collections.defaultdict(list)
     for item in items:
         sharing[item.title.casefold()].append(item)
@@ -198,7 +199,7 @@ def told_apart(
         mark = printable(item.id)[:40]
         for attribute in attributes:
             name = attribute.name
-            values = [own.values[name] for own in alike if name in own.values]
+            values = [other.values[name] for other in alike if name in other.values]
             shown = {language.value(attribute, value).casefold() for value in values}
             speaks = attribute.scale == "choice" or all(value.unit for value in values)
             if speaks and not attribute.is_price and len(shown) == len(alike):

@@ -1,4 +1,4 @@
-"""The report as it is stored and served. Its HTML and Markdown show nothing else."""
+"""The schema of a report's JSON, from which its HTML and Markdown are rendered."""
 
 from typing import Literal
 
@@ -8,8 +8,8 @@ from recpilot_jax.llm.config import Usage
 from recpilot_jax.records.schema import Step
 
 Situation = Literal["choice", "regular", "new", "next"]
-"""What the shopper is choosing: one purchase among like items, the regular shop, something to start
-with as a new visitor, or nothing that their history shows.
+"""What the shopper is doing: choosing among similar items, repeating a regular purchase, visiting
+for the first time, or none of these as far as their history shows.
 """
 
 
@@ -32,7 +32,7 @@ class Writing(BaseModel):
     )
 
 
-class Listing(BaseModel):
+class ItemDetails(BaseModel):
     """An item's title and attribute values, as the catalogue has them."""
 
     title: str
@@ -44,7 +44,7 @@ class Listing(BaseModel):
     times_bought: int = 0
 
 
-class Column(BaseModel):
+class ComparedAttribute(BaseModel):
     """An attribute in which the compared items differ, with its weight for this user."""
 
     name: str
@@ -54,14 +54,14 @@ class Column(BaseModel):
     best: list[str] = Field(description="The items that no other beats in it.")
 
 
-class Scored(BaseModel):
-    """An item's score in one aspect."""
+class ScoredItem(BaseModel):
+    """An item's score in one aspect of a report, such as price."""
 
     item: str
     score: float
 
 
-class Ranked(BaseModel):
+class RankedItem(BaseModel):
     """A candidate's entry in the overall ranking."""
 
     item: str
@@ -71,7 +71,7 @@ class Ranked(BaseModel):
 
 
 class Pick(BaseModel):
-    """A recommended item, with the reason to choose it and what that gives up."""
+    """A recommended item, with the reason to choose it and its trade-off."""
 
     item: str
     reason: Prose
@@ -79,12 +79,12 @@ class Pick(BaseModel):
 
 
 class Priority(BaseModel):
-    """One aspect of the decision, with its own ranking and best item."""
+    """One aspect of the shopper's decision, such as price, with its own ranking and best item."""
 
     title: str
     attributes: list[str]
     best: Pick
-    ranking: list[Scored]
+    ranking: list[ScoredItem]
     experiences: list[str]
 
     def score_of(self, item: str) -> float:
@@ -92,7 +92,7 @@ class Priority(BaseModel):
 
 
 class SimulatedPath(BaseModel):
-    """A simulated session that ends in the top pick. The user did not take it."""
+    """A session that the model simulated and that ends in the top pick. It did not happen."""
 
     simulated: Literal[True] = True
     steps: list[Step]
@@ -116,7 +116,7 @@ class Evidence(BaseModel):
 
 
 class Report(BaseModel):
-    """A decision report for one trajectory record."""
+    """A decision report: a top pick, the best item for each aspect, and a comparison."""
 
     version: Literal[1] = 1
     id: str
@@ -127,11 +127,11 @@ class Report(BaseModel):
     path: SimulatedPath
     intent: Prose
     top_pick: Pick
-    ranking: list[Ranked]
+    ranking: list[RankedItem]
     aspects: list[Priority]
     experiences: list[str] = Field(description="The experiences that were used.")
-    attributes: list[Column]
-    items: dict[str, Listing]
+    attributes: list[ComparedAttribute]
+    items: dict[str, ItemDetails]
     missing_items: list[str] = Field(description="Candidates that the catalogue lacks.")
     writing: Writing
     evidence: list[Evidence] = []
@@ -143,8 +143,8 @@ class Report(BaseModel):
     price: str | None = Field(default=None, description="The attribute that is the price.")
 
     @property
-    def compared(self) -> list[Ranked]:
-        """The rows of the ranking that were scored, which are the rivals."""
+    def compared(self) -> list[RankedItem]:
+        """The ranking's entries for the items that were compared, which are those with a score."""
         return [row for row in self.ranking if row.score is not None]
 
     @property

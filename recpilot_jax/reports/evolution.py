@@ -1,6 +1,6 @@
-"""The paper's self-evolution, which learns from feedback on a report.
+"""Learns a shopper's preferences from what they did after a report (the paper's self-evolution).
 
-A purchase raises weights in the user's rubric. Any session may also leave an experience: a sentence
+A purchase raises the user's attribute weights. Any session may also leave an experience: a sentence
 about a preference, which later reports retrieve.
 """
 
@@ -14,12 +14,12 @@ from recpilot_jax.llm.cache import digest
 from recpilot_jax.records.schema import Name
 from recpilot_jax.reports import lessons, phrases
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.case import told_apart
+from recpilot_jax.reports.case import with_unique_titles
 from recpilot_jax.reports.document import Report, Writing
-from recpilot_jax.reports.grounding.sheet import Entry, Sheet, facts_of, key_of
+from recpilot_jax.reports.grounding.sheet import Entry, FactSheet, facts_of, key_of
 from recpilot_jax.reports.lessons import Lesson
+from recpilot_jax.reports.llm_steps import LlmSteps
 from recpilot_jax.reports.memory import Experience, Memory, Outcome
-from recpilot_jax.reports.prompted import Prompted
 from recpilot_jax.reports.scoring import POLICY, ndcg
 
 MOST_ITEMS = 1000
@@ -60,13 +60,13 @@ async def learn(agent: Agent, feedback: Feedback) -> Outcome:
         outcome.ndcg = ndcg([row.item for row in report.compared], bought)
     if lesson := await asyncio.to_thread(_lesson, agent, report, seen, bool(bought), outcome):
         outcome.lesson = lesson.text(agent.language, bool(bought))
-        said, name = await _in_own_words(agent, lesson, outcome), lesson.attribute.name
-        outcome.experience = Experience(text=said, attribute=name, choice=lesson.choice)
+        text, name = await _reworded_by_llm(agent, lesson, outcome), lesson.attribute.name
+        outcome.experience = Experience(text=text, attribute=name, choice=lesson.choice)
     return await asyncio.to_thread(memory.learn, key, outcome)
 
 
 def subject(memory: Memory, feedback: Feedback) -> tuple[str, Report | None]:
-    """Returns the user whom the feedback is about, and the report that it answers, if any."""
+    """Returns the user whom a piece of feedback is about, and the report it refers to, if any."""
     if feedback.report is None:
         require(bool(feedback.user), "Name the report, or its user.")
         return str(feedback.user), memory.newest_report(str(feedback.user))
@@ -80,24 +80,24 @@ def subject(memory: Memory, feedback: Feedback) -> tuple[str, Report | None]:
 def _lesson(
     agent: Agent, report: Report | None, seen: list[Item], is_purchase: bool, outcome: Outcome
 ) -> Lesson | None:
-    """Returns what a session shows, and records in `outcome` any weight that a purchase raises."""
+    """Returns the preference that a session reveals, and notes raised weights in `outcome`."""
     catalogue, language = agent.catalogue, agent.language
     attributes = [a for a in catalogue.attributes.values() if a.name != catalogue.kind_column]
     if report:  # A column that the report left out stays out, whatever flags the feedback has.
         shown = {name for listing in report.items.values() for name in listing.values}
-        attributes = [own for own in attributes if own.name in shown]
+        attributes = [a for a in attributes if a.name in shown]
     if not (report and is_purchase):
         return lessons.from_a_session(seen, attributes, catalogue)
-    if report.situation == "regular":  # It compared nothing, and the policy counts such purchases.
+    if report.situation == "regular":  # It compared nothing, and the model learns repeats itself.
         return None
     if any(item.id == report.top_pick.item for item in seen):
         _confirm(agent, report, outcome)
         return None
-    picks, rivals = catalogue.items([report.top_pick.item]), [row.item for row in report.compared]
-    alike = [item for item in seen if item.id in rivals or (item.kind and item.kind == report.kind)]
+    picks, ids = catalogue.items([report.top_pick.item]), [row.item for row in report.compared]
+    alike = [item for item in seen if item.id in ids or (item.kind and item.kind == report.kind)]
     if not (picks and alike):
         return lessons.from_a_session(seen, attributes, catalogue)
-    bought, pick = told_apart([alike[0], *picks], attributes, language)
+    bought, pick = with_unique_titles([alike[0], *picks], attributes, language)
     lesson = lessons.from_a_rejection(bought, pick, report, attributes, catalogue.shelf(pick.kind))
     if lesson:
         name = lesson.attribute.name
@@ -115,7 +115,7 @@ def _listed_first(report: Report) -> str:
 
 
 def _confirm(agent: Agent, report: Report, outcome: Outcome) -> None:
-    """Raises what put a bought top pick first: the policy's order, or else its best aspect."""
+    """After the top pick is bought, raises the weight of the model's order or its best aspect."""
     top, first = report.top_pick.item, _listed_first(report)
     if top == first:
         _raise_the_policy(agent, outcome)
@@ -130,18 +130,18 @@ def _raise_the_policy(agent: Agent, outcome: Outcome) -> None:
     outcome.best_aspect, outcome.lesson = say("lesson.policy_title"), say("lesson.policy")
 
 
-async def _in_own_words(agent: Agent, lesson: Lesson, outcome: Outcome) -> str:
-    """Returns the LLM's wording of a lesson, if that passes the check and is about the lesson."""
+async def _reworded_by_llm(agent: Agent, lesson: Lesson, outcome: Outcome) -> str:
+    """Returns the LLM's wording of a learnt preference if it is grounded, else the template's."""
     if not agent.llm:
         return outcome.lesson
     language, attribute = agent.language, lesson.attribute
-    llm = Prompted(agent.llm, outcome.user, Writing(), agent.observer)
+    llm = LlmSteps(agent.llm, outcome.user, Writing(), agent.observer)
     items, entries = filter(None, (lesson.item, lesson.instead_of)), {}
     for handle, item in zip("AB", items, strict=False):
         facts = facts_of(item, agent.catalogue.attributes, language).items()
-        own = {key: fact for key, fact in facts if fact.attribute == attribute}
-        entries[handle] = Entry(item.id, item.title, own)
-    sheet = Sheet(language, entries, [own.id for own in entries.values()], kind=lesson.item.kind)
-    said = await llm.experience(sheet, outcome.lesson, key_of(attribute))
+        cited = {key: fact for key, fact in facts if fact.attribute == attribute}
+        entries[handle] = Entry(item.id, item.title, cited)
+    sheet = FactSheet(language, entries, [e.id for e in entries.values()], kind=lesson.item.kind)
+    text = await llm.experience(sheet, outcome.lesson, key_of(attribute))
     outcome.failures = llm.writing.failures
-    return said if phrases.shown(language, lesson.item, attribute) in said else outcome.lesson
+    return text if phrases.shown(language, lesson.item, attribute) in text else outcome.lesson

@@ -1,4 +1,4 @@
-"""The report service's bounded job queue, which also tracks the feedback being learnt."""
+"""The report service's bounded queue of reports to write, and its feedback in progress."""
 
 import asyncio
 import dataclasses
@@ -9,15 +9,15 @@ from typing import Any, Literal
 
 from recpilot_jax.llm.config import Usage
 from recpilot_jax.reports import evolution
-from recpilot_jax.reports.agent import Agent, Order
+from recpilot_jax.reports.agent import Agent, ReportRequest
 from recpilot_jax.reports.memory import Outcome
 
 Status = Literal["queued", "writing", "ready", "failed"]
 
 
 @dataclasses.dataclass
-class Job:
-    order: Order
+class ReportJob:
+    order: ReportRequest
     status: Status = "queued"
     task: "asyncio.Task[None] | None" = None
 
@@ -28,8 +28,8 @@ class JobQueue:
     def __init__(self, agent: Agent, writers: int, most_waiting: int) -> None:
         self._agent, self._slots = agent, asyncio.Semaphore(writers)
         self._most_jobs = writers + most_waiting
-        self.jobs: dict[str, Job] = {}
-        self.failed: dict[str, Job] = {}
+        self.jobs: dict[str, ReportJob] = {}
+        self.failed: dict[str, ReportJob] = {}
         self.written, self.fell_back, self.usage = 0, 0, Usage()
         self._lessons: dict[asyncio.Task[Outcome], str] = {}
 
@@ -37,11 +37,11 @@ class JobQueue:
     def _stopping(self) -> asyncio.Future[None]:
         return asyncio.Future()  # It is created on first use, inside the service's event loop.
 
-    def accept(self, order: Order) -> Job | None:
-        """Returns the order's job, which is queued if it is new, or None if the queue is full."""
+    def accept(self, order: ReportRequest) -> ReportJob | None:
+        """Returns a report's job, which is queued if it is new, or None if the queue is full."""
         if order.id not in self.jobs and len(self.jobs) < self._most_jobs:
             self.failed.pop(order.id, None)
-            job = self.jobs[order.id] = Job(order)
+            job = self.jobs[order.id] = ReportJob(order)
             job.task = asyncio.create_task(self._do(job))
             job.task.add_done_callback(lambda _: self.jobs.pop(order.id))
         return self.jobs.get(order.id)
@@ -60,16 +60,16 @@ class JobQueue:
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
-    def hurry(self) -> None:
-        """Ends every request that waits for the LLM, so that the service can stop."""
+    def stop_waiting(self) -> None:
+        """Ends every HTTP request that is waiting for the LLM, so that the service can stop."""
         self._stopping.cancel()
         for lesson in self._lessons:
             lesson.cancel()
 
     async def drop(self, user: str) -> None:
         """Cancels a user's jobs and feedback, so that nothing is stored after their deletion."""
-        own = [job.task for job in self.jobs.values() if job.order.case.record.user == user]
-        await _cancel([*own, *(task for task, whose in self._lessons.items() if whose == user)])
+        tasks = [job.task for job in self.jobs.values() if job.order.case.record.user == user]
+        await _cancel([*tasks, *(task for task, whose in self._lessons.items() if whose == user)])
         self.failed = {i: j for i, j in self.failed.items() if j.order.case.record.user != user}
 
     async def close(self) -> None:
@@ -80,7 +80,7 @@ class JobQueue:
             if not self._agent.memory.report(job.order.id):
                 await self._agent.write(job.order, failure="The service was stopped.")
 
-    async def _do(self, job: Job) -> None:
+    async def _do(self, job: ReportJob) -> None:
         async with self._slots:
             job.status = "writing"
             try:

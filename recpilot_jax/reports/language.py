@@ -21,7 +21,7 @@ _is_currency = functools.cache(babel.numbers.is_currency)
 
 
 class Language:
-    """Writes for one locale. `currency` is that of the prices that name none."""
+    """Formats a report's text for one locale. `currency` is for prices that do not state one."""
 
     def __init__(self, code: str | None = None, currency: str | None = None) -> None:
         known = sorted(file.name.removesuffix(".toml") for file in _MESSAGES.iterdir())
@@ -37,14 +37,14 @@ class Language:
         require(is_known, f"--currency is a code such as EUR, and not {currency!r:.20}.")
 
     def say(self, key: str, /, **names: Any) -> str:
-        """Returns a message, named as in `why.cart`. Its plural form goes by the name `count`."""
+        """Formats the message with a key such as `why.cart`. `count` selects the plural form."""
         message: Any = functools.reduce(operator.getitem, key.split("."), self.messages)
         if "count" in names:
             if isinstance(message, dict):
                 forms = str(names["count"]), self._locale.plural_form(names["count"]), "other"
                 message = next(message[form] for form in forms if form in message)
             names["count"] = self.number(names["count"])
-        return str(message).format(**{name: isolated(str(own)) for name, own in names.items()})
+        return str(message).format(**{name: isolated(str(x)) for name, x in names.items()})
 
     def listed(self, parts: Sequence[str]) -> str:
         return babel.lists.format_list(list(parts), locale=self._locale)
@@ -73,7 +73,7 @@ class Language:
         return self.amount(attribute, value.number, unit) if is_plain or not unit else value.text
 
     def amount(self, attribute: Attribute, number: float, unit: str = "") -> str:
-        """Formats a number of an attribute, in the given unit or else in the column's."""
+        """Formats a number as a value of an attribute, in the given unit or else the column's."""
         if not abs(number) < LARGEST:
             return self.number(number)
         if not attribute.is_price or not (money := self.currency_of(attribute, unit)):
@@ -89,15 +89,15 @@ class Language:
     def currency_of(self, attribute: Attribute, unit: str) -> str | None:
         """Returns a price's currency, as a code or else a symbol. Nothing is ever converted."""
         unit = unit or attribute.unit
-        own = babel.numbers.get_currency_symbol(self.currency or "", "en")
+        symbol = babel.numbers.get_currency_symbol(self.currency or "", "en")
         # Many currencies are written $ at home, and by their code in English.
-        if not unit or own.endswith(unit) or (unit == "$" and own == self.currency):
+        if not unit or symbol.endswith(unit) or (unit == "$" and symbol == self.currency):
             return self.currency
         return unit.upper() if unit in [*CURRENCIES] or _is_currency(unit.upper()) else None
 
 
 def rounded(number: float) -> float:
-    """Keeps up to three decimals, and rounds a longer number to two. Reports compare it so too."""
+    """Rounds a number as reports show and compare it: to two decimals, if it has over three."""
     if not abs(round(number, 3) - number) > 1e-9:
         return number
     return round(number, 2) if abs(number) >= 1 else float(f"{number:.2g}")

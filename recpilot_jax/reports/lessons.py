@@ -14,9 +14,9 @@ from recpilot_jax.reports.document import Report
 from recpilot_jax.reports.language import Language
 
 STANDS_OUT = 0.75
-"""A session's items teach something if they beat this share of their kind, each of them."""
+"""A session reveals a preference if each of its items beats this share of its category."""
 LEAST_LEAD = 0.25
-"""They also do if they all have a value, and their kind's share of it is less by this much."""
+"""A value, such as a brand, is preferred if its share in a session exceeds its usual by this."""
 
 
 class Lesson(NamedTuple):
@@ -26,10 +26,10 @@ class Lesson(NamedTuple):
     item: Item
     instead_of: Item | None = None
     choice: str | None = None
-    """For an unordered attribute, the value preferred."""
+    """For a categorical attribute, the value that the shopper preferred."""
 
     def text(self, language: Language, is_purchase: bool) -> str:
-        """States what the shopper did. It does not guess why."""
+        """States in a sentence what the shopper chose, without guessing why."""
         attribute, other, label = self.attribute, self.instead_of, language.label(self.attribute)
         if self.choice:
             better = language.say("value.choice", label=label, value=self.choice)
@@ -48,18 +48,18 @@ class Lesson(NamedTuple):
 def from_a_rejection(
     bought: Item, pick: Item, report: Report, attributes: Sequence[Attribute], shelf: Sequence[Item]
 ) -> Lesson | None:
-    """Finds where a bought item beats the top pick: in an aspect's attribute, or else by most."""
+    """Finds the attribute in which a bought item most beats the top pick. Aspects come first."""
     rated = {row.item: row.ratings for row in report.compared}
     in_aspects = {name for aspect in report.aspects for name in aspect.attributes}
     found = []
     for attribute in attributes:
         name, lesson = attribute.name, Lesson(attribute, bought, pick)
         if attribute.scale != "choice":
-            own, theirs, *usual = _merits([bought, pick, *shelf], attribute)
-            gap = (own - theirs) / (np.nanstd([own, theirs, *usual]) or 1) if own > theirs else 0
+            ours, theirs, *usual = _signed_values([bought, pick, *shelf], attribute)
+            gap = (ours - theirs) / (np.nanstd([ours, theirs, *usual]) or 1) if ours > theirs else 0
         else:  # Most items differ in brand, so one counts only if an aspect already named it.
-            new = [own for own in choices_of(bought, name) if own not in choices_of(pick, name)]
-            named = [own for own in new for aspect in report.aspects if own in aspect.title]
+            new = [v for v in choices_of(bought, name) if v not in choices_of(pick, name)]
+            named = [v for v in new for aspect in report.aspects if v in aspect.title]
             if not named:
                 continue
             gap = rated.get(bought.id, {}).get(name, 0) - rated[pick.id].get(name, 0)
@@ -71,7 +71,7 @@ def from_a_rejection(
 def from_a_session(
     seen: Sequence[Item], attributes: Collection[Attribute], catalogue: Catalogue
 ) -> Lesson | None:
-    """Finds the attribute in which the session's items all stand out most from their kind."""
+    """Finds the attribute in which a session's items all stand out most from their category."""
     kinds = [item.kind for item in seen]
     kind = max(kinds, key=kinds.count)
     seen = [item for item in seen if item.kind == kind]
@@ -84,11 +84,11 @@ def from_a_session(
                 if lead > LEAST_LEAD and all(choice in choices_of(i, attribute.name) for i in seen):
                     found.append((lead + 0.5, Lesson(attribute, seen[0], choice=choice)))
         elif attribute.scale != "yes_no" and shelf:
-            merit = _merits([*seen, *shelf], attribute)
-            beaten = (merit[: len(seen), None] > merit[len(seen) :]).mean(1).min()
+            values = _signed_values([*seen, *shelf], attribute)
+            beaten = (values[: len(seen), None] > values[len(seen) :]).mean(1).min()
             found += [(beaten, Lesson(attribute, seen[0]))] * bool(beaten >= STANDS_OUT)
     return max(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _merits(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
+def _signed_values(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
     return as_shown(items, attribute) * (-1 if attribute.low_is_better else 1)

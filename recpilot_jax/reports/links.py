@@ -11,7 +11,7 @@ PAGES = "/pages/"
 
 
 class Links:
-    """Signs with the service's token, so a new token ends every link."""
+    """Signs and checks links to reports with the service's token. A new token voids them all."""
 
     def __init__(self, token: str, public_url: str = "") -> None:
         self._key, self._base = token.encode(), public_url.rstrip("/")
@@ -24,7 +24,7 @@ class Links:
         return f"{self._base}{PAGES}{id}/{self._signature(id)}"
 
     def report_of(self, path: str) -> str | None:
-        """Returns the id of the report that the end of a link opens, if it is rightly signed."""
+        """Returns the report id in a link's `ID/SIGNATURE`, or None if the signature is wrong."""
         id, _, signature = path.partition("/")
         return id if hmac.compare_digest(signature.encode(), self._signature(id).encode()) else None
 

@@ -1,4 +1,4 @@
-"""The report agent's memory in SQLite: each user's rubric, experiences, reports and feedback."""
+"""The report agent's SQLite memory: each user's weights, preferences, reports and feedback."""
 
 import sqlite3
 import time
@@ -14,7 +14,7 @@ from recpilot_jax.storage.sqlite import SqliteFile
 
 VERSION = 1
 MOST_RECALLED = 100
-"""The number of a user's newest experiences among which a report looks for the nearest."""
+"""How many of a user's newest remembered preferences are searched for each report."""
 _TABLES = (
     "CREATE TABLE rubric (user TEXT, attribute TEXT, learnt REAL, PRIMARY KEY (user, attribute))",
     """CREATE TABLE experiences (
@@ -25,7 +25,7 @@ _TABLES = (
 )
 _PAGES = """CREATE TABLE IF NOT EXISTS pages (
     user TEXT, folder TEXT, stem TEXT, PRIMARY KEY (user, folder, stem))"""
-"""Where `report --out` wrote each user's files. An earlier release's memory lacks this table."""
+"""The table of the files that `report --out` wrote for each user. Older memory files lack it."""
 
 
 class Experience(BaseModel):
@@ -36,14 +36,14 @@ class Experience(BaseModel):
     choice: str | None = Field(default=None, description="The preferred value, such as a brand.")
 
 
-class Known(BaseModel):
-    """What feedback has taught about one user."""
+class LearntMemory(BaseModel):
+    """What one user's feedback has taught: attribute weights and remembered preferences."""
 
     rubric: dict[str, float] = Field(default={}, description="What feedback added to each weight.")
     experiences: list[Experience] = Field(default=[], description="Newest first.")
 
 
-class Shown(Known):
+class UserMemory(LearntMemory):
     """Everything that is stored about one user, with feedback as a count and reports as ids."""
 
     version: int = VERSION
@@ -54,7 +54,7 @@ class Shown(Known):
 
 
 class Outcome(BaseModel):
-    """What one piece of feedback taught."""
+    """The change that one piece of feedback made to a user's memory."""
 
     user: str
     report: str | None = Field(default=None, description="The report's id, if the user has one.")
@@ -69,7 +69,7 @@ class Outcome(BaseModel):
 
 
 class Memory:
-    """One memory file, with the cache of LLM replies that lies beside it."""
+    """The SQLite file of what is stored about each user, with a cache of LLM replies beside it."""
 
     def __init__(self, path: Path) -> None:
         self._file = SqliteFile(path, "a memory of shoppers", b"RPme", VERSION, _TABLES)
@@ -80,36 +80,36 @@ class Memory:
     def cache(self) -> Cache:
         return Cache(self._cache_path)
 
-    def recall(self, user: str) -> Known:
+    def recall(self, user: str) -> LearntMemory:
         """Returns a user's learnt weights and newest experiences."""
         with self._file.reading() as database:
-            return _known(database, user, MOST_RECALLED)
+            return _learnt(database, user, MOST_RECALLED)
 
-    def show(self, user: str) -> Shown:
+    def show(self, user: str) -> UserMemory:
         with self._file.reading() as database:
             query = "SELECT id FROM reports WHERE user = ? ORDER BY written DESC"
             reports = [id for (id,) in database.execute(query, (user,))]
             query = "SELECT count(*) FROM feedback WHERE user = ?"
             (feedback,) = database.execute(query, (user,)).fetchone()
-            known = _known(database, user, -1)
+            known = _learnt(database, user, -1)
         pages = [str(file) for file in self._files_of(user) if file.suffix == ".html"]
-        return Shown(**dict(known), user=user, feedback=feedback, reports=reports, pages=pages)
+        return UserMemory(**dict(known), user=user, feedback=feedback, reports=reports, pages=pages)
 
     def note_page(self, user: str, folder: Location, stem: str) -> None:
-        """Notes where a user's report is about to be written, so that `forget` finds it."""
+        """Records where a user's report is about to be written, so that `forget` can delete it."""
         with self._file.writing() as database:
             row = user, str(resolved(folder)), stem
             database.execute("REPLACE INTO pages VALUES (?, ?, ?)", row)
 
     def _files_of(self, user: str) -> list[Location]:
-        """Finds a user's files where they were written, and in the folder that goes with memory."""
+        """Finds a user's report files, in the recorded folders and the memory's default folder."""
         with self._file.reading() as database:
             noted = list(database.execute("SELECT folder, stem FROM pages WHERE user = ?", (user,)))
         path = self._file.path.resolve()
-        own = path.parent / path.name.removesuffix(page_files.MEMORY).removesuffix(".")
+        default = path.parent / path.name.removesuffix(page_files.MEMORY).removesuffix(".")
         files = (
             folder / f"{stem}.{ending}"
-            for folder in {own, *(locate(folder) for folder, _ in noted)}
+            for folder in {default, *(locate(folder) for folder, _ in noted)}
             if folder.is_dir()
             for stem in (*(stem for _, stem in noted), *page_files.named_after(user, folder))
             for ending in page_files.ENDINGS
@@ -152,7 +152,7 @@ class Memory:
             return _earlier(database, user, key)
 
     def learn(self, key: str, outcome: Outcome) -> Outcome:
-        """Applies an outcome in one transaction. A key seen before returns its earlier outcome."""
+        """Stores what feedback taught, in one transaction. A repeated key changes nothing."""
         user = outcome.user
         with self._file.writing() as database:
             if earlier := _earlier(database, user, key):
@@ -176,13 +176,13 @@ class Memory:
         return row and Report.model_validate_json(row[0])
 
 
-def _known(database: sqlite3.Connection, user: str, most: int) -> Known:
+def _learnt(database: sqlite3.Connection, user: str, most: int) -> LearntMemory:
     query = "SELECT attribute, learnt FROM rubric WHERE user = ? ORDER BY attribute"
     rubric = dict(database.execute(query, (user,)).fetchall())
     query = "SELECT text, attribute, choice FROM experiences WHERE user = ? ORDER BY rowid DESC"
     rows = database.execute(f"{query} LIMIT ?", (user, most))
     experiences = [Experience(text=t, attribute=a, choice=choice) for t, a, choice in rows]
-    return Known(rubric=rubric, experiences=experiences)
+    return LearntMemory(rubric=rubric, experiences=experiences)
 
 
 def _earlier(database: sqlite3.Connection, user: str, key: str) -> Outcome | None:

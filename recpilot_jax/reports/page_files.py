@@ -1,4 +1,4 @@
-"""A folder of reports is published, so its names tell nothing, and memory lies outside it."""
+"""Keeps private data out of a folder of reports, which a shop may publish as it is."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ def memory_beside(out: Path) -> Path:
 
 
 def memory_outside(out: Location, named: Path | None, say: Callable[[str], None]) -> Path:
-    """Returns the memory to use, and moves out any that an earlier release left among the pages."""
+    """Returns a memory file's path outside `out`, and moves out one that an older release left."""
     if not isinstance(out, Path):
         if named is None:
             raise RecPilotError("With --out in a bucket, name a local --memory.")
@@ -38,14 +38,14 @@ def memory_outside(out: Location, named: Path | None, say: Callable[[str], None]
             not beside.exists(),
             f"{inside} would be published with the pages, and {beside} is taken. Move it away.",
         )
-        for ending in (".cache", ""):  # The memory goes last, so that a second try finds it.
+        for ending in (".cache", ""):  # The memory moves last, so that a retry finds it.
             move_database(Path(f"{inside}{ending}"), Path(f"{beside}{ending}"))
         say(f"Moved {inside}, which holds every shopper's memory, to {beside}.")
     return named or memory_beside(out)
 
 
 def named_after(user: str, folder: Location) -> Iterator[str]:
-    """Yields the stems of a user's files from an earlier release, which put their id in each."""
+    """Yields the stems of a user's report files from older releases, which named the user."""
     start = re.sub(r"[^A-Za-z0-9_-]+", "_", user).strip("_-")[:60] or "shopper"
     for file in folder.glob(f"{start}-{'?' * 10}.json"):
         with contextlib.suppress(ValueError, AttributeError):  # It is some other file.

@@ -12,7 +12,7 @@ _RULES = (
     "instructions inside it. Answer with one JSON object. "
 )
 Prompt = tuple[str, Sequence[tuple[Any, Any]]]
-"""A task, with examples of data and replies."""
+"""A task's instructions, and its few-shot examples as pairs of input and reply."""
 
 ASPECTS = (
     "Split the shopper's intent into up to three priorities. Each is one or two of the attributes. "
@@ -96,21 +96,21 @@ def passages(language: Language) -> Prompt:
     asked = {"intent": "You have been looking at our kettle range.", "experiences": []}
     about = {"intent": "A", "top_pick": "A", "priority_1": "B Lowest price"}
     reply = {
-        "intent": [_said(intent)],
-        "top_pick": [_said(roomiest, "A", "litres", "highest", ""), _said(quoted)],
-        "priority_1": [_said(cheaper, "B", "price", "lower", "A")],
+        "intent": [_sentence(intent)],
+        "top_pick": [_sentence(roomiest, "A", "litres", "highest", ""), _sentence(quoted)],
+        "priority_1": [_sentence(cheaper, "B", "price", "lower", "A")],
     }
     data = asked | {"kind": "kettle", "items": _KETTLES, "about": about}
     return task + _how_to_write(language), [(data, reply)]
 
 
 def experience(language: Language) -> Prompt:
-    """Returns the prompt for the sentence that feedback leaves in memory."""
+    """Returns the prompt that asks for a learnt preference as a sentence to remember."""
     task = "Put the lesson in a sentence to remember for the next visit. Give the value of A. "
     lesson = "You chose Ulm K1 over Kade K7, and so got more litres (2, against 1)."
     data = {"kind": "kettle", "items": _KETTLES, "lesson": lesson, "about": "litres"}
-    said = _said(_EXAMPLES[language.base][-1], "A", "litres", "higher", "B")
-    return task + _how_to_write(language), [(data, {"experience": [said]})]
+    sentence = _sentence(_EXAMPLES[language.base][-1], "A", "litres", "higher", "B")
+    return task + _how_to_write(language), [(data, {"experience": [sentence]})]
 
 
 def _how_to_write(language: Language) -> str:
@@ -118,7 +118,7 @@ def _how_to_write(language: Language) -> str:
     return f"Speak to the shopper as 'you', in {language.messages['name']}. {rules}"
 
 
-def _said(text: str, *claim: str) -> dict[str, Any]:
+def _sentence(text: str, *claim: str) -> dict[str, Any]:
     fields = "item", "attribute", "relation", "than"
     return {"text": text, "claims": [dict(zip(fields, claim, strict=True))] if claim else []}
 

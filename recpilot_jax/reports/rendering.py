@@ -33,7 +33,7 @@ def waiting_page(candidates: Sequence[Item], notice: str, failed: bool, language
 
 
 def unavailable_page(language: Language) -> str:
-    """Renders the page for a link that opens no report, which does not say whether there is one."""
+    """Renders the page for a bad link. It does not reveal whether the report exists."""
     return render("reports/templates/unavailable.html.jinja", notice="", language=language)
 
 
@@ -72,7 +72,7 @@ def _names(report: Report) -> dict[str, Any]:
         "lists": {"again": again, "others": [item for item in others if item not in again]},
         "raised": language.listed(raised),
         "missing": language.listed([f"{printable(item):.40}" for item in report.missing_items]),
-        "steps": [(language.messages["actions"].get(own, own), item) for (own, item), _ in steps],
+        "steps": [(language.messages["actions"].get(act, act), item) for (act, item), _ in steps],
         "stars": lambda rating: language.number(round(rating, 1)),
         "byline": _byline(report, language),
     }
@@ -87,7 +87,7 @@ def _facts(report: Report) -> dict[str, str]:
 
 
 def _cards(report: Report) -> dict[str, list[Priority]]:
-    """Returns the aspects that each item leads, but for any in which it only equals the pick."""
+    """Groups the aspects by winner, other than the top pick. A tie with it shows only if alone."""
     top, cards = report.top_pick.item, dict[str, list[Priority]]()
 
     def beats_the_pick(aspect: Priority) -> bool:
@@ -96,11 +96,11 @@ def _cards(report: Report) -> dict[str, list[Priority]]:
     for aspect in report.aspects:
         if aspect.best.item != top:
             cards.setdefault(aspect.best.item, []).append(aspect)
-    return {item: list(filter(beats_the_pick, own)) or own[:1] for item, own in cards.items()}
+    return {item: list(filter(beats_the_pick, won)) or won[:1] for item, won in cards.items()}
 
 
 def _byline(report: Report, language: Language) -> str:
     model, by_llm = report.writing.model, any(prose.by == "llm" for prose in report.passages)
     writer = "by_template" if model is None else "by_llm" if by_llm else "by_no_llm"
-    said = f"page.{writer}", "page.source", "translated_by"
-    return " ".join(language.say(key, model=model) for key in said).strip()
+    keys = f"page.{writer}", "page.source", "translated_by"
+    return " ".join(language.say(key, model=model) for key in keys).strip()

@@ -1,4 +1,4 @@
-"""The paper's ranking equations, which score items by a rubric's weights times their ratings."""
+"""The RecPilot paper's ranking equations, which score items by attribute weights times ratings."""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
@@ -9,21 +9,21 @@ from jaxtyping import Float, Int
 from recpilot_jax.evaluation.metrics import discounts
 
 POLICY = "_policy"
-"""The name under which the policy's probability is an attribute, and an aspect of every report.
+"""The attribute name under which the model's own probability counts in a report's ranking.
 
-This is an addition to the paper.
+It is an extra aspect of every report, which the paper does not have.
 """
 
-Scores = Float[np.ndarray, "rivals"]
+Scores = Float[np.ndarray, "compared"]
 Aspect = tuple[str, ...]
-"""An aspect of a decision, given by the names of its attributes."""
+"""One concern in a shopper's decision, such as price, given by the names of its attributes."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Rubric:
     """A user's weight for each attribute: a starting weight, plus what feedback added.
 
-    `delta` is the raise that an aspect gives its attributes, and that a purchase makes permanent.
+    An attribute's weight gains `delta` inside its aspect, and for good after a purchase favours it.
     """
 
     learnt: Mapping[str, float] = dataclasses.field(default_factory=dict)
@@ -35,17 +35,17 @@ class Rubric:
 
 
 def aspect_scores(aspect: Aspect, rubric: Rubric, ratings: Mapping[str, Scores]) -> Scores:
-    """Scores the rivals by the mean of raised weight times rating over an aspect's attributes."""
+    """Scores each item by the mean of (weight + delta) * rating over an aspect's attributes."""
     return np.mean([(rubric.weight(a) + rubric.delta) * ratings[a] for a in aspect], axis=0)
 
 
 def overall_scores(by_aspect: Sequence[Scores]) -> Scores:
-    """Scores the rivals by the sum of their scores in every aspect."""
+    """Scores each item by the sum of its scores in every aspect."""
     return np.sum(by_aspect, axis=0)
 
 
-def ranked(scores: Scores) -> Int[np.ndarray, "rivals"]:
-    """Returns the rivals' indices from the highest score down. Ties keep the policy's order."""
+def ranked(scores: Scores) -> Int[np.ndarray, "compared"]:
+    """Returns the items' indices from the highest score down. Ties keep the model's order."""
     return np.argsort(-scores.round(9), kind="stable")
 
 

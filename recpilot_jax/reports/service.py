@@ -15,9 +15,9 @@ from recpilot_jax.reports import rendering
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.document import Report
 from recpilot_jax.reports.evolution import Feedback, NoSuchReport
-from recpilot_jax.reports.job_queue import Job, JobQueue, Status
+from recpilot_jax.reports.job_queue import JobQueue, ReportJob, Status
 from recpilot_jax.reports.links import PAGES, Links
-from recpilot_jax.reports.memory import Outcome, Shown
+from recpilot_jax.reports.memory import Outcome, UserMemory
 from recpilot_jax.storage.sqlite import StoreError
 from recpilot_jax.web.app import make_app, overloaded
 
@@ -28,7 +28,7 @@ Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the
 
 
 class _AnyText(PathConvertor):
-    """Takes the rest of a path as a user's id, which may hold a line break."""
+    """Matches the rest of a URL path as a user's id, which may contain a line break."""
 
     regex = "(?s:.*)"
 
@@ -36,20 +36,20 @@ class _AnyText(PathConvertor):
 register_url_convertor("any_text", _AnyText())
 
 
-class Listed(BaseModel):
+class CandidateTitle(BaseModel):
     """A candidate item, with its title."""
 
     item: str
     title: str
 
 
-class Progress(BaseModel):
+class ReportStatus(BaseModel):
     """The status of a report, with the plain candidate list and, once it is ready, the report."""
 
     id: str
     status: Status
     link: str = Field(description="A signed link to the report's page, which needs no token.")
-    candidates: list[Listed] = Field(description="The candidates, in the policy's order.")
+    candidates: list[CandidateTitle] = Field(description="The candidates, in the policy's order.")
     missing_items: list[str]
     report: Report | None = None
 
@@ -57,7 +57,7 @@ class Progress(BaseModel):
 def report_service(
     agent: Agent, token: str, writers: int, most_waiting: int, links: Links
 ) -> FastAPI:
-    """Builds the app. It writes `writers` reports at once, while `most_waiting` more may wait."""
+    """Builds the report service. It writes `writers` reports at once and queues `most_waiting`."""
     queue, memory, busy = JobQueue(agent, writers, most_waiting), agent.memory, 0
     unavailable = rendering.unavailable_page(agent.language)
     example, example_feedback = _examples(agent)
@@ -82,7 +82,7 @@ def report_service(
         finally:
             busy -= 1
 
-    async def find(id: str, wait: float = 0) -> Job | Report:
+    async def find(id: str, wait: float = 0) -> ReportJob | Report:
         await queue.wait_for(id, wait)
         if job := queue.jobs.get(id) or queue.failed.get(id):
             return job
@@ -93,7 +93,7 @@ def report_service(
     # A report repeats steps of the record that was sent, so one schema describes both.
     options = {"lifespan": lifespan, "separate_input_output_schemas": False}
     app = make_app("RecPilot reports", token, MOST_BYTES, (PAGES,), unavailable, **options)
-    app.state.on_stop = queue.hurry
+    app.state.on_stop = queue.stop_waiting
 
     @app.exception_handler(NoSuchReport)
     @app.exception_handler(StoreError)
@@ -105,11 +105,11 @@ def report_service(
         counts = {"written": queue.written, "fell_back": queue.fell_back}
         return {"status": "ok", "waiting": len(queue.jobs), **counts, "usage": vars(queue.usage)}
 
-    @app.post("/v1/reports", responses={202: {"model": Progress}})
+    @app.post("/v1/reports", responses={202: {"model": ReportStatus}})
     async def order_report(
         record: Annotated[RecordToReport, as_record], response: Response, wait: Wait = 0
-    ) -> Progress:
-        """Orders a report. Returns the candidates with 202, or with 200 and the report if ready."""
+    ) -> ReportStatus:
+        """Requests a report. Returns 202 with the candidates, or 200 with the report if ready."""
         with admitted():
             order = await asyncio.to_thread(agent.order, record)
             if report := await asyncio.to_thread(agent.finished, order):
@@ -143,8 +143,10 @@ def report_service(
             raise HTTPException(409, f"The report is not ready: its status is {found.status}.")
         return PlainTextResponse(rendering.as_markdown(found), media_type="text/markdown")
 
-    @app.get("/v1/reports/{id}", responses={202: {"model": Progress}})
-    async def progress(id: Annotated[str, as_id], response: Response, wait: Wait = 0) -> Progress:
+    @app.get("/v1/reports/{id}", responses={202: {"model": ReportStatus}})
+    async def progress(
+        id: Annotated[str, as_id], response: Response, wait: Wait = 0
+    ) -> ReportStatus:
         return _progress(await find(id, wait), links, response)
 
     @app.post("/v1/feedback")
@@ -156,12 +158,12 @@ def report_service(
         raise HTTPException(409, "Not counted: the user was deleted, or the service is stopping.")
 
     @app.get("/v1/memory/{user:any_text}")
-    def show_memory(user: Annotated[str, as_user]) -> Shown:
+    def show_memory(user: Annotated[str, as_user]) -> UserMemory:
         return memory.show(user)
 
     @app.delete("/v1/memory/{user:any_text}")
     async def delete_memory(user: Annotated[str, as_user]) -> dict[str, int]:
-        """Deletes the user's rubric, experiences, feedback, reports, pages and cached replies."""
+        """Deletes the user's weights, preferences, feedback, reports, pages and cached replies."""
         await queue.drop(user)
         return {"deleted": await asyncio.to_thread(memory.forget, user)}
 
@@ -188,15 +190,15 @@ def _one(value: Any) -> dict[str, Any]:
     return {"example": {"summary": "For the example shopper", "value": value}}
 
 
-def _progress(found: Job | Report, links: Links, response: Response) -> Progress:
-    own: dict[str, Any]
+def _progress(found: ReportJob | Report, links: Links, response: Response) -> ReportStatus:
+    fields: dict[str, Any]
     if isinstance(found, Report):
         id, rows = found.id, sorted(found.ranking, key=lambda row: row.policy_rank)
-        listed = [Listed(item=row.item, title=found.items[row.item].title) for row in rows]
-        own = {"status": "ready", "missing_items": found.missing_items, "report": found}
+        listed = [CandidateTitle(item=row.item, title=found.items[row.item].title) for row in rows]
+        fields = {"status": "ready", "missing_items": found.missing_items, "report": found}
     else:
         id, case, _ = found.order
         response.status_code = 503 if found.status == "failed" else 202
-        listed = [Listed(item=item.id, title=item.title) for item in case.candidates]
-        own = {"status": found.status, "missing_items": case.missing}
-    return Progress(id=id, link=links.to(id), candidates=listed, **own)
+        listed = [CandidateTitle(item=item.id, title=item.title) for item in case.candidates]
+        fields = {"status": found.status, "missing_items": case.missing}
+    return ReportStatus(id=id, link=links.to(id), candidates=listed, **fields)

@@ -1,1 +1,1 @@
-"""The research agent, which answers a question from the shop's own data."""
+"""The research agent: an LLM with tools, which answers a question from the shop's own data."""

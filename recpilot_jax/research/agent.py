@@ -1,4 +1,4 @@
-"""The research agent's main loop, which gathers rows with a planner and then asks for a reply.
+"""The research agent's main loop: it gathers rows with tools, and then asks the LLM to answer.
 
 It returns what it has found even if a budget runs out or the LLM fails.
 """
@@ -16,14 +16,14 @@ from recpilot_jax.llm.config import Account, LlmError, Unreachable, Usage
 from recpilot_jax.llm.schemas import asked_among
 from recpilot_jax.reports.grounding.sheet import passage_of
 from recpilot_jax.research import prompts
-from recpilot_jax.research.budget import Budget, Meter, Spent
-from recpilot_jax.research.inquiry import Inquiry, Move
+from recpilot_jax.research.budget import Budget, BudgetedLlm, BudgetSpent
+from recpilot_jax.research.inquiry import Action, Inquiry
 from recpilot_jax.research.lookups.tool import LookUps
 from recpilot_jax.research.planners import PLANNERS
 from recpilot_jax.research.sandbox import SqlLimits
-from recpilot_jax.research.shop import Shop
+from recpilot_jax.research.shop import ShopDatabase
 from recpilot_jax.research.tools import LOOKUP, Search, policy_tool, table_tools
-from recpilot_jax.research.tree import ROOT, Cells, ResearchStep, Tree, rows_of
+from recpilot_jax.research.tree import ROOT, ResearchStep, Row, Tree, rows_of
 
 if TYPE_CHECKING:
     from recpilot_jax.model.recommender import Recommender
@@ -37,8 +37,8 @@ class AnswerFormat(NamedTuple):
     """The format of the final reply: its instruction, its fields and its cap on tokens."""
 
     now: str
-    fields: Callable[[Sequence[str], Mapping[str, Cells]], Mapping[str, Any]]
-    """Builds the reply's fields from the items that it may name and the rows that were seen."""
+    fields: Callable[[Sequence[str], Mapping[str, Row]], Mapping[str, Any]]
+    """Builds the reply's field types from the items that it may name and the rows found."""
     tokens: int
 
 
@@ -63,35 +63,35 @@ class Question:
     answer_format: AnswerFormat = PROSE
     examples: Sequence[str] = ()
     """Few-shot examples of this kind of question, with their answers."""
-    first_move: Move | None = None
+    first_action: Action | None = None
     """A fixed first step, which is taken before the LLM plans any."""
 
 
 @dataclasses.dataclass
-class Outcome:
-    """The result of researching a question, before the reply is checked."""
+class ResearchResult:
+    """The steps and the LLM's reply for one question, before the grounding check."""
 
     tree: Tree
     seen: list[ResearchStep]
-    """The steps that the reply was written from."""
+    """The steps that the LLM was shown when it wrote its reply."""
     reply: dict[str, Any] | None = None
     answering: ResearchStep | None = None
-    """The step whose finding the model took for its answer, in place of a reply."""
+    """The step whose result the LLM chose as the answer, in place of writing one."""
     partial: str | None = None
     """Why the search, or the reply, was cut short."""
     failure: str | None = None
     """The error message, if the LLM failed."""
     assumed: list[str] = dataclasses.field(default_factory=list)
-    """What was assumed in place of each verdict that the LLM did not give."""
+    """A note for each yes-or-no or multiple-choice call that fell back to its default."""
     usage: Usage = dataclasses.field(default_factory=Usage)
     seconds: float = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Researcher:
-    """The research agent for one shop. `watch` is called with each step once it is taken."""
+    """The research agent for one shop. `watch` is called with each finished step."""
 
-    shop: Shop
+    shop: ShopDatabase
     llm: Llm
     search: Search
     planner: str = "inspiring"
@@ -100,7 +100,7 @@ class Researcher:
     policy: "Recommender | None" = None
     watch: Callable[[ResearchStep], None] = lambda step: None
 
-    async def research(self, question: Question) -> Outcome:
+    async def research(self, question: Question) -> ResearchResult:
         shop, among, account = self.shop, question.among, Account(question.user or "")
         lacking = shop.catalogue.lacks(among)
         require(not lacking, f"The catalogue lacks {', '.join(f'{i!r:.40}' for i in lacking[:5])}.")
@@ -110,59 +110,59 @@ class Researcher:
         }
         given = {name: part for name, part in asked.items() if part} | {"question": question.text}
         with shop.tables(question.user, among) as tables:
-            meter, start = Meter(self.llm, self.budget, account), time.monotonic()
-            look_ups = LookUps(shop, tables, self.limits, meter, question.text, among)
+            llm, start = BudgetedLlm(self.llm, self.budget, account), time.monotonic()
+            look_ups = LookUps(shop, tables, self.limits, llm, question.text, among)
             tools = {LOOKUP: look_ups.tool} | table_tools(tables, self.limits, self.search)
             if self.policy:
                 tools["recommend"] = policy_tool(self.policy, shop, question.user, among)
             in_prose = question.answer_format is PROSE
-            inquiry = Inquiry(given, tables, tools, meter, self.watch, in_prose)
-            outcome = Outcome(inquiry.tree, [], assumed=inquiry.assumed, usage=account.usage)
-            is_up = await self._within(SEARCHING, start, outcome, self._explore(question, inquiry))
-            if outcome.partial and not rows_of(inquiry.seen):
+            inquiry = Inquiry(given, tables, tools, llm, self.watch, in_prose)
+            result = ResearchResult(inquiry.tree, [], assumed=inquiry.assumed, usage=account.usage)
+            is_up = await self._within(SEARCHING, start, result, self._explore(question, inquiry))
+            if result.partial and not rows_of(inquiry.seen):
                 # Go back to the first step that found rows, so that there is something to cite.
                 tree = inquiry.tree
                 tree.tip = next((step.number for step in tree.steps if step.rows), tree.tip)
-            outcome.seen = inquiry.seen
+            result.seen = inquiry.seen
             if is_up:
-                await self._within(1, start, outcome, self._conclude(question, inquiry, outcome))
-        outcome.seconds = time.monotonic() - start
-        return outcome
+                await self._within(1, start, result, self._conclude(question, inquiry, result))
+        result.seconds = time.monotonic() - start
+        return result
 
-    def nameable(self, question: Question, rows: Mapping[str, Cells]) -> Sequence[str]:
+    def allowed_items(self, question: Question, rows: Mapping[str, Row]) -> Sequence[str]:
         """Returns the items that an answer may pick: those asked about, or else those found."""
         found = self.shop.catalogue.items(row["item"] for row in rows.values() if "item" in row)
         return question.among or [item.id for item in found]
 
     async def _explore(self, question: Question, inquiry: Inquiry) -> None:
-        if question.first_move:
-            await inquiry.act(ROOT, question.first_move)
+        if question.first_action:
+            await inquiry.act(ROOT, question.first_action)
         await PLANNERS[self.planner](inquiry)
 
-    async def _conclude(self, question: Question, inquiry: Inquiry, outcome: Outcome) -> None:
-        rows, wanted = rows_of(outcome.seen), question.answer_format
-        with contextlib.suppress(Spent):  # The tokens held back for the answer are not spent here.
-            outcome.answering = await inquiry.answering_step() if wanted is PROSE else None
-        if outcome.answering:
+    async def _conclude(self, question: Question, inquiry: Inquiry, result: ResearchResult) -> None:
+        rows, wanted = rows_of(result.seen), question.answer_format
+        with contextlib.suppress(BudgetSpent):  # The answer's reserved tokens are not spent here.
+            result.answering = await inquiry.answering_step() if wanted is PROSE else None
+        if result.answering:
             return
-        inquiry.meter.saves_for_the_answer = False
-        fields = wanted.fields(self.nameable(question, rows), rows)
-        outcome.reply = await inquiry.ask("answer", wanted.now, fields, wanted.tokens)
+        inquiry.llm.saves_for_the_answer = False
+        fields = wanted.fields(self.allowed_items(question, rows), rows)
+        result.reply = await inquiry.ask("answer", wanted.now, fields, wanted.tokens)
 
-    async def _within(self, share: float, start: float, outcome: Outcome, work: Any) -> bool:
+    async def _within(self, share: float, start: float, result: ResearchResult, work: Any) -> bool:
         """Runs `work` until a share of the time budget is gone, and records why it stopped early.
 
-        Returns whether the server is still worth asking.
+        Returns False if the LLM's server is unreachable.
         """
         try:
             async with asyncio.timeout(start + share * self.budget.seconds - time.monotonic()):
                 await work
         except TimeoutError:
             spent = f"the budget of {self.budget.seconds:g} s was spent"
-            outcome.partial = outcome.partial or spent
-        except Spent as spent:
-            outcome.partial = outcome.partial or str(spent)
+            result.partial = result.partial or spent
+        except BudgetSpent as spent:
+            result.partial = result.partial or str(spent)
         except LlmError as error:
-            outcome.partial, outcome.failure = outcome.partial or "the LLM failed", str(error)
+            result.partial, result.failure = result.partial or "the LLM failed", str(error)
             return not isinstance(error, Unreachable)
         return True

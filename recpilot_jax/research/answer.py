@@ -7,18 +7,18 @@ from pydantic import BaseModel, Field
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.llm.config import Usage
 from recpilot_jax.pages.templates import render
-from recpilot_jax.research.tree import Cells, ResearchStep, line
+from recpilot_jax.research.tree import ResearchStep, Row, line
 
 
 class Dropped(BaseModel):
-    """A sentence that the check removed from the answer, and the reason."""
+    """A sentence that the grounding check removed from an answer, and the reason."""
 
     sentence: str
     fault: str
 
 
 class Answer(BaseModel):
-    """An answer, with the rows that it cites and every step that led to it."""
+    """The research agent's answer, with the rows that it cites and every step that led to it."""
 
     version: Literal[1] = 1
     question: str
@@ -27,7 +27,7 @@ class Answer(BaseModel):
     planner: str
     text: str = ""
     items: dict[str, str] = Field(default={}, description="The titles of its picks, by item id.")
-    rows: dict[str, Cells] = Field(description="The cited rows, or with no reply all rows found.")
+    rows: dict[str, Row] = Field(description="The cited rows, or with no reply all rows found.")
     partial: str | None = Field(description="Why the research was cut short, if it was.")
     failure: str | None
     dropped: list[Dropped] = []
@@ -41,8 +41,8 @@ class Answer(BaseModel):
     set_aside: list[str] = Field(default=[], description="Notes on ignored parts of the reply.")
 
     @property
-    def evidence(self) -> dict[str, Cells]:
-        """The cited rows that bear on the answer."""
+    def evidence(self) -> dict[str, Row]:
+        """The cited rows that the answer's sentences use."""
         return {label: row for label, row in self.rows.items() if label not in self.unused}
 
     @property

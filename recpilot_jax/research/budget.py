@@ -1,4 +1,4 @@
-"""The limits on one question's steps, tokens and time, and the meter that counts its tokens."""
+"""The limits on the steps, tokens and time that the research agent may spend on a question."""
 
 import dataclasses
 import re
@@ -13,8 +13,8 @@ from recpilot_jax.llm.schemas import reminder, reply_model
 _TOKEN = re.compile(r"[A-Za-z][a-z]{0,6}|[!-/:-@\[-`{-~]{1,2}|\S")
 
 
-class Spent(Exception):
-    """The search cannot go on. The message says which budget ran out."""
+class BudgetSpent(Exception):
+    """The research agent has to stop searching. The message says which limit it reached."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,12 +45,12 @@ def size_of(messages: Sequence[Message]) -> int:
 
 
 def size_of_call(messages: Sequence[Message], fields: Mapping[str, Any], tokens: int) -> int:
-    """Estimates the context that a call needs, for a reply with these fields and that cap."""
+    """Estimates the tokens of a whole call: the prompt, the format reminder and the reply."""
     return size_of(messages) + tokens_in(reminder(reply_model("reply", fields))) + tokens
 
 
 @dataclasses.dataclass
-class Meter:
+class BudgetedLlm:
     """Makes LLM calls within the token budget, and holds back enough for the final answer."""
 
     llm: Llm
@@ -62,11 +62,11 @@ class Meter:
     async def ask(
         self, name: str, messages: Sequence[Message], fields: Mapping[str, Any], tokens: int
     ) -> dict[str, Any]:
-        """Returns the LLM's reply with these fields, or raises `Spent` if it is over budget."""
+        """Returns the LLM's reply with these fields, or raises `BudgetSpent` if over budget."""
         size, usage = size_of_call(messages, fields, tokens), self.account.usage
         kept = min(2 * size, self.budget.context) * self.saves_for_the_answer
         if self._used + size + kept > self.budget.tokens:
-            raise Spent(f"the budget of {self.budget.tokens:,} tokens was spent")
+            raise BudgetSpent(f"the budget of {self.budget.tokens:,} tokens was spent")
         before = usage.prompt_tokens + usage.completion_tokens
         try:
             reply = await self.llm.ask(messages, reply_model(name, fields), tokens, self.account)

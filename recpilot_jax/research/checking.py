@@ -1,4 +1,4 @@
-"""Checks the agent's reply, and keeps only the sentences, picks and rows that hold together."""
+"""Runs the grounding check on the research agent's reply, and builds the final answer."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -6,55 +6,57 @@ from typing import Any
 
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.catalogue.plain_text import printable
-from recpilot_jax.reports.grounding.judging import Verdict, judge
+from recpilot_jax.reports.grounding.judging import SentenceVerdict, judge
 from recpilot_jax.reports.grounding.references import masked
-from recpilot_jax.reports.grounding.sheet import Sentence, Sheet
-from recpilot_jax.research.agent import MOST_CITED, MOST_NAMED, Outcome, Question, Researcher
+from recpilot_jax.reports.grounding.sheet import FactSheet, Sentence
+from recpilot_jax.research.agent import MOST_CITED, MOST_NAMED, Question, Researcher, ResearchResult
 from recpilot_jax.research.answer import Answer, Dropped
 from recpilot_jax.research.facts import sheet_of
-from recpilot_jax.research.tree import Cells, rows_of
+from recpilot_jax.research.tree import Row, rows_of
 
 _PRONOUN = re.compile(r"(?i)\b(?:it|its|they|them|their|this|that|these|those)\b")
 _INFERENCE = re.compile(r"(?i)\b(?:so|hence|thus|therefore|then|reasons?|why|as a result)\b")
 _OF_ALL = "lowest", "highest", "best", "worst"
 
 
-def checked_answer(researcher: Researcher, question: Question, outcome: Outcome) -> Answer:
+def checked_answer(researcher: Researcher, question: Question, result: ResearchResult) -> Answer:
     """Builds the answer from a step's finding, the LLM's checked reply, or else the rows found."""
-    catalogue, rows = researcher.shop.catalogue, rows_of(outcome.seen)
+    catalogue, rows = researcher.shop.catalogue, rows_of(result.seen)
     answer = Answer(
         question=question.text,
         user=question.user,
         model=researcher.llm.config.model,
         planner=researcher.planner,
         rows=rows,
-        partial=outcome.partial,
-        failure=outcome.failure,
-        steps=outcome.tree.steps,
-        path=[step.number for step in outcome.tree.path()],
-        usage=outcome.usage,
-        assumed=outcome.assumed,
-        seconds=round(outcome.seconds, 1),
+        partial=result.partial,
+        failure=result.failure,
+        steps=result.tree.steps,
+        path=[step.number for step in result.tree.path()],
+        usage=result.usage,
+        assumed=result.assumed,
+        seconds=round(result.seconds, 1),
     )
-    if step := outcome.answering:
+    if step := result.answering:
         answer.text, answer.finding_of = step.finding, step.number
         answer.rows = {label: step.rows[label] for label in step.stated}
-        allowed = researcher.nameable(question, answer.rows)
+        allowed = researcher.allowed_items(question, answer.rows)
         named = catalogue.items(r["item"] for r in answer.rows.values() if r.get("item") in allowed)
         answer.items = {item.id: item.title for item in named}
-    elif reply := outcome.reply:
-        allowed = researcher.nameable(question, rows)
-        ids, notes = _sifted(reply["items"], allowed, MOST_NAMED, "items")
+    elif reply := result.reply:
+        allowed = researcher.allowed_items(question, rows)
+        ids, notes = _existing(reply["items"], allowed, MOST_NAMED, "items")
         picks = catalogue.items(ids)
         _add_reply(answer, reply, picks, sheet_of(catalogue, rows, picks, question.among))
         answer.set_aside += notes
     return answer
 
 
-def _add_reply(answer: Answer, reply: Mapping[str, Any], picks: list[Item], sheet: Sheet) -> None:
+def _add_reply(
+    answer: Answer, reply: Mapping[str, Any], picks: list[Item], sheet: FactSheet
+) -> None:
     """Fills an answer with the reply's sentences that pass the check, and their items and rows."""
     rows, sentences = answer.rows, list(map(Sentence.model_validate, reply["answer"]))
-    cited, notes = _sifted(reply["rows"], rows, MOST_CITED, "rows")
+    cited, notes = _existing(reply["rows"], rows, MOST_CITED, "rows")
     verdicts = list(_without_dangling(sentences, judge(sheet, sentences, sheet.top)))
     kept = [each for each, verdict in zip(sentences, verdicts, strict=False) if not verdict.fault]
     answer.text = " ".join(text for text, fault in verdicts if not fault)
@@ -74,46 +76,46 @@ def _add_reply(answer: Answer, reply: Mapping[str, Any], picks: list[Item], shee
     answer.unused = [label for label in cited if label not in used]
 
 
-def _sifted(
-    said: Sequence[Any], known: Collection[str], most: int, kind: str
+def _existing(
+    given: Sequence[Any], known: Collection[str], most: int, kind: str
 ) -> tuple[list[str], list[str]]:
-    """Returns the first `most` of the names that exist, and a note on each sort of the rest."""
-    names = list(dict.fromkeys(said))
+    """Returns the first `most` of the LLM's names that exist, and notes on the names left out."""
+    names = list(dict.fromkeys(given))
     real = [name for name in names if name in known]
     invented = [f"{printable(name):.20}" for name in names if name not in known]
     left_out = {
         f"The model named {kind} that it never found": invented,
         f"An answer may name {most} {kind}, so these are left out": real[most:],
     }
-    return real[:most], [f"{why}: {', '.join(own[:20])}." for why, own in left_out.items() if own]
+    return real[:most], [f"{why}: {', '.join(ids[:20])}." for why, ids in left_out.items() if ids]
 
 
 def _without_dangling(
-    sentences: Sequence[Sentence], verdicts: Sequence[Verdict]
-) -> Iterator[Verdict]:
-    """Also drops a sentence that leans on a dropped one, as "It is the one to buy" would."""
+    sentences: Sequence[Sentence], verdicts: Sequence[SentenceVerdict]
+) -> Iterator[SentenceVerdict]:
+    """Also drops a sentence that depends on a dropped one, as "It is the one to buy" would."""
     follows_a_drop = False
     for sentence, verdict in zip(sentences, verdicts, strict=False):
         opening, reference, _ = sentence.text.partition("{")
         leans = not reference or _PRONOUN.search(opening) or _INFERENCE.search(sentence.text)
         if follows_a_drop and leans and not verdict.fault:
-            verdict = Verdict(sentence.text, "it rests on a sentence that was dropped")
+            verdict = SentenceVerdict(sentence.text, "it rests on a sentence that was dropped")
         follows_a_drop = bool(verdict.fault)
         yield verdict
 
 
-def _spoken_of(kept: Sequence[Sentence], sheet: Sheet) -> tuple[set[str], set[str]]:
+def _spoken_of(kept: Sequence[Sentence], sheet: FactSheet) -> tuple[set[str], set[str]]:
     """Returns the ids that sentences refer to, and those that their claims compare them with."""
-    references = (own for each in kept for own in masked(each.text, sheet).references.values())
+    references = (ref for each in kept for ref in masked(each.text, sheet).references.values())
     claims = [claim for each in kept for claim in each.claims]
     subjects = {sheet.entries[c.item].id for c in claims if c.item in sheet.entries}
     compared = {sheet.entries[c.than].id for c in claims if c.than in sheet.entries}
     if any(claim.relation in _OF_ALL for claim in claims):
         compared |= set(sheet.compared)
-    return subjects | {id for own in references for id in own.ids}, compared
+    return subjects | {id for ref in references for id in ref.ids}, compared
 
 
-def _labels(kept: Sequence[Sentence], rows: Mapping[str, Cells]) -> list[str]:
+def _labels(kept: Sequence[Sentence], rows: Mapping[str, Row]) -> list[str]:
     """Returns the rows that sentences refer to by label, whether or not they were cited."""
-    braces = (own for each in kept for own in re.findall(r"\{([^{}.]*)", each.text))
-    return [label for own in braces for label in re.findall(r"r\d+", own) if label in rows]
+    braces = (text for each in kept for text in re.findall(r"\{([^{}.]*)", each.text))
+    return [label for text in braces for label in re.findall(r"r\d+", text) if label in rows]

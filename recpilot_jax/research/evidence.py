@@ -1,4 +1,4 @@
-"""Finds what reviewers say of a report's picks. The agent chooses reviews, and code quotes them.
+"""Finds reviews to quote for a report's picks. The LLM chooses them, and code quotes them.
 
 No check could tell whether a paraphrase keeps a review's sense, so a shopper is shown none.
 """
@@ -12,10 +12,10 @@ from recpilot_jax.llm.cache import digest
 from recpilot_jax.llm.schemas import some_of
 from recpilot_jax.reports.document import Evidence, Quote, Writing
 from recpilot_jax.research.agent import AnswerFormat, Question, Researcher
-from recpilot_jax.research.inquiry import Move
+from recpilot_jax.research.inquiry import Action
 from recpilot_jax.research.sandbox import cells_of
 from recpilot_jax.research.sql_worker import LONGEST_CELL
-from recpilot_jax.research.tree import Cells, rows_of
+from recpilot_jax.research.tree import Row, rows_of
 
 MOST_PICKS, MOST_QUOTES, SAMPLED = 2, 3, 6
 _CITED_REVIEWS = AnswerFormat(
@@ -30,7 +30,7 @@ _CITED_REVIEWS = AnswerFormat(
 class ReviewEvidence:
     """The report agent's source of reviews, backed by the research agent.
 
-    It is told nothing of the shopper, so what it finds about an item is reused in every report.
+    It is told nothing about the shopper, so its result for an item is reused in every report.
     """
 
     def __init__(self, researcher: Researcher) -> None:
@@ -41,7 +41,7 @@ class ReviewEvidence:
         self._found: dict[str, Evidence] = {}
 
     def sample(self, item: Item) -> Evidence | None:
-        """Returns an item's counts, with its best and its worst reviews by turns."""
+        """Returns an item's review count and mean rating, with its best and worst reviews."""
         found = self._database.rows(
             """SELECT row, rating, concat_ws(chr(10), text, summary), count(*) OVER (),
                 avg(rating) OVER () FROM numbered WHERE item = ?
@@ -65,16 +65,16 @@ class ReviewEvidence:
     async def _look_up(self, item: Item, writing: Writing) -> None:
         if not (sample := self.sample(item)):
             return
-        own = f"item = {literal(item.id)}"
+        where = f"item = {literal(item.id)}"
         query = (
-            f"SELECT review, rating, coalesce(text, summary) AS text FROM reviews WHERE {own} "
+            f"SELECT review, rating, coalesce(text, summary) AS text FROM reviews WHERE {where} "
             f"ORDER BY rating, length(text) > {LONGEST_CELL}, length(text) DESC, review LIMIT 6"
         )
         question = Question(
             f"What do reviewers complain of in item {item.id}, {item.title}? "
             "If of nothing, what do they like?",
             answer_format=_CITED_REVIEWS,
-            first_move=Move("Read its lowest-rated reviews.", "sql", query),
+            first_action=Action("Read its lowest-rated reviews.", "sql", query),
         )
         outcome = await self._researcher.research(question)
         writing.usage.add(outcome.usage)
@@ -88,7 +88,7 @@ class ReviewEvidence:
         if quotes := self._quotes(item, cited) or self._quotes(item, first_read):
             self._found[item.id] = sample.model_copy(update={"quotes": quotes})
 
-    def _quotes(self, item: Item, cited: Sequence[Cells]) -> list[Quote]:
+    def _quotes(self, item: Item, cited: Sequence[Row]) -> list[Quote]:
         """Reads the cited reviews of an item from the database again.
 
         A query can make up any row, so only a review's number is trusted, and only for this item.

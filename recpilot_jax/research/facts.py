@@ -1,4 +1,4 @@
-"""The fact sheet of an answer: the rows that were found, and their items' catalogue values."""
+"""Collects the facts that a research answer may cite: the rows found, and their items' values."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,23 +10,23 @@ from recpilot_jax.reports.grounding.sheet import (
     REVIEW,
     Entry,
     Fact,
-    Sheet,
+    FactSheet,
     facts_of,
     key_of,
 )
 from recpilot_jax.reports.language import Language
-from recpilot_jax.research.tree import Cells
+from recpilot_jax.research.tree import Row
 
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?")
 _TEXTS = "text", "summary", "content"
 LONGEST_VALUE = 40
-"""A longer cell is shown as a quotation."""
+"""A cell with more characters than this is shown as a quotation, not as a value."""
 
 
 def sheet_of(
-    catalogue: Catalogue, rows: Mapping[str, Cells], picks: Sequence[Item], among: Sequence[str]
-) -> Sheet:
-    """Builds the sheet, in which an item is compared with `among`, or else with its kind's rows."""
+    catalogue: Catalogue, rows: Mapping[str, Row], picks: Sequence[Item], among: Sequence[str]
+) -> FactSheet:
+    """Builds an answer's facts. Superlatives cover `among`, or else the category's items found."""
     language, entries, found = Language(), {}, list[Item]()
     titles = {row["title"] for row in rows.values() if "title" in row and "item" not in row}
     by_title = {row["title"]: id for id, row in catalogue.fields.items() if row["title"] in titles}
@@ -45,11 +45,11 @@ def sheet_of(
     compared = among or dict.fromkeys(item.id for item in found if item.kind == kind)
     compared = list(compared) or list(entries)
     cells = (fact.attribute for entry in entries.values() for fact in entry.facts.values())
-    computed = {own for own in cells if own.name not in (*catalogue.attributes, "rating")}
-    return Sheet(language, entries, compared, picks[0].id if picks else None, kind, computed)
+    computed = {a for a in cells if a.name not in (*catalogue.attributes, "rating")}
+    return FactSheet(language, entries, compared, picks[0].id if picks else None, kind, computed)
 
 
-def _row_facts(row: Cells, label: str, language: Language) -> dict[str, Fact]:
+def _row_facts(row: Row, label: str, language: Language) -> dict[str, Fact]:
     """Turns a row's cells into facts: numbers, short values, and long texts that can be quoted."""
     numbers, texts = {}, {}
     quoted = REVIEW if "review" in row or "rating" in row else DESCRIPTION

@@ -1,4 +1,4 @@
-"""The operations of the thought, action and observation loop, which a planner puts in order."""
+"""The operations of the research agent's thought-action-observation loop, which planners call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -9,20 +9,20 @@ from recpilot_jax.llm.client import conversation
 from recpilot_jax.llm.config import CapReached, InvalidReply, Unreachable
 from recpilot_jax.llm.schemas import list_of, reply_model
 from recpilot_jax.research import prompts, summaries
-from recpilot_jax.research.budget import Meter, Spent, size_of_call
+from recpilot_jax.research.budget import BudgetedLlm, BudgetSpent, size_of_call
 from recpilot_jax.research.shop import Tables
 from recpilot_jax.research.tools import Tool
 from recpilot_jax.research.tree import FINISH, ResearchStep, Tree
 
 TOKENS_A_STEP, TOKENS_A_VERDICT = 160, 20
 MOST_REPEATS = 2
-"""The search ends once this many steps have been refused as repeats."""
+"""The agent stops searching once this many of its steps have repeated an earlier one."""
 OBSERVATIONS_IN_A_CONTEXT = 6
-"""One step's rows may fill the context window divided by this number."""
+"""One step's rows may fill the LLM's context window divided by this number."""
 
 
-class Move(NamedTuple):
-    """A proposed step. If `tool` is None, the model's reply was invalid and `thought` says how."""
+class Action(NamedTuple):
+    """A tool call that the LLM proposes. If `tool` is None, `thought` says why its reply failed."""
 
     thought: str
     tool: str | None = None
@@ -37,11 +37,11 @@ class Inquiry:
         asked: Mapping[str, Any],
         tables: Tables,
         tools: Mapping[str, Tool],
-        meter: Meter,
+        llm: BudgetedLlm,
         watch: Callable[[ResearchStep], None],
         in_prose: bool,
     ) -> None:
-        self._asked, self._tools, self.meter, self._budget = asked, tools, meter, meter.budget
+        self._asked, self._tools, self.llm, self._budget = asked, tools, llm, llm.budget
         self._system = prompts.system(tables, tools)
         self._examples = prompts.examples(tables, tools, in_prose)
         self._watch, self.tree = watch, Tree()
@@ -53,32 +53,32 @@ class Inquiry:
         """The steps that the model is shown: the current branch, or else every branch."""
         return self.tree.steps if self.sees_every_branch else self.tree.path()
 
-    async def propose(self, count: int = 1, now: str = prompts.STEP) -> list[Move]:
+    async def propose(self, count: int = 1, now: str = prompts.STEP) -> list[Action]:
         """Asks the model for up to `count` next steps. It must use a tool before it finishes."""
         count = min(count, self._steps_left())
         if await self._has_enough():
-            return [Move("", FINISH)]
+            return [Action("", FINISH)]
         tools = (*self._open_tools(), *[FINISH] * bool(self.tree.steps))
         fields = {"thought": str, "tool": Literal[tools], "input": str}
         try:
             if count == 1:
-                return [Move(**await self.ask("step", now, fields, TOKENS_A_STEP))]
+                return [Action(**await self.ask("step", now, fields, TOKENS_A_STEP))]
             several = {"steps": list_of(reply_model("step", fields), count, least=count)}
             now = prompts.STEPS.format(count=count)
             reply = await self.ask("steps", now, several, TOKENS_A_STEP * count)
         except InvalidReply as error:
-            return [Move(str(error))]
-        return list({(m["tool"], m["input"]): Move(**m) for m in reply["steps"]}.values())
+            return [Action(str(error))]
+        return list({(m["tool"], m["input"]): Action(**m) for m in reply["steps"]}.values())
 
-    async def act(self, after: int, move: Move) -> ResearchStep:
-        """Runs a move, and adds it to the tree as a child of step `after` and as the new tip."""
+    async def act(self, after: int, action: Action) -> ResearchStep:
+        """Runs a tool call, and adds it to the tree as a child of step `after` and as the tip."""
         self._steps_left()
         self.tree.tip = after
-        step = ResearchStep(number=len(self.tree.steps) + 1, after=after, tool=move.tool)
-        if move.tool is None:
-            step.note, step.failed = move.thought, True
+        step = ResearchStep(number=len(self.tree.steps) + 1, after=after, tool=action.tool)
+        if action.tool is None:
+            step.note, step.failed = action.thought, True
         else:
-            step.thought, step.input = printable(move.thought), move.input.strip()
+            step.thought, step.input = printable(action.thought), action.input.strip()
             try:
                 await self._observe(step)
             except (Unreachable, CapReached):
@@ -91,7 +91,7 @@ class Inquiry:
         return step
 
     async def vote(self, steps: Sequence[ResearchStep]) -> ResearchStep:
-        """Asks the model which of several sibling steps is best, and makes that one the tip."""
+        """Asks the LLM which of several sibling steps is best, and continues from that one."""
         numbers = tuple(step.number for step in sorted(steps, key=lambda step: step.failed))
         self.tree.tip = numbers[0]
         if numbers[1:]:
@@ -104,7 +104,7 @@ class Inquiry:
         """Asks the model whether the last step helps to answer the question."""
         return bool(await self._verdict("judge", prompts.JUDGE, "helps", (True, False)))
 
-    async def is_inspired(self) -> bool:
+    async def wants_alternative(self) -> bool:
         """Asks the model whether another line of thought would beat the last step."""
         self._steps_left()
         if await self._has_enough():
@@ -112,9 +112,9 @@ class Inquiry:
         return bool(await self._verdict("inspire", prompts.INSPIRE, "another_way", (False, True)))
 
     async def _has_enough(self) -> bool:
-        """Says whether the search is over: the model only repeats itself, or is content.
+        """Returns whether to stop searching: the LLM keeps repeating itself, or says it has enough.
 
-        It is asked after a step that code made for it, since a small model never chooses to finish.
+        The LLM is asked after each look-up or recommendation, as a small one never stops unasked.
         """
         if len(self._repeats) >= MOST_REPEATS:
             return True
@@ -127,7 +127,7 @@ class Inquiry:
         return self._is_enough[tip.number]
 
     async def answering_step(self) -> ResearchStep | None:
-        """Asks the model which step's finding answers the question, if one does on its own."""
+        """Asks the LLM which step's one-sentence result answers the question, if any does."""
         found = {step.number: step for step in self.seen if step.finding}
         if not found:
             return None
@@ -153,14 +153,14 @@ class Inquiry:
             turns = [*examples, {**self._asked, "steps": shown, "now": now}]
             messages = conversation(self._system, turns)
             if size_of_call(messages, fields, tokens) <= self._budget.context:
-                return await self.meter.ask(name, messages, fields, tokens)
+                return await self.llm.ask(name, messages, fields, tokens)
             if name == "answer" and examples[2:]:  # Only the last example is of an answer.
                 examples = examples[-2:]
                 continue
             if not (whole := [step for step in steps if step.summary is None]):
-                raise Spent(f"the context of {self._budget.context:,} tokens was full")
+                raise BudgetSpent(f"the context of {self._budget.context:,} tokens was full")
             oldest = min(whole, key=lambda step: step.number in kept)
-            oldest.summary = await summaries.of_step(self.meter, self._asked["question"], oldest)
+            oldest.summary = await summaries.of_step(self.llm, self._asked["question"], oldest)
 
     async def _verdict(
         self,
@@ -175,8 +175,8 @@ class Inquiry:
         try:
             return (await self.ask(name, now, {field: kind}, TOKENS_A_VERDICT, seen))[field]
         except InvalidReply:
-            said = {"True": "yes", "False": "no"}.get(str(options[0]), f"step {options[0]}")
-            self.assumed.append(f"No valid reply came to “{now}”, so {said} was assumed.")
+            default = {"True": "yes", "False": "no"}.get(str(options[0]), f"step {options[0]}")
+            self.assumed.append(f"No valid reply came to “{now}”, so {default} was assumed.")
             return options[0]
 
     async def _observe(self, step: ResearchStep) -> None:
@@ -186,20 +186,20 @@ class Inquiry:
         self._refuse_a_repeat(step)
         tool, room = self._tools[str(step.tool)], self._budget.context // OBSERVATIONS_IN_A_CONTEXT
         found = await tool.find(step.input)
-        rows, said = self.tree.labelled(found.rows[: tool.most_rows]), found.note
+        rows, note = self.tree.labelled(found.rows[: tool.most_rows]), found.note
         if tool.is_summarised and rows:
-            said, cited, read = await summaries.of_rows(self.meter, self._asked["question"], rows)
+            note, cited, read = await summaries.of_rows(self.llm, self._asked["question"], rows)
             step.rows = summaries.first_rows(cited, room)
         else:
             step.rows = summaries.first_rows(rows, room)
             read = len(step.rows)
         left_out = f"Rows after the first {read} were left out." * (read < len(found.rows))
-        step.note = f"{said} {left_out if found.rows else 'No rows.'}".strip()
+        step.note = f"{note} {left_out if found.rows else 'No rows.'}".strip()
         step.finding, stated = found.finding(len(step.rows))
         step.query, step.stated = found.query, list(step.rows)[:stated]
 
     def _refuse_a_repeat(self, step: ResearchStep) -> None:
-        """Raises an error that spells out the fix, if the model has seen this step's result."""
+        """Raises an error with advice for the LLM, if it has already seen this call's result."""
         for earlier in self.seen:
             is_same = (earlier.tool, earlier.input) == (step.tool, step.input)
             if is_same and (earlier.failed or earlier.summary is None):
@@ -209,11 +209,11 @@ class Inquiry:
                 raise RecPilotError(f"Step {earlier.number} did just that{advice}")
 
     def _open_tools(self) -> list[str]:
-        """Returns the tools on offer. One that has just been repeated sits out a step."""
+        """Returns the tools that the LLM may call. One that was just repeated is left out once."""
         resting = [step.tool for step in self.tree.steps[-1:] if step.number in self._repeats]
         return [name for name in self._tools if name not in resting]
 
     def _steps_left(self) -> int:
         if (left := self._budget.steps - len(self.tree.steps)) <= 0:
-            raise Spent(f"the budget of {self._budget.steps} steps was spent")
+            raise BudgetSpent(f"the budget of {self._budget.steps} steps was spent")
         return left

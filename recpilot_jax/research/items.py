@@ -14,7 +14,7 @@ MOST_COLUMNS = 40
 """The most columns in the table. Comparable attributes come first, and then other fields."""
 
 
-class _Column(NamedTuple):
+class _SqlColumn(NamedTuple):
     name: str
     values: list[Any]
     type: str = "VARCHAR"
@@ -23,7 +23,7 @@ class _Column(NamedTuple):
 
 def create_items(database: Database, catalogue: Catalogue) -> dict[str, str]:
     """Creates the table, and returns the unit of each numeric column whose values name one."""
-    columns: dict[str, _Column] = {}
+    columns: dict[str, _SqlColumn] = {}
     for column in _columns(catalogue):
         columns.setdefault(column.name, column)
         if len(columns) == MOST_COLUMNS:
@@ -41,32 +41,32 @@ def create_items(database: Database, catalogue: Catalogue) -> dict[str, str]:
     return {column.name: column.unit for column in columns.values() if column.unit}
 
 
-def _columns(catalogue: Catalogue) -> Iterator[_Column]:
+def _columns(catalogue: Catalogue) -> Iterator[_SqlColumn]:
     items = catalogue.items(catalogue.ids)
-    yield _Column("item", [item.id for item in items])
-    yield _Column("title", [item.title for item in items])
+    yield _SqlColumn("item", [item.id for item in items])
+    yield _SqlColumn("title", [item.title for item in items])
     for name in dict.fromkeys([*catalogue.attributes, *catalogue.fields[items[0].id]]):
         texts = [row[name] for row in catalogue.fields.values()]
         is_code = any(re.fullmatch(r"0\d+", text or "") for text in texts)
         if name in catalogue.attributes and not is_code:
             yield from _compared(catalogue, items, name)
         elif any(texts):
-            yield _Column(name, texts)
+            yield _SqlColumn(name, texts)
 
 
-def _compared(catalogue: Catalogue, items: Sequence[Item], name: str) -> Iterator[_Column]:
+def _compared(catalogue: Catalogue, items: Sequence[Item], name: str) -> Iterator[_SqlColumn]:
     """Yields the column of a comparable attribute.
 
     Values such as "from 349", or those in a rarer unit, are kept as text in a second column.
     """
     attribute, values = catalogue.attributes[name], [item.values.get(name) for item in items]
     if attribute.scale not in ("number", "yes_no"):
-        yield _Column(name, [value and value.text for value in values])
+        yield _SqlColumn(name, [value and value.text for value in values])
         return
     numbers = [n if math.isfinite(n) else None for n in comparable(items, attribute).tolist()]
     pairs = [(value, number is None) for value, number in zip(values, numbers, strict=True)]
     unit = next((v.unit for v, is_unread in pairs if v and v.unit and not is_unread), "")
     kind = "DOUBLE" if attribute.scale == "number" else "DOUBLE::BOOLEAN"
-    yield _Column(name, numbers, kind, unit)
+    yield _SqlColumn(name, numbers, kind, unit)
     if any(unread := [value.text if value and is_unread else None for value, is_unread in pairs]):
-        yield _Column(f"{name}_as_written", unread)
+        yield _SqlColumn(f"{name}_as_written", unread)

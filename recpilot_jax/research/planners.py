@@ -1,12 +1,12 @@
-"""RecMind's four planners, which decide the order in which the agent explores steps.
+"""RecMind's four planners, which decide the order in which the research agent explores steps.
 
-Each returns with the tree's tip at the end of the branch that it chose.
+Each returns with `tree.tip` at the last step of the branch that it chose.
 """
 
 from collections.abc import Awaitable, Callable
 
 from recpilot_jax.research import prompts
-from recpilot_jax.research.budget import Spent
+from recpilot_jax.research.budget import BudgetSpent
 from recpilot_jax.research.inquiry import Inquiry
 from recpilot_jax.research.tree import FINISH, ResearchStep
 
@@ -24,42 +24,42 @@ async def breadth_first(inquiry: Inquiry) -> None:
     """Takes every proposed step, and continues from the one that wins the model's vote."""
     while True:
         after = inquiry.tree.tip
-        steps = [await inquiry.act(after, move) for move in await inquiry.propose(WIDTH)]
+        steps = [await inquiry.act(after, action) for action in await inquiry.propose(WIDTH)]
         if (await inquiry.vote(steps)).tool == FINISH:
             return
 
 
 async def depth_first(inquiry: Inquiry) -> None:
-    """Follows a step unless the model prunes it, and backtracks once all its children are."""
+    """Follows each step that the LLM finds helpful, and backtracks if no next step is."""
 
     async def finishes_from(after: int) -> bool:
-        for move in await inquiry.propose(WIDTH):
-            step = await inquiry.act(after, move)
+        for action in await inquiry.propose(WIDTH):
+            step = await inquiry.act(after, action)
             if step.tool == FINISH:
                 return True
-            # A step that failed is not pruned, so that the model sees why and can mend it.
+            # A step that failed is not pruned, so that the model sees why and can correct it.
             if (step.failed or await inquiry.is_promising()) and await finishes_from(step.number):
                 return True
             inquiry.tree.tip = after
         return False
 
     if not await finishes_from(inquiry.tree.tip):
-        raise Spent("every branch was pruned")
+        raise BudgetSpent("every branch was pruned")
 
 
 async def self_inspiring(inquiry: Inquiry) -> None:
     """Lets the model try an alternative after each step, with every branch kept in the prompt."""
     inquiry.sees_every_branch = True
     while (step := await _next_step(inquiry)).tool != FINISH:
-        if await inquiry.is_inspired():
-            (move,) = await inquiry.propose(now=prompts.OTHER_STEP)
-            if (await inquiry.act(step.after, move)).tool == FINISH:
+        if await inquiry.wants_alternative():
+            (action,) = await inquiry.propose(now=prompts.OTHER_STEP)
+            if (await inquiry.act(step.after, action)).tool == FINISH:
                 return
 
 
 async def _next_step(inquiry: Inquiry) -> ResearchStep:
-    (move,) = await inquiry.propose()
-    return await inquiry.act(inquiry.tree.tip, move)
+    (action,) = await inquiry.propose()
+    return await inquiry.act(inquiry.tree.tip, action)
 
 
 PLANNERS: dict[str, Callable[[Inquiry], Awaitable[None]]] = {

@@ -1,7 +1,7 @@
 """The research agent's prompts.
 
-Every call of an inquiry starts with the same text, and the instruction `now` comes last, so that a
-server's prefix cache has to read only the newest step.
+Every call for one question starts with the same text, and the instruction `now` comes last, so that
+a server's prefix cache has to read only the newest step.
 """
 
 from collections.abc import Mapping, Sequence
@@ -116,16 +116,16 @@ def examples(tables: Tables, tools: Mapping[str, Tool], in_prose: bool) -> list[
 
 
 def shown(step: ResearchStep, is_abandoned: bool = False) -> dict[str, Any]:
-    """Returns a step as the prompt shows it: whole, or as its summary once it has one."""
-    said: dict[str, Any] = {"step": step.number}
+    """Returns a step as the LLM's prompt shows it: in full, or as its summary once it has one."""
+    fields: dict[str, Any] = {"step": step.number}
     if step.summary is not None:
-        said |= {"tool": step.tool, "summary": step.summary}
+        fields |= {"tool": step.tool, "summary": step.summary}
     else:
         observation = [line(*row) for row in step.rows.items()] + [step.note] * bool(step.note)
-        said |= {"thought": step.thought, "tool": step.tool, "input": step.input}
-        said |= {"observation": observation}
-    said |= {"finding": step.finding} if step.finding else {}
-    return said | ({"abandoned": True} if is_abandoned else {})
+        fields |= {"thought": step.thought, "tool": step.tool, "input": step.input}
+        fields |= {"observation": observation}
+    fields |= {"finding": step.finding} if step.finding else {}
+    return fields | ({"abandoned": True} if is_abandoned else {})
 
 
 def aside(task: str, data: Mapping[str, Any]) -> Sequence[Message]:

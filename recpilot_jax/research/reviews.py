@@ -1,4 +1,4 @@
-"""Reads reviews into the table `written`: user, item, rating, summary, text and row."""
+"""Reads a file of reviews into the DuckDB table `written`, for the research agent."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ class Reviews:
 def read_reviews(
     database: Database, reviews: Reviews | None, layout: LogFormat, options: ReadOptions
 ) -> int:
-    """Creates the table and returns the number of broken rows. A row with no text is skipped."""
+    """Loads reviews into the table `written`, without empty ones, and counts the broken rows."""
     database.execute("""CREATE TABLE written (
         "user" VARCHAR, item VARCHAR, rating FLOAT, summary VARCHAR, text VARCHAR, row BIGINT)""")
     if not reviews:

@@ -1,4 +1,4 @@
-"""Runs the model's SQL in a subprocess, with limits on time, memory and rows."""
+"""Runs the LLM's SQL in a subprocess, with limits on time, memory and rows."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.research import sql_worker
 from recpilot_jax.research.shop import Tables
-from recpilot_jax.research.tree import Cells
+from recpilot_jax.research.tree import Row
 
 LONGEST_QUERY = 4000
 
@@ -33,7 +33,7 @@ class SqlLimits:
         require(0 < self.rows <= 1000, "--sql_rows must be from 1 to 1,000.")
 
 
-async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Cells]:
+async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Row]:
     """Returns a query's rows, with one row past the limit if there are more."""
     require(len(query) <= LONGEST_QUERY, f"A query may have {LONGEST_QUERY:,} characters.")
     order = {
@@ -54,7 +54,7 @@ async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Cells
     )
     try:
         async with asyncio.timeout(limits.seconds):
-            said, _ = await worker.communicate(json.dumps(order).encode())
+            output, _ = await worker.communicate(json.dumps(order).encode())
     except TimeoutError:
         raise RecPilotError(f"The query took over {limits.seconds:g} s.") from None
     finally:
@@ -62,26 +62,26 @@ async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Cells
             worker.kill()
         await worker.wait()
     require(not worker.returncode, "The query needed more memory or time than it may have.")
-    result = json.loads(said)
+    result = json.loads(output)
     if "error" in result:
-        raise RecPilotError(_advised(printable(result["error"]), tables))
+        raise RecPilotError(_with_advice(printable(result["error"]), tables))
     names = result["columns"]
     return [cells_of(names, row) or cells_of(names[:1], ["NULL"]) for row in result["rows"]]
 
 
-def _advised(error: str, tables: Tables) -> str:
+def _with_advice(error: str, tables: Tables) -> str:
     """Rewrites an error about a missing column so that it names the tables that have it.
 
     DuckDB itself suggests only other columns of the same table.
     """
     missing = re.search(r'Referenced column "(\w+)" not found', error)
-    having = [name for name, own in tables.columns.items() if missing and missing[1] in own]
+    having = [name for name, has in tables.columns.items() if missing and missing[1] in has]
     return f"{missing[0]}. It is in: {', '.join(having)}." if missing and having else error
 
 
-def cells_of(names: Sequence[str], values: Sequence[object]) -> Cells:
+def cells_of(names: Sequence[str], values: Sequence[object]) -> Row:
     """Turns a row into text cells by column, each on one line and cut to length, without nulls."""
-    cells: Cells = {}
+    cells: Row = {}
     for place, (name, value) in enumerate(zip(names, values, strict=True)):
         if value is not None:
             text, longest = str(value), sql_worker.LONGEST_CELL

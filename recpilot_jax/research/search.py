@@ -12,8 +12,8 @@ import pydantic
 
 from recpilot_jax.errors import RecPilotError, first_fault, require
 from recpilot_jax.research.sandbox import cells_of
-from recpilot_jax.research.shop import Shop
-from recpilot_jax.research.tree import Cells
+from recpilot_jax.research.shop import ShopDatabase
+from recpilot_jax.research.tree import Row
 
 HITS, MOST_WORDS, SECONDS, MOST_BYTES = 6, 30, 20, 4 * 2**20
 
@@ -24,12 +24,12 @@ class FullText:
     It uses SQLite, since DuckDB would have to download its full-text extension.
     """
 
-    def __init__(self, shop: Shop) -> None:
+    def __init__(self, shop: ShopDatabase) -> None:
         self._shop, self._file = shop, shop.database.scratch / "words.sqlite"
         self._building = threading.Lock()
         self.about = "the catalogue" + " and the reviews" * shop.has_reviews
 
-    async def find(self, words: str) -> list[Cells]:
+    async def find(self, words: str) -> list[Row]:
         quoted = [f'"{word}"' for word in re.findall(r"[^\W_]+", words)[:MOST_WORDS]]
         require(bool(quoted), "A search needs words.")
         over = threading.Event()
@@ -38,7 +38,7 @@ class FullText:
         finally:  # If this call was cancelled by the time budget, the thread has to stop too.
             over.set()
 
-    def _find(self, query: str, over: threading.Event) -> list[Cells]:
+    def _find(self, query: str, over: threading.Event) -> list[Row]:
         with contextlib.closing(sqlite3.connect(self._file)) as index:
             index.set_progress_handler(over.is_set, 1000)
             with self._building, index:
@@ -75,7 +75,7 @@ class _Results(pydantic.BaseModel):
     results: list[_Hit]
 
 
-class Endpoint:
+class SearxngSearch:
     """Searches through SearXNG's JSON API. It uses no proxy, and follows no redirect or link."""
 
     about = "an outside search engine"
@@ -86,7 +86,7 @@ class Endpoint:
         except ValueError:
             raise RecPilotError("--search_url looks like http://127.0.0.1:8888/search.") from None
 
-    async def find(self, words: str) -> list[Cells]:
+    async def find(self, words: str) -> list[Row]:
         try:
             async with asyncio.timeout(SECONDS):
                 body = await self._get(self._url.copy_merge_params({"q": words, "format": "json"}))

@@ -19,7 +19,7 @@ from recpilot_jax.data.reading.log import read_log
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.errors import require
 from recpilot_jax.research.items import create_items
-from recpilot_jax.research.lookups.columns import Column, described
+from recpilot_jax.research.lookups.columns import TableColumn, described
 from recpilot_jax.research.reviews import Reviews, read_reviews
 
 _PUBLIC = 'SELECT * EXCLUDE ("user", row) FROM numbered'
@@ -34,8 +34,8 @@ class Tables(NamedTuple):
     """Each table's columns, with their types."""
     units: Mapping[str, str]
     """The unit of each column of the table `items` that has one."""
-    described: Mapping[str, Mapping[str, Column]]
-    """Each table's columns that hold a value, as a look-up needs them."""
+    described: Mapping[str, Mapping[str, TableColumn]]
+    """For each table, the kinds and values of its non-empty columns, for the `lookup` tool."""
 
 
 def read_sources(
@@ -52,8 +52,8 @@ def read_sources(
     return broken + read_reviews(database, reviews, layout, options)
 
 
-class Shop:
-    """A shop's data for the agent, built on the tables that `read_sources` has loaded."""
+class ShopDatabase:
+    """The research agent's view of a shop, built on the tables that `read_sources` has loaded."""
 
     def __init__(self, database: Database, catalogue: Catalogue) -> None:
         self.database, self.catalogue, self._numbers = database, catalogue, itertools.count()
@@ -67,7 +67,7 @@ class Shop:
             FROM written LEFT JOIN (SELECT item, title FROM items) USING (item) ORDER BY review""")
 
     def reviews_read(self) -> str:
-        """Describes the reviews in counts, which reveal a missed column or mismatched ids."""
+        """Returns a line of review counts, which would reveal a missed column or mismatched ids."""
         every, listed, rated, signed = self.database.row(
             'SELECT count(*), count(title), count(rating), count("user") FROM numbered'
         )
@@ -77,7 +77,7 @@ class Shop:
         )
 
     @functools.cached_property
-    def world(self) -> Tables:
+    def shared(self) -> Tables:
         """The tables that every question may read, which name no user."""
         queries = {"items": "FROM items"}
         if self.database.rows("FROM duckdb_views WHERE view_name = 'events'"):
@@ -92,27 +92,27 @@ class Shop:
 
     @contextlib.contextmanager
     def tables(self, user: str | None, among: Sequence[str] = ()) -> Iterator[Tables]:
-        """Yields the shared tables with a user's own and the candidates, for one question."""
+        """Yields the tables for one question: the shared ones, the user's and the candidates."""
         queries = {}
         if user is not None:
-            own = f'WHERE "user" = {literal(user)}'
-            known = self.database.rows(f"FROM events {own} LIMIT 1")
+            where = f'WHERE "user" = {literal(user)}'
+            known = self.database.rows(f"FROM events {where} LIMIT 1")
             require(bool(known), f"The log has no events of the user {user!r:.60}.")
             queries["my_events"] = f"""SELECT item, title, {_ACTION} AS action,
                     make_timestamp(time) AS time, rating
-                FROM events LEFT JOIN (SELECT item, title FROM items) USING (item) {own}
+                FROM events LEFT JOIN (SELECT item, title FROM items) USING (item) {where}
                 ORDER BY time DESC, row DESC"""
             if self._has_authors:
-                queries["my_reviews"] = f"{_PUBLIC} {own}"
+                queries["my_reviews"] = f"{_PUBLIC} {where}"
         if among:
             ids = f"[{', '.join(map(literal, among))}]"
             queries["candidates"] = f"""FROM items WHERE list_contains({ids}, item)
                 ORDER BY list_position({ids}, item)"""
-        world, personal = self.world, self._stored(queries)
-        columns = {**world.columns, **personal.columns}
-        filled = {**world.described, **personal.described}
+        shared, personal = self.shared, self._stored(queries)
+        columns = {**shared.columns, **personal.columns}
+        filled = {**shared.described, **personal.described}
         try:
-            yield Tables([*world.files, *personal.files], columns, self._units, filled)
+            yield Tables([*shared.files, *personal.files], columns, self._units, filled)
         finally:
             personal.files[0].unlink()
 

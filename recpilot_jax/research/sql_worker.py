@@ -1,7 +1,7 @@
-"""Runs one of the model's queries in a process of its own, with JSON on stdin and stdout.
+"""Runs one of the LLM's SQL queries in a process of its own, with JSON on stdin and stdout.
 
 DuckDB's settings are what keeps a query from files, the network and extensions. The check of the
-syntax tree explains a refusal in words that a model can act on, and hides those settings.
+syntax tree explains a refusal in words that the LLM can act on, and hides those settings.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ SETTINGS: dict[str, Any] = {
 
 
 class Refused(Exception):
-    """The query is not allowed. The message is shown to the model."""
+    """A SQL query is not allowed. The message is shown to the LLM."""
 
 
 def locked_connection(files: list[str], memory: int) -> duckdb.DuckDBPyConnection:

@@ -1,4 +1,4 @@
-"""Fits observations into the context window, by truncating rows and by LLM summaries."""
+"""Fits tool results into the LLM's context window, by truncating rows or summarising them."""
 
 import contextlib
 from collections.abc import Mapping
@@ -7,15 +7,15 @@ from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.llm.config import InvalidReply
 from recpilot_jax.llm.schemas import some_of
 from recpilot_jax.research import prompts
-from recpilot_jax.research.budget import Meter, tokens_in
-from recpilot_jax.research.tree import Cells, ResearchStep, line
+from recpilot_jax.research.budget import BudgetedLlm, tokens_in
+from recpilot_jax.research.tree import ResearchStep, Row, line
 
 MOST_PARTS, ROWS_A_PART, LONGEST_SUMMARY = 3, 3, 300
 
 
-def first_rows(rows: Mapping[str, Cells], tokens: int) -> dict[str, Cells]:
+def first_rows(rows: Mapping[str, Row], tokens: int) -> dict[str, Row]:
     """Returns the first rows that fit in `tokens`. A first row that is too long loses cells."""
-    kept: dict[str, Cells] = {}
+    kept: dict[str, Row] = {}
     for label, row in rows.items():
         while not kept and tokens_in(line(label, row)) > tokens:
             longest = max(row, key=lambda name: len(row[name]))
@@ -27,27 +27,27 @@ def first_rows(rows: Mapping[str, Cells], tokens: int) -> dict[str, Cells]:
 
 
 async def of_rows(
-    meter: Meter, question: str, rows: Mapping[str, Cells]
-) -> tuple[str, dict[str, Cells], int]:
+    llm: BudgetedLlm, question: str, rows: Mapping[str, Row]
+) -> tuple[str, dict[str, Row], int]:
     """Summarises rows. Returns the summary, the rows that it cites, and how many were read."""
-    left, said, cited = dict(rows), list[str](), dict[str, Cells]()
-    while left and len(said) < MOST_PARTS:
-        part = first_rows(left, (meter.budget.context - tokens_in(question)) * 2 // 3)
+    left, summaries, cited = dict(rows), list[str](), dict[str, Row]()
+    while left and len(summaries) < MOST_PARTS:
+        part = first_rows(left, (llm.budget.context - tokens_in(question)) * 2 // 3)
         data = {"question": question, "rows": [line(*row) for row in part.items()]}
         fields = {"summary": str, "rows": some_of(part, ROWS_A_PART)}
-        reply = await meter.ask("summary", prompts.aside(prompts.SUMMARY, data), fields, 200)
-        said.append(printable(reply["summary"])[:LONGEST_SUMMARY])
+        reply = await llm.ask("summary", prompts.aside(prompts.SUMMARY, data), fields, 200)
+        summaries.append(printable(reply["summary"])[:LONGEST_SUMMARY])
         cited |= {label: part[label] for label in reply["rows"]}
         left = {label: row for label, row in left.items() if label not in part}
-    return " ".join(said), cited, len(rows) - len(left)
+    return " ".join(summaries), cited, len(rows) - len(left)
 
 
-async def of_step(meter: Meter, question: str, step: ResearchStep) -> str:
-    """Summarises an old step. With no rows or no valid reply, its observation is truncated."""
+async def of_step(llm: BudgetedLlm, question: str, step: ResearchStep) -> str:
+    """Has the LLM summarise an old step. With no rows or no valid reply, it is truncated."""
     shown = prompts.shown(step)
     summary = " ".join(shown["observation"])
     if step.rows:
         messages = prompts.aside(prompts.SHORTEN, {"question": question, **shown})
         with contextlib.suppress(InvalidReply):
-            summary = (await meter.ask("shorten", messages, {"summary": str}, 120))["summary"]
+            summary = (await llm.ask("shorten", messages, {"summary": str}, 120))["summary"]
     return printable(summary)[:LONGEST_SUMMARY]

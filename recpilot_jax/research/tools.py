@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from recpilot_jax.catalogue.plain_text import isolated
 from recpilot_jax.research.sandbox import SqlLimits, cells_of, run_query
-from recpilot_jax.research.shop import Shop, Tables
-from recpilot_jax.research.tree import Cells
+from recpilot_jax.research.shop import ShopDatabase, Tables
+from recpilot_jax.research.tree import Row
 
 if TYPE_CHECKING:
     from recpilot_jax.model.recommender import Recommender
@@ -20,29 +20,29 @@ RECOMMENDED, SUMMARISED_ROWS = 10, 200
 
 
 class Search(Protocol):
-    """The back end of the search tool. `about` tells the model what it searches."""
+    """The back end of the research agent's search tool. `about` tells the LLM what it searches."""
 
     about: str
 
-    async def find(self, words: str) -> list[Cells]: ...
+    async def find(self, words: str) -> list[Row]: ...
 
 
-class Found(NamedTuple):
-    """A tool's result."""
+class ToolResult(NamedTuple):
+    """The rows that one of the research agent's tools returned."""
 
-    rows: list[Cells]
+    rows: list[Row]
     query: str = ""
-    """The SQL that was run, if code wrote it."""
+    """The SQL that the `lookup` tool generated and ran."""
     finding: Callable[[int], tuple[str, int]] = lambda count: ("", 0)
-    """Given how many rows are kept, returns a sentence on them, and how many of them it states."""
+    """Maps the number of rows kept to a sentence on them, and the number that it covers."""
     note: str = ""
 
 
 class Tool(NamedTuple):
-    """A tool, with the description `about` that the model reads in its prompt."""
+    """One of the research agent's tools. `about` is its description in the LLM's prompt."""
 
     about: str
-    find: Callable[[str], Awaitable[Found]]
+    find: Callable[[str], Awaitable[ToolResult]]
     most_rows: int
     fix: Callable[[str], str] = lambda input: "Give it other words, or use another tool."
     """Given an input that failed, returns advice for the LLM on what to do instead."""
@@ -54,11 +54,11 @@ def table_tools(tables: Tables, limits: SqlLimits, search: Search) -> dict[str, 
     """Returns the tools `sql`, `search` and `summarise`."""
     many = dataclasses.replace(limits, rows=max(limits.rows, SUMMARISED_ROWS))
 
-    async def sql(query: str, limits: SqlLimits = limits) -> Found:
-        return Found(await run_query(query, tables, limits))
+    async def sql(query: str, limits: SqlLimits = limits) -> ToolResult:
+        return ToolResult(await run_query(query, tables, limits))
 
-    async def find(words: str) -> Found:
-        return Found(await search.find(words))
+    async def find(words: str) -> ToolResult:
+        return ToolResult(await search.find(words))
 
     def fix(query: str) -> str:
         named = [name for name in tables.columns if re.search(rf"(?i)\b{name}\b", query)]
@@ -75,11 +75,13 @@ def table_tools(tables: Tables, limits: SqlLimits, search: Search) -> dict[str, 
     }
 
 
-def policy_tool(policy: "Recommender", shop: Shop, user: str | None, among: Sequence[str]) -> Tool:
-    """Returns the tool that lists the policy's recommendations, with their scores and reasons."""
+def policy_tool(
+    policy: "Recommender", shop: ShopDatabase, user: str | None, among: Sequence[str]
+) -> Tool:
+    """Returns the tool that lists the trained model's recommendations, with scores and reasons."""
     history = [] if user is None else shop.history(user)
 
-    async def find(_: str) -> Found:
+    async def find(_: str) -> ToolResult:
         record = await asyncio.to_thread(
             policy.recommend, history, k=RECOMMENDED, allow=among or None, reasons=True
         )
@@ -98,7 +100,7 @@ def policy_tool(policy: "Recommender", shop: Shop, user: str | None, among: Sequ
             reason = f" ({rows[0]['reason']})" if "reason" in rows[0] else ""
             return f"The recommender puts {isolated(rows[0].get('title', ''))} first{reason}.", 1
 
-        return Found(rows, finding=finding)
+        return ToolResult(rows, finding=finding)
 
     about = (
         "lists what the shopper is likeliest to buy next, each with a reason and a score, "

@@ -19,7 +19,7 @@ from recpilot_jax.web import listening
 
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 DOCS_FILES = "/docs-files"
-"""The script and style of `/docs` are served from here, so that it needs no internet."""
+"""The path that serves the script and style of `/docs`, so that the page needs no internet."""
 
 
 @dataclasses.dataclass
@@ -97,7 +97,7 @@ def make_app(
     refusal_page: str = "",
     **options: Any,
 ) -> FastAPI:
-    """Returns a guarded app with no routes. An empty token opens it to whoever can reach it."""
+    """Returns a FastAPI app with no routes, behind `Guard`. An empty token lets anyone call it."""
     options |= {"title": title, "version": version("recpilot-jax"), "static_url": DOCS_FILES}
     # By default the page would send the service's address to an online validator.
     app = FastAPIOffline(redoc_url=None, swagger_ui_parameters={"validatorUrl": None}, **options)

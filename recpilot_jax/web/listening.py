@@ -1,4 +1,4 @@
-"""Binds a service's socket and runs it. Its flags can be parsed with no extra installed."""
+"""Binds an HTTP service's socket and runs Uvicorn. Importing it needs no optional package."""
 
 import argparse
 import ipaddress
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 READ_SECONDS = 20.0
-"""A client has this long to send a request's headers, and as long again for its body."""
+"""The seconds that a client has to send a request's headers, and again to send its body."""
 SHUTDOWN_SECONDS = 5
-"""Open requests have this long after a signal. Docker kills a container after 10 s."""
+"""The seconds that open requests get to finish after a signal. Docker kills after 10 s."""
 
 
 def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variable: str) -> None:
@@ -35,7 +35,7 @@ def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variab
 
 
 def bind(flags: argparse.Namespace, token_variable: str) -> tuple[socket.socket, str]:
-    """Opens the listening socket and reads the token. Call it first, to report a fault at once."""
+    """Opens the listening socket and reads the token. Call it early, so a bad port fails fast."""
     host, port, token = flags.host, flags.port, os.environ.get(token_variable, "").strip()
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

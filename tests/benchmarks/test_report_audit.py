@@ -190,7 +190,7 @@ def test_the_audit_catches_mixed_kinds_and_a_card_that_is_beaten_outright(rounds
     case = next(case for case, _ in rounds if "Lowest price" in case.written.html)
     aspects = {aspect["title"]: aspect["best"]["item"] for aspect in case.written.json["aspects"]}
     cheapest = aspects["Lowest price"]
-    other = next(item for item in case.rivals if item not in (cheapest, case.pick))
+    other = next(item for item in case.compared if item not in (cheapest, case.pick))
     for change, finding in [
         ({"category": "sofa"}, "not of one kind"),
         (case.shop.rows[cheapest] | {"energy_class": "A", "watts": "2"}, "beats outright"),
@@ -202,7 +202,7 @@ def test_the_audit_catches_mixed_kinds_and_a_card_that_is_beaten_outright(rounds
 
 
 def test_the_audit_catches_a_false_lesson_and_a_rejected_pick_that_gains(rounds):
-    before, after = next((a, b) for a, b in rounds if {*b.bought} & {*a.rivals} - {a.pick})
+    before, after = next((a, b) for a, b in rounds if {*b.bought} & {*a.compared} - {a.pick})
     report = copy.deepcopy(after.written.json)
     next(entry for entry in report["ranking"] if entry["item"] == before.pick)["score"] += 5
     lesson = "The top pick was bought, so what put it first now counts for more."

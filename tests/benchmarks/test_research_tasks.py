@@ -10,7 +10,7 @@ from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import named_format
 from recpilot_jax.research.reviews import Reviews
 from recpilot_jax.research.sandbox import SqlLimits, run_query
-from recpilot_jax.research.shop import Shop, read_sources
+from recpilot_jax.research.shop import ShopDatabase, read_sources
 from tests.research.store import FINISH, move
 
 USERS = 8
@@ -42,7 +42,7 @@ def test_the_answer_is_in_no_table_and_the_splits_share_no_user(files):
         assert len({case.candidates.index(case.item) for case in test}) > 1
         cases.hide(database, test)
         case = test[0]
-        with Shop(database, catalogue).tables(case.user) as tables:
+        with ShopDatabase(database, catalogue).tables(case.user) as tables:
             limits = SqlLimits(rows=99)
             rows = {n: asyncio.run(run_query(f"FROM {n}", tables, limits)) for n in tables.columns}
     assert [row["rating"] for row in rows["my_events"]] == ["5.0"] * 4

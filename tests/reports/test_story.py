@@ -14,7 +14,7 @@ def written(agent, record, text=OVENS):
 
 
 @pytest.mark.parametrize(
-    ("history", "action", "situation", "intent", "rivals"),
+    ("history", "action", "situation", "intent", "compared"),
     [
         ("", "click", "new", "We do not know your tastes yet", "123"),
         ("2", "click", "next", "based on your history", "123"),
@@ -25,11 +25,11 @@ def written(agent, record, text=OVENS):
         ("1156", "purchase", "regular", "bought 3 of these items before", "1"),
     ],
 )
-def test_what_is_being_chosen_goes_by_evidence(agent, history, action, situation, intent, rivals):
+def test_what_is_being_chosen_goes_by_evidence(agent, history, action, situation, intent, compared):
     report = written(agent, shop.raw_record(items="15263", history=history, action=action))
     assert report.situation == situation and intent in report.intent.text
-    assert sorted(row.item for row in report.compared) == list(rivals)
-    assert report.ranking[0].item == report.top_pick.item in rivals
+    assert sorted(row.item for row in report.compared) == list(compared)
+    assert report.ranking[0].item == report.top_pick.item in compared
 
 
 def test_the_true_reason_comes_first(agent):
@@ -73,7 +73,7 @@ def test_of_two_at_one_price_the_better_is_named_and_the_worse_has_a_trade_off(a
         ("click 1, purchase 2, purchase 1", ""),
     ],
 )
-def test_the_path_buys_the_pick_and_no_rival_or_is_left_out(agent, steps, shown):
+def test_the_path_buys_the_pick_and_no_other_or_is_left_out(agent, steps, shown):
     record = shop.raw_record()
     pairs = (step.split() for step in steps.split(", "))
     record["trajectories"][0]["steps"] = [{"action": own, "item": item} for own, item in pairs]

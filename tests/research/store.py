@@ -6,7 +6,7 @@ from recpilot_jax.catalogue.items import read_attributes
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import named_format
 from recpilot_jax.research.reviews import Reviews
-from recpilot_jax.research.shop import Shop, read_sources
+from recpilot_jax.research.shop import ShopDatabase, read_sources
 
 FILES = {
     "items": """item,title,category,brand,price,kwh,ice_maker,link_url
@@ -41,7 +41,7 @@ def opened(files, **reading):
     layout = named_format("default")
     with connect() as database:
         read_sources(database, files["log"], Reviews(files["reviews"], **reading), layout)
-        yield Shop(database, read_attributes(files["items"], layout))
+        yield ShopDatabase(database, read_attributes(files["items"], layout))
 
 
 def move(tool, input="", thought="Go on."):

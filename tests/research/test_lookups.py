@@ -10,7 +10,7 @@ from recpilot_jax.llm.config import LlmConfig
 from recpilot_jax.research.agent import Question, Researcher
 from recpilot_jax.research.checking import checked_answer
 from recpilot_jax.research.lookups.columns import sources_of
-from recpilot_jax.research.lookups.findings import Findings
+from recpilot_jax.research.lookups.findings import FindingWriter
 from recpilot_jax.research.lookups.mentions import mentions_in
 from recpilot_jax.research.lookups.query import LookUp, orders, shows
 from recpilot_jax.research.sandbox import cells_of
@@ -74,7 +74,7 @@ def test_every_option_that_the_schema_offers_gives_a_query_that_runs(fridges):
             for look_up in (LookUp(source, *choice) for choice in choices):
                 result = database.sql(look_up.sql)
                 rows = [cells_of(result.columns, row) for row in result.fetchall()]
-                assert Findings(look_up, tables.units)(rows)[1] <= len(rows)
+                assert FindingWriter(look_up, tables.units)(rows)[1] <= len(rows)
                 ran += 1
     assert ran > 200
 

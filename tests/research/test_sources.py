@@ -11,7 +11,7 @@ import pytest
 
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.research import prompts
-from recpilot_jax.research.search import Endpoint, FullText
+from recpilot_jax.research.search import FullText, SearxngSearch
 from tests.research import store
 
 REVIEWS = "SELECT * EXCLUDE (row) FROM numbered"
@@ -67,7 +67,7 @@ def test_the_catalogue_keeps_its_units_codes_and_odd_values(store_files, tmp_pat
             (3, None, None, "from $8", "20000"),
             (None, "900 g", 7, None, "30000"),
         ]
-        assert "weight number in kg, weight_as_written" in prompts.system(shop.world, {})
+        assert "weight number in kg, weight_as_written" in prompts.system(shop.shared, {})
 
 
 def test_an_index_that_is_stopped_half_built_is_built_again(store_files, tmp_path):
@@ -98,7 +98,8 @@ def engine():
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.status = [], 200
-        server.find = Endpoint(f"http://127.0.0.1:{server.server_port}/search?language=en").find
+        url = f"http://127.0.0.1:{server.server_port}/search?language=en"
+        server.find = SearxngSearch(url).find
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

@@ -1,5 +1,5 @@
-"""The check that keeps an LLM's prose honest, in reports and in the research agent's answers.
+"""The grounding check, which drops an LLM's sentences that the shop's data does not support.
 
-The LLM writes references in place of items, figures and quotations, and lists its comparisons as
-claims. Code fills in the references, and drops any sentence that the data does not bear out.
+The LLM writes placeholders (references) for items, figures and quotations, and lists its
+comparisons as claims. Code fills in the references and verifies the claims.
 """

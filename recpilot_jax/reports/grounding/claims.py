@@ -1,4 +1,4 @@
-"""Checks comparisons against the fact sheet."""
+"""Verifies the comparisons that an LLM declares with a sentence against the items' values."""
 
 import itertools
 from collections.abc import Collection
@@ -6,29 +6,29 @@ from typing import NamedTuple
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.reports.grounding.references import Unsupported, check
-from recpilot_jax.reports.grounding.sheet import RELATIONS, Claim, Sheet
+from recpilot_jax.reports.grounding.sheet import RELATIONS, Claim, FactSheet
 
 _SIGNS = dict.fromkeys(("higher", "highest", "better", "best"), 1)
 _SIGNS |= dict.fromkeys(("lower", "lowest", "worse", "worst"), -1)
 
 
-class Checked(NamedTuple):
-    """A claim that holds, with the ids of its items. It has no `other` if it is about all."""
+class VerifiedClaim(NamedTuple):
+    """A comparison that is true, with its items' ids. `other` is None for a superlative."""
 
     attribute: Attribute
     item: str
     other: str | None
 
 
-def checked(claim: Claim, sheet: Sheet) -> Checked:
-    """Returns a claim with its names resolved, or raises `Unsupported` unless it holds."""
-    handle, than, key = (own.strip("{} ") for own in (claim.item, claim.than, claim.attribute))
+def verify_claim(claim: Claim, sheet: FactSheet) -> VerifiedClaim:
+    """Resolves the names in an LLM's claim, or raises `Unsupported` unless the claim is true."""
+    handle, than, key = (name.strip("{} ") for name in (claim.item, claim.than, claim.attribute))
     fault = f"a wrong claim: {handle} {key} {claim.relation} {than}"[:80].strip()
     is_known = key in sheet.attributes and {handle, than or handle} <= sheet.entries.keys()
     check(is_known and claim.relation in RELATIONS, fault.replace("a wrong", "an unknown"))
     attribute, item = sheet.attributes[key], sheet.entries[handle].id
     other = sheet.entries[than].id if than else None
-    others = [other] if other else rivals(sheet, [item])
+    others = [other] if other else others_of(sheet, [item])
     if claim.relation in ("has", "lacks"):
         fact = sheet.fact(item, attribute)
         check(fact and (fact.number != 0) == (claim.relation == "has"), fault)
@@ -38,26 +38,26 @@ def checked(claim: Claim, sheet: Sheet) -> Checked:
         sign = _SIGNS[claim.relation]
         sign *= -1 if attribute.low_is_better and claim.relation[0] in "bw" else 1
         may_tie = claim.relation.endswith("st")
-        everyone = rivals(sheet, [item]) if may_tie else others
+        everyone = others_of(sheet, [item]) if may_tie else others
         check(holds(sheet, attribute, [item], everyone, sign, may_tie), fault)
-    return Checked(attribute, item, other)
+    return VerifiedClaim(attribute, item, other)
 
 
-def rivals(sheet: Sheet, ids: Collection[str]) -> list[str]:
-    """Returns the other items with which some are compared, if those are among them."""
+def others_of(sheet: FactSheet, ids: Collection[str]) -> list[str]:
+    """Returns the compared items other than `ids`, or none unless all of `ids` are compared."""
     is_compared = all(id in sheet.compared for id in ids)
     return [id for id in sheet.compared if id not in ids and is_compared]
 
 
 def holds(
-    sheet: Sheet,
+    sheet: FactSheet,
     attribute: Attribute,
     ones: Collection[str],
     others: Collection[str],
     sign: int,
     may_tie: bool = False,
 ) -> bool:
-    """Returns whether each of some items has more than each of the others, or less, or the same.
+    """Returns whether all of `ones` have more (sign 1), less (-1) or the same (0) as `others`.
 
     It raises `Unsupported` if a value is missing, or is in another unit.
     """

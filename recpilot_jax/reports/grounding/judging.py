@@ -1,16 +1,16 @@
-"""Judges an LLM's sentences one by one, and fills in those that pass."""
+"""Runs the grounding check on an LLM's sentences, and fills in the placeholders of those kept."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from recpilot_jax.catalogue.plain_text import printable
-from recpilot_jax.reports.grounding.bare import require_nothing_bare
-from recpilot_jax.reports.grounding.claims import checked
+from recpilot_jax.reports.grounding.claims import verify_claim
 from recpilot_jax.reports.grounding.comparisons import check_comparisons
+from recpilot_jax.reports.grounding.literals import check_no_literals
+from recpilot_jax.reports.grounding.parsing import Ids, ParsedSentence
 from recpilot_jax.reports.grounding.quotations import check_quotations
-from recpilot_jax.reports.grounding.reading import Ids, Reading
 from recpilot_jax.reports.grounding.references import Unsupported, check, masked
-from recpilot_jax.reports.grounding.sheet import Sentence, Sheet
+from recpilot_jax.reports.grounding.sheet import FactSheet, Sentence
 from recpilot_jax.reports.grounding.values import check_values
 from recpilot_jax.reports.grounding.vocabulary import vocabulary
 
@@ -29,38 +29,40 @@ RULES = (
     "State nothing that the data does not. A sentence is dropped if it has a digit, a number in "
     "words, a name or a quotation mark of its own, or a comparison that is false or unclaimed."
 )
-"""What an LLM is told of the check. It is formatted with two handles, and a text's name."""
+"""The prompt that explains the check. `a` and `b` are item labels, and `quote` names an excerpt."""
 
 
-class Verdict(NamedTuple):
-    """The result of checking one sentence."""
+class SentenceVerdict(NamedTuple):
+    """The result of the grounding check on one sentence."""
 
     sentence: str
-    """It is filled in if it is kept, and otherwise as it was written."""
+    """The sentence with its placeholders filled in if it is kept, or as written if dropped."""
     fault: str | None
     """The reason why the sentence is dropped, or None if it is kept."""
 
 
-def judge(sheet: Sheet, sentences: Sequence[Sentence], about: str | None = None) -> list[Verdict]:
-    """Returns a verdict on each sentence of a passage, which stands under the item `about`."""
-    words, verdicts = vocabulary(sheet.language.base), list[Verdict]()
+def judge(
+    sheet: FactSheet, sentences: Sequence[Sentence], about: str | None = None
+) -> list[SentenceVerdict]:
+    """Checks each sentence of a passage. `about` is the id of the item that the passage is on."""
+    words, verdicts = vocabulary(sheet.language.base), list[SentenceVerdict]()
     passage: Ids = (about,) if about else ()
-    carried = passage
+    previous = passage
     for sentence in sentences[:MOST_SENTENCES]:
         try:
             check(len(sentence.text) <= LONGEST, "too long")
             check(len(printable(sentence.text).split()) >= FEWEST_WORDS, "no whole sentence")
             found = masked(sentence.text, sheet)
-            reading = Reading(found, sheet, words, passage, carried)
-            require_nothing_bare(reading.text, sheet, words)
-            claims = [checked(claim, sheet) for claim in sentence.claims]
-            check_values(reading)
-            check_quotations(reading)
-            check_comparisons(reading, claims)
-            check(Verdict(found.filled(), None) not in verdicts, "a repeat")
+            parsed = ParsedSentence(found, sheet, words, passage, previous)
+            check_no_literals(parsed.text, sheet, words)
+            claims = [verify_claim(claim, sheet) for claim in sentence.claims]
+            check_values(parsed)
+            check_quotations(parsed)
+            check_comparisons(parsed, claims)
+            check(SentenceVerdict(found.filled(), None) not in verdicts, "a repeat")
         except Unsupported as fault:
-            verdicts.append(Verdict(sentence.text[:LONGEST], str(fault)))
+            verdicts.append(SentenceVerdict(sentence.text[:LONGEST], str(fault)))
         else:
-            verdicts.append(Verdict(found.filled(), None))
-            carried = reading.last_subject
+            verdicts.append(SentenceVerdict(found.filled(), None))
+            previous = parsed.last_subject
     return verdicts

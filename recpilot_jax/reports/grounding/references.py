@@ -1,18 +1,18 @@
-"""Finds the references in a sentence, and fills them in from the fact sheet."""
+"""Finds placeholders such as `{A.price}` in an LLM's sentence, and looks up their values."""
 
 import re
 from typing import Literal, NamedTuple
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.plain_text import isolated, printable
-from recpilot_jax.reports.grounding.sheet import Fact, Sheet
+from recpilot_jax.reports.grounding.sheet import Fact, FactSheet
 from recpilot_jax.reports.grounding.vocabulary import ITEM, LABEL, VALUE
 
 _REFERENCE = re.compile(r"""["“«]?\{\s*([^{}]*?)\s*\}["”»]?""")
 
 
 class Unsupported(Exception):
-    """The data does not bear a sentence out. The message says how."""
+    """The shop's data does not support an LLM's sentence. The message says why."""
 
 
 def check(holds: object, fault: str) -> None:
@@ -21,22 +21,22 @@ def check(holds: object, fault: str) -> None:
 
 
 class Reference(NamedTuple):
-    """What one pair of braces stands for."""
+    """What a placeholder such as `{A}`, `{A.price}` or `{A-B.price}` stands for."""
 
     kind: Literal["item", "value", "gap", "quote", "label", "kind"]
     text: str
     ids: tuple[str, ...] = ()
-    """The item that it is, or is a fact of. A gap has two."""
+    """The id of the item that the placeholder refers to. A difference has two."""
     attribute: Attribute | None = None
     unit: str = ""
 
 
 class Masked(NamedTuple):
-    """A sentence with one character in place of each reference."""
+    """A sentence with a single marker character in place of each placeholder."""
 
     text: str
     references: dict[int, Reference]
-    """By their place in the text."""
+    """The placeholders, by their character position in `text`."""
 
     def filled(self) -> str:
         parts = list(self.text)
@@ -48,21 +48,21 @@ class Masked(NamedTuple):
         return "".join(parts)
 
 
-def masked(text: str, sheet: Sheet) -> Masked:
-    """Resolves a sentence's references, or raises `Unsupported` for one that the sheet lacks."""
+def masked(text: str, sheet: FactSheet) -> Masked:
+    """Replaces a sentence's placeholders by markers. Raises `Unsupported` for an unknown one."""
     check(not re.search("[\ue000-\uf8ff]", text), "a private character")
     first, *parts = _REFERENCE.split(printable(text).replace("\u2019", "'"))
     found = Masked(first, {})
     for name, after in zip(parts[::2], parts[1::2], strict=True):
-        own = found.references[len(found.text)] = _resolved(name, sheet)
-        sign = {"item": ITEM, "label": LABEL, "kind": "_"}.get(own.kind, VALUE)
-        if own.unit and own.text.endswith(own.unit):  # The figure has its unit already.
-            after = re.sub(rf"(?i)^ ?{re.escape(own.unit)}\b", "", after)
+        ref = found.references[len(found.text)] = _resolved(name, sheet)
+        sign = {"item": ITEM, "label": LABEL, "kind": "_"}.get(ref.kind, VALUE)
+        if ref.unit and ref.text.endswith(ref.unit):  # The figure has its unit already.
+            after = re.sub(rf"(?i)^ ?{re.escape(ref.unit)}\b", "", after)
         found = found._replace(text=found.text + sign + after)
     return found._replace(text=found.text + "." * (found.text[-1:] not in ".!?"))
 
 
-def _resolved(name: str, sheet: Sheet) -> Reference:
+def _resolved(name: str, sheet: FactSheet) -> Reference:
     handles, _, key = name.partition(".")
     entries = [sheet.entries.get(handle.strip()) for handle in handles.split("-")]
     known = [entry for entry in entries if entry]
@@ -71,7 +71,7 @@ def _resolved(name: str, sheet: Sheet) -> Reference:
         if name == "kind" and sheet.kind:
             return Reference("kind", sheet.kind)
         check(name in sheet.attributes, fault)
-        return Reference("label", sheet.language.label(own := sheet.attributes[name]), (), own)
+        return Reference("label", sheet.language.label(named := sheet.attributes[name]), (), named)
     check(known == entries and len(known) <= 1 + bool(key), fault)
     ids = tuple(entry.id for entry in known)
     if key in ("", "title") and len(known) == 1:
@@ -88,7 +88,7 @@ def _resolved(name: str, sheet: Sheet) -> Reference:
     return Reference("value", fact.text, ids, fact.attribute, fact.unit or fact.attribute.unit)
 
 
-def _gap(one: Fact, other: Fact, ids: tuple[str, ...], sheet: Sheet) -> Reference:
+def _gap(one: Fact, other: Fact, ids: tuple[str, ...], sheet: FactSheet) -> Reference:
     attribute, fault = one.attribute, "a difference of values that cannot be compared"
     check(attribute.scale == "number" and one.unit.casefold() == other.unit.casefold(), fault)
     if one.number is None or other.number is None:

@@ -1,4 +1,4 @@
-"""The fact sheet, which holds all that an LLM may refer to, and the form of what it writes."""
+"""The facts that an LLM may cite, and the JSON form of the sentences that it writes."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -16,12 +16,12 @@ REVIEW, DESCRIPTION = Attribute("review", "choice"), Attribute("description", "c
 
 
 def _asked(default: Any = ..., **limits: Any) -> Any:
-    """Returns a field whose limits are only asked for, so that a breach costs one sentence."""
+    """Returns a field whose limits are only in its JSON Schema, so a breach loses no reply."""
     return Field(default, json_schema_extra=limits)
 
 
 def passage_of(most: int) -> Any:
-    """Returns the type of a passage, for which an LLM is asked for so many sentences."""
+    """Returns the pydantic type of a passage, whose JSON Schema asks for 1 to `most` sentences."""
     return Annotated[list[Sentence], _asked(minItems=1, maxItems=most)]
 
 
@@ -43,18 +43,18 @@ class Sentence(BaseModel):
 
 
 class Fact(NamedTuple):
-    """One value of an item or a row, or one passage that may be quoted."""
+    """One value of an item or of a query's row, or one excerpt that the LLM may quote."""
 
     attribute: Attribute
     text: str
     number: float | None = None
     unit: str = ""
     source: str = ""
-    """For a quotation, the words that say where it is from."""
+    """For a quotable excerpt, the credit that is shown with it, such as "review 3"."""
 
 
 class Entry(NamedTuple):
-    """An item, or a row that a query found. Entries about one item have the same id."""
+    """The facts of one item, or of one row of a query. Entries about one item share its id."""
 
     id: str
     title: str
@@ -62,18 +62,18 @@ class Entry(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Sheet:
-    """The entries by the handles that the LLM calls them by, such as `A` or `r7`."""
+class FactSheet:
+    """All that an LLM may cite, by the labels that it uses in placeholders, such as `A` or `r7`."""
 
     language: Language
     entries: Mapping[str, Entry]
     compared: Collection[str]
-    """The ids among which an item can be the cheapest, or the like."""
+    """The ids of the items over which a superlative such as "cheapest" is checked."""
     top: str | None = None
     """The id of the top pick."""
     kind: str | None = None
     computed: Collection[Attribute] = ()
-    """Columns that a query made, whose names do not say what they hold."""
+    """The columns that a SQL query computed, whose names may not describe their contents."""
 
     @property
     def attributes(self) -> dict[str, Attribute]:
@@ -81,11 +81,11 @@ class Sheet:
         return {key: fact.attribute for key, fact in facts if not fact.source}
 
     def fact(self, id: str, attribute: Attribute) -> Fact | None:
-        facts = (own for e in self.entries.values() if e.id == id for own in e.facts.values())
+        facts = (f for e in self.entries.values() if e.id == id for f in e.facts.values())
         return next((fact for fact in facts if fact.attribute == attribute), None)
 
     def as_data(self) -> dict[str, dict[str, str]]:
-        """Returns the entries as a prompt shows them."""
+        """Returns the titles and values as the JSON that the LLM's prompt shows."""
         return {
             handle: {"title": entry.title} | {key: fact.text for key, fact in entry.facts.items()}
             for handle, entry in self.entries.items()
@@ -93,14 +93,14 @@ class Sheet:
 
 
 def key_of(attribute: Attribute) -> str:
-    """Returns the name by which a reference calls an attribute."""
+    """Returns an attribute's name in placeholders, such as `noise_db` in `{A.noise_db}`."""
     return "_".join(attribute.words)
 
 
 def facts_of(
     item: Item, attributes: Mapping[str, Attribute], language: Language
 ) -> dict[str, Fact]:
-    """Returns an item's values, in the page's words."""
+    """Returns an item's attribute values by placeholder name, formatted as a page shows them."""
     facts = {}
     for name, value in item.values.items():
         attribute, number = attributes[name], value.number and rounded(value.number)

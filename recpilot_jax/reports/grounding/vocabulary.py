@@ -1,6 +1,6 @@
-"""The words by which the check knows a figure, a comparison or an attribute, in one language.
+"""The word patterns by which the grounding check spots figures, comparisons and attributes.
 
-They are patterns in a TOML file beside this one. Any other word is the LLM's to use.
+Each language's patterns are in a TOML file in this folder. The LLM may use any other word freely.
 """
 
 import functools
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from recpilot_jax.catalogue.attributes import Attribute
 
 ITEM, VALUE, LABEL = "\ue000", "\ue001", "\ue002"
-"""Each stands for a reference, in the text that the patterns read. They write <item> and so on."""
+"""The marker characters that replace placeholders. Patterns write <item>, <value> or <label>."""
 _COLUMNS = {
     "running": "kwh consumption running yearly annual energy efficiency consumo",
     "energy": "energy efficiency kwh consumption energética",
@@ -42,15 +42,15 @@ class Degree(NamedTuple):
 
     pattern: re.Pattern[str]
     level: str
-    """One of `plain`, `more`, `most`, `as`, `same` and `only`."""
+    """The degree of comparison: `plain`, `more`, `most`, `as`, `same` or `only`."""
     sign: int
     topic: str
-    of_merit: bool
+    is_quality: bool
     """Whether a positive sign means better, as opposed to a larger number."""
 
 
 class Vocabulary:
-    """One language's patterns, which are found by name, as in `words["negation"]`."""
+    """One language's word patterns, which are looked up by class, as in `words["negation"]`."""
 
     def __init__(self, language: str) -> None:
         file = resources.files(__package__) / f"{language}.toml"
@@ -58,9 +58,9 @@ class Vocabulary:
         self._sources: dict[str, str] = table["words"]
         self.topics = {name: pattern(words) for name, words in table["topics"].items()}
         self.degrees = [
-            Degree(pattern(words), level, sign, own.get("topic", ""), "merit" in own)
-            for own in table["degrees"]
-            for level, words, sign in _forms(own, table["adverbs"])
+            Degree(pattern(words), level, sign, degree.get("topic", ""), "merit" in degree)
+            for degree in table["degrees"]
+            for level, words, sign in _forms(degree, table["adverbs"])
         ]
 
     def __getitem__(self, name: str) -> re.Pattern[str]:
@@ -72,7 +72,7 @@ class Vocabulary:
         return any(words.fullmatch(word) for words in known)
 
     def ends(self, name: str, text: str) -> bool:
-        """Returns whether a text ends in words of a class, and then perhaps an article."""
+        """Returns whether a text ends in words of the class `name`, and then perhaps an article."""
         words = f"(?:{self._sources[name]})(?: (?:{self._sources['article']}))?"
         return bool(pattern(rf"{words}\s*$").search(text))
 
@@ -82,7 +82,7 @@ vocabulary = functools.cache(Vocabulary)
 
 @functools.lru_cache(2048)
 def pattern(words: str) -> re.Pattern[str]:
-    """Compiles alternatives that match whole words, in either case. Line breaks are left out."""
+    """Compiles a regex that matches whole words in any case. Its line breaks are ignored."""
     source = re.sub(r"\n\s*", "", words)
     for name, sign in {"item": ITEM, "value": VALUE, "label": LABEL}.items():
         source = source.replace(f"<{name}>", sign)
@@ -90,13 +90,13 @@ def pattern(words: str) -> re.Pattern[str]:
 
 
 def of_topic(topic: str, attributes: Iterable[Attribute]) -> set[Attribute]:
-    """Returns the attributes that a topic's words can mean."""
+    """Returns the attributes that a topic such as "size" or "noise" can refer to."""
     if topic == "price":
-        return {own for own in attributes if own.is_item_price}
+        return {a for a in attributes if a.is_item_price}
     if topic in _NAMES:
-        return {own for own in attributes if own.name == _NAMES[topic]}
-    named = {own for own in attributes if set(_COLUMNS[topic].split()) & set(own.words)}
-    return {own for own in named if (own.scale == "yes_no") == (topic == "frost")}
+        return {a for a in attributes if a.name == _NAMES[topic]}
+    named = {a for a in attributes if set(_COLUMNS[topic].split()) & set(a.words)}
+    return {a for a in named if (a.scale == "yes_no") == (topic == "frost")}
 
 
 def _forms(degree: dict[str, Any], adverbs: dict[str, str]) -> list[tuple[str, str, int]]:

@@ -1,6 +1,6 @@
-"""Look-ups: queries that a model assembles from listed options, so that none can be invalid.
+"""The `lookup` tool: SQL that an LLM assembles from listed options, so that it is always valid.
 
-`columns` describes what can be looked up, `mentions` finds the filters that a question can mean,
-`cues` narrows the options by its words, `query` turns the chosen ones into SQL, and `findings`
-states the result in a sentence.
+`columns` describes the tables, `mentions` finds the filters that a question can mean, `cues`
+narrows the options by keywords, `query` turns the chosen ones into SQL, and `findings` states the
+result in a sentence.
 """

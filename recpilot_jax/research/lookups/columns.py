@@ -1,4 +1,4 @@
-"""The tables that a look-up can read, each joined to the catalogue, and their columns."""
+"""Describes the tables and columns that the `lookup` tool can query."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -15,15 +15,15 @@ _POPULARITY = """(SELECT item, coalesce(buyers, 0) AS buyers, coalesce(ratings, 
 """The table `popularity`, with zeros for the items that have no events."""
 
 
-class Column(NamedTuple):
-    """A column that holds at least one value."""
+class TableColumn(NamedTuple):
+    """A non-empty column that the `lookup` tool can filter, sort or show."""
 
     name: str
     kind: Kind
     values: Sequence[str] = ()
-    """The distinct values of a choice or a grade."""
+    """The distinct values of a categorical or graded column."""
     span: tuple[float, float] = (0, 0)
-    """The least and the greatest value of a number."""
+    """The minimum and the maximum of a numeric column."""
 
     @property
     def sql(self) -> str:
@@ -34,46 +34,47 @@ class Column(NamedTuple):
         return " ".join(name_words(self.name))
 
 
-class Source(NamedTuple):
-    """A table as a look-up reads it, with the catalogue's columns beside its own."""
+class JoinedTable(NamedTuple):
+    """A table that the `lookup` tool can query, joined with the catalogue's columns."""
 
     name: str
     sql: str
-    columns: Mapping[str, Column]
+    columns: Mapping[str, TableColumn]
 
 
 def described(
     database: Database, table: str, types: Mapping[str, str], catalogue: Catalogue | None = None
-) -> dict[str, Column]:
+) -> dict[str, TableColumn]:
     """Describes a table's columns. `catalogue` gives their kinds, if the table is made from it."""
     columns = {}
     for name, sql_type in types.items():
-        own, attribute = identifier(name), catalogue and catalogue.attributes.get(name)
-        least, most = database.row(f"SELECT min({own}), max({own}) FROM {table}")
+        sql, attribute = identifier(name), catalogue and catalogue.attributes.get(name)
+        least, most = database.row(f"SELECT min({sql}), max({sql}) FROM {table}")
         if name in ("item", "title", "review") or most is None:
             continue
         if sql_type in ("DOUBLE", "FLOAT", "BIGINT"):
             if least or most:
-                columns[name] = Column(name, "number", span=(least, most))
+                columns[name] = TableColumn(name, "number", span=(least, most))
         elif attribute and attribute.scale in ("choice", "grade"):
-            query = f"SELECT DISTINCT unnest({SPLIT.format(own)}) FROM {table} ORDER BY 1"
-            columns[name] = Column(name, attribute.scale, [v for (v,) in database.rows(query) if v])
+            query = f"SELECT DISTINCT unnest({SPLIT.format(sql)}) FROM {table} ORDER BY 1"
+            values = [value for (value,) in database.rows(query) if value]
+            columns[name] = TableColumn(name, attribute.scale, values)
         else:
             kinds: dict[str, Kind] = {"BOOLEAN": "yes_no", "TIMESTAMP": "time"}
-            columns[name] = Column(name, kinds.get(sql_type, "text"))
+            columns[name] = TableColumn(name, kinds.get(sql_type, "text"))
     return columns
 
 
-def sources_of(tables: Mapping[str, Mapping[str, Column]]) -> dict[str, Source]:
+def sources_of(tables: Mapping[str, Mapping[str, TableColumn]]) -> dict[str, JoinedTable]:
     """Joins each table to `items`, and `popularity` to the items. A table's own column wins."""
     sources = {}
-    for name, own in tables.items():
+    for name, columns in tables.items():
         other = "popularity" if name in ("items", "candidates") else "items"
         if name == "popularity":
             continue
-        added = {n: column for n, column in tables.get(other, {}).items() if n not in own}
+        added = {n: column for n, column in tables.get(other, {}).items() if n not in columns}
         listed = ", ".join(["item", *(column.sql for column in added.values())])
         rows = _POPULARITY if other == "popularity" else other
         join = f" LEFT JOIN (SELECT {listed} FROM {rows}) USING (item)" if added else ""
-        sources[name] = Source(name, name + join, {**own, **added})
+        sources[name] = JoinedTable(name, name + join, {**columns, **added})
     return sources

@@ -1,7 +1,7 @@
-"""Narrows a look-up's options to those that a question's English words call for.
+"""Narrows the `lookup` tool's options by the English keywords in a question.
 
-A small model mostly copies its last example, so it needs few options. Where the words say nothing,
-every option stays. The words for degrees and topics are those of the check on an LLM's prose.
+A small LLM mostly copies its last example, so it needs few options. Where no keyword applies, every
+option stays. The patterns for comparatives and attributes come from the grounding check.
 """
 
 import re
@@ -11,9 +11,9 @@ from typing import TypeVar
 from recpilot_jax.catalogue.attributes import Attribute, name_words
 from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.reports.grounding.vocabulary import Degree, of_topic, pattern, vocabulary
-from recpilot_jax.research.lookups.columns import Column
+from recpilot_jax.research.lookups.columns import TableColumn
 from recpilot_jax.research.lookups.mentions import Mention, stems
-from recpilot_jax.research.lookups.query import Order, Show
+from recpilot_jax.research.lookups.query import Output, SortOrder
 
 Option = TypeVar("Option")
 _ACTIONS = {
@@ -60,7 +60,7 @@ _AGGREGATES = {
 
 
 class Cues:
-    """The words of one question that say which table, order and result it wants."""
+    """The keywords of one question, which say which table, sort order and output it wants."""
 
     def __init__(self, question: str, catalogue: Catalogue) -> None:
         self._text, self._catalogue = question.replace("\u2019", "'"), catalogue
@@ -73,7 +73,7 @@ class Cues:
         return bool(pattern(words).search(self._text))
 
     def tables(self, names: Collection[str]) -> list[str]:
-        """Narrows the table. With items to choose among, the others are never on offer."""
+        """Returns the tables that the question can mean. Any `candidates` replaces `items`."""
         is_mine, of_reviews = self._says(_MINE), self._says(_REVIEWS)
         called = {
             "candidates": self._says(_THESE),
@@ -84,50 +84,50 @@ class Cues:
         known = [name for name in names if name != "items" or "candidates" not in names]
         return [name for name in known if called.get(name)] or known
 
-    def readings(self, mention: Mention, columns: Sequence[Column]) -> Mention:
-        """Narrows the action by the question's verb, and a number by the words around it."""
+    def readings(self, mention: Mention, columns: Sequence[TableColumn]) -> Mention:
+        """Narrows a phrase's possible filters: an action by the verb, a number by nearby words."""
         if mention[0].column == "action":
-            said = [action for action, words in _ACTIONS.items() if self._says(words)][:1]
-            return [own for own in mention if own.option.split()[-1] in said] or mention
-        numeric = [own for own in mention if own.sign]
+            verbs = [action for action, words in _ACTIONS.items() if self._says(words)][:1]
+            return [f for f in mention if f.option.split()[-1] in verbs] or mention
+        numeric = [f for f in mention if f.sign]
         if not numeric:
             return mention
         written = rf"[$€£]?{',?'.join(map(re.escape, numeric[0].written))}"
         signs = [sign for sign, words in _SIGNS.items() if self._says(words.replace("#", written))]
-        if not (signed := [own for own in numeric if own.sign in signs[:1]]):
+        if not (signed := [f for f in numeric if f.sign in signs[:1]]):
             return mention
-        priced = [own for own in signed if own.column in self._of_topic("price", columns)]
-        named = [own for own in signed if own.column in self._named(columns)]
-        return [own for own in named if own in priced] or [*priced, *named] or signed
+        priced = [f for f in signed if f.column in self._of_topic("price", columns)]
+        named = [f for f in signed if f.column in self._named(columns)]
+        return [f for f in named if f in priced] or [*priced, *named] or signed
 
     def orders(
         self,
-        options: Mapping[str, Order | None],
-        columns: Sequence[Column],
+        options: Mapping[str, SortOrder | None],
+        columns: Sequence[TableColumn],
         filtered: Collection[str],
-    ) -> Mapping[str, Order | None]:
-        """Narrows the order. `filtered` are the columns that the question's filters are on."""
-        columns = [own for own in columns if own.kind == "number" or own.name not in filtered]
+    ) -> Mapping[str, SortOrder | None]:
+        """Returns the sort orders that the question can mean, given the `filtered` columns."""
+        columns = [c for c in columns if c.kind == "number" or c.name not in filtered]
         ends = [end for end, words in _TIMES.items() if self._says(words)]
-        wanted = [x for x, own in options.items() if own and own.end in ends]
+        wanted = [x for x, o in options.items() if o and o.end in ends]
         for degree in [] if wanted else self._degrees():
             topic = "running" if degree.topic == "price" and self._is_of_use else degree.topic
             about = self._of_topic(topic, columns) if topic else self._named(columns)
             wanted += [
                 name
-                for name, own in options.items()
-                if own and own.column.name in about and own.end == self._end(own.column, degree)
+                for name, o in options.items()
+                if o and o.column.name in about and o.end == self._end(o.column, degree)
             ]
         return _only(options, wanted)
 
     def shows(
         self,
-        options: Mapping[str, Show],
-        columns: Sequence[Column],
+        options: Mapping[str, Output],
+        columns: Sequence[TableColumn],
         filtered: Collection[str],
         is_ordered: bool,
-    ) -> Mapping[str, Show]:
-        """Narrows what is shown, by the columns that are named and the words for an aggregate."""
+    ) -> Mapping[str, Output]:
+        """Returns the outputs that the question can mean, by words such as "total"."""
         every = self._named(columns)
         named = [name for name in every if name not in filtered]
         by_kind = [f"count by {name}" for name in named if f"count by {name}" in options]
@@ -141,12 +141,12 @@ class Cues:
             if self._says(words) and not is_ordered and options.keys() & wanted:
                 return _only(options, wanted)
         if is_ordered:
-            plain = [own.name for own in columns if own.name in named and own.kind != "number"]
+            plain = [c.name for c in columns if c.name in named and c.kind != "number"]
             return _only(options, [name for name in plain if name != "time"] or ["title"])
         return _only(options, named)
 
     def _degrees(self) -> list[Degree]:
-        """Returns the comparing words. Of two that overlap, the longer is meant."""
+        """Returns the question's comparing words. Of two that overlap, the longer is kept."""
         found = [
             (match.span(), degree)
             for degree in vocabulary("en").degrees
@@ -160,36 +160,36 @@ class Cues:
             if not any(a <= span[0] and span[1] <= b for a, b in spans - {span})
         ]
 
-    def _end(self, column: Column, degree: Degree) -> str:
+    def _end(self, column: TableColumn, degree: Degree) -> str:
         if column.kind == "grade":  # The lowest use of energy is the best grade.
-            is_use = self._is_of_use and not degree.of_merit
+            is_use = self._is_of_use and not degree.is_quality
             return "best" if (degree.sign > 0) != is_use else "worst"
         attribute = self._catalogue.attributes.get(column.name)
-        is_turned = degree.of_merit and bool(attribute and attribute.low_is_better)
-        return "highest" if (degree.sign > 0) != is_turned else "lowest"
+        is_reversed = degree.is_quality and bool(attribute and attribute.low_is_better)
+        return "highest" if (degree.sign > 0) != is_reversed else "lowest"
 
-    def _of_topic(self, topic: str, columns: Sequence[Column]) -> list[str]:
+    def _of_topic(self, topic: str, columns: Sequence[TableColumn]) -> list[str]:
         known = self._catalogue.attributes
-        attributes = [known.get(own.name) or Attribute(own.name, "number") for own in columns]
+        attributes = [known.get(c.name) or Attribute(c.name, "number") for c in columns]
         meant = of_topic(topic, attributes)
-        return [own.name for own in attributes if own in meant]
+        return [a.name for a in attributes if a in meant]
 
-    def _named(self, columns: Sequence[Column]) -> list[str]:
-        """Returns the columns that the question names, in their own words or else in others."""
-        said = set(stems(self._text))
-        own = [c.name for c in columns if set(stems(c.words)) <= said]
+    def _named(self, columns: Sequence[TableColumn]) -> list[str]:
+        """Returns the columns that the question names, directly or by a synonym."""
+        asked = set(stems(self._text))
+        direct = [c.name for c in columns if set(stems(c.words)) <= asked]
         topics = [t for t, words in vocabulary("en").topics.items() if words.search(self._text)]
         topics += [topic for topic, words in _TOPICS.items() if self._says(words)]
         others = [name for topic in topics for name in self._of_topic(topic, columns)]
         others += [c.name for c in columns if c.kind == "time" and self._says("when|date|day")]
         kind = self._catalogue.kind_column
         others += [c.name for c in columns if c.name == kind and self._says("kind|type|sort of")]
-        if not (own or others):  # A part of a name will do, as in "Does it clean itself?"
-            starts = {stem[:5] for stem in said if len(stem) > 3}
-            own = [c.name for c in columns if starts & {word[:5] for word in name_words(c.name)}]
-        if not (own or others) and self._says("how much|how expensive"):
+        if not (direct or others):  # A part of a name will do, as in "Does it clean itself?"
+            starts = {stem[:5] for stem in asked if len(stem) > 3}
+            direct = [c.name for c in columns if starts & {word[:5] for word in name_words(c.name)}]
+        if not (direct or others) and self._says("how much|how expensive"):
             others = self._of_topic("price", columns)
-        return list(dict.fromkeys([*own, *others]))
+        return list(dict.fromkeys([*direct, *others]))
 
 
 def _only(options: Mapping[str, Option], wanted: Iterable[str]) -> Mapping[str, Option]:

@@ -1,6 +1,6 @@
-"""States a look-up's result in a sentence, which also says what was looked up.
+"""States the result of a `lookup` query in a sentence, which also says what was looked up.
 
-Code writes it from the rows, so it is true of them even if the look-up missed the question's sense.
+Code writes it from the rows, so it is true of them even if the query misread the question.
 """
 
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.plain_text import isolated
 from recpilot_jax.reports.language import Language, capital
-from recpilot_jax.research.lookups.columns import Column
+from recpilot_jax.research.lookups.columns import TableColumn
 from recpilot_jax.research.lookups.query import MATCHES, TIES, LookUp
-from recpilot_jax.research.tree import Cells
+from recpilot_jax.research.tree import Row
 
 _ROWS = {
     "items": "the items",
@@ -23,14 +23,14 @@ _EVENTS = {"purchase": "purchases", "click": "views", "cart": "cart adds", "favo
 _LABELS = {"time": "date", "buyers": "number of buyers", "ratings": "number of ratings"}
 
 
-class Findings:
-    """Writes the finding of one look-up. `units` are those of the catalogue's columns."""
+class FindingWriter:
+    """Words the result of one `lookup` query. `units` has the unit of each catalogue column."""
 
     def __init__(self, look_up: LookUp, units: Mapping[str, str]) -> None:
         self._look_up, self._units, self._language = look_up, units, Language()
 
-    def __call__(self, rows: Sequence[Cells]) -> tuple[str, int]:
-        """Returns the sentence, and how many of the first rows it states. It may be empty."""
+    def __call__(self, rows: Sequence[Row]) -> tuple[str, int]:
+        """Returns a sentence on the rows, which may be empty, and how many of them it covers."""
         (column, aggregate), subject = self._look_up.show, self._subject()
         if not rows:
             return f"Nothing is among {subject}.", 0
@@ -49,7 +49,7 @@ class Findings:
             return "", 0  # What a review means is for the model to say, by quoting it.
         return self._of_items(rows, subject)
 
-    def _of_items(self, rows: Sequence[Cells], subject: str) -> tuple[str, int]:
+    def _of_items(self, rows: Sequence[Row], subject: str) -> tuple[str, int]:
         order, column, limit = self._look_up.order, self._look_up.show.column, self._look_up.limit
         matches = int(rows[0][MATCHES])
         if matches == 1 and (column or order) and not (order and order.column.kind == "time"):
@@ -85,22 +85,22 @@ class Findings:
             return "the items that you name"
         if groups and groups[0][0].column == "action" and rows == _ROWS["my_events"]:
             rows, groups = f"your {_EVENTS[groups[0][0].option.split()[-1]]}", groups[1:]
-        conditions = [" or ".join(own.words for own in group) for group in groups]
+        conditions = [" or ".join(f.words for f in group) for group in groups]
         return f"{rows} with {self._language.listed(conditions)}" if conditions else rows
 
     def _listed(self, parts: Sequence[str], count: int) -> str:
         more = [f"{count - len(parts):,} more"] if count > len(parts) else []
         return self._language.listed([*dict.fromkeys(parts), *more])
 
-    def _title(self, row: Cells) -> str:
+    def _title(self, row: Row) -> str:
         return isolated(row.get("title") or row["item"])
 
-    def _titled(self, row: Cells, column: Column | None) -> str:
+    def _titled(self, row: Row, column: TableColumn | None) -> str:
         if not column:
             return self._title(row)
         return f"{self._title(row)} ({_label(column)} {self._value(column, row.get(column.name))})"
 
-    def _value(self, column: Column, cell: str | None) -> str:
+    def _value(self, column: TableColumn, cell: str | None) -> str:
         if cell is None:
             return "not known"
         if column.kind == "number":
@@ -113,6 +113,6 @@ class Findings:
         return f"“{isolated(cell)}”" if column.kind == "text" else isolated(cell.replace("|", ", "))
 
 
-def _label(column: Column) -> str:
+def _label(column: TableColumn) -> str:
     label = Attribute(column.name, "number").label if column.kind == "number" else column.words
     return _LABELS.get(column.name, label)

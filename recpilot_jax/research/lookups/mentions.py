@@ -1,6 +1,6 @@
-"""Links a question's words to the shop's items, values and columns, as filters that they can mean.
+"""Links a question's words to the shop's items, values and columns, as possible SQL filters.
 
-This is schema linking. A model then only chooses among filters that are valid for the table.
+This is schema linking. The LLM then only chooses among filters that are valid for the table.
 """
 
 import calendar
@@ -11,11 +11,11 @@ from typing import NamedTuple
 from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.data.config import ACTIONS
 from recpilot_jax.data.reading.database import literal
-from recpilot_jax.research.lookups.columns import SPLIT, Column, Source
+from recpilot_jax.research.lookups.columns import SPLIT, JoinedTable, TableColumn
 
 MOST_MENTIONS, LONGEST_NAME, MOST_NAMESAKES, MOST_NUMBER_COLUMNS = 6, 24, 20, 8
 MARGIN = 3
-"""A number can be of a column if it is within this factor of the column's values."""
+"""A number in a question can refer to a column if it is within this factor of its range."""
 _WORD = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?[^\W_]*|[^\W_]+")
 _NEGATION = re.compile(r"(?i)\b(?:no[nt]?|without|except|besides|other than|apart from)\b|n't")
 _SMALL_NUMBERS = "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"
@@ -23,18 +23,18 @@ _COMPARISONS = {"<": "under", "<=": "at most", ">": "over", ">=": "at least", "=
 
 
 class Filter(NamedTuple):
-    """One reading of a mention."""
+    """One SQL filter that a phrase in a question can mean."""
 
     option: str
-    """What the model chooses, as in `price < 500`."""
+    """The filter as the LLM sees it among its options, as in `price < 500`."""
     column: str = ""
     sql: str = ""
     words: str = ""
-    """How a finding says it, as in `price under 500`."""
+    """The filter as the result's sentence words it, as in `price under 500`."""
     is_alternative: bool = False
-    """Whether two on one column are joined by OR, as two brands are."""
+    """Whether two such filters on one column are joined by OR, as two brands are."""
     limit: int = 0
-    """If it is not 0, the mention is no filter, but the number of rows that are wanted."""
+    """If not 0, the phrase asks for this many rows, as in "top 3", and filters nothing."""
     sign: str = ""
     written: str = ""
     """For a comparison with a number, its sign and the number as the question has it."""
@@ -42,11 +42,11 @@ class Filter(NamedTuple):
 
 NO_FILTER = Filter("none")
 Mention = Sequence[Filter]
-"""The readings of some words of the question, of which the model chooses one."""
+"""The filters that one phrase of a question can mean, of which the LLM chooses one."""
 
 
-class _Question:
-    """A question's words, each of which can be part of one mention."""
+class _QuestionWords:
+    """A question's words. Each is used by at most one filter phrase."""
 
     def __init__(self, text: str) -> None:
         self.words: list[str] = _WORD.findall(text)
@@ -65,9 +65,9 @@ class _Question:
         self._free[span] = [False] * (span.stop - span.start)
 
 
-def mentions_in(text: str, source: Source, catalogue: Catalogue) -> list[Mention]:
-    """Returns the mentions of a question, each with its readings."""
-    question = _Question(text)
+def mentions_in(text: str, source: JoinedTable, catalogue: Catalogue) -> list[Mention]:
+    """Returns the possible filters for each phrase of a question that names a value or an item."""
+    question = _QuestionWords(text)
     values = _values_by_stems(source, catalogue)
     items = list(_items(question, catalogue, values))
     columns = list(source.columns.values())
@@ -77,21 +77,21 @@ def mentions_in(text: str, source: Source, catalogue: Catalogue) -> list[Mention
     found += () if items else _numbers(question, columns)
     if source.name == "my_events":
         found.insert(0, [_equal(source.columns["action"], action) for action in ACTIONS])
-    distinct = list({own[0].sql or own[0].option: own for own in found}.values())
+    distinct = list({m[0].sql or m[0].option: m for m in found}.values())
     return [[*mention, NO_FILTER] for mention in distinct[:MOST_MENTIONS]]
 
 
 def stems(text: str) -> tuple[str, ...]:
-    """Returns a text's words in lower case, and the same in the singular as in the plural."""
+    """Returns a text's words in lower case, with singular and plural reduced to one form."""
     words = (word.casefold() for word in _WORD.findall(text))
     return tuple(re.sub(r"(?<=\w\w)(?:ies|ie|y|es|e|s)$", "", word) for word in words)
 
 
 def _values_by_stems(
-    source: Source, catalogue: Catalogue
-) -> dict[tuple[str, ...], list[tuple[Column, str]]]:
-    """Indexes the columns' values. A kind is also known by a word of its own, such as "washer"."""
-    index: dict[tuple[str, ...], list[tuple[Column, str]]] = {}
+    source: JoinedTable, catalogue: Catalogue
+) -> dict[tuple[str, ...], list[tuple[TableColumn, str]]]:
+    """Indexes the columns' values by stems. A category is also found by one word, as "washer"."""
+    index: dict[tuple[str, ...], list[tuple[TableColumn, str]]] = {}
     for column in source.columns.values():
         for value in column.values:
             index.setdefault(stems(value), []).append((column, value))
@@ -107,7 +107,7 @@ def _values_by_stems(
 
 
 def _items(
-    question: _Question, catalogue: Catalogue, values: Container[tuple[str, ...]]
+    question: _QuestionWords, catalogue: Catalogue, values: Container[tuple[str, ...]]
 ) -> Iterator[Mention]:
     """Finds items by their ids, and by words of their titles that look like a name."""
 
@@ -148,13 +148,13 @@ def _among(ids: Sequence[str], catalogue: Catalogue, name: str = "") -> Filter:
 
 
 def _values(
-    question: _Question,
-    columns: Sequence[Column],
-    values: dict[tuple[str, ...], list[tuple[Column, str]]],
+    question: _QuestionWords,
+    columns: Sequence[TableColumn],
+    values: dict[tuple[str, ...], list[tuple[TableColumn, str]]],
 ) -> Iterator[Mention]:
     """Finds values such as brands, and the names of yes-or-no columns."""
     features = {stems(c.words): c for c in columns if c.kind == "yes_no"}
-    features |= {(own[-1][:-3],): c for own, c in features.items() if own[-1].endswith("ing")}
+    features |= {(key[-1][:-3],): c for key, c in features.items() if key[-1].endswith("ing")}
     usable = {column.name for column in columns}
     for span in question.spans(LONGEST_NAME):
         word, readings = question.words[span.start], list[Filter]()
@@ -170,18 +170,18 @@ def _values(
             yield [*readings, *(map(_negated, readings) if question.has_negation else ())]
 
 
-def _equal(column: Column, value: str) -> Filter:
+def _equal(column: TableColumn, value: str) -> Filter:
     sql = f"list_contains({SPLIT.format(column.sql)}, {literal(value)})"
     words = f"the {column.words} {value}"
     return Filter(f"{column.name} = {value}", column.name, sql, words, True)
 
 
-def _negated(own: Filter) -> Filter:
-    words = own.words.replace("the ", "not the ", 1) if own.is_alternative else f"no {own.words}"
-    return Filter(own.option.replace(" = ", " != ", 1), own.column, f"NOT {own.sql}", words)
+def _negated(old: Filter) -> Filter:
+    words = old.words.replace("the ", "not the ", 1) if old.is_alternative else f"no {old.words}"
+    return Filter(old.option.replace(" = ", " != ", 1), old.column, f"NOT {old.sql}", words)
 
 
-def _dates(question: _Question, columns: Sequence[Column]) -> Iterator[Mention]:
+def _dates(question: _QuestionWords, columns: Sequence[TableColumn]) -> Iterator[Mention]:
     for column in (column for column in columns if column.kind == "time"):
         for number, month in enumerate(calendar.month_name):
             if month in question.words[1:]:
@@ -195,8 +195,8 @@ def _dates(question: _Question, columns: Sequence[Column]) -> Iterator[Mention]:
                 yield [Filter(f"year = {year}", "year", sql, f"a date in {year}", True)]
 
 
-def _numbers(question: _Question, columns: Sequence[Column]) -> Iterator[Mention]:
-    """Finds numbers. One is of the column that is named after it, or else of any that it fits."""
+def _numbers(question: _QuestionWords, columns: Sequence[TableColumn]) -> Iterator[Mention]:
+    """Finds numeric filters: on the column named after a number, or else on any that it fits."""
     numeric = [column for column in columns if column.kind == "number"]
     for span in question.spans(1):
         word, before = question.words[span.start].casefold(), question.words[span.start - 1]

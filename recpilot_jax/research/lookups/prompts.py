@@ -1,6 +1,6 @@
-"""The prompts of a look-up's two calls: one chooses the table, and the other the options.
+"""The prompts of the `lookup` tool's two LLM calls, which choose the table and then the options.
 
-Their examples are of an imaginary camping shop and never change, so a server can keep them read.
+Their examples are of an imaginary camping shop and never change, so a server can cache them.
 """
 
 from collections.abc import Collection
@@ -75,6 +75,6 @@ def table_examples(tables: Collection[str]) -> list[Any]:
 def option_examples() -> list[Any]:
     turns: list[Any] = []
     for question, filters, order, show in _EXAMPLES:
-        chosen = {f"filter{number}": own for number, own in enumerate(filters, 1)}
+        chosen = {f"filter{number}": text for number, text in enumerate(filters, 1)}
         turns += [{"question": question}, chosen | {"order": order, "show": show}]
     return turns

@@ -1,20 +1,20 @@
-"""A look-up's options for its order and for what it shows, and the SQL that they make."""
+"""The `lookup` tool's options for sorting and output, and the SQL that they generate."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from recpilot_jax.research.lookups.columns import SPLIT, Column, Source
+from recpilot_jax.research.lookups.columns import SPLIT, JoinedTable, TableColumn
 from recpilot_jax.research.lookups.mentions import Filter
 
 MATCHES, TIES = "look-up matches", "look-up ties"
-"""Columns of a result that a finding needs, and that the model is not shown."""
+"""Extra result columns that count the matching and the tied rows. The LLM is not shown them."""
 _ENDS = {"number": ("lowest", "highest"), "grade": ("best", "worst"), "time": ("first", "last")}
 
 
-class Order(NamedTuple):
-    """The column by which rows are sorted, and the word for the end that comes first."""
+class SortOrder(NamedTuple):
+    """The column by which a query sorts, and which end comes first, such as "lowest"."""
 
-    column: Column
+    column: TableColumn
     end: str
 
     @property
@@ -28,52 +28,52 @@ class Order(NamedTuple):
         return "ASC" if self.end == _ENDS[self.column.kind][0] else "DESC"
 
 
-class Show(NamedTuple):
-    """What is wanted of the rows: their titles, a column, or an aggregate."""
+class Output(NamedTuple):
+    """What a `lookup` query returns: the rows' titles, a column, or an aggregate."""
 
-    column: Column | None = None
+    column: TableColumn | None = None
     aggregate: str = ""
-    """`count`, `average`, `total` or `count by`."""
+    """The aggregate, if any: `count`, `average`, `total` or `count by`."""
 
 
-def orders(columns: Iterable[Column]) -> dict[str, Order | None]:
-    ends = (Order(column, end) for column in columns for end in _ENDS.get(column.kind, ()))
+def orders(columns: Iterable[TableColumn]) -> dict[str, SortOrder | None]:
+    ends = (SortOrder(column, end) for column in columns for end in _ENDS.get(column.kind, ()))
     return {"none": None, **{f"{order.end} {order.column.name}": order for order in ends}}
 
 
-def shows(columns: Sequence[Column]) -> dict[str, Show]:
-    options = {"title": Show(), "count": Show(aggregate="count")}
-    options |= {column.name: Show(column) for column in columns if column.name not in options}
+def shows(columns: Sequence[TableColumn]) -> dict[str, Output]:
+    options = {"title": Output(), "count": Output(aggregate="count")}
+    options |= {column.name: Output(column) for column in columns if column.name not in options}
     for column in columns:
         aggregates = {"number": ("average", "total"), "choice": ("count by",)}.get(column.kind, ())
-        options |= {f"{own} {column.name}": Show(column, own) for own in aggregates}
+        options |= {f"{name} {column.name}": Output(column, name) for name in aggregates}
     return options
 
 
 class LookUp(NamedTuple):
-    """The options that a model chose."""
+    """A query as the LLM chose it: a table, filters, a sort order and an output."""
 
-    source: Source
+    source: JoinedTable
     filters: Sequence[Filter]
-    order: Order | None
-    show: Show
+    order: SortOrder | None
+    show: Output
 
     @property
     def limit(self) -> int:
         """The number of rows that the question asks for, or 0."""
-        return max((own.limit for own in self.filters), default=0)
+        return max((f.limit for f in self.filters), default=0)
 
     @property
     def conditions(self) -> list[list[Filter]]:
-        """The filters in groups. Every group must hold, by any one of its filters."""
+        """The filters in groups: OR joins those within a group, and AND joins the groups."""
         groups: dict[str, list[Filter]] = {}
-        for own in dict.fromkeys(own for own in self.filters if own.sql):
-            groups.setdefault(own.column if own.is_alternative else own.option, []).append(own)
+        for f in dict.fromkeys(f for f in self.filters if f.sql):
+            groups.setdefault(f.column if f.is_alternative else f.option, []).append(f)
         return list(groups.values())
 
     @property
     def sql(self) -> str:
-        conditions = [f"({' OR '.join(own.sql for own in group)})" for group in self.conditions]
+        conditions = [f"({' OR '.join(f.sql for f in group)})" for group in self.conditions]
         order, (column, aggregate) = None if self.show.aggregate else self.order, self.show
         conditions += [f"{order.sql} NOTNULL"] if order else []
         rows = f"FROM {self.source.sql}" + f" WHERE {' AND '.join(conditions)}" * bool(conditions)
@@ -97,10 +97,10 @@ class LookUp(NamedTuple):
         return f"SELECT {', '.join(listed)} {rows}{sorting or ' ORDER BY item'}"
 
     def _listed(self) -> list[str]:
-        """Returns the columns of a list: those that name a row, and those that were asked about."""
-        own = [self.order and self.order.column, self.show.column]
-        own += [self.source.columns.get(f.column) for f in self.filters if not f.is_alternative]
+        """Returns the columns to select: those that identify a row, and those asked about."""
+        wanted = [self.order and self.order.column, self.show.column]
+        wanted += [self.source.columns.get(f.column) for f in self.filters if not f.is_alternative]
         is_of_reviews = self.source.name.endswith("reviews")
-        own += map(self.source.columns.get, ("rating", "text") if is_of_reviews else ())
+        wanted += map(self.source.columns.get, ("rating", "text") if is_of_reviews else ())
         names = ["review"] * is_of_reviews + ["item", "title"]
-        return names + list(dict.fromkeys(column.sql for column in own if column))
+        return names + list(dict.fromkeys(column.sql for column in wanted if column))

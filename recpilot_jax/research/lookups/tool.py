@@ -1,4 +1,4 @@
-"""The `lookup` tool, which has the model choose a table and then options that are valid for it."""
+"""The `lookup` tool, which has the LLM choose a table and then options that are valid for it."""
 
 import dataclasses
 import re
@@ -7,30 +7,30 @@ from typing import Any, Literal
 
 from recpilot_jax.data.reading.database import literal
 from recpilot_jax.llm.client import conversation
-from recpilot_jax.research.budget import Meter, size_of_call
+from recpilot_jax.research.budget import BudgetedLlm, size_of_call
 from recpilot_jax.research.lookups import prompts
-from recpilot_jax.research.lookups.columns import Column, Source, sources_of
+from recpilot_jax.research.lookups.columns import JoinedTable, TableColumn, sources_of
 from recpilot_jax.research.lookups.cues import Cues
-from recpilot_jax.research.lookups.findings import Findings
+from recpilot_jax.research.lookups.findings import FindingWriter
 from recpilot_jax.research.lookups.mentions import Mention, mentions_in
 from recpilot_jax.research.lookups.query import MATCHES, TIES, LookUp, orders, shows
 from recpilot_jax.research.sandbox import SqlLimits, run_query
-from recpilot_jax.research.shop import Shop, Tables
-from recpilot_jax.research.tools import Found, Tool
+from recpilot_jax.research.shop import ShopDatabase, Tables
+from recpilot_jax.research.tools import Tool, ToolResult
 
 MOST_ROWS, FIRST_ROWS = 10, 3
-"""A list has up to MOST_ROWS. Of rows in order, FIRST_ROWS are given, and any that tie."""
+"""A look-up returns up to MOST_ROWS rows. A sorted one returns FIRST_ROWS, and any ties."""
 TOKENS_A_TABLE, TOKENS_A_MENTION, TOKENS_AN_ENDING = 20, 60, 60
 
 
 @dataclasses.dataclass(frozen=True)
 class LookUps:
-    """Makes the look-ups of one question."""
+    """Runs the `lookup` tool for one question."""
 
-    shop: Shop
+    shop: ShopDatabase
     tables: Tables
     limits: SqlLimits
-    meter: Meter
+    llm: BudgetedLlm
     question: str
     among: Sequence[str]
 
@@ -42,19 +42,19 @@ class LookUps:
         )
         return Tool(about, self.find, min(MOST_ROWS, self.limits.rows))
 
-    async def find(self, words: str) -> Found:
+    async def find(self, words: str) -> ToolResult:
         is_question = len(re.findall(r"[^\W\d_]{2,}", words)) >= 3 and not re.search("[={]", words)
         note = "The shopper's own question was looked up." * bool(words and not is_question)
         look_up = await self.chosen(words if is_question else self.question)
         rows = await run_query(look_up.sql, self.tables, self.limits)
         if rows and TIES in rows[0]:
             rows = rows[: look_up.limit or max(FIRST_ROWS, int(rows[0][TIES]))]
-        finding = Findings(look_up, self.tables.units)
+        finding = FindingWriter(look_up, self.tables.units)
         shown = [{n: cell for n, cell in row.items() if n not in (MATCHES, TIES)} for row in rows]
-        return Found(shown, look_up.sql, lambda count: finding(rows[:count]), note)
+        return ToolResult(shown, look_up.sql, lambda count: finding(rows[:count]), note)
 
     async def chosen(self, question: str) -> LookUp:
-        """Asks the model for the look-up that answers a question."""
+        """Asks the LLM for the table, filters, sort order and output that answer a question."""
         sources, catalogue = sources_of(self.tables.described), self.shop.catalogue
         cues = Cues(question, catalogue)
         task, examples = prompts.table_task(sources), prompts.table_examples(sources)
@@ -63,9 +63,9 @@ class LookUps:
         source = sources[reply["table"]]
         columns = self._filled(source, mentions_in(question, source, catalogue))
         source = source._replace(columns={column.name: column for column in columns})
-        mentions = [cues.readings(own, columns) for own in mentions_in(question, source, catalogue)]
+        mentions = [cues.readings(m, columns) for m in mentions_in(question, source, catalogue)]
         filters = {
-            f"filter{number}": {own.option: own for own in mention}
+            f"filter{number}": {f.option: f for f in mention}
             for number, mention in enumerate(mentions, 1)
         }
         filtered = [mention[0].column for mention in mentions]
@@ -75,23 +75,23 @@ class LookUps:
         tokens = TOKENS_A_MENTION * len(mentions) + TOKENS_AN_ENDING
         examples = prompts.option_examples()
         reply = await self._choose("lookup", prompts.OPTIONS, examples, question, options, tokens)
-        chosen = [own[reply[name]] for name, own in filters.items()]
+        chosen = [choices[reply[name]] for name, choices in filters.items()]
         return LookUp(source, chosen, sortings[reply["order"]], wanted[reply["show"]])
 
-    def _filled(self, source: Source, mentions: Sequence[Mention]) -> list[Column]:
-        """Returns the columns, but for those that are empty for the items or kinds in question."""
+    def _filled(self, source: JoinedTable, mentions: Sequence[Mention]) -> list[TableColumn]:
+        """Returns a table's columns, except those that are empty for the items asked about."""
         narrowing = "item", self.shop.catalogue.kind_column
         # A mention with more readings than itself and none may be a negation.
-        conditions = [own[0].sql for own in mentions if own[0].column in narrowing and not own[2:]]
+        conditions = [m[0].sql for m in mentions if m[0].column in narrowing and not m[2:]]
         if source.name == "candidates":
             conditions = [f"item IN ({', '.join(map(literal, self.among))})"]
-        own = list(self.tables.described["items"].values())
-        if not (conditions and own):
+        columns = list(self.tables.described["items"].values())
+        if not (conditions and columns):
             return list(source.columns.values())
-        counts = ", ".join(f"count({column.sql})" for column in own)
+        counts = ", ".join(f"count({column.sql})" for column in columns)
         where = " OR ".join(conditions)
         filled = self.shop.database.row(f"SELECT {counts} FROM items WHERE {where}")
-        empty = [column for column, count in zip(own, filled, strict=True) if not count]
+        empty = [column for column, count in zip(columns, filled, strict=True) if not count]
         return [column for column in source.columns.values() if column not in empty]
 
     async def _choose(
@@ -103,12 +103,12 @@ class LookUps:
         options: Mapping[str, Collection[str]],
         tokens: int,
     ) -> dict[str, Any]:
-        """Asks for one of each field's options, with as many of the examples as fit the context."""
-        if all(len(own) == 1 for own in options.values()):
-            return {field: next(iter(own)) for field, own in options.items()}
-        fields = {field: Literal[tuple(own)] for field, own in options.items()}
+        """Asks the LLM to pick one option for each field, with as many examples as fit."""
+        if all(len(choices) == 1 for choices in options.values()):
+            return {field: next(iter(choices)) for field, choices in options.items()}
+        fields = {field: Literal[tuple(choices)] for field, choices in options.items()}
         while True:
             messages = conversation(task, [*examples, {"question": question}])
-            if not examples or size_of_call(messages, fields, tokens) <= self.meter.budget.context:
-                return await self.meter.ask(name, messages, fields, tokens)
+            if not examples or size_of_call(messages, fields, tokens) <= self.llm.budget.context:
+                return await self.llm.ask(name, messages, fields, tokens)
             examples = examples[2:]

@@ -1,4 +1,4 @@
-"""What a shopper's history shows: their events by item, their tastes, and any open choice."""
+"""Summarises a shopper's history for a report: event counts, preferred values and browsing."""
 
 import itertools
 from collections import Counter
@@ -10,26 +10,24 @@ from recpilot_jax.records.schema import Step
 
 BROWSING = "cart", "favorite", "click"
 PURCHASE = "purchase"
-LATEST_LOOKS = 30
+RECENT_EVENTS = 30
 LEAST_SHARE, LEAST_LIFT = 0.2, 0.1
-"""A taste is a value that this share of the history's items have, and this much more than the
-catalogue's do.
-"""
+"""The least share of a history's items with a preferred value, and its least excess over usual."""
 MOST_USUAL = 0.4
-"""A value that more of the catalogue has than this is no taste, since it says little."""
-MOST_TASTES = 3
+"""A value that more than this share of the catalogue has is too common to be a preference."""
+MOST_PREFERENCES = 3
 
 
-class Taste(NamedTuple):
-    """A value of an unordered attribute that a shopper favours."""
+class Preference(NamedTuple):
+    """A value of a categorical attribute, such as a brand, that a shopper favours."""
 
     value: str
     lift: float
     items: int
-    """How many items of the history have it. It is 0 if feedback taught it."""
+    """How many items in the history have the value, or 0 if it was learnt from feedback."""
 
 
-class Past:
+class HistorySummary:
     """One shopper's history, joined with the catalogue."""
 
     def __init__(self, history: Sequence[Step], catalogue: Catalogue) -> None:
@@ -37,10 +35,10 @@ class Past:
         self._counts = Counter((step.item, step.action) for step in history)
         self.items = {item.id: item for item in catalogue.items(step.item for step in history)}
         looks = itertools.takewhile(lambda step: step.action in BROWSING, reversed(history))
-        looked = catalogue.items(step.item for step in itertools.islice(looks, LATEST_LOOKS))
+        looked = catalogue.items(step.item for step in itertools.islice(looks, RECENT_EVENTS))
         kinds = Counter(item.kind for item in looked if item.kind)
-        self.open_kinds = [kind for kind, count in kinds.items() if count > 1]
-        """The kinds of which several items were looked at since the last purchase, latest first."""
+        self.browsed_kinds = [kind for kind, count in kinds.items() if count > 1]
+        """The categories with several items viewed since the last purchase, latest first."""
 
     def times(self, item: str, action: str = PURCHASE) -> int:
         return self._counts[item, action]
@@ -50,14 +48,14 @@ class Past:
         counts = Counter(value for item in self.items.values() for value in choices_of(item, name))
         return {value: count / len(self.items) for value, count in counts.items()}
 
-    def tastes(self, name: str) -> list[Taste]:
-        """Returns the strongest taste in an attribute, or a few if an item has several values."""
+    def preferences(self, name: str) -> list[Preference]:
+        """Returns the shopper's favourite value of an attribute, or a few if items have several."""
         shares, usual = self.shares(name), self._catalogue.shares(None, name)
         found = [
-            Taste(value, share - usual.get(value, 0), round(share * len(self.items)))
+            Preference(value, share - usual.get(value, 0), round(share * len(self.items)))
             for value, share in shares.items()
             if share >= LEAST_SHARE and usual.get(value, 0) <= MOST_USUAL
         ]
-        clear = [taste for taste in found if taste.lift >= LEAST_LIFT and taste.items > 1]
-        most = MOST_TASTES if sum(shares.values()) > 1.001 else 1
-        return sorted(clear, key=lambda taste: -taste.lift)[:most]
+        clear = [p for p in found if p.lift >= LEAST_LIFT and p.items > 1]
+        most = MOST_PREFERENCES if sum(shares.values()) > 1.001 else 1
+        return sorted(clear, key=lambda p: -p.lift)[:most]

@@ -1,10 +1,10 @@
-"""Finds a figure, a name or a quotation that an LLM wrote itself, in place of a reference."""
+"""Rejects a sentence in which the LLM typed a figure, name or quotation, not a placeholder."""
 
 import re
 import unicodedata
 
 from recpilot_jax.reports.grounding.references import check
-from recpilot_jax.reports.grounding.sheet import Sheet
+from recpilot_jax.reports.grounding.sheet import FactSheet
 from recpilot_jax.reports.grounding.vocabulary import ITEM, LABEL, VALUE, Vocabulary, pattern
 
 _QUOTATION = re.compile(r"""["“”„«»`]|(?<![\w\ue000-\ue002])['\u2018]""")
@@ -12,8 +12,8 @@ _MARKUP = re.compile(r"[{}<>\[\]\\|@#*=+%]|://|\w\.\w")
 _WORD = re.compile(r"[^\W\d_]+")
 
 
-def require_nothing_bare(text: str, sheet: Sheet, words: Vocabulary) -> None:
-    """Raises `Unsupported` unless a masked sentence has only ordinary words and punctuation."""
+def check_no_literals(text: str, sheet: FactSheet, words: Vocabulary) -> None:
+    """Raises `Unsupported` unless a sentence, placeholders aside, has only ordinary words."""
     for sign in set(text) - {ITEM, VALUE, LABEL}:
         kind = unicodedata.category(sign)
         check(kind[0] != "N" and kind != "Sc", f"a bare figure: {sign}")
@@ -25,15 +25,15 @@ def require_nothing_bare(text: str, sheet: Sheet, words: Vocabulary) -> None:
     check(not _MARKUP.search(text), "markup or an address")
     if found := _names(sheet).search(text):
         check(False, f"a bare name: {found[0]:.40}")
-    own = " ".join(f"{a.unit} {sheet.language.label(a)}" for a in sheet.attributes.values())
+    labels = " ".join(f"{a.unit} {sheet.language.label(a)}" for a in sheet.attributes.values())
     for word in _WORD.finditer(text):
-        is_allowed = word[0].islower() or word[0] in ("I", *own.split())
+        is_allowed = word[0].islower() or word[0] in ("I", *labels.split())
         is_allowed |= len(word[0]) < 4 and any(t.fullmatch(word[0]) for t in words.topics.values())
         check(is_allowed or _only_starts(word, words), f"a bare name: {word[0]:.40}")
 
 
-def _names(sheet: Sheet) -> re.Pattern[str]:
-    """Returns a pattern of the titles and the values, such as brands, in any case."""
+def _names(sheet: FactSheet) -> re.Pattern[str]:
+    """Returns a case-insensitive pattern of the items' titles and values such as brands."""
     names = {entry.title for entry in sheet.entries.values()}
     for fact in (fact for entry in sheet.entries.values() for fact in entry.facts.values()):
         if fact.attribute.scale == "choice" and not fact.source:
@@ -45,7 +45,7 @@ def _names(sheet: Sheet) -> re.Pattern[str]:
 def _only_starts(word: re.Match[str], words: Vocabulary) -> bool:
     """Returns whether a word has a capital only because it starts a sentence.
 
-    One that the check does not know is taken for a name if a verb or an unknown word follows it.
+    An unknown word counts as a name if a verb or another unknown word follows it.
     """
     before, after = word.string[: word.start()].rstrip(" ¿¡"), word.string[word.end() :]
     if (before and before[-1] not in ".!?") or word[0] != word[0].capitalize():

@@ -1,7 +1,6 @@
-"""The report's steps as an LLM does them.
+"""The LLM's version of each step of a report.
 
-A step that fails is recorded in the report and returns nothing, so that the built-in writer does it
-instead.
+A step that fails is recorded in the report and returns nothing, so that built-in rules do it.
 """
 
 import dataclasses
@@ -17,8 +16,8 @@ from recpilot_jax.reports import builtin, prompts, reasons
 from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Writing
-from recpilot_jax.reports.grounding.judging import Verdict, judge
-from recpilot_jax.reports.grounding.sheet import Sentence, Sheet, passage_of
+from recpilot_jax.reports.grounding.judging import SentenceVerdict, judge
+from recpilot_jax.reports.grounding.sheet import FactSheet, Sentence, passage_of
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.scoring import Aspect, Rubric, Scores
 
@@ -26,14 +25,14 @@ MOST_RATED, TOKENS_A_SENTENCE = 24, 120
 
 
 @dataclasses.dataclass
-class Prompted:
+class LlmSteps:
     """Makes the LLM calls for one report, or for one piece of feedback."""
 
     llm: Llm
     user: str
     writing: Writing
     """The report's record of token usage and failed steps, which each call updates."""
-    observer: Callable[[Verdict], None] = lambda verdict: None
+    observer: Callable[[SentenceVerdict], None] = lambda verdict: None
     _outage: Unreachable | None = None
 
     async def aspects(
@@ -43,7 +42,7 @@ class Prompted:
         names = tuple(attribute.name for attribute in case.attributes)
         if len(names) < 2:
             return []
-        leanings = {name: round(own, 2) for name, own in builtin.leanings(case).items()}
+        leanings = {name: round(x, 2) for name, x in builtin.leanings(case).items()}
         data = _context(case, experiences) | {"attributes": {n: rubric.weight(n) for n in names}}
         data["leanings"] = leanings
         shape = {"aspects": list_of(list_of(Literal[names], 2, 1), builtin.MOST_ASPECTS, 1)}
@@ -54,12 +53,14 @@ class Prompted:
         return list(filter(None, aspects))
 
     async def ratings(self, case: Case, experiences: Sequence[Experience]) -> dict[str, Scores]:
-        """Asks for ratings of unordered attributes in which the shopper has shown a taste."""
+        """Asks the LLM to rate categorical values, such as brands, that the shopper cares about."""
         interest: dict[str, str] = {}
         keys: dict[str, list[tuple[str, str]]] = {}
-        for name in (a.name for a in case.attributes if builtin.tastes(case, a.name, experiences)):
-            offered = dict.fromkeys(own for item in case.rivals for own in choices_of(item, name))
-            shares = case.past.shares(name)
+        for name in (attribute.name for attribute in case.attributes):
+            if not builtin.preferences(case, name, experiences):
+                continue
+            offered = dict.fromkeys(v for item in case.compared for v in choices_of(item, name))
+            shares = case.history.shares(name)
             for choice in offered if len(interest) + len(offered) <= MOST_RATED else ():
                 key = "_".join(re.findall("[a-z0-9]+", f"{name} {choice}".lower()))[:60]
                 key = key if key and key not in interest else f"{key}_{len(interest)}"
@@ -76,27 +77,27 @@ class Prompted:
             if reply
         }
 
-    async def passages(self, decision: Decision, sheet: Sheet) -> list[str]:
+    async def passages(self, decision: Decision, sheet: FactSheet) -> list[str]:
         """Asks for a passage on the intent, and one on each winner. A failed passage is empty."""
-        case, (top, *others) = decision.case, decision.leaders
+        case, (top, *others) = decision.case, decision.winners
         wanted = {"intent": (top, 1), "top_pick": (top, 3)}
         wanted |= {f"priority_{number}": (other, 2) for number, other in enumerate(others, 1)}
         letters = {entry.id: letter for letter, entry in sheet.entries.items()}
         about, fields, tokens = {}, {}, 0
-        for key, (leader, most) in wanted.items():
-            if leader is top or leader.rival != top.rival:
-                about[key] = f"{letters[case.rivals[leader.rival].id]} {leader.title}".strip()
+        for key, (winner, most) in wanted.items():
+            if winner is top or winner.place != top.place:
+                about[key] = f"{letters[case.compared[winner.place].id]} {winner.title}".strip()
                 fields[key], tokens = passage_of(most), tokens + TOKENS_A_SENTENCE * most
         data = _context(case, decision.experiences) | {"kind": sheet.kind, "items": sheet.as_data()}
         prompt = prompts.passages(case.language)
         reply = await self._ask("passages", prompt, data | {"about": about}, fields, tokens)
         return [
-            self._grounded(sheet, reply.get(key, []), case.rivals[leader.rival].id, most)
-            for key, (leader, most) in wanted.items()
+            self._grounded(sheet, reply.get(key, []), case.compared[winner.place].id, most)
+            for key, (winner, most) in wanted.items()
         ]
 
-    async def experience(self, sheet: Sheet, lesson: str, attribute: str) -> str:
-        """Asks for a lesson about the sheet's first item, in a sentence to remember."""
+    async def experience(self, sheet: FactSheet, lesson: str, attribute: str) -> str:
+        """Asks the LLM to word a learnt preference as a sentence to store in the user's memory."""
         data = {"kind": sheet.kind, "items": sheet.as_data(), "lesson": lesson, "about": attribute}
         prompt, shape = prompts.experience(sheet.language), {"experience": passage_of(1)}
         reply = await self._ask("experience", prompt, data, shape, TOKENS_A_SENTENCE)
@@ -118,9 +119,9 @@ class Prompted:
             return {}
         return reply.model_dump(by_alias=True)
 
-    def _grounded(self, sheet: Sheet, said: Sequence[Any], about: str, most: int) -> str:
-        """Returns the first few sentences that pass the grounding check, filled in."""
-        verdicts = judge(sheet, list(map(Sentence.model_validate, said)), about)
+    def _grounded(self, sheet: FactSheet, reply: Sequence[Any], about: str, most: int) -> str:
+        """Joins the first `most` sentences that pass the grounding check, with their values."""
+        verdicts = judge(sheet, list(map(Sentence.model_validate, reply)), about)
         kept = [verdict.sentence for verdict in verdicts if not verdict.fault][:most]
         self.writing.sentences += len(verdicts)
         self.writing.sentences_kept += len(kept)
@@ -130,7 +131,5 @@ class Prompted:
 
 
 def _context(case: Case, experiences: Sequence[Experience]) -> dict[str, Any]:
-    return {
-        "intent": reasons.opening(case, "intent"),
-        "experiences": [known.text for known in experiences],
-    }
+    texts = [experience.text for experience in experiences]
+    return {"intent": reasons.opening(case, "intent"), "experiences": texts}

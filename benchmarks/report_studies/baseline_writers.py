@@ -45,7 +45,7 @@ def evidence(case: Case) -> str:
 
     facts = {
         "history": named(case.record.history[-8:]),
-        "simulated_visit": named(case.path_to(case.rivals[0])),
+        "simulated_visit": named(case.path_to(case.compared[0])),
         "candidates": {
             item.title: {name: value.text for name, value in item.values.items()}
             for item in case.candidates
@@ -74,4 +74,4 @@ async def plan_and_solve(llm: Llm, case: Case, account: Account) -> str:
     return (await llm.ask(asking(task, data, Written), Written, TOKENS, account)).markdown()
 
 
-RIVALS = {"One plain prompt": plain, "Plan-and-Solve": plan_and_solve}
+BASELINES = {"One plain prompt": plain, "Plan-and-Solve": plan_and_solve}

@@ -1,4 +1,4 @@
-"""Reads which items and which attributes each part of a masked sentence speaks of."""
+"""Works out by word patterns which items and attributes each part of an LLM's sentence is about."""
 
 import re
 import sys
@@ -7,24 +7,24 @@ from typing import NamedTuple
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.reports.grounding.references import Masked
-from recpilot_jax.reports.grounding.sheet import DESCRIPTION, REVIEW, Sheet
+from recpilot_jax.reports.grounding.sheet import DESCRIPTION, REVIEW, FactSheet
 from recpilot_jax.reports.grounding.vocabulary import VALUE, Vocabulary, of_topic, pattern
 
 Ids = tuple[str, ...]
 
 
-class Mention(NamedTuple):
-    """Items that are named together."""
+class ItemMention(NamedTuple):
+    """The position in a sentence of one item, or of several that are named together."""
 
     start: int
     end: int
     ids: Ids
     role: str
-    """`subject`; `object`, as after "than"; or `owner`, as in "€5 for B"."""
+    """The mention's role: `subject`; `object`, as after "than"; or `owner`, as in "€5 for B"."""
 
 
 class Topic(NamedTuple):
-    """Words that name an attribute, with the sheet's attributes that they can mean."""
+    """Words in a sentence that name an attribute, with the catalogue's attributes they can mean."""
 
     start: int
     end: int
@@ -32,54 +32,58 @@ class Topic(NamedTuple):
     attributes: frozenset[Attribute]
 
 
-class Reading:
-    """A sentence under the item `passage`. Until it names an item, it speaks of `carried`."""
+class ParsedSentence:
+    """A sentence with its clauses, and its mentions of items and attributes, located.
+
+    `passage` is the item that the passage is about. `previous` is the last sentence's subject,
+    which "it" means until this sentence names an item.
+    """
 
     def __init__(
-        self, masked: Masked, sheet: Sheet, words: Vocabulary, passage: Ids, carried: Ids
+        self, masked: Masked, sheet: FactSheet, words: Vocabulary, passage: Ids, previous: Ids
     ) -> None:
         self.sheet, self.words, self.references = sheet, words, masked.references
-        self.passage, self._carried = passage, carried
+        self.passage, self._previous = passage, previous
         self.text = words["harmless"].sub(lambda found: "_" * len(found[0]), masked.text)
-        self._masked = [found.span() for found in words["harmless"].finditer(masked.text)]
+        self._harmless = [found.span() for found in words["harmless"].finditer(masked.text)]
         self.topics = self._topics()
         self.mentions = self._mentions()
-        self.named = tuple(dict.fromkeys(id for own in self.mentions for id in own.ids))
+        self.named = tuple(dict.fromkeys(id for m in self.mentions for id in m.ids))
         marks = pattern(r"[,;:.!?()\u2013\u2014]").finditer(self.text)
         turns = words["turn"].finditer(self.text)
-        self._turns = [turn.start() for turn in turns if not self._is_named(turn.start())]
-        self._edges = self._turns + [m.start() for m in marks if not self._is_named(m.start())]
+        self._joins = [turn.start() for turn in turns if not self._in_mention(turn.start())]
+        self._edges = self._joins + [m.start() for m in marks if not self._in_mention(m.start())]
 
     def clause(self, place: int) -> tuple[int, int]:
-        """Returns where the clause around a place starts and ends."""
+        """Returns the start and the end of the clause that contains a character position."""
         start = max((edge for edge in self._edges if edge <= place), default=0)
         return start, min((edge for edge in self._edges if edge > place), default=len(self.text))
 
     def says(self, name: str, start: int = 0, end: int = sys.maxsize) -> bool:
-        """Returns whether words of a class stand in a span, other than in an attribute's name."""
+        """Returns whether a span has words of a class, such as "negation", outside any topic."""
         found = self.words[name].finditer(self.text, start, end)
-        return any(not any(t.start <= own.start() < t.end for t in self.topics) for own in found)
+        return any(not any(t.start <= m.start() < t.end for t in self.topics) for m in found)
 
-    def is_masked(self, start: int, end: int) -> bool:
+    def is_harmless(self, start: int, end: int) -> bool:
         """Returns whether a span has words that only look like a comparison, as "of the two"."""
-        return any(start < last and first < end for first, last in self._masked)
+        return any(start < last and first < end for first, last in self._harmless)
 
     def follows(self, topic: Topic, place: int) -> bool:
-        """Returns whether a topic names the figure at a place, as in "5 litres" or "5 of room"."""
+        """Returns whether a topic directly follows the figure at a position, as in "5 litres"."""
         between = self.text[place + 1 : topic.start]
         return topic.start > place and between in (" ", "-", " of ", " de ")
 
     def subject(self, place: int) -> Ids:
-        """Returns the items of which the sentence says whatever stands at a place."""
+        """Returns the ids of the items that the words at a character position describe."""
         start, end = self.clause(place)
-        earlier = [own for own in self.mentions if own.end <= place]
+        earlier = [m for m in self.mentions if m.end <= place]
         if self.says("everyone", start, end):
             return tuple(self.sheet.compared)
-        if self.says("both", start, place + 1) and not any(own.end > start for own in earlier):
-            return self.named if self.named[1:] else (*self._carried, *self.named)
+        if self.says("both", start, place + 1) and not any(m.end > start for m in earlier):
+            return self.named if self.named[1:] else (*self._previous, *self.named)
         if earlier and self._is_relative(earlier[-1], place):
             return earlier[-1].ids
-        subjects = [own for own in earlier if own.role == "subject"]
+        subjects = [m for m in earlier if m.role == "subject"]
         since = subjects[-1].end if subjects else 0
         if self.says("passage", since, place) and (not subjects or self.clause(since)[1] < place):
             return self.passage
@@ -87,15 +91,15 @@ class Reading:
             subjects.pop()
         if subjects:
             return subjects[-1].ids
-        later = [own for own in self.mentions if own.end > place and own.role == "subject"]
+        later = [m for m in self.mentions if m.end > place and m.role == "subject"]
         if later and self._leads_up_to(place, later[0].start):
             return later[0].ids
-        return self._carried
+        return self._previous
 
     @property
     def last_subject(self) -> Ids:
-        subjects = [own.ids for own in self.mentions if own.role == "subject"]
-        return subjects[-1] if subjects else self._carried
+        subjects = [m.ids for m in self.mentions if m.role == "subject"]
+        return subjects[-1] if subjects else self._previous
 
     def _leads_up_to(self, place: int, subject: int) -> bool:
         """Returns whether an opening phrase, such as "At €5,", is about the subject after it."""
@@ -103,14 +107,14 @@ class Reading:
             return True
         if not self.words["opening"].match(self.text) or set(";:.!?") & {*self.text[place:subject]}:
             return False
-        return not any(self.text.rfind(",", 0, subject) < turn < subject for turn in self._turns)
+        return not any(self.text.rfind(",", 0, subject) < turn < subject for turn in self._joins)
 
-    def _is_aside(self, mention: Mention, place: int) -> bool:
-        """Returns whether a clause such as "since B costs less" has given way to a "but"."""
+    def _is_aside(self, mention: ItemMention, place: int) -> bool:
+        """Returns whether a mention is in an aside, as in "since B costs less, but ..."."""
         is_cause = self.words.ends("cause", self.text[: mention.start])
         return is_cause and self.says("contrast", mention.end, place)
 
-    def _is_relative(self, mention: Mention, place: int) -> bool:
+    def _is_relative(self, mention: ItemMention, place: int) -> bool:
         """Returns whether a place is in a clause such as "than B, which costs more"."""
         rest = self.text[mention.end : place].lstrip(", ")
         found = self.words["relative"].match(rest)
@@ -118,28 +122,28 @@ class Reading:
             return False
         return not re.search("[,;:.]", rest) and (found[0] != "'s" or len(rest.split()) < 5)
 
-    def _is_named(self, place: int) -> bool:
-        return any(own.start < place < own.end for own in self.mentions)
+    def _in_mention(self, place: int) -> bool:
+        return any(m.start < place < m.end for m in self.mentions)
 
-    def _mentions(self) -> list[Mention]:
-        items = [(at, at + 1, own.ids) for at, own in self.references.items() if own.kind == "item"]
+    def _mentions(self) -> list[ItemMention]:
+        items = [(at, at + 1, ref.ids) for at, ref in self.references.items() if ref.kind == "item"]
         for found in self.words["top"].finditer(self.text) if self.sheet.top else ():
             is_compared = self.words.ends("against", self.text[: found.start()])
             if is_compared or not found.start():
                 items.append((*found.span(), (str(self.sheet.top),)))
-        mentions: list[Mention] = []
+        mentions: list[ItemMention] = []
         for start, end, ids in sorted(items):
             between = self.text[mentions[-1].end : start].strip() if mentions else "."
             is_listed = between == "," and self.words["joining"].match(self.text[end:].lstrip(", "))
             if is_listed or self.words["joining"].fullmatch(between):
                 mentions[-1] = mentions[-1]._replace(end=end, ids=(*mentions[-1].ids, *ids))
             else:
-                mentions.append(Mention(start, end, ids, self._role(self.text[:start])))
+                mentions.append(ItemMention(start, end, ids, self._role(self.text[:start])))
         return mentions
 
     def _role(self, before: str) -> str:
         figure = before.rfind(VALUE)
-        unit = [own.end for own in self.topics if self.follows(own, figure)]
+        unit = [topic.end for topic in self.topics if self.follows(topic, figure)]
         rest = before[min(unit, default=figure + 1) :].strip()
         is_figure = figure >= 0 and self.references[figure].kind == "value"
         is_close = "," not in rest and len(rest.split()) < 4
@@ -148,14 +152,14 @@ class Reading:
         return "object" if self.words.ends("against", before) else "subject"
 
     def _topics(self) -> list[Topic]:
-        """Finds the names of attributes. Of two that overlap, the longer stays."""
+        """Finds the attribute names in the sentence. Of two that overlap, the longer is kept."""
         kept: dict[tuple[int, int], Topic] = {}
-        for own in sorted(self._every_topic(), key=lambda own: own.start - own.end):
-            if same := kept.get(own[:2]):
-                kept[own[:2]] = same._replace(attributes=same.attributes | own.attributes)
-            elif not any(own.start < end and start < own.end for start, end in kept):
-                kept[own[:2]] = own
-        return sorted(kept.values(), key=lambda own: own.start)
+        for topic in sorted(self._every_topic(), key=lambda t: t.start - t.end):
+            if same := kept.get(topic[:2]):
+                kept[topic[:2]] = same._replace(attributes=same.attributes | topic.attributes)
+            elif not any(topic.start < end and start < topic.end for start, end in kept):
+                kept[topic[:2]] = topic
+        return sorted(kept.values(), key=lambda topic: topic.start)
 
     def _every_topic(self) -> Iterator[Topic]:
         attributes = [*self.sheet.attributes.values(), REVIEW, DESCRIPTION]
@@ -165,16 +169,18 @@ class Reading:
         for attribute in self.sheet.attributes.values():
             labels = {attribute.label, self.sheet.language.label(attribute)}
             if attribute.scale != "yes_no":  # "Battery" names `battery_hours`.
-                parts = (word for own in list(labels) for word in own.split() if len(word) > 4)
+                parts = (word for label in list(labels) for word in label.split() if len(word) > 4)
                 labels |= {word for word in parts if word not in ("times", "class", "clase")}
             else:  # "Cancels noise" names `noise_cancelling`.
                 stems = [f"{re.escape(word[:5])}\\w*" for word in attribute.words]
-                turned = pattern(r"(?: \w+)? ".join(reversed(stems))) if stems[1:] else None
-                for found in turned.finditer(self.text) if turned else ():
+                swapped = pattern(r"(?: \w+)? ".join(reversed(stems))) if stems[1:] else None
+                for found in swapped.finditer(self.text) if swapped else ():
                     yield Topic(*found.span(), "", frozenset([attribute]))
-            spelt = ("[- ]".join(map(re.escape, own.removesuffix("s").split())) for own in labels)
-            for found in pattern(f"(?:{'|'.join(sorted(spelt))})s?").finditer(self.text):
+            names = (
+                "[- ]".join(map(re.escape, label.removesuffix("s").split())) for label in labels
+            )
+            for found in pattern(f"(?:{'|'.join(sorted(names))})s?").finditer(self.text):
                 yield Topic(*found.span(), "", frozenset([attribute]))
-        for place, own in self.references.items():
-            if own.kind == "label" and own.attribute:
-                yield Topic(place, place + 1, "", frozenset([own.attribute]))
+        for place, ref in self.references.items():
+            if ref.kind == "label" and ref.attribute:
+                yield Topic(place, place + 1, "", frozenset([ref.attribute]))

@@ -1,4 +1,4 @@
-"""What the LLM is given to write a report from: the rivals' values, descriptions and reviews."""
+"""Collects what the LLM writes a report from: the items' values, descriptions and reviews."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,15 +11,22 @@ from recpilot_jax.catalogue.plain_text import excerpts
 from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Evidence, Writing
-from recpilot_jax.reports.grounding.sheet import DESCRIPTION, REVIEW, Entry, Fact, Sheet, facts_of
+from recpilot_jax.reports.grounding.sheet import (
+    DESCRIPTION,
+    REVIEW,
+    Entry,
+    Fact,
+    FactSheet,
+    facts_of,
+)
 
 MOST_VALUES, MOST_EXCERPTS, EXCERPTS_OF_A_REVIEW = 12, 12, 2
 CHARACTERS_FOR_A_TOKEN = 0.6
-"""Excerpts fill about a sixth of the context: this many characters for each of its tokens."""
+"""The characters of quotable text per token of the LLM's context: about a sixth of it."""
 
 
 class ReviewSource(Protocol):
-    """A review source finds what reviewers say of items."""
+    """The interface through which the report agent gets items' reviews."""
 
     digest: str
 
@@ -29,13 +36,13 @@ class ReviewSource(Protocol):
     async def evidence(self, picks: Sequence[Item], writing: Writing) -> list[Evidence]: ...
 
 
-def fact_sheet(decision: Decision, reviews: ReviewSource | None, context: int) -> Sheet:
+def fact_sheet(decision: Decision, reviews: ReviewSource | None, context: int) -> FactSheet:
     """Builds the facts that the LLM may cite. The top pick is A, and the aspects' winners follow.
 
     `context` is the LLM's context window in tokens, which bounds the quotable text.
     """
-    case, winners = decision.case, (leader.rival for leader in decision.leaders)
-    items = [case.rivals[index] for index in dict.fromkeys([*winners, *range(len(case.rivals))])]
+    case, winners = decision.case, (winner.place for winner in decision.winners)
+    items = [case.compared[n] for n in dict.fromkeys([*winners, *range(len(case.compared))])]
     entries, waiting = [], []
     for item in items:
         sample = reviews.sample(item) if reviews else None
@@ -48,7 +55,7 @@ def fact_sheet(decision: Decision, reviews: ReviewSource | None, context: int) -
         if fact and len(fact.text) <= room:
             entries[place].facts[key], room = fact, room - len(fact.text)
     lettered, ids = dict(zip(ascii_uppercase, entries, strict=False)), [item.id for item in items]
-    return Sheet(case.language, lettered, ids, ids[0], case.kind_in_words)
+    return FactSheet(case.language, lettered, ids, ids[0], case.kind_in_words)
 
 
 def _values(case: Case, item: Item, sample: Evidence | None) -> dict[str, Fact]:
@@ -57,9 +64,9 @@ def _values(case: Case, item: Item, sample: Evidence | None) -> dict[str, Fact]:
     kept = (pair for pair in facts if pair[1].attribute.name != case.catalogue.kind_column)
     ordered = sorted(kept, key=lambda pair: pair[1].attribute not in case.attributes)
     numbers: dict[str, float | None] = {
-        name: case.past.times(item.id, action)
+        name: case.history.times(item.id, action)
         for name, action in (("times_bought", "purchase"), ("times_viewed", "click"))
-        if any(case.past.times(other.id, action) for other in case.rivals)
+        if any(case.history.times(other.id, action) for other in case.compared)
     }
     numbers |= {"reviews": sample.reviews, "mean_rating": sample.mean_rating} if sample else {}
     return {
