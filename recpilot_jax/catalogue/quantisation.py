@@ -57,7 +57,11 @@ def _differences(residuals: Vectors, prefix: Int[np.ndarray, "items"]) -> Vector
 
 
 def k_means(vectors: Vectors, size: int, random: np.random.Generator) -> Codebook:
-    """Fits at most `size` centroids to a sample of the vectors, by Lloyd's algorithm."""
+    """Fits at most `size` centroids to a sample of the vectors, by Lloyd's algorithm.
+
+    Semantic ids are recomputed whenever an export is loaded, so this must keep its results. SciPy's
+    `kmeans2` rounds differently, which changes most ids of a large catalogue, and is no faster.
+    """
     sample = vectors[random.permutation(len(vectors))[: size * SAMPLES_FOR_A_CODE]]
     codebook = sample[:size].copy()
     for _ in range(ITERATIONS):

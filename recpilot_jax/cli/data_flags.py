@@ -100,8 +100,8 @@ def add_catalogue_flags(
         group.add_argument(
             "--unlisted_items",
             choices=("bar", "keep"),
-            help="whether lists may name items that the catalogue lacks; default: bar them, but "
-            "stop if they have much of the recent sales",
+            help="whether items that the catalogue lacks may be recommended; default: bar them, "
+            "but stop with an error if they have a large share of the recent sales",
         )
 
 

@@ -84,7 +84,7 @@ class KnownIds:
             raise RecPilotError(
                 f"The {self._kind} ids do not match: {self._owner} has "
                 f"{f'only {known:,}' if known else 'none'} of the {len(rows):,} in {source}, such "
-                f"as {found.ids[0]!r:.80}. One of its own is {next(iter(self._ids), '')!r:.80}."
+                f"as {found.ids[0]!r:.80}. A known id is {next(iter(self._ids), '')!r:.80}."
             )
         return found
 

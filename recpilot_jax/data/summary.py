@@ -72,15 +72,16 @@ def require_usable(
     require(
         lost <= MOST_LOST_TO_THE_CUT or config.split != "time",
         f"The log's sessions are too long for a split by time: {lost:.0%} of its events are in "
-        f"sessions that go on past the first cut. It runs from {summary['first_time'][:16]} to "
-        f"{summary['last_time'][:16]}. {HOLD_NOTHING_OUT if sessions == '30m' else shorter}",
+        f"sessions that straddle the start of validation. It runs from "
+        f"{summary['first_time'][:16]} to {summary['last_time'][:16]}. "
+        f"{HOLD_NOTHING_OUT if sessions == '30m' else shorter}",
     )
     if summary["items"]:
         return
     roles, least = summary["sessions"], f"MIN_ITEM_EVENTS = {config.min_item_events}"
     cause = f"The log is too small. {found}, and no item has {least} events."
     if busiest >= config.min_item_events:
-        rule = "from each user's last two sessions with a purchase on"
+        rule = "starting at each user's second-to-last session with a purchase"
         if writer.is_by_time:
             rule = "in the last part of the log's time"
         if "split_rows" in summary:

@@ -60,8 +60,8 @@ def _shared_ids(database: Database, source: Any, table: Table, wanted: Wanted) -
         ids = [item for (item,) in _rows(database, table, table.find(wanted))]
         require(
             len(table.columns) == 1 or len(set(ids)) == len(ids),
-            f"{table.name} repeats items, so it may be by user. Name its column of users "
-            "`user`, or for a list that holds for everyone, give its ids alone.",
+            f"{table.name} repeats items, so it may be by user. Name its user column "
+            "`user`, or give only the item ids if the list applies to all users.",
         )
         return ids
     require(

@@ -81,7 +81,7 @@ def read_log(
     """
     require(
         for_training or not layout.split,
-        "A split column is read only for training. Here, give just the rows that are to be read.",
+        "A split column is read only for training. Leave it out, and give only the rows to read.",
     )
     warnings: dict[str, None] = {}
 

@@ -24,7 +24,7 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
     """Yields a source's tables. Each is valid only until the next, as they share scratch files."""
     if files := partitioned_files(data):
         if wanted.sequences and len(files) > 1:
-            raise OtherLayout("The format sequences has no times to order several files by.")
+            raise OtherLayout("The format sequences takes one file, as it has no times to sort by.")
         empty = 0
         for path, partition in files.items():
             # The file's header need not have the columns that its partition folders supply.

@@ -115,9 +115,11 @@ def advice(layout: LogFormat, value: str) -> str:
             "--time_format for the date, a space and the time."
         )
     if re.search(r"\d [A-Z]{1,2}[SD]T$", value) and not layout.time_formats:
-        return "That short name has several meanings. Say which, as in --time_zone Europe/London."
+        return "Its zone abbreviation is ambiguous. Name the zone, as in --time_zone Europe/London."
     if re.fullmatch(r"-?\d{1,8}", value) and not layout.time_formats:
-        return "It lies decades before the others. If it is right, pass --time_format epoch."
+        return (
+            "As an epoch it is decades before the rest. If it is right, pass --time_format epoch."
+        )
     expected = " or ".join(layout.time_formats) or "epoch numbers or dates with their year"
     return f"Times are read as {expected}; --time_format takes another strptime pattern."
 

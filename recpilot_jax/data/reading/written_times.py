@@ -93,8 +93,8 @@ def choose_orders(tables: Sequence[DateOrders]) -> list[str]:
         if dates.ambiguous and len(shared) != 1:
             patterns = (_strptime(dates.ambiguous, x) for x in ORDERS if x in dates.orders)
             raise RecPilotError(
-                f"{dates.name}: the time {dates.ambiguous!r} has several readings, and no other "
-                f"date settles it. Say which is meant: --time_format {' or '.join(patterns)}."
+                f"{dates.name}: the time {dates.ambiguous!r} is ambiguous, and no other date shows "
+                f"the order of day and month. Give --time_format {' or '.join(patterns)}."
             )
     return [min(shared if dates.ambiguous else dates.orders) for dates in tables]
 

@@ -68,7 +68,7 @@ def test_bad_input_names_its_cause(prepare, text, options, message):
 
 def test_several_files_have_no_order(prepare, tmp_path):
     (tmp_path / "more.txt").write_text(CLEAN)
-    with pytest.raises(RecPilotError, match="several files"):
+    with pytest.raises(RecPilotError, match="takes one file"):
         prepare(CLEAN, "*.txt")
 
 

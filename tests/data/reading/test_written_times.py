@@ -56,7 +56,7 @@ def test_the_other_files_settle_a_file_of_one_day(tmp_path):
         (tmp_path / name).write_text(log_of([day]))
     assert [x[5:10] for x in moments(read(tmp_path)[0])] == ["03-04", "03-25", "05-06"]
     (tmp_path / "d").write_text(log_of(["25/03/2025"]))
-    with pytest.raises(RecPilotError, match="'03/04/2025' has several readings"):
+    with pytest.raises(RecPilotError, match="'03/04/2025' is ambiguous"):
         read(tmp_path)
 
 
