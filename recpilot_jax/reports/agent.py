@@ -60,7 +60,7 @@ class Agent:
     """The LLM's context window, in tokens, which bounds how much text it is given to read."""
 
     def order(self, record: RecordToReport) -> ReportRequest:
-        """Prepares the inputs of a record's report and its id, without calling a server."""
+        """Joins a user's recommendations with the catalogue and memory. No server is called."""
         case = make_case(record, self.catalogue, self.language)
         known = self.memory.recall(record.user)
         writer = self.llm and [self.llm.config.model, self.llm.config.options, self.context]

@@ -9,7 +9,7 @@ from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.reports import document, phrases, reasons
 from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.decision import Decision, Winner
-from recpilot_jax.reports.document import Prose, RankedItem, ScoredItem
+from recpilot_jax.reports.document import AspectRow, Prose, RankingRow
 from recpilot_jax.reports.language import capital
 from recpilot_jax.reports.scoring import ranked
 
@@ -76,7 +76,7 @@ def _details(case: Case, item: Item) -> document.ItemDetails:
     )
 
 
-def _ranking(decision: Decision) -> list[RankedItem]:
+def _ranking(decision: Decision) -> list[RankingRow]:
     """Lists the candidates, top pick first. Only the compared items are reordered by score."""
     case, order, rows = decision.case, iter(ranked(decision.overall)), []
     for item in case.candidates:
@@ -86,7 +86,7 @@ def _ranking(decision: Decision) -> list[RankedItem]:
             score = round(decision.overall[index], 4)
             ratings = {name: round(rated[index], 4) for name, rated in decision.ratings.items()}
         rank = case.candidates.index(item) + 1
-        rows.append(RankedItem(item=item.id, score=score, policy_rank=rank, ratings=ratings))
+        rows.append(RankingRow(item=item.id, score=score, policy_rank=rank, ratings=ratings))
     first = next(row for row in rows if row.score is not None)
     return [first, *(row for row in rows if row is not first)]
 
@@ -98,7 +98,7 @@ def _priority(decision: Decision, number: int, best: document.Pick) -> document.
         attributes=list(aspect),
         best=best,
         ranking=[
-            ScoredItem(item=decision.case.compared[index].id, score=round(scores[index], 4))
+            AspectRow(item=decision.case.compared[index].id, score=round(scores[index], 4))
             for index in decision.orders[number]
         ],
         experiences=[known.text for known in decision.experiences if known.attribute in aspect],

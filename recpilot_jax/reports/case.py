@@ -122,7 +122,7 @@ class Case:
         return []
 
     def inputs(self) -> list[Any]:
-        """Returns all that a report depends on besides the record's digest, as JSON values."""
+        """Returns what a report's id hashes besides the record, such as its catalogue rows."""
         reasons = [[c.reason, c.because_of] for c in self.listed.values()]
         others = [*(step.item for step in self.simulated), *(cause or "" for _, cause in reasons)]
         items = [vars(item) for item in (*self.candidates, *self.catalogue.items(others))]

@@ -54,14 +54,14 @@ class ComparedAttribute(BaseModel):
     best: list[str] = Field(description="The items that no other beats in it.")
 
 
-class ScoredItem(BaseModel):
+class AspectRow(BaseModel):
     """An item's score in one aspect of a report, such as price."""
 
     item: str
     score: float
 
 
-class RankedItem(BaseModel):
+class RankingRow(BaseModel):
     """A candidate's entry in the overall ranking."""
 
     item: str
@@ -84,7 +84,7 @@ class Priority(BaseModel):
     title: str
     attributes: list[str]
     best: Pick
-    ranking: list[ScoredItem]
+    ranking: list[AspectRow]
     experiences: list[str]
 
     def score_of(self, item: str) -> float:
@@ -127,7 +127,7 @@ class Report(BaseModel):
     path: SimulatedPath
     intent: Prose
     top_pick: Pick
-    ranking: list[RankedItem]
+    ranking: list[RankingRow]
     aspects: list[Priority]
     experiences: list[str] = Field(description="The experiences that were used.")
     attributes: list[ComparedAttribute]
@@ -143,7 +143,7 @@ class Report(BaseModel):
     price: str | None = Field(default=None, description="The attribute that is the price.")
 
     @property
-    def compared(self) -> list[RankedItem]:
+    def compared(self) -> list[RankingRow]:
         """The ranking's entries for the items that were compared, which are those with a score."""
         return [row for row in self.ranking if row.score is not None]
 

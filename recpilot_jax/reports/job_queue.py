@@ -73,7 +73,7 @@ class JobQueue:
         self.failed = {i: j for i, j in self.failed.items() if j.order.case.record.user != user}
 
     async def close(self) -> None:
-        """Finishes open jobs with the built-in writer, so that every id given out has a report."""
+        """Finishes queued reports without the LLM, so that every id given out has a report."""
         jobs = list(self.jobs.values())
         await _cancel(job.task for job in jobs)
         for job in jobs:

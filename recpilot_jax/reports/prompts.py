@@ -1,4 +1,4 @@
-"""The report agent's prompts. Each has few-shot examples, which a small model cannot do without."""
+"""The report agent's prompts. Each has few-shot examples, which a small LLM cannot do without."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -79,7 +79,7 @@ def _names(report: Report) -> dict[str, Any]:
 
 
 def _facts(report: Report) -> dict[str, str]:
-    """Returns the labels of the top pick's values to show beside its price, by attribute."""
+    """Returns the names and labels of the top pick's attributes to show beside its price."""
     values = report.items[report.top_pick.item].values
     labels = {column.name: column.label for column in report.attributes} | report.labels
     names = [name for name in labels if name in values and name != report.price]

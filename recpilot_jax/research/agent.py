@@ -29,12 +29,12 @@ if TYPE_CHECKING:
     from recpilot_jax.model.recommender import Recommender
 
 SEARCHING = 0.75
-"""The share of the time budget for searching. The rest is for writing the answer."""
+"""The share of a question's time budget that goes on tool calls. The rest is for the answer."""
 MOST_NAMED, MOST_CITED, MOST_SENTENCES = 10, 6, 4
 
 
 class AnswerFormat(NamedTuple):
-    """The format of the final reply: its instruction, its fields and its cap on tokens."""
+    """The format of the research agent's final reply: its instruction, fields and token cap."""
 
     now: str
     fields: Callable[[Sequence[str], Mapping[str, Row]], Mapping[str, Any]]

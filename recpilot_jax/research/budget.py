@@ -19,13 +19,13 @@ class BudgetSpent(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """The most that researching one question may use."""
+    """The most steps, tokens and seconds that the research agent may spend on one question."""
 
     steps: int = 12
     tokens: int = 100_000
     seconds: float = 600
     context: int = 4096
-    """The model's context window: the most tokens in one prompt and its reply."""
+    """The LLM's context window: the most tokens in one prompt and its reply."""
 
     def __post_init__(self) -> None:
         require(0 < self.steps <= 200, "--max_steps must be from 1 to 200.")

@@ -50,11 +50,11 @@ class Inquiry:
 
     @property
     def seen(self) -> list[ResearchStep]:
-        """The steps that the model is shown: the current branch, or else every branch."""
+        """The steps that the LLM is shown: the current branch, or else every branch."""
         return self.tree.steps if self.sees_every_branch else self.tree.path()
 
     async def propose(self, count: int = 1, now: str = prompts.STEP) -> list[Action]:
-        """Asks the model for up to `count` next steps. It must use a tool before it finishes."""
+        """Asks the LLM for up to `count` next steps. It must use a tool before it finishes."""
         count = min(count, self._steps_left())
         if await self._has_enough():
             return [Action("", FINISH)]
@@ -101,11 +101,11 @@ class Inquiry:
         return self.tree.steps[self.tree.tip - 1]
 
     async def is_promising(self) -> bool:
-        """Asks the model whether the last step helps to answer the question."""
+        """Asks the LLM whether the last step helps to answer the question."""
         return bool(await self._verdict("judge", prompts.JUDGE, "helps", (True, False)))
 
     async def wants_alternative(self) -> bool:
-        """Asks the model whether another line of thought would beat the last step."""
+        """Asks the LLM whether another line of thought would beat the last step."""
         self._steps_left()
         if await self._has_enough():
             return False
@@ -142,7 +142,7 @@ class Inquiry:
         tokens: int,
         seen: Sequence[ResearchStep] | None = None,
     ) -> dict[str, Any]:
-        """Shows the model the steps and the instruction `now`, and returns its reply.
+        """Shows the LLM the steps and the instruction `now`, and returns its reply.
 
         Steps are summarised until the prompt fits the context: abandoned ones first, oldest first.
         """
@@ -170,7 +170,7 @@ class Inquiry:
         options: tuple[int, ...],
         seen: Sequence[ResearchStep] | None = None,
     ) -> int:
-        """Asks the model to choose an option. An invalid reply counts as the first option."""
+        """Asks the LLM to choose an option. An invalid reply counts as the first option."""
         kind = bool if isinstance(options[0], bool) else Literal[options]
         try:
             return (await self.ask(name, now, {field: kind}, TOKENS_A_VERDICT, seen))[field]

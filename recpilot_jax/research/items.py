@@ -11,7 +11,7 @@ from recpilot_jax.data.reading.database import Database, file_literal, identifie
 from recpilot_jax.reports.case import comparable
 
 MOST_COLUMNS = 40
-"""The most columns in the table. Comparable attributes come first, and then other fields."""
+"""The most columns in the SQL table `items`. Attributes that can be compared come first."""
 
 
 class _SqlColumn(NamedTuple):
@@ -22,7 +22,7 @@ class _SqlColumn(NamedTuple):
 
 
 def create_items(database: Database, catalogue: Catalogue) -> dict[str, str]:
-    """Creates the table, and returns the unit of each numeric column whose values name one."""
+    """Creates the SQL table `items`, and returns the unit of each numeric column that has one."""
     columns: dict[str, _SqlColumn] = {}
     for column in _columns(catalogue):
         columns.setdefault(column.name, column)

@@ -15,13 +15,13 @@ WIDTH = 2
 
 
 async def chain_of_thought(inquiry: Inquiry) -> None:
-    """Takes one step after another, until the model chooses to finish."""
+    """Takes one step after another, until the LLM chooses to finish."""
     while (await _next_step(inquiry)).tool != FINISH:
         pass
 
 
 async def breadth_first(inquiry: Inquiry) -> None:
-    """Takes every proposed step, and continues from the one that wins the model's vote."""
+    """Takes every proposed step, and continues from the one that wins the LLM's vote."""
     while True:
         after = inquiry.tree.tip
         steps = [await inquiry.act(after, action) for action in await inquiry.propose(WIDTH)]
@@ -37,7 +37,7 @@ async def depth_first(inquiry: Inquiry) -> None:
             step = await inquiry.act(after, action)
             if step.tool == FINISH:
                 return True
-            # A step that failed is not pruned, so that the model sees why and can correct it.
+            # A step that failed is not pruned, so that the LLM sees why and can correct it.
             if (step.failed or await inquiry.is_promising()) and await finishes_from(step.number):
                 return True
             inquiry.tree.tip = after
@@ -48,7 +48,7 @@ async def depth_first(inquiry: Inquiry) -> None:
 
 
 async def self_inspiring(inquiry: Inquiry) -> None:
-    """Lets the model try an alternative after each step, with every branch kept in the prompt."""
+    """Lets the LLM try an alternative after each step, with every branch kept in the prompt."""
     inquiry.sees_every_branch = True
     while (step := await _next_step(inquiry)).tool != FINISH:
         if await inquiry.wants_alternative():

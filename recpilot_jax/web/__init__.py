@@ -1,1 +1,1 @@
-"""HTTP parts that the two services and their clients share. Nothing here imports JAX."""
+"""The HTTP code that the recommendation and report services share. Nothing here imports JAX."""

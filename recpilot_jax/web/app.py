@@ -26,7 +26,7 @@ DOCS_FILES = "/docs-files"
 class Guard:
     """ASGI middleware that refuses a request with a wrong token, or too large or slow a body.
 
-    It refuses before the body is read if the headers allow, or else once the limit is passed.
+    It refuses before reading the body if the headers show the fault, or else at the limit.
     """
 
     app: ASGIApp

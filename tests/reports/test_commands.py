@@ -68,6 +68,16 @@ def test_a_killed_batch_goes_on_and_never_imports_jax(llm_flags, llm_server, tmp
     assert (len(files(tmp_path)), len(llm_server.calls)) == (2, 5)
 
 
+def test_only_an_llm_needs_the_report_extra(flags, llm_flags, tmp_path):
+    program = "import sys; sys.modules.update(openai=None, httpx=None, fastapi=None); "
+    program += "from recpilot_jax import ask, report; report.main()"
+    command = [sys.executable, "-c", program]
+    subprocess.run([*command, *flags], check=True)
+    assert len(files(tmp_path)) == 2
+    refusal = subprocess.run([*command, *llm_flags], capture_output=True, text=True).stderr
+    assert "needs the report extra" in refusal and "Traceback" not in refusal
+
+
 def test_bad_records_are_named_and_the_rest_written(flags, tmp_path, capsys):
     good = shop.raw_record()
     long = good | {"history": [{"action": "a", "item": "1"}] * 50_001}

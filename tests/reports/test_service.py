@@ -159,9 +159,12 @@ def test_the_docs_need_no_internet_and_their_examples_work(agent):
         files = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
         assert len(files) == 3 and all(client.get(path).is_success for path in files)
         assert all(path.startswith("/") for path in files)
+        schemes = client.get("/openapi.json").json()["components"]["securitySchemes"]
+        assert schemes == {"token": {"type": "http", "scheme": "bearer"}}
         client.headers["authorization"] = "Bearer made-up"
         for path, methods in client.get("/openapi.json").json()["paths"].items():
             for method, route in methods.items():
+                assert route["security"] == [{"token": []}]
                 own = [x for x in route.get("parameters", []) if x["in"] == "path"]
                 url = path.format(**{x["name"]: x["examples"]["example"]["value"] for x in own})
                 body = route.get("requestBody", {}).get("content", {}).get("application/json")

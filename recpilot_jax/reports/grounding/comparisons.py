@@ -77,7 +77,7 @@ def _require_no_hidden_comparison(
 def _check_differences(
     parsed: ParsedSentence, cues: Sequence[Comparative], claims: Sequence[VerifiedClaim]
 ) -> None:
-    """Refuses a value where a difference belongs, as in "€549 cheaper", and the reverse."""
+    """Rejects a value used as a difference, as in "{A.price} cheaper", and the reverse."""
     text, words = parsed.text, parsed.words
     degrees = [cue for cue in cues if cue.degree.level == "more"]
     for place, ref in parsed.references.items():
@@ -242,7 +242,7 @@ class _ComparisonCheck:
         return name, meant | listed
 
     def _listed_with(self, meant: frozenset[Attribute], topics: Sequence[Topic]) -> set[Attribute]:
-        """Returns the further attributes of a list such as "on both power and weight"."""
+        """Returns the other attributes that a comparison lists, as in "both power and weight"."""
         found, parsed = set[Attribute](), self._parsed
         later = [topic for topic in topics if topic.start >= self._cue.end]
         for last, topic in itertools.pairwise(later):
@@ -255,7 +255,7 @@ class _ComparisonCheck:
     def _nearest(
         self, near: Sequence[Topic], topics: Sequence[Topic]
     ) -> tuple[str, frozenset[Attribute]]:
-        """Returns the nearest topic or value in the clause, or else in the sentence."""
+        """Returns the attribute named nearest to the comparing word, preferring its own clause."""
         figures = [
             Topic(place, place + 1, "", frozenset([ref.attribute]))
             for place, ref in self._parsed.references.items()

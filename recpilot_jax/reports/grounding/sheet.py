@@ -70,7 +70,7 @@ class FactSheet:
     compared: Collection[str]
     """The ids of the items over which a superlative such as "cheapest" is checked."""
     top: str | None = None
-    """The id of the top pick."""
+    """The id of the item that the report or the answer recommends first."""
     kind: str | None = None
     computed: Collection[Attribute] = ()
     """The columns that a SQL query computed, whose names may not describe their contents."""

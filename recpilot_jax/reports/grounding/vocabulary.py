@@ -46,7 +46,7 @@ class Degree(NamedTuple):
     sign: int
     topic: str
     is_quality: bool
-    """Whether a positive sign means better, as opposed to a larger number."""
+    """Whether the word ranks by quality, as "better" does, and not by amount, as "higher" does."""
 
 
 class Vocabulary:

@@ -45,7 +45,7 @@ class JoinedTable(NamedTuple):
 def described(
     database: Database, table: str, types: Mapping[str, str], catalogue: Catalogue | None = None
 ) -> dict[str, TableColumn]:
-    """Describes a table's columns. `catalogue` gives their kinds, if the table is made from it."""
+    """Describes a SQL table's non-empty columns. Pass `catalogue` if the table is made from it."""
     columns = {}
     for name, sql_type in types.items():
         sql, attribute = identifier(name), catalogue and catalogue.attributes.get(name)

@@ -13,7 +13,7 @@ from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.reports.grounding.vocabulary import Degree, of_topic, pattern, vocabulary
 from recpilot_jax.research.lookups.columns import TableColumn
 from recpilot_jax.research.lookups.mentions import Mention, stems
-from recpilot_jax.research.lookups.query import Output, SortOrder
+from recpilot_jax.research.lookups.query import Projection, SortOrder
 
 Option = TypeVar("Option")
 _ACTIONS = {
@@ -122,11 +122,11 @@ class Cues:
 
     def shows(
         self,
-        options: Mapping[str, Output],
+        options: Mapping[str, Projection],
         columns: Sequence[TableColumn],
         filtered: Collection[str],
         is_ordered: bool,
-    ) -> Mapping[str, Output]:
+    ) -> Mapping[str, Projection]:
         """Returns the outputs that the question can mean, by words such as "total"."""
         every = self._named(columns)
         named = [name for name in every if name not in filtered]

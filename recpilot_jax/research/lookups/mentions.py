@@ -37,7 +37,7 @@ class Filter(NamedTuple):
     """If not 0, the phrase asks for this many rows, as in "top 3", and filters nothing."""
     sign: str = ""
     written: str = ""
-    """For a comparison with a number, its sign and the number as the question has it."""
+    """For a numeric filter, the number as the question writes it. `sign` is its operator."""
 
 
 NO_FILTER = Filter("none")

@@ -28,7 +28,7 @@ class SortOrder(NamedTuple):
         return "ASC" if self.end == _ENDS[self.column.kind][0] else "DESC"
 
 
-class Output(NamedTuple):
+class Projection(NamedTuple):
     """What a `lookup` query returns: the rows' titles, a column, or an aggregate."""
 
     column: TableColumn | None = None
@@ -41,12 +41,12 @@ def orders(columns: Iterable[TableColumn]) -> dict[str, SortOrder | None]:
     return {"none": None, **{f"{order.end} {order.column.name}": order for order in ends}}
 
 
-def shows(columns: Sequence[TableColumn]) -> dict[str, Output]:
-    options = {"title": Output(), "count": Output(aggregate="count")}
-    options |= {column.name: Output(column) for column in columns if column.name not in options}
+def shows(columns: Sequence[TableColumn]) -> dict[str, Projection]:
+    options = {"title": Projection(), "count": Projection(aggregate="count")}
+    options |= {column.name: Projection(column) for column in columns if column.name not in options}
     for column in columns:
         aggregates = {"number": ("average", "total"), "choice": ("count by",)}.get(column.kind, ())
-        options |= {f"{name} {column.name}": Output(column, name) for name in aggregates}
+        options |= {f"{name} {column.name}": Projection(column, name) for name in aggregates}
     return options
 
 
@@ -56,7 +56,7 @@ class LookUp(NamedTuple):
     source: JoinedTable
     filters: Sequence[Filter]
     order: SortOrder | None
-    show: Output
+    show: Projection
 
     @property
     def limit(self) -> int:
