@@ -1,1 +1,1 @@
-"""What a run tells its user: the summary page, and the same results in the terminal."""
+"""Presents a training run's results, as the page `summary.html` and in the terminal."""

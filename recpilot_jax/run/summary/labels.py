@@ -14,9 +14,9 @@ SCORINGS = {
 }
 """What each value of `CandidateConfig.scoring` does."""
 BASELINES = {
-    "latest": "the user's own items, in the order in which they were last met",
-    "recent": "the user's own items, by their events, the latest counting most",
-    "item_knn": "items that the same users met as the user's own",
+    "latest": "the user's own items, the most recently used first",
+    "recent": "the user's own items, by their number of events, decayed by age",
+    "item_knn": "the items most similar to the user's own, by the cosine of their users",
     "ease": "a linear model of each item on all the others",
     "popularity": "the best sellers",
 }
@@ -24,21 +24,22 @@ MEASURES = {
     "well_formed": "share of sessions that the grammar allows and that repeat no step in a run",
     "steps": "steps in a session",
     "ends_in_real_purchase": "share of sessions whose last item the user really bought",
-    "items_in_real_session": "share of a session's items that the user really went on to",
-    "real_items_reached": "share of the user's real next items that any of their sessions names",
+    "items_in_real_session": "share of a session's items that are in the real session",
+    "real_items_reached": "share of the user's real next items that any of their samples has",
     "distinct_endings": "a user's different last items, over the sessions sampled for them",
-    "coverage": "share of the vocabulary that any session names",
+    "coverage": "share of the vocabulary that is in any session",
 }
 """What each key of `trajectories` in the results measures."""
 REWARDS = {
     "outcome": "1 if the last item was really bought",
-    "process": "how like the real session's items its items are",
+    "process": "the similarity of its items to the real session's",
     "length": "1 at the real session's length, and less further from it",
     "format": "-1 if it is not well formed",
-    "distinct_endings": "the share of a user's last items that differ, rewarded while it is low",
+    "distinct_endings": "the share of a user's samples with distinct endings, rewarded while low",
     "steps": "a session's length, whose mean is held near the real one",
 }
 """What each built-in reward gives to a session."""
+_METHODS = STAGE_NAMES | {"item_knn": "item-kNN", "ease": "EASE", "latest": "latest first"}
 REWARD_HEADINGS = "Reward", "Weight", "On", "supervised", "GRPO", "Gain"
 
 
@@ -49,11 +50,14 @@ def metric_label(name: str) -> str:
 METRIC_LABELS = {name: metric_label(name) for name in METRICS}
 
 
+def headings(metrics: Iterable[str], *more: str) -> list[str]:
+    """Returns the headings of a table with a row for each method and a column for each metric."""
+    return ["Method", *map(metric_label, metrics), *more]
+
+
 def method_label(name: str) -> str:
     method, _, scoring = name.partition("/")
-    label = (STAGE_NAMES | {"item_knn": "item-kNN", "ease": "EASE", "latest": "latest first"}).get(
-        method, method
-    )
+    label = _METHODS.get(method, method)
     return f"{label}, by {scoring}" if scoring else label
 
 
@@ -108,7 +112,7 @@ def gain_label(pair: dict[str, Any]) -> str:
 
 
 def amount(value: float) -> str:
-    """Formats a reward, whose unit may be anything."""
+    """Formats a reward's value, which may be of any magnitude."""
     if 0 < abs(value) < 0.01:
         return f"{value:.3g}"
     return f"{value:,.2f}" if abs(value) >= 10 else f"{value:.3f}"
@@ -119,12 +123,22 @@ def change_label(found: dict[str, Any]) -> str:
     gain = found["gain"]
     if gain["low"] == gain["high"] == 0:
         return f"stayed at {amount(found['sl'])}"
-    noise = ", which is within the noise" * (gain["low"] <= 0 <= gain["high"])
-    return f"went from {amount(found['sl'])} to {amount(found['grpo'])}, {gain_label(gain)}{noise}"
+    change = gain_label(gain) + noise_note(gain)
+    return f"went from {amount(found['sl'])} to {amount(found['grpo'])}, {change}"
+
+
+def noise_note(pair: dict[str, Any]) -> str:
+    return ", which is within the noise" if pair["low"] <= 0 <= pair["high"] else ""
+
+
+def ndcg_change(results: dict[str, Any]) -> dict[str, Any]:
+    """Returns the test NDCG@10 before and after GRPO, and their paired difference as `gain`."""
+    (pair,) = (pair for pair in results["paired"] if pair["against"] == "sl")
+    return {stage: results["test"][stage]["ndcg@10"] for stage in STAGE_NAMES} | {"gain": pair}
 
 
 def reward_rows(results: dict[str, Any]) -> list[list[str]]:
-    """Returns the table of rewards, under `REWARD_HEADINGS`, with the accuracy beside them."""
+    """Returns the rows under `REWARD_HEADINGS`: each reward and NDCG, before and after GRPO."""
 
     def row(name: str, weight: str, on: str, found: dict[str, Any]) -> list[str]:
         is_same = found["gain"]["low"] == found["gain"]["high"] == 0
@@ -132,14 +146,9 @@ def reward_rows(results: dict[str, Any]) -> list[list[str]]:
         return [name, weight, on, amount(found["sl"]), amount(found["grpo"]), gain]
 
     rewards = results.get("rewards", {}).items()
-    rows = [
-        row(name, f"{found['weight']:g}", found["on"], found)
-        for name, found in rewards
-        if found["weight"]
-    ]
-    for pair in (pair for pair in results["paired"] if pair["against"] == "sl" and rows):
-        scores = {stage: results["test"][stage]["ndcg@10"] for stage in STAGE_NAMES}
-        rows.append(row("NDCG@10", "", "lists", scores | {"gain": pair}))
+    rows = [row(name, f"{x['weight']:g}", x["on"], x) for name, x in rewards if x["weight"]]
+    if rows:
+        rows.append(row("NDCG@10", "", "lists", ndcg_change(results)))
     if baskets := results.get("baskets"):
         measures = baskets["rewards"] | {"F1": baskets["f1"], "items": baskets["items"]}
         rows += (row(name, "", "suggested baskets", found) for name, found in measures.items())

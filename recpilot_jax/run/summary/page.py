@@ -1,4 +1,4 @@
-"""A run's summary page, which is one file with no scripts and nothing to fetch."""
+"""Writes a run's `summary.html`, a single file with no scripts or external resources."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from recpilot_jax.storage.paths import Location, resolved
 USERS_SHOWN, HISTORY_SHOWN, SAMPLES_SHOWN, CANDIDATES_SHOWN = 4, 8, 3, 5
 OWN = "reward/own/"
 OWN_COLOUR = 4
-"""The colour of the user's own rewards comes after those of the four built-in parts."""
+"""The chart colour of custom rewards. Colours 0 to 3 are those of the built-in reward parts."""
 
 
 def write_page(
@@ -39,6 +39,7 @@ def write_page(
         users=users,
         seconds=seconds,
         titles={item: row["title"] for item, row in dataset.catalogue().items() if row["title"]},
+        sources=[labels.method_label(name) for name in results.get("trajectories", ())],
         labels=labels,
         decision=decision,
         frame=charts,
@@ -58,50 +59,41 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
             for stage, label in STAGE_NAMES.items()
         }
 
-    shares = {"with a hit": "groups_with_hit", "tied": "tied_groups"}
+    def grpo(**keys: str) -> dict[str, list[tuple[float, float]]]:
+        return {label: series("grpo", key) for label, key in keys.items()}
+
     losses = {"session": series("sl", "loss/session"), "purchase head": series("sl", "loss/intent")}
     if not losses["purchase head"]:
         losses = {"session": series("sl", "loss")}
-    keys = dict.fromkeys(key for row in metrics for key in row if key.startswith(OWN))
-    own = {key.removeprefix(OWN): series("grpo", key) for key in keys}
     stage, step = results["best"], results["validation"][results["best"]]["step"]
-    place = step + sl_steps * (stage == "grpo")
-    score = dict(both_stages("validation/ndcg@10")[STAGE_NAMES[stage]]).get(place)
+    place, validation = step + sl_steps * (stage == "grpo"), both_stages("validation/ndcg@10")
+    score = dict(validation[STAGE_NAMES[stage]]).get(place)
     label = f"exported: {STAGE_NAMES[stage]} step {step:,}"
     exported = None if score is None else charts.Mark(label, place, score)
-    follows = (
-        f" GRPO's steps follow the {sl_steps:,} supervised ones."
-        if any(row["stage"] == "grpo" for row in metrics)
-        else ""
-    )
-    role = "It chooses the checkpoint." if results["keeps"] == "best" else "It chose nothing."
+    role = "It chooses the checkpoint." if results["keeps"] == "best" else "It is only monitored."
     if results["why_last"] in ("grpo", "same_list"):
         role = "It chooses the supervised checkpoint."
+    if any(row["stage"] == "grpo" for row in metrics):
+        role += f" GRPO's steps follow the {sl_steps:,} supervised ones."
+    keys = dict.fromkeys(key for row in metrics for key in row if key.startswith(OWN))
+    own = {key.removeprefix(OWN): series("grpo", key) for key in keys}
     about_own = "On the sessions sampled in training, before weighting."
+    speed = both_stages("tokens_per_second")
     drawn: tuple[Any, ...] = (
-        ("Validation NDCG@10", role + follows, both_stages("validation/ndcg@10"), exported),
+        ("Validation NDCG@10", role, validation, exported),
         ("Supervised loss", "Nats for each token or item.", losses),
-        (
-            "Tokens a second",
-            "Of training steps or targets, then of samples.",
-            both_stages("tokens_per_second"),
-        ),
-        ("GRPO reward", "The weighted sum of its parts.", {"reward": series("grpo", "reward")}),
+        ("Tokens a second", "Training tokens, and in GRPO sampled ones.", speed),
+        ("GRPO reward", "The weighted sum of its parts.", grpo(reward="reward")),
         ("Reward parts", "Before weighting.", {p: series("grpo", f"reward/{p}") for p in PARTS}),
         *((f"Your reward: {name}", about_own, {name: own[name]}, None, OWN_COLOUR) for name in own),
         (
             "Share of groups",
-            "A group is the sessions sampled for one history. If their rewards tie, it teaches "
-            "nothing.",
-            {label: series("grpo", name) for label, name in shares.items()},
+            "A group is the sessions sampled for one history. Tied rewards give no gradient.",
+            {"with a hit": series("grpo", "groups_with_hit")} | grpo(tied="tied_groups"),
         ),
-        ("KL to the reference", "Nats for each token.", {"KL": series("grpo", "kl")}),
-        ("Entropy", "Nats for each token.", {"entropy": series("grpo", "entropy")}),
-        (
-            "Share of tokens clipped",
-            "0 with one update a batch.",
-            {"clipped": series("grpo", "clipped_share")},
-        ),
+        ("KL to the reference", "Nats for each token.", grpo(KL="kl")),
+        ("Entropy", "Nats for each token.", grpo(entropy="entropy")),
+        ("Share of tokens clipped", "0 with one update a batch.", grpo(clipped="clipped_share")),
     )
     return [chart for spec in drawn if (chart := charts.line_chart(*spec))]
 
@@ -109,7 +101,7 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
 def sampled_users(
     test: HeldOut, samples: Int[np.ndarray, "users N T"], ranked: Ranked
 ) -> list[dict[str, Any]]:
-    """Picks test users to show, evenly spaced, whether the policy did well on them or not."""
+    """Returns the history, samples and top items of a few evenly spaced test users, to show."""
     dataset, ids, users = test.dataset, test.dataset.item_ids, []
     for row in np.unique(np.linspace(0, len(ranked) - 1, USERS_SHOWN).astype(int)):
         session = test.sessions[row : row + 1]
@@ -117,15 +109,8 @@ def sampled_users(
         history = zip(dataset.timeline.action[steps], dataset.timeline.item[steps], strict=True)
         paths = [history, *map(dataset.tokens.steps, samples[row, :SAMPLES_SHOWN])]
         past, *simulated = [[(dataset.actions[a], ids[item]) for a, item in path] for path in paths]
-        bought = [ids[item] for item in test.bought(row)]
-        candidates = [ids[item] for item in ranked[row, :CANDIDATES_SHOWN] if item >= 0]
-        users.append(
-            {
-                "id": dataset.user_ids[dataset.user[session[0]]],
-                "history": past,
-                "simulated": simulated,
-                "candidates": candidates,
-                "bought": bought,
-            }
-        )
+        user = {"id": dataset.user_ids[dataset.user[session[0]]], "history": past}
+        user["bought"] = [ids[item] for item in test.bought(row)]
+        user["candidates"] = [ids[item] for item in ranked[row, :CANDIDATES_SHOWN] if item >= 0]
+        users.append(user | {"simulated": simulated})
     return users

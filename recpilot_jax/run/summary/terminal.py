@@ -1,4 +1,4 @@
-"""What the commands print about data and results."""
+"""Prints a dataset's summary and a run's results in the terminal."""
 
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def make_console(quiet: bool = False) -> Console:
-    """Returns a console that prints text as it is: paths and ids may look like Rich's markup.
+    """Returns a console with Rich's markup off, since paths and ids may look like markup.
 
     A notebook gets plain lines, which need no widgets and stay in the saved file.
     """
@@ -38,6 +38,7 @@ def print_data(console: Console, dataset: Dataset) -> None:
     rare, own_split = dropped.pop("rare_items"), summary.get("split_rows")
     by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
     times = f"{summary['first_time'][:16]} to {summary['last_time'][:16]} UTC".replace("T", " ", 2)
+    context = "more held out, but not tested" if own_split else "used as history but not as targets"
     lines = [
         ("Events", f"{read['events']:,}: {by_action}"),
         ("Time", "none: the log gives only the order" if dataset.format.sequences else times),
@@ -47,7 +48,7 @@ def print_data(console: Console, dataset: Dataset) -> None:
             "Sessions",
             f"{sum(sessions.values()):,}: {sessions['train']:,} training, "
             f"{sessions['validation']:,} validation, {sessions['test']:,} test, "
-            f"{sessions['context']:,} {'further held out' if own_split else 'only as history'}",
+            f"{sessions['context']:,} {context}",
         ),
         (
             "Purchases",
@@ -63,23 +64,17 @@ def print_data(console: Console, dataset: Dataset) -> None:
         lines.append(("Split", _split(dataset)))
     if features := dataset.format.features:
         known = (dataset.clickstream.features > 0).mean(0)
-        shares = (
-            f"{name} ({share:.0%} known)" for name, share in zip(features, known, strict=True)
-        )
+        shares = map("{} ({:.0%} known)".format, features, known)
         lines.append(("Features", ", ".join(shares)))
     if rare["items"]:
-        lines.append(
-            ("Rare items", f"{rare['items']:,} ({rare['events']:,} events): {rare['why']}")
-        )
-    lines += [
-        ("Left out", f"{r['rows']:,} row(s): {r['why']}") for r in dropped.values() if r["rows"]
-    ]
+        lines.append(("Rare items", "{items:,} ({events:,} events): {why}".format(**rare)))
+    for left_out in (own for own in dropped.values() if own["rows"]):
+        lines.append(("Left out", "{rows:,} row(s): {why}".format(**left_out)))
     if listed := summary.get("catalogue"):
-        notes = [
-            f"{n:,} {kind.replace('_', ' ')} left out" for kind, n in listed["dropped"].items() if n
-        ]
+        counts = listed["dropped"].items()
+        notes = [f"{n:,} {kind.replace('_', ' ')} left out" for kind, n in counts if n]
         if unlisted := listed["log_items_not_listed"]:
-            barred = ", and so barred from lists" if listed.get("bars_unlisted") else ""
+            barred = ", and so never recommended" if listed.get("bars_unlisted") else ""
             notes.append(f"{unlisted:,} of the log's items not listed{barred}")
         lines.append(("Catalogue", ", ".join([f"{listed['items']:,} items", *notes])))
     lines += [("Warning", sentence) for sentence in diagnostics.described(summary)]
@@ -91,16 +86,15 @@ def print_data(console: Console, dataset: Dataset) -> None:
 
 def _split(dataset: Dataset) -> str:
     summary, config = dataset.summary, dataset.config
-    rule = (
-        "by time" if config.in_session or config.holdout_days else "by each user's last purchases"
-    )
+    by_time = config.in_session or config.holdout_days
+    rule = "by time" if by_time else "by each user's last purchases"
     if cuts := summary.get("cuts"):
         begins = (f"{part} from {x[:16].replace('T', ' ')}" for part, x in cuts.items())
         rule = f"by time: {', '.join(begins)}"
     if "training_events" in summary:
         share = summary["training_events"] / summary["read"]["events"]
         rule += f". Training has {share:.0%} of the events"
-    return rule + ". Sessions are asked about just before their first purchase" * dataset.in_session
+    return rule + ". Lists are made just before a session's first purchase" * dataset.in_session
 
 
 def print_kernels(console: Console, kernels: "Kernels", verdicts: "Verdicts") -> None:
@@ -121,21 +115,19 @@ def print_traces(console: Console, traces: set[Location]) -> None:
     for trace in sorted(traces):
         console.print(f"Profile: {trace}")
     if not traces:
-        console.print("There is no profile: it takes a stage with at least two steps left to do.")
+        console.print("There is no profile, which needs a stage with two or more steps left.")
 
 
 def print_results(console: Console, results: dict[str, Any]) -> None:
-    """Prints the test's tables and then the decision. It takes the results of any release."""
-    lines = decision.training_sentences(results)
-    lines.append(decision.export_sentence(results))
+    """Prints the test's tables and then the verdict, from a `results.json` of any release."""
+    lines = [*decision.training_sentences(results), decision.export_sentence(results)]
     if results["test"]:
         if leak := decision.leak_sentence(results):
             console.print(f"\n{leak}")
         _print_test(console, results)
         lines[-1:-1] = decision.grpo_sentences(results)
         lines.append(f"{decision.verdict(results)} {decision.evidence(results)}")
-    for line in filter(None, lines):
-        console.print(line)
+    console.print("\n".join(lines))
 
 
 def _print_test(console: Console, results: dict[str, Any]) -> None:
@@ -152,43 +144,37 @@ def _print_test(console: Console, results: dict[str, Any]) -> None:
         [labels.method_label(method), *(cell(method, metric) for metric in row)]
         for method, row in results["test"].items()
     ]
-    print_table(console, ["", *map(labels.metric_label, results["test"]["sl"])], rows)
+    print_table(console, labels.headings(results["test"]["sl"]), rows)
     console.print(f"{decision.protocol_sentence(results)}\n")
-    for name in filter(results.get, ("new_visitors", "returning_users")):
-        sentence = decision.visitors_sentence(results[name], name == "new_visitors")
-        _print_side_test(console, results[name], sentence)
+    _print_subtests(console, results, "new_visitors", "returning_users")
     if others := results.get("beyond_accuracy"):
         tuned = {name: labels.settings_label(own) for name, own in results["baselines"].items()}
         rows = [
             [labels.method_label(name), *starmap(labels.figure, row.items()), tuned.get(name, "")]
             for name, row in others.items()
         ]
-        headings = ["", *map(labels.metric_label, others["sl"]), "Chosen on validation"]
-        print_table(console, headings, rows)
+        print_table(console, labels.headings(others["sl"], "Chosen on validation"), rows)
         for name, why in results["baselines_left_out"].items():
             console.print(f"{labels.method_label(name)} is left out: {why}.")
         console.print()
-    if new := results.get("new_items"):
-        _print_side_test(console, new, decision.new_items_sentence(new))
-    if live := results.get("before_checkout"):
-        _print_side_test(console, live, decision.before_checkout_sentence(live))
+    _print_subtests(console, results, "new_items", "before_checkout")
     if rows := labels.reward_rows(results):
         console.print("Rewards on the test, before weighting. Gains have paired 95% intervals.")
         print_table(console, list(labels.REWARD_HEADINGS), rows)
         console.print()
 
 
-def _print_side_test(console: Console, found: dict[str, Any], sentence: str) -> None:
-    console.print(sentence)
-    if "test" in found:
-        gains = {name: labels.judged_gain_label(pair) for name, pair in found["leads"].items()}
-        rows = [
-            [labels.method_label(name), *(f"{x:.4f}" for x in row.values()), gains.get(name, "")]
-            for name, row in found["test"].items()
-        ]
-        headings = ["", *map(labels.metric_label, found["test"]["sl"]), "The export's gain in NDCG"]
-        print_table(console, headings, rows)
-    console.print()
+def _print_subtests(console: Console, results: dict[str, Any], *names: str) -> None:
+    for name in filter(results.get, names):
+        console.print(decision.subtest_sentence(name, found := results[name]))
+        if scores := found.get("test"):
+            gains = {x: labels.judged_gain_label(pair) for x, pair in found["leads"].items()}
+            rows = [
+                [labels.method_label(x), *map("{:.4f}".format, row.values()), gains.get(x, "")]
+                for x, row in scores.items()
+            ]
+            print_table(console, labels.headings(scores["sl"], "The export's gain in NDCG"), rows)
+        console.print()
 
 
 def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
@@ -198,20 +184,16 @@ def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
     ndcg = labels.metric_label(next(name for name in metrics if name.startswith("ndcg")))
     names = [f"{row['run']} ({labels.method_label(row['method'])})" for row in rows[:-1]]
     names.append(f"best baseline ({labels.method_label(rows[-1]['method'])})")
-
-    def gain(row: dict[str, Any]) -> str:
-        return "" if row is first else labels.judged_gain_label(row)
-
+    gains = ["", *map(labels.judged_gain_label, rows[1:])]
     cells = [
-        [name, *(labels.figure(metric, row[metric], 4) for metric in metrics), gain(row)]
-        for name, row in zip(names, rows, strict=True)
+        [name, *(labels.figure(metric, row[metric], 4) for metric in metrics), gain]
+        for name, row, gain in zip(names, rows, gains, strict=True)
     ]
     for row in rows:
         if leak := decision.leak_sentence(row):
             console.print(f"{row['run']}: {leak}")
     console.print(f"Test on {first['users']:,} {made_up}users. Gains have paired 95% intervals.")
-    headings = ["", *map(labels.metric_label, metrics), f"Gain in {ndcg} over the first"]
-    print_table(console, headings, cells)
+    print_table(console, labels.headings(metrics, f"Gain in {ndcg} over the first"), cells)
 
 
 def print_table(console: Console, headings: list[str], rows: list[list[str]]) -> None:
