@@ -8,11 +8,13 @@ import pytest
 import recpilot_jax
 from recpilot_jax import simulate
 from recpilot_jax.cli.simulate_flags import parse
+from recpilot_jax.model.bundle import read_model
 from recpilot_jax.simulation.environment import Layout, Shop
 from recpilot_jax.simulation.retention import training
 from recpilot_jax.simulation.studies.retention import fitted_apart
 from recpilot_jax.simulation.world import Part
 from tests.fixtures import refusal
+from tests.simulation import grocer
 from tests.simulation.cinema import results
 
 
@@ -43,24 +45,33 @@ def test_the_judges_are_fitted_to_other_rows_than_the_trainers(request, name):
 
 
 @pytest.mark.slow
-def test_training_pays_under_its_trainers_is_judged_apart_and_gives_an_ordinary_export(
-    finished_run, shop, histories, tmp_path, monkeypatch
+def test_training_finds_the_dear_items_that_pay_and_gives_an_ordinary_export(
+    finished_run, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(training, "ALLOWED_LOSS", 1)
     monkeypatch.setattr("recpilot_jax.simulation.studies.retention.MOST_REPLAYS", 2)
     monkeypatch.setattr(
-        training, "RECIPE", dataclasses.replace(training.RECIPE, learning_rate=0.02)
+        training, "RECIPE", dataclasses.replace(training.RECIPE, learning_rate=0.003)
     )
-    files = f"--data={shop.log}", f"--items={shop.catalogue}", f"--model={finished_run / 'export'}"
-    found = results("retention", *files, "--shopper=shop", "--steps=60", "--visits=1")
-    assert found["step"] > 0 and found["relative_gains"]["in_training"] > 0
-    # Sixty shoppers are too few to show so small a gain, but the judges do meet another policy.
-    assert found["gain"]["mean"] != 0 and found["gains"]["ndcg@10"]["users"] > 0
-    assert "was trained on" in found["leak"] and found["made_up_data"]
+    items = read_model(finished_run / "export").item_ids[:40]
+    log = grocer.write_with_dear_items(tmp_path, items, seed=0)
+    given = f"--data={log}", f"--model={finished_run / 'export'}", "--shopper=shop"
+    found = results("retention", *given, "--steps=40", "--pages=1", "--visits=2")
+    assert found["step"] > 0 and found["relative_gains"]["in_training"] > 0.05
+    assert found["gain"]["low"] > 0 and found["relative_gains"]["reward"] > 0.03
+    assert found["gains"]["spend"]["low"] > 0 and found["gains"]["ndcg@10"]["users"] > 0
     assert found["replays"] == 2 and len(set(found["logs"])) == 4
-    assert len(recpilot_jax.load("out/export").top_items(shop.log, k=3)) == 3 * len(histories)
-    assert parse(["--study=retention", *files, "--out=out"]).study == "retention"
+    assert len(recpilot_jax.load("out/export").top_items(log, k=3)) == 3 * grocer.USERS
+    assert parse(["--study=retention", *given, "--out=out"]).study == "retention"
+
+
+@pytest.mark.slow
+def test_a_policy_that_trained_on_the_shoppers_data_gets_no_verdict(finished_run, shop, tmp_path):
+    given = f"--data={shop.log}", f"--model={finished_run / 'export'}", "--shopper=shop"
+    found = results("compare", *given, "--recommender=policy", "--visits=1", out=tmp_path)
+    assert "was trained on" in found["leak"] and found["made_up_data"]
+    assert found["finding"][0] == "This study gives no verdict."
 
 
 def test_the_study_replaces_no_export_that_it_did_not_write(flags, stand_in_run):
