@@ -38,21 +38,15 @@ def main() -> None:
         """Shows random pages, and counts the views of the shoppers who have not left."""
         views = 0
         for visit in range(VISITS):
-            observation, _ = (
-                shop.reset(options={"next_visit": True}) if visit else shop.reset(seed=seed)
-            )
+            options = {"next_visit": visit > 0}
+            observation, _ = shop.reset(seed=None if visit else seed, options=options)
             while present := int(observation["present"].sum()):
                 views += present
                 observation, *_ = shop.step(rng.integers(world.logged_items, size=shop.page_shape))
         return views
 
     def with_mf(seed: int) -> float:
-        return (
-            VisitRunner(world, shop, members, history)
-            .run("mf", mf, VISITS, seed)
-            .measures["turns"]
-            .sum()
-        )
+        return VisitRunner(shop, history).run("mf", mf, VISITS, seed).measures["turns"].sum()
 
     print(f"{len(members):,} shoppers, {len(world.item_ids):,} items, on {machine()}")
     for name, run in {"Random pages": alone, "MF, keeping the log": with_mf}.items():

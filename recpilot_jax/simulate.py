@@ -7,7 +7,6 @@ if __name__ == "__main__":  # A signal may come during the imports below.
 
 import argparse
 import contextlib
-import functools
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -36,8 +35,8 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
     """Reads the log, makes the shoppers, and holds the lock on the output folder."""
     from recpilot_jax.simulation.context import StudyContext
     from recpilot_jax.simulation.environment import Layout
-    from recpilot_jax.simulation.shoppers.actor import RolePlayer
     from recpilot_jax.simulation.shoppers.item_views import item_view
+    from recpilot_jax.simulation.shoppers.role_player import RolePlayer
     from recpilot_jax.simulation.world_reading import Setting, read_world
 
     pages, cache = Layout(flags.page_size, flags.pages), lambda: Cache(flags.out / "cache/replies")
@@ -52,21 +51,19 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
         print(f"Items that the catalogue lacks: {len(lacking):,}, such as {lacking[0]!r:.40}.")
     view = item_view(flags.item_view, world, flags.model)
     with contextlib.ExitStack() as stack:
-        actor = RolePlayer(world, members, llm, view) if llm else None
-        if actor:
-            stack.callback(actor.close)
-        embedder, say = embedder_of(flags, llm, cache), functools.partial(print, flush=True)
+        player = RolePlayer(world, members, llm, view) if llm else None
+        if player:
+            stack.callback(player.close)
         context = StudyContext(
             world,
             members,
             flags.out,
             pages,
-            embedder,
-            actor,
+            embedder_of(flags, llm, cache),
+            player,
             flags.model,
             flags.recommender,
             flags.visits,
-            say,
             flags.data,
             flags.steps,
         )
@@ -75,7 +72,7 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
             stack.enter_context(locked(flags.out / ".lock", wait=False))
         except BlockingIOError:
             raise RecPilotError(f"Another simulation is writing {flags.out}.") from None
-        view.publish(flags.out, say)
+        view.publish(flags.out, context.say)
         yield context
 
 
@@ -95,8 +92,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             print(f"{error} Replies are cached, so the same command resumes.", file=sys.stderr)
             sys.exit(AT_THE_CAP)
     print("With made-up shoppers:\n" * context.world.is_made_up + "\n".join(findings.finding))
-    if context.actor:
-        costs = context.actor.costs
+    if context.player:
+        costs = context.player.costs
         print(f"Calls: {costs.usage.calls:,}. Questions with no valid reply: {costs.unanswered:,}.")
     print(f"Page: {flags.out / 'index.html'}\nFigures: {flags.out / 'results.json'}")
 

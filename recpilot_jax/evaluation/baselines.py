@@ -93,9 +93,8 @@ class Baselines:
             elif name == "popularity":
                 scores = sparse.csr_array(own.shape)
             elif name == "item_knn":  # A rare item is its own only neighbour.
-                scores = (
-                    self._item_knn.scores(own, neighbours) + own.multiply(self._is_rare)
-                ).tocsr()
+                rare = own.multiply(self._is_rare)
+                scores = (self._item_knn.scores(own, neighbours) + rare).tocsr()
             elif name == "ease":
                 scores = self._ease(own, l2)
             banned = own if drops_seen else sparse.csr_array(own.shape)

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import safetensors
@@ -20,11 +20,11 @@ from recpilot_jax.simulation.environment import Layout, Shop
 from recpilot_jax.simulation.logs import write_log
 from recpilot_jax.simulation.recommenders import baselines, outside, trained
 from recpilot_jax.simulation.recommenders.base import PageRecommender, failure
-from recpilot_jax.simulation.shoppers.actor import RolePlayer
 from recpilot_jax.simulation.shoppers.base import Shoppers
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
 from recpilot_jax.simulation.shoppers.habits import fit_habits
 from recpilot_jax.simulation.shoppers.llm import LlmShoppers
+from recpilot_jax.simulation.shoppers.role_player import RolePlayer
 from recpilot_jax.simulation.shoppers.shop import ShopShoppers
 from recpilot_jax.simulation.shoppers.tastes import Preferences, fit_tastes
 from recpilot_jax.simulation.visits import VisitRunner, Visits
@@ -57,17 +57,17 @@ class StudyContext:
     out: Path
     layout: Layout
     embedder: Embedder
-    actor: RolePlayer | None = None
+    player: RolePlayer | None = None
     model: Location | None = None
     chosen: Sequence[str] = ()
     """The recommenders that the user named."""
     visits: int | None = None
-    say: Callable[[str], None] = print
     source: str = ""
     """The log's path, as the user gave it."""
     steps: int | None = None
     logs: list[str] = dataclasses.field(default_factory=list)
     lost_visits: int = 0
+    say = staticmethod(functools.partial(print, flush=True))
 
     def __post_init__(self) -> None:
         for name in self.chosen:
@@ -119,15 +119,15 @@ class StudyContext:
             require(not is_fixed, f"This study retrains recommenders, and {name} cannot be.")
         return names
 
-    def visit_count(self, fast: int, llm: int = 1) -> int:
-        """Returns `--visits`, or else the study's default for fitted or for LLM shoppers."""
-        return self.visits or (llm if self.actor else fast)
+    def visit_count(self, default: int) -> int:
+        """Returns `--visits`, or else the study's default, which with LLM shoppers is 1."""
+        return self.visits or (1 if self.player else default)
 
     def viewers(self, arm: str) -> FastShoppers | LlmShoppers:
         """Makes the viewers of one arm. LLM viewers get a memory file for that arm alone."""
-        if not self.actor:
+        if not self.player:
             return FastShoppers(self.world, self.members, self.tastes)
-        return LlmShoppers(self.actor, Memory(self.out / f"memories/{arm}.sqlite"), self.embedder)
+        return LlmShoppers(self.player, Memory(self.out / f"memories/{arm}.sqlite"), self.embedder)
 
     def recommender(self, name: str, history: Interactions) -> PageRecommender:
         """Builds the named recommender, which learns from `history` if it can be trained."""
@@ -164,8 +164,9 @@ class StudyContext:
         stem += f"-{len(self.logs)}" * (stem in self.logs)
         shoppers = shoppers or (self._shop_shoppers if self.is_shop else self.viewers(stem))
         shop = Shop(self.world, shoppers, history if seen is None else seen, self.layout)
-        visiting = VisitRunner(self.world, shop, self.members, history)
-        done = visiting.run(arm, recommender, visits, self.world.seed + round, afresh)
+        done = VisitRunner(shop, history).run(
+            arm, recommender, visits, self.world.seed + round, afresh
+        )
         write_log(self.out / f"logs/{stem}.parquet", self.world, history.plus(*done.events))
         lines = (json.dumps({"version": VERSION} | words) + "\n" for words in done.words)
         write_text(self.out / f"words/{stem}.jsonl", "".join(lines))

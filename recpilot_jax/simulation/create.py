@@ -13,12 +13,12 @@ from recpilot_jax.llm.config import LlmConfig
 from recpilot_jax.llm.embeddings import HashedWords
 from recpilot_jax.reports.memory import Memory
 from recpilot_jax.simulation.environment import Layout, Shop
-from recpilot_jax.simulation.shoppers.actor import RolePlayer
 from recpilot_jax.simulation.shoppers.base import Shoppers
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
 from recpilot_jax.simulation.shoppers.habits import fit_habits
 from recpilot_jax.simulation.shoppers.item_views import VIEWS, item_view
 from recpilot_jax.simulation.shoppers.llm import LlmShoppers
+from recpilot_jax.simulation.shoppers.role_player import RolePlayer
 from recpilot_jax.simulation.shoppers.shop import ShopShoppers
 from recpilot_jax.simulation.shoppers.tastes import fit_tastes
 from recpilot_jax.simulation.world import Part
@@ -56,8 +56,8 @@ def create_shop(
         if view.tally.items_as_text:
             logging.getLogger(__name__).warning(view.tally.note)
         memory = Memory(Path(memory_file))
-        actor = RolePlayer(world, members, Llm(LlmConfig(url, model, seed=seed)), view)
-        shoppers = LlmShoppers(actor, memory, HashedWords())
+        player = RolePlayer(world, members, Llm(LlmConfig(url, model, seed=seed)), view)
+        shoppers = LlmShoppers(player, memory, HashedWords())
     elif world.till:
         shoppers = ShopShoppers(members, fit_habits(world), seed)
     else:

@@ -9,12 +9,7 @@ from gymnasium import spaces
 
 from recpilot_jax.errors import require
 from recpilot_jax.simulation.rewards import seconds_on, shop_reward, viewer_reward
-from recpilot_jax.simulation.shoppers.base import (
-    EMPTY,
-    REACTION_KINDS,
-    Pages,
-    Shoppers,
-)
+from recpilot_jax.simulation.shoppers.base import EMPTY, REACTION_KINDS, Pages, Shoppers
 from recpilot_jax.simulation.shoppers.shop import ShopShoppers
 from recpilot_jax.simulation.world import Interactions, World
 
@@ -50,8 +45,9 @@ class Shop(gymnasium.Env[Observation, Pages]):
     def __init__(
         self, world: World, shoppers: Shoppers, history: Interactions, layout: Layout
     ) -> None:
-        self._shoppers, self._history, self._layout, self._world = shoppers, history, layout, world
-        self.user_ids = [world.user_ids[user] for user in shoppers.members]
+        self._shoppers, self._history, self._layout, self.world = shoppers, history, layout, world
+        self.members = shoppers.members
+        self.user_ids = [world.user_ids[user] for user in self.members]
         self.item_ids, self._has_started, self._is_open = world.item_ids, False, False
         self.page_shape = shape = len(self.user_ids), layout.page_size
         items, start = np.full(shape, len(self.item_ids) + 1), np.full(shape, EMPTY)
@@ -86,7 +82,7 @@ class Shop(gymnasium.Env[Observation, Pages]):
         super().reset(seed=seed)
         if not options.get("next_visit"):
             self._shoppers.start(int(self.np_random.integers(2**31)))
-            self.seen = [set(self._history.of(u).item.tolist()) for u in self._shoppers.members]
+            self.seen = [set(self._history.of(u).item.tolist()) for u in self.members]
             self._came, self._has_started = np.ones(count, bool), True
         if isinstance(self._shoppers, ShopShoppers):
             self.seen = [set() for _ in self.user_ids]
@@ -163,7 +159,7 @@ class Shop(gymnasium.Env[Observation, Pages]):
         pages, did = (np.concatenate(column, 1) for column in zip(*self._shown, strict=True))
         info = {"finished": finished, "lost": came & ~finished, "summaries": survey.summaries}
         if isinstance(shoppers, ShopShoppers):
-            parts, elsewhere = shoppers.checkout(self._world, pages, did)
+            parts, elsewhere = shoppers.checkout(self.world, pages, did)
             baskets = parts["spend"] / shoppers.habits.usual_spend
             parts["rewards"] = shop_reward(baskets, self._turns, self._came)
             info["bought_elsewhere"] = np.where(finished[:, None], elsewhere, EMPTY)

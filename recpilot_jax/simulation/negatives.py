@@ -9,7 +9,7 @@ class NegativeSampler:
     """Samples a user's negative items, uniformly or matched in popularity."""
 
     def __init__(self, world: World, rng: np.random.Generator) -> None:
-        self._world, self._chance = world, rng
+        self._world, self._rng = world, rng
         # Shoppers are fitted to these counts, so matching on them leaves no hint in popularity.
         self._counts = world.counts(world.parts[Part.SHOPPER])[: world.logged_items]
         self._order = np.lexsort((rng.random(world.logged_items), self._counts))
@@ -17,7 +17,7 @@ class NegativeSampler:
     def at_random(self, user: int, count: int) -> Numbers:
         """Draws `count` different negatives uniformly, or all of them if there are fewer."""
         negatives = self._negatives(user)
-        return self._chance.choice(negatives, min(count, len(negatives)), replace=False)
+        return self._rng.choice(negatives, min(count, len(negatives)), replace=False)
 
     def as_popular(self, user: int, items: Numbers) -> Numbers:
         """Draws one negative for each item, among those nearest to it in popularity."""
@@ -29,7 +29,7 @@ class NegativeSampler:
         below = (above - 1).clip(0)
         nearest = counts[np.where(counts[above] - wanted <= wanted - counts[below], above, below)]
         first, stop = (counts.searchsorted(nearest, side) for side in ("left", "right"))
-        return negatives[self._chance.integers(first, stop)]
+        return negatives[self._rng.integers(first, stop)]
 
     def _negatives(self, user: int) -> Numbers:
         """Returns the logged items that the user never interacted with, the least popular first."""

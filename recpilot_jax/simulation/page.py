@@ -40,11 +40,11 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Fin
         "seed": context.world.seed,
         "split": "time" if context.world.by_time else "random",
         "users": (users := len(context.members)),
-        "shopper": "llm" if context.actor else "shop" if context.is_shop else "fast",
-        "assumed": () if context.actor else shop.ASSUMED if context.is_shop else fast.ASSUMED,
-        "llm": context.actor
-        and {"model": context.actor.llm.config.model, "lost_visits": context.lost_visits}
-        | dataclasses.asdict(context.actor.costs),
+        "shopper": "llm" if context.player else "shop" if context.is_shop else "fast",
+        "assumed": () if context.player else shop.ASSUMED if context.is_shop else fast.ASSUMED,
+        "llm": context.player
+        and {"model": context.player.llm.config.model, "lost_visits": context.lost_visits}
+        | dataclasses.asdict(context.player.costs),
         "model": context.model and str(context.model),
         "leak": leak,
         "logs": [f"logs/{stem}.parquet" for stem in context.logs],
@@ -86,12 +86,12 @@ def _leak(context: StudyContext) -> str | None:
 
 def _basis(context: StudyContext, study: str) -> list[str]:
     """Returns the sentences that say how the simulated shoppers were made."""
-    if context.actor:
-        model = context.actor.llm.config.model
+    if context.player:
+        model = context.player.llm.config.model
         return [
             f"An LLM ({model}) played the shoppers, so every figure is model-labelled. The "
             "fidelity study says whether it knows their tastes.",
-            *filter(None, [context.actor.view.tally.note]),
+            *filter(None, [context.player.view.tally.note]),
         ]
     if not (till := context.world.till):
         return ["What shoppers want and how they rate are fitted to the log."]

@@ -15,15 +15,7 @@ from recpilot_jax.simulation.recommenders.base import (
     events_of,
 )
 from recpilot_jax.simulation.shoppers.base import BOUGHT, CLICKED, EMPTY, LIKED, WATCHED, Pages
-from recpilot_jax.simulation.world import (
-    CLICK,
-    DAY,
-    FAVORITE,
-    PURCHASE,
-    Interactions,
-    Numbers,
-    World,
-)
+from recpilot_jax.simulation.world import CLICK, DAY, FAVORITE, PURCHASE, Interactions, Numbers
 
 NOON = 43_200
 LOGGED = {CLICKED: CLICK, LIKED: FAVORITE, BOUGHT: PURCHASE}
@@ -70,10 +62,11 @@ class VisitRunner:
     The recommender may read `history`. The simulated days follow both that and the real log.
     """
 
-    def __init__(self, world: World, shop: Shop, members: Numbers, history: Interactions) -> None:
-        self._world, self._shop, self._members, self._history = world, shop, members, history
-        self._first_day = int(max(world.pairs.time.max(), history.time.max())) // DAY + 1
-        self._later: list[list[Event]] = [[] for _ in members]
+    def __init__(self, shop: Shop, history: Interactions) -> None:
+        self._world, self._shop, self._members = shop.world, shop, shop.members
+        self._history = history
+        self._first_day = int(max(shop.world.pairs.time.max(), history.time.max())) // DAY + 1
+        self._later: list[list[Event]] = [[] for _ in shop.members]
         self._shown: list[Impressions] = []
         self._events: list[Interactions] = []
         self._words: list[dict[str, Any]] = []

@@ -37,6 +37,11 @@ class Reactions:
     comments: dict[tuple[int, int], str] = dataclasses.field(default_factory=dict)
     """The text of each comment, by row and slot."""
 
+    @staticmethod
+    def none(pages: Pages) -> "Reactions":
+        did = np.zeros((*pages.shape, len(REACTION_KINDS)), bool)
+        return Reactions(did, np.zeros(pages.shape, np.int8), *np.zeros((2, len(pages)), bool))
+
 
 class ExitSurvey(NamedTuple):
     """Each shopper's satisfaction, decision to come back and summary, at the end of a visit."""

@@ -7,7 +7,6 @@ import numpy as np
 from recpilot_jax.llm.embeddings import Embedder, nearest
 from recpilot_jax.reports.memory import Experience, Memory, Outcome
 from recpilot_jax.simulation.shoppers import prompts
-from recpilot_jax.simulation.shoppers.actor import RolePlayer
 from recpilot_jax.simulation.shoppers.base import (
     REACTION_KINDS,
     Answers,
@@ -16,6 +15,7 @@ from recpilot_jax.simulation.shoppers.base import (
     Pages,
     Reactions,
 )
+from recpilot_jax.simulation.shoppers.role_player import RolePlayer
 
 RETRIEVED, ITEMS_IN_A_QUESTION = 5, 10
 STAMINA = (1.0, 1.5, 2.0)
@@ -25,38 +25,34 @@ STAMINA = (1.0, 1.5, 2.0)
 class LlmShoppers:
     """Simulated viewers played by an LLM, with one call for each shopper and page."""
 
-    def __init__(self, actor: RolePlayer, memory: Memory, embedder: Embedder) -> None:
-        self.members, self._actor = actor.members, actor
+    def __init__(self, player: RolePlayer, memory: Memory, embedder: Embedder) -> None:
+        self.members, self._player = player.members, player
         self._memory, self._embedder = memory, embedder
 
     def start(self, seed: int) -> None:
         """Erases the shoppers' memories. The server's seed comes from `LlmConfig.options`."""
         self._written = [0] * len(self.members)
         for row in range(len(self.members)):
-            self._memory.forget(self._actor.account(row).owner)
+            self._memory.forget(self._player.account(row).owner)
 
     def arrive(self) -> None:
         self._facts: list[list[str]] = [[] for _ in self.members]
         self._feelings: list[list[str]] = [[] for _ in self.members]
 
     def look(self, present: Flags, pages: Pages) -> Reactions:
-        did, rating = (
-            np.zeros((*pages.shape, len(REACTION_KINDS)), bool),
-            np.zeros(pages.shape, np.int8),
-        )
-        reactions = Reactions(did, rating, np.zeros_like(present), np.zeros_like(present))
-        self._actor.each(np.flatnonzero(present), lambda row: self._look(row, pages, reactions))
+        reactions = Reactions.none(pages)
+        self._player.each(np.flatnonzero(present), lambda row: self._look(row, pages, reactions))
         return reactions
 
     async def _look(self, row: int, pages: Pages, reactions: Reactions) -> None:
         slots = np.flatnonzero(pages[row] >= 0).tolist()
-        page, pictures = self._actor.view.show(pages[row, slots])
-        stamina = STAMINA[self._actor.traits.activity[self.members[row]]]
+        page, pictures = self._player.view.show(pages[row, slots])
+        stamina = STAMINA[self._player.traits.activity[self.members[row]]]
         tiredness = min(int(len(self._facts[row]) / stamina), len(prompts.FATIGUE) - 1)
         memories = await self._recall(row, " ".join(page.values()))
         data = {"memories": memories, "fatigue": prompts.FATIGUE[tiredness], "page": page}
-        shape = prompts.page_reply(len(page))
-        if not (reply := await self._actor.ask(row, prompts.PAGE, data, shape, pictures)):
+        schema = prompts.page_reply(len(page))
+        if not (reply := await self._player.ask(row, prompts.PAGE, data, schema, pictures)):
             reactions.lost[row] = True
             return
         facts = []
@@ -83,10 +79,10 @@ class LlmShoppers:
         async def interview(row: int) -> Any:
             pages = zip(self._facts[row], self._feelings[row], strict=True)
             visit = {"visit": [f"{fact} {feeling}" for fact, feeling in pages]}
-            return await self._actor.ask(row, prompts.EXIT, visit, prompts.Exit)
+            return await self._player.ask(row, prompts.EXIT, visit, prompts.Exit)
 
         survey = ExitSurvey(np.full(len(came), np.nan), np.zeros_like(came), {})
-        for row, reply in self._actor.each(np.flatnonzero(came), interview).items():
+        for row, reply in self._player.each(np.flatnonzero(came), interview).items():
             if reply:
                 survey.satisfaction[row], survey.comes_back[row] = reply.score, reply.come_back
                 survey.summaries[row] = reply.summary
@@ -100,7 +96,7 @@ class LlmShoppers:
         return self._answers(items, prompts.RATE, prompts.Stars)
 
     def close(self) -> None:
-        self._actor.close()
+        self._player.close()
 
     def _answers(self, items: Pages, prompt: Any, kind: Any) -> Answers:
         answers = np.full(items.shape, np.nan)
@@ -109,23 +105,23 @@ class LlmShoppers:
             slots = np.flatnonzero(items[row] >= 0)
             for first in range(0, len(slots), ITEMS_IN_A_QUESTION):
                 some = slots[first : first + ITEMS_IN_A_QUESTION]
-                texts, pictures = self._actor.view.show(items[row, some])
-                shape = prompts.for_each(len(some), kind)
-                if reply := await self._actor.ask(row, prompt, {"items": texts}, shape, pictures):
+                texts, pictures = self._player.view.show(items[row, some])
+                schema = prompts.for_each(len(some), kind)
+                if reply := await self._player.ask(row, prompt, {"items": texts}, schema, pictures):
                     answers[row, some] = list(reply.model_dump().values())
 
-        self._actor.each(range(len(items)), answer)
+        self._player.each(range(len(items)), answer)
         return answers
 
     def _remember(self, row: int, kind: str, text: str) -> None:
         if text.strip():
             self._written[row] += 1
-            user, known = self._actor.account(row).owner, Experience(text=text, attribute=kind)
+            user, known = self._player.account(row).owner, Experience(text=text, attribute=kind)
             self._memory.learn(str(self._written[row]), Outcome(user=user, experience=known))
 
     async def _recall(self, row: int, page: str) -> list[str]:
         """Returns the shopper's memories whose embeddings are nearest to that of a page's text."""
-        account = self._actor.account(row)
+        account = self._player.account(row)
         texts = [known.text for known in self._memory.recall(account.owner).experiences]
         if len(texts) <= RETRIEVED:
             return texts

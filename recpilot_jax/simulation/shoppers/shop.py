@@ -18,7 +18,6 @@ from recpilot_jax.simulation.shoppers.base import (
     BOUGHT,
     CLICKED,
     EMPTY,
-    REACTION_KINDS,
     WATCHED,
     Compiled,
     ExitSurvey,
@@ -156,11 +155,10 @@ class ShopShoppers(Compiled):
 
     def look(self, present: Flags, pages: Pages) -> Reactions:
         self._visit, found = _look(self.people, self._visit, self._next_key(), present, pages)
-        did = np.zeros((*pages.shape, len(REACTION_KINDS)), bool)
-        did[..., CLICKED] = did[..., WATCHED] = found["click"]
-        did[..., BOUGHT] = found["buy"]
-        no_ratings = np.zeros(pages.shape, np.int8)
-        return Reactions(did, no_ratings, np.asarray(found["leaves"]), np.zeros_like(present))
+        reactions = Reactions.none(pages)
+        reactions.did[..., CLICKED] = reactions.did[..., WATCHED] = found["click"]
+        reactions.did[..., BOUGHT], reactions.leaves[:] = found["buy"], found["leaves"]
+        return reactions
 
     def depart(self, came: Flags) -> ExitSurvey:
         pleased = np.asarray(self._visit.pages_clicked / self._visit.pages.clip(1))

@@ -53,7 +53,7 @@ def study(context: StudyContext) -> Findings:
             Table("Instructions", "Understood ones name something that the catalogue has.", said),
         ],
         [*plots, Bars("Reward", "For time, pages and coming back.", rewards)],
-        ["The fast shopper's gains follow from the moods that it is given."] * (not context.actor),
+        ["The fast shopper's gains follow from the moods that it is given."] * (not context.player),
     )
 
 

@@ -17,25 +17,25 @@ MEASURES = ("helpfulness", "chose", "chose_their_own")
 
 
 def study(context: StudyContext) -> Findings:
-    world, actor = context.world, context.actor
-    require(bool(actor), "The report study needs an LLM to read the reports: give --llm_url.")
-    assert actor and world.catalogue
+    world, player = context.world, context.player
+    require(bool(player), "The report study needs an LLM to read the reports: give --llm_url.")
+    assert player and world.catalogue
     asked = measures.requests(context, CANDIDATES, context.history, context.history)
     records = context.policy.records(asked)
-    agent = Agent(world.catalogue, Memory(context.out / "memories/reports.sqlite"), actor.llm)
+    agent = Agent(world.catalogue, Memory(context.out / "memories/reports.sqlite"), player.llm)
     scores = np.full((len(WAYS), len(MEASURES), len(records)), np.nan)
 
     async def decide(row: int) -> bool:
         order = agent.order(RecordToReport(**records[row]))
         report = await agent.write(order)
-        actor.costs.usage.add(report.writing.usage)
+        player.costs.usage.add(report.writing.usage)
         items = [world.item_numbers[item.id] for item in order.case.candidates]
         plain = "\n".join(f"{n}. {world.describe(item)}" for n, item in enumerate(items, 1))
         titles = "\n".join(f"{n}. {item.title}" for n, item in enumerate(order.case.candidates, 1))
         written = rendering.as_markdown(report).rpartition("\n---\n")[0].replace("✦", "")
         for way, shown in enumerate((plain, f"{written}\nThe items:\n{titles}")):
-            shape = prompts.decision(len(items))
-            if reply := await actor.ask(row, prompts.DECIDE, {"shown": shown}, shape):
+            schema = prompts.decision(len(items))
+            if reply := await player.ask(row, prompts.DECIDE, {"shown": shown}, schema):
                 own = world.pairs.of(context.members[row]).item
                 is_own = reply.choice > 0 and items[reply.choice - 1] in own
                 scores[way, :, row] = reply.score, reply.choice > 0, is_own
@@ -47,7 +47,7 @@ def study(context: StudyContext) -> Findings:
         for row, record in enumerate(records)
         if world.catalogue.items(c["item"] for c in record["candidates"])
     ]
-    fell_back = sum(actor.each(listed, decide).values())
+    fell_back = sum(player.each(listed, decide).values())
     found = {way: dict(zip(MEASURES, scores[n], strict=True)) for n, way in enumerate(WAYS)}
     rows = {way: measures.estimates(own) for way, own in found.items()}
     gain = measures.estimates(found["report"], found["list"])

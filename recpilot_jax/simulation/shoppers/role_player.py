@@ -93,19 +93,19 @@ class RolePlayer:
         return Account(self.world.user_ids[self.members[row]], self.costs.usage)
 
     async def ask(
-        self, row: int, prompt: Prompt, data: dict[str, Any], shape: Any, pictures: Pictures = None
+        self, row: int, prompt: Prompt, data: dict[str, Any], schema: Any, pictures: Pictures = None
     ) -> Any:
         """Asks a question with the shopper's profile. Returns None if there is no valid reply."""
         if row not in self._profiles:
             self._profiles[row] = await self._profile(row)
         profile, prompt = self._profiles[row], self.view.prompt(prompt)
-        return profile and await self._ask(row, prompt, profile | data, shape, pictures)
+        return profile and await self._ask(row, prompt, profile | data, schema, pictures)
 
     async def _ask(
-        self, row: int, prompt: Prompt, data: dict[str, Any], shape: Any, pictures: Pictures = None
+        self, row: int, prompt: Prompt, data: dict[str, Any], schema: Any, pictures: Pictures = None
     ) -> Any:
         """Asks one question. Failures are cached too, so that a rerun is free and identical."""
-        account, tokens = self.account(row), 80 + 50 * len(shape.model_fields)
+        account, tokens = self.account(row), 80 + 50 * len(schema.model_fields)
         messages = prompts.messages(prompt, data, pictures)
         config, cache = self.llm.config, self.llm.cache
         key = digest(["failed", config.url, config.model, config.options, messages])
@@ -114,7 +114,7 @@ class RolePlayer:
             if not fault:
                 # Holding the slot through a retry lets the retry go before other shoppers' calls.
                 async with self._slots:
-                    reply = await self.llm.ask(messages, shape, tokens, account)
+                    reply = await self.llm.ask(messages, schema, tokens, account)
                 self._has_answered_pictures |= bool(pictures)
                 return reply
         except Unreachable as error:
