@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     model = recpilot_jax.load(flags.model, items=flags.items)
 
     # A shop has these two in its own stores: the catalogue, and the shopper's events.
-    catalogue = read_fields(flags.items, named_format(flags.format), False)
+    catalogue = read_fields(flags.items, named_format(flags.format))
     shopper = next(model.recommend_log(flags.data, flags.format, lists_only=True))
     history = shopper["history"]
 

@@ -1,4 +1,4 @@
-"""Tests a run again beside the baselines, or scores an export, alone or against another."""
+"""Re-tests a run against the baselines, or scores an exported model on a test of your own."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
@@ -28,37 +28,42 @@ NOT_PASSED = 3
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("evaluate", __doc__)
     tested = parser.add_mutually_exclusive_group(required=True)
-    tested.add_argument("--run_dir", type=locate, metavar="RUN", help="rewrite its results")
+    tested.add_argument("--run_dir", type=locate, metavar="RUN", help="a run to test again")
     tested.add_argument("--model", type=locate, help="an export, to score on --test")
     own = parser.add_argument_group("a test of your own", "These go with --model.")
     own.add_argument("--data", metavar="LOG", help="the events before the test")
-    own.add_argument("--test", metavar="TABLE", help="what users then bought")
+    own.add_argument("--test", metavar="TABLE", help="the later purchases to test on")
     own.add_argument(
         "--against",
         type=locate,
         metavar="MODEL",
-        help=f"another export; the exit status is {NOT_PASSED} unless --model is better, or level",
+        help=f"an export to compare with; exits with {NOT_PASSED} if --model may be worse",
     )
     own.add_argument(
         "--max_loss",
         type=float,
         default=MAX_LOSS,
         metavar="SHARE",
-        help="with --against, the loss of NDCG that must be ruled out; default: %(default)s",
+        help="with --against, the share of NDCG that --model may lose; default: %(default)s",
     )
     own.add_argument(
         "--test_days",
         type=int,
         metavar="N",
-        help="with --against and no --test, the log's last days; default: the model's own split's",
+        help="with --against, test on the log's last N days; default: as in --model's own test",
     )
-    own.add_argument("--k", type=int, help="default: 10")
+    own.add_argument("--k", type=int, help="the length of the lists; default: 10")
     own.add_argument("--deny_seen", action="store_true", help="list no item of the user's past")
     own.add_argument(
-        "--in_session", action="store_true", help="the test goes on with the past's last session"
+        "--in_session", action="store_true", help="the test continues each user's last session"
     )
-    own.add_argument("--now", metavar="TIME", help="when the test begins, if the model is to know")
-    own.add_argument("--price_column", default="", metavar="NAME", help="of --items, for revenue")
+    own.add_argument("--now", metavar="TIME", help="tell the model when the test begins")
+    own.add_argument(
+        "--price_column",
+        default="",
+        metavar="NAME",
+        help="the column of prices in --items, for revenue",
+    )
     add_log_flags(parser)
     add_catalogue_flags(parser)
     flags = parser.parse_args(argv)

@@ -1,4 +1,4 @@
-"""Serves an exported policy over HTTP: lists, records, scores and related items."""
+"""Serves an exported model over HTTP: recommendations, scores, related items and vectors."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
@@ -53,14 +53,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         type=_sizes,
         default=",".join(map(str, batch_sizes())),
         metavar="N,...",
-        help=f"to compile, of {SIZES}; default: %(default)s on this device. With the largest of "
-        "those alone, records are infer's to the last digit",
+        help=f"the batch sizes to compile, from {SIZES}; default: %(default)s on this device. With "
+        "only the largest default size, scores equal those of `infer` to the last digit",
     )
     parser.add_argument(
         "--queue", type=int, default=128, metavar="N", help="requests that may wait; default: 128"
     )
     parser.add_argument(
-        "--shown_log", type=Path, metavar="FILE", help="append each answer's items to this file"
+        "--shown_log", type=Path, metavar="FILE", help="log each response's items to this file"
     )
     add_listening_flags(parser, 8000, TOKEN)
     add_answer_flags(parser)
@@ -89,7 +89,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         read_catalogue_of(flags, predictor)
         filters = filters_of(flags, predictor)
         if filters.is_by_user:
-            print("A request with no `user` has no rows in the lists by user.", file=sys.stderr)
+            print("The lists are per user, so give each request its `user`.", file=sys.stderr)
         return predictor, filters
 
     bound, token = bind(flags, TOKEN)

@@ -1,1 +1,1 @@
-"""The exported model: its format, its loader and its calls. It needs no learner, Flax or gin."""
+"""The exported model: its format, its loading and inference. It needs no Flax or gin."""

@@ -1,8 +1,8 @@
-"""The record of the purchases that trained a model, by which a test of them is refused.
+"""A hashed record of a model's training purchases, used to refuse a test that overlaps them.
 
-The record stays in the run folder, beside the export, because it tells who bought what. The export
-holds only its digest and the span of time. A key's high bits hash the user and the item, and its
-low bits count the hours since 1970.
+The record stays in the run folder, since it reveals who bought what. The export holds only the
+record's digest and the time span of training. Each purchase is a 64-bit key, whose high bits hash
+the user and the item, and whose low bits count the hours since 1970.
 """
 
 import datetime
@@ -25,7 +25,7 @@ from recpilot_jax.storage.paths import Location, resolved
 PurchaseKeys = UInt64[np.ndarray, "N"]
 VERSION = 1
 RECORDS = "learnt"
-"""The run's folder of records, each named by its digest."""
+"""The run's subfolder for records of training purchases, each named by its digest."""
 NEAR_HOURS = 26
 """A purchase's time may be off by this much, if it is a date or was written in another zone."""
 _HOUR_BITS = 22
@@ -34,12 +34,12 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Learnt(NamedTuple):
-    """What is known of a model's training. An export of the first release tells nothing."""
+    """What is known about a model's training data. Both fields are None if nothing was stored."""
 
     purchases: PurchaseKeys | None = None
-    """The sorted record, if the export is still beside it."""
+    """The sorted keys of the training purchases, if the export is still in its run folder."""
     until: int | None = None
-    """The time of its last training event, in microseconds since 1970."""
+    """The time of the last training event, in microseconds since 1970."""
 
 
 def read_learnt(export: Location, card: Card) -> Learnt:
@@ -65,7 +65,7 @@ def _read_record(path: Location) -> PurchaseKeys:
 
 
 def write_record(run_folder: Location, purchases: PurchaseKeys) -> str:
-    """Stores sorted keys in a run folder, and returns the digest by which an export finds them."""
+    """Stores sorted purchase keys in a run folder, and returns the digest that names the file."""
     digest = hashlib.sha256(purchases.data).hexdigest()[:32]
     if not (path := run_folder / RECORDS / f"{digest}.safetensors").exists():
         with replacing(path) as draft:
@@ -74,7 +74,7 @@ def write_record(run_folder: Location, purchases: PurchaseKeys) -> str:
 
 
 def microseconds(time: str) -> int:
-    """Reads a time as a summary writes it."""
+    """Parses an ISO 8601 time into microseconds since 1970."""
     return round(datetime.datetime.fromisoformat(time).timestamp() * 10**6)
 
 
@@ -86,7 +86,7 @@ def id_hashes(ids: Sequence[str]) -> UInt64[np.ndarray, "ids"]:
 def purchase_keys(
     user: UInt64[np.ndarray, "N"], item: UInt64[np.ndarray, "N"], day: Column, hour: Column
 ) -> PurchaseKeys:
-    """Builds keys from hashed ids. A purchase whose hour is negative is known by its ids alone."""
+    """Builds purchases' keys from hashed ids and times. A negative hour means an unknown time."""
     hours = (24 * day.astype(np.int64) + hour).astype(np.uint64) & _ANY_HOUR
     return (user * _ODD + item) & ~_ANY_HOUR | np.where(hour < 0, _ANY_HOUR, hours)
 
@@ -94,10 +94,10 @@ def purchase_keys(
 def were_learnt(
     learnt: PurchaseKeys, asked: PurchaseKeys, others: PurchaseKeys
 ) -> Bool[np.ndarray, "N"]:
-    """Says which purchases are in a record, in their own hour or near it.
+    """Says which of the `asked` purchases are among the `learnt` ones, at about the same time.
 
-    A learnt purchase near one that is asked about may be a repeat. It is taken for that if it is
-    among the `others` that the same users are known to have made.
+    A learnt purchase at a slightly different time may be a separate purchase of the same item. It
+    does not count as a match if it is among `others`, the same users' other known purchases.
     """
     is_timed = asked != asked | _ANY_HOUR
     in_its_hour = is_timed & np.isin(asked, learnt)
@@ -106,7 +106,7 @@ def were_learnt(
 
 
 def count_near(keys: PurchaseKeys, asked: PurchaseKeys, hours: int) -> Column:
-    """Counts the sorted keys of each asked user and item that may lie within so many hours."""
+    """For each asked purchase, counts the sorted keys of its user and item within `hours` of it."""
 
     def between(low: PurchaseKeys, high: PurchaseKeys) -> Column:
         return np.searchsorted(keys, high, "right") - np.searchsorted(keys, low)

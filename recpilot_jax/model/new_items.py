@@ -1,4 +1,4 @@
-"""Rows for new items, added to an export with no training."""
+"""Adds new items to an export without training, with embeddings predicted from their text."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -14,11 +14,11 @@ from recpilot_jax.policy.item_rows import POPULARITY, ItemRows
 from recpilot_jax.policy.tokens import PAD
 
 NEW_SHARE = 0.1
-"""Items added together get at most this share of the others' popularity, however many they are."""
+"""The items added in one call share at most this fraction of the other items' popularity."""
 
 
 def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
-    """Returns the model with these ids in its vocabulary, even those that were rare items."""
+    """Appends these items and their embeddings to the vocabulary. Any may have been a rare item."""
     if ids and model.card.policy.copy_head:
         others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
         rows = rows.copy()
@@ -36,7 +36,7 @@ def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
 
 
 def _reward_values(model: Model, item_ids: Sequence[str]) -> dict[str, np.ndarray]:
-    """Puts the rewards' values in a new order of items. An item that they lack gets PAD's zeros."""
+    """Reorders the per-item reward values to match `item_ids`. A new item gets zeros."""
     first_item = model.card.tokens.first_item
     tokens = {item: token for token, item in enumerate(model.item_ids, first_item)}
     order = [*range(first_item), *(tokens.get(item, PAD) for item in item_ids)]
@@ -44,7 +44,7 @@ def _reward_values(model: Model, item_ids: Sequence[str]) -> dict[str, np.ndarra
 
 
 def with_described_items(model: Model, texts: Mapping[str, Description]) -> Model:
-    """Adds those of these items that have no row yet, each from its text."""
+    """Gives each of these items that has no embedding one that is predicted from its text."""
     known = set(model.item_ids[: model.card.num_items])
     ids = [item for item in texts if item not in known]
     if not ids or model.text is None:
@@ -55,9 +55,9 @@ def with_described_items(model: Model, texts: Mapping[str, Description]) -> Mode
 
 
 def with_added_items(model: Model, texts: Mapping[str, Description]) -> Model:
-    """Gives items rows from their text, and keeps the text so that later weights can too.
+    """Adds items from their text, and stores the text so that a later export can add them again.
 
-    Any of them that was barred is on sale again.
+    Any of these items that was barred is put back on sale.
     """
     grown = with_described_items(model, texts)
     ids = grown.item_ids[model.card.num_items : grown.card.num_items]

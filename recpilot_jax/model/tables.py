@@ -1,4 +1,4 @@
-"""Lists and vectors as a table of the same kind as the log, with ids of the log's own types."""
+"""Returns lists and vectors in the log's kind of dataframe, with the log's types of id."""
 
 import importlib
 import os
@@ -19,7 +19,7 @@ _NUMBER_TYPES = {"FLOAT": "f4", "DOUBLE": "f8"} | {
     for sign, code in (("", "i"), ("U", "u"))
     for name, size in (("TINYINT", 1), ("SMALLINT", 2), ("INTEGER", 4), ("BIGINT", 8))
 }
-"""NumPy's type for each of DuckDB's that ids may have."""
+"""Maps the DuckDB types that numeric ids may have to NumPy dtypes."""
 
 
 def table_library(log: Any) -> Any:
@@ -40,7 +40,7 @@ def table_library(log: Any) -> Any:
 
 
 def id_types(database: Database, log: Any, layout: LogFormat) -> list[str | None]:
-    """Returns NumPy's types for the ids of users and items in a table just read. None is text."""
+    """Returns the dtypes of the user and item ids of the log that was just read. None is text."""
     if isinstance(log, str | os.PathLike):
         return [None, None]
     types = {
@@ -51,7 +51,7 @@ def id_types(database: Database, log: Any, layout: LogFormat) -> list[str | None
 
 
 def lists_table(lists: TopLists, item_ids: Sequence[str], log: Any, types: list[str | None]) -> Any:
-    """Returns a row of user, item, score, rank and any reason for each place on each list."""
+    """Returns a row of user, item, score, rank and any reason for each listed item."""
     row, place = np.nonzero(lists.items >= 0)
     listed, item = np.unique(lists.items[row, place], return_inverse=True)
     columns: dict[str, Any] = {

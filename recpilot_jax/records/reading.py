@@ -14,7 +14,7 @@ from recpilot_jax.storage.paths import Location
 
 
 def read_records(path: Location) -> Iterator[tuple[str, RecordToReport | str]]:
-    """Yields each record after a description of its place in the file.
+    """Yields each record with its location in the file, such as `records.jsonl, line 3`.
 
     An invalid record is yielded as its error message, so that the caller can go on to the rest.
     """

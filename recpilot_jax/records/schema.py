@@ -1,4 +1,4 @@
-"""The trajectory record, which carries a model's answer for one user to whatever reads it.
+"""The trajectory record, which holds one user's history, ranked items and simulated sessions.
 
 This is its only definition. The service's response, the Parquet columns and the published JSON
 Schema are derived from it.

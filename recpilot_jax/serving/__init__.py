@@ -1,1 +1,1 @@
-"""The HTTP service over an exported model, and the client that hands its records on."""
+"""The HTTP service over an exported model, and the client of the report service."""

@@ -1,4 +1,4 @@
-"""The log of what was shown: a line of JSON for each answer, to be joined with the event log."""
+"""The impression log of `--shown_log`: a JSON line for each list served, to join with events."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from recpilot_jax.evaluation.shown import VERSION
 
 
 class ShownLog:
-    """Appends to a file, which it opens for each line so that the file can be rotated."""
+    """Writes the impression log. It reopens the file for each line, so that it can be rotated."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._is_failing = path, False
@@ -28,7 +28,7 @@ class ShownLog:
             raise RecPilotError(f"{path} holds something other than a shown log.")
 
     def write(self, route: str, user: str, answer: dict[str, Any]) -> bool:
-        """Adds an answer's line, and says whether it could. It raises nothing."""
+        """Appends a response's line. If that fails, it returns False and does not raise."""
         line = {"version": VERSION, "id": answer["id"], "time": round(time.time(), 3)}
         line |= {"model": answer["model"], "route": route, "user": user}
         line["items"] = [candidate["item"] for candidate in answer["candidates"]]

@@ -1,6 +1,7 @@
 """Trains MF, MultVAE and LightGCN, each of which ends as a vector for every user and item.
 
-A trainer takes the user-by-item matrix `met`, and yields models for `best_of` to choose among.
+A trainer takes `met`, the binary user-by-item interaction matrix, and yields models from which
+`best_of` picks one.
 """
 
 import dataclasses
@@ -38,7 +39,7 @@ class Factors(Scoring):
 
 
 def best_of(tries: Iterator[Factors], met: sparse.csr_array, held: sparse.csr_array) -> Factors:
-    """Returns the model with the best Recall@20 on `held`, with early stopping."""
+    """Returns the model with the best Recall@20 on held-out events, with early stopping."""
     best, most, since = next(tries), -1.0, 0
     for factors in itertools.islice(itertools.chain([best], tries), MOST_TRIES):
         since += 1
