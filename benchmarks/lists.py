@@ -16,18 +16,19 @@ from peers import sasrec
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.data.ordering import OrderedLog
 from recpilot_jax.data.reading.database import connect
+from recpilot_jax.data.reading.options import DEFAULT_OPTIONS
 from recpilot_jax.errors import require
 from recpilot_jax.model.filters import Filters
-from recpilot_jax.model.histories import read_any_log
 from recpilot_jax.model.log_lists import LogLists
+from recpilot_jax.model.log_reading import read_any_log
 from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.storage.caches import keep_compiled_programs
 
 
 def our_seconds(predictor: Predictor, log: str) -> float:
     with connect() as database:
-        layout = read_any_log(database, log, predictor.card, None, {}, False)
-        lists = LogLists(predictor, database, layout, predictor.filters(Filters(10)))
+        layout = read_any_log(database, log, predictor.card, DEFAULT_OPTIONS)
+        lists = LogLists(predictor, database, layout, predictor.resolver.resolve(Filters(10)))
         next(iter(lists))
         began = time.perf_counter()
         lists.whole()
@@ -37,7 +38,7 @@ def our_seconds(predictor: Predictor, log: str) -> float:
 def save_events(predictor: Predictor, log: str, path: Path) -> int:
     """Saves each event's user and item for the peers, in order, and returns the users."""
     with connect() as database:
-        layout = read_any_log(database, log, predictor.card, None, {}, False)
+        layout = read_any_log(database, log, predictor.card, DEFAULT_OPTIONS)
         ordered = OrderedLog(database, layout, predictor.card.data, for_training=False)
         np.save(path, np.hstack([(part.user, part.item) for part in ordered.parts()]))
         return ordered.user_count

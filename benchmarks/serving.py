@@ -28,9 +28,8 @@ from recpilot_jax import infer, serve
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.errors import require
 from recpilot_jax.model.filters import Filters
-from recpilot_jax.model.predictor import BATCH, Predictor
-from recpilot_jax.serving.deployment import Served
-from recpilot_jax.serving.plain_events import HistoryReader
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.runner import BATCH
 from recpilot_jax.storage.caches import keep_compiled_programs
 
 TARGET = 0.8
@@ -38,11 +37,11 @@ TARGET = 0.8
 
 def bare_sampler(predictor: Predictor, histories: list[list[Any]]) -> Callable[[], object]:
     """Returns a call of the export's program alone, whose inputs and outputs stay on the device."""
-    served = Served(predictor, HistoryReader(predictor.card), predictor.filters(Filters()), 1)
-    queries = [served.query(history, served.filters) for history in histories]
+    filters, runner = predictor.resolver.resolve(Filters()), predictor.runner
+    queries = [predictor.queries.from_request(history, filters) for history in histories]
     batches = [queries[first : first + BATCH] for first in range(0, len(queries), BATCH)]
-    inputs = jax.device_put([predictor.inputs(batch, BATCH) for batch in batches])
-    program = predictor.program(predictor.plan(served.filters), BATCH)
+    inputs = jax.device_put([runner.inputs(batch, BATCH) for batch in batches])
+    program = runner.program(runner.plan(filters), BATCH)
     return lambda: jax.block_until_ready([program(*each) for each in inputs])
 
 

@@ -10,15 +10,11 @@ from collections.abc import Sequence
 
 from recpilot_jax.catalogue.text import item_text
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import (
-    add_bad_rows_flag,
-    add_catalogue_flags,
-    read_options_of,
-)
+from recpilot_jax.cli.data_flags import add_bad_rows_flag, add_catalogue_flags, read_options_of
 from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.model.bundle import read_model, require_room, write_bundle
-from recpilot_jax.model.histories import read_any_catalogue
+from recpilot_jax.model.catalogue_reading import read_any_catalogue
 from recpilot_jax.model.new_items import with_added_items
 from recpilot_jax.storage.paths import locate
 
@@ -28,7 +24,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("add_items", __doc__)
     parser.add_argument("--model", type=locate, required=True, help="an export folder")
     parser.add_argument(
-        "--out", type=locate, required=True, metavar="MODEL", help="may be the same"
+        "--out",
+        type=locate,
+        required=True,
+        metavar="MODEL",
+        help="the folder to write, which may be --model",
     )
     add_bad_rows_flag(parser)
     add_catalogue_flags(parser, required=True)
@@ -38,8 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     model, options = read_model(flags.model), read_options_of(flags)
     if model.text is None:
         raise RecPilotError(
-            f"{flags.model} cannot read an item's text. Train the default policy with --items, "
-            "on a catalogue that describes the log's items."
+            f"{flags.model} cannot embed an item from its text. Train the default network with "
+            "--items, on a catalogue that describes the log's items."
         )
     listing = read_any_catalogue(flags.items, model.card, model.item_ids, options)
     listed, known = listing.fields, KnownIds(dict.fromkeys(model.item_ids), "the model")

@@ -1,4 +1,4 @@
-"""Compares the models in a log of what was shown, by what users then did with the items."""
+"""Compares served models in an A/B test, by what users did with the items that they were shown."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
@@ -10,11 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import (
-    add_catalogue_flags,
-    add_log_flags,
-    read_options_of,
-)
+from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, read_options_of
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.aliases import join_items
 from recpilot_jax.data.reading.catalogue import Listing, read_listing
@@ -23,7 +19,7 @@ from recpilot_jax.data.reading.log import read_log
 from recpilot_jax.data.reading.times import HOUR
 from recpilot_jax.errors import require
 from recpilot_jax.evaluation.shown import OUTCOMES, outcomes, read_shown
-from recpilot_jax.model.histories import warn_of
+from recpilot_jax.model.log_reading import warn_of_left_out
 
 _LEFT_OUT = {
     "no_user": "Answers with no user",
@@ -35,12 +31,25 @@ _LEFT_OUT = {
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("compare_shown", __doc__)
-    parser.add_argument("--shown", nargs="+", required=True, metavar="FILE", help="from serve")
-    parser.add_argument("--data", required=True, metavar="LOG", help="the events of those days")
     parser.add_argument(
-        "--hours", type=float, default=24, help="an event counts this long after; default: 24"
+        "--shown",
+        nargs="+",
+        required=True,
+        metavar="FILE",
+        help="the files that `serve --shown_log` wrote",
     )
-    parser.add_argument("--baseline", metavar="DIGEST", help="default: the first model to answer")
+    parser.add_argument("--data", required=True, metavar="LOG", help="the events of the same days")
+    parser.add_argument(
+        "--hours",
+        type=float,
+        default=24,
+        help="the attribution window after an item is shown; default: 24",
+    )
+    parser.add_argument(
+        "--baseline",
+        metavar="DIGEST",
+        help="the model to compare the others with; default: the first in the shown logs",
+    )
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     add_log_flags(parser)
     add_catalogue_flags(parser)
@@ -56,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     listing = read_listing(flags.items, layout, options) if flags.items else Listing({})
     with connect(options.memory_limit) as database:
         broken = read_shown(database, flags.shown)
-        warn_of(read_log(database, flags.data, layout, actions, options))
+        warn_of_left_out(read_log(database, flags.data, layout, actions, options))
         join_items(database, layout, listing.aliases)
         require(
             bool(database.rows(f"FROM events WHERE time % {HOUR} != 0 LIMIT 1")),
@@ -82,7 +91,10 @@ def _lines(found: dict[str, Any]) -> list[str]:
             if own.get("no_verdict"):
                 lines.append(f"    There is no verdict. {own['no_verdict']}")
     if short := found["cut_short"]:
-        lines += ["", f"The events end before the hours of {short:,} answers do, so rates are low."]
+        lines += [
+            "",
+            f"The event log ends inside the window of {short:,} answers, so rates are low.",
+        ]
     left_out = [f"{_LEFT_OUT[name]}: {n:,}." for name, n in found["left_out"].items() if n]
     return lines + ["", f"Left out. {' '.join(left_out)}"] * bool(left_out)
 

@@ -27,9 +27,9 @@ from recpilot_jax.cli.counter import counting
 from recpilot_jax.cli.data_flags import read_options_of
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.tidying import rows_by_id
 from recpilot_jax.errors import require
 from recpilot_jax.model.filters import ResolvedFilters
-from recpilot_jax.model.histories import keep_part, read_any_log
 from recpilot_jax.model.list_files import (
     Line,
     list_line,
@@ -38,8 +38,9 @@ from recpilot_jax.model.list_files import (
     write_semantic_ids,
     write_vectors,
 )
-from recpilot_jax.model.log_lists import LogLists, TopLists, Unread
+from recpilot_jax.model.log_lists import LogLists, TopLists
 from recpilot_jax.model.log_predictions import LogPredictions
+from recpilot_jax.model.log_reading import read_any_log
 from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.model.records import RecordDict
 from recpilot_jax.model.related import KINDS
@@ -52,45 +53,22 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass
-class Tally:
-    """The counts that the command ends with."""
+class OutputSummary:
+    """The counts and warnings that the command prints when it ends."""
 
     users: int = 0
-    unanswered_users: int = 0
-    absent: set[str] = dataclasses.field(default_factory=set)
-    """The users who have a list of their own, and have not been met in the log."""
-    unread: Unread = dataclasses.field(default_factory=Unread)
-    _unknown: set[str] = dataclasses.field(default_factory=set)
-
-    def add(self, record: RecordDict) -> None:
-        own = set(record["unknown_items"])
-        events = sum(event["item"] in own for event in record["history"]) if own else 0
-        self._unknown |= own
-        self.users += 1
-        self.absent.discard(record["user"])
-        self.unread.items = len(self._unknown)
-        self.unread.events += events
-        self.unread.users += events == len(record["history"])
-        self.unanswered_users += not record["candidates"]
-
-    def add_lists(self, some: TopLists) -> None:
-        self.users += len(some.users)
-        self.unanswered_users += int((some.items[:, 0] < 0).sum())
-        self.absent.difference_update(some.users)
+    empty_lists: int = 0
+    warnings: list[str] = dataclasses.field(default_factory=list)
 
     def show(self, written: str, out: Location) -> None:
-        print(f"Wrote {written} for {self.users:,} users to {out}", flush=True)
-        if (unread := self.unread).items:
-            print(
-                f"Unknown items: {unread.items:,}, in {unread.events:,} events, which "
-                "the model did not read. Users with no known item, answered as new visitors: "
-                f"{unread.users:,}."
-            )
-        if self.unanswered_users:
-            print(f"Users for whom the lists leave no item: {self.unanswered_users:,}.")
-        if self.absent:
-            count, first = len(self.absent), min(self.absent)
-            print(f"Listed users who are not among those: {count:,}, such as {first!r:.80}.")
+        print(
+            f"Wrote {written} for {self.users:,} users to {out}",
+            *self.warnings,
+            sep="\n",
+            flush=True,
+        )
+        if self.empty_lists:
+            print(f"Users for whom the filters leave no item: {self.empty_lists:,}.")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -98,90 +76,117 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 @contextlib.contextmanager
-def _read(
-    predictor: Predictor, flags: argparse.Namespace, filters: ResolvedFilters
+def _open_log(
+    predictor: Predictor,
+    flags: argparse.Namespace,
+    filters: ResolvedFilters,
+    summary: OutputSummary,
 ) -> Iterator[tuple[Database, LogFormat]]:
     with connect(flags.memory_limit) as database:
         layout = read_any_log(database, flags.data, predictor.card, read_options_of(flags))
         predictor.index.match_events(database, layout, "the log")
         filters.check_log(database)
         if flags.part:
-            keep_part(database, *flags.part)
+            part, parts = flags.part
+            database.execute(
+                f'DELETE FROM read WHERE md5_number_lower("user") % {parts} != {part - 1}'
+            )
+        summary.warnings += _warnings(database, predictor, filters)
         yield database, layout
+
+
+def _warnings(database: Database, predictor: Predictor, filters: ResolvedFilters) -> Iterator[str]:
+    """Counts the log's unknown items, and the users of per-user lists who are not in the log."""
+    rows = rows_by_id(database, "events")
+    if unknown := [item for item in rows if item not in predictor.index]:
+        query = """SELECT count(*) FROM (SELECT 1 FROM events GROUP BY "user"
+            HAVING bool_and(item IN (SELECT unnest($1::JSON::VARCHAR[]))))"""
+        (users,) = database.row(query, [json.dumps(unknown)])
+        yield (
+            f"Unknown items: {len(unknown):,}, in {sum(rows[item] for item in unknown):,} events, "
+            "which the model did not read. "
+            f"Users with no known item, treated as new visitors: {users:,}."
+        )
+    listed = filters.listed_users
+    if listed and (absent := listed - rows_by_id(database, "events", "user").keys()):
+        yield f"Listed users who are not in the log: {len(absent):,}, such as {min(absent)!r:.80}."
 
 
 def _filters(predictor: Predictor, flags: argparse.Namespace) -> ResolvedFilters:
     if flags.score:
-        asked = ids_of(flags, [flags.score], predictor)
-        return warned(predictor.rescoring(asked, flags.in_session, flags.now))
+        items = ids_of(flags, [flags.score], predictor)
+        return warned(predictor.resolver.for_scoring(items, flags.in_session, flags.now))
     if flags.user_vectors:
-        predictor.require_head("A user's vector")
+        predictor.runner.require_head("A user's vector")
     return filters_of(flags, predictor, flags.now)
 
 
-def write_table(predictor: Predictor, flags: argparse.Namespace) -> Tally:
-    """Reads the log and writes its users' lists alone, their scores or their vectors."""
-    filters, out = _filters(predictor, flags), resolved(flags.out)
-    tally = Tally(absent=filters.listed_users)
+def write_table(predictor: Predictor, flags: argparse.Namespace) -> OutputSummary:
+    """Reads the log, and writes a table of its users' lists, scores or vectors."""
+    filters, out, summary = _filters(predictor, flags), resolved(flags.out), OutputSummary()
 
-    def lists() -> Iterator[TopLists]:
-        with _read(predictor, flags, filters) as log:
-            answers = LogLists(predictor, *log, filters)
-            tally.unread = answers.unread
-            with counting("Users", len(answers)) as answered:
-                for some in answers:
-                    tally.add_lists(some)
-                    answered(tally.users)
-                    yield some
+    def groups() -> Iterator[TopLists]:
+        with _open_log(predictor, flags, filters, summary) as log:
+            lists = LogLists(predictor, *log, filters)
+            with counting("Users", len(lists)) as show_progress:
+                for group in lists:
+                    summary.users += len(group.users)
+                    summary.empty_lists += int((group.items[:, 0] < 0).sum())
+                    show_progress(summary.users)
+                    yield group
 
     if flags.user_vectors:
-        pairs = (pair for some in lists() for pair in zip(some.users, some.vectors, strict=True))
+        pairs = (pair for x in groups() for pair in zip(x.users, x.vectors, strict=True))
         write_vectors(out, "user", pairs, flags.memory_limit)
     else:
-        lines = user_lines(lists(), predictor.bundle.item_ids)
+        lines = user_lines(groups(), predictor.bundle.item_ids)
         write_lists(out, "user", lines, flags.memory_limit, filters.reasons)
-    return tally
+    return summary
 
 
 def write_related(predictor: Predictor, flags: argparse.Namespace) -> int:
-    """Writes the similar items of each listed one, or those bought with it, and counts them."""
+    """Writes the --similar or --bought_with list of each given item, and returns their number."""
     index, filters = predictor.index, filters_of(flags, predictor)
     asked = index.listed(flags.table, ids_of(flags, [getattr(flags, flags.table)], predictor))
-    require(asked.by_user is None and not filters.is_by_user, f"--{flags.table} has no users.")
+    require(
+        asked.by_user is None and not filters.is_by_user, f"--{flags.table} takes no list by user."
+    )
     warned(filters._replace(unknown=tuple(asked.unknown)))
     items = [index.ids[number] for number in dict.fromkeys(asked.shared.tolist())]
     require(bool(items), f"The list of --{flags.table} has no item that the model knows.")
 
     def lines() -> Iterator[Line]:
-        with counting("Items", len(items)) as answered:
+        with counting("Items", len(items)) as show_progress:
             for done, item in enumerate(items, 1):
                 found = predictor.related.ranked(flags.table, item, filters)
                 yield list_line(item, found.items.tolist(), found.scores, index.ids)
-                answered(done)
+                show_progress(done)
 
     write_lists(resolved(flags.out), "source", lines(), flags.memory_limit)
     return len(items)
 
 
-def write(predictor: Predictor, flags: argparse.Namespace, copy: IO[str] | None = None) -> Tally:
-    """Reads the log and writes its records. `copy` also gets them, as lines."""
-    filters = _filters(predictor, flags)
-    tally = Tally(absent=filters.listed_users)
+def write(
+    predictor: Predictor, flags: argparse.Namespace, copy: IO[str] | None = None
+) -> OutputSummary:
+    """Reads the log, and writes its users' records. Any `copy` also gets them, as JSON lines."""
+    filters, summary = _filters(predictor, flags), OutputSummary()
 
     def records() -> Iterator[RecordDict]:
-        with _read(predictor, flags, filters) as log:
-            answers = LogPredictions(predictor, *log, filters)
-            with counting("Users", len(answers)) as answered:
-                for record in answers:
-                    tally.add(record)
-                    answered(tally.users)
+        with _open_log(predictor, flags, filters, summary) as log:
+            predictions = LogPredictions(predictor, *log, filters)
+            with counting("Users", len(predictions)) as show_progress:
+                for record in predictions:
+                    summary.users += 1
+                    summary.empty_lists += not record["candidates"]
+                    show_progress(summary.users)
                     if copy:
                         print(json.dumps(record), file=copy)
                     yield record
 
     optional = filters.reasons, predictor.card.suggests_baskets
     write_records(resolved(flags.out), records(), flags.memory_limit, *optional)
-    return tally
+    return summary
 
 
 @errors_as_messages()
@@ -192,10 +197,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     predictor = Predictor(flags.model)
     read_catalogue_of(flags, predictor)
     if flags.item_vectors:
-        items, rows = predictor.item_vectors()
-        write_vectors(
-            resolved(flags.out), "item", zip(items, rows, strict=True), flags.memory_limit
-        )
+        items, rows = predictor.related.vectors(predictor.resolver.unlisted)
+        pairs = zip(items, rows, strict=True)
+        write_vectors(resolved(flags.out), "item", pairs, flags.memory_limit)
         print(f"Wrote vectors for {len(items):,} items to {flags.out}")
     elif flags.semantic_ids:
         ids = predictor.related.semantic_ids
@@ -205,25 +209,24 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(f"Wrote lists for {write_related(predictor, flags):,} items to {flags.out}")
     elif flags.table or flags.lists_only:
         write_table(predictor, flags).show("vectors" if flags.user_vectors else "lists", flags.out)
-    else:
+    elif client:
         _write_and_send(predictor, flags, client)
+    else:
+        write(predictor, flags).show("records", flags.out)
 
 
 def _write_and_send(
-    predictor: Predictor, flags: argparse.Namespace, client: "ReportClient | None"
+    predictor: Predictor, flags: argparse.Namespace, client: "ReportClient"
 ) -> None:
-    if client is None:
-        write(predictor, flags).show("records", flags.out)
-        return
     from recpilot_jax.serving.report_delivery import deliver
 
-    # The file is whole before the report service is asked for anything.
+    # The output file is complete before any record is sent, so a failure to send loses nothing.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as copy:
-        tally = write(predictor, flags, copy)
-        tally.show("records", flags.out)
+        summary = write(predictor, flags, copy)
+        summary.show("records", flags.out)
         copy.seek(0)
         receipts = flags.out.with_name(f"{flags.out.name}.reports.jsonl")
-        with counting("Sent for reports", tally.users) as sent:
+        with counting("Sent for reports", summary.users) as sent:
             asyncio.run(deliver(client, map(json.loads, copy), receipts, sent))
     print(f"The report service has them all. {receipts} lists the pages.")
 

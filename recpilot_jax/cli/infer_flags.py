@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from recpilot_jax.cli.answer_flags import add_answer_flags
 from recpilot_jax.cli.command import make_parser
 from recpilot_jax.cli.data_flags import add_log_flags
-from recpilot_jax.cli.infer_output import is_empty_or_infers
+from recpilot_jax.cli.infer_output import may_be_replaced
 from recpilot_jax.data.reading.file_lists import files_of
 from recpilot_jax.errors import require
 from recpilot_jax.model.filters import Filters
@@ -24,7 +24,7 @@ TABLES = {
     "item_vectors": (),
     "semantic_ids": (),
 }
-"""Each flag that asks for another table than lists, with the flags that can go with it."""
+"""Maps each flag that selects another kind of output to the flags that may accompany it."""
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -37,7 +37,7 @@ def _part(text: str) -> tuple[int, int]:
 def _parser(description: str | None) -> argparse.ArgumentParser:
     parser = make_parser("infer", description)
     parser.add_argument("--model", type=locate, required=True, help="an export folder")
-    parser.add_argument("--data", metavar="LOG")
+    parser.add_argument("--data", metavar="LOG", help="the events of the users to predict for")
     parser.add_argument(
         "--out",
         type=locate,
@@ -46,16 +46,16 @@ def _parser(description: str | None) -> argparse.ArgumentParser:
         help="FILE.jsonl or FILE.parquet, or for a table also FILE.csv",
     )
     parser.add_argument(
-        "--part", type=_part, metavar="I/N", help="answer only the Ith of N parts of the users"
+        "--part", type=_part, metavar="I/N", help="predict for only the Ith of N user shards"
     )
     parser.add_argument("--now", metavar="TIME", help="when the lists will be shown, if known")
     tables = parser.add_argument_group("other tables").add_mutually_exclusive_group()
     tables.add_argument("--score", metavar="LIST", help="rank these items for each user")
-    tables.add_argument("--similar", metavar="LIST", help="the items like each of these")
-    tables.add_argument("--bought_with", metavar="LIST", help="the items bought with each of these")
-    tables.add_argument("--user_vectors", action="store_true", help="a vector for each user")
-    tables.add_argument("--item_vectors", action="store_true", help="a vector for each item")
-    tables.add_argument("--semantic_ids", action="store_true", help="a semantic id for each item")
+    tables.add_argument("--similar", metavar="LIST", help="list items similar to each of these")
+    tables.add_argument("--bought_with", metavar="LIST", help="list items bought with each one")
+    tables.add_argument("--user_vectors", action="store_true", help="write each user's vector")
+    tables.add_argument("--item_vectors", action="store_true", help="write each item's vector")
+    tables.add_argument("--semantic_ids", action="store_true", help="write items' semantic ids")
     add_answer_flags(parser)
     add_log_flags(parser)
     return parser
@@ -85,7 +85,7 @@ def _require_safe_out(flags: argparse.Namespace) -> None:
         require(out not in files, f"--out would overwrite the {kind} {name}.")
     require(out.parent != resolved(flags.model), f"--out is inside the model {flags.model}.")
     require(
-        not out.exists() or is_empty_or_infers(out),
+        not out.exists() or may_be_replaced(out),
         f"--out {flags.out} holds something that `infer` did not write. "
         "Name another file, or delete it.",
     )

@@ -1,4 +1,4 @@
-"""Recognising a file that `infer` wrote, which is the only kind that `infer` replaces."""
+"""Recognises a file that `infer` wrote, which is the only kind that `infer` replaces."""
 
 import json
 
@@ -19,8 +19,8 @@ _OF_A_RECORD = {"version", "user", "history", "candidates"}
 _LONGEST_LINE = 2**28
 
 
-def is_empty_or_infers(file: Location) -> bool:
-    """Says whether a file is empty, or has the columns of records or of one of the tables."""
+def may_be_replaced(file: Location) -> bool:
+    """Says whether a file is empty, or has the columns of one of `infer`'s outputs."""
     with file.open("rb") as content:
         first_line = content.readline(_LONGEST_LINE)
     columns = _parquet_columns(file) if first_line[:4] == b"PAR1" else _text_columns(first_line)

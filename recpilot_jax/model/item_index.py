@@ -1,6 +1,8 @@
-"""A model's item ids, and the look-up of the lists in which callers name them."""
+"""Maps the item ids that callers give to a model's item numbers."""
 
 import collections
+import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,31 +14,36 @@ from recpilot_jax.data.reading.aliases import Aliases, rename_items
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.id_lists import IdList, is_user_column, read_ids
+from recpilot_jax.data.reading.table import SPACES
 from recpilot_jax.data.reading.tidying import respell_items, rows_by_id
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.model.histories import as_id
 
 Items = Int[np.ndarray, "_"]
-"""Places among a model's item ids."""
+"""Item numbers, which are indices into a model's list of item ids."""
 NO_ITEMS: Items = np.zeros(0, np.int32)
 _LISTS = "{} holds lists. Give a dict from users to their ids, or a row for each id."
 
 
-class Listed(NamedTuple):
-    """An allow or deny list, as a model's numbers."""
+class ListedItems(NamedTuple):
+    """A caller's list of ids, such as an allow list, as the model's item numbers."""
 
     shared: Items
+    """The items that are listed for every user."""
     by_user: Mapping[str, Items] | None
     unknown: list[str]
     users: KnownIds | None = None
     """The users who have a list of their own."""
+
+    @property
+    def has_items(self) -> bool:
+        return any(map(len, [self.shared, *(self.by_user or {}).values()]))
 
     def of(self, user: str) -> Items:
         return np.concatenate([self.shared, (self.by_user or {}).get(user, NO_ITEMS)])
 
 
 class ItemIndex:
-    """The number of each id that a model knows, and of each alias of one, such as a SKU."""
+    """Gives the item number of each id that a model knows, and of its aliases, such as SKUs."""
 
     def __init__(self, ids: Sequence[str], layout: LogFormat, aliases: Aliases) -> None:
         self.ids, self._layout, self._aliases = ids, layout, aliases
@@ -50,6 +57,7 @@ class ItemIndex:
         return self.own_id(item) in self._numbers
 
     def own_id(self, item: str) -> str:
+        """Returns the model's id for an alias or another spelling of it, or else the given id."""
         if item in self._numbers:
             return item
         own = self._aliases.item_of(item)
@@ -67,29 +75,41 @@ class ItemIndex:
         return self._numbers[self.own_id(text)]
 
     def check(self, ids: Iterable[str], source: str, most_respelt: float = MOST_RESPELT) -> None:
-        """Refuses a few ids that are the model's in another spelling. Any may be a new item's."""
+        """Refuses ids that are misspelt forms of the model's. Other unknown ids are allowed."""
         rows = collections.Counter(map(self.own_id, ids))
         self.known.check(rows, source, least_known=None, most_respelt=most_respelt)
 
-    def match_events(
-        self, database: Database, layout: LogFormat, source: str, *, may_be_new: bool = False
-    ) -> Unknown:
-        """Gives `events` the model's ids, refuses ids that do not match, and returns the unknown.
-
-        A short history `may_be_new` throughout, where a whole log may not.
-        """
+    def match_events(self, database: Database, layout: LogFormat, source: str) -> Unknown:
+        """Renames the items of `events` to the model's ids, and returns the unknown ones."""
         rename_items(database, layout, self._aliases)
         rows = rows_by_id(database, "events")
         merges = layout.merge_ids or self._layout.merge_ids
         if merges and (respelt := self.known.unknown(rows).respelt):
             respell_items(database, "read", respelt)
             rows = rows_by_id(database, "events")
-        if may_be_new:
-            return self.known.check(rows, source, least_known=None)
         return self.known.check(rows, source, remedy=MERGE_THEM)
 
-    def listed(self, name: str, given: Any) -> Listed:
-        """Looks up ids, a mapping from users to ids, or a table of items and perhaps users."""
+    def match_histories(self, items: Sequence[str], histories: int) -> Sequence[str]:
+        """Returns the model's id for each event's item, in a request with that many histories."""
+        if self._aliases:
+            items = list(map(self._aliases.item_of, items))
+        if self._layout.merge_ids:
+            respelt = self.known.unknown(collections.Counter(items)).respelt
+            items = [respelt.get(item, item) for item in items]
+        rows, source = (
+            collections.Counter(items),
+            "the histories" if histories > 1 else "the history",
+        )
+        if histories < FEW_IDS:  # So few may hold nothing but new items.
+            unknown = self.known.check(rows, source, least_known=None)
+        else:
+            unknown = self.known.check(rows, source, remedy=MERGE_THEM)
+        if histories > 1:  # A single record's `unknown_items` is warning enough.
+            warn_of_unknown(unknown, source)
+        return items
+
+    def listed(self, name: str, given: Any) -> ListedItems:
+        """Looks up a list of ids, a mapping from users to ids, or a table of items and users."""
         unknown: dict[str, None] = {}
 
         def known(ids: list[str]) -> Items:
@@ -104,10 +124,11 @@ class ItemIndex:
         require(
             not any(x.startswith("[") and x.endswith("]") for x in unknown), _LISTS.format(name)
         )
-        if len(unknown) >= FEW_IDS and not any(map(len, [shared, *(by_user or {}).values()])):
-            self.known.check(dict.fromkeys(unknown, 1), name)
         users = KnownIds(by_user, f"the list {name}", "user") if by_user else None
-        return Listed(shared, by_user, list(unknown), users)
+        listed = ListedItems(shared, by_user, list(unknown), users)
+        if len(unknown) >= FEW_IDS and not listed.has_items:
+            self.known.check(dict.fromkeys(unknown, 1), name)
+        return listed
 
     def _id_list(self, name: str, given: Any) -> IdList:
         if isinstance(given, IdList):
@@ -122,14 +143,14 @@ class ItemIndex:
                 given = given.explode().dropna().groupby(level=0).agg(list).to_dict()
         if isinstance(given, Mapping) and not any(map(np.isscalar, given.values())):
             require("item" not in given, f"{name} maps users to ids. Give columns as a dataframe.")
-            return IdList([], {as_id(user): texts(name, own) for user, own in given.items()})
+            return IdList([], {as_id(user): as_ids(name, own) for user, own in given.items()})
         if hasattr(given, "columns"):
             return read_ids([given], self._layout)
-        return IdList(texts(name, given))
+        return IdList(as_ids(name, given))
 
 
-def texts(name: str, given: Any) -> list[str]:
-    """Returns the ids of a plain list as text."""
+def as_ids(name: str, given: Any) -> list[str]:
+    """Converts a caller's list of item ids to text. Errors call the list by `name`."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise RecPilotError(f"{name} is a list of item ids, not {given!r:.80}.")
     require(not hasattr(given, "columns"), f"{name} is a list of item ids: give one column.")
@@ -140,3 +161,20 @@ def texts(name: str, given: Any) -> list[str]:
 
 def _is_one_id(value: object) -> bool:
     return isinstance(value, str | bytes) or not isinstance(value, Iterable)
+
+
+def as_id(value: object) -> str:
+    """Returns an id as text, as a log's reader would: 7.0 is "7", and None or NaN is empty."""
+    if type(value) is not str:
+        if isinstance(value, float | np.floating):
+            return "" if math.isnan(value) else str(value).removesuffix(".0")
+        value = "" if value is None else str(value)
+    return value.strip(SPACES)
+
+
+def warn_of_unknown(unknown: Unknown, source: str) -> None:
+    if unknown.ids:
+        logging.getLogger(__name__).warning(
+            "The model does not know %s item(s) in %s, with %s row(s): %s.",
+            *(f"{len(unknown.ids):,}", source, f"{unknown.rows:,}", unknown.examples),
+        )

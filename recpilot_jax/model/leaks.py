@@ -1,4 +1,4 @@
-"""Refuses a `test` that the past in `events`, or the model's own training, gives away."""
+"""Refuses an offline test whose purchases leak, through the past events or through training."""
 
 from recpilot_jax.data.clickstream import NO_HOUR
 from recpilot_jax.data.reading import times
@@ -9,7 +9,6 @@ from recpilot_jax.data.reading.log import LeftOut
 from recpilot_jax.data.reading.split_column import leave_out_repeats
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.bundle import Bundle
-from recpilot_jax.model.histories import warn_of
 from recpilot_jax.model.learnt import (
     NEAR_HOURS,
     PurchaseKeys,
@@ -19,9 +18,10 @@ from recpilot_jax.model.learnt import (
     read_learnt,
     were_learnt,
 )
+from recpilot_jax.model.log_reading import warn_of_left_out
 
 MOST_REPEATS = 0.9
-"""If more of a test with no times repeats learnt purchases, it was taken from them."""
+"""A test with no times is refused if more than this share of it repeats training purchases."""
 _ADVICE = (
     "Test it on later events, with their times, or test a model that was trained without these. "
     "RUN/final learns from every session of its log."
@@ -30,16 +30,12 @@ _ITS_RUN = "In its run folder, an export is checked purchase by purchase instead
 
 
 def require_no_leak(database: Database, bundle: Bundle, layout: LogFormat) -> None:
+    """Checks the table `test` against the past in `events`, and against the training data."""
     bought = f"FROM events WHERE action = {len(bundle.card.actions) - 1}"
     _require_past_first(database)
-    leave_out_repeats(
-        database,
-        left_out := LeftOut(layout),
-        ("test", "bought AND time NOTNULL"),
-        bought,
-        "the past",
-    )
-    warn_of(left_out)
+    left_out = LeftOut(layout)
+    leave_out_repeats(database, left_out, ("test", "bought AND time NOTNULL"), bought, "the past")
+    warn_of_left_out(left_out)
     learnt = read_learnt(bundle.folder, bundle.card)
     if learnt.purchases is not None:
         _require_not_in_record(database, learnt.purchases, bought, layout)
@@ -86,7 +82,7 @@ def _require_not_in_record(
 
 
 def _require_after_training(database: Database, bundle: Bundle, until: int, bought: str) -> None:
-    """Goes by the span of time alone, which is all that an export holds by itself."""
+    """Checks by time alone, for an export that has no record of its training purchases."""
     card = bundle.card
     assert card.learnt_from is not None
     purchases, timed, early = database.row(

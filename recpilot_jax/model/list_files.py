@@ -1,6 +1,5 @@
 """Writes lists and vectors to a file, as a table in the format that its suffix names."""
 
-import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,15 +9,10 @@ import numpy as np
 from jaxtyping import Float
 
 from recpilot_jax.catalogue.semantic_ids import SemanticIds
-from recpilot_jax.data.reading.database import (
-    MEMORY_LIMIT,
-    connect,
-    file_literal,
-    identifier,
-    literal,
-)
+from recpilot_jax.data.reading.database import MEMORY_LIMIT, identifier
 from recpilot_jax.errors import require
 from recpilot_jax.model.log_lists import TopLists
+from recpilot_jax.records.writing import write_table
 from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import Location
 
@@ -28,7 +22,7 @@ FORMATS = {
     ".csv": "csv",
     ".jsonl": "json",
 }
-"""DuckDB's options for each suffix."""
+"""DuckDB's COPY options for each file suffix."""
 _FORMULA = re.compile(r"(?![-+]\d+$)[-+=@]")
 Line = dict[str, Any]
 
@@ -43,7 +37,7 @@ def require_table_name(out: Location) -> None:
 def list_line(
     owner: str, items: list[int], scores: Float[np.ndarray, "K"], item_ids: Sequence[str]
 ) -> Line:
-    """Returns one list as `write_lists` takes it. It may end in places that hold -1."""
+    """Returns one user's or item's list as `write_lists` takes it, without the padding of -1."""
     ids = [item_ids[item] for item in items if item >= 0]
     rounded = scores[: len(ids)].astype(float).round(4).tolist()
     return {"owner": owner, "items": ids, "scores": rounded}
@@ -59,10 +53,10 @@ def user_lines(lists: Iterable[TopLists], item_ids: Sequence[str]) -> Iterator[L
 def write_lists(
     out: Location, owner: str, lines: Iterable[Line], memory_limit: str, reasons: bool = False
 ) -> None:
-    """Writes a row of `owner`, item, score, rank and perhaps reason for each place on a list."""
+    """Writes a row for each listed item: its list's id, named `owner`, and its score and rank."""
     select = f"""owner AS {identifier(owner)}, unnest(items) AS item, unnest(scores) AS score,
         generate_subscripts(items, 1) AS rank {", unnest(reasons) AS reason" * reasons}"""
-    types = "items: 'VARCHAR[]', scores: 'DOUBLE[]', reasons: 'VARCHAR[]'"
+    types = {"items": "VARCHAR[]", "scores": "DOUBLE[]", "reasons": "VARCHAR[]"}
     _write(out, lines, types, select, memory_limit)
 
 
@@ -72,9 +66,10 @@ def write_vectors(
     pairs: Iterable[tuple[str, Float[np.ndarray, "E"]]],
     memory_limit: str,
 ) -> None:
-    """Writes a row of `owner` and vector for each pair of an id and its vector."""
+    """Writes a row for each pair of an id and a vector. `owner` names the column of ids."""
     lines = ({"owner": name, "vector": vector.tolist()} for name, vector in pairs)
-    _write(out, lines, "vector: 'FLOAT[]'", f"owner AS {identifier(owner)}, vector", memory_limit)
+    select = f"owner AS {identifier(owner)}, vector"
+    _write(out, lines, {"vector": "FLOAT[]"}, select, memory_limit)
 
 
 def write_semantic_ids(out: Location, ids: SemanticIds, memory_limit: str = MEMORY_LIMIT) -> None:
@@ -82,25 +77,26 @@ def write_semantic_ids(out: Location, ids: SemanticIds, memory_limit: str = MEMO
     columns = ids.columns()
     names = ["owner", *list(columns)[1:]]
     lines = (dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    types = "semantic_id: 'VARCHAR', codes: 'INTEGER[]', suffix: 'INTEGER', version: 'INTEGER'"
+    types = {
+        "semantic_id": "VARCHAR",
+        "codes": "INTEGER[]",
+        "suffix": "INTEGER",
+        "version": "INTEGER",
+    }
     _write(out, lines, types, "owner AS item, * EXCLUDE (owner)", memory_limit)
 
 
-def _write(out: Location, lines: Iterable[Line], types: str, select: str, memory: str) -> None:
-    """Writes the lines as JSON, and has DuckDB make the table. It replaces any file atomically."""
-    suffix = out.suffix.lower()
-    with replacing(out) as draft, connect(memory, beside=draft.parent) as database:
-        with (path := database.scratch / "lines").open("w", encoding="utf-8") as file:
-            lines = _for_a_spreadsheet(lines) if suffix == ".csv" else lines
-            longest = max((file.write(json.dumps(line) + "\n") for line in lines), default=0)
-        database.execute(f"""COPY (
-            SELECT {select} FROM read_json({file_literal(path)}, format = 'newline_delimited',
-                columns = {{owner: 'VARCHAR', {types}}},
-                maximum_object_size = {max(2 * longest, 2**24)}, hive_partitioning = false)
-            ) TO {literal(draft)} (FORMAT {FORMATS[suffix]})""")
+def _write(
+    out: Location, lines: Iterable[Line], types: dict[str, str], select: str, memory_limit: str
+) -> None:
+    suffix, types = out.suffix.lower(), {"owner": "VARCHAR"} | types
+    lines = _escape_formulas(lines) if suffix == ".csv" else lines
+    with replacing(out) as draft:
+        write_table(draft, lines, types, select, FORMATS[suffix], memory_limit)
 
 
-def _for_a_spreadsheet(lines: Iterable[Line]) -> Iterator[Line]:
+def _escape_formulas(lines: Iterable[Line]) -> Iterator[Line]:
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
     quoted = set[str]()
 
     def as_text(value: Any) -> Any:

@@ -1,6 +1,5 @@
-"""Every user's list for a log that has been read, in large batches of histories of like length."""
+"""Makes the top-k list of each user of a log, in large batches of histories of similar length."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,15 +15,16 @@ from recpilot_jax.data.timeline import Column
 from recpilot_jax.errors import require
 from recpilot_jax.model.filters import ResolvedFilters, barred_bits
 from recpilot_jax.model.item_index import NO_ITEMS
-from recpilot_jax.model.predictor import BATCH, Predictor, is_sound
-from recpilot_jax.model.reasons import Past
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.reasons import UserEvents
+from recpilot_jax.model.runner import BATCH, is_finite
 from recpilot_jax.model.user_histories import UserHistories, spans
 
 CPU_ROWS, ACCELERATOR_ROWS = 128, 1024
 CALLS_IN_A_GROUP = 32
-"""Users are sorted by length within groups of this many calls, so that lists can be streamed."""
+"""Users are sorted by history length only within this many batches, so that lists can stream."""
 SHORT_LIST = 10
-"""Lists up to this long have a program of their own, since the pass is quicker for a small K."""
+"""Lists up to this length get their own program, since top-k is faster for a small k."""
 
 
 class TopLists(NamedTuple):
@@ -32,33 +32,23 @@ class TopLists(NamedTuple):
 
     users: list[str]
     items: Int[np.ndarray, "users K"]
-    """Places among the model's item ids. A list that runs out of items ends in -1."""
+    """Item numbers. A list that runs out of items is padded with -1."""
     scores: Float[np.ndarray, "users K"]
     vectors: Float[np.ndarray, "users E"]
-    """The purchase head's query for each user. E is 0 for a model that ranks by sampling."""
+    """Each user's vector from the purchase head. E is 0 for a model that ranks by sampling."""
     reasons: list[list[str]] | None = None
 
 
-@dataclasses.dataclass
-class Unread:
-    """What the model could not read in a log."""
-
-    items: int = 0
-    events: int = 0
-    users: int = 0
-    """The users with no known item."""
-
-
 class _Group(NamedTuple):
-    """Users who are sorted by length together: their ids, their numbers and their events."""
+    """The users of a few batches, whose histories are grouped by length."""
 
     ids: list[str]
     numbers: Column
-    pasts: list[Past]
+    pasts: list[UserEvents]
 
 
 class LogLists:
-    """Yields the lists of the users of `events`, some at a time, in order of their ids."""
+    """Yields the lists of the users of the database's `events`, in groups and in order of id."""
 
     def __init__(
         self, predictor: Predictor, database: Database, layout: LogFormat, filters: ResolvedFilters
@@ -69,28 +59,23 @@ class LogLists:
         self._log = OrderedLog(database, layout, card.data, for_training=False)
         self._numbers = predictor.index.numbers(self._log.item_ids())
         self._barred_for_all = -barred_bits([filters], 1, self._first_item, len(predictor.index))
-        self._width = predictor.bundle.table.shape[1] * predictor.has_head
-        self.unread = Unread(items=int((self._numbers < 0).sum()))
-        """It is complete once all the lists have been made."""
-        # Many users are worth a program for their own K, however long.
-        for_plan = self._filters._replace(k=1) if predictor.has_head else self._filters
-        self._plan = predictor.plan(for_plan)
+        self._width = predictor.bundle.table.shape[1] * predictor.runner.has_head
+        # With many users it pays to compile top-k for any k, so k must not affect the plan.
+        for_plan = self._filters._replace(k=1) if predictor.runner.has_head else self._filters
+        self._plan = predictor.runner.plan(for_plan)
         self._rows = CPU_ROWS if jax.default_backend() == "cpu" else ACCELERATOR_ROWS
         if len(self) <= BATCH or self._plan.sampled_k or self._plan.scores_all:
-            sizes = predictor.sizes
+            sizes = predictor.runner.sizes
             self._rows = next((size for size in sizes if size >= len(self)), sizes[-1])
 
     def __len__(self) -> int:
         return self._log.user_count
 
     def __iter__(self) -> Iterator[TopLists]:
-        card, question = self._predictor.card, self._filters.question
+        card, context = self._predictor.card, self._filters.context
         for events in self._log.parts():
-            histories = UserHistories(card, events, self._numbers, self._layout, question)
+            histories = UserHistories(card, events, self._numbers, self._layout, context)
             ids, size = self._log.user_ids(events), self._rows * CALLS_IN_A_GROUP
-            readers = (events.user - events.user[0])[self._numbers[events.item] >= 0]
-            self.unread.events += len(events.user) - len(readers)
-            self.unread.users += len(ids) - int(np.count_nonzero(np.bincount(readers)))
             for first in range(0, len(ids), size):
                 some = ids[first : first + size]
                 users = events.user[0] + first + np.arange(len(some))
@@ -98,6 +83,7 @@ class LogLists:
                 yield self._of_group(_Group(some, users, pasts), histories)
 
     def whole(self) -> TopLists:
+        """Returns all the users' lists at once."""
         users, items, scores, vectors, reasons = zip(self._blank([]), *self, strict=True)
         return TopLists(
             list(itertools.chain(*users)),
@@ -107,9 +93,9 @@ class LogLists:
             list(itertools.chain(*reasons)) if self._filters.reasons else None,
         )
 
-    def _past(self, events: Events, span: slice) -> Past:
+    def _past(self, events: Events, span: slice) -> UserEvents:
         items = self._numbers[events.item[span]]
-        return Past(items, events.action[span], events.time[span], self._layout)
+        return UserEvents(items, events.action[span], events.time[span], self._layout)
 
     def _blank(self, users: list[str]) -> TopLists:
         shape, reasons = (len(users), self._k), list[list[str]]() if self._filters.reasons else None
@@ -118,32 +104,36 @@ class LogLists:
 
     def _of_group(self, group: _Group, histories: UserHistories) -> TopLists:
         predictor, lists = self._predictor, self._blank(group.ids)
-        # The device has the next call while this one's answer is fetched.
+        # The next batch is dispatched before this one's outputs are fetched.
         calls = itertools.chain(self._started(group, histories), [None])
         for call, _ in itertools.pairwise(calls):
             assert call is not None
-            for place, found in zip(call[0], predictor.finish(call[1]), strict=False):
-                require(is_sound(found), "The model gives scores that are not numbers.")
-                own = predictor.for_user(self._filters, group.ids[place], group.pasts[place])
-                items, scores = predictor.ranked(found, own)
+            for place, outputs in zip(call[0], predictor.runner.finish(call[1]), strict=False):
+                require(is_finite(outputs), "The model gives scores that are not numbers.")
+                own = predictor.queries.for_user(
+                    self._filters, group.ids[place], group.pasts[place]
+                )
+                items, scores = predictor.runner.ranked(outputs, own)
                 lists.items[place, : len(items)], lists.scores[place, : len(items)] = items, scores
-                lists.vectors[place] = found.get("vector", 0)
+                lists.vectors[place] = outputs.get("vector", 0)
         if lists.reasons is not None:
             for items, past in zip(lists.items, group.pasts, strict=True):
-                reasons = predictor.reasons.of(items[items >= 0], past, self._filters.question.now)
+                reasons = predictor.records.reasons.of(
+                    items[items >= 0], past, self._filters.context.now
+                )
                 lists.reasons.append([reason.text for reason in reasons])
         return lists
 
     def _started(
         self, group: _Group, histories: UserHistories
     ) -> Iterator[tuple[Column, dict[str, jax.Array]]]:
-        """Yields the places in the group that each call answers, and its outputs."""
+        """Dispatches each batch, and yields its users' positions in the group and its outputs."""
         predictor, rows, lengths = self._predictor, self._rows, histories.lengths(group.numbers)
         k = SHORT_LIST if self._k <= SHORT_LIST else max(self._k, predictor.card.most_k)
         if self._plan.sampled_k:
             lengths[:] = predictor.card.policy.history_length
         for length in np.unique(lengths).tolist():
-            program = predictor.program(self._plan._replace(length=length), rows, k)
+            program = predictor.runner.program(self._plan._replace(length=length), rows, k)
             (alike,) = (lengths == length).nonzero()
             for places in np.split(alike, range(rows, len(alike), rows)):
                 some = np.pad(group.numbers[places], (0, rows - len(places)), "edge")
@@ -153,6 +143,6 @@ class LogLists:
     def _barred(self, group: _Group, places: Column) -> Int[np.ndarray, "words tokens"]:
         predictor = self._predictor
         personal = self._filters._replace(allowed=None, deny=NO_ITEMS, unlisted=NO_ITEMS)
-        own = [predictor.for_user(personal, group.ids[x], group.pasts[x]) for x in places]
+        own = [predictor.queries.for_user(personal, group.ids[x], group.pasts[x]) for x in places]
         bits = barred_bits(own, self._rows, self._first_item, len(predictor.index))
         return bits | self._barred_for_all

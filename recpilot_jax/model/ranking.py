@@ -1,4 +1,4 @@
-"""The best items by scores that are on the host, with caps on those that share a value."""
+"""Top-k selection on the host, with optional caps on the items that share a column's value."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from recpilot_jax.catalogue.columns import Column
+from recpilot_jax.model.api_types import Json
 from recpilot_jax.model.item_index import Items
 
 RARE_SCORE = -50.0
-"""The score of a rare item for a user who has not met it. It has no row, so it comes last."""
+"""The score of an item that was too rare to get an embedding, if it is not in the history."""
 
 
 class Cap(NamedTuple):
@@ -20,17 +21,21 @@ class Cap(NamedTuple):
     most: int
 
 
-class Ranked(NamedTuple):
+class ScoredItems(NamedTuple):
     """Some items with their scores."""
 
     items: Items
     scores: Float[np.ndarray, "_"]
 
-    def at(self, places: np.ndarray) -> "Ranked":
-        return Ranked(self.items[places], self.scores[places])
+    def at(self, places: np.ndarray) -> "ScoredItems":
+        return ScoredItems(self.items[places], self.scores[places])
 
-    def best(self, k: int, caps: Sequence[Cap] = ()) -> "Ranked":
-        """Returns the best k in order, passing over any that would break a cap."""
+    def as_candidates(self, item_ids: Sequence[str]) -> list[Json]:
+        pairs = zip(self.items.tolist(), self.scores.tolist(), strict=True)
+        return [{"item": item_ids[item], "score": round(score, 4)} for item, score in pairs]
+
+    def best(self, k: int, caps: Sequence[Cap] = ()) -> "ScoredItems":
+        """Returns the best k items in order, skipping any that would exceed a cap."""
         if not caps:
             return self.at(highest(self.scores, k))
         left, taken = np.arange(len(self.items)), list[int]()
@@ -53,10 +58,10 @@ class Ranked(NamedTuple):
 
 
 def highest(scores: Float[np.ndarray, "_"], k: int) -> Items:
-    """Returns the places of the k highest scores, best first. Ties go to the earlier place."""
+    """Returns the indices of the k highest scores, best first. Ties go to the lower index."""
     least = -np.inf
     if 0 < k < len(scores):
-        # The k-th highest of some blocks' peaks rules out most places, sooner than a partition.
+        # The k-th highest block maximum is a lower bound, and is faster than `np.partition`.
         starts = np.arange(0, len(scores), max(len(scores) // (8 * k), 1))
         least = np.sort(np.maximum.reduceat(scores, starts))[-k]
     (places,) = (scores >= least).nonzero()

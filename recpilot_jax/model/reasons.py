@@ -12,14 +12,14 @@ from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.timeline import Column
 from recpilot_jax.model.bundle import Bundle
 from recpilot_jax.model.item_index import Items
-from recpilot_jax.model.related import Related
+from recpilot_jax.model.related import RelatedItems
 from recpilot_jax.policy.item_rows import POPULARITY
 
 LEAST_COSINE = 0.5
-"""An item goes with one of the history if the cosine of their directions is at least this."""
+"""The least cosine between two embeddings for the reason `goes with X`."""
 LATEST_ITEMS = 100
 POPULAR_SHARE = 0.05
-_DONE = {
+_VERBS = {
     "click": "viewed",
     "favorite": "saved as a favourite",
     "cart": "put in the cart",
@@ -27,14 +27,14 @@ _DONE = {
 }
 
 
-class Past(NamedTuple):
+class UserEvents(NamedTuple):
     """One user's events, oldest first. An unknown item is -1."""
 
     items: Items
     actions: Column
     times: Int[np.ndarray, "_"]
     layout: LogFormat
-    """How the events were read, which says whether their times are real, and in which zone."""
+    """The log format, which says whether the times are real and gives their time zone."""
 
 
 class Reason(NamedTuple):
@@ -45,27 +45,31 @@ class Reason(NamedTuple):
 
 
 class Reasons:
-    """Works out reasons. `titles` name the model's items, where a catalogue has them."""
+    """Explains listed items. A reason names an item by its entry in `titles`, or else by its id."""
 
-    def __init__(self, bundle: Bundle, related: Related, titles: Sequence[str | None]) -> None:
+    def __init__(
+        self, bundle: Bundle, related: RelatedItems, titles: Sequence[str | None] = ()
+    ) -> None:
         self._bundle, self._related, self._titles = bundle, related, titles
         self._card = bundle.card
 
-    def of(self, listed: Items, past: Past, now: int | None) -> list[Reason]:
+    def of(self, listed: Items, past: UserEvents, now: int | None) -> list[Reason]:
         latest = past.items[(past.items >= 0) & (past.items < self._card.num_items)][::-1]
         latest = np.array(list(dict.fromkeys(latest.tolist()))[:LATEST_ITEMS], int)
         return [
-            self._met(item, past, now) or self._goes_with(item, latest) or self._general(item)
+            self._from_history(item, past, now)
+            or self._goes_with(item, latest)
+            or self._general(item)
             for item in listed.tolist()
         ]
 
-    def _met(self, item: int, past: Past, now: int | None) -> Reason | None:
-        """Counts the user's own events on the item, of the action nearest to a purchase."""
+    def _from_history(self, item: int, past: UserEvents, now: int | None) -> Reason | None:
+        """Says how often and when the user last took their furthest funnel action on the item."""
         if not (is_own := past.items == item).any():
             return None
         action = past.actions[is_own].max()
         times, name = past.times[is_own & (past.actions == action)], self._card.actions[action]
-        text = f"{_DONE.get(name, f'{name}:')} {_times(len(times))}"
+        text = f"{_VERBS.get(name, f'{name}:')} {_times(len(times))}"
         if past.layout.sequences:
             return Reason(text)
         clock = Clock(past.layout.time_zone)
@@ -76,7 +80,7 @@ class Reasons:
         return Reason(f"{text}, {'last ' * (len(times) > 1)}{when}")
 
     def _goes_with(self, item: int, latest: Items) -> Reason | None:
-        """Names the item of the history whose row is nearest, if it is near."""
+        """Names the history's item with the most similar embedding, if it is similar enough."""
         directions = self._related.directions
         if item >= len(directions) or not len(latest):
             return None
@@ -97,12 +101,10 @@ class Reasons:
 
     @functools.cached_property
     def _is_popular(self) -> np.ndarray:
-        """Goes by counted popularity, which only the causal network leaves as it was counted."""
+        """Marks the most popular items. Only the causal network keeps popularity in its table."""
         card, is_popular = self._card, np.zeros(self._card.num_items, bool)
         if card.policy.causal:
-            counted = self._related.vectors()[1][
-                : card.num_items - card.described_items, POPULARITY
-            ]
+            counted = self._related.table[: card.num_items - card.described_items, POPULARITY]
             is_popular[: len(counted)] = counted > np.quantile(counted, 1 - POPULAR_SHARE)
         return is_popular
 

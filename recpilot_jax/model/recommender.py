@@ -1,15 +1,11 @@
 """The public calls of an exported model, which turn histories and logs into records and tables."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
-import numpy as np
-
-from recpilot_jax.catalogue.prices import find_prices
-from recpilot_jax.data.id_match import FEW_IDS
-from recpilot_jax.data.reading.catalogue import Fields, read_listing
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.options import ReadKeywords, ReadOptions
@@ -29,27 +25,15 @@ from recpilot_jax.model.api_types import (
     TableSource,
     TableT,
 )
+from recpilot_jax.model.filter_resolver import MOST_SCORED
 from recpilot_jax.model.filters import Filters, ResolvedFilters
-from recpilot_jax.model.histories import (
-    as_id,
-    likely_layouts,
-    read_any_log,
-    read_histories,
-    warn_of_unknown,
-)
-from recpilot_jax.model.item_index import texts
+from recpilot_jax.model.item_index import as_id, as_ids, warn_of_unknown
 from recpilot_jax.model.log_lists import LogLists, TopLists
 from recpilot_jax.model.log_predictions import LogPredictions
-from recpilot_jax.model.own_test import Tested, read_test, score_on_test
-from recpilot_jax.model.predictor import MOST_SCORED, Predictor
-from recpilot_jax.model.records import RecordDict, candidates_of, trajectory_of
-from recpilot_jax.model.release_gate import (
-    MAX_LOSS,
-    hold_out_last_days,
-    own_test_days,
-    side_by_side,
-)
-from recpilot_jax.model.stock import under_own_ids
+from recpilot_jax.model.log_reading import read_any_log
+from recpilot_jax.model.offline_test import OfflineScores, evaluate_offline, read_prices
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.release_gate import MAX_LOSS, default_test_days, side_by_side
 from recpilot_jax.model.tables import id_types, lists_table, table_library, vectors_table
 from recpilot_jax.storage.paths import locate
 
@@ -121,7 +105,15 @@ class Recommender:
         Returns:
             A record for each user, as `recommend` returns it, in the order of `histories`.
         """
-        return self._records(histories, Filters(k, **filters))
+        predictor, resolved = self._predictor, self._resolve(Filters(k, **filters))
+        require(
+            not resolved.is_by_user or all(map(as_id, histories)),
+            "allow or deny is by user, so give the user's id. For one list, give its ids alone.",
+        )
+        queries = predictor.queries.from_histories([*histories], [*histories.values()], resolved)
+        _warn_if_no_user_is_listed(resolved, map(as_id, histories))
+        results = predictor.runner.run_all(queries, len(histories))
+        return [predictor.records.record(query, outputs) for query, outputs in results]
 
     def recommend_log(
         self,
@@ -144,12 +136,10 @@ class Recommender:
         Returns:
             An iterator of records, as `recommend` returns them, in order of the users' ids.
         """
-        predictor, (others, reading) = self._predictor, _separated(options, format)
-        filters = self._resolved(Filters(k, **others))
-        with connect(reading.memory_limit) as database:
-            layout = self._read_log(database, log, reading)
-            filters.check_log(database)
-            yield from LogPredictions(predictor, database, layout, filters)
+        requested, reading = _split_keywords(k, options, format)
+        filters = self._resolve(requested)
+        with self._open_log(log, filters, reading) as (database, layout):
+            yield from LogPredictions(self._predictor, database, layout, filters)
 
     @overload
     def top_items(
@@ -184,7 +174,7 @@ class Recommender:
             Polars or Arrow as the log is, and pandas for a path. Ids that came as numbers go back
             as numbers, unless that would change one of them.
         """
-        lists, types = self._lists(log, *self._ranking(k, {"format": format, **options}))
+        lists, types = self._lists(log, *self._resolve_for_lists(k, options, format))
         return lists_table(lists, self._predictor.bundle.item_ids, log, types)
 
     def score(
@@ -203,16 +193,15 @@ class Recommender:
             one that was too rare to get an embedding and is not in the history.
         """
         _require_keywords(context, ContextKeywords)
-        items = list(items) if isinstance(items, Iterator) else items
-        ids = texts("items", items)
-        asked = dict(zip(items, ids, strict=True))
-        require(len(asked) <= MOST_SCORED, f"At most {MOST_SCORED:,} items are scored at once.")
-        when = context.get("in_session", False), context.get("now")
-        filters = _warned(self._predictor.rescoring(list(asked.values()), *when))
-        (record,) = self._answers({"": history}, filters)
-        own_id = self._predictor.index.own_id
-        scores = {own["item"]: own["score"] for own in record["candidates"]}
-        return {item: scores.get(own_id(text), -math.inf) for item, text in asked.items()}
+        predictor, items = self._predictor, list(items) if isinstance(items, Iterator) else items
+        ids = as_ids("items", items)
+        id_of = dict(zip(items, ids, strict=True))
+        require(len(id_of) <= MOST_SCORED, f"At most {MOST_SCORED:,} items are scored at once.")
+        filters = _warned(predictor.resolver.for_scoring(list(id_of.values()), **context))
+        (query,) = predictor.queries.from_histories([""], [history], filters)
+        ranked = predictor.runner.ranked(predictor.runner.run(query), query.filters)
+        scores = {x["item"]: x["score"] for x in ranked.as_candidates(predictor.index.ids)}
+        return {x: scores.get(predictor.index.own_id(id), -math.inf) for x, id in id_of.items()}
 
     def path_to(
         self, history: Iterable[Event], item: Id, **context: Unpack[ContextKeywords]
@@ -228,18 +217,11 @@ class Recommender:
             A trajectory, with its `log_prob` and its `steps`, each an `action` and an `item`.
         """
         _require_keywords(context, ContextKeywords)
-        predictor = self._predictor
-        network = predictor.card.policy.network
-        require(network == "causal", f"path_to needs the causal network, not the {network} one.")
-        items = np.array([predictor.index.number(item)])
-        require(items[0] not in predictor.unlisted, f"The catalogue no longer lists {item!r:.80}.")
-        filters = self._resolved(Filters(**context))
-        with connect() as database:
-            layout = self._read_histories(database, [history])
-            batches = list(LogPredictions(predictor, database, layout, filters).batches())
-        query = batches[0][0][1] if batches else predictor.new_visitor(filters)
-        paths = predictor.paths(query, predictor.answer(query), items)
-        return trajectory_of(paths[items[0] + predictor.card.tokens.first_item], predictor.bundle)
+        predictor, filters = self._predictor, self._resolve(Filters(**context))
+        number = predictor.index.number(item)
+        require(number not in filters.unlisted, f"The catalogue no longer lists {item!r:.80}.")
+        (query,) = predictor.queries.from_histories([""], [history], filters)
+        return predictor.records.path_to(query, number)
 
     def similar(self, item: Id, k: int = 10, **filters: Unpack[ItemKeywords]) -> list[Json]:
         """Finds substitutes for an item, by their catalogue text and their embeddings.
@@ -254,8 +236,7 @@ class Recommender:
             two items' text plus 0.3 times that of their embeddings. For a model trained with no
             catalogue, it is the cosine of the embeddings.
         """
-        _require_keywords(filters, ItemKeywords)
-        return self._related("similar", item, Filters(k, **filters))
+        return self._related("similar", item, k, filters)
 
     def bought_with(self, item: Id, k: int = 10, **filters: Unpack[ItemKeywords]) -> list[Json]:
         """Finds the items that were most often bought together with an item in training.
@@ -269,8 +250,7 @@ class Recommender:
             An `item` and a `score` for each, best first. A score's whole part counts the sessions
             that bought both items, and its fraction is for one user's purchases in nearby sessions.
         """
-        _require_keywords(filters, ItemKeywords)
-        return self._related("bought_with", item, Filters(k, **filters))
+        return self._related("bought_with", item, k, filters)
 
     def item_vectors(self) -> "pandas.DataFrame":
         """Gives the items' embeddings, to be searched by inner product with `user_vectors`.
@@ -278,7 +258,8 @@ class Recommender:
         Returns:
             A pandas table of `item` and `vector`, without rare items and those not on sale.
         """
-        return vectors_table("item", *self._predictor.item_vectors(), "", None)
+        ids, vectors = self._predictor.related.vectors(self._predictor.resolver.unlisted)
+        return vectors_table("item", ids, vectors, "", None)
 
     def semantic_ids(self) -> "pandas.DataFrame":
         """Quantises the items' embeddings into semantic ids: a few codes each, coarsest first.
@@ -319,8 +300,8 @@ class Recommender:
             for a path.
         """
         _require_keywords(options, LogContextKeywords)
-        self._predictor.require_head("A user's vector")
-        lists, types = self._lists(log, *self._ranking(1, {"format": format, **options}))
+        self._predictor.runner.require_head("A user's vector")
+        lists, types = self._lists(log, *self._resolve_for_lists(1, options, format))
         return vectors_table("user", lists.users, lists.vectors, log, types[0])
 
     def evaluate(
@@ -355,8 +336,9 @@ class Recommender:
             `users` and `users_without_history`.
         """
         require(test is not None, "Give a path or a pandas, Polars or Arrow table, not NoneType.")
-        keywords = {"format": format, **options}
-        return self._tested(past, test, None, k, items, price_column, keywords).metrics
+        filters, reading = self._resolve_for_lists(k, options, format)
+        prices = read_prices(self._predictor, items, price_column, reading)
+        return evaluate_offline(self._predictor, past, test, 0, filters, reading, prices).metrics
 
     def compare(
         self,
@@ -401,108 +383,53 @@ class Recommender:
         require(test is None or test_days is None, "Give a test table or test days, not both.")
         is_share = isinstance(max_loss, int | float) and 0 <= max_loss <= 1
         require(is_share, f"max_loss is a share from 0 to 1, such as 0.05, not {max_loss!r:.40}.")
-        days = own_test_days(self._predictor.card) if test_days is None else test_days
-        given = log, test, days, k, items, price_column, {"format": format, **options}
-        ours, theirs = self._tested(*given), other._tested(*given)
-        return side_by_side(ours, theirs, (self.digest, other.digest), k, max_loss)
+        days = default_test_days(self._predictor.card) if test_days is None else test_days
 
-    def _read_log(self, database: Database, log: Any, reading: ReadOptions) -> LogFormat:
-        layout = read_any_log(database, log, self._predictor.card, reading)
-        warn_of_unknown(self._predictor.index.match_events(database, layout, "the log"), "the log")
-        return layout
+        def scores(model: Recommender) -> OfflineScores:
+            filters, reading = model._resolve_for_lists(k, options, format)
+            prices = read_prices(model._predictor, items, price_column, reading)
+            return evaluate_offline(model._predictor, log, test, days, filters, reading, prices)
 
-    def _read_histories(self, database: Database, histories: Collection[Any]) -> LogFormat:
-        layout = read_histories(database, histories, self._predictor.card)
-        is_one = len(histories) == 1
-        source = "the history" if is_one else "the histories"
-        are_few = len(histories) < FEW_IDS
-        unknown = self._predictor.index.match_events(database, layout, source, may_be_new=are_few)
-        if not is_one:  # One record's `unknown_items` cannot be missed.
-            warn_of_unknown(unknown, source)
-        return layout
+        return side_by_side(scores(self), scores(other), (self.digest, other.digest), k, max_loss)
 
-    def _records(self, histories: Mapping[Any, Any], requested: Filters) -> list[RecordDict]:
-        filters = self._resolved(requested)
-        require(
-            not filters.is_by_user or all(map(as_id, histories)),
-            "allow or deny is by user, so give the user's id. For one list, give its ids alone.",
-        )
-        filters.check_users(users := list(map(as_id, histories)))
-        _warn_if_for_no_one(filters, users)
-        return self._answers(histories, filters)
+    def _resolve(self, requested: Filters, most_k: int = 0) -> ResolvedFilters:
+        return _warned(self._predictor.resolver.resolve(requested, most_k=most_k))
 
-    def _answers(self, histories: Mapping[str, Any], filters: ResolvedFilters) -> list[RecordDict]:
-        predictor, names = self._predictor, list(map(as_id, histories))
-        with connect() as database:
-            layout = self._read_histories(database, histories.values())
-            records = LogPredictions(predictor, database, layout, filters, names)
-            answered = {int(record["user"]): record for record in records}
-        empty = [number for number in range(len(names)) if number not in answered]
-        visitors = predictor.for_new_visitors(filters, (names[number] for number in empty))
-        for number, (query, found) in zip(empty, visitors, strict=True):
-            answered[number] = predictor.record("", query, found)
-        return [answered[number] | {"user": str(user)} for number, user in enumerate(histories)]
+    def _resolve_for_lists(
+        self, k: int, options: Mapping[str, Any], format: str | None
+    ) -> tuple[ResolvedFilters, ReadOptions]:
+        """Returns filters for lists of any length with no sessions, and the options for reading."""
+        require_list_length(k)
+        requested, reading = _split_keywords(k, options, format)
+        return self._resolve(requested._replace(lists_only=True), int(k)), reading
 
-    def _lists(
-        self, log: Any, filters: ResolvedFilters, reading: ReadOptions
-    ) -> tuple[TopLists, list[str | None]]:
-        """Returns everyone's list, and the types of the log's ids."""
-        table_library(log)
+    @contextlib.contextmanager
+    def _open_log(
+        self, log: TableSource, filters: ResolvedFilters, reading: ReadOptions
+    ) -> Iterator[tuple[Database, LogFormat]]:
         predictor = self._predictor
         with connect(reading.memory_limit) as database:
-            layout = self._read_log(database, log, reading)
+            layout = read_any_log(database, log, predictor.card, reading)
+            warn_of_unknown(predictor.index.match_events(database, layout, "the log"), "the log")
             filters.check_log(database)
+            yield database, layout
+
+    def _lists(
+        self, log: TableSource, filters: ResolvedFilters, reading: ReadOptions
+    ) -> tuple[TopLists, list[str | None]]:
+        """Returns every user's list, and the dtypes of the log's user and item ids."""
+        table_library(log)  # It refuses an unknown kind of table before any work is done.
+        with self._open_log(log, filters, reading) as (database, layout):
             types = id_types(database, log, layout)
-            lists = LogLists(predictor, database, layout, filters).whole()
-        _warn_if_for_no_one(filters, lists.users)
+            lists = LogLists(self._predictor, database, layout, filters).whole()
+        _warn_if_no_user_is_listed(filters, lists.users)
         return lists, types
 
-    def _related(self, kind: str, item: Any, requested: Filters) -> list[dict[str, Any]]:
-        predictor, filters = self._predictor, self._resolved(requested)
+    def _related(self, kind: str, item: Id, k: int, keywords: ItemKeywords) -> list[Json]:
+        _require_keywords(keywords, ItemKeywords)
+        predictor, filters = self._predictor, self._resolve(Filters(k, **keywords))
         require(not filters.is_by_user, f"{kind} is for no user, so its lists cannot be by user.")
-        return candidates_of(predictor.related.ranked(kind, item, filters), predictor.index.ids)
-
-    def _tested(
-        self,
-        past: Any,
-        test: Any,
-        days: Any,
-        k: int,
-        items: Any,
-        price_column: str,
-        options: dict[str, Any],
-    ) -> Tested:
-        """Scores the model on a test table, or without one on the past's last days."""
-        predictor, card = self._predictor, self._predictor.card
-        filters, reading = self._ranking(k, options)
-        layouts = likely_layouts(card, reading)
-        catalogue: Fields = {}
-        if items is not None:
-            listing = read_listing(items, layouts[0], reading)
-            catalogue = under_own_ids(listing, predictor.index.ids, layouts[0].merge_ids).fields
-            predictor.index.known.check(dict.fromkeys(catalogue, 1), "the catalogue", least_known=0)
-        prices = find_prices(catalogue, price_column)
-        require(
-            items is None or prices is not None,
-            "The catalogue is for revenue, and has no column named like a price with numbers in "
-            "one currency. Name one with price_column.",
-        )
-        with connect(reading.memory_limit) as database:
-            if test is not None:
-                read_test(database, test, layouts, predictor, reading)
-            layout = self._read_log(database, past, reading)
-            if test is None:
-                hold_out_last_days(database, layout, days, predictor.bundle)
-            return score_on_test(predictor, database, layout, filters, prices)
-
-    def _ranking(self, k: int, options: dict[str, Any]) -> tuple[ResolvedFilters, ReadOptions]:
-        """Returns the filters for lists alone of any length, and the options for reading."""
-        require_list_length(k)
-        filters, reading = _separated(options)
-        return self._resolved(Filters(k, **filters)._replace(lists_only=True), int(k)), reading
-
-    def _resolved(self, requested: Filters, most_k: int = 0) -> ResolvedFilters:
-        return _warned(self._predictor.filters(requested, most_k=most_k))
+        return predictor.related.ranked(kind, item, filters).as_candidates(predictor.index.ids)
 
 
 def _require_keywords(given: Mapping[str, object], keywords: type) -> None:
@@ -510,22 +437,22 @@ def _require_keywords(given: Mapping[str, object], keywords: type) -> None:
         require(name in keywords.__annotations__, f"This call has no keyword {name!r:.40}.")
 
 
+def _split_keywords(
+    k: int | None, options: Mapping[str, Any], format: str | None
+) -> tuple[Filters, ReadOptions]:
+    """Splits a call's keywords into its filters and its options for reading a log."""
+    filters = {name: options[name] for name in Filters._fields if name in options}
+    reading = {name: value for name, value in options.items() if name not in filters}
+    return Filters(k, **filters), ReadOptions.from_keywords(reading, format)
+
+
 def _warned(filters: ResolvedFilters) -> ResolvedFilters:
     if filters.unknown:
-        logging.getLogger(__name__).warning(filters.about_unknown)
+        logging.getLogger(__name__).warning(filters.unknown_warning)
     return filters
 
 
-def _warn_if_for_no_one(filters: ResolvedFilters, users: Iterable[str]) -> None:
+def _warn_if_no_user_is_listed(filters: ResolvedFilters, users: Iterable[str]) -> None:
     if (listed := filters.listed_users) and listed.isdisjoint(users):
         message = "allow or deny is by user, and has none of these users. It has %.80r."
         logging.getLogger(__name__).warning(message, min(listed))
-
-
-def _separated(
-    options: Mapping[str, Any], format: str | None = None
-) -> tuple[dict[str, Any], ReadOptions]:
-    """Splits keywords into the filters and the options for reading a log."""
-    filters = {name: options[name] for name in Filters._fields if name in options}
-    reading = {name: value for name, value in options.items() if name not in filters}
-    return filters, ReadOptions.from_keywords(reading, format)

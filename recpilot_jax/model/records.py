@@ -1,112 +1,123 @@
-"""Turns the outputs of an exported program into the trajectory record of `records/schema.py`."""
+"""Turns a program's outputs into the trajectory record that `records/schema.py` defines."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
+from recpilot_jax.errors import require
+from recpilot_jax.model.api_types import Json
 from recpilot_jax.model.bundle import VALUES, Bundle
-from recpilot_jax.model.ranking import Ranked
-from recpilot_jax.model.reasons import Reason
+from recpilot_jax.model.queries import Query
+from recpilot_jax.model.reasons import Reasons
+from recpilot_jax.model.runner import Outputs, Runner
 from recpilot_jax.policy.baskets import suggested_basket
 from recpilot_jax.records.schema import VERSION
 
-RecordDict = dict[str, Any]
+RecordDict = Json
 """A `FullRecord` as plain JSON values, which is how callers receive it.
 
-It is built without pydantic, which would slow every answer and apply a reader's size limits.
+It is built without pydantic, which would slow every request and apply a reader's size limits.
 """
 
 
-def candidates_of(ranked: Ranked, item_ids: Sequence[str]) -> list[dict[str, Any]]:
-    pairs = zip(ranked.items.tolist(), ranked.scores.tolist(), strict=True)
-    return [{"item": item_ids[item], "score": round(score, 4)} for item, score in pairs]
-
-
-class Path(NamedTuple):
-    """A simulated session, as tokens."""
-
+class _Session(NamedTuple):
     log_prob: float
     tokens: list[int]
 
 
-class Sampled(NamedTuple):
-    """One user's row of the sampler's outputs, and the paths to their candidates by token."""
+@dataclasses.dataclass(frozen=True)
+class RecordBuilder:
+    """Builds records: a user's history, their ranked items, and the simulated sessions."""
 
-    found: dict[str, np.ndarray]
-    paths: dict[int, Path]
+    bundle: Bundle
+    runner: Runner
+    reasons: Reasons
+
+    def record(self, query: Query, outputs: Outputs) -> RecordDict:
+        card, filters = self.bundle.card, query.filters
+        ranked = self.runner.ranked(outputs, filters)
+        candidates = ranked.as_candidates(self.bundle.item_ids)
+        events = zip(query.events, query.past.items.tolist(), strict=True)
+        record = {
+            "version": VERSION,
+            "user": query.user,
+            "history": [
+                {"action": card.actions[action], "item": item, "time": _seconds(time)}
+                for action, item, time in query.events
+            ],
+            "unknown_items": sorted({item for (_, item, _), number in events if number < 0}),
+            "candidates": candidates,
+            "trajectories": [],
+        }
+        # If the filters leave the sampler no item, its sessions mean nothing and are dropped.
+        if not filters.lists_only and (outputs["items"] >= 0).any():
+            tokens = (ranked.items + card.tokens.first_item).tolist()
+            sessions, indices = self._sessions(query, outputs, tokens)
+            record["trajectories"] = list(map(self._trajectory, sessions))
+            for candidate, index in zip(candidates, indices, strict=True):
+                candidate["trajectory"] = index
+            if card.suggests_baskets:
+                record["basket"] = self._basket(outputs)
+        if filters.reasons:
+            reasons = self.reasons.of(ranked.items, query.past, filters.context.now)
+            for candidate, reason in zip(candidates, reasons, strict=True):
+                candidate["reason"] = reason.text
+                if reason.because_of:
+                    candidate["because_of"] = reason.because_of
+        return record
+
+    def path_to(self, query: Query, item: int) -> Json:
+        """Returns the trajectory of a session that ends in buying the item."""
+        token = item + self.bundle.card.tokens.first_item
+        paths = self.paths(query, self.runner.run(query), [token])
+        require(token in paths, "path_to needs the causal network, and this export has another.")
+        return self._trajectory(paths[token])
+
+    def paths(self, query: Query, outputs: Outputs, tokens: list[int]) -> dict[int, _Session]:
+        """Maps each item token to a session that ends in it, if the network can force an ending."""
+        if "paths" not in outputs:
+            return {}
+        paths = _paths_in(outputs)
+        for more in self.runner.paths_to(query, [token for token in tokens if token not in paths]):
+            paths |= _paths_in(more)
+        return paths
+
+    def _sessions(
+        self, query: Query, outputs: Outputs, tokens: list[int]
+    ) -> tuple[list[_Session], list[int]]:
+        """Returns a record's sessions, and for each item token the index of one that ends in it.
+
+        Freely sampled sessions come first. If the network cannot force a session's last item, an
+        item gets the freely sampled session that supports it most.
+        """
+        sessions = list(map(_Session, outputs["log_prob"].tolist(), outputs["tokens"].tolist()))
+        if not (paths := self.paths(query, outputs, tokens)):
+            best = dict(zip(outputs["items"].tolist(), outputs["trajectory"].tolist(), strict=True))
+            likeliest = int(outputs["log_prob"].argmax())
+            return sessions, [best.get(token, likeliest) for token in tokens]
+        indices = {tuple(session.tokens): index for index, session in enumerate(sessions)}
+        for path in map(paths.__getitem__, tokens):
+            if indices.setdefault(tuple(path.tokens), len(sessions)) == len(sessions):
+                sessions.append(path)
+        return sessions, [indices[tuple(paths[token].tokens)] for token in tokens]
+
+    def _trajectory(self, session: _Session) -> Json:
+        card, ids = self.bundle.card, self.bundle.item_ids
+        steps = card.tokens.steps(session.tokens)
+        named = [{"action": card.actions[action], "item": ids[item]} for action, item in steps]
+        return {"log_prob": round(session.log_prob, 4), "steps": named}
+
+    def _basket(self, outputs: Outputs) -> list[str]:
+        card, values = self.bundle.card, np.asarray(self.bundle.weights[VALUES])
+        sessions = outputs["tokens"].tolist(), outputs["log_prob"].tolist()
+        items = suggested_basket(*sessions, card.tokens, card.rewards, values)
+        return [self.bundle.item_ids[item] for item in items]
 
 
-def paths_in(found: dict[str, np.ndarray]) -> dict[int, Path]:
-    paths = map(Path, found["path_log_prob"].tolist(), found["paths"].tolist())
-    return dict(zip(found["path_ends"].tolist(), paths, strict=True))
-
-
-def trajectory_of(path: Path, bundle: Bundle) -> dict[str, Any]:
-    card, item_ids = bundle.card, bundle.item_ids
-    steps = card.tokens.steps(path.tokens)
-    named = [{"action": card.actions[action], "item": item_ids[item]} for action, item in steps]
-    return {"log_prob": round(path.log_prob, 4), "steps": named}
-
-
-def _with_paths(sampled: Sampled, tokens: list[int]) -> tuple[list[Path], list[int]]:
-    """Returns the free sessions and then the paths, and the place of each candidate's among them.
-
-    A network that has no paths names the free session that supports an item most.
-    """
-    found = sampled.found
-    sessions = list(map(Path, found["log_prob"].tolist(), found["tokens"].tolist()))
-    if not sampled.paths:
-        support = dict(zip(found["items"].tolist(), found["trajectory"].tolist(), strict=True))
-        likeliest = int(found["log_prob"].argmax())
-        return sessions, [support.get(token, likeliest) for token in tokens]
-    places = {tuple(session.tokens): place for place, session in enumerate(sessions)}
-    for path in map(sampled.paths.__getitem__, tokens):
-        if places.setdefault(tuple(path.tokens), len(sessions)) == len(sessions):
-            sessions.append(path)
-    return sessions, [places[tuple(sampled.paths[token].tokens)] for token in tokens]
-
-
-def _basket(found: dict[str, np.ndarray], bundle: Bundle) -> list[str]:
-    card, sessions = bundle.card, (found["tokens"].tolist(), found["log_prob"].tolist())
-    items = suggested_basket(
-        *sessions, card.tokens, card.rewards, np.asarray(bundle.weights[VALUES])
-    )
-    return [bundle.item_ids[item] for item in items]
-
-
-def make_record(
-    user: str,
-    events: Sequence[tuple[int, str, int]],
-    unknown_items: set[str],
-    ranked: Ranked,
-    reasons: Sequence[Reason] | None,
-    sampled: Sampled | None,
-    bundle: Bundle,
-) -> RecordDict:
-    """Builds one user's record. `events` are (action number, item id, microseconds since 1970)."""
-    card, candidates, sessions = bundle.card, candidates_of(ranked, bundle.item_ids), list[Path]()
-    if sampled:
-        sessions, places = _with_paths(sampled, (ranked.items + card.tokens.first_item).tolist())
-        for candidate, place in zip(candidates, places, strict=True):
-            candidate["trajectory"] = place
-    basket = {"basket": _basket(sampled.found, bundle)} if sampled and card.suggests_baskets else {}
-    for candidate, reason in zip(candidates, reasons or (), strict=False):
-        candidate["reason"] = reason.text
-        if reason.because_of:
-            candidate["because_of"] = reason.because_of
-    return {
-        "version": VERSION,
-        "user": user,
-        "history": [
-            {"action": card.actions[action], "item": item, "time": _seconds(time)}
-            for action, item, time in events
-        ],
-        "unknown_items": sorted(unknown_items),
-        "candidates": candidates,
-        "trajectories": [trajectory_of(session, bundle) for session in sessions],
-        **basket,
-    }
+def _paths_in(outputs: Outputs) -> dict[int, _Session]:
+    paths = map(_Session, outputs["path_log_prob"].tolist(), outputs["paths"].tolist())
+    return dict(zip(outputs["path_ends"].tolist(), paths, strict=True))
 
 
 def _seconds(microseconds: int) -> int | float:

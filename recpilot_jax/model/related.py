@@ -1,4 +1,4 @@
-"""The rows of a product page: the items that are like one item, and those bought with it."""
+"""Item-to-item lists for a product page: similar items, and items that were bought together."""
 
 import functools
 import json
@@ -12,22 +12,22 @@ from recpilot_jax.catalogue.semantic_ids import SemanticIds
 from recpilot_jax.catalogue.text import Pieces
 from recpilot_jax.errors import require
 from recpilot_jax.model.bundle import RELATED, Bundle
-from recpilot_jax.model.filters import ResolvedFilters
+from recpilot_jax.model.filters import ResolvedFilters, as_mask
 from recpilot_jax.model.item_index import ItemIndex, Items
-from recpilot_jax.model.ranking import Ranked
+from recpilot_jax.model.ranking import ScoredItems
 from recpilot_jax.policy.item_rows import DIRECTION
 
 KINDS = "similar", "bought_with"
 TEXT_SHARE = 0.7
-"""The weight of two items' descriptions in their likeness. Their rows have the rest.
+"""The weight of the catalogue text in two items' similarity. Their embeddings have the rest.
 
-Rows alone would put an item beside whatever the same shoppers buy, and not beside its substitutes.
+Embeddings alone would find whatever the same shoppers buy, and not an item's substitutes.
 """
 _PARTS = "data", "indices", "indptr"
 
 
 def related_arrays(ids: Sequence[str], **tables: sparse.csr_array) -> dict[str, np.ndarray]:
-    """Returns what an export stores: sparse tables, each with a row for the first of the ids."""
+    """Flattens sparse matrices into the arrays that an export stores. Row i belongs to `ids[i]`."""
     arrays = {"ids": np.frombuffer(json.dumps(list(ids)).encode(), np.uint8)}
     for name, table in tables.items():
         kinds = zip(_PARTS, (np.float32, np.int32, np.int64), strict=True)
@@ -38,7 +38,7 @@ def related_arrays(ids: Sequence[str], **tables: sparse.csr_array) -> dict[str, 
 def with_descriptions(
     arrays: dict[str, np.ndarray], texts: Mapping[str, str], pieces: Pieces
 ) -> dict[str, np.ndarray]:
-    """Adds a row of pieces for each of these items that the stored tables lack."""
+    """Adds a bag of SentencePiece tokens for each of these items that the stored arrays lack."""
     ids, data, columns, edges = (arrays[x] for x in ("ids", *(f"descriptions/{x}" for x in _PARTS)))
     stored = json.loads(ids.tobytes())
     new = sorted(texts.keys() - set(stored))
@@ -47,29 +47,29 @@ def with_descriptions(
     return arrays | related_arrays(stored + new, descriptions=bags)
 
 
-class Related:
-    """An export's relations between items. Each table is made when it is first asked for."""
+class RelatedItems:
+    """Finds similar items and items bought together. Each matrix is built on first use."""
 
     def __init__(self, bundle: Bundle, index: ItemIndex) -> None:
         self._bundle, self._index = bundle, index
 
-    def ranked(self, kind: str, item: object, filters: ResolvedFilters) -> Ranked:
-        """Returns the best items of one of `KINDS` that pass the filters."""
+    def ranked(self, kind: str, item: object, filters: ResolvedFilters) -> ScoredItems:
+        """Returns the best `similar` or `bought_with` items that pass the filters."""
         number = self._index.number(item)
-        found = self._similar(number) if kind == "similar" else self._bought_with(number)
-        is_open = filters.open_items(len(self._index))[found.items] & (found.items != number)
-        return found.at(is_open).best(filters.k, filters.caps)
+        scored = self._similar(number) if kind == "similar" else self._bought_with(number)
+        is_open = filters.open_items(len(self._index))[scored.items] & (scored.items != number)
+        return scored.at(is_open).best(filters.k, filters.caps)
 
-    def _similar(self, number: int) -> Ranked:
+    def _similar(self, number: int) -> ScoredItems:
         scores, directions = np.zeros(len(self._index), np.float32), self.directions
         if number < len(directions):
             scores[: len(directions)] = directions @ directions[number]
         if (bags := self._descriptions) is not None and (own := bags[[number]]).nnz:
             scores += TEXT_SHARE * (bags @ own.toarray()[0] - scores)
-        (items,) = scores.nonzero()  # Of the others, nothing is known that could be compared.
-        return Ranked(items, scores[items])
+        (items,) = scores.nonzero()  # The other items have no text or embedding to compare.
+        return ScoredItems(items, scores[items])
 
-    def _bought_with(self, number: int) -> Ranked:
+    def _bought_with(self, number: int) -> ScoredItems:
         require(
             self.baskets is not None,
             f"{self._bundle.folder} has no {RELATED}, which holds the counts. Write it again "
@@ -78,31 +78,35 @@ class Related:
         assert self.baskets is not None
         row = self.baskets[[number]]
         order = np.argsort(-self._in_baskets[row.indices], kind="stable")
-        return Ranked(row.indices, row.data).at(order)
+        return ScoredItems(row.indices, row.data).at(order)
 
     def times_together(self, item: int, other: int) -> int:
-        """Returns the training sessions that bought both, or 0 if neither kept that count."""
+        """Returns how many training sessions bought both items, or 0 if that was not stored."""
         if self.baskets is None:
             return 0
         return int(max(self.baskets[item, other], self.baskets[other, item]))
 
-    def vectors(self) -> tuple[list[str], Float[np.ndarray, "vocabulary E"]]:
-        """Returns the vocabulary's ids and their whole rows."""
-        card, table = self._bundle.card, np.asarray(self._bundle.table)
-        return self._bundle.item_ids[: card.num_items], table[card.tokens.first_item :]
+    def vectors(self, unlisted: Items) -> tuple[list[str], Float[np.ndarray, "items E"]]:
+        """Returns the ids and the rows of the item table, without the `unlisted` items."""
+        (listed,) = (~as_mask(unlisted, len(self._index))[: len(self.table)]).nonzero()
+        return [self._index.ids[item] for item in listed.tolist()], self.table[listed]
+
+    @functools.cached_property
+    def table(self) -> Float[np.ndarray, "vocabulary E"]:
+        """The embedding table's rows for the items."""
+        return np.asarray(self._bundle.table)[self._bundle.card.tokens.first_item :]
 
     @functools.cached_property
     def directions(self) -> Float[np.ndarray, "vocabulary D"]:
-        """The vocabulary's rows without their statistics, at unit length."""
-        _, rows = self.vectors()
-        policy = self._bundle.card.policy
+        """The items' embeddings at unit length, without the table's columns of popularity."""
+        rows, policy = self.table, self._bundle.card.policy
         rows = rows[:, : policy.width][:, DIRECTION] if policy.copy_head else rows
         return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
 
     @functools.cached_property
     def semantic_ids(self) -> SemanticIds:
-        """The vocabulary's semantic ids. Directions give them, so that popularity does not."""
-        return SemanticIds(self.vectors()[0], self.directions)
+        """The items' semantic ids. They quantise `directions`, so popularity plays no part."""
+        return SemanticIds(self._bundle.item_ids[: len(self.table)], self.directions)
 
     @functools.cached_property
     def baskets(self) -> sparse.csr_array | None:
@@ -124,7 +128,7 @@ class Related:
         return None if stored is None else stored.tocsr()
 
     def _stored(self, name: str) -> sparse.coo_array | None:
-        """Returns a stored table with a row for each of the model's items, in their order."""
+        """Returns a stored sparse matrix, with its rows in the order of the model's items."""
         if f"{name}/data" not in (arrays := self._bundle.related or {}):
             return None
         data, column, edges = (arrays[f"{name}/{part}"] for part in _PARTS)
@@ -134,6 +138,6 @@ class Related:
 
     @functools.cached_property
     def _numbers(self) -> Items:
-        """The model's number for each stored id. `add_items` renumbers the rare ones."""
+        """The model's number for each stored id. `add_items` can change those numbers."""
         assert self._bundle.related is not None
         return self._index.numbers(json.loads(self._bundle.related["ids"].tobytes()))

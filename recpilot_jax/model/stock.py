@@ -1,4 +1,4 @@
-"""Which of a model's items are on sale, by its training catalogue or by a later one."""
+"""Tracks which of a model's items are on sale, by its training catalogue or a newer one."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -11,17 +11,18 @@ from recpilot_jax.data.unlisted import require_whole_catalogue
 
 @dataclasses.dataclass(frozen=True)
 class Stock:
-    """What an export knows of its items besides their rows."""
+    """The contents of an export's `stock.json`: barred items, recent sales and aliases of ids."""
 
     barred: Sequence[str] = ()
-    """The items that no list may name, since the catalogue no longer lists them."""
+    """The items that are never recommended, since the catalogue no longer lists them."""
     recent_sales: Mapping[str, int] = dataclasses.field(default_factory=dict)
     aliases: Aliases = dataclasses.field(default_factory=Aliases)
 
     def barred_by(self, listing: Listing, item_ids: Sequence[str], choice: str) -> list[str]:
-        """Returns the items to bar under a later catalogue, which has the model's own ids.
+        """Returns the items to bar, given a newer catalogue that uses the model's ids.
 
-        `choice` is that of `--unlisted_items`. An export that stored no sales counts items alike.
+        `choice` is the value of `--unlisted_items`. Without one, a catalogue that lacks many of the
+        recent sales is refused. If the export stores no sales, every item counts as one.
         """
         unlisted, gone = [x for x in item_ids if x not in listing.fields], {*self.barred}
         in_doubt = dict.fromkeys(
@@ -32,8 +33,8 @@ class Stock:
         return [x for x in unlisted if choice != "keep" or x not in in_doubt]
 
 
-def under_own_ids(listing: Listing, item_ids: Sequence[str], merges_ids: bool) -> Listing:
-    """Returns a catalogue in which each product that a model knows has the model's ids for it."""
+def with_model_ids(listing: Listing, item_ids: Sequence[str], merges_ids: bool) -> Listing:
+    """Returns the catalogue with each product that the model knows renamed to the model's id."""
     listed = {item: listing.aliases.item_of(item) for item in item_ids}
     if merges_ids:
         listed |= KnownIds(listing.fields, "").unknown(dict.fromkeys(item_ids, 1)).respelt

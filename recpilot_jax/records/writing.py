@@ -14,8 +14,8 @@ _DUCKDB_TYPES = {"string": "VARCHAR", "integer": "INTEGER", "number": "DOUBLE"}
 _FIRST_COLUMNS = ("version", "user", "history", "unknown_items")
 """Columns keep the order of version 1, since some readers combine files by position."""
 _OF_REASONS, _OF_BASKETS = ("reason", "because_of"), ("basket",)
-"""A file whose records cannot have these has the columns of version 1 alone."""
-_ROWS_IN_A_GROUP = 4096
+"""Optional fields, which a Parquet file has only if its records can hold them."""
+_PARQUET = "parquet, COMPRESSION zstd, ROW_GROUP_SIZE 4096"
 """Row groups are small because each is held in memory, and a row has a whole history."""
 
 
@@ -30,32 +30,37 @@ def write_records(
     with replacing(out) as draft:
         if out.suffix.lower() in (".parquet", ".pq"):
             without = (() if reasons else _OF_REASONS) + (() if baskets else _OF_BASKETS)
-            _write_parquet(draft, records, memory_limit, without)
+            write_table(draft, records, _columns(without), "*", _PARQUET, memory_limit)
         else:
             _write_lines(draft, records)
 
 
-def _write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> int:
-    """Writes a JSON line for each record, and returns the length of the longest line."""
-    with path.open("w", encoding="utf-8") as file:
-        return max((file.write(json.dumps(record) + "\n") for record in records), default=0)
-
-
-def _write_parquet(
-    path: Path, records: Iterable[Mapping[str, Any]], memory_limit: str, without: tuple[str, ...]
+def write_table(
+    path: Path,
+    rows: Iterable[Mapping[str, Any]],
+    types: Mapping[str, str],
+    select: str,
+    file_format: str,
+    memory_limit: str,
 ) -> None:
+    """Streams rows of the given DuckDB types through a SELECT list, into a `file_format` file."""
     with connect(memory_limit, beside=path.parent) as database:
-        longest = _write_lines(lines := database.scratch / "records", records)
-        columns = ", ".join(": ".join(map(literal, column)) for column in _columns(without))
+        longest = _write_lines(lines := database.scratch / "lines", rows)
+        columns = ", ".join(": ".join(map(literal, column)) for column in types.items())
         database.execute(f"""COPY (
-            FROM read_json({file_literal(lines)}, format = 'newline_delimited',
+            SELECT {select} FROM read_json({file_literal(lines)}, format = 'newline_delimited',
                 columns = {{{columns}}}, maximum_object_size = {max(2 * longest, 2**24)},
                 hive_partitioning = false)
-            ) TO {literal(path)}
-            (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {_ROWS_IN_A_GROUP})""")
+            ) TO {literal(path)} (FORMAT {file_format})""")
 
 
-def _columns(without: tuple[str, ...]) -> list[tuple[str, str]]:
+def _write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
+    """Writes a JSON line for each row, and returns the length of the longest line."""
+    with path.open("w", encoding="utf-8") as file:
+        return max((file.write(json.dumps(row) + "\n") for row in rows), default=0)
+
+
+def _columns(without: tuple[str, ...]) -> dict[str, str]:
     """Derives the name and DuckDB type of each Parquet column from the record's JSON Schema."""
     schema = json_schema()
 
@@ -73,4 +78,4 @@ def _columns(without: tuple[str, ...]) -> list[tuple[str, str]]:
 
     fields = schema["properties"]
     names = dict.fromkeys([*_FIRST_COLUMNS, *fields])
-    return [(name, duckdb_type(fields[name])) for name in names if name not in without]
+    return {name: duckdb_type(fields[name]) for name in names if name not in without}

@@ -8,25 +8,22 @@ from typing import NamedTuple
 
 import jax
 
-from recpilot_jax.model.predictor import Outputs, Plan, Predictor, Query
+from recpilot_jax.model.queries import Query
+from recpilot_jax.model.runner import Outputs, ProgramPlan, Runner
 
 LEAST_FILL_ON_CPU = 7 / 8
 """On a CPU, a batch is padded up to a compiled size only if it would be at least this full.
 
-A CPU samples as long for a row of padding as for a request. Lists alone share one read of the
-table, and an accelerator has room to spare.
+On a CPU, sampling a row of padding costs as much as sampling a request. Padding is cheap if no
+sessions are sampled, since the rows share one pass over the item table, and on an accelerator.
 """
 
 
 class _Job(NamedTuple):
-    predictor: Predictor
-    plan: Plan
+    runner: Runner
+    plan: ProgramPlan
     query: Query
-    answer: asyncio.Future[Outputs]
-
-    @property
-    def kind(self) -> tuple[Predictor, Plan]:
-        return self.predictor, self.plan
+    result: asyncio.Future[Outputs]
 
 
 def rows_to_take(waiting: int, sizes: Sequence[int], least_fill: float) -> int:
@@ -57,41 +54,42 @@ class Batcher:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def ask(self, predictor: Predictor, plan: Plan, query: Query) -> asyncio.Future[Outputs]:
+    def submit(self, runner: Runner, plan: ProgramPlan, query: Query) -> asyncio.Future[Outputs]:
         """Queues a query, and returns a future for its row of the model's outputs."""
-        self._waiting.append(job := _Job(predictor, plan, query, asyncio.Future()))
+        self._waiting.append(job := _Job(runner, plan, query, asyncio.Future()))
         self._arrived.set()
-        return job.answer
+        return job.result
 
     async def run(self) -> None:
-        """Answers batches until cancelled. Only the wait for the device leaves the event loop."""
+        """Runs batches until cancelled. Only the wait for the device leaves the event loop."""
         with ThreadPoolExecutor(1, "device") as waiter:
             while await self._arrived.wait():
                 while self._waiting:
-                    await self._answer(self._take(), waiter)
+                    await self._run_batch(self._take(), waiter)
                 self._arrived.clear()
 
     def _take(self) -> list[_Job]:
-        """Removes the oldest request from the queue, and others for its export and its program."""
+        """Dequeues the oldest request, together with others for the same export and plan."""
         first = self._waiting[0]
-        sizes, alike = first.predictor.sizes, [j for j in self._waiting if j.kind == first.kind]
+        alike = [x for x in self._waiting if x.runner is first.runner and x.plan == first.plan]
+        sizes = first.runner.sizes
         least_fill = self._least_fill if first.plan.sampled_k else 0
         taken = alike[: rows_to_take(min(len(alike), sizes[-1]), sizes, least_fill)]
-        answers = {job.answer for job in taken}
-        self._waiting = [job for job in self._waiting if job.answer not in answers]
+        results = {job.result for job in taken}
+        self._waiting = [job for job in self._waiting if job.result not in results]
         return taken
 
-    async def _answer(self, jobs: list[_Job], waiter: ThreadPoolExecutor) -> None:
-        predictor, began = jobs[0].predictor, time.perf_counter()
+    async def _run_batch(self, jobs: list[_Job], waiter: ThreadPoolExecutor) -> None:
+        runner, began = jobs[0].runner, time.perf_counter()
         try:
-            started = predictor.start([job.query for job in jobs], plan=jobs[0].plan)
-            found = await asyncio.wrap_future(waiter.submit(predictor.finish, started))
+            started = runner.start([job.query for job in jobs], plan=jobs[0].plan)
+            outputs = await asyncio.wrap_future(waiter.submit(runner.finish, started))
         except Exception as error:  # Such as a device out of memory. The next batch may pass.
             for job in jobs:
-                if not job.answer.cancelled():
-                    job.answer.set_exception(error)
+                if not job.result.cancelled():
+                    job.result.set_exception(error)
             return
-        self._ran(len(jobs), len(found), time.perf_counter() - began)
-        for job, own in zip(jobs, found, strict=False):
-            if not job.answer.cancelled():
-                job.answer.set_result(own)
+        self._ran(len(jobs), len(outputs), time.perf_counter() - began)
+        for job, row in zip(jobs, outputs, strict=False):
+            if not job.result.cancelled():
+                job.result.set_result(row)

@@ -10,6 +10,8 @@ _SECONDS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 
 class Metrics:
+    """The service's counters, histograms and gauges, in a registry of their own."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -20,18 +22,21 @@ class Metrics:
         def timer(name: str, about: str, *labels: str) -> Histogram:
             return Histogram(f"recpilot_{name}", about, labels, registry=registry, buckets=_SECONDS)
 
-        self.requests = timer("request_seconds", "Requests, refused ones too.", "route", "status")
-        self._batches = timer("batch_seconds", "Calls of the model, by compiled size.", "rows")
+        self.requests = timer("request_seconds", "Latency, errors included.", "route", "status")
+        self._batches = timer("batch_seconds", "Model time, by compiled batch size.", "rows")
         self._histories = counter("histories", "Histories answered.")
         self.unknown_listed = counter("unknown_listed_items", "Ids in lists that the model lacks.")
         self.reports = counter("reports", "Records offered to the report service.", "taken")
         self.unlogged = counter("shown_log_failures", "Answers missing from the shown log.")
-        self.failed_reloads = counter("failed_reloads", "Exports refused.")
+        self.failed_reloads = counter("failed_reloads", "Reloads that failed.")
         self.events = self._share("history_events", "unknown", "Events", "on an unknown item")
         self.answers = self._share("answers", "empty", "Lists answered", "with no item")
 
     def _share(self, name: str, kind: str, about: str, of_kind: str) -> Callable[[int, int], None]:
-        """Counts things and those of one kind, with that kind's share since the start."""
+        """Registers counters for a total and for a part of it, and a gauge of their ratio.
+
+        The returned function adds to the two counters.
+        """
         totals, registry = [0, 0], self.registry
         counters = (
             Counter(f"recpilot_{name}", f"{about}.", registry=registry),
@@ -56,10 +61,10 @@ class Metrics:
         self._batches.labels(rows).observe(seconds)
 
 
-class Timed:
+class RequestTimer:
     """ASGI middleware that times each request, by route and status.
 
-    Paths that are not routes share a label, or callers could add labels at will.
+    Unknown paths share one label, so that callers cannot create new labels.
     """
 
     def __init__(self, app: ASGIApp, metrics: Metrics, routes: frozenset[str]) -> None:

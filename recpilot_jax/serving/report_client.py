@@ -16,7 +16,7 @@ from recpilot_jax.web.circuit_breaker import CircuitBreaker
 LONGEST_PAUSE = 60.0
 
 
-class NotTaken(RecPilotError):
+class NotAccepted(RecPilotError):
     """The report service did not confirm that it has the record."""
 
     def __init__(self, cause: str, code: int | None = None, pause: float = 1) -> None:
@@ -25,7 +25,7 @@ class NotTaken(RecPilotError):
         """The reply's HTTP status, if one came, and the seconds to wait before another try."""
 
     @property
-    def blames_the_record(self) -> bool:
+    def is_bad_record(self) -> bool:
         """Whether this record was refused, as opposed to the service being unavailable."""
         return self.code in (400, 413, 422)
 
@@ -79,35 +79,35 @@ class ReportClient:
         await self._http.aclose()
 
     async def send(self, record: RecordDict, seconds: float) -> Receipt:
-        """Posts a record once, and raises `NotTaken` unless a receipt comes within `seconds`."""
+        """Posts a record once, and raises `NotAccepted` unless a receipt comes within `seconds`."""
         try:
             async with asyncio.timeout(seconds):
                 reply = await self._http.post(self._url, content=json.dumps(record))
         except TimeoutError as error:
-            raise NotTaken(f"The report service did not answer in {seconds:g} s.") from error
+            raise NotAccepted(f"The report service did not answer in {seconds:g} s.") from error
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
-            raise NotTaken(f"Cannot reach the report service: {cause}") from error
+            raise NotAccepted(f"Cannot reach the report service: {cause}") from error
         if (code := reply.status_code) not in (200, 202):
             asked = reply.headers.get("retry-after", "")
             pause = min(int(asked), LONGEST_PAUSE) if re.fullmatch(r"[0-9]{1,9}", asked) else 1
             said = " ".join(re.sub(r"[^ -~]", " ", reply.text[:300]).split())
-            raise NotTaken(f"The report service answered {code}: {said}", code, pause)
+            raise NotAccepted(f"The report service answered {code}: {said}", code, pause)
         try:
             found = _Reply.model_validate_json(reply.content)
         except pydantic.ValidationError as error:
-            raise NotTaken("The report service's reply has no id and status.", code) from error
-        link = found.link or f"/v1/reports/{found.id}.html"  # An older service signs no links.
+            raise NotAccepted("The report service's reply has no id and status.", code) from error
+        link = found.link or f"/v1/reports/{found.id}.html"
         return Receipt(found.id, found.status, self._base + link if link[0] == "/" else link)
 
-    async def offer(self, record: RecordDict, seconds: float) -> Receipt:
+    async def send_or_fail_fast(self, record: RecordDict, seconds: float) -> Receipt:
         """Calls `send`, but fails at once if the service has just failed or been full."""
         if self._breaker.is_open:
-            raise NotTaken(self._breaker.cause)
+            raise NotAccepted(self._breaker.cause)
         try:
             # No success is recorded: a call that was already in flight must not cut a pause short.
             return await self.send(record, seconds)
-        except NotTaken as error:
-            if not error.blames_the_record:
+        except NotAccepted as error:
+            if not error.is_bad_record:
                 self._breaker.record_failure(str(error), error.pause)
             raise

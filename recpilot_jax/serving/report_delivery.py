@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.records import RecordDict
-from recpilot_jax.serving.report_client import NotTaken, Receipt, ReportClient
+from recpilot_jax.serving.report_client import NotAccepted, Receipt, ReportClient
 from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import Location
 
@@ -23,7 +23,7 @@ A place in the queue opens when a report is finished, which can take a slow LLM 
 async def deliver(
     client: ReportClient, records: Iterable[RecordDict], out: Location, sent: Callable[[int], None]
 ) -> None:
-    """Sends the records in order, and writes a receipt to `out` for each one taken or refused.
+    """Sends the records in order, and writes a receipt to `out` for each, accepted or not.
 
     The receipts so far are kept even if the service then fails. `sent` is called with their count.
     """
@@ -31,10 +31,10 @@ async def deliver(
     with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
         for done, record in enumerate(records, 1):
             try:
-                receipt = (await _insist(client, record))._asdict()
+                receipt = (await _send_with_retries(client, record))._asdict()
                 taken += 1
-            except NotTaken as error:
-                if not error.blames_the_record:
+            except NotAccepted as error:
+                if not error.is_bad_record:
                     # If nothing was sent, raising here keeps an earlier run's receipts.
                     require(done > 1, f"The records are all written, but none was sent. {error}")
                     stop = str(error)
@@ -51,13 +51,13 @@ async def deliver(
         )
 
 
-async def _insist(client: ReportClient, record: RecordDict) -> Receipt:
+async def _send_with_retries(client: ReportClient, record: RecordDict) -> Receipt:
     """Sends one record, retrying while the service is full and after a transient failure."""
     failures, deadline = 0, time.monotonic() + SECONDS_WHILE_FULL
     while True:
         try:
             return await client.send(record, SECONDS_FOR_A_TRY)
-        except NotTaken as error:
+        except NotAccepted as error:
             failures += error.code != 429
             may_pass = error.code is None or error.code == 429 or error.code >= 500
             if not may_pass or failures == TRIES or time.monotonic() > deadline:

@@ -12,27 +12,30 @@ import numpy as np
 import prometheus_client
 from fastapi import FastAPI, Response
 
-from recpilot_jax.serving.answering import Answering, Body
+from recpilot_jax.model.api_types import Json
 from recpilot_jax.serving.bodies import (
     MOST_BYTES,
-    AboutItem,
-    Answer,
-    Asked,
+    ErrorResponse,
+    Health,
+    HistoryRequest,
     ItemList,
-    Refusal,
-    Serving,
-    ToScore,
+    ItemRequest,
+    RecommendRequest,
+    RecommendResponse,
+    ScoreRequest,
     UserVector,
-    WithHistory,
 )
-from recpilot_jax.serving.deployment import Deployment, Served
-from recpilot_jax.serving.metrics import Timed
+from recpilot_jax.serving.deployment import Deployment, ServedModel
+from recpilot_jax.serving.handler import RequestHandler
+from recpilot_jax.serving.metrics import RequestTimer
 from recpilot_jax.serving.report_client import ReportClient
 from recpilot_jax.serving.shown_log import ShownLog
 from recpilot_jax.web.app import make_app, overloaded
 
-_ANSWERS = "recommend", "score", "similar", "bought_with", "user_vector"
-_ROUTES = frozenset({"/health", "/metrics", "/v1/reload", *(f"/v1/{name}" for name in _ANSWERS)})
+_MODEL_ROUTES = "recommend", "score", "similar", "bought_with", "user_vector"
+_ROUTES = frozenset(
+    {"/health", "/metrics", "/v1/reload", *(f"/v1/{name}" for name in _MODEL_ROUTES)}
+)
 
 
 def make_service(
@@ -43,12 +46,12 @@ def make_service(
     shown: ShownLog | None = None,
 ) -> FastAPI:
     """Builds the app. With a `reports` client, it hands each record to the report service."""
-    answering = Answering(deployment, most_waiting, reports, shown)
-    metrics, batcher = answering.metrics, answering.batcher
+    handler = RequestHandler(deployment, most_waiting, reports, shown)
+    metrics, batcher = handler.metrics, handler.batcher
     metrics.watch("waiting", "Requests that wait for a batch.", lambda: len(batcher))
     metrics.watch("generation", "Exports loaded.", lambda: deployment.current.generation)
     deployment.on_failed_reload = metrics.failed_reloads.inc
-    about_age = "Since the last day that the model learnt from ended, if that is known."
+    about_age = "Seconds since the end of the model's last training day, or NaN if unknown."
     metrics.watch("model_age_seconds", about_age, lambda: _age(deployment.current))
 
     @contextlib.asynccontextmanager
@@ -60,50 +63,52 @@ def make_service(
             await reports.close()
 
     app = make_app("RecPilot", token, MOST_BYTES, lifespan=lifespan)
-    app.add_middleware(Timed, metrics=metrics, routes=_ROUTES)
+    app.add_middleware(RequestTimer, metrics=metrics, routes=_ROUTES)
 
-    refusals = _refusals({413: "Too large a body", 422: "A bad request", 429: "A full queue"})
+    errors = _error_responses({413: "Too large a body", 422: "A bad request", 429: "A full queue"})
 
-    @app.post("/v1/recommend", response_model=Answer, responses=refusals)
-    async def recommend(asked: Asked) -> Response:
+    @app.post("/v1/recommend", response_model=RecommendResponse, responses=errors)
+    async def recommend(request: RecommendRequest) -> Response:
         """Returns ranked items for one history, and the simulated sessions that lead to them."""
-        return _as_json(await answering.recommend(asked))
+        return _as_json(await handler.recommend(request))
 
-    @app.post("/v1/score", response_model=ItemList, responses=refusals)
-    async def score(asked: ToScore) -> Response:
+    @app.post("/v1/score", response_model=ItemList, responses=errors)
+    async def score(request: ScoreRequest) -> Response:
         """Re-ranks items for one history. Every item comes back, and no filter applies."""
-        return _as_json(await answering.score(asked))
+        return _as_json(await handler.score(request))
 
-    @app.post("/v1/similar", response_model=ItemList, responses=refusals)
-    async def similar(asked: AboutItem) -> Response:
-        """Returns the items most like one."""
-        return _as_json(await answering.related("similar", asked))
+    @app.post("/v1/similar", response_model=ItemList, responses=errors)
+    async def similar(request: ItemRequest) -> Response:
+        """Returns the items that are most similar to an item."""
+        return _as_json(await handler.related("similar", request))
 
-    @app.post("/v1/bought_with", response_model=ItemList, responses=refusals)
-    async def bought_with(asked: AboutItem) -> Response:
-        """Returns the items that most sessions bought with one."""
-        return _as_json(await answering.related("bought_with", asked))
+    @app.post("/v1/bought_with", response_model=ItemList, responses=errors)
+    async def bought_with(request: ItemRequest) -> Response:
+        """Returns the items that were most often bought together with an item."""
+        return _as_json(await handler.related("bought_with", request))
 
-    @app.post("/v1/user_vector", response_model=UserVector, responses=refusals)
-    async def user_vector(asked: WithHistory) -> Response:
-        """Returns the vector of one history."""
-        return _as_json(await answering.user_vector(asked))
+    @app.post("/v1/user_vector", response_model=UserVector, responses=errors)
+    async def user_vector(request: HistoryRequest) -> Response:
+        """Returns a user's vector, for retrieval among the item vectors of the same model."""
+        return _as_json(await handler.user_vector(request))
 
     @app.post(
         "/v1/reload",
-        responses=_refusals({422: "A bad export or list", 429: "Another reload is under way"}),
+        responses=_error_responses(
+            {422: "A bad export or list", 429: "Another reload is under way"}
+        ),
     )
-    def reload() -> Serving:
+    def reload() -> Health:
         """Reloads the export, the catalogue and the lists from their paths, losing no request."""
         if deployment.is_reloading:
             raise overloaded("A reload is under way.", 5)
-        return _described(deployment.reload())
+        return _health(deployment.reload())
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
-    async def health() -> Serving:
+    async def health() -> Health:
         """Describes the export that is being served."""
-        return _described(deployment.current)
+        return _health(deployment.current)
 
     @app.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
@@ -114,11 +119,11 @@ def make_service(
     return app
 
 
-def _as_json(body: Body) -> Response:
+def _as_json(body: Json) -> Response:
     return Response(json.dumps(body, separators=(",", ":")), media_type="application/json")
 
 
-def _age(served: Served) -> float:
+def _age(served: ServedModel) -> float:
     card = served.predictor.card
     if card.learnt_from is None or card.format.sequences:
         return math.nan
@@ -126,9 +131,9 @@ def _age(served: Served) -> float:
     return time.time() - float(ended.astype("datetime64[s]").astype(int))
 
 
-def _described(served: Served) -> Serving:
+def _health(served: ServedModel) -> Health:
     card, digest = served.predictor.card, served.predictor.bundle.digest
-    return Serving(
+    return Health(
         model=digest,
         generation=served.generation,
         stage=card.stage,
@@ -137,5 +142,5 @@ def _described(served: Served) -> Serving:
     )
 
 
-def _refusals(causes: dict[int, str]) -> dict[int | str, dict[str, Any]]:
-    return {code: {"model": Refusal, "description": cause} for code, cause in causes.items()}
+def _error_responses(causes: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+    return {code: {"model": ErrorResponse, "description": cause} for code, cause in causes.items()}

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from recpilot_jax import export, infer, simulate
-from recpilot_jax.cli.infer_output import is_empty_or_infers
+from recpilot_jax.cli.infer_output import may_be_replaced
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.list_files import write_lists, write_vectors
 from recpilot_jax.run.metric_log import MetricLog
@@ -35,13 +35,13 @@ def test_infer_keeps_a_file_that_it_did_not_write(shop, tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_infer_knows_its_own_tables_and_an_empty_file(tmp_path, suffix):
     (out := tmp_path / f"out.{suffix}").touch()
-    assert is_empty_or_infers(out)
+    assert may_be_replaced(out)
     line = {"owner": "a", "items": ["b"], "scores": [1.0], "reasons": ["c"]}
     for owner, reasons in (("user", False), ("user", True), ("source", False)):
         write_lists(out, owner, [line], "1GB", reasons)
-        assert is_empty_or_infers(out)
+        assert may_be_replaced(out)
     write_vectors(out, "item", [("a", pd.Series([1.0]))], "1GB")
-    assert is_empty_or_infers(out)
+    assert may_be_replaced(out)
 
 
 @pytest.mark.parametrize("name", ["history.parquet", "results.json", "index.html"])

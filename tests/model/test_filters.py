@@ -149,6 +149,6 @@ def test_infer_gives_each_user_their_own_list(flags, model, histories, tmp_path,
     infer.main([*flags, "--deny=seen.csv", "--k=1000"])
     own, *others = written(tmp_path)
     assert first not in named(own) and all(first in listed(record) for record in others)
-    assert "not among those: 1, such as 'nobody'" in capsys.readouterr().out
+    assert "not in the log: 1, such as 'nobody'" in capsys.readouterr().out
     (tmp_path / "seen.csv").write_text(f"user,item\n,{first}\n")
     assert "line 2: the user is missing" in refusal(infer, *flags, "--deny=seen.csv")

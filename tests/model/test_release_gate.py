@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from recpilot_jax import evaluate
-from recpilot_jax.model import own_test
+from recpilot_jax.model import offline_test
 from recpilot_jax.model.bundle import TABLE, WEIGHTS, load_arrays, save_arrays
 from recpilot_jax.model.release_gate import PASSES, side_by_side
 from tests.fixtures import DAY, refusal
@@ -70,7 +70,9 @@ def test_a_model_that_learnt_from_the_test_days_is_refused(finished_run, later_l
 )
 def test_a_model_passes_only_if_a_large_loss_is_ruled_out(users, spread, verdict):
     def tested(ndcg):
-        return own_test.Tested({"ndcg@10": ndcg.mean()}, {"ndcg@10": ndcg}, list(range(users)))
+        return offline_test.OfflineScores(
+            {"ndcg@10": ndcg.mean()}, {"ndcg@10": ndcg}, list(range(users))
+        )
 
     theirs = np.full(users, 0.4)
     ours = theirs + spread * (-1) ** np.arange(users)

@@ -19,9 +19,10 @@ from fastapi.testclient import TestClient
 
 from recpilot_jax import report, serve
 from recpilot_jax.model.filters import Filters
-from recpilot_jax.model.predictor import Plan, Predictor
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.runner import ProgramPlan, Runner
 from recpilot_jax.serving.batcher import rows_to_take
-from recpilot_jax.serving.bodies import Answer
+from recpilot_jax.serving.bodies import RecommendResponse
 from recpilot_jax.serving.deployment import Deployment
 from recpilot_jax.serving.report_client import ReportClient
 from recpilot_jax.serving.service import make_service
@@ -39,7 +40,7 @@ def predictor(model):
 
 
 def client_of(predictor, requested=None, most_waiting=128, reports=None, shown=None):
-    deployment = Deployment(lambda: (predictor, predictor.filters(requested or Filters())))
+    deployment = Deployment(lambda: (predictor, predictor.resolver.resolve(requested or Filters())))
     return TestClient(make_service(deployment, "", most_waiting, reports, shown))
 
 
@@ -81,7 +82,7 @@ def test_clients_at_once_each_get_the_record_that_infer_gives(predictor, model, 
         assert but_for_rounding(unstamped(answer)) == model.recommend(
             histories[user], user, **requested[user]
         )
-        assert Answer(**answer.json()).model_dump(exclude_none=True) == answer.json()
+        assert RecommendResponse(**answer.json()).model_dump(exclude_none=True) == answer.json()
 
 
 @pytest.mark.slow
@@ -116,15 +117,15 @@ def test_lists_alone_and_records_can_be_asked_for_at_once(predictor, histories):
 
 
 def test_a_short_history_gets_the_same_list_from_a_shorter_program(predictor, model, monkeypatch):
-    monkeypatch.setattr("recpilot_jax.model.predictor.SHORT_HISTORY", 8)
-    monkeypatch.setattr(predictor, "sizes", [1])
-    monkeypatch.setattr(predictor, "compiled", frozenset())
+    monkeypatch.setattr("recpilot_jax.model.runner.SHORT_HISTORY", 8)
+    monkeypatch.setattr(predictor.runner, "sizes", [1])
+    monkeypatch.setattr(predictor.runner, "compiled", frozenset())
     items = listed(model.recommend([]))
     with client_of(predictor) as client:
         for history in ([EVENT | {"item": item} for item in items[:n]] for n in (7, 8)):
             found = unstamped(ask(client, history, lists_only=True))
             assert but_for_rounding(found) == model.recommend(history, lists_only=True)
-    assert any(plan.length == 8 for plan in predictor.compiled)
+    assert any(plan.length == 8 for plan in predictor.runner.compiled)
 
 
 def test_a_request_cannot_undo_the_services_lists(predictor, model):
@@ -162,11 +163,11 @@ def test_a_bad_request_is_refused_with_its_cause(predictor, body, status, cause)
 
 
 def test_a_full_queue_refuses_and_those_waiting_share_a_batch(predictor, monkeypatch):
-    monkeypatch.setattr(predictor, "sizes", [16])
+    monkeypatch.setattr(predictor.runner, "sizes", [16])
     entered, released = threading.Event(), threading.Event()
 
     with client_of(predictor, most_waiting=3) as client, ThreadPoolExecutor(4) as pool:
-        monkeypatch.setattr(predictor, "finish", held(entered, released, Predictor.finish))
+        monkeypatch.setattr(predictor.runner, "finish", held(entered, released, Runner.finish))
         accepted = [pool.submit(ask, client)]
         entered.wait(120)
         accepted += [pool.submit(ask, client) for _ in range(3)]
@@ -181,7 +182,7 @@ def test_a_full_queue_refuses_and_those_waiting_share_a_batch(predictor, monkeyp
 def test_a_failed_batch_does_not_stop_the_next(predictor, monkeypatch):
     with client_of(predictor) as client:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(predictor, "finish", lambda _: 1 / 0)
+            patch.setattr(predictor.runner, "finish", lambda _: 1 / 0)
             ask(client)
         assert ask(client).status_code == 200
 
@@ -361,9 +362,11 @@ def test_requests_that_wait_for_the_compiler_hold_up_no_ready_program(predictor,
     )
     with client_of(predictor, most_waiting=2) as client, ThreadPoolExecutor(3) as pool:
         monkeypatch.setattr(
-            predictor, "compiled", {x for x in predictor.compiled if not x.scores_all}
+            predictor.runner, "compiled", {x for x in predictor.runner.compiled if not x.scores_all}
         )
-        monkeypatch.setattr(predictor, "compile", held(entered, released, predictor.compile))
+        monkeypatch.setattr(
+            predictor.runner, "compile", held(entered, released, predictor.runner.compile)
+        )
         waiting = [pool.submit(client.post, "/v1/score", json=scored) for _ in range(3)]
         assert next(as_completed(waiting)).result().status_code == 429
         plain = ask(client, [EVENT])
@@ -373,19 +376,21 @@ def test_requests_that_wait_for_the_compiler_hold_up_no_ready_program(predictor,
 
 
 def test_one_warm_up_compiles_for_short_and_long_histories(predictor):
-    long = copy.copy(predictor)
-    long.card = dataclasses.replace(
-        long.card, policy=dataclasses.replace(long.card.policy, history_length=512)
+    long, card = copy.copy(predictor.runner), predictor.card
+    long._card = dataclasses.replace(
+        card, policy=dataclasses.replace(card.policy, history_length=512)
     )
     long.compiled, long.program = frozenset(), lambda plan, rows: None
-    long.compile(long.shortened(plan := Plan(0, True), events=3))
+    long.compile(long.shortened(plan := ProgramPlan(0, True), events=3))
     assert {long.shortened(plan, events) for events in (3, 129)} == long.compiled != {plan}
 
 
 def test_the_queue_bounds_long_records_and_they_hold_up_no_other_route(predictor, monkeypatch):
     entered, released = threading.Event(), threading.Event()
     with client_of(predictor, most_waiting=1) as client, ThreadPoolExecutor(1) as pool:
-        monkeypatch.setattr(predictor, "paths", held(entered, released, predictor.paths))
+        monkeypatch.setattr(
+            predictor.runner, "paths_to", held(entered, released, predictor.runner.paths_to)
+        )
         first = pool.submit(ask, client, k=20)
         entered.wait(120)
         others = ask(client, k=20), client.post("/v1/similar", json={"item": "0105"})

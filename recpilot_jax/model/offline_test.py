@@ -1,20 +1,24 @@
-"""Scoring an export on a team's own test table, from the events that came before it."""
+"""Evaluates an export offline, on a table of test purchases or on the last days of a log."""
 
 import dataclasses
 import functools
 import logging
+import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from recpilot_jax.catalogue.prices import Prices
+from recpilot_jax.catalogue.prices import Prices, find_prices
 from recpilot_jax.data.id_match import KnownIds
-from recpilot_jax.data.reading.database import Database, literal
+from recpilot_jax.data.reading import times
+from recpilot_jax.data.reading.catalogue import Fields, read_listing
+from recpilot_jax.data.reading.database import Database, connect, literal
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.data.reading.log import read_tables
+from recpilot_jax.data.reading.log import LeftOut, read_tables
 from recpilot_jax.data.reading.not_shopping import is_among
 from recpilot_jax.data.reading.options import ReadOptions
+from recpilot_jax.data.reading.outliers import leave_out_outliers
 from recpilot_jax.data.reading.parsing import funnel_places, wanted_of
 from recpilot_jax.data.reading.sources import tables
 from recpilot_jax.data.reading.table import OtherLayout, Table, cleaned
@@ -23,17 +27,20 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.evaluation.beyond_accuracy import Audience, beyond_accuracy
 from recpilot_jax.evaluation.metrics import PerUser, means
 from recpilot_jax.evaluation.protocol import Ranked, Truth
+from recpilot_jax.model.bundle import Bundle
 from recpilot_jax.model.filters import ResolvedFilters
-from recpilot_jax.model.histories import warn_of, warn_of_unknown
+from recpilot_jax.model.item_index import warn_of_unknown
 from recpilot_jax.model.leaks import require_no_leak
 from recpilot_jax.model.log_lists import LogLists
+from recpilot_jax.model.log_reading import likely_layouts, read_any_log, warn_of_left_out
 from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.stock import with_model_ids
 
 _NO_TIME = "2000-01-01"
-"""The time that rows are read with if their table has none. It is then dropped."""
+"""A placeholder that lets a test table with no times be read. It is dropped afterwards."""
 
 
-class Tested(NamedTuple):
+class OfflineScores(NamedTuple):
     """A model's metrics on a test, and its recall and NDCG for each of the users."""
 
     metrics: dict[str, float]
@@ -41,25 +48,94 @@ class Tested(NamedTuple):
     users: list[str]
 
 
-def read_test(
-    database: Database,
-    test: Any,
-    layouts: Sequence[LogFormat],
+def evaluate_offline(
     predictor: Predictor,
+    log: Any,
+    test: Any,
+    test_days: int,
+    filters: ResolvedFilters,
     options: ReadOptions,
-) -> None:
+    prices: Prices | None,
+) -> OfflineScores:
+    """Scores lists made from `log` against `test`, or if that is None against its last days."""
+    with connect(options.memory_limit) as database:
+        if test is not None:
+            _read_test(database, test, predictor, options)
+        layout = read_any_log(database, log, predictor.card, options)
+        warn_of_unknown(predictor.index.match_events(database, layout, "the log"), "the log")
+        if test is None:
+            _hold_out_last_days(database, layout, test_days, predictor.bundle)
+        return _score(predictor, database, layout, filters, prices)
+
+
+def read_prices(
+    predictor: Predictor, items: Any, column: str, options: ReadOptions
+) -> Prices | None:
+    """Reads the prices for the revenue metric from any catalogue, under the model's item ids."""
+    catalogue: Fields = {}
+    if items is not None:
+        layout = likely_layouts(predictor.card, options)[0]
+        listing = read_listing(items, layout, options)
+        catalogue = with_model_ids(listing, predictor.index.ids, layout.merge_ids).fields
+        predictor.index.known.check(dict.fromkeys(catalogue, 1), "the catalogue", least_known=0)
+    prices = find_prices(catalogue, column)
+    require(
+        items is None or prices is not None,
+        "The catalogue is for revenue, and has no column named like a price with numbers in one "
+        "currency. Name one with price_column.",
+    )
+    return prices
+
+
+def _hold_out_last_days(database: Database, layout: LogFormat, days: int, bundle: Bundle) -> None:
+    """Moves the last days of `events` to `test`, and refuses a model that was trained on them."""
+    require(
+        isinstance(days, numbers.Integral) and 0 < days < 10**5,
+        f"The test needs 1 or more days, not {days!r:.40}. Give --test_days or --test.",
+    )
+    require(not layout.sequences, "The log has no times, so it has no last days. Give --test.")
+    leave_out_outliers(database, left_out := LeftOut(layout))
+    warn_of_left_out(left_out)
+    day, purchase = times.day(layout), len(bundle.card.actions) - 1
+    first, last = database.row(f"SELECT min({day}), max({day}) FROM events")
+    require(first is not None and last - first >= days, f"The log has no more than {days} days.")
+    begins = np.datetime64(last + 1 - days, "D")
+    if (learnt := bundle.card.learnt_from) is None:
+        message = "%s does not record what it learnt from. Be sure that it was before %s."
+        logging.getLogger(__name__).warning(message, bundle.folder, begins)
+    else:
+        require(
+            learnt.last_day < str(begins),
+            f"{bundle.folder} learnt from sessions up to {learnt.last_day}, and the test days "
+            f"begin on {begins}, so its scores would be too high. Compare the `export` folders of "
+            "runs that were split by time.",
+        )
+    database.execute(f"""CREATE TABLE test AS
+        SELECT "user", item, utc_offset, time, action = {purchase} AS bought FROM events
+        WHERE {day} > {last - days};
+        DELETE FROM read WHERE {day} > {last - days}""")
+    require(
+        bool(database.rows("FROM test WHERE bought LIMIT 1")),
+        f"Nothing is bought in the test days, which begin on {begins}.",
+    )
+
+
+def _read_test(database: Database, test: Any, predictor: Predictor, options: ReadOptions) -> None:
     """Creates the table `test` of user, item, time and `bought`, by the first layout that fits.
 
     Only users and items are needed. With no column of actions, every row is a purchase.
     """
-    refusals, lacking, actions = [], set[str](), predictor.card.actions
+    errors, lacking, actions = [], set[str](), predictor.card.actions
+    layouts = likely_layouts(predictor.card, options)
     for layout in layouts:
         layout = dataclasses.replace(layout, sessions="day", split="", features=())
-        sources = functools.partial(_completed, database, test, layout, layouts, actions, lacking)
+        sources = functools.partial(
+            _with_constants, database, test, layout, layouts, actions, lacking
+        )
         try:
-            warn_of(read_tables(database, sources, layout, actions, options))
+            warn_of_left_out(read_tables(database, sources, layout, actions, options))
         except OtherLayout as error:
-            refusals.append(error)
+            errors.append(error)
             continue
         warn_of_unknown(predictor.index.match_events(database, layout, "the test"), "the test")
         is_timed = not ("time" in lacking or layout.sequences)
@@ -70,10 +146,10 @@ def read_test(
         require(rows > 0, "The test table has no rows.")
         require(purchases > 0, f"None of the test table's {rows:,} rows is a {actions[-1]}.")
         return
-    raise RecPilotError(f"In the test: {refusals[0]}")
+    raise RecPilotError(f"In the test: {errors[0]}")
 
 
-def _completed(
+def _with_constants(
     database: Database,
     test: Any,
     layout: LogFormat,
@@ -81,9 +157,9 @@ def _completed(
     actions: Sequence[str],
     lacking: set[str],
 ) -> Iterator[Table]:
-    """Yields the test's tables with constant times or actions where they are `lacking`.
+    """Yields the test's tables, with a constant column in place of a missing time or action.
 
-    A field is lacking only if none of the layouts, nor the default one, has a column for it.
+    A field is missing only if no layout finds a column for it. Its name is added to `lacking`.
     """
     needed = dataclasses.replace(wanted_of(layout), columns=(layout.user, layout.item))
     for table in tables(database, test, needed):
@@ -104,10 +180,10 @@ def _completed(
 def _require_no_actions(
     database: Database, table: Table, layout: LogFormat, actions: Sequence[str]
 ) -> None:
-    """Refuses to take every row for a purchase if some column names another action."""
+    """Refuses a table with no action column if another column holds actions such as `click`."""
     places = funnel_places(layout, actions)
     others = [name for name, place in places.items() if place < len(actions) - 1]
-    # A format's codes, such as 0 and 1, could be anything.
+    # Numeric action codes are skipped, since any column may hold a 0 or a 1.
     names = [name for name in (*others, "view") if not name.isdigit()]
     ids = table.find_any(f"{layout.user}|{layout.item}")
     for column, text in (own for own in table.columns if own[1] not in ids):
@@ -118,13 +194,13 @@ def _require_no_actions(
         )
 
 
-def score_on_test(
+def _score(
     predictor: Predictor,
     database: Database,
     layout: LogFormat,
     filters: ResolvedFilters,
     prices: Prices | None,
-) -> Tested:
+) -> OfflineScores:
     """Makes a list from `events` for each user who buys in `test`, and scores the lists."""
     buyers = rows_by_id(database, "test WHERE bought", "user")
     in_the_past = KnownIds(rows_by_id(database, "events", "user"), "the past", "user")
@@ -135,9 +211,9 @@ def score_on_test(
     pairs = database.rows('SELECT DISTINCT "user", item FROM test WHERE bought ORDER BY ALL')
     row_of = {user: row for row, user in enumerate(dict.fromkeys(user for user, _ in pairs))}
     bought = [item for _, item in pairs]
-    numbers = predictor.index.numbers(bought)
+    items = predictor.index.numbers(bought)
     # An unknown item must match nothing, not even the -1 of a list that has run out.
-    truth = Truth(np.array([row_of[user] for user, _ in pairs]), np.where(numbers < 0, -2, numbers))
+    truth = Truth(np.array([row_of[user] for user, _ in pairs]), np.where(items < 0, -2, items))
     audience = _audience(predictor, database)
     ranked, with_history = _lists(predictor, database, layout, filters, row_of)
     paid = prices.of(bought) if prices else None
@@ -148,7 +224,7 @@ def score_on_test(
         "users": len(row_of),
         "users_without_history": len(row_of) - with_history,
     }
-    return Tested(metrics, per_user, list(row_of))
+    return OfflineScores(metrics, per_user, list(row_of))
 
 
 def _audience(predictor: Predictor, database: Database) -> Audience:
@@ -164,13 +240,16 @@ def _lists(
     filters: ResolvedFilters,
     row_of: dict[str, int],
 ) -> tuple[Ranked, int]:
-    """Returns each test user's list, and how many had a past. The others are new visitors."""
+    """Returns each test user's list, and the number of those users who have past events."""
     database.execute('DELETE FROM read WHERE "user" NOT IN (SELECT "user" FROM test WHERE bought)')
     lists = LogLists(predictor, database, layout, filters).whole()
     ranked = np.full((len(row_of), lists.items.shape[1]), -1)
-    new = list(row_of.keys() - set(lists.users))
-    for user, (query, found) in zip(new, predictor.for_new_visitors(filters, new), strict=True):
-        items = predictor.ranked(found, query.filters).items
+    outputs = None
+    for user in row_of.keys() - set(lists.users):
+        query = predictor.queries.new_visitor(filters, user)
+        if outputs is None or filters.is_by_user:  # Otherwise new visitors all get one list.
+            outputs = predictor.runner.run(query)
+        items = predictor.runner.ranked(outputs, query.filters).items
         ranked[row_of[user], : len(items)] = items
     ranked[[row_of[user] for user in lists.users]] = lists.items
     return ranked, len(lists.users)

@@ -1,0 +1,61 @@
+"""Reads a catalogue that is newer than the model, and matches its items to the model's."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from recpilot_jax.catalogue.columns import Columns
+from recpilot_jax.data.id_match import MOST_RESPELT
+from recpilot_jax.data.reading.catalogue import Listing, read_listing
+from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.options import ReadOptions
+from recpilot_jax.data.reading.table import OtherLayout
+from recpilot_jax.model.bundle import Bundle
+from recpilot_jax.model.card import Card
+from recpilot_jax.model.item_index import ItemIndex, Items
+from recpilot_jax.model.stock import with_model_ids
+
+
+class MatchedCatalogue(NamedTuple):
+    """What a catalogue says about a model's items."""
+
+    columns: Columns
+    unlisted: Items
+    """The items that are no longer on sale."""
+    warnings: list[str]
+    """Sentences that count the items which only the catalogue or only the model has."""
+
+
+def read_any_catalogue(
+    items: Any, card: Card, item_ids: Sequence[str], options: ReadOptions
+) -> Listing:
+    """Reads a catalogue in the layout of the training catalogue, or else in the default one."""
+    layout = options.layout(card.format)
+    try:
+        listing = read_listing(items, layout, options)
+    except OtherLayout as error:
+        try:
+            listing = read_listing(items, options.layout(LogFormat()), options)
+        except OtherLayout:
+            raise error from None
+    return with_model_ids(listing, item_ids, layout.merge_ids)
+
+
+def match_catalogue(
+    items: Any, options: ReadOptions, bundle: Bundle, index: ItemIndex
+) -> MatchedCatalogue:
+    """Reads a catalogue, and refuses one whose ids are not the model's or that looks partial."""
+    listing = read_any_catalogue(items, bundle.card, index.ids, options)
+    is_partial = bundle.card.format.unlisted_items == "keep"
+    choice = options.overrides.get("unlisted_items") or "keep" * is_partial
+    listed, most = dict.fromkeys(listing.fields, 1), MOST_RESPELT if choice else 0
+    new = index.known.check(listed, "the catalogue", least_known=0, most_respelt=most)
+    barred = bundle.stock.barred_by(listing, index.ids, choice)
+    columns = Columns(listing.fields, index.ids)
+    lacks = "The catalogue lacks {:,} of the model's items, which"
+    counts = {
+        f"{lacks} are barred from lists.": len(barred),
+        f"{lacks} fail every `where` condition.": columns.unlisted - len(barred),
+        "The model lacks {:,} of the catalogue's items. `add_items` adds them.": len(new.ids),
+    }
+    warnings = [sentence.format(count) for sentence, count in counts.items() if count]
+    return MatchedCatalogue(columns, index.numbers(barred), warnings)

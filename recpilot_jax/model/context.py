@@ -1,0 +1,81 @@
+"""The context of a request: whether it is about the current session or the next, and its time."""
+
+import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from recpilot_jax.data.clickstream import Clickstream, calendar, ordered_histories
+from recpilot_jax.data.reading.clock import ADVICE, Clock, own_offset, shown_time
+from recpilot_jax.data.reading.times import EARLIEST, LATEST, check_numbers
+from recpilot_jax.data.timeline import Rows
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.model.api_types import Time
+from recpilot_jax.model.card import Card
+from recpilot_jax.model.item_index import as_id
+from recpilot_jax.policy.batch import OrderedHistory
+
+
+class RequestContext(NamedTuple):
+    """A request's `in_session` and `now`, parsed for one model."""
+
+    in_session: bool = False
+    now: int | None = None
+    """The time of the request, in microseconds since 1970."""
+    now_offset: int = 0
+    """The UTC offset that was written with that time, in microseconds."""
+
+    @staticmethod
+    def parse(card: Card, in_session: bool, now: Time | None) -> "RequestContext":
+        for name, is_given in (("in_session", in_session), ("now", now is not None)):
+            require(
+                card.policy.causal or not is_given,
+                f"{name} needs the causal network, and this export has the {card.policy.network} "
+                "network. Train a new run with grpo.gin, without --init_from.",
+            )
+        if now is None:
+            return RequestContext(bool(in_session))
+        require(not card.format.sequences, "now cannot be used: the model's log had no times.")
+        text = now.isoformat() if isinstance(now, datetime.date) else as_id(now)
+        unread = f"Cannot read now, {now!r:.80}. {ADVICE}."
+        try:
+            check_numbers("", [text])
+        except RecPilotError as error:
+            raise RecPilotError(unread) from error
+        time = Clock(card.format.time_zone).microseconds(text)
+        require(time is not None and EARLIEST <= time <= LATEST, unread)
+        return RequestContext(bool(in_session), time, own_offset(text) * card.format.own_offsets)
+
+    def require_after(self, last_event: int) -> None:
+        if self.now is not None and last_event > self.now:
+            raise RecPilotError(
+                f"now is {shown_time(self.now)}, and a history has an event after that, at "
+                f"{shown_time(last_event)}."
+            )
+
+    def histories(
+        self,
+        card: Card,
+        stream: Clickstream,
+        start: Rows,
+        end: Rows,
+        last_session: Rows,
+        length: int,
+    ) -> OrderedHistory:
+        """Builds the causal network's input from each user's span of events on known items.
+
+        `in_session` applies to a user only if their `last_session` has such an event.
+        """
+        history = ordered_histories(stream, start, end, card.tokens.first_item, length)
+        if card.format.sequences:  # The model was trained with no times, so it gets none.
+            history.hour[:] = history.weekday[:] = 0
+        (read,) = (end > start).nonzero()
+        history.in_session[read] = self.in_session & (
+            stream.session[end[read] - 1] == last_session[read]
+        )
+        if self.now is not None:
+            clock = Clock(card.format.time_zone)
+            day, hour = clock.days_and_hours(np.array([self.now]), [self.now_offset])
+            history.now[:] = 1, *np.concatenate(calendar(day, hour))
+            history.now[read, 0] += np.maximum(day - stream.day[end[read] - 1], 0)
+        return history

@@ -1,0 +1,165 @@
+"""Chooses the compiled program that a request needs, and runs batches of queries through it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from recpilot_jax.errors import require
+from recpilot_jax.model.bundle import ARTEFACTS, Bundle
+from recpilot_jax.model.card import PATHS
+from recpilot_jax.model.filter_resolver import LONGEST_LIST
+from recpilot_jax.model.filters import ResolvedFilters, barred_bits
+from recpilot_jax.model.programs import Program, Programs, batch_sizes
+from recpilot_jax.model.queries import Query
+from recpilot_jax.model.ranking import RARE_SCORE, ScoredItems
+
+BATCH = max(ARTEFACTS)
+"""The batch size for offline work. It is fixed, since other sizes round scores differently."""
+SHORT_HISTORY = 128
+"""A history with fewer events than this can use a faster program, with less padding."""
+Outputs = dict[str, np.ndarray]
+"""One user's row of a program's outputs."""
+
+
+class ProgramPlan(NamedTuple):
+    """Which programs a request needs. Requests with the same plan can share a batch."""
+
+    sampled_k: int
+    """The number of items that the sampler ranks, or 0 if no sessions are sampled."""
+    scores_all: bool
+    """Whether every item's score is fetched, so that the list can be ranked on the host."""
+    length: int = 0
+    """The length to which histories are padded. 0 means the model's full history length."""
+
+
+def is_finite(outputs: Outputs) -> bool:
+    """Says whether the trajectories' log-probabilities are finite and no score is NaN."""
+    scores = outputs["all_scores" if "all_scores" in outputs else "scores"]
+    return bool(np.isfinite(outputs.get("log_prob", 0)).all() and not np.isnan(scores).any())
+
+
+class Runner:
+    """Runs an export's programs on queries, in batches of the given sizes."""
+
+    def __init__(self, bundle: Bundle, sizes: Sequence[int] = ()) -> None:
+        self._card, self._items, self._programs = (
+            bundle.card,
+            len(bundle.item_ids),
+            Programs(bundle),
+        )
+        self.sizes = sorted(sizes or {1, BATCH, max(batch_sizes())})
+        self.has_head = bundle.card.candidates.scoring == "intent"
+        """Whether the model ranks by its purchase head, which needs no sampled sessions."""
+        self.compiled: frozenset[ProgramPlan] = frozenset()
+        """The plans that `compile` has made ready."""
+
+    def require_head(self, what: str) -> None:
+        require(
+            self.has_head,
+            f"{what} needs a model that ranks by its purchase head, and this one has "
+            f"scoring = '{self._card.candidates.scoring}'.",
+        )
+
+    def plan(self, filters: ResolvedFilters) -> ProgramPlan:
+        most_k = self._card.most_k
+        on_the_host = {"A cap": bool(filters.caps), "A boost": filters.boost is not None}
+        on_the_host["Scoring given items"] = not filters.rescales
+        for what in filter(on_the_host.get, on_the_host):
+            self.require_head(what)
+        if not self.has_head:
+            return ProgramPlan(
+                max(filters.k, LONGEST_LIST) if filters.k > most_k else most_k, False
+            )
+        scores_all = filters.k > most_k or any(on_the_host.values())
+        return ProgramPlan(0 if filters.lists_only else most_k, scores_all)
+
+    def shortened(self, plan: ProgramPlan, events: int = 0) -> ProgramPlan:
+        """Returns the plan with less padding, if the history is short and nothing is sampled."""
+        policy = self._card.policy
+        is_short = policy.causal and events < SHORT_HISTORY < policy.history_length
+        return plan._replace(length=SHORT_HISTORY) if is_short and not plan.sampled_k else plan
+
+    def program(self, plan: ProgramPlan, rows: int, k: int = 0) -> Program:
+        """Returns a plan's program. `k` sets the list's length if the plan ranks on the device."""
+        programs, length = self._programs, plan.length or self._card.policy.history_length
+        if plan.sampled_k and plan.scores_all:
+            both = programs.sessions(rows, plan.sampled_k), programs.scores(rows, length)
+            return lambda *inputs: both[0](*inputs) | both[1](*inputs)
+        if plan.sampled_k:
+            return programs.sessions(rows, plan.sampled_k)
+        if plan.scores_all:
+            return programs.scores(rows, length)
+        return programs.lists(rows, length, k or self._card.most_k)
+
+    def compile(self, plan: ProgramPlan) -> None:
+        """Compiles a plan's programs for every batch size, and for short and long histories."""
+        plans = {plan._replace(length=0), self.shortened(plan)}
+        for variant, size in itertools.product(plans, self.sizes):
+            self.program(variant, size)
+        self.compiled |= plans
+
+    def inputs(
+        self, queries: Sequence[Query], rows: int, length: int = 0
+    ) -> tuple[tuple[Any, ...], np.ndarray]:
+        """Returns a program's inputs, the histories and the barred bits, padded to `rows` rows."""
+        card, filters = self._card, [query.filters for query in queries]
+        columns = tuple(card.empty_history(rows, length))
+        for row, query in enumerate(queries):
+            for column, values in zip(columns, query.history, strict=True):
+                column[row] = values[: column.shape[1]] if column.ndim > 1 else values
+        return columns, barred_bits(filters, rows, card.tokens.first_item, self._items)
+
+    def start(
+        self, queries: Sequence[Query], least_rows: int = 0, plan: ProgramPlan | None = None
+    ) -> dict[str, jax.Array]:
+        """Dispatches queries that share a plan, in the smallest batch size that holds them."""
+        rows = next(size for size in self.sizes if size >= max(len(queries), least_rows))
+        plan = plan or self.plan(queries[0].filters)
+        return self.program(plan, rows)(*self.inputs(queries, rows, plan.length))
+
+    @staticmethod
+    def finish(started: dict[str, jax.Array]) -> list[Outputs]:
+        """Waits for a batch, and returns each row's outputs. The rows of padding come last."""
+        batch = jax.device_get(started)
+        return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+
+    def run(self, query: Query) -> Outputs:
+        return self.finish(self.start([query]))[0]
+
+    def run_all(self, queries: Iterator[Query], count: int) -> Iterator[tuple[Query, Outputs]]:
+        """Yields each of `count` queries with its outputs. The device works one batch ahead."""
+        rows = min(count, self.sizes[-1])  # The last batch takes the same program as the others.
+        batches = iter(lambda: list(itertools.islice(queries, rows)), [])
+        started = ((batch, self.start(batch, rows)) for batch in batches)
+        for (batch, outputs), _ in itertools.pairwise(itertools.chain(started, [([], {})])):
+            yield from zip(batch, self.finish(outputs), strict=False)
+
+    def paths_to(self, query: Query, tokens: Sequence[int]) -> Iterator[Outputs]:
+        """Yields the sampler's outputs for sessions that must end in the given item tokens."""
+        rows = self.sizes[0]
+        for first in range(0, len(tokens), PATHS):
+            some, ends = tokens[first : first + PATHS], np.full((rows, PATHS), -1, np.int32)
+            ends[0, : len(some)] = some
+            program = self._programs.sessions(rows, self.plan(query.filters).sampled_k)
+            yield self.finish(program(*self.inputs([query], rows), ends))[0]
+
+    def ranked(self, outputs: Outputs, filters: ResolvedFilters) -> ScoredItems:
+        """Returns a user's list from their outputs. Rare items fill a list that runs short."""
+        first_item = self._card.tokens.first_item
+        if "all_scores" in outputs:
+            (left,) = filters.open_items(self._items).nonzero()
+            scores = outputs["all_scores"][first_item:][left]
+            if filters.boost is not None:
+                scores += filters.boost[left]
+            return ScoredItems(left, scores).best(filters.k, filters.caps)
+        best = np.flatnonzero(outputs["items"] >= 0)[: filters.k]
+        listed, scores = outputs["items"][best] - first_item, outputs["scores"][best]
+        if len(best) == filters.k:
+            return ScoredItems(listed, scores)
+        is_left = filters.open_items(self._items)
+        is_left[listed] = is_left[: self._card.num_items] = False
+        rare = np.flatnonzero(is_left)[: filters.k - len(best)]
+        return ScoredItems(np.append(listed, rare), np.append(scores, [RARE_SCORE] * len(rare)))

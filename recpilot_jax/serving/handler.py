@@ -1,0 +1,169 @@
+"""Handles the service's requests, from a validated request body to the body of its response."""
+
+import asyncio
+import functools
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from fastapi import HTTPException
+
+from recpilot_jax.errors import require
+from recpilot_jax.model.api_types import Json
+from recpilot_jax.model.card import PATHS
+from recpilot_jax.model.filters import Filters, ResolvedFilters
+from recpilot_jax.model.item_index import NO_ITEMS, as_id
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.queries import Query
+from recpilot_jax.model.runner import Outputs, is_finite
+from recpilot_jax.serving.batcher import Batcher
+from recpilot_jax.serving.bodies import HistoryRequest, ItemRequest, RecommendRequest, ScoreRequest
+from recpilot_jax.serving.deployment import Deployment, ServedModel
+from recpilot_jax.serving.metrics import Metrics
+from recpilot_jax.serving.report_client import NotAccepted, ReportClient
+from recpilot_jax.serving.shown_log import ShownLog
+from recpilot_jax.web.app import overloaded
+
+SECONDS_FOR_REPORTS = 0.5
+"""The longest time that a response waits for the report service's receipt."""
+Result = TypeVar("Result")
+
+
+def _require_room(waiting: int, most_waiting: int) -> None:
+    if waiting >= most_waiting:
+        raise overloaded(f"The queue is full: {most_waiting:,} requests are waiting.")
+
+
+class _Worker:
+    """A thread with a bounded queue. Each kind of slow work has one, so it delays no other kind."""
+
+    def __init__(self, name: str, most_waiting: int) -> None:
+        self._thread, self._most_waiting = ThreadPoolExecutor(1, name), most_waiting
+        self.waiting = 0
+
+    async def run(self, work: Callable[[], Result], is_admitted: bool = False) -> Result:
+        if not is_admitted:
+            _require_room(self.waiting, self._most_waiting)
+        self.waiting += 1
+        try:
+            return await asyncio.wrap_future(self._thread.submit(work))
+        finally:
+            self.waiting -= 1
+
+
+class RequestHandler:
+    """Handles each request with the export that was current when the request arrived."""
+
+    def __init__(
+        self,
+        deployment: Deployment,
+        most_waiting: int,
+        reports: ReportClient | None,
+        shown: ShownLog | None,
+    ) -> None:
+        self._deployment, self._reports, self._shown = deployment, reports, shown
+        self.metrics, self._most_waiting = Metrics(), most_waiting
+        self.batcher = Batcher(self.metrics.batch_ran)
+        self._compiler, self._paths, self._items, self._conditions = (
+            _Worker(name, most_waiting) for name in ("compiler", "paths", "items", "conditions")
+        )
+
+    async def recommend(self, request: RecommendRequest) -> Json:
+        served = self._deployment.current
+        predictor, filters = served.predictor, await self._filters(served, request)
+        require(
+            not (request.report and filters.lists_only),
+            "A report needs sessions, and lists_only samples none.",
+        )
+        build = functools.partial(
+            predictor.records.record, *await self._run(predictor, request, filters)
+        )
+        is_slow = _needs_more_paths(predictor, filters)
+        record = await self._paths.run(build, is_admitted=True) if is_slow else build()
+        if request.report or (request.report is None and self._reports and not filters.lists_only):
+            record["report"] = await self._send_for_report(record)
+            self.metrics.reports.labels("yes" if "id" in record["report"] else "no").inc()
+        return self._list_response("recommend", request.user, predictor, filters, record)
+
+    async def score(self, request: ScoreRequest) -> Json:
+        predictor, base, _ = self._deployment.current
+        in_session = base.context.in_session or request.in_session
+        filters = predictor.resolver.for_scoring(request.items, in_session, request.now)
+        query, outputs = await self._run(predictor, request, filters)
+        items = predictor.runner.ranked(outputs, query.filters).as_candidates(predictor.index.ids)
+        items += ({"item": item, "score": None} for item in filters.unknown)
+        return self._list_response("score", request.user, predictor, filters, {"candidates": items})
+
+    async def related(self, kind: str, request: ItemRequest) -> Json:
+        served = self._deployment.current
+        predictor, filters = served.predictor, await self._filters(served, request)
+        # The request has no history, so the service's --only_seen does not apply.
+        own = filters._replace(only_seen=False)
+        own = own.for_user(as_id(request.user), NO_ITEMS, NO_ITEMS, len(predictor.index))
+        ranked = await self._items.run(lambda: predictor.related.ranked(kind, request.item, own))
+        body = {"candidates": ranked.as_candidates(predictor.index.ids)}
+        return self._list_response(kind, request.user, predictor, filters, body)
+
+    async def user_vector(self, request: HistoryRequest) -> Json:
+        predictor, base, _ = self._deployment.current
+        predictor.runner.require_head("A user's vector")
+        in_session = base.context.in_session or request.in_session
+        requested = Filters(1, in_session=in_session, now=request.now, lists_only=True)
+        _, outputs = await self._run(predictor, request, predictor.resolver.resolve(requested))
+        return _with_ids(predictor, {"vector": outputs["vector"].tolist()})
+
+    async def _run(
+        self, predictor: Predictor, request: HistoryRequest, filters: ResolvedFilters
+    ) -> tuple[Query, Outputs]:
+        runner = predictor.runner
+        plan = runner.shortened(runner.plan(filters), len(request.history))
+        if plan not in runner.compiled:
+            await self._compiler.run(lambda: runner.compile(plan))
+        for_paths = self._paths.waiting if _needs_more_paths(predictor, filters) else 0
+        _require_room(len(self.batcher) + for_paths, self._most_waiting)
+        query = predictor.queries.from_request(request.history, filters, request.user)
+        self.metrics.events(len(query.events), int((query.past.items < 0).sum()))
+        outputs = await self.batcher.submit(runner, plan, query)
+        if not is_finite(outputs):
+            raise HTTPException(500, "For this history, the model's scores are not numbers.")
+        return query, outputs
+
+    def _list_response(
+        self, route: str, user: object, predictor: Predictor, filters: ResolvedFilters, body: Json
+    ) -> Json:
+        """Completes a response that lists items, and adds it to the metrics and the shown log."""
+        body = _with_ids(predictor, body)
+        if filters.unknown:
+            body["unknown_listed"] = filters.unknown
+        self.metrics.unknown_listed.inc(len(filters.unknown))
+        self.metrics.answers(1, not body["candidates"])
+        if self._shown and not self._shown.write(route, as_id(user), body):
+            self.metrics.unlogged.inc()
+        return body
+
+    async def _send_for_report(self, record: Json) -> dict[str, str]:
+        if self._reports is None:
+            return {"status": "not_sent", "detail": "This service has no --report_url."}
+        try:
+            return (await self._reports.send_or_fail_fast(record, SECONDS_FOR_REPORTS))._asdict()
+        except NotAccepted as error:
+            return {"status": "not_sent", "detail": str(error)}
+
+    async def _filters(
+        self, served: ServedModel, request: RecommendRequest | ItemRequest
+    ) -> ResolvedFilters:
+        requested = Filters(**{name: value for name, value in request if name in Filters._fields})
+        resolve = functools.partial(served.predictor.resolver.resolve, requested, served.filters)
+        # A column is parsed when a condition first names it, which can take a second.
+        return await self._conditions.run(resolve) if request.where else resolve()
+
+
+def _needs_more_paths(predictor: Predictor, filters: ResolvedFilters) -> bool:
+    """Says whether finding a path to each listed item will take further calls of the sampler."""
+    is_ranked_apart = filters.k > PATHS or predictor.runner.plan(filters).scores_all
+    return is_ranked_apart and not filters.lists_only
+
+
+def _with_ids(predictor: Predictor, body: Json) -> Json:
+    return body | {"id": uuid.uuid4().hex, "model": predictor.bundle.digest}
