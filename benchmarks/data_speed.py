@@ -60,7 +60,9 @@ def time_loader(folder: Path) -> dict[str, dict[str, float]]:
     """Times batches of 32 on one core, for training sessions and for those with long histories."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    from recpilot_jax.data.batches import training_batches
+    import numpy as np
+
+    from recpilot_jax.data.batches import ExampleLoader
     from recpilot_jax.data.split import Role
     from recpilot_jax.data.store import Dataset
     from recpilot_jax.policy.config import PolicyConfig
@@ -71,7 +73,8 @@ def time_loader(folder: Path) -> dict[str, dict[str, float]]:
         ("training", dataset.training_sessions(browsing=True)),
         ("long_histories", test[dataset.buys[test]]),
     ):
-        batches = (b for _, b in training_batches(dataset, PolicyConfig(), sessions, 32, seed=0))
+        loader = ExampleLoader(dataset, PolicyConfig(), sessions, 32, seed=0)
+        batches = (batch for _, batch in loader.batches(0, 1, np.arange(32)))
         lengths = [(b.history.tokens > 0).sum(-1).mean() for b in itertools.islice(batches, 200)]
         start = time.perf_counter()
         made = sum(len(batch.target) for batch in itertools.islice(batches, 8000))

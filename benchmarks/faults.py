@@ -16,7 +16,7 @@ import orbax.checkpoint as ocp
 from hosts import TRAIN, Host, finish, running
 
 from recpilot_jax.cli.command import errors_as_messages
-from recpilot_jax.run.metric_log import read_metrics
+from recpilot_jax.run.training.metric_log import read_metrics
 
 SETTINGS = {
     "SL_STEPS": 200,

@@ -99,7 +99,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     shop = create_shop(
         flags.set, flags.data, flags.work / flags.set, count * 3 // 2, flags.days + 1
     )
-    catalogue = Catalogue(read_fields(shop.catalogue, named_format(shop.format), False))
+    catalogue = Catalogue(read_fields(shop.catalogue, named_format(shop.format)))
     if flags.tune:
         tune(shop.diaries[count:], catalogue)
     else:

@@ -17,7 +17,12 @@ from studies.tables import table
 import recpilot_jax
 from recpilot_jax.cli.agent_flags import add_ways_flag, catalogue_of
 from recpilot_jax.cli.command import errors_as_messages
-from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, layout_of
+from recpilot_jax.cli.data_flags import (
+    add_catalogue_flags,
+    add_log_flags,
+    layout_of,
+    read_options_of,
+)
 from recpilot_jax.cli.llm_flags import add_llm_flags, llm_of
 from recpilot_jax.cli.research_flags import add_research_flags, budget_of, reviews_of
 from recpilot_jax.data.config import ACTIONS
@@ -122,7 +127,7 @@ async def measured(
 
 async def run(flags: argparse.Namespace, database: Database) -> dict[str, Any]:
     layout, catalogue, llm = layout_of(flags), catalogue_of(flags), llm_of(flags, lambda: None)
-    read_sources(database, flags.data, reviews_of(flags), layout, flags.skip_bad_rows)
+    read_sources(database, flags.data, reviews_of(flags), layout, read_options_of(flags))
     chosen = cases.choose(database, catalogue, flags.split, flags.cases, flags.seed)
     cases.hide(database, chosen)
     left = database.row('SELECT count(*), bit_xor(hash("user", item, time)) FROM events')

@@ -20,7 +20,7 @@ def cases_of(
     task: str, workload: Workload, peers: list[str]
 ) -> dict[str, dict[str, Implementation]]:
     def implementations(task: str, case: Workload, peers: list[str]) -> dict[str, Implementation]:
-        modules = DEFAULT_MODULES if case.policy.causal else MODULES
+        modules = DEFAULT_MODULES if case.policy.traits.packed else MODULES
         return {
             name: Implementation(f"implementations.{modules[name]}.{task}", (case,))
             for name in ("ours", *peers)

@@ -19,7 +19,7 @@ PALLAS_CALLS = ("totals", "gradients", "likelier_mass", "max_sim")
 def main() -> None:
     for chip in ("v5e", "v6e"):
         devices = topologies.get_topology_desc(f"{chip}:2x2", "tpu").devices
-        for name, chips in (("paper", 1), ("copy", 4), ("default", 4)):
+        for name, chips in (("paper", 1), ("default", 4)):
             began = time.monotonic()
             mesh = make_mesh(devices[:chips])
             step = traced_step(name, "pallas_tpu", mesh).lower().compile()

@@ -23,41 +23,45 @@ from recpilot_jax.policy.batch import (
     Pairs,
 )
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
-from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.tokens import BOS, EOS, FIRST_ACTION, Tokens
 
 PAPER_NETWORK = PolicyConfig(
+    width=64,
     mlp_width=256,
     head_width=64,
     encoder_layers=2,
     decoder_layers=2,
+    dropout=0.0,
     history_length=128,
-    copy_head=False,
+    memory_slots=128,
     grammar=False,
+    network="paper",
 )
+_PAPER_STAGE: dict[str, Any] = {
+    "steps": 10**6,
+    "learning_rate": 1e-4,
+    "warmup_share": 0.0,
+    "table_epsilon": 1e-8,
+}
 PAPER_GRPO = GrpoConfig(
-    steps=10**6, learning_rate=1e-4, warmup_share=0.0, table_epsilon=1e-8, intent_weight=0.0
+    **_PAPER_STAGE,
+    kl_weight=0.04,
+    process_weight=1.0,
+    length_weight=1.0,
+    distinct_weight=0.0,
+    mean_length_weight=0.0,
+    scales_advantages=True,
+    decoder_only=False,
+    own_weight=1.0,
+    basket_weight=0.0,
+    intent_weight=0.0,
 )
-PAPER_SUPERVISED = SupervisedConfig(10**6, learning_rate=1e-4, warmup_share=0.0, table_epsilon=1e-8)
+PAPER_SUPERVISED = SupervisedConfig(**_PAPER_STAGE, weight_decay=0.01, adam_b2=0.999)
 # These three are what `grpo.gin` gives a large log. A test holds them to it.
-DEFAULT_NETWORK = PolicyConfig(width=96, dropout=0.35, memory_slots=64, causal=True)
-DEFAULT_SUPERVISED = SupervisedConfig(
-    10**6, learning_rate=3e-3, weight_decay=0.05, table_epsilon=1e-5, table_rate=5.0, adam_b2=0.99
-)
-DEFAULT_GRPO = GrpoConfig(
-    10**6,
-    learning_rate=3e-3,
-    kl_weight=0.01,
-    process_weight=0.0,
-    length_weight=0.0,
-    distinct_weight=1.0,
-    mean_length_weight=3.0,
-    scales_advantages=False,
-    decoder_only=True,
-    own_weight=0.1,
-    basket_weight=10.0,
-)
-NETWORKS = {"default": DEFAULT_NETWORK, "paper": PAPER_NETWORK, "copy": PolicyConfig()}
+DEFAULT_NETWORK, DEFAULT_GRPO = PolicyConfig(), GrpoConfig(10**6)
+DEFAULT_SUPERVISED = SupervisedConfig(10**6, table_rate=5.0, table_decay=0.0)
+NETWORKS = {"default": DEFAULT_NETWORK, "paper": PAPER_NETWORK}
 STEPS = 128
 """The steps of a history of the default network, whose rows have room for more."""
 STEPS_IN_A_SESSION = 8
@@ -89,8 +93,7 @@ class Workload:
     @property
     def grpo(self) -> GrpoConfig:
         rows = self.histories_on_cpu if jax.default_backend() == "cpu" else self.histories
-        recipes = {"causal": DEFAULT_GRPO, "copy": GrpoConfig(10**6), "paper": PAPER_GRPO}
-        recipe = recipes[self.policy.network]
+        recipe = {"causal": DEFAULT_GRPO, "paper": PAPER_GRPO}[self.policy.network]
         return dataclasses.replace(recipe, batch_size=rows, top_p=self.top_p, group_size=self.group)
 
     @property
@@ -159,7 +162,7 @@ class Workload:
         history = History(
             numbers(tokens.first_item, tokens.size), numbers(0, 4), numbers(1, 9), numbers(0, 90)
         )
-        if self.policy.causal:
+        if self.policy.traits.packed:
             history = _in_order(history, users=1)
         return Batch(history, target, items, np.tile(np.arange(length) == 0, (rows, 1)))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/api.md"
-MODULES = ["recpilot_jax"]
+MODULES = ["recpilot_jax", "recpilot_jax.networks"]
 """The modules whose `__all__` is documented."""
 RELATED = {
     "What the calls return": {
@@ -32,6 +32,14 @@ RELATED = {
     },
 }
 """Further sections, for names that users meet through those calls but do not import."""
+INTERNAL = {
+    "Dropout": ["some"],
+    "Head": ["table", "table_open", "shards", "barred", "without", "gathered"],
+    "Network": ["decoder_weights", "for_seen_features", "table"],
+    "PolicySpec": ["attribute_values", "own_network", "shapes", "bind"],
+    "Traits": ["packed", "rare_items", "paths", "direction", "empty_history"],
+}
+"""The members of public classes that only the package itself uses, and that may change."""
 INTRODUCTION = """\
 <!-- Made by docs/api.py. Edit the docstrings, and run that script again. -->
 # Python API
@@ -149,7 +157,11 @@ class Reference:
         methods = {}
         members = definitions(node.body) if isinstance(node, ast.ClassDef) else {}
         for member, (own, text) in members.items():
-            if not text or (member.startswith("_") and member != "__call__"):
+            if (
+                not text
+                or member in INTERNAL.get(name, ())
+                or (member.startswith("_") and member != "__call__")
+            ):
                 continue
             is_function = isinstance(own, ast.FunctionDef)
             if is_function and "property" not in str([*map(ast.unparse, own.decorator_list)]):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from recpilot_jax.learner.own_rewards import RewardFunction
     from recpilot_jax.model.api_types import ExampleKeywords, Json, PathName, TableSource
     from recpilot_jax.model.recommender import Recommender
+    from recpilot_jax.networks import Network
     from recpilot_jax.run.fit import FittedRun
     from recpilot_jax.simulation.environment import Shop
 
@@ -112,7 +113,11 @@ def compare_runs(runs: Sequence[FittedRun | PathName], k: int | None = None) -> 
 
 
 def load(
-    folder: PathName, items: TableSource | None = None, **options: Unpack[ReadKeywords]
+    folder: PathName,
+    items: TableSource | None = None,
+    *,
+    network: type[Network] | None = None,
+    **options: Unpack[ReadKeywords],
 ) -> Recommender:
     """Opens an exported model.
 
@@ -120,6 +125,8 @@ def load(
         folder: The export, such as a run's `export` or `final` folder, on a disk or at `gs://`.
         items: Today's catalogue. Items that it lacks are no longer listed, and `where`, `cap`
             and `boost` read its columns.
+        network: The class of a network of your own. It is needed only if the export's stored
+            program cannot run, and is then used to build a new one.
         **options: How to read `items` (`ReadKeywords`), where that differs from training.
 
     Returns:
@@ -127,7 +134,7 @@ def load(
     """
     from recpilot_jax.model.recommender import Recommender
 
-    return Recommender(folder, items, **options)
+    return Recommender(folder, items, network, **options)
 
 
 def prepare_log(
@@ -228,16 +235,16 @@ def simulated_shop(
         split: How the log is divided between fitting and testing. None means `"time"` for
             `"shop"` shoppers, and otherwise `"random"`.
         price_column: The column of prices, in the catalogue or else in the log.
-        **options: How to read the log (`ReadKeywords`, except `skip_bad_rows` and `memory_limit`).
+        **options: How to read the log (`ReadKeywords`).
 
     Returns:
         The environment. An action is a page of items for each shopper, and an episode is a visit.
     """
-    from recpilot_jax.data.reading.formats import named_format
+    from recpilot_jax.data.reading.options import ReadOptions
     from recpilot_jax.errors.extras import import_extra
 
     create = import_extra("recpilot_jax.simulation.create", "simulate")
-    layout = named_format(format).with_checked_options(options)
+    reading = ReadOptions.from_keywords(options, format)
     visit, setting = create.Layout(page_size, pages), create.Setting(shopper, split, price_column)
     llm = llm_url, llm_model, memory
-    return create.create_shop(log, layout, items, users, seed, visit, llm, item_view, setting)
+    return create.create_shop(log, reading, items, users, seed, visit, llm, item_view, setting)

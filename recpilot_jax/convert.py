@@ -1,16 +1,15 @@
-"""Carries the paper's network to T5X or transformers and back, and prepared data to TFDS."""
+"""Converts the paper's network to T5X or transformers and back, or prepared data to TFDS."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
 
     exit_on_signals()
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
 from recpilot_jax.interop import t5x_checkpoint, transformers_t5
@@ -51,9 +50,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if flags.to == "tfds":
             from recpilot_jax.interop.tfds_dataset import write_dataset
 
-            config, _ = configure(flags, "sl.gin")
-            policy = dataclasses.replace(config.policy, causal=False)  # It holds single examples.
-            write_dataset(Dataset(flags.data), policy, config.sl.browsing_sessions, draft)
+            config = gin_settings(flags, "sl.gin").config()
+            write_dataset(Dataset(flags.data), config.policy, config.sl.browsing_sessions, draft)
         elif flags.to == "t5x":
             t5x_checkpoint.write(flags.model, draft)
         elif flags.to == "transformers":

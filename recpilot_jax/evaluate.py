@@ -15,8 +15,8 @@ from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, read
 from recpilot_jax.errors import require
 from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.model.release_gate import MAX_LOSS, PASSES
-from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.summary.terminal import make_console, print_results
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import Location, locate

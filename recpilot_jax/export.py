@@ -8,10 +8,11 @@ if __name__ == "__main__":  # A signal may come during the imports below.
 from collections.abc import Sequence
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.exporting import export
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.summary.decision import choice_sentence
+from recpilot_jax.run.training.selection import chosen_stage, why_last
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.paths import locate
 
@@ -19,8 +20,12 @@ from recpilot_jax.storage.paths import locate
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser("export", __doc__)
-    parser.add_argument("--run_dir", type=locate, required=True, metavar="RUN")
-    parser.add_argument("--out", type=locate, required=True, metavar="MODEL")
+    parser.add_argument(
+        "--run_dir", type=locate, required=True, metavar="RUN", help="the run to export"
+    )
+    parser.add_argument(
+        "--out", type=locate, required=True, metavar="MODEL", help="the folder to write"
+    )
     flags = parser.parse_args(argv)
 
     keep_compiled_programs()
@@ -28,8 +33,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     progress, _, best = run.trained()
     Evaluator(run).rescore(progress, best)
     export(run, progress, best, flags.out)
-    stage = run.chosen_stage(progress)
-    print(choice_sentence(stage, progress.best, run.why_last(stage)))
+    stage = chosen_stage(run.config, progress)
+    print(choice_sentence(stage, progress.best, why_last(run.config, stage)))
     print(f"Wrote {flags.out}")
 
 

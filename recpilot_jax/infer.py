@@ -210,6 +210,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     elif flags.table or flags.lists_only:
         write_table(predictor, flags).show("vectors" if flags.user_vectors else "lists", flags.out)
     elif client:
+        require(predictor.runner.samples, "--report_url needs a network that generates sessions.")
         _write_and_send(predictor, flags, client)
     else:
         write(predictor, flags).show("records", flags.out)

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_source_flags, input_of
-from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.data.prepare import prepare
-from recpilot_jax.run.progress_display import PreparingDisplay
 from recpilot_jax.run.summary.terminal import make_console, print_data
+from recpilot_jax.run.training.progress_display import PreparingDisplay
 from recpilot_jax.storage.paths import locate
 
 
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--out", type=locate, required=True, metavar="DIR")
     add_source_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
-    config, _ = configure(flags, "sl.gin")
+    config = gin_settings(flags, "sl.gin").config()
 
     console = make_console()
     with contextlib.closing(PreparingDisplay(console)) as display:

@@ -86,6 +86,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     def load() -> tuple[Predictor, ResolvedFilters]:
         predictor = Predictor(flags.model, flags.batch_sizes)
+        can_report = not reports or predictor.runner.samples
+        require(can_report, "--report_url needs a network that generates sessions.")
         read_catalogue_of(flags, predictor)
         filters = filters_of(flags, predictor)
         if filters.is_by_user:

@@ -1,4 +1,4 @@
-"""Compiles a gin config for chips that are not here: memory, traffic, and whether it fits."""
+"""Compiles a run for GPUs or TPUs that need not be present, and says whether it fits in memory."""
 
 if __name__ == "__main__":  # A signal may come during the imports below.
     from recpilot_jax.process.signals import exit_on_signals
@@ -10,11 +10,12 @@ import sys
 from collections.abc import Sequence
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
-from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.errors import require
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.networks.registry import named_network
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import Tokens
-from recpilot_jax.run.from_data import largest_batch_sizes
+from recpilot_jax.run.setup.from_data import largest_batch_sizes
 from recpilot_jax.sizing.targets import target_named
 
 MOST_ITEMS = 2**30
@@ -24,14 +25,16 @@ DOES_NOT_FIT = 3
 @errors_as_messages()
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_with_gin_flags(_parser(), argv)
-    config, _ = configure(flags, "grpo.gin")
+    config = gin_settings(flags, "grpo.gin").config()
     require(0 < flags.num_items <= MOST_ITEMS, f"--num_items must be from 1 to {MOST_ITEMS:,}.")
     target, tokens = target_named(flags.topology), Tokens(flags.num_items, len(config.data.actions))
     chips = len(target.devices) * (target.platform != "cpu")
     config = config.with_batch_sizes(*largest_batch_sizes(config.policy, chips))
-    spec = PolicySpec(
-        config.policy, tokens, False, item_shards=config.item_shards or len(target.devices)
+    shards, network = (
+        config.item_shards or len(target.devices),
+        named_network(config.policy.network),
     )
+    spec = PolicySpec(config.policy, tokens, False, item_shards=shards, own_network=network)
     plan = target.plan(spec, config.kernels)
     held, even = plan.table_bytes()
     print(
@@ -42,9 +45,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         f"{'For each chip':18}{'Memory, GB':>12}{'Sent, MB':>12}{'Collectives':>13}",
         flush=True,
     )
-    stages = {"Supervised step": config.sl, "GRPO step": config.grpo}
-    programs = {name: plan.step(stage) for name, stage in stages.items() if stage.steps != 0}
-    programs["Sampling to rank"] = plan.ranking(config.ranking)
+    programs = {"Supervised step": plan.step(config.sl)}
+    if spec.traits.decoder and config.grpo.steps != 0:
+        programs["GRPO step"] = plan.step(config.grpo)
+    programs["Sampling to rank" if spec.traits.decoder else "Ranking"] = plan.ranking(
+        config.ranking
+    )
 
     fits = True
     for name, program in programs.items():
@@ -65,7 +71,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = make_parser("size", __doc__)
     parser.add_argument("--topology", required=True, help="such as v5e:8x8, h100:4x8 or cpu:4")
     parser.add_argument(
-        "--num_items", type=int, required=True, metavar="N", help="`items` in summary.json"
+        "--num_items",
+        type=int,
+        required=True,
+        metavar="N",
+        help="the vocabulary's size: `items` in the prepared summary.json",
     )
     return parser
 

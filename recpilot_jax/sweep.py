@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.errors import require
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.progress_display import breaking_silence
-from recpilot_jax.run.ready_rewards import USAGE
+from recpilot_jax.run.rewards.ready_rewards import USAGE
 from recpilot_jax.run.summary.terminal import make_console, print_table
+from recpilot_jax.run.training.progress_display import breaking_silence
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.files import require_replaceable
 from recpilot_jax.storage.paths import locate

@@ -182,7 +182,7 @@ def listed_model(model, shop):
     """The model with its catalogue. It shares the other's compiled programs."""
     loaded = copy.copy(model)
     loaded._predictor = copy.copy(model._predictor)
-    loaded._predictor.read_catalogue(shop.catalogue, {}, False)
+    loaded._predictor.read_catalogue(shop.catalogue)
     return loaded
 
 

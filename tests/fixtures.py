@@ -21,8 +21,9 @@ from recpilot_jax.policy.batch import Batch, History, OrderedHistory
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.grammar import Allowed
 from recpilot_jax.policy.item_rows import POPULARITY
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import BOS, EOS, UNKNOWN, Tokens
+from recpilot_jax.run.setup.gin_config import GinSettings
 
 DAY = 86_400
 CLICK, FAVORITE, CART, BUY = range(4, 8)
@@ -34,12 +35,15 @@ TINY = PolicyConfig(
     head_width=8,
     encoder_layers=1,
     decoder_layers=1,
+    dropout=0.0,
     dtype="float32",
     history_length=12,
     memory_slots=8,
     encoder_slots=6,
     session_length=8,
 )
+COPY = dataclasses.replace(TINY, network="copy")
+WHOLE_NETWORK = GinSettings(["rewards/whole_network.gin"]).config().grpo
 TINY_GIN = """
 include 'grpo.gin'
 SL_STEPS = 12
@@ -116,7 +120,7 @@ def random_batch(spec, rows, seed=0, rare=False):
     target = np.zeros((rows, spec.config.session_length), np.int32)
     target[:, :6] = [[CLICK, a, b, BUY, a, EOS] for a, b in items]
     batch = Batch(history, target, items.copy(), np.tile([True, False], (rows, 1)))
-    return in_order(batch, spec.features) if spec.config.causal else batch
+    return in_order(batch, spec.features) if spec.traits.packed else batch
 
 
 def in_order(batch, features=0, in_session=0):

@@ -9,13 +9,13 @@ import jax
 import pytest
 
 from recpilot_jax.kernels.backends import native
-from recpilot_jax.run import ranker, trainer
+from recpilot_jax.run.results import ranker
+from recpilot_jax.run.training import trainer
 
 MAKERS = (
     (trainer, "make_supervised_step"),
-    (trainer, "make_packed_step"),
     (trainer, "make_grpo_step"),
-    (trainer, "make_settling"),
+    (trainer, "make_current_weights"),
     (ranker, "ranking_programs"),
 )
 

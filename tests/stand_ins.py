@@ -22,12 +22,10 @@ from jax import lax
 from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.kernels.head import MASKED, WORD
 from recpilot_jax.kernels.rows import ceil_div
-from recpilot_jax.learner.config import SupervisedConfig
-from recpilot_jax.learner.means import Mean, shares
+from recpilot_jax.learner.means import shares
 from recpilot_jax.learner.mesh import (
     ATTRIBUTES,
     AXES,
-    BY_ITEM,
     SPLIT,
     TABLE,
     WHOLE,
@@ -45,21 +43,22 @@ from recpilot_jax.learner.optimiser import (
     with_offset,
     without_table,
 )
-from recpilot_jax.learner.packed import ItemTerms
-from recpilot_jax.learner.touched_rows import TouchedRows, current_rows, updated
+from recpilot_jax.learner.touched_rows import SparseTable, TouchedRows
 from recpilot_jax.model import artefact
 from recpilot_jax.model.card import PATHS
-from recpilot_jax.model.predictor import BATCH
+from recpilot_jax.model.runner import BATCH
 from recpilot_jax.policy.batch import PackedBatch
-from recpilot_jax.policy.followers import FOLLOWER_WEIGHT, FOLLOWERS
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
+from recpilot_jax.policy.losses import Mean
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
-from recpilot_jax.run import ranker, trainer
+from recpilot_jax.run.results import ranker
+from recpilot_jax.run.training import trainer
 from tests.programs import remembering
 
 TRAIN = "-m", __spec__.name
 """Python's arguments for a process of `train` with the stand-in network."""
-_STEPS = "supervised", "packed", "grpo"
+_STEPS = "supervised", "grpo"
 REWARDS = "outcome", "process", "length", "format"
 
 
@@ -86,7 +85,7 @@ def _bag(spec, params, tokens):
     """The mean of each row's embeddings, scaled by a number that depends on all other weights."""
     rows = spec.shards.take(params[TABLE]["embedding"], tokens, jnp.float32)
     others = jax.tree.leaves(
-        {name: params[name] for name in params if name not in (TABLE, FOLLOWERS)}
+        {name: params[name] for name in params if name not in (TABLE, COVISITS)}
     )
     return rows.mean(1) * (1 + sum(leaf.mean() for leaf in others))
 
@@ -96,13 +95,13 @@ def _make_step(spec, config, mesh, own_rewards=None):
     """For either stage: GRPO's step also takes the reference."""
     assert own_rewards is None, "only the real network samples sessions to reward"
 
-    def step(state, batch, offset, *reference):
+    def step(state, batch, items, *reference):
         if is_packed := isinstance(batch, PackedBatch):
-            batch, offset = batch._replace(target=batch.target[:, 0]), offset.offset
+            batch = batch._replace(target=batch.target[:, 0])
         noise = jax.vmap(jax.random.uniform)(row_keys(state.step_key(), len(batch.target)))
 
         def loss(params):
-            params = with_offset(params, offset)
+            params = with_offset(params, items.offset)
             wanted = _bag(spec, reference[0] if reference else params, batch.target)
             errors = (_bag(spec, params, batch.history.tokens) - wanted - noise[:, None]) ** 2
             value = shares({"loss": Mean.of(errors.mean(-1), batch.target[:, 0] != PAD)})["loss"]
@@ -116,11 +115,10 @@ def _make_step(spec, config, mesh, own_rewards=None):
         if is_packed:
             state, metrics = _descend_by_row(spec, config, state, loss)
         else:
-            state, metrics = descend(state, loss, make_optimiser(config))
+            state, metrics = descend(state, loss, make_optimiser(config, spec.traits))
         return state._replace(step=state.step + 1), metrics
 
-    is_packed = spec.config.causal and isinstance(config, SupervisedConfig)
-    return compiled_step(step, mesh, ItemTerms(BY_ITEM, BY_ITEM, WHOLE) if is_packed else BY_ITEM)
+    return compiled_step(step, mesh)
 
 
 def _descend_by_row(spec, config, state, loss):
@@ -128,10 +126,10 @@ def _descend_by_row(spec, config, state, loss):
     (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(state.params)
     gradient, network = whole_gradient(gradient), without_table(state.params)
     touched = TouchedRows.of(spec, state.params, jnp.zeros(0, int), jnp.arange(spec.tokens.size))
-    rows, of_rows = current_rows(config, state, touched), touched.read(gradient[TABLE]["embedding"])
-    table, records = updated(config, state, touched, rows, of_rows)
+    sparse, of_rows = SparseTable(config, spec.traits), touched.read(gradient[TABLE]["embedding"])
+    table, records = sparse.updated(state, touched, sparse.current_rows(state, touched), of_rows)
     norm = gradient_norm(gradient)
-    optimiser = make_optimiser(config, norm=lambda _: norm)
+    optimiser = make_optimiser(config, spec.traits, norm=lambda _: norm)
     updates, opt_state = optimiser.update(without_table(gradient), state.opt_state, network)
     params = optax.apply_updates(network, updates) | {TABLE: {"embedding": table}}
     state = state._replace(params=params, opt_state=opt_state, rows=records)
@@ -161,14 +159,14 @@ def _ranking_programs(spec, config, mesh, seed, every_scoring):
 
     def program(params, history):
         ranking, sampled = _explore(spec, config.samples, DEPTH, params, history.tokens)
-        scorings = "mean", "trajectory", *["intent"] * spec.config.copy_head
+        scorings = "mean", "trajectory", *["intent"] * spec.traits.purchase_head
         ranked = {f"{scoring}/{name}": ranking[name] for scoring in scorings for name in ranking}
         return lax.all_gather(ranked | sampled, AXES, tiled=True)
 
     jitted = jax.jit(on_each_device(program, mesh, (layout(spec.shapes()), SPLIT), WHOLE))
 
     def ranking(params, history, barred=None):
-        own = {name: params[name] for name in params.keys() - {FOLLOWERS, FOLLOWER_WEIGHT}}
+        own = {name: params[name] for name in params.keys() - {COVISITS, COVISIT_WEIGHT}}
         return jitted(own, history)
 
     return ranking, ranking
@@ -176,9 +174,7 @@ def _ranking_programs(spec, config, mesh, seed, every_scoring):
 
 def _artefact(card, items, rows):
     """It ignores the filters."""
-    spec = PolicySpec(
-        card.policy, card.tokens, card.opens_with_purchase, features=len(card.format.features)
-    )
+    spec = artefact.spec_of(card)
 
     def program(weights, history, seed, barred, *ends):
         params = traverse_util.unflatten_dict(weights, sep="/")
@@ -192,15 +188,13 @@ def _artefact(card, items, rows):
     weights = artefact.weight_shapes(spec, card.candidates.follower_weight)
     history = tuple(card.empty_history(rows))
     barred = np.zeros((ceil_div(rows, WORD), card.tokens.first_item + items), np.int32)
-    ends = [np.zeros((rows, PATHS), np.int32)] * card.policy.causal
+    ends = [np.zeros((rows, PATHS), np.int32)] * card.policy.traits.paths
     return jax.export.export(jax.jit(program))(weights, history, np.uint32(0), barred, *ends)
 
 
-def _head_artefact(card, items):
+def _head_artefact(card, items, network=None):
     """Its query is the bag of the history, and it copies nothing."""
-    spec = PolicySpec(
-        card.policy, card.tokens, card.opens_with_purchase, features=len(card.format.features)
-    )
+    spec = artefact.spec_of(card)
 
     def program(weights, history):
         hidden = _bag(spec, traverse_util.unflatten_dict(weights, sep="/"), history[0])[:, None]
@@ -216,7 +210,7 @@ def artefacts(real_rows=()):
     """Exports get stand-in programs, except those for these numbers of rows."""
     real, head = artefact.build, artefact.build_head if real_rows else _head_artefact
 
-    def build(card, items, rows):
+    def build(card, items, rows, network=None):
         return (real if rows in real_rows else _artefact)(card, items, rows)
 
     with mock.patch.multiple(artefact, build=build, build_head=head):

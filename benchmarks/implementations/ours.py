@@ -18,26 +18,25 @@ from recpilot_jax.learner.config import StageConfig, SupervisedConfig
 from recpilot_jax.learner.cpu import keeping_freed_memory
 from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.mesh import TABLE, make_mesh, on_mesh, split_rows
-from recpilot_jax.learner.optimiser import FoldOffset, TrainState, initial_state
-from recpilot_jax.learner.packed import ItemTerms, make_packed_step
-from recpilot_jax.learner.sampled_softmax import chances
+from recpilot_jax.learner.optimiser import ItemInputs, TrainState, initial_state
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.candidates import explore
-from recpilot_jax.policy.network import Params
+from recpilot_jax.policy.sampled_softmax import chances
 from recpilot_jax.policy.sampling import sample_group
+from recpilot_jax.policy.spec import Params
 
 
 def one_device() -> Mesh:
     return make_mesh(jax.local_devices()[:1])
 
 
-def grpo_inputs(workload: Workload) -> tuple[TrainState, Batch, FoldOffset, Params]:
+def grpo_inputs(workload: Workload) -> tuple[TrainState, Batch, ItemInputs, Params]:
     params, reference = workload.weights()
     if workload.policy.grammar:
         params = reference = _learn_session_lengths(workload, params)
     batch, reference = split_rows(workload.batch(), one_device()), on_mesh(reference, one_device())
-    return _state(params, workload.grpo), batch, _offset(workload), reference
+    return _state(params, workload.grpo), batch, ItemInputs(_offset(workload)), reference
 
 
 def grpo(workload: Workload) -> Call:
@@ -46,15 +45,15 @@ def grpo(workload: Workload) -> Call:
 
 
 def supervised(workload: Workload, negatives: int = DEFAULT_SUPERVISED.negatives) -> Call:
-    if workload.policy.causal:
+    if workload.spec.traits.packed:
         config = dataclasses.replace(DEFAULT_SUPERVISED, negatives=negatives)
         state = _state(workload.weights()[0], config, by_row=True)
         batch = split_rows(workload.packed_batch(), one_device())
-        step = make_packed_step(workload.spec, config, one_device())
+        step = make_supervised_step(workload.spec, config, one_device())
         return _stepping(step, state, batch, _item_terms(workload, negatives))
     step = make_supervised_step(workload.spec, PAPER_SUPERVISED, one_device())
     state = _state(workload.weights()[0], PAPER_SUPERVISED)
-    return _stepping(step, state, split_rows(workload.full_batch(), one_device()), None)
+    return _stepping(step, state, split_rows(workload.full_batch(), one_device()), ItemInputs())
 
 
 def sampling(workload: Workload) -> Call:
@@ -81,17 +80,17 @@ def _state(params: Params, config: StageConfig, by_row: bool = False) -> TrainSt
     return on_mesh(initial_state(params, config, jax.random.key(2), by_row=by_row), one_device())
 
 
-def _offset(workload: Workload) -> FoldOffset:
+def _offset(workload: Workload) -> Array | None:
     """Returns what `train` adds to the default network's table for a fold, as zeros."""
-    if not workload.policy.causal:
+    if not workload.spec.traits.packed:
         return None
     zeros = np.zeros((workload.spec.tokens.size, workload.policy.width), np.float16)
     return on_mesh({TABLE: zeros}, one_device())[TABLE]
 
 
-def _item_terms(workload: Workload, negatives: int) -> ItemTerms:
+def _item_terms(workload: Workload, negatives: int) -> ItemInputs:
     even = on_mesh(chances(np.zeros(workload.items), negatives), one_device())
-    return ItemTerms(_offset(workload), None, even)
+    return ItemInputs(_offset(workload), None, even)
 
 
 def _stepping(step: Callable[..., Any], state: TrainState, *rest: Any) -> Call:
@@ -106,13 +105,12 @@ def _stepping(step: Callable[..., Any], state: TrainState, *rest: Any) -> Call:
 
 def _learn_session_lengths(workload: Workload, params: Params) -> Params:
     """Trains a policy briefly, since a random one would always run to the length limit."""
-    mesh, config = one_device(), SupervisedConfig(60, learning_rate=2e-2)
+    mesh, config = one_device(), SupervisedConfig(60, learning_rate=2e-2, table_rate=1.0)
     small = dataclasses.replace(workload, histories=16, histories_on_cpu=16)
-    causal = workload.policy.causal
-    step = (make_packed_step if causal else make_supervised_step)(workload.spec, config, mesh)
-    state = on_mesh(initial_state(params, config, jax.random.key(3), by_row=causal), mesh)
-    terms = _item_terms(workload, config.negatives) if causal else None
+    packed, step = workload.spec.traits.packed, make_supervised_step(workload.spec, config, mesh)
+    state = on_mesh(initial_state(params, config, jax.random.key(3), by_row=packed), mesh)
+    terms = _item_terms(workload, config.negatives) if packed else ItemInputs()
     for seed in range(1, config.length + 1):
-        batch = small.packed_batch(seed) if causal else small.batch(seed)
+        batch = small.packed_batch(seed) if packed else small.batch(seed)
         state, _ = step(state, split_rows(batch, mesh), terms)
     return state.params

@@ -15,21 +15,22 @@ from recpilot_jax.learner.grpo import total_reward
 from recpilot_jax.learner.mesh import WHOLE, on_each_device
 from recpilot_jax.learner.rewards import reward_parts
 from recpilot_jax.policy.batch import Batch
-from recpilot_jax.policy.copy_head import Written
-from recpilot_jax.policy.network import DECODER, Params, Policy
+from recpilot_jax.policy.grammar import Prefixes
+from recpilot_jax.policy.networks.causal.network import CausalNetwork
+from recpilot_jax.policy.spec import Params
 from recpilot_jax.policy.tokens import BOS, PAD
 
 Sessions = Int[Array, "B G T"]
 
 
-def _sample(policy: Policy, batch: Batch, group: int, key: Key[Array, ""]) -> Sessions:
+def _sample(policy: CausalNetwork, batch: Batch, group: int, key: Key[Array, ""]) -> Sessions:
     encoding, shape = policy.encode(batch.history), (len(batch.target), group)
     grammar = policy.grammar(encoding)
 
     def step(position: Array, carry: tuple) -> tuple:
         sessions, previous, run, cache = carry
         states, cache = policy.decode_step(encoding, previous, cache, position)
-        written = Written(sessions, position.reshape(1, 1, 1))
+        written = Prefixes(sessions, position.reshape(1, 1, 1))
         head = policy.head(encoding, states, grammar.allowed(previous, run, position), 1.0, written)
         token = jax.random.categorical(jax.random.fold_in(key, position), whole_logits(head))
         return sessions.at[..., position].set(token), token, grammar.next_run(run, token), cache
@@ -39,11 +40,11 @@ def _sample(policy: Policy, batch: Batch, group: int, key: Key[Array, ""]) -> Se
     return lax.fori_loop(0, grammar.length, step, carry)[0]
 
 
-def _log_probs(policy: Policy, batch: Batch, sessions: Sessions) -> Float[Array, "B G T"]:
+def _log_probs(policy: CausalNetwork, batch: Batch, sessions: Sessions) -> Float[Array, "B G T"]:
     encoding = policy.encode(batch.history)
     by_token = policy.decode(encoding, sessions), policy.spec.grammar.along(sessions), sessions
     states, allowed, tokens = jax.tree.map(lambda x: lax.collapse(x, 1, 3), by_token)
-    written = Written(sessions, jnp.arange(sessions.shape[-1])[None, None])
+    written = Prefixes(sessions, jnp.arange(sessions.shape[-1])[None, None])
     logits = whole_logits(policy.head(encoding, states, allowed, 1.0, written))
     found = -optax.softmax_cross_entropy_with_integer_labels(logits, tokens)
     return jnp.where(allowed.is_choice(), found, 0).reshape(sessions.shape)
@@ -74,7 +75,7 @@ def grpo(workload: Workload) -> Call:
 
     _, _, _, reference = ours.grpo_inputs(workload)
     batch, reference = workload.batch(), jax.device_get(reference)
-    decoder = jax.device_put({name: reference[name] for name in DECODER})
+    decoder = jax.device_put({name: reference[name] for name in CausalNetwork.decoder_weights})
     on_one = on_each_device(gradient, ours.one_device(), WHOLE, WHOLE)
     return descending(
         on_one, workload.grpo, batch.target.size * workload.group, decoder, reference, batch

@@ -22,12 +22,13 @@ from recpilot_jax.learner.cpu import keeping_freed_memory
 from recpilot_jax.learner.optimiser import make_optimiser
 from recpilot_jax.learner.rewards import reward_parts
 from recpilot_jax.policy.batch import Batch, History
-from recpilot_jax.policy.network import Params, Policy
+from recpilot_jax.policy.networks.paper import PaperNetwork
+from recpilot_jax.policy.spec import Params
 from recpilot_jax.policy.tokens import BOS, FIRST_ACTION
 
 
 def _logits(
-    policy: Policy, states: Float[Array, "*rows E"], first: int = FIRST_ACTION
+    policy: PaperNetwork, states: Float[Array, "*rows E"], first: int = FIRST_ACTION
 ) -> Float[Array, "*rows V"]:
     table = policy.token_embedder.embedding[...].astype(states.dtype)
     flat = states.reshape(-1, states.shape[-1]) * states.shape[-1] ** -0.5
@@ -76,7 +77,7 @@ def _sample(
 
 
 def _log_probs(
-    policy: Policy, history: History, sessions: Int[Array, "B G T"], first: int = FIRST_ACTION
+    policy: PaperNetwork, history: History, sessions: Int[Array, "B G T"], first: int = FIRST_ACTION
 ) -> Float[Array, "B G T"]:
     logits = _logits(policy, policy.decode(policy.encode(history), sessions), first)
     return -optax.softmax_cross_entropy_with_integer_labels(logits, sessions)

@@ -19,7 +19,7 @@ from implementations import Call
 from recpilot_jax.interop.transformers_names import t5_config, to_theirs
 from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.policy.batch import Batch
-from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 
 from recpilot_jax.cli.agent_flags import add_attribute_flags
-from recpilot_jax.cli.data_flags import format_options
+from recpilot_jax.cli.data_flags import format_options, read_options_of
 from recpilot_jax.cli.llm_flags import add_llm_flags
 from recpilot_jax.data.reading.catalogue import Fields, read_fields
 from recpilot_jax.data.reading.formats import named_format
@@ -33,4 +33,4 @@ def inputs(flags: argparse.Namespace) -> tuple[list[RecordToReport], Fields]:
         records.append(record)
     require(bool(records), f"{flags.trajectories} holds no records.")
     layout = named_format(flags.format).with_options(**format_options(flags))
-    return records, read_fields(flags.items, layout, flags.skip_bad_rows)
+    return records, read_fields(flags.items, layout, read_options_of(flags))

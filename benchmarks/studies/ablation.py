@@ -5,15 +5,14 @@ from pathlib import Path
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.protocol import HeldOut
-from recpilot_jax.run.evaluator import SAMPLED_USERS
+from recpilot_jax.run.results.evaluator import SAMPLED_USERS
 from recpilot_jax.storage.files import read_json
 from studies.policy import configured, run_policy
 from studies.tables import difference, figure, over_seeds, table
 
 ABLATIONS = [f"ablations/no_{part}.gin" for part in ("process", "constraints", "grammar")]
 _OURS = [*ABLATIONS, "grpo.gin", "rewards/paper.gin", "ablations/dense_only.gin"]
-VARIANTS = {"models/paper.gin": ABLATIONS, "models/copy.gin": _OURS}
-VARIANTS["rewards/whole_network.gin"] = _OURS  # The causal network, with all the paper's rewards.
+VARIANTS = {"models/paper.gin": ABLATIONS, "rewards/whole_network.gin": _OURS}
 
 
 def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:

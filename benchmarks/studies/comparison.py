@@ -10,16 +10,14 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.learner.config import STAGE_NAMES
-from recpilot_jax.run.evaluator import SAMPLED_USERS
+from recpilot_jax.run.results.evaluator import SAMPLED_USERS
 from recpilot_jax.run.summary.labels import METRIC_LABELS, measure_label
 from recpilot_jax.storage.files import read_json
 from studies.policy import run_policy
 from studies.tables import difference, figure, over_seeds, table
 
-NETWORKS = {"policy": [], "copy": ["--gin_file=models/copy.gin"]}
-METHODS = (*NETWORKS, *MODULES)
+METHODS = ("policy", *MODULES)
 LABELS = {"item_knn": "item-kNN", "lightgbm": "LightGBM", "sasrec": "SASRec", "recent": "`recent`"}
-LABELS["copy"] = "The copy network"
 
 Result = dict[str, Any]
 
@@ -30,10 +28,10 @@ def measure(
     for method in methods:
         print(f"{folder.name}: {method}", flush=True)
         (folder / method).mkdir(exist_ok=True)
-        if method not in NETWORKS:
+        if method != "policy":
             run_peer(method, dataset, seeds, folder / method)
-        for seed in seeds * (method in NETWORKS):
-            own = ["--gin_file=grpo.gin", *NETWORKS[method], *flags, f"--gin.SEED={seed}"]
+        for seed in seeds * (method == "policy"):
+            own = ["--gin_file=grpo.gin", *flags, f"--gin.SEED={seed}"]
             run_policy(dataset, own, folder / method / str(seed))
 
 
@@ -41,7 +39,6 @@ def report(dataset: Dataset, folder: Path) -> str:
     """Returns Markdown tables of all the results that the folder holds."""
     found = {m: list(map(read_json, sorted(folder.glob(f"{m}/*.json")))) for m in METHODS}
     runs, test = found.pop("policy"), HeldOut(dataset, Role.TEST)
-    found["copy"] = list(map(_exported, found["copy"]))
     lists = {LABELS.get(m, m): [seed["test"] for seed in found[m]] for m in found if found[m]}
     validation = {LABELS.get(m, m): [seed["validation"] for seed in found[m]] for m in found}
     peers = list(lists)
@@ -76,19 +73,13 @@ def report(dataset: Dataset, folder: Path) -> str:
 def beside_published(dataset: Dataset, folder: Path, published: str) -> str:
     """Returns each seed's test figures to four places, as papers give them."""
     runs, test = map(read_json, sorted(folder.glob("policy/*.json"))), HeldOut(dataset, Role.TEST)
-    seeds = [test.score(np.array(_exported(run)["test"])) for run in runs]
+    seeds = [test.score(np.array(run["test"][run["chosen"]])) for run in runs]
     figures = np.array([[seed[name].mean() for name in ("recall@10", "ndcg@10")] for seed in seeds])
     labels = [*(f"Run {number + 1}" for number in range(len(seeds))), "Mean"]
     rows = zip(labels, [*figures, figures.mean(0)], strict=True)
     cells = [[label, *(f"{x:.4f}" for x in row)] for label, row in rows]
     about = f"{len(test.sessions):,} users. The NDCG@10 to reach is {published}."
     return f"{about}\n\n{table(['', 'Recall@10', 'NDCG@10'], cells)}"
-
-
-def _exported(run: Result) -> Result:
-    """Returns a run's chosen stage in the form of a peer's result."""
-    stage = run["chosen"]
-    return {"test": run["test"][stage], "validation": run["validation"][stage]["ndcg@10"]}
 
 
 def _stages(test: HeldOut, runs: list[Result]) -> str:

@@ -16,14 +16,14 @@ from recpilot_jax import add_items, train
 from recpilot_jax.data.clickstream import ordered_histories
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import CATALOGUE, Dataset
-from recpilot_jax.data.timeline import Timeline, histories, spread
+from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation.metrics import DEPTH, interval
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.model.artefact import as_params
 from recpilot_jax.model.bundle import Model, read_model
 from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.candidates import by_purchase_head, list_head
-from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.spec import Params, PolicySpec
 from studies.tables import table
 
 SHARE = 0.1
@@ -111,22 +111,17 @@ def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Rank
         logits = head.hidden[:, 0] @ head.table[theirs + first_item].T
         return by_purchase_head(policy.spec, head, DEPTH)[1] - first_item, logits
 
-    dataset = dataset.in_order() if card.policy.causal else dataset
+    dataset = dataset.in_order()
     read = np.flatnonzero(ours[dataset.timeline.item] >= 0)
-    item, *others = (column[read] for column in dataset.timeline[:-1])
-    timeline = Timeline(ours[item], *others, np.flatnonzero(ours[item] < card.num_items))
-    if card.policy.causal:
-        stream = dataset.clickstream.only(read)._replace(item=timeline.item)
-        length = card.policy.history_length
-        history_of = partial(ordered_histories, stream, first_item=first_item, length=length)
-    else:
-        history_of = partial(histories, timeline, tokens=card.tokens, config=card.policy)
+    stream = dataset.clickstream.only(read)
+    stream, length = stream._replace(item=ours[stream.item]), card.policy.history_length
+    history_of = partial(ordered_histories, stream, first_item=first_item, length=length)
     params, of_all, of_hidden = as_params(model.weights, card.candidates.follower_weight), [], []
     for first in range(0, len(test.sessions), USERS_AT_ONCE):
         sessions = test.sessions[first : first + USERS_AT_ONCE]
         spans = np.searchsorted(read, dataset.history_span(sessions))
         best, logits = score(params, history_of(*spans))
-        seen = [np.isin(theirs, timeline.item[start:end]) for start, end in spans.T]
+        seen = [np.isin(theirs, stream.item[start:end]) for start, end in spans.T]
         of_all.append(best)
         of_hidden.append(theirs[np.argsort(np.where(seen, np.inf, -logits))[:, :DEPTH]])
     back = _numbers(model.item_ids, dataset.item_ids)

@@ -1,30 +1,33 @@
 """Training the policy as `train` does, and keeping each stage's lists for the test."""
 
 import argparse
+import dataclasses
 import shutil
 import time
 from pathlib import Path
 from typing import Any
 
-from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
 from recpilot_jax.run.config import RunConfig
-from recpilot_jax.run.evaluator import SAMPLED_USERS, Evaluator
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.progress_display import TrainingDisplay
-from recpilot_jax.run.resuming import create_or_resume
-from recpilot_jax.run.stopping import STOPPED
+from recpilot_jax.run.results.evaluator import SAMPLED_USERS, Evaluator
+from recpilot_jax.run.setup.kernel_choice import choose_kernels
+from recpilot_jax.run.setup.opening import create_or_resume
 from recpilot_jax.run.summary.terminal import make_console
-from recpilot_jax.run.trainer import Trainer
+from recpilot_jax.run.training.progress_display import TrainingDisplay
+from recpilot_jax.run.training.selection import chosen_stage
+from recpilot_jax.run.training.stopping import STOPPED
+from recpilot_jax.run.training.trainer import Trainer
 from recpilot_jax.storage.files import read_json, write_json
 
 
 def configured(flags: list[str]) -> RunConfig:
-    return configure(parse_with_gin_flags(argparse.ArgumentParser(), flags), "grpo.gin")[0]
+    return gin_settings(parse_with_gin_flags(argparse.ArgumentParser(), flags), "grpo.gin").config()
 
 
 def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | None = None) -> None:
@@ -37,14 +40,18 @@ def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | N
         shutil.copytree(after, folder)
     began = time.monotonic()
     with create_or_resume(folder, dataset, configured(flags)) as (run, _):
-        run.settle_kernels()
+        kernels = run.kernels or choose_kernels(folder, run.config, run.spec)[0]
+        run = dataclasses.replace(run, kernels=kernels)
         evaluator = Evaluator(run, every_scoring=True)
         with TrainingDisplay(make_console()) as display:
             trainer = Trainer(run, evaluator, display)
             if not trainer.train():
                 raise SystemExit(STOPPED)
     found = {"flags": flags, "seconds": round(time.monotonic() - began)}
-    found |= {"validation": trainer.progress.best, "chosen": run.chosen_stage(trainer.progress)}
+    found |= {
+        "validation": trainer.progress.best,
+        "chosen": chosen_stage(run.config, trainer.progress),
+    }
     stages = {stage: trainer.best[stage] for stage in (["grpo"] if after else trainer.best)}
     write_json(result, found | _tested(run, evaluator, stages))
 

@@ -25,7 +25,7 @@ _CODE = re.compile(r"0\d")
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-class Column:
+class CatalogueColumn:
     """A catalogue column, dictionary-encoded as distinct case-folded values and item indices."""
 
     def __init__(self, name: str, cells: Sequence[str | None]) -> None:
@@ -146,12 +146,12 @@ class Columns:
         """The number of the model's items that the catalogue lacks."""
         self.titles = [row.get("title") for row in rows]
         self._columns = {
-            name_key(name): Column(name, [row.get(name) for row in rows])
+            name_key(name): CatalogueColumn(name, [row.get(name) for row in rows])
             for name in next(filter(None, rows))
         }
         self.passing = functools.lru_cache(256)(self._passing)
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> CatalogueColumn:
         if (column := self._columns.get(name_key(name))) is None:
             names = ", ".join(own.name for own in self._columns.values())
             raise RecPilotError(f"The catalogue has no column {name!r:.80}. It has {names:.300}.")

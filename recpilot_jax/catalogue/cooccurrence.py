@@ -7,13 +7,13 @@ from scipy import sparse
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Column, Rows
-from recpilot_jax.policy import followers
+from recpilot_jax.policy import covisitation
 
 REACH = 16
 """The co-occurrence window, in steps on vocabulary items. It spans a user's sessions."""
 MOST_PAIRS = 24_000_000
 """The window shrinks for a long log, so that at most this many pairs are counted."""
-MOST_STEPS = MOST_PAIRS // followers.REACH
+MOST_STEPS = MOST_PAIRS // covisitation.REACH
 """In a log with more steps than this, pairs are counted over a sample of the users."""
 FULL_COUNT = 100
 """An item's co-visitation counts are scaled down so that they sum to less than this."""
@@ -38,7 +38,7 @@ def cooccurrence(dataset: Dataset, sessions: Rows) -> sparse.csr_array:
     return (pairs + pairs.T).tocsr()
 
 
-def follower_table(dataset: Dataset) -> Float[np.ndarray, "V 2K"]:
+def covisitation_table(dataset: Dataset) -> Float[np.ndarray, "V 2K"]:
     """Returns each item's co-visitation counts: the K items that most often come soon after it.
 
     A row has their K tokens and then their K counts. A pair in training adds 1 / distance.
@@ -49,7 +49,7 @@ def follower_table(dataset: Dataset) -> Float[np.ndarray, "V 2K"]:
     user, item = _steps(dataset, sessions[sampled[dataset.user[sessions]]])
     is_new = np.zeros(len(item), bool)
     is_new[np.unique(user.astype(np.int64) * items + item, return_index=True)[1]] = True
-    pairs = _pairs(user, item, is_new, 1 / np.arange(1, followers.REACH + 1), items)
+    pairs = _pairs(user, item, is_new, 1 / np.arange(1, covisitation.REACH + 1), items)
 
     # One integer sort orders the pairs by earlier item, count, and the later item's popularity.
     by_users = np.argsort(-np.bincount(item[is_new], minlength=items), kind="stable")
@@ -58,10 +58,10 @@ def follower_table(dataset: Dataset) -> Float[np.ndarray, "V 2K"]:
     keys = (earlier * (_MOST_TWELFTHS + 1) + _MOST_TWELFTHS - twelfths) * items
     keys = np.sort(keys + np.argsort(by_users)[pairs.indices])
     place = np.arange(len(keys)) - pairs.indptr[earlier]
-    earlier, place, keys = (x[place < followers.KEPT] for x in (earlier, place, keys))
+    earlier, place, keys = (x[place < covisitation.KEPT] for x in (earlier, place, keys))
     counts = (_MOST_TWELFTHS - keys // items % (_MOST_TWELFTHS + 1)) / 12
 
-    table = np.zeros((first + items, 2, followers.KEPT), np.float32)
+    table = np.zeros((first + items, 2, covisitation.KEPT), np.float32)
     table[first + earlier, 0, place] = first + by_users[keys % items]
     table[first + earlier, 1, place] = counts / (1 + totals[earlier] / FULL_COUNT)
     return table.reshape(len(table), -1)

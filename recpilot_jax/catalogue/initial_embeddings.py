@@ -57,7 +57,7 @@ class _Cosines:
             return self._scale * functools.reduce(operator.iadd, parts, np.zeros_like(rows))
 
 
-class Counted:
+class FoldCounts:
     """Each user fold's co-occurrence counts, and the eigenbasis that turns them into embeddings."""
 
     def __init__(self, dataset: Dataset, folds: int, width: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import MofNCompleteColumn
 
-from recpilot_jax.run.progress_display import SECONDS_BETWEEN_LINES, TerminalBar
+from recpilot_jax.run.training.progress_display import SECONDS_BETWEEN_LINES, TerminalBar
 
 
 @contextlib.contextmanager

@@ -5,8 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from recpilot_jax.run.config import KeptNetwork, RunConfig
-from recpilot_jax.run.gin_config import load_config
+from recpilot_jax.run.setup.gin_config import GinSettings
 
 
 def parse_with_gin_flags(
@@ -14,23 +13,29 @@ def parse_with_gin_flags(
 ) -> argparse.Namespace:
     group = parser.add_argument_group("gin", "--gin.NAME=VALUE is short for --gin_bindings.")
     group.add_argument(
-        "--gin_file", action="append", metavar="FILE", help="can repeat, and the later wins"
+        "--gin_file",
+        action="append",
+        metavar="FILE",
+        help="a file of settings; can repeat, and the later one wins",
     )
     group.add_argument(
         "--gin_bindings",
         action="append",
         dest="bindings",
         metavar="NAME=VALUE",
-        help="can repeat, and applies after all files",
+        help="one setting; can repeat, and applies after all files",
     )
-    group.add_argument("--gin_search_paths", default="", metavar="DIR,DIR")
+    group.add_argument(
+        "--gin_search_paths",
+        default="",
+        metavar="DIR,DIR",
+        help="more folders to find gin files in",
+    )
     given = sys.argv[1:] if argv is None else argv
     return parser.parse_args([re.sub(r"^--gin\.", "--gin_bindings=", flag) for flag in given])
 
 
-def configure(
-    flags: argparse.Namespace, default_file: str, kept: KeptNetwork | None = None
-) -> tuple[RunConfig, str]:
-    """Returns the config that the flags describe, and the same as a gin file that stands alone."""
+def gin_settings(flags: argparse.Namespace, default_file: str) -> GinSettings:
+    """Reads the gin files and bindings that the flags name."""
     search_paths = [path for path in flags.gin_search_paths.split(",") if path]
-    return load_config(flags.gin_file or [default_file], flags.bindings or (), search_paths, kept)
+    return GinSettings(flags.gin_file or [default_file], flags.bindings or (), search_paths)

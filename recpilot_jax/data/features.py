@@ -34,7 +34,7 @@ def feature_place(text: str | None) -> float:
     return 1 + NUMBER_ROWS + hashed % (FEATURE_ROWS - NUMBER_ROWS - 1)
 
 
-def feature_places(
+def feature_indices(
     columns: Sequence[Sequence[str | None]], events: int
 ) -> Float[np.ndarray, "events C"]:
     places = np.zeros((events, len(columns)), np.float32)

@@ -24,10 +24,6 @@ class DataInput:
     items: Any = None
     options: ReadOptions = DEFAULT_OPTIONS
 
-    def __post_init__(self) -> None:
-        if isinstance(self.options, Mapping):
-            object.__setattr__(self, "options", ReadOptions.from_keywords(self.options))
-
     @property
     def is_prepared(self) -> bool:
         """Whether `log` names a prepared dataset, rather than a log's file or folder."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from recpilot_jax.data.config import DataConfig
-from recpilot_jax.data.features import feature_places
+from recpilot_jax.data.features import feature_indices
 from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.database import Database, literal
 from recpilot_jax.data.reading.formats import LogFormat
@@ -111,7 +111,7 @@ class OrderedLog:
             found = self.database.execute(query).fetchnumpy()
             texts = [found.pop(name).tolist() for name in self._features]
             split = found.pop("split", None)
-            places = feature_places(texts, len(found["time"]))
+            places = feature_indices(texts, len(found["time"]))
             yield never_earlier(Events._make([*map(np.asarray, found.values()), places, split]))
 
     def relation(self, part: int | str = "*") -> str:

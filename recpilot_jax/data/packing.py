@@ -1,9 +1,10 @@
-"""The causal network's training batches: users packed end to end, and what each step is asked.
+"""Packed training batches, in which users' steps stand end to end and every step has targets.
 
-A session's last step is asked what the next session will buy. Any other step is asked what the rest
+A session's last step predicts what the next session will buy. Any other step predicts what the rest
 of its own session will buy.
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
@@ -15,24 +16,27 @@ from recpilot_jax.data.batches import FoldBatch
 from recpilot_jax.data.clickstream import gathered
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.data.targets import Sessions, distinct, targets
+from recpilot_jax.data.targets import TargetSteps, distinct, targets
 from recpilot_jax.data.timeline import Rows, run_starts, spread
 from recpilot_jax.policy.batch import OrderedHistory, PackedBatch, PackedShape, Pairs
 from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.ndcg import IDEAL_DCG
 from recpilot_jax.policy.tokens import BOS
 
 SHORTEST_ROW = 128
 IN_SESSION_WEIGHT = 0.15
-"""The weight of a session's next purchase, or its next step if none is to come, from within it."""
+"""The weight of a target within a step's own session: its next purchase, or else its next step."""
 AFTER_NEXT_WEIGHT = 0.3
 """The weight of the purchase after next, if the next session is one purchase and nothing else."""
 HEAVY_USER_STEPS = 32
-"""A user with more steps than this counts by their root. A test weighs every user the same."""
+"""Past this many steps, a user's total weight grows only with the square root of their steps.
+
+The test weighs every user the same, so heavy users must not dominate training.
+"""
 RECENCY = 4
 """A user's first steps count 1 / sqrt(1 + this) times as much as their last."""
 BROWSING_CHANCE = 0.2
-"""How often the decoder learns a session that buys nothing, beside 1 for one that buys."""
-_IDEAL_DCG = np.cumsum(1 / np.log2(np.arange(10) + 2))
+"""A session that buys nothing is this many times as likely to be drawn as a decoder target."""
 
 Grid = Int[np.ndarray, "B L"]
 
@@ -45,84 +49,83 @@ def training_spans(dataset: Dataset) -> tuple[Rows, Rows, Rows]:
     return dataset.user[last], ordered.history_span(last)[0], ordered.span(last)[1]
 
 
-def packed_cells(dataset: Dataset) -> int:
-    """Returns the size of one pass: every training step, and a marker for each user."""
+def packed_tokens(dataset: Dataset) -> int:
+    """Returns the tokens in one epoch: every training step, and a marker for each user."""
     _, start, end = training_spans(dataset)
     return int((end - start + 1).sum())
 
 
 def packed_shape(dataset: Dataset, config: PolicyConfig, batch_size: int) -> PackedShape:
-    return PackedShape.of(batch_size, row_length(dataset, config))
-
-
-def row_length(dataset: Dataset, config: PolicyConfig) -> int:
-    """Returns a length that cuts few users. A longer row would only cost more for each step."""
+    """Returns the shape of a batch, with rows just long enough that few users are cut in two."""
     _, start, end = training_spans(dataset)
     wanted = max(2 * np.quantile(end - start, 0.99), SHORTEST_ROW)
-    return min(2 ** int(np.ceil(np.log2(wanted))), config.history_length)
+    return PackedShape.of(
+        batch_size, min(2 ** int(np.ceil(np.log2(wanted))), config.history_length)
+    )
 
 
-def packed_batches(
-    dataset: Dataset,
-    config: PolicyConfig,
-    shape: PackedShape,
-    browsing_weight: float,
-    seed: int,
-    start: int = 0,
-    folds: int = 1,
-    places: Rows | None = None,
-) -> Iterator[FoldBatch]:
-    """Yields batches without end, with the users shuffled anew for each pass. Folds take turns.
+@dataclasses.dataclass(frozen=True)
+class PackedLoader:
+    """A `Loader` of `PackedBatch`es, with the users shuffled for each epoch."""
 
-    Starting at a later batch costs nothing. Given `places`, only those rows of each batch are made.
-    """
-    places = np.arange(shape.rows) if places is None else places
-    user, first, end = training_spans(dataset)
-    tapes = [_Tape(first[own], end[own], seed) for own in user % folds == np.arange(folds)[:, None]]
-    within = 1.0 if dataset.in_session else IN_SESSION_WEIGHT  # The tested question counts in full.
-    for number in itertools.count(start):
-        turn, fold = divmod(number, folds)
-        rows = turn * shape.rows + places
-        cells = rows[:, None] * shape.length + np.arange(shape.length)
-        steps, is_marker, user_steps, steps_left = tapes[fold].read(cells)
-        history = gathered(
-            dataset.clickstream, steps, ~is_marker, is_marker, dataset.tokens.first_item
-        )
-        layout = _Layout(history, dataset.purchase)
-        noise = [np.random.default_rng([seed, fold, int(row)]).random(shape.length) for row in rows]
-        written = _written(
-            dataset, history, layout, np.array(noise), shape, config, browsing_weight
-        )
-        pairs = _pairs(layout, user_steps, steps_left, browsing_weight, within)
-        yield FoldBatch(fold, PackedBatch(history, pairs, *written))
+    dataset: Dataset
+    shape: PackedShape
+    session_length: int
+    browsing_weight: float
+    """The weight of a session that buys nothing, whose items then count as its purchases."""
+    seed: int
+
+    @property
+    def rows(self) -> int:
+        return self.shape.rows
+
+    def batches(self, start: int, folds: int, places: Rows) -> Iterator[FoldBatch]:
+        dataset, length, seed = self.dataset, self.shape.length, self.seed
+        user, first, end = training_spans(dataset)
+        in_fold = user % folds == np.arange(folds)[:, None]
+        tapes = [_Tape(first[own], end[own], seed) for own in in_fold]
+        # If the test predicts within sessions, those targets count in full.
+        within = 1.0 if dataset.in_session else IN_SESSION_WEIGHT
+        for number in itertools.count(start):
+            turn, fold = divmod(number, folds)
+            rows = turn * self.rows + places
+            positions = rows[:, None] * length + np.arange(length)
+            steps, is_marker, user_steps, steps_left = tapes[fold].read(positions)
+            first_item = dataset.tokens.first_item
+            history = gathered(dataset.clickstream, steps, ~is_marker, is_marker, first_item)
+            layout = _Layout(history, dataset.purchase)
+            noise = [np.random.default_rng([seed, fold, int(row)]).random(length) for row in rows]
+            sessions = _decoder_targets(self, history, layout, np.array(noise))
+            pairs = _pairs(layout, user_steps, steps_left, self.browsing_weight, within)
+            yield FoldBatch(fold, PackedBatch(history, pairs, *sessions))
 
 
 class _Tape:
-    """An endless run of cells: for each pass, every user's marker and then their steps."""
+    """An endless sequence of positions. In each epoch, every user has a marker and then steps."""
 
     def __init__(self, start: Rows, end: Rows, seed: int) -> None:
         self._start, self._sizes, self._seed = start, end - start + 1, seed
-        self._cells = int(self._sizes.sum())
+        self._size = int(self._sizes.sum())
         self._shuffled = functools.lru_cache(2)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[Rows, Rows]:
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self._sizes))
         return order, self._sizes[order].cumsum() - self._sizes[order]
 
-    def read(self, cells: Grid) -> tuple[Grid, Bool[np.ndarray, "B L"], Grid, Grid]:
-        """Returns each cell's step, whether it is a marker, its user's size, and what is left."""
-        epoch, place = np.divmod(cells, self._cells)
-        user, offset = np.zeros_like(cells), np.zeros_like(cells)
+    def read(self, positions: Grid) -> tuple[Grid, Bool[np.ndarray, "B L"], Grid, Grid]:
+        """Returns each position's step, whether it is a marker, its user's size and steps left."""
+        epoch, place = np.divmod(positions, self._size)
+        user, offset = np.zeros_like(positions), np.zeros_like(positions)
         for number in np.unique(epoch).tolist():
-            (order, first_cell), own = self._shuffled(number), epoch == number
-            turn = np.searchsorted(first_cell, place[own], "right") - 1
-            user[own], offset[own] = order[turn], place[own] - first_cell[turn]
+            (order, first_position), own = self._shuffled(number), epoch == number
+            turn = np.searchsorted(first_position, place[own], "right") - 1
+            user[own], offset[own] = order[turn], place[own] - first_position[turn]
         size = self._sizes[user]
         return self._start[user] + offset - 1, offset == 0, size, size - 1 - offset
 
 
 class _Layout:
-    """Where the sessions and purchases of packed rows lie. A place past the row means none."""
+    """The positions of sessions and purchases in packed rows. The row's length stands for none."""
 
     def __init__(self, history: OrderedHistory, purchase: int) -> None:
         opens, self.length = np.asarray(history.opens) > 0, history.tokens.shape[1]
@@ -139,7 +142,7 @@ class _Layout:
         self.is_within = self.place + 1 < self.session_end
         """Whether the step's own session goes on after it."""
         self.until = self.at(self.session_end, self.place + 1)
-        """The end of the session that each step is asked about."""
+        """The end of the session that each step predicts."""
 
     def at(self, values: np.ndarray, places: Grid) -> np.ndarray:
         return np.take_along_axis(values, np.minimum(places, self.length - 1), 1)
@@ -156,11 +159,15 @@ class _Layout:
 def _pairs(
     at: _Layout, user_steps: Grid, steps_left: Grid, browsing: float, within: float
 ) -> Pairs:
-    """Pairs each step with the end of the session before it, and with one target ahead of it."""
+    """Returns two pairs for each step.
+
+    In the first, the step is a target for the end of the previous session. In the second, it
+    predicts one later step.
+    """
     buys = at.in_each_session(at.bought) > 0
     counted = at.is_step & (at.bought | ~buys) & (at.session_start > 0)
     # A session's items share a weight as they would in NDCG.
-    shared = _IDEAL_DCG[np.clip(at.in_each_session(counted), 1, len(_IDEAL_DCG)) - 1]
+    shared = IDEAL_DCG[np.clip(at.in_each_session(counted), 1, len(IDEAL_DCG)) - 1]
     of_next_session = counted * np.where(buys, 1, browsing) / shared
 
     is_within, will_buy = at.is_within, at.next_purchase < at.session_end
@@ -176,31 +183,26 @@ def _pairs(
     age = 1 + RECENCY * steps_left / np.maximum(user_steps, 2 * RECENCY)
     of_user = (np.minimum(HEAVY_USER_STEPS / user_steps, 1) / age) ** 0.5
     return Pairs(
-        asker=np.hstack([np.maximum(at.session_start - 1, 0), at.place]).astype(np.int32),
+        query=np.hstack([np.maximum(at.session_start - 1, 0), at.place]).astype(np.int32),
         target=np.hstack([at.place, np.minimum(ahead, at.length - 1)]).astype(np.int32),
         weight=np.hstack([of_user * of_next_session, of_user * of_ahead], dtype=np.float32),
     )
 
 
-def _written(
-    dataset: Dataset,
-    history: OrderedHistory,
-    at: _Layout,
-    noise: Float[np.ndarray, "B L"],
-    shape: PackedShape,
-    config: PolicyConfig,
-    browsing: float,
+def _decoder_targets(
+    loader: PackedLoader, history: OrderedHistory, at: _Layout, noise: Float[np.ndarray, "B L"]
 ) -> tuple[Int[np.ndarray, "B G"], Int[np.ndarray, "B G T"]]:
-    """Draws a few steps of each row, and writes what followed each for the decoder to learn.
+    """Draws a few positions of each row, and returns them with the session that follows each.
 
-    Whole sessions that buy are the likeliest, since those are what the policy is asked to write.
+    Whole sessions that buy are the likeliest, since those are what the decoder has to generate.
     """
+    dataset, shape, browsing = loader.dataset, loader.shape, loader.browsing_weight
     will_buy, is_within = at.next_purchase < at.until, at.is_within
     chance = at.goes_on * np.where(will_buy, 1, BROWSING_CHANCE * (browsing > 0))
     chance = chance * np.where(is_within, 0.5 / (at.session_end - at.session_start), 1)
-    asked = np.argsort(np.log(noise) * -1 / (chance + 1e-9), 1)[:, : shape.sessions]
-    row, first = np.arange(len(asked))[:, None], asked + 1
-    end = np.where(chance[row, asked] > 0, at.until[row, asked], first)
+    chosen = np.argsort(np.log(noise) * -1 / (chance + 1e-9), 1)[:, : shape.sessions]
+    row, first = np.arange(len(chosen))[:, None], chosen + 1
+    end = np.where(chance[row, chosen] > 0, at.until[row, chosen], first)
 
     number, place = spread(first.ravel(), end.ravel())
     row, tokens = number // shape.sessions, np.asarray(history.tokens)
@@ -211,9 +213,9 @@ def _written(
         own = at.user_end[row[step], past] > place[step]
         named[step] = (tokens[row[step], past][own] == token[step]).any()
 
-    written = np.zeros((asked.size, config.session_length), np.int32)
+    written = np.zeros((chosen.size, loader.session_length), np.int32)
     if named.any():
         kept, number = np.unique(number[named], return_inverse=True)
-        steps = distinct(Sessions(number, action[named], token[named], dataset.purchase))
-        written[kept] = targets(steps, config.session_length)
-    return asked.astype(np.int32), written.reshape(*asked.shape, -1)
+        steps = distinct(TargetSteps(number, action[named], token[named], dataset.purchase))
+        written[kept] = targets(steps, loader.session_length)
+    return chosen.astype(np.int32), written.reshape(*chosen.shape, -1)

@@ -15,7 +15,7 @@ LONGEST_PAUSE = 30 * MINUTE
 """With daily sessions, one continues past midnight if its events are at most this far apart."""
 
 
-class Steps(NamedTuple):
+class SessionSteps(NamedTuple):
     """The distinct (action, item) pairs of some users' sessions, sorted by user and time."""
 
     user: Column
@@ -26,11 +26,11 @@ class Steps(NamedTuple):
     repeats: Column
     day: Column
 
-    def only(self, kept: Bool[np.ndarray, "N"]) -> "Steps":
-        return Steps(*(column[kept] for column in self))
+    def only(self, kept: Bool[np.ndarray, "N"]) -> "SessionSteps":
+        return SessionSteps(*(column[kept] for column in self))
 
 
-def make_steps(events: Events, layout: LogFormat) -> Steps:
+def make_steps(events: Events, layout: LogFormat) -> SessionSteps:
     """Groups events into sessions, and merges repeats of an (action, item) into the first one."""
     session = session_starts(events, layout).cumsum(dtype=np.int32) - 1
     items = int(events.item.max()) + 1
@@ -39,7 +39,7 @@ def make_steps(events: Events, layout: LogFormat) -> Steps:
     repeats = np.zeros(len(keys), np.int32)
     repeats[first] = counts
     columns = events.user, session, events.item, events.action, repeats, events.day
-    return Steps(*columns).only(repeats > 0)
+    return SessionSteps(*columns).only(repeats > 0)
 
 
 def session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:

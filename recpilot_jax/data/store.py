@@ -100,16 +100,9 @@ class Dataset:
             vars(self).update(vars(self.before_checkout()), opens_with_purchase=True)
 
     def _clickstream(self) -> tuple[Clickstream, Rows]:
-        """Returns the clickstream, and each session's first index in it.
-
-        A dataset with no stored clickstream uses its sessions' steps instead, without their counts
-        of repeats, which would leak later events.
-        """
+        """Returns the clickstream, and each session's first index in it."""
         if not (self.local / "session_first_click.npy").exists():
-            item, action, _, day, session, _ = self.timeline
-            once, no_hour = (np.broadcast_to(np.int32(x), len(item)) for x in (1, NO_HOUR))
-            nothing = np.zeros((len(item), 0), np.float32)
-            return Clickstream(item, action, once, day, session, no_hour, nothing), self._start
+            return Clickstream._make(migrations.clickstream(self.timeline, NO_HOUR)), self._start
         *columns, features = (self._array(f"click_{name}") for name in Clickstream._fields)
         features = features.reshape(len(columns[0]), len(self.format.features))
         return Clickstream._make([*columns, features]), self._array("session_first_click")
@@ -190,7 +183,7 @@ class Dataset:
         part = self._user_start[self.user[sessions]] // STEPS_IN_A_PART
         return np.split(sessions, np.flatnonzero(np.diff(part)) + 1)
 
-    def met(self, sessions: Rows) -> tuple[Rows, Rows]:
+    def user_item_pairs(self, sessions: Rows) -> tuple[Rows, Rows]:
         """Returns the sessions' distinct (user, item) pairs, sorted, as two arrays."""
         row, step = spread(*self.span(sessions))
         user, items = self.user[sessions[row]].astype(np.int64), len(self.item_ids)
@@ -211,7 +204,7 @@ class Dataset:
     def span(self, sessions: Rows) -> tuple[Rows, Rows]:
         return self._start[sessions], self._start[sessions + 1]
 
-    def asked_span(self, sessions: Rows) -> tuple[Rows, Rows]:
+    def target_span(self, sessions: Rows) -> tuple[Rows, Rows]:
         """Returns the span of each session's steps to predict: those after its history."""
         return self._history_end[sessions], self._start[sessions + 1]
 
@@ -221,7 +214,7 @@ class Dataset:
         It is the session itself, or with a split column all of the user's sessions in that part.
         """
         if not self.format.split:
-            return self.asked_span(sessions)
+            return self.target_span(sessions)
         edges = np.flatnonzero(np.append((self.role != Role.CONTEXT) | run_starts(self.user), True))
         end = self._start[edges[np.searchsorted(edges, sessions, "right")]]
         return self._history_end[sessions], end

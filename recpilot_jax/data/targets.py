@@ -11,7 +11,7 @@ from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 _NONE = np.iinfo(np.int64).max
 
 
-class Sessions(NamedTuple):
+class TargetSteps(NamedTuple):
     """The steps of B non-empty sessions, concatenated. `row` is each step's session."""
 
     row: Column
@@ -25,14 +25,14 @@ class Sessions(NamedTuple):
         return self.row[-1] + 1
 
 
-def distinct(steps: Sessions) -> Sessions:
+def distinct(steps: TargetSteps) -> TargetSteps:
     """Keeps only the first of a session's steps with each action and item."""
     keys = (steps.row * 2**32 + steps.token) * (steps.purchase + 1) + steps.action
     first = np.sort(np.unique(keys, return_index=True)[1])
-    return Sessions(steps.row[first], steps.action[first], steps.token[first], steps.purchase)
+    return TargetSteps(steps.row[first], steps.action[first], steps.token[first], steps.purchase)
 
 
-def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
+def targets(steps: TargetSteps, length: int) -> Int[np.ndarray, "B length"]:
     """Tokenises each session up to its last purchase, followed by EOS if it has a purchase.
 
     Each run of items with the same action follows one action token. If a session is too long, steps
@@ -59,7 +59,7 @@ def targets(steps: Sessions, length: int) -> Int[np.ndarray, "B length"]:
     return written
 
 
-def _by_priority(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
+def _by_priority(steps: TargetSteps, most: int) -> Int[np.ndarray, "B most"]:
     """Returns the indices of each session's `most` steps with the highest priority, in order."""
     row, step, opening = steps.row, np.arange(len(steps.row)), run_starts(steps.row)
     (purchases,) = (steps.action == steps.purchase).nonzero()
@@ -81,7 +81,7 @@ def _by_priority(steps: Sessions, most: int) -> Int[np.ndarray, "B most"]:
 
 
 def session_items(
-    steps: Sessions, most: int
+    steps: TargetSteps, most: int
 ) -> tuple[Int[np.ndarray, "B most"], Bool[np.ndarray, "B most"]]:
     """Returns each session's item tokens, purchases first, then by recency, and a purchase mask."""
     bought = steps.action == steps.purchase

@@ -1,20 +1,23 @@
-"""All users' steps end to end, and histories cut from them without copying the rest."""
+"""All users' steps in one set of arrays, and the histories that are cut from them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from recpilot_jax.policy.batch import History
-from recpilot_jax.policy.config import PolicyConfig
-from recpilot_jax.policy.tokens import FIRST_ACTION, PAD, Tokens
+from recpilot_jax.policy.tokens import FIRST_ACTION, PAD
 
 Column = Int[np.ndarray, "N"]
 Rows = Int[np.ndarray, "B"]
 
 
 class Timeline(NamedTuple):
-    """Steps by user and then by time. A span is a pair of positions in it, the end left out."""
+    """All steps, sorted by user and then by time. A span is a half-open range of positions in it.
+
+    A step stands for all the events of one session that have the same action and item.
+    """
 
     item: Column
     action: Column
@@ -29,45 +32,38 @@ class Timeline(NamedTuple):
         return np.searchsorted(self.known, start), np.searchsorted(self.known, end)
 
     def known_steps(self, start: Rows, end: Rows) -> tuple[Column, Column]:
-        """Returns the span and the position of each known step in the spans."""
+        """Returns each step in the spans whose item is in the vocabulary: its span and position."""
         row, place = spread(*self.known_span(start, end))
         return row, self.known[place]
 
 
 def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
-    """Returns every position in the spans, in order, each beside the number of its span."""
+    """Returns two columns: the number of its span, and every position in the spans."""
     sizes = end - start
     row = np.repeat(np.arange(len(sizes)), sizes)
     return row, np.arange(len(row)) + (start - sizes.cumsum() + sizes)[row]
 
 
-def histories(
-    timeline: Timeline, start: Rows, end: Rows, tokens: Tokens, config: PolicyConfig
+def step_histories(
+    timeline: Timeline, start: Rows, end: Rows, first_item: int, length: int
 ) -> History:
-    """Returns the last steps of each span.
+    """Returns the last steps of each span, one token each. A rare item's is past the vocabulary."""
+    row, steps, grid = _last_steps(start, end, length)
+    items, action = grid(timeline.item[steps] + first_item), grid(timeline.action[steps])
+    age = timeline.day[end[row] - 1] - timeline.day[steps]
+    return History(items, action, grid(timeline.repeats[steps]), grid(age))
 
-    For a copy head a step is one token, and a rare item's is past the vocabulary. Otherwise, as in
-    the paper, each session is action runs of the known items.
+
+def action_run_histories(
+    timeline: Timeline, start: Rows, end: Rows, first_item: int, length: int
+) -> History:
+    """Returns the end of each span as the paper writes it, as in `click A B purchase A`.
+
+    Rare items are left out, and only the field `tokens` is filled.
     """
-    length = config.history_length
-    first, stop = (start, end) if config.copy_head else timeline.known_span(start, end)
-    first = np.maximum(first, stop - length)
-    row, place = spread(first, stop)
-    steps, column = place if config.copy_head else timeline.known[place], place - first[row]
-
-    cells = row * length + column
-
-    def grid(values: Column) -> Int[np.ndarray, "B L"]:
-        filled = np.zeros((len(start), length), np.int32)
-        filled.ravel()[cells] = values
-        return filled
-
-    day = timeline.day[steps]
-    age = grid(day[(stop - first).cumsum()[row] - 1] - day)
-    items, action = grid(timeline.item[steps] + tokens.first_item), grid(timeline.action[steps])
-    if config.copy_head:
-        return History(items, action, grid(timeline.repeats[steps]), age)
-
+    _, places, grid = _last_steps(*timeline.known_span(start, end), length)
+    steps = timeline.known[places]
+    items, action = grid(timeline.item[steps] + first_item), grid(timeline.action[steps])
     opens = run_starts(action) | run_starts(grid(timeline.session[steps]))
     cost = (items != PAD) * (1 + opens)
     # The oldest step that is kept needs an action token, whether or not it opened its run.
@@ -77,7 +73,24 @@ def histories(
     return History(runs, nothing, nothing, nothing)
 
 
+def _last_steps(
+    start: Rows, end: Rows, length: int
+) -> tuple[Column, Column, Callable[[Column], Int[np.ndarray, "B L"]]]:
+    """Returns the last positions of each span with their rows, and a function that pads values."""
+    first = np.maximum(start, end - length)
+    row, place = spread(first, end)
+    flat = row * length + place - first[row]
+
+    def grid(values: Column) -> Int[np.ndarray, "B L"]:
+        filled = np.zeros((len(start), length), np.int32)
+        filled.ravel()[flat] = values
+        return filled
+
+    return row, place, grid
+
+
 def run_starts(values: np.ndarray) -> Bool[np.ndarray, "*rows L"]:
+    """Marks each value that differs from the one before it, along the last axis."""
     starts = np.ones(values.shape, bool)
     starts[..., 1:] = values[..., 1:] != values[..., :-1]
     return starts

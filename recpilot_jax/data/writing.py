@@ -21,7 +21,7 @@ from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.ordering import Events, OrderedLog
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.times import EARLIEST
-from recpilot_jax.data.sessions import Steps, make_steps, session_starts
+from recpilot_jax.data.sessions import SessionSteps, make_steps, session_starts
 from recpilot_jax.data.split import Flags, Role
 from recpilot_jax.data.timeline import Column, run_starts
 
@@ -138,7 +138,7 @@ class Writer:
         is_cut = config.split == "time" or config.in_session or config.holdout_days > 0
         return is_cut and config.holds_out and not self._layout.split
 
-    def _roles(self, events: Events, steps: Steps, opens: Flags) -> Column:
+    def _roles(self, events: Events, steps: SessionSteps, opens: Flags) -> Column:
         """Assigns each session to a split. `opens` marks the first event of every session."""
         config, starts = self.config, np.flatnonzero(run_starts(steps.session))
         bought = steps.action == self._purchase
@@ -199,9 +199,9 @@ class Writer:
 
     def _append(self, path: Path, numbers: Column, arrays: dict[str, _GrowingArray]) -> None:
         with np.load(path) as part:
-            columns, count = list(part.values()), len(Steps._fields)
+            columns, count = list(part.values()), len(SessionSteps._fields)
         path.unlink()
-        steps, role = Steps(*columns[:count]), columns[count]
+        steps, role = SessionSteps(*columns[:count]), columns[count]
         self._append_clicks(Clickstream(*columns[count + 1 :]), numbers, arrays)
         item = numbers[steps.item]
         known, bought = item < self.counts["items"], steps.action == self._purchase

@@ -39,9 +39,9 @@ def require_range(config: object, field: str, low: float, high: float = float("i
 
 
 def require_version(path: object, found: object, known: int) -> None:
-    """Refuses a stored file whose format version is not the one that this release reads."""
+    """Refuses a stored file whose format version is newer than `known`, or is no version at all."""
     require(
-        found == known,
+        found in range(1, known + 1),
         f"{path} has format version {found}, and this release of recpilot-jax reads {known}.",
     )
 

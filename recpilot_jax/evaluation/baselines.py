@@ -40,7 +40,7 @@ class Baselines:
             step = timeline.known_steps(*dataset.span(sessions))[1]
             bought = step[timeline.action[step] == dataset.purchase]
             self._sales += np.bincount(timeline.item[bought], timeline.repeats[bought], items)
-            user, item = dataset.met(sessions)
+            user, item = dataset.user_item_pairs(sessions)
             parts.append(np.stack([user, item], dtype=np.int32)[:, item < known])
         self._by_sales = np.argsort(-self._sales[:known], kind="stable")
         shape = int(dataset.user[-1]) + 1, items

@@ -30,7 +30,7 @@ class Audience(NamedTuple):
         test_of_user = np.full(dataset.user[-1] + 1, len(sessions))
         test_of_user[dataset.user[test]] = test
         earlier = sessions[sessions < test_of_user[dataset.user]]
-        met = (dataset.met(part)[1] for part in dataset.in_parts(earlier))
+        met = (dataset.user_item_pairs(part)[1] for part in dataset.in_parts(earlier))
         of_item = np.sum([np.bincount(item, None, len(dataset.item_ids)) for item in met], 0)
         return Audience(of_item, int(run_starts(dataset.user[earlier]).sum()))
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from recpilot_jax.policy.ndcg import discounts
+
 CUTOFFS = (5, 10)
 DEPTH = max(CUTOFFS)
 METRICS = tuple(f"{name}@{k}" for k in CUTOFFS for name in ("recall", "ndcg"))
@@ -23,11 +25,6 @@ PerPurchase = Int[np.ndarray, "purchases"]
 def recall(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:
     """Returns each user's Recall@k, given each purchase's user and its rank, counted from 0."""
     return np.bincount(user, is_hit(rank, k)) / np.bincount(user)
-
-
-def discounts(n: int) -> Float[np.ndarray, "n"]:
-    """Returns NDCG's discounts, 1 / log2(rank + 1), for the ranks 1 to n."""
-    return 1 / np.log2(np.arange(n) + 2)
 
 
 def ndcg(user: PerPurchase, rank: PerPurchase, k: int) -> PerUser:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import RecPilotError, require_version
 from recpilot_jax.evaluation.metrics import PerPurchase, PerUser, accuracy
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.storage.files import replacing
@@ -59,8 +59,7 @@ class StoredRanks(NamedTuple):
             (version,) = arrays.pop("version")
         except (safetensors.SafetensorError, KeyError) as error:
             raise RecPilotError(f"{path} is damaged: {error}") from error
-        unknown = f"{path} has format version {version}; this release reads {VERSION}."
-        require(version == VERSION, unknown)
+        require_version(path, version, VERSION)
         digest, (depth,), user = map(arrays.pop, ("test_digest", "depth", "user"))
         ranks = {name.removeprefix("ranks/"): own for name, own in arrays.items()}
         return StoredRanks(digest.tobytes(), int(depth), user, ranks)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Int
 
-from recpilot_jax.data.targets import Sessions, distinct, targets
+from recpilot_jax.data.targets import TargetSteps, distinct, targets
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.kernels.compiling import quick_jit
@@ -15,11 +15,11 @@ from recpilot_jax.policy.tokens import EOS
 Steps = list[tuple[int, int]]
 
 
-def real_sessions(held_out: HeldOut) -> Sessions:
+def real_sessions(held_out: HeldOut) -> TargetSteps:
     dataset = held_out.dataset
-    row, step = spread(*dataset.asked_span(held_out.sessions))
+    row, step = spread(*dataset.target_span(held_out.sessions))
     token = dataset.timeline.item[step] + dataset.tokens.first_item
-    return distinct(Sessions(row, dataset.timeline.action[step], token, dataset.purchase))
+    return distinct(TargetSteps(row, dataset.timeline.action[step], token, dataset.purchase))
 
 
 def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:

@@ -36,7 +36,7 @@ class Tuned(NamedTuple):
     ndcg: float
 
 
-class Rivals:
+class TunedBaselines:
     """The baselines that a run is compared with, tuned on validation anew for each test."""
 
     def __init__(

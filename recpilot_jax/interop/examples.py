@@ -1,5 +1,6 @@
 """Prepared data as single examples with no padding, which is how TFDS and SeqIO hold them."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.networks.registry import default_network
 from recpilot_jax.policy.tokens import PAD
 
 HISTORY = ("inputs", "input_actions", "input_repeats", "input_ages")
@@ -24,6 +26,20 @@ def splits(dataset: Dataset, browsing: bool) -> dict[str, Rows]:
         sessions = dataset.sessions(role)
         found[role.name.lower()] = sessions[dataset.buys[sessions]]
     return {name: sessions for name, sessions in found.items() if len(sessions)}
+
+
+def for_single_examples(config: PolicyConfig) -> PolicyConfig:
+    """Replaces a network that trains on packed rows, which single examples cannot hold."""
+    return (
+        dataclasses.replace(config, network=default_network(True))
+        if config.traits.packed
+        else config
+    )
+
+
+def item_ids(dataset: Dataset, config: PolicyConfig) -> list[str]:
+    """Returns the ids of all the items that can occur in the examples."""
+    return dataset.item_ids[: None if config.traits.rare_items else dataset.tokens.num_items]
 
 
 def examples(dataset: Dataset, config: PolicyConfig, sessions: Rows) -> Iterator[Example]:

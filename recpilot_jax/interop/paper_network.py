@@ -13,8 +13,8 @@ def read_plain_t5(folder: Location) -> tuple[Card, list[str], dict[str, np.ndarr
     """Returns an export's model card, its vocabulary as words, and its flat weights."""
     card, item_ids, weights, *_ = read_model(folder)
     require(
-        not card.policy.copy_head,
-        f"{folder} has a copy head. A plain T5 has no place for it, and the other weights mean "
-        "nothing without it. Train with --gin_file=models/paper.gin.",
+        card.policy.network == "paper",
+        f"{folder} holds the {card.policy.network} network, which is not a plain T5. "
+        "Train with --gin_file=models/paper.gin.",
     )
     return card, to_words(card.actions, item_ids), weights

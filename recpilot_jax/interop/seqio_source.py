@@ -1,19 +1,19 @@
 """Training batches from a user's SeqIO Task or Mixture, whose examples are in our tokens."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from recpilot_jax.data.batches import SESSION_ITEMS
+from recpilot_jax.data.batches import SESSION_ITEMS, FoldBatch
+from recpilot_jax.data.timeline import Rows
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.interop.examples import HISTORY
-from recpilot_jax.learner.supervised import choices
-from recpilot_jax.policy.batch import Batch, History
+from recpilot_jax.policy.batch import Batch, History, rows_of
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import EOS, PAD
 
 seqio = import_extra("seqio", "seqio")
@@ -24,20 +24,31 @@ LOOK_AHEAD = 10_000
 """A Task with no purchase among this many examples is taken to have none."""
 
 
-def task_batches(
-    name: str, spec: PolicySpec, browsing: bool, batch_size: int, seed: int, start: int = 0
-) -> Iterator[Batch]:
-    """Yields a Task's batches endlessly, in a seeded order, from batch number `start`.
+class TaskLoader(NamedTuple):
+    """A `Loader` over a SeqIO Task. It has no folds, and resumes by reading from the start."""
 
-    It reaches `start` by reading all the examples before it.
-    """
+    name: str
+    spec: PolicySpec
+    browsing: bool
+    rows: int
+    seed: int
+
+    def batches(self, start: int, folds: int, places: Rows) -> Iterator[FoldBatch]:
+        return (FoldBatch(0, rows_of(batch, places)) for batch in _whole_batches(*self, start))
+
+
+def _whole_batches(
+    name: str, spec: PolicySpec, browsing: bool, batch_size: int, seed: int, start: int
+) -> Iterator[Batch]:
     require(
         name in {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()},
         f"No SeqIO Task or Mixture is named {name!r}. Import the module that registers it, "
         "as in --gin_bindings='import my_tasks'.",
     )
     task, config = seqio.get_mixture_or_task(name), spec.config
-    lengths = dict.fromkeys(HISTORY if config.copy_head else HISTORY[:1], config.history_length)
+    lengths = dict.fromkeys(
+        HISTORY if spec.traits.rare_items else HISTORY[:1], config.history_length
+    )
     lengths["targets"] = config.session_length
     missing = sorted(lengths.keys() - task.output_features.keys())
     require(
@@ -96,7 +107,7 @@ def _batch(
             columns[feature][number, : len(values)] = values
 
     inputs, target = columns["inputs"], columns["targets"]
-    size = 2**31 if spec.config.copy_head else spec.tokens.size  # Rare items lie past the table.
+    size = 2**31 if spec.traits.rare_items else spec.tokens.size  # Rare items lie past the table.
     for feature, limit in (
         ("inputs", size),
         ("targets", size),
@@ -126,10 +137,7 @@ def _batch(
 @jax.jit(static_argnums=0)
 def _parse(grammar: Grammar, target: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Returns whether the grammar allows each token where it stands, and whether it is bought."""
-    allowed, is_item = choices(grammar, target), target >= grammar.tokens.first_item
-    special = (allowed.specials & (target[..., None] == np.arange(grammar.tokens.first_item))).any(
-        -1
-    )
-    return special | (is_item & allowed.items), is_item & (
-        grammar.runs(target) == grammar.tokens.purchase
-    )
+    allowed, is_item = grammar.in_training(target), target >= grammar.tokens.first_item
+    special = allowed.specials & (target[..., None] == np.arange(grammar.tokens.first_item))
+    is_bought = is_item & (grammar.runs(target) == grammar.tokens.purchase)
+    return special.any(-1) | (is_item & allowed.items), is_bought

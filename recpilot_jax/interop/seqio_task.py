@@ -7,9 +7,10 @@ import numpy as np
 
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors.extras import import_extra
-from recpilot_jax.interop.examples import FEATURES, examples, splits
+from recpilot_jax.interop.examples import FEATURES, examples, for_single_examples, item_ids, splits
 from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.tokens import EOS
+from recpilot_jax.storage import migrations
 from recpilot_jax.storage.paths import locate
 
 seqio = import_extra("seqio", "seqio")
@@ -19,8 +20,8 @@ tf = import_extra("tensorflow", "seqio")
 def register(
     name: str, data: str | os.PathLike[str], browsing: bool, policy: dict[str, Any]
 ) -> Any:
-    dataset, config = Dataset(locate(data)), PolicyConfig(**policy)
-    sessions = splits(dataset, browsing)
+    config = for_single_examples(PolicyConfig(**migrations.policy_config(policy)))
+    sessions = splits(dataset := Dataset(locate(data)), browsing)
 
     def dataset_fn(split: str, shuffle_files: bool, seed: int | None = None) -> Any:
         # SeqIO's own shuffle has a buffer of 1,000, and sessions are stored by user.
@@ -30,7 +31,7 @@ def register(
             output_signature={feature: tf.TensorSpec([None], tf.int32) for feature in FEATURES},
         )
 
-    items = len(dataset.item_ids) if config.copy_head else dataset.tokens.num_items
+    items = len(item_ids(dataset, config))
     vocabulary = seqio.PassThroughVocabulary(dataset.tokens.first_item + items, eos_id=EOS)
     sizes = {split: len(rows) for split, rows in sessions.items()}
     return seqio.TaskRegistry.add(

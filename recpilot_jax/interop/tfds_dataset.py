@@ -9,7 +9,7 @@ import numpy as np
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 from recpilot_jax.errors.extras import import_extra
-from recpilot_jax.interop.examples import FEATURES, examples, splits
+from recpilot_jax.interop.examples import FEATURES, examples, for_single_examples, item_ids, splits
 from recpilot_jax.interop.vocabulary import to_words
 from recpilot_jax.policy.config import PolicyConfig
 
@@ -19,6 +19,7 @@ VERSION = "1.0.0"
 
 def write_dataset(dataset: Dataset, config: PolicyConfig, browsing: bool, out: Path) -> None:
     """Writes the prepared data as the dataset `recpilot`, in the TFDS data folder `out`."""
+    config = for_single_examples(config)
 
     def keyed(sessions: Rows) -> Iterator[tuple[int, dict[str, Any]]]:
         for session, example in zip(sessions, examples(dataset, config, sessions), strict=True):
@@ -32,8 +33,7 @@ def write_dataset(dataset: Dataset, config: PolicyConfig, browsing: bool, out: P
         {name: keyed(sessions) for name, sessions in splits(dataset, browsing).items()},
         f"Shoppers' histories and next sessions, as RecPilot tokens.{made_up}",
     )
-    named = dataset.item_ids[: None if config.copy_head else dataset.tokens.num_items]
-    words = to_words(dataset.actions, named)
+    words = to_words(dataset.actions, item_ids(dataset, config))
     (folder / "vocabulary.txt").write_text("\n".join(words) + "\n", encoding="utf-8")
 
 

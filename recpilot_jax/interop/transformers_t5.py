@@ -18,8 +18,8 @@ from recpilot_jax.interop.paper_network import read_plain_t5
 from recpilot_jax.interop.vocabulary import MARKERS, from_words
 from recpilot_jax.model import bundle
 from recpilot_jax.model.card import Card
-from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import BOS, EOS, PAD, UNKNOWN
 from recpilot_jax.storage.files import read_json, write_json
 from recpilot_jax.storage.paths import Location
@@ -87,7 +87,7 @@ def _card(config: dict[str, Any], actions: tuple[str, ...], items: int) -> Card:
     """Builds the model card. Settings that the folder lacks are those of `models/paper.gin`."""
     defaults = {
         "version": bundle.VERSION,
-        "policy": vars(PolicyConfig(history_length=128, dropout=0.1, grammar=False)),
+        "policy": {"history_length": 128, "dropout": 0.1, "grammar": False},
         "candidates": CandidateConfig(scoring="trajectory"),
         "data": DataConfig(actions),
         "format": LogFormat(),
@@ -96,8 +96,11 @@ def _card(config: dict[str, Any], actions: tuple[str, ...], items: int) -> Card:
         "made_up_data": False,
     }
     fields = defaults | config.get("recpilot", {})
-    require(fields["version"] == bundle.VERSION, f"Unknown format version {fields['version']}.")
-    fields["policy"] |= {"copy_head": False} | {
+    require(
+        fields["version"] in range(1, bundle.VERSION + 1),
+        f"Unknown format version {fields['version']}.",
+    )
+    fields["policy"] |= {"network": "paper"} | {
         ours: config[theirs] for ours, theirs in names.SIZES.items()
     }
     fields |= {"stage": "imported", "step": 0, "validation_ndcg": None}

@@ -58,6 +58,7 @@ def draw(
     table = backend.lay_out(head.table, head.hidden.dtype) if laid_out is None else laid_out
     (histories, rows), segment = keys.shape, backend.segment(head.shards.whole_size(head.table))
     totals_per_row = histories * head.shards.count * ceil_div(len(head.table), segment)
+    # One sample of each history is always drawn at once, even if that exceeds MAX_TOTALS.
     fitting = range(1, max(MAX_TOTALS // totals_per_row, 1) + 1)[:rows]
     at_once = max(count for count in fitting if rows % count == 0)
     if at_once == rows:

@@ -27,7 +27,7 @@ from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import placed_shapes
 from recpilot_jax.learner.optimiser import ADAM_STATE, TrainState, initial_state, make_optimiser
 from recpilot_jax.learner.progress import Progress
-from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.steering import steering_shapes
 from recpilot_jax.storage.buckets import CLIENT_PACKAGES
 from recpilot_jax.storage.paths import Location, resolved
@@ -82,7 +82,7 @@ class Checkpoints:
     """The reader of a run's checkpoints, which are numbered by the steps of both stages."""
 
     def __init__(self, folder: Location, spec: PolicySpec, mesh: Mesh, items: int = 0) -> None:
-        """`items` counts the rare ones too, for the shapes of any steering weights."""
+        """`items` is the number of items, rare ones included, which sizes any steering values."""
         self.folder, self._spec, self._mesh, self._items = resolved(folder), spec, mesh, items
 
     def steps(self) -> list[int]:
@@ -91,10 +91,7 @@ class Checkpoints:
         return sorted(found, reverse=True)
 
     def progress(self) -> Progress | None:
-        """Returns the newest readable progress record.
-
-        It reads no arrays and needs no other host.
-        """
+        """Returns the newest readable progress record. It needs no arrays and no other host."""
         return self._newest(self.steps(), lambda step: self._record(step)[0], warns=False)
 
     def latest(self) -> Checkpoint | None:
@@ -109,7 +106,7 @@ class Checkpoints:
                 fault = f"The checkpoint {self.folder / str(step)} is damaged ({error})"
             require(
                 step != steps[-1],
-                f"{fault}, and there is no sound one. To start again, delete {self.folder}.",
+                f"{fault}, and there is no undamaged one. To start again, delete {self.folder}.",
             )
             if warns:
                 logging.getLogger(__name__).warning("warning: %s. Using the one before it.", fault)
@@ -156,13 +153,12 @@ class Checkpoints:
 
     def _arrays(self, step: int, progress: Progress) -> dict[str, Any]:
         spec, key = self._spec, jax.random.key(0)
-        rewards = len(progress.settings.get("grpo", {}).get("own_rewards", ())) * spec.config.causal
+        rewards = len(progress.settings.get("grpo", {}).get("own_rewards", ()))
+        rewards *= spec.traits.steering
         steering = steering_shapes(spec.tokens, self._items, rewards, spec.config.width)
         params = {"sl": spec.shapes(), "grpo": spec.shapes() | steering}
-        by_row, best = (
-            spec.config.causal and progress.stage == "sl",
-            {x: params[x] for x in progress.best},
-        )
+        by_row = spec.traits.packed and progress.stage == "sl"
+        best = {stage: params[stage] for stage in progress.best}
         state = jax.eval_shape(
             lambda p: _by_name(initial_state(p, StageConfig(), key, by_row=by_row)),
             params[progress.stage],

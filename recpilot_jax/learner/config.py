@@ -14,27 +14,24 @@ class StageConfig:
     """The settings that both stages have: AdamW with a linear warm-up and cosine decay."""
 
     steps: int | None = None
-    """None asks for a number that suits the data."""
+    """None chooses a number from the size of the data."""
     batch_size: int | None = None
-    """The histories in a step, over all devices. None asks for what suits the devices and data."""
+    """The histories in a step, over all devices. None chooses by the devices and data."""
     microbatches: int = 1
     """Each device takes its histories in this many parts, and accumulates their gradient."""
-    learning_rate: float = 5e-3
+    learning_rate: float = 3e-3
     warmup_share: float = 0.05
     weight_decay: float = 0.01
     max_grad_norm: float = 1.0
     table_epsilon: float = 1e-3
     """Adam's epsilon for the item table. At 1e-8, one event moves a rare item's row too far."""
     table_rate: float | None = 1.0
-    """How many times faster than the other weights the causal network's item rows learn.
-
-    None asks for a rate that suits the number of users.
-    """
+    """The learning rate of item embeddings, as a multiple. It applies to packed training."""
     table_decay: float | None = 0.0
-    """The weight decay of those rows. None asks for one that suits the length of a pass."""
+    """The weight decay of item embeddings, in a network whose training is packed."""
     adam_b2: float = 0.999
-    validate_every: int | None = 250
-    """A checkpoint follows a validation. None asks for an interval that suits the data."""
+    validate_every: int | None = None
+    """The steps between validations, each followed by a checkpoint. None chooses by the data."""
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate", "max_grad_norm")
@@ -51,37 +48,39 @@ class StageConfig:
 
     @property
     def length(self) -> int:
-        """The number of steps, once `RunConfig.for_data` has settled it."""
+        """The number of steps, once `RunConfig.for_data` has resolved it."""
         return self.steps or 0
 
     @property
     def histories(self) -> int:
-        """The batch size, once it has been settled."""
+        """The batch size, once `RunConfig.for_data` has resolved it."""
         return self.batch_size or USUAL_BATCH
 
     @property
     def interval(self) -> int:
-        """The number of steps between validations, once it has been settled."""
+        """The number of steps between validations, once `RunConfig.for_data` has resolved it."""
         return self.validate_every or 1
 
 
 @dataclasses.dataclass(frozen=True)
 class SupervisedConfig(StageConfig):
-    """The settings of the supervised stage."""
+    """The settings of the supervised stage. A setting that is None is chosen from the data."""
 
+    weight_decay: float = 0.05
+    table_epsilon: float = 1e-5
+    table_rate: float | None = None
+    table_decay: float | None = None
+    adam_b2: float = 0.99
     browsing_sessions: bool = True
-    """Also learn which items are looked at in sessions that end in no purchase."""
+    """Whether to learn from sessions with no purchase too."""
     browsing_weight: float | None = None
-    """Their weight in the purchase head's loss. None is little, unless purchases are few."""
+    """The weight of sessions with no purchase in the purchase head's loss."""
     session_weight: float = 0.3
-    """The weight of the session's tokens in a copy policy's loss. The purchase head's is 1."""
+    """The weight of the decoder's loss, beside a weight of 1 for the purchase head's."""
     negatives: int = 1024
-    """The number of items in the causal network's sampled softmax. 0 makes it exact."""
-    patience: int | None = 8
-    """The stage ends after this many validations with no new best. 0 never ends it early.
-
-    None asks for a number that lets it finish a pass over the data.
-    """
+    """The number of negatives in packed training's sampled softmax. 0 makes the softmax exact."""
+    patience: int | None = None
+    """The stage ends after this many validations with no new best. 0 never ends it early."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,37 +96,38 @@ class SupervisedConfig(StageConfig):
 class GrpoConfig(StageConfig):
     """The settings of the GRPO stage and of its rewards."""
 
-    learning_rate: float = 1e-3
     validate_every: int | None = 100
     group_size: int = 8
     temperature: float = 1.0
     top_p: float = 1.0
-    """Below 1 it changes the draw but not the log-probs, which biases the gradient."""
+    """A top-p below 1 changes the samples but not their log-probs, which biases the gradient."""
     updates_per_batch: int = 1
     clip: float = 0.2
-    kl_weight: float = 0.04
+    kl_weight: float = 0.01
     outcome_weight: float = 1.0
-    process_weight: float = 1.0
-    length_weight: float = 1.0
+    process_weight: float = 0.0
+    length_weight: float = 0.0
     format_weight: float = 1.0
-    distinct_weight: float = 0.0
-    """The reward for an ending of its own in a group, for each unit that `distinct_share` lacks."""
+    distinct_weight: float = 1.0
+    """The weight of a reward for ending in an item that no other session of the group ends in."""
     distinct_share: float = 0.83
-    mean_length_weight: float = 0.0
+    """The reward for distinct endings shrinks to 0 as their share rises to this."""
+    mean_length_weight: float = 3.0
     """The weight of a reward that holds the sessions' mean length at that of the real ones."""
-    scales_advantages: bool = True
+    scales_advantages: bool = False
     """Whether advantages are divided by their group's standard deviation, as in the paper."""
-    decoder_only: bool = False
-    """Whether the causal network's encoder and item table stay as they are, and so its list."""
+    decoder_only: bool = True
+    """Whether GRPO trains only the decoder, and so leaves the ranked list unchanged."""
     own_rewards: dict[str, float] = dataclasses.field(default_factory=dict)
     """The weight of each of the user's own rewards, by its dotted or ready-made name."""
-    own_weight: float = 1.0
-    """A further weight of all those in a session's reward. The purchase head takes them whole."""
-    basket_weight: float = 0.0
-    """The weight of the whole basket's accuracy, which counts beside a user's reward on baskets."""
+    own_weight: float = 0.1
+    """Scales `own_rewards` to match the outcome reward, which about one session in ten earns."""
+    basket_weight: float = 10.0
+    """The weight of the basket's F1, which is rewarded only beside a user's reward on baskets."""
     intent_weight: float = 1.0
-    """The weight of the dense outcome reward, which the purchase head earns with no sampling."""
+    """The weight of the purchase head's own loss during GRPO, which needs no sampling."""
     intent_focus: float = 0.4
+    """In that loss, each purchase is weighted by this power of its probability."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

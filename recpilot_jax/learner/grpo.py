@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import GrpoConfig
-from recpilot_jax.learner.means import Mean, Means, in_microbatches, shares
+from recpilot_jax.learner.means import Means, in_microbatches, shares
 from recpilot_jax.learner.mesh import row_keys, summed
 from recpilot_jax.learner.optimiser import (
-    FoldOffset,
+    ItemInputs,
     Metrics,
     TrainState,
     compiled_step,
@@ -23,8 +23,7 @@ from recpilot_jax.learner.optimiser import (
     make_optimiser,
     with_offset,
 )
-from recpilot_jax.learner.own_rewards import OwnRewards
-from recpilot_jax.learner.purchase_head import expected_reward, purchase_loss
+from recpilot_jax.learner.own_rewards import OwnRewards, expected_reward
 from recpilot_jax.learner.rewards import (
     PARTS,
     Reward,
@@ -35,8 +34,9 @@ from recpilot_jax.learner.rewards import (
 )
 from recpilot_jax.policy.batch import AnyHistory, Batch
 from recpilot_jax.policy.layers import Dropout
-from recpilot_jax.policy.network import DECODER, Params, PolicySpec
+from recpilot_jax.policy.losses import Mean, purchase_loss
 from recpilot_jax.policy.sampling import Samples, fold_each, sample_group, score_sessions
+from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.steering import REWARD_VALUES, STEERING
 from recpilot_jax.policy.tokens import PAD
 
@@ -138,7 +138,7 @@ def grpo_loss(
 ) -> tuple[Array, Metrics]:
     """Returns the GRPO loss: a mean over trajectories of the mean over their unforced tokens.
 
-    It takes one pass less over the table if the rollout is `fresh`: sampled by these very weights.
+    A rollout is `fresh` if `params` themselves sampled it, which saves a pass over the item table.
     """
     of_rows = functools.partial(_grpo_terms, spec, config, params, fresh)
     terms = shares(in_microbatches(of_rows, config.microbatches, rollout))
@@ -180,7 +180,7 @@ def dense_loss(
     keys: Key[Array, "B"],
     own_rewards: OwnRewards | None,
 ) -> Array:
-    """Returns the purchase head's loss, the dense counterpart of the outcome reward.
+    """Returns the purchase head's loss during GRPO: the outcome reward, with no sampling.
 
     The head makes a single choice, so its expected reward can be summed rather than sampled.
     """
@@ -201,21 +201,21 @@ def dense_loss(
 
 def make_grpo_step(
     spec: PolicySpec, config: GrpoConfig, mesh: Mesh, own_rewards: OwnRewards | None = None
-) -> Callable[[TrainState, Batch, FoldOffset, Params], tuple[TrainState, Metrics]]:
+) -> Callable[[TrainState, Batch, ItemInputs, Params], tuple[TrainState, Metrics]]:
     """Builds the jitted GRPO step, whose last argument is the frozen reference's weights."""
-    optimiser = make_optimiser(config, config.updates_per_batch)
+    optimiser = make_optimiser(config, spec.traits, config.updates_per_batch)
     fresh = config.updates_per_batch == 1
-    for_the_list = own_rewards.on_items() if own_rewards and spec.config.causal else own_rewards
-    can_move_the_list = spec.config.copy_head and (for_the_list or not config.decoder_only)
+    for_the_list = own_rewards.on_items() if own_rewards and spec.traits.steering else own_rewards
+    can_move_the_list = spec.traits.purchase_head and (for_the_list or not config.decoder_only)
 
     def step(
-        state: TrainState, batch: Batch, offset: FoldOffset, reference: Params
+        state: TrainState, batch: Batch, items: ItemInputs, reference: Params
     ) -> tuple[TrainState, Metrics]:
-        keys = row_keys(state.step_key(), len(batch.target))
+        keys, offset = row_keys(state.step_key(), len(batch.target)), items.offset
         old, frozen = with_offset(state.params, offset), with_offset(reference, offset)
         fixed = {REWARD_VALUES}
         if config.decoder_only:  # With the very same arrays, the encoder is run once for both.
-            fixed = old.keys() - {*DECODER, STEERING}
+            fixed = old.keys() - {*spec.network.decoder_weights, STEERING}
             frozen |= {name: old[name] for name in fixed & frozen.keys()}
         rollout, sampled = roll_out(spec, config, old, frozen, batch, keys, own_rewards)
 
@@ -223,8 +223,7 @@ def make_grpo_step(
             params = with_offset(params, offset)
             value, metrics = grpo_loss(spec, config, params, rollout, fresh=fresh)
             if can_move_the_list and config.intent_weight:
-                # Folding in 0 to group_size - 1 seeded the samples, so dropout takes the next
-                # number.
+                # The numbers below group_size seeded the samples, so dropout takes the next one.
                 unused = fold_each(keys, jnp.int32(config.group_size))
                 metrics["loss/intent"] = dense_loss(
                     spec, config, params, batch, unused, for_the_list

@@ -11,7 +11,7 @@ from recpilot_jax.errors import Diverged
 from recpilot_jax.learner.optimiser import Metrics, TrainState
 
 TrainStep = Callable[[TrainState, Any, Any], tuple[TrainState, Metrics]]
-"""A step takes the state, a batch, and what to add to the item table for that batch."""
+"""A training step takes the state, a batch, and that batch's `ItemInputs`."""
 MetricsCallback = Callable[[int, dict[str, float]], None]
 
 

@@ -1,7 +1,7 @@
 """Exact means over a batch that is split over devices, and on each device into microbatches."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +9,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from recpilot_jax.learner.mesh import summed
+from recpilot_jax.policy.losses import Mean
 
 Result = TypeVar("Result")
-
-
-class Mean(NamedTuple):
-    """A weighted mean, kept as numerator and denominator so that parts of a batch can be added."""
-
-    total: Float[Array, ""]
-    weight: Float[Array, ""]
-
-    @staticmethod
-    def of(values: Array, weights: Array) -> "Mean":
-        """Builds a weighted mean. Values of weight 0 may be NaN, and weights get no gradient."""
-        weights = lax.stop_gradient(weights.astype(jnp.float32))
-        return Mean((jnp.where(weights > 0, values, 0) * weights).sum(), weights.sum())
 
 
 Means = dict[str, Mean]

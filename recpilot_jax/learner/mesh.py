@@ -1,6 +1,6 @@
 """The mesh of all hosts' devices, and where each array lies on it.
 
-Every device has histories of its own and a copy of the network. The item table is split by rows
+Every device has its own part of a batch and a copy of the network. The item table is split by rows
 along the item axis, and copied along the data axis.
 """
 
@@ -18,9 +18,9 @@ from jaxtyping import Array, Float, Key
 
 from recpilot_jax.errors import require
 from recpilot_jax.kernels.shards import ITEMS, Shards
-from recpilot_jax.policy.followers import FOLLOWERS
-from recpilot_jax.policy.network import Params
+from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.sampling import fold_each
+from recpilot_jax.policy.spec import Params
 
 Tree = TypeVar("Tree")
 DATA = "data"
@@ -52,7 +52,7 @@ def platform_of(mesh: Mesh | AbstractMesh) -> str:
 
 def layout(tree: Any) -> Any:
     """Returns the `PartitionSpec` of each leaf of some weights, or of a state that holds them."""
-    tables = set(map(jax.tree_util.DictKey, (TABLE, FOLLOWERS)))
+    tables = set(map(jax.tree_util.DictKey, (TABLE, COVISITS)))
     return jax.tree.map_with_path(lambda path, _: BY_ITEM if tables & {*path} else WHOLE, tree)
 
 
@@ -84,10 +84,7 @@ def on_mesh(tree: Tree, mesh: Mesh) -> Tree:
 
 
 def on_host(params: Params, shards: Shards, mesh: Mesh) -> Params:
-    """Fetches weights from the mesh to each host, a table shard at a time.
-
-    All hosts must call it.
-    """
+    """Fetches weights from the mesh to each host, a shard at a time. All hosts must call it."""
 
     def one_shard(own: Float[Array, "V E"], number: Array) -> Float[Array, "V E"]:
         return lax.psum(jnp.where(shards.own == number, own, 0), ITEMS)

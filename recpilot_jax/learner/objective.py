@@ -12,9 +12,9 @@ def is_tied(rewards: Float[Array, "B G"]) -> Bool[Array, "B"]:
 
 
 def group_advantages(rewards: Float[Array, "B G"], scaled: bool = True) -> Float[Array, "B G"]:
-    """(r - group mean) / group std, and exactly 0 in a tied group.
+    """Returns (reward - group mean) / group std, and exactly 0 in a group of equal rewards.
 
-    Unless `scaled` there is no division, so a group with no hit counts as little as it tells.
+    Without `scaled` there is no division, so a group whose rewards hardly differ counts little.
     """
     centred = rewards - rewards.mean(-1, keepdims=True)
     spread = jnp.maximum(rewards.std(-1, keepdims=True), 1e-12) if scaled else 1

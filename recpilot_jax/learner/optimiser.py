@@ -25,19 +25,24 @@ from recpilot_jax.learner.mesh import (
     summed,
     whole_gradient,
 )
-from recpilot_jax.policy.batch import Batch
-from recpilot_jax.policy.item_rows import DIRECTION
-from recpilot_jax.policy.network import Params
+from recpilot_jax.policy.networks.traits import Traits
+from recpilot_jax.policy.sampled_softmax import Chances
+from recpilot_jax.policy.spec import Params
 
 Metrics = dict[str, Array]
-FoldOffset = Float[Array, "V E"] | None
-"""The out-of-fold offset, which is added to the item table for one step.
-
-It turns the initial embeddings into those counted without the batch's fold of users: see
-`catalogue/initial_embeddings.py`.
-"""
 ADAM_EPSILON = 1e-8
 ADAM_STATE = "ScaleByAdamState"
+
+
+class ItemInputs(NamedTuple):
+    """The arrays with one row for each item that a step reads besides the item table."""
+
+    offset: Float[Array, "V E"] | None = None
+    """Added to the table, this gives the embeddings that were counted without the batch's fold."""
+    bags: Float[Array, "V 2K"] | None = None
+    """Each token's K attribute embeddings, by number, and then their K weights."""
+    chances: Chances | None = None
+    """The distribution of a packed step's negatives. Without it the softmax is exact."""
 
 
 class TrainState(NamedTuple):
@@ -49,9 +54,8 @@ class TrainState(NamedTuple):
     """The number of steps done in this stage."""
     key_data: UInt32[Array, "2"]
     rows: Params | None = None
-    """If only touched rows are updated: each row's mean squared gradient, and its last step.
-
-    Adam then has no moments for the table.
+    """In packed training, which keeps no Adam moments for the item table: each embedding's mean
+    squared gradient, and the last step that updated it.
     """
 
     def step_key(self) -> Key[Array, ""]:
@@ -67,7 +71,10 @@ def learning_rates(config: StageConfig, updates_per_step: int = 1) -> optax.Sche
 
 
 def make_optimiser(
-    config: StageConfig, updates_per_step: int = 1, norm: Callable[[Params], Array] = gradient_norm
+    config: StageConfig,
+    traits: Traits | None = None,
+    updates_per_step: int = 1,
+    norm: Callable[[Params], Array] = gradient_norm,
 ) -> optax.GradientTransformation:
     """Builds AdamW with gradient clipping, warm-up, cosine decay and a slower item table."""
 
@@ -80,26 +87,29 @@ def make_optimiser(
         optax.stateless(clipped),
         optax.masked(shrink, lambda params: {name: name == TABLE for name in params}),
         optax.scale_by_adam(b2=config.adam_b2, eps=ADAM_EPSILON),
-        optax.stateless(functools.partial(_with_weight_decay, config)),
+        optax.stateless(functools.partial(_with_weight_decay, config, traits)),
         optax.scale_by_learning_rate(learning_rates(config, updates_per_step)),
     )
 
 
-def _with_weight_decay(config: StageConfig, updates: Params, params: Params) -> Params:
+def _with_weight_decay(
+    config: StageConfig, traits: Traits | None, updates: Params, params: Params
+) -> Params:
     """Adds the decay to Adam's updates.
 
-    The causal network's item directions have a rate and a decay of their own, and the statistics
-    beside them stay as they were counted.
+    In a network with packed training, item embeddings have their own rate and decay, and any
+    statistics in them stay as they were counted.
     """
+    columns = traits.direction if traits and traits.packed else None
 
     def of_rows(update: Array, rows: Array) -> Array:
-        rates = jnp.zeros(rows.shape[1]).at[DIRECTION].set(config.table_rate or 0)
+        rates = jnp.zeros(rows.shape[1]).at[columns].set(config.table_rate or 0)
         return rates * (update + (config.table_decay or 0) * rows)
 
     def of_others(update: Array, weights: Array) -> Array:
         return update + config.weight_decay * weights
 
-    rows = (TABLE, ATTRIBUTES) if "causal" in params else ()
+    rows = (TABLE, ATTRIBUTES) if columns else ()
     return {
         name: jax.tree.map(of_rows if name in rows else of_others, updates[name], params[name])
         for name in params
@@ -107,9 +117,9 @@ def _with_weight_decay(config: StageConfig, updates: Params, params: Params) -> 
 
 
 def table_decay_so_far(config: StageConfig, step: Int[Array, "*U"] | int) -> Float[Array, "*U"]:
-    """Returns minus the log of the share of an item's direction that is left after some steps.
+    """Returns the total weight decay of item embeddings: they have shrunk by exp(-this) by a step.
 
-    The out-of-fold offsets must shrink with it, or they would give their own fold's targets away.
+    The out-of-fold offsets must shrink with them, or they would leak their own fold's targets.
     """
     warmup = int(config.warmup_share * config.length)
     cosine, rising = max(config.length - warmup, 1), jnp.minimum(step, warmup)
@@ -135,7 +145,7 @@ def without_table(params: Params) -> Params:
     return {name: weights for name, weights in params.items() if name != TABLE}
 
 
-def with_offset(params: Params, offset: FoldOffset) -> Params:
+def with_offset(params: Params, offset: Float[Array, "V E"] | None) -> Params:
     if offset is None:
         return params
     return params | {TABLE: {"embedding": params[TABLE]["embedding"] + offset}}
@@ -147,7 +157,7 @@ def descend(
     optimiser: optax.GradientTransformation,
     frozen: Collection[str] = (),
 ) -> tuple[TrainState, Metrics]:
-    """Applies one update. `loss` gives this device's terms, which are summed over the devices.
+    """Applies one update. `loss` returns this device's part, which is summed over devices.
 
     The `frozen` parts of the weights get no gradient and no decay, and their moments are not read.
     """
@@ -168,14 +178,15 @@ def descend(
     return state, metrics | {"grad_norm": gradient_norm(grads)}
 
 
-def compiled_step(step: Callable[..., Any], mesh: Mesh, of_offset: Any = BY_ITEM) -> Any:
-    """Jits `step(state, batch, offset, *weights)`, written for one device, over the whole mesh.
+def compiled_step(step: Callable[..., Any], mesh: Mesh) -> Any:
+    """Jits `step(state, batch, items, *weights)`, written for one device, over the whole mesh.
 
-    The state's buffers are donated. `of_offset` is the layout of the third argument.
+    The state's buffers are donated.
     """
+    of_items = ItemInputs(BY_ITEM, BY_ITEM, WHOLE)  # type: ignore[arg-type]
 
-    def whole_step(state: TrainState, batch: Batch, offset: FoldOffset, *weights: Params) -> Any:
-        inputs, output = (layout(state), SPLIT, of_offset, *layout(weights)), (layout(state), WHOLE)
-        return on_each_device(step, mesh, inputs, output)(state, batch, offset, *weights)
+    def whole_step(state: TrainState, batch: Any, items: ItemInputs, *weights: Params) -> Any:
+        inputs, output = (layout(state), SPLIT, of_items, *layout(weights)), (layout(state), WHOLE)
+        return on_each_device(step, mesh, inputs, output)(state, batch, items, *weights)
 
     return quick_jit(whole_step, platform_of(mesh), donate_argnums=0)

@@ -5,23 +5,31 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax.data.reading.table import name_key
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.kernels.head import Head, token_logits
+from recpilot_jax.kernels.top_k import top_k
 from recpilot_jax.learner.rewards import Reward, outcome_reward
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.losses import Mean
 from recpilot_jax.policy.sampling import last_item
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
+
+LIKELIEST = 32
+"""The expected reward of a list is taken over this many of its likeliest items."""
 
 
 class Items(NamedTuple):
     """The run's items, actions and catalogue, from which a reward builds its lookup tables."""
 
     ids: Sequence[str]
-    """An item's number is its place here."""
+    """The item ids. An item's number is its index in this list."""
     actions: Sequence[str]
     catalogue: Mapping[str, Mapping[str, str | None]]
     """Each listed item's fields, as text."""
@@ -40,7 +48,7 @@ class Items(NamedTuple):
             try:
                 numbers[place] = value
             except ValueError:
-                raise RecPilotError(f"The {name} of {item!r} is {value!r}, no number.") from None
+                raise RecPilotError(f"The {name} of {item!r} is {value!r}, not a number.") from None
         return jnp.asarray(numbers)
 
 
@@ -50,23 +58,23 @@ class Sessions(NamedTuple):
     items: Int[Array, "B G T"]
     """Item numbers in order, with -1 at the places that hold no item."""
     actions: Int[Array, "B G T"]
-    """The place among the actions of what is done to each of those items, or -1."""
+    """The action on each of those items, as an index into `Items.actions`, or -1."""
     last_item: Int[Array, "B G"]
     hit: Bool[Array, "B G"]
     """Whether the last item was really bought."""
 
 
 RewardFunction = Callable[[Items], Callable[[Sessions], Reward]]
-"""What a user writes: it is given the items once, and returns a function that scores sessions."""
+"""A user's reward: it takes the items once, and returns a function that scores sessions."""
 
 
 class UserReward(NamedTuple):
-    """One of the user's rewards, loaded."""
+    """One of the user's rewards, with its function bound to the run's items."""
 
     about: SteeredBy
     function: Callable[[Sessions], Reward]
     values: Float[np.ndarray, "items"] | None = None
-    """A number for each item, which the policy is told. For a function, its trial finds them."""
+    """The reward of buying each item alone, which the steering weights take as input."""
 
 
 class OwnRewards(NamedTuple):
@@ -91,7 +99,7 @@ class OwnRewards(NamedTuple):
         return jnp.stack([own.about.weight * parts[own.about.name] for own in self.rewards]).sum(0)
 
     def on_items(self) -> "OwnRewards | None":
-        """Returns the rewards that look at one item alone, if there are any."""
+        """Returns the rewards that depend only on a session's last item, if there are any."""
         some = tuple(own for own in self.rewards if own.about.kind == "item")
         return self._replace(rewards=some) if some else None
 
@@ -102,3 +110,18 @@ def purchases(items: Int[Array, "B K"], grammar: Grammar) -> Int[Array, "B K T"]
     return (
         sessions.at[..., 0].set(grammar.tokens.purchase).at[..., 1].set(items).at[..., 2].set(EOS)
     )
+
+
+def expected_reward(spec: PolicySpec, head: Head, batch: Batch, own: OwnRewards) -> Mean:
+    """Returns the expected value of the user's rewards under the purchase head.
+
+    Each of the likeliest items is scored as a session that buys it at once, and weighted by its
+    probability among them.
+    """
+    offsets: Float[Array, "B 1"] = jnp.zeros(head.table_open.shape)
+    count = min(LIKELIEST, spec.tokens.num_items)
+    _, items = top_k(lax.stop_gradient(head), offsets, jnp.max, count, spec.kernels.top_k)
+    logits = token_logits(head, items[:, None])[:, 0]
+    shares = jnp.exp(logits - lax.stop_gradient(logits[:, :1]))
+    rewards = own.weighted(own.parts(purchases(items, spec.grammar), batch))
+    return Mean.of((shares * rewards).sum(-1) / shares.sum(-1), head.table_open[:, 0])

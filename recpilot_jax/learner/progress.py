@@ -18,7 +18,7 @@ class Progress:
     best: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """The best checkpoint of each validated stage: its `step`, and its `ndcg@10` or None."""
     follower_weight: float | None = None
-    """The weight of followers that validation chose, once the supervised stage had ended."""
+    """The weight of co-visitation counts that validation chose after the supervised stage."""
     validated_by: dict[str, Any] | None = None
     """The settings under which the scores in `best` were measured."""
     between_validations: bool = False
@@ -29,6 +29,10 @@ class Progress:
     @property
     def total_steps(self) -> int:
         return sum(self.steps.values())
+
+    def has_ended_sl(self, config: SupervisedConfig) -> bool:
+        """Returns whether the supervised stage has taken all its steps, or has stopped early."""
+        return self.steps["sl"] >= config.length or self.has_stalled(config)
 
     def has_stalled(self, config: SupervisedConfig) -> bool:
         """Returns whether early stopping has ended the supervised stage."""

@@ -1,4 +1,4 @@
-"""Trials of a user's reward on made-up sessions, which find its faults and its kind."""
+"""Checks of a user's reward function on random sessions, before any training."""
 
 import dataclasses
 
@@ -15,9 +15,9 @@ _RANDOM_GROUPS = 128
 
 
 def tried(reward: UserReward, items: Items, grammar: Grammar) -> UserReward:
-    """Refuses a reward that is constant or not finite, and finds the values and kind of a function.
+    """Refuses a reward that is constant or not finite, and finds its value for each item.
 
-    It is on items if a session earns what buying its last item at once would.
+    A reward is of the kind `item` if every session earns what buying only its last item would.
     """
     function, actions = jax.jit(reward.function), len(items.actions)
 
@@ -46,10 +46,10 @@ def tried(reward: UserReward, items: Items, grammar: Grammar) -> UserReward:
 
 
 def reward_fingerprint(function: RewardFunction, items: Items, grammar: Grammar) -> list[float]:
-    """Returns figures by which an edit of a reward shows.
+    """Returns numbers that change if a reward function is edited.
 
-    They are what it gives to some fixed random sessions, and to a purchase of each item, summed
-    into bins. Its source would not do, since a function also depends on the variables around it.
+    They are its values on fixed random sessions, and on a purchase of each item, summed into bins.
+    A hash of its source would miss a change in the variables that the function closes over.
     """
     reward = jax.jit(function(items))
     earned = np.ravel(reward(_random_sessions(items, grammar, 8, room=grammar.length)))
@@ -59,7 +59,7 @@ def reward_fingerprint(function: RewardFunction, items: Items, grammar: Grammar)
 
 
 def _random_sessions(items: Items, grammar: Grammar, groups: int, room: int = 0) -> Sessions:
-    """Returns sessions whose last item is before the place `room`, by default that of EOS."""
+    """Returns random sessions whose last item is before position `room`, or else before the end."""
     random, shape = np.random.RandomState(0), (groups, 8, grammar.length)  # It never changes.
     last = random.randint(1, room or grammar.length - 1, (*shape[:2], 1))
     present = (np.arange(grammar.length) <= last) & (np.arange(grammar.length) > 0)

@@ -1,4 +1,4 @@
-"""The paper's four rewards, and the two that keep a group of sessions lifelike."""
+"""The paper's four rewards, and two that keep sessions varied and of a realistic length."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -9,9 +9,8 @@ from recpilot_jax.learner.config import GrpoConfig
 from recpilot_jax.learner.mesh import summed
 from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.policy.item_rows import STATISTICS
-from recpilot_jax.policy.network import PolicySpec
 from recpilot_jax.policy.sampling import last_item
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import EOS, PAD
 
 LENGTH_DECAY = 0.2
@@ -45,14 +44,17 @@ def process_reward(
     """Returns the Max-Sim between each session's items and those of the true session."""
     first_item = spec.tokens.first_item
     sets = ItemSets(sessions, sessions >= first_item, items, items >= first_item)
-    directions = table.shape[1] - STATISTICS * spec.config.copy_head
+    directions = len(range(table.shape[1])[spec.traits.direction])
     if spec.item_shards > 1:
         return sets.max_sim(table, directions, spec.shards)
     return max_sim(table, sets, spec.kernels.max_sim, directions)
 
 
 def length_reward(sessions: Sessions, target: Int[Array, "B T"]) -> Reward:
-    """Returns a reward that decays from 1 with the difference from the true session's length."""
+    """Returns a reward that decays from 1 with the difference from the true session's length.
+
+    It pulls every session to the commonest length, which is short, so the default leaves it out.
+    """
     return jnp.exp(-LENGTH_DECAY * jnp.abs(_length(sessions) - _length(target)[:, None]))
 
 
@@ -78,7 +80,7 @@ def reward_parts(
 
 
 def group_measures(sessions: Sessions, first_item: int) -> dict[str, Reward]:
-    """Returns each session's steps, and 1 over the number in its group that have its ending."""
+    """Returns each session's number of items, and 1 over how many in its group share its last."""
     endings = last_item(sessions, first_item)
     sharing = (endings[..., None] == endings[:, None]).sum(-1)
     return {"distinct_endings": 1 / sharing, "steps": (sessions >= first_item).sum(-1) * 1.0}
@@ -90,11 +92,11 @@ def lifelike_reward(
     real_steps: Int[Array, "B"],
     live: Bool[Array, "B"],
 ) -> Reward:
-    """Returns rewards that grow with how far the whole batch, on all devices, is from lifelike.
+    """Returns the sum of the rewards for varied endings and for a realistic mean length.
 
-    One is for an ending that no other session of the group has. The other is for length, and has
-    the sign that brings the mean length to the real one. So neither stops a policy from being sure
-    of one user, or from writing both short and long sessions.
+    The first rewards a last item that no other session of the group has. The second has the sign
+    that brings the mean length towards the real one. Both are scaled by how far the whole batch is
+    from its target, so the policy may still be sure of one user, or vary its sessions' lengths.
     """
     distinct, steps = measures["distinct_endings"], measures["steps"]
     by_row = jnp.stack([jnp.ones(len(live)), distinct.mean(-1), steps.mean(-1), real_steps])

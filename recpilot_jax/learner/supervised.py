@@ -1,88 +1,114 @@
-"""The supervised step: next-token likelihood of the session that really followed."""
+"""The supervised step, which minimises the loss that the network defines."""
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import optax
 from jax.sharding import Mesh
-from jaxtyping import Array, Int, Key
+from jaxtyping import Array, Float, Key
 
 from recpilot_jax.learner.config import SupervisedConfig
-from recpilot_jax.learner.means import Mean, Means, in_microbatches, shares
-from recpilot_jax.learner.mesh import row_keys
+from recpilot_jax.learner.means import Means, in_microbatches, shares
+from recpilot_jax.learner.mesh import TABLE, row_keys, summed
 from recpilot_jax.learner.optimiser import (
-    FoldOffset,
+    ItemInputs,
     Metrics,
     TrainState,
     compiled_step,
     descend,
     make_optimiser,
+    table_decay_so_far,
     with_offset,
+    without_table,
 )
-from recpilot_jax.learner.purchase_head import purchase_loss
-from recpilot_jax.policy.batch import Batch
-from recpilot_jax.policy.grammar import Allowed, Grammar
+from recpilot_jax.learner.touched_rows import SparseTable, TouchedRows
+from recpilot_jax.policy.batch import Batch, PackedBatch
 from recpilot_jax.policy.layers import Dropout
-from recpilot_jax.policy.network import Params, PolicySpec
-from recpilot_jax.policy.sampling import score_sessions
-from recpilot_jax.policy.tokens import EOS, PAD
-
-
-def choices(grammar: Grammar, targets: Int[Array, "*shape T"]) -> Allowed:
-    """Returns the tokens that each target token competes with in the softmax.
-
-    A session with no purchase teaches only which item comes, given that an item does. Learning
-    its actions too would teach the policy to put off the purchase that must end its sessions.
-    """
-    allowed = grammar.along(targets)
-    complete = (targets == EOS).any(-1, keepdims=True)
-    is_item = targets >= grammar.tokens.first_item
-    given = targets[..., None] == jnp.arange(grammar.tokens.first_item)
-    return Allowed(
-        jnp.where(complete[..., None], allowed.specials, given),
-        jnp.where(complete, allowed.items, is_item),
-    )
-
-
-def _terms(
-    spec: PolicySpec, config: SupervisedConfig, params: Params, batch: Batch, keys: Key[Array, "B"]
-) -> Means:
-    policy, drop = spec.bind(params), Dropout(spec.config.dropout, keys)
-    targets = jnp.asarray(batch.target)[:, None]
-    allowed = choices(spec.grammar, targets)
-    encoding = policy.encode(batch.history, drop)
-    log_probs, _ = score_sessions(policy, encoding, targets, allowed, drop=drop)
-    terms = {"loss/session": Mean.of(-log_probs, allowed.is_choice())}
-    if spec.config.copy_head:
-        head, browsing = policy.purchase_head(encoding, drop), config.browsing_weight or 0.0
-        terms["loss/intent"] = purchase_loss(spec, head, batch, browsing=browsing)
-    return terms
+from recpilot_jax.policy.networks.base import LossInputs, Network
+from recpilot_jax.policy.sampled_softmax import Negatives
+from recpilot_jax.policy.spec import Params, PolicySpec
 
 
 def supervised_loss(
-    spec: PolicySpec, config: SupervisedConfig, params: Params, batch: Batch, keys: Key[Array, "B"]
+    config: SupervisedConfig,
+    bind: Callable[[], Network],
+    batch: Batch | PackedBatch,
+    keys: Key[Array, "B"],
+    negatives: Any = None,
 ) -> tuple[Array, Metrics]:
-    """Returns the next-token loss, mixed with the purchase head's if the policy has one."""
-    of_rows = functools.partial(_terms, spec, config, params)
+    """Returns this device's part of the loss, and of each term if there are two."""
+
+    def of_rows(batch: Any, keys: Key[Array, "B"]) -> Means:
+        spec = (network := bind()).spec
+        dropout = Dropout(spec.config.dropout, keys, by_position=spec.traits.packed)
+        inputs = LossInputs(dropout, negatives, config.browsing_weight or 0.0)
+        losses = zip(
+            ("loss/intent", "loss/session"), network.supervised_loss(batch, inputs), strict=True
+        )
+        return {name: mean for name, mean in losses if mean is not None}
+
     terms = shares(in_microbatches(of_rows, config.microbatches, batch, keys))
-    metrics = {"tokens": jnp.count_nonzero(batch.target != PAD)}
-    if not spec.config.copy_head:
-        return terms["loss/session"], metrics
-    return terms["loss/intent"] + config.session_weight * terms["loss/session"], metrics | terms
+    if len(terms) == 1:
+        return terms.popitem()[1], {}
+    return terms["loss/intent"] + config.session_weight * terms["loss/session"], terms
+
+
+def _dense_step(
+    spec: PolicySpec, config: SupervisedConfig, state: TrainState, batch: Batch, items: ItemInputs
+) -> tuple[TrainState, Metrics]:
+    """Takes an AdamW step on every weight, with one history and one target in each row."""
+    keys = row_keys(state.step_key(), len(batch.target))
+
+    def loss(params: Params) -> tuple[Array, Metrics]:
+        bind = functools.partial(spec.bind, with_offset(params, items.offset))
+        value, terms = supervised_loss(config, bind, batch, keys)
+        return value, terms | {"tokens": jnp.count_nonzero(batch.target)}
+
+    state, metrics = descend(state, loss, make_optimiser(config))
+    return state._replace(step=state.step + 1), metrics
+
+
+def _packed_step(
+    spec: PolicySpec,
+    config: SupervisedConfig,
+    state: TrainState,
+    batch: PackedBatch,
+    items: ItemInputs,
+) -> tuple[TrainState, Metrics]:
+    """Takes a step that reads and updates only the embeddings of the batch and its negatives."""
+    for_rows, for_negatives = jax.random.split(state.step_key())
+    keys, tokens = row_keys(for_rows, len(batch.target)), jnp.asarray(batch.history.tokens)
+    negatives = Negatives.draw(for_negatives, spec.tokens, config.negatives, items.chances)
+    touched = TouchedRows.of(spec, state.params, tokens, negatives.tokens)
+    table, others = SparseTable(config, spec.traits), without_table(state.params)
+    own_rows = table.current_rows(state, touched)
+
+    def loss(others: Params, rows: Float[Array, "U E"]) -> tuple[Array, Metrics]:
+        if items.offset is not None:
+            rows += table.shrunk(touched.read(items.offset), table_decay_so_far(config, state.step))
+        if items.bags is not None:
+            rows += table.attribute_rows(others, touched.read(items.bags))
+        bind = functools.partial(spec.bind, others | {TABLE: {"embedding": rows}}, touched.row_of)
+        value, terms = supervised_loss(config, bind, batch, keys, negatives)
+        return value, terms | {"loss": value, "tokens": jnp.count_nonzero(tokens)}
+
+    gradients, metrics = summed(jax.grad(loss, (0, 1), has_aux=True)(others, own_rows))
+    with jax.named_scope("optimiser"):
+        norm = optax.tree.norm(gradients)
+        optimiser = make_optimiser(config, spec.traits, norm=lambda _: norm)
+        updates, opt_state = optimiser.update(gradients[0], state.opt_state, others)
+        of_rows = gradients[1] * jnp.minimum(1, config.max_grad_norm / norm)
+        embeddings, records = table.updated(state, touched, own_rows, of_rows)
+    params = optax.apply_updates(others, updates) | {TABLE: {"embedding": embeddings}}
+    state = TrainState(params, opt_state, state.step + 1, state.key_data, records)
+    return state, metrics | {"grad_norm": norm}
 
 
 def make_supervised_step(
     spec: PolicySpec, config: SupervisedConfig, mesh: Mesh
-) -> Callable[[TrainState, Batch, FoldOffset], tuple[TrainState, Metrics]]:
-    optimiser = make_optimiser(config)
-
-    def step(state: TrainState, batch: Batch, offset: FoldOffset) -> tuple[TrainState, Metrics]:
-        keys = row_keys(state.step_key(), len(batch.target))
-        state, metrics = descend(
-            state,
-            lambda p: supervised_loss(spec, config, with_offset(p, offset), batch, keys),
-            optimiser,
-        )
-        return state._replace(step=state.step + 1), metrics
-
-    return compiled_step(step, mesh)
+) -> Callable[[TrainState, Any, ItemInputs], tuple[TrainState, Metrics]]:
+    step = _packed_step if spec.traits.packed else _dense_step
+    return compiled_step(functools.partial(step, spec, config), mesh)

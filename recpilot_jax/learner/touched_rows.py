@@ -1,7 +1,7 @@
-"""The rows of the item table that one supervised step reads, which are all that it updates.
+"""Sparse updates of the item table: a packed step updates only the rows that it reads.
 
-A row's weight decay, and the fading of its mean squared gradient, are caught up on when it is next
-touched. So a step's cost does not grow with the catalogue.
+A row's weight decay, and the decay of its mean squared gradient, are applied when the row is next
+read. So a step's cost does not grow with the catalogue.
 """
 
 import functools
@@ -28,19 +28,16 @@ from recpilot_jax.learner.mesh import (
     summed,
 )
 from recpilot_jax.learner.optimiser import TrainState, learning_rates, table_decay_so_far
-from recpilot_jax.policy.item_rows import DIRECTION
-from recpilot_jax.policy.network import Params, PolicySpec
-
-AttributeBags = Float[Array, "V 2K"]
-"""For each token, the numbers of K attribute embeddings and then their K weights."""
+from recpilot_jax.policy.networks.traits import Traits
+from recpilot_jax.policy.spec import Params, PolicySpec
 
 
 class TouchedRows(NamedTuple):
-    """U tokens in order, the same on every device. A token may be there several times."""
+    """The U tokens that a step reads, sorted and the same on every device. Some may repeat."""
 
     tokens: Int[Array, "U"]
     places: Int[Array, "U"]
-    """Each token's row in this device's shard, or one past it for a repeat or another's row."""
+    """Each token's row in this device's shard. A repeat, or another shard's, is past its end."""
 
     @staticmethod
     def of(
@@ -62,81 +59,88 @@ class TouchedRows(NamedTuple):
     def write(self, by_item: Array, rows: Array) -> Array:
         return by_item.at[self.places].set(rows, mode="drop")
 
-    def look_up(
-        self, rows: Float[Array, "U E"], tokens: Int[Array, "*shape"]
-    ) -> Float[Array, "*shape E"]:
-        return rows[search(self.tokens, tokens)]
+    def row_of(self, tokens: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+        """Returns each token's position among the touched rows."""
+        return search(self.tokens, tokens)
 
 
-def shrunk(rows: Float[Array, "U E"], decay: Float[Array, "*U"]) -> Float[Array, "U E"]:
-    """Returns rows whose directions have decayed by that exponent. Statistics do not decay."""
-    return rows * jnp.exp(-decay[..., None] * _is_direction(rows))
+class SparseTable(NamedTuple):
+    """The optimiser of the item table in packed training: row-wise RMSProp with lazy decay."""
 
+    config: StageConfig
+    traits: Traits
 
-def current_rows(
-    config: StageConfig, state: TrainState, touched: TouchedRows
-) -> Float[Array, "U E"]:
-    assert state.rows is not None
-    rows, last = map(touched.read, (state.params[TABLE]["embedding"], state.rows[TABLE]["step"]))
-    return shrunk(rows, table_decay_so_far(config, state.step) - table_decay_so_far(config, last))
+    def shrunk(self, rows: Float[Array, "U E"], decay: Float[Array, "*U"]) -> Float[Array, "U E"]:
+        """Returns rows whose trained columns are multiplied by exp(-decay)."""
+        return rows * jnp.exp(-decay[..., None] * self._is_trained(rows))
 
-
-def updated(
-    config: StageConfig,
-    state: TrainState,
-    touched: TouchedRows,
-    rows: Float[Array, "U E"],
-    gradient: Float[Array, "U E"],
-) -> tuple[Float[Array, "V E"], Params]:
-    """Returns the table and its rows' records after a step of RMSProp, with one scale for a row.
-
-    It has no momentum, which would go on moving rows that are not touched.
-    """
-    assert state.rows is not None
-    records, b2, gradient = state.rows[TABLE], config.adam_b2, gradient * _is_direction(rows)
-    waited = 1 + state.step - touched.read(records["step"])
-    square = touched.read(records["square"]) * b2 ** waited.astype(jnp.float32)
-    square += (1 - b2) * jnp.square(gradient[:, DIRECTION]).mean(-1)
-    scale = jnp.sqrt(square / (1 - b2 ** (state.step + 1.0))) + config.table_epsilon
-    rate = learning_rates(config)(state.step) * (config.table_rate or 0)
-    decay = table_decay_so_far(config, state.step + 1) - table_decay_so_far(config, state.step)
-    moved = shrunk(rows, decay) - rate * gradient / scale[:, None]
-    # Writing each array from what was read of it lets XLA update it in place.
-    latest = {"square": square, "step": waited + touched.read(records["step"])}
-    table = touched.write(state.params[TABLE]["embedding"], moved)
-    return table, {TABLE: jax.tree.map(touched.write, records, latest)}
-
-
-def attribute_rows(params: Params, bags: Float[Array, "*shape 2K"]) -> Float[Array, "*shape E"]:
-    numbers, weights = jnp.split(bags, 2, -1)
-    table = params[ATTRIBUTES]["embedding"]
-    return (table[numbers.astype(jnp.int32)] * weights[..., None]).sum(-2) * _is_direction(table)
-
-
-def make_settling(
-    config: StageConfig, mesh: Mesh
-) -> Callable[[TrainState, AttributeBags | None], Params]:
-    """Builds a function that returns a state's weights as all else reads them.
-
-    Every row has caught up on its decay, and holds its attributes' embeddings.
-    """
-
-    def settled(state: TrainState, bags: AttributeBags | None) -> Params:
+    def current_rows(self, state: TrainState, touched: TouchedRows) -> Float[Array, "U E"]:
+        """Returns the touched rows, with the decay applied that they missed while untouched."""
         assert state.rows is not None
-        params, so_far = state.params, functools.partial(table_decay_so_far, config)
-        decay = so_far(state.step) - so_far(state.rows[TABLE]["step"])
-        table = shrunk(params[TABLE]["embedding"], decay)
+        rows, last = map(
+            touched.read, (state.params[TABLE]["embedding"], state.rows[TABLE]["step"])
+        )
+        return self.shrunk(rows, self._decay(last, state.step))
+
+    def updated(
+        self,
+        state: TrainState,
+        touched: TouchedRows,
+        rows: Float[Array, "U E"],
+        gradient: Float[Array, "U E"],
+    ) -> tuple[Float[Array, "V E"], Params]:
+        """Returns the table and `TrainState.rows` after one update.
+
+        The update has no momentum, which would go on moving rows that are not touched.
+        """
+        assert state.rows is not None
+        config, records = self.config, state.rows[TABLE]
+        b2, gradient = config.adam_b2, gradient * self._is_trained(rows)
+        waited = 1 + state.step - touched.read(records["step"])
+        square = touched.read(records["square"]) * b2 ** waited.astype(jnp.float32)
+        square += (1 - b2) * jnp.square(gradient[:, self.traits.direction]).mean(-1)
+        scale = jnp.sqrt(square / (1 - b2 ** (state.step + 1.0))) + config.table_epsilon
+        rate = learning_rates(config)(state.step) * (config.table_rate or 0)
+        decay = self._decay(state.step, state.step + 1)
+        moved = self.shrunk(rows, decay) - rate * gradient / scale[:, None]
+        # Writing each array from what was read of it lets XLA update it in place.
+        latest = {"square": square, "step": waited + touched.read(records["step"])}
+        table = touched.write(state.params[TABLE]["embedding"], moved)
+        return table, {TABLE: jax.tree.map(touched.write, records, latest)}
+
+    def attribute_rows(
+        self, params: Params, bags: Float[Array, "*shape 2K"]
+    ) -> Float[Array, "*shape E"]:
+        """Returns the weighted sum of each item's attribute embeddings."""
+        numbers, weights = jnp.split(bags, 2, -1)
+        table = params[ATTRIBUTES]["embedding"]
+        summed_rows = (table[numbers.astype(jnp.int32)] * weights[..., None]).sum(-2)
+        return summed_rows * self._is_trained(table)
+
+    def up_to_date(self, state: TrainState, bags: Float[Array, "V 2K"] | None) -> Params:
+        """Returns the weights with missed decay applied, and attributes added to their items."""
+        assert state.rows is not None
+        params, decay = state.params, self._decay(state.rows[TABLE]["step"], state.step)
+        table = self.shrunk(params[TABLE]["embedding"], decay)
         if bags is not None:
-            table += lax.map(functools.partial(attribute_rows, params), bags, batch_size=4096)
+            table += lax.map(functools.partial(self.attribute_rows, params), bags, batch_size=4096)
             params = params | {ATTRIBUTES: jax.tree.map(jnp.zeros_like, params[ATTRIBUTES])}
         return params | {TABLE: {"embedding": table}}
 
-    def mapped(state: TrainState, bags: AttributeBags | None) -> Params:
+    def _decay(self, since: Array, until: Array) -> Array:
+        return table_decay_so_far(self.config, until) - table_decay_so_far(self.config, since)
+
+    def _is_trained(self, rows: Float[Array, "*shape E"]) -> Float[Array, "E"]:
+        return jnp.zeros(rows.shape[-1]).at[self.traits.direction].set(1)
+
+
+def make_current_weights(
+    table: SparseTable, mesh: Mesh
+) -> Callable[[TrainState, Float[Array, "V 2K"] | None], Params]:
+    """Jits `SparseTable.up_to_date` over the mesh, for validation and for the kept weights."""
+
+    def mapped(state: TrainState, bags: Float[Array, "V 2K"] | None) -> Params:
         inputs = layout(state), BY_ITEM
-        return on_each_device(settled, mesh, inputs, layout(state.params))(state, bags)
+        return on_each_device(table.up_to_date, mesh, inputs, layout(state.params))(state, bags)
 
     return quick_jit(mapped)
-
-
-def _is_direction(rows: Float[Array, "*shape E"]) -> Float[Array, "E"]:
-    return jnp.zeros(rows.shape[-1]).at[DIRECTION].set(1)

@@ -110,9 +110,9 @@ class ExampleKeywords(TypedDict, total=False):
     Attributes:
         history_length: The most tokens of a history, which is an example's input.
         session_length: The most tokens of a session, which is an example's target.
-        copy_head: Whether the examples keep the rare items, which only a copy head can score.
+        network: `"paper"` writes a history as action and item tokens, without rare items.
     """
 
     history_length: int
     session_length: int
-    copy_head: bool
+    network: str

@@ -1,4 +1,4 @@
-"""Sampling and candidate scoring as `jax.export` artefacts. Only building one needs Flax."""
+"""Builds an export's `jax.export` programs. Building them needs Flax, and running them does not."""
 
 import dataclasses
 import functools
@@ -16,12 +16,13 @@ from recpilot_jax.kernels.head import WORD, Bits
 from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.kernels.top_k import is_listed
 from recpilot_jax.model.card import PATHS, Card
-from recpilot_jax.policy.batch import QUESTION_FIELDS
+from recpilot_jax.policy.batch import REQUEST_FIELDS
 from recpilot_jax.policy.candidates import explore, list_head
 from recpilot_jax.policy.config import CandidateConfig
-from recpilot_jax.policy.followers import FOLLOWER_WEIGHT, FOLLOWERS, KEPT
-from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS, KEPT
+from recpilot_jax.policy.networks.base import Network
 from recpilot_jax.policy.paths import paths_to
+from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.steering import steering_shapes
 from recpilot_jax.policy.tokens import PAD
 
@@ -33,16 +34,16 @@ def flatten(params: Params) -> dict[str, np.ndarray]:
 
 
 def as_params(weights: dict[str, Any], follower_weight: float | None) -> Params:
-    """Nests an export's weights, and puts the weight of any followers beside them."""
+    """Nests an export's flat weights, and adds the weight of any co-visitation counts."""
     params = traverse_util.unflatten_dict(weights, sep="/")
-    return params | ({FOLLOWER_WEIGHT: np.float32(follower_weight)} if follower_weight else {})
+    return params | ({COVISIT_WEIGHT: np.float32(follower_weight)} if follower_weight else {})
 
 
 def weight_shapes(
     spec: PolicySpec, follower_weight: float | None, items: int = 0, rewards: int = 0
 ) -> dict[str, jax.ShapeDtypeStruct]:
-    followers = {FOLLOWERS: jax.ShapeDtypeStruct((spec.tokens.size, 2 * KEPT), jnp.float32)}
-    shapes = spec.shapes() | (followers if follower_weight else {})
+    covisits = {COVISITS: jax.ShapeDtypeStruct((spec.tokens.size, 2 * KEPT), jnp.float32)}
+    shapes = spec.shapes() | (covisits if follower_weight else {})
     shapes |= steering_shapes(spec.tokens, items, rewards, spec.config.width)
     return traverse_util.flatten_dict(shapes, sep="/")
 
@@ -50,45 +51,49 @@ def weight_shapes(
 def any_history(spec: PolicySpec) -> tuple[jax.ShapeDtypeStruct, ...]:
     """Returns the shapes of a history with a symbolic number of rows, and perhaps of steps."""
     rows, length = jax.export.symbolic_shape("rows, length")
-    length = length if spec.config.causal else spec.config.history_length
+    length = length if spec.traits.any_length else spec.config.history_length
     return tuple(
         jax.ShapeDtypeStruct(
-            (rows, *x.shape[1:]) if name in QUESTION_FIELDS else (rows, length, *x.shape[2:]),
+            (rows, *x.shape[1:]) if name in REQUEST_FIELDS else (rows, length, *x.shape[2:]),
             x.dtype,
         )
         for name, x in spec.empty_history(1)._asdict().items()
     )
 
 
-def build(card: Card, items: int, rows: int, platform: str = "cpu") -> jax.export.Exported:
-    """Takes the flat weights, the arrays of a history of that many rows, a seed and barred bits.
+def build(
+    card: Card, items: int, rows: int, platform: str = "cpu", network: type[Network] | None = None
+) -> jax.export.Exported:
+    """Exports the program that samples sessions for `rows` users, and ranks `card.most_k` items.
 
-    `items` counts the rare ones too. It ranks `card.most_k` items, with -1 where none is left.
-    It runs anywhere, and its tiles and its arithmetic suit the `platform`.
-
-    For the causal network it also takes the tokens that paths are to end in, with PAD for the item
-    that it ranks at that place.
+    The program takes the flat weights, a history's arrays, a seed and a mask of barred items. If
+    the network finds paths, it also takes the tokens that they are to end in, where PAD asks for
+    the item ranked at that place. `items` includes the rare ones. The program runs on any device,
+    but its tiles and its dtype suit the `platform`.
     """
     candidates = dataclasses.replace(card.candidates, k=card.most_k)
-    return _traced(_spec(card, platform), candidates, items, len(card.rewards), rows)
+    return _traced(spec_of(card, platform, network), candidates, items, len(card.rewards), rows)
 
 
-def build_head(card: Card, items: int, platform: str = "cpu") -> jax.export.Exported:
-    """Takes the flat weights and a history's arrays, and gives the parts of its purchase head.
+def build_head(
+    card: Card, items: int, platform: str = "cpu", network: type[Network] | None = None
+) -> jax.export.Exported:
+    """Exports the program that gives the purchase head of any number of users' histories.
 
-    It takes any number of rows, and for the causal network any length. The pass over the table is
-    left to the loader, which knows the device.
+    The pass over the item table is left to the loader, which knows the device.
     """
-    spec, rewards = _spec(card, platform), len(card.rewards)
+    spec, rewards = spec_of(card, platform, network), len(card.rewards)
     return _traced_head(spec, card.candidates.follower_weight, items * bool(rewards), rewards)
 
 
-def _spec(card: Card, platform: str) -> PolicySpec:
+def spec_of(card: Card, platform: str = "cpu", network: type[Network] | None = None) -> PolicySpec:
+    """Returns an export's spec for a platform. A network that is not built in must be passed."""
     policy, features = card.policy, len(card.format.features)
     if policy.dtype == "auto":
         policy = dataclasses.replace(policy, dtype="float32" if platform == "cpu" else "bfloat16")
+    spec = PolicySpec(policy, card.tokens, card.opens_with_purchase, features=features)
     kernels = Kernels.of(Xla.for_backend(platform))
-    return PolicySpec(policy, card.tokens, card.opens_with_purchase, kernels, features=features)
+    return dataclasses.replace(spec, kernels=kernels, own_network=network or spec.network)
 
 
 @functools.lru_cache(8)
@@ -145,5 +150,5 @@ def _traced(
     seed = jax.ShapeDtypeStruct((), jnp.uint32)
     barred = jax.ShapeDtypeStruct((ceil_div(rows, WORD), spec.tokens.first_item + items), jnp.int32)
     exporting = jax.export.export(jax.jit(program), platforms=PLATFORMS)
-    ends = [jax.ShapeDtypeStruct((rows, PATHS), jnp.int32)] * spec.config.causal
+    ends = [jax.ShapeDtypeStruct((rows, PATHS), jnp.int32)] * spec.traits.paths
     return exporting(weights, tuple(empty), seed, barred, *ends)

@@ -1,11 +1,11 @@
-"""The export folder. Its config, ids and weights last; the artefacts can be made from them."""
+"""Reads and writes an export folder. Its programs can be rebuilt from its config and weights."""
 
 import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -30,12 +30,15 @@ from recpilot_jax.storage.files import (
 )
 from recpilot_jax.storage.paths import Location
 
-VERSION = 1
+if TYPE_CHECKING:
+    from recpilot_jax.policy.networks.base import Network
+
+VERSION = 2
 CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
 ARTEFACTS = {1: "explore-1.jaxexport", 4: "explore-4.jaxexport", 16: "explore.jaxexport"}
 """The file of each program that samples sessions, by the number of rows that it takes."""
 HEAD = "head.jaxexport"
-"""The file of the program from which lists alone are made."""
+"""The file of the program that gives the purchase head, from which lists are made."""
 PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
 ADDED, NUMBERS, STOCK = "added.json", "numbers.json", "stock.json"
 LEARNT = "learnt.safetensors"
@@ -46,11 +49,11 @@ VALUES, SCORES, SCALES = (f"{REWARD_VALUES}/{name}" for name in RewardValues._fi
 
 
 class Model(NamedTuple):
-    """The parts of an export that last."""
+    """Everything in an export except its programs."""
 
     card: Card
     item_ids: list[str]
-    """The ids of the vocabulary, and then of the rare items that a copy head can point at."""
+    """The ids of the vocabulary, and then of the rare items that a history may hold."""
     weights: dict[str, np.ndarray]
     text: TextModel | None = None
     added: Mapping[str, Description] = {}
@@ -68,13 +71,13 @@ class Bundle(NamedTuple):
     item_ids: list[str]
     weights: dict[str, jax.Array]
     artefacts: dict[str, bytes]
-    """The stored programs by file name. An export of the first release lacks some."""
+    """The stored programs, by file name."""
     stock: Stock
     related: dict[str, np.ndarray] | None
     digest: str
     """A hash of the config, the ids and the weights, which names the model wherever it is."""
     table: jax.Array
-    """The table that lists are ranked by, with any columns that steering adds."""
+    """The item table that lists are ranked by, with any columns that steering adds."""
 
 
 def require_room(folder: Location) -> None:
@@ -84,7 +87,8 @@ def require_room(folder: Location) -> None:
     )
 
 
-def write_bundle(folder: Location, model: Model) -> None:
+def write_bundle(folder: Location, model: Model, network: "type[Network] | None" = None) -> None:
+    """Writes an export. `network` is the class of a network that is not built in."""
     from recpilot_jax.model import artefact
 
     require_room(folder)
@@ -93,11 +97,11 @@ def write_bundle(folder: Location, model: Model) -> None:
         write_json(draft / CARD, {"version": VERSION, **dataclasses.asdict(model.card)})
         write_json(draft / ITEMS, model.item_ids)
         save_arrays(draft / WEIGHTS, model.weights)
-        for rows, name in ARTEFACTS.items():
-            exported = artefact.build(model.card, len(model.item_ids), rows)
+        for rows, name in ARTEFACTS.items() if model.card.policy.traits.decoder else ():
+            exported = artefact.build(model.card, len(model.item_ids), rows, network=network)
             (draft / name).write_bytes(exported.serialize())
         if model.card.candidates.scoring == "intent":
-            exported = artefact.build_head(model.card, len(model.item_ids))
+            exported = artefact.build_head(model.card, len(model.item_ids), network=network)
             (draft / HEAD).write_bytes(exported.serialize())
         if model.added:
             write_json(draft / ADDED, model.added)

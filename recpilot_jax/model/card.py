@@ -1,4 +1,4 @@
-"""`config.json` of an export: all that defines the model except its weights and item ids."""
+"""An export's `config.json`, which defines the model except for its weights and item ids."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -10,14 +10,14 @@ from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.batch import AnyHistory
-from recpilot_jax.policy.config import CandidateConfig, PolicyConfig, empty_history
+from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.storage import migrations
 
 MOST_K = 100
 """The number of items that an export's sampler ranks."""
 PATHS = 10
-"""The number of items to which the causal network's sampler finds a path in one call."""
+"""The number of items for which the sampler finds a session that ends in them, in one call."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class LearntFrom:
     first_day: str
     last_day: str
     last_time: str = ""
-    """The time of the last event. An earlier release stored only its day."""
+    """The time of the last event, or empty if only its day was stored."""
     record: str = ""
     """The digest of the run's record of the purchases, as `model/learnt.py` stores it."""
     test_days: int = 0
@@ -57,18 +57,16 @@ class Card:
     step: int
     validation_ndcg: float | None
     described_items: int = 0
-    """So many of the last rows came from an item's text alone."""
+    """The number of items, at the vocabulary's end, whose embeddings came from text alone."""
     learnt_from: LearntFrom | None = None
-    """The part of the log that trained it. An export of the first release does not say."""
+    """The part of the log that the model was trained on, if that was stored."""
     rewards: tuple[SteeredBy, ...] = ()
-    """The user's rewards, if GRPO gave the causal network weights that steer by them."""
+    """The user's rewards, if GRPO gave the network weights that steer by them."""
 
     @staticmethod
     def from_stored(fields: Mapping[str, Any]) -> "Card":
         """Checks a stored card's fields, and raises `ValueError` if they are damaged."""
-        parts = {"data": migrations.data_config, "format": migrations.log_format}
-        whole = {x: own(fields[x]) for x, own in parts.items() if isinstance(fields.get(x), dict)}
-        return pydantic.TypeAdapter(Card).validate_python({**fields, **whole})
+        return pydantic.TypeAdapter(Card).validate_python(migrations.export_card(fields))
 
     @property
     def suggests_baskets(self) -> bool:
@@ -80,8 +78,8 @@ class Card:
 
     def empty_history(self, rows: int, length: int = 0) -> AnyHistory:
         """Returns rows with no steps, by default as long as a history can be."""
-        policy = dataclasses.replace(self.policy, history_length=length) if length else self.policy
-        return empty_history(policy, rows, len(self.format.features))
+        length = length or self.policy.history_length
+        return self.policy.traits.empty_history(rows, length, len(self.format.features))
 
     @property
     def most_k(self) -> int:

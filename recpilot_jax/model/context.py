@@ -27,12 +27,11 @@ class RequestContext(NamedTuple):
 
     @staticmethod
     def parse(card: Card, in_session: bool, now: Time | None) -> "RequestContext":
-        for name, is_given in (("in_session", in_session), ("now", now is not None)):
-            require(
-                card.policy.causal or not is_given,
-                f"{name} needs the causal network, and this export has the {card.policy.network} "
-                "network. Train a new run with grpo.gin, without --init_from.",
-            )
+        policy = card.policy
+        policy.require(
+            policy.traits.packed or not in_session, "in_session", "reads events in order"
+        )
+        policy.require(policy.traits.context or now is None, "now", "reads a request's time")
         if now is None:
             return RequestContext(bool(in_session))
         require(not card.format.sequences, "now cannot be used: the model's log had no times.")
@@ -62,7 +61,7 @@ class RequestContext(NamedTuple):
         last_session: Rows,
         length: int,
     ) -> OrderedHistory:
-        """Builds the causal network's input from each user's span of events on known items.
+        """Builds an `OrderedHistory` from each user's span of events on known items.
 
         `in_session` applies to a user only if their `last_session` has such an event.
         """

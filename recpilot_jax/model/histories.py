@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recpilot_jax.data.features import feature_places
+from recpilot_jax.data.features import feature_indices
 from recpilot_jax.data.ordering import Events, item_rank, never_earlier, session_hash
 from recpilot_jax.data.reading.clock import ADVICE, Clock, own_offset
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import OTHER_ACTIONS, LogFormat
 from recpilot_jax.data.reading.log import read_tables
-from recpilot_jax.data.reading.parsing import feature_fields, funnel_places
+from recpilot_jax.data.reading.parsing import action_indices, feature_fields
 from recpilot_jax.data.reading.table import Table, name_key
 from recpilot_jax.data.reading.times import LATEST, MINUTE, check_numbers
 from recpilot_jax.errors import LONGEST_ID, RecPilotError
@@ -63,7 +63,7 @@ class HistoryReader:
 
     def __init__(self, card: Card, index: ItemIndex) -> None:
         self._card, self._index, self._clock = card, index, Clock(card.format.time_zone)
-        self._actions = funnel_places(card.format, card.actions)
+        self._actions = action_indices(card.format, card.actions)
         self._actions_by_key = {name_key(name): place for name, place in self._actions.items()}
         self._layout = dataclasses.replace(default_layout(card.format), leaves_out=(), date="")
         self._session_layout = dataclasses.replace(self._layout, sessions=card.format.sessions)
@@ -184,5 +184,5 @@ class HistoryReader:
         ties: Any = () if config.keep_file_order else (*texts[::-1], item, action, session)
         order = np.lexsort((*ties, time, user))
         day, hour = self._clock.days_and_hours(time, offsets)
-        columns = user, item, action, time, day, session, hour, feature_places(texts, len(events))
+        columns = user, item, action, time, day, session, hour, feature_indices(texts, len(events))
         return ParsedHistories(never_earlier(Events(*(x[order] for x in columns))), ids, layout)

@@ -16,7 +16,7 @@ from jaxtyping import Bool, UInt64
 
 from recpilot_jax.data.reading.times import DAY
 from recpilot_jax.data.timeline import Column
-from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.errors import RecPilotError, require_version
 from recpilot_jax.model.bundle import LEARNT, load_arrays, save_arrays
 from recpilot_jax.model.card import Card
 from recpilot_jax.storage.files import replacing
@@ -58,9 +58,7 @@ def _read_record(path: Location) -> PurchaseKeys:
     except safetensors.SafetensorError as error:
         raise RecPilotError(f"{path} is damaged: {error}") from error
     (version,) = arrays.get("version", [VERSION])
-    require(
-        version == VERSION, f"{path} has format version {version}; this release reads {VERSION}."
-    )
+    require_version(path, version, VERSION)
     return arrays["purchases"]
 
 

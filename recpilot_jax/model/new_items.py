@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from recpilot_jax.catalogue.text import Description, item_text
 from recpilot_jax.model.bundle import SCORES, TABLE, VALUES, Model
 from recpilot_jax.model.related import with_descriptions
-from recpilot_jax.policy.followers import FOLLOWERS
+from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.item_rows import POPULARITY, ItemRows
 from recpilot_jax.policy.tokens import PAD
 
@@ -19,15 +19,15 @@ NEW_SHARE = 0.1
 
 def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
     """Appends these items and their embeddings to the vocabulary. Any may have been a rare item."""
-    if ids and model.card.policy.copy_head:
+    if ids and model.card.policy.traits.item_statistics:
         others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
         rows = rows.copy()
         rows[:, POPULARITY] -= max(logsumexp(rows[:, POPULARITY]) - others - np.log(NEW_SHARE), 0)
     known, added = model.card.num_items, set(ids)
     rare = [item for item in model.item_ids[known:] if item not in added]
     tables = {TABLE: np.concatenate([model.weights[TABLE], rows])}
-    if FOLLOWERS in model.weights:
-        tables[FOLLOWERS] = np.pad(model.weights[FOLLOWERS], ((0, len(rows)), (0, 0)))
+    if COVISITS in model.weights:
+        tables[COVISITS] = np.pad(model.weights[COVISITS], ((0, len(rows)), (0, 0)))
     item_ids = [*model.item_ids[:known], *ids, *rare]
     if model.card.rewards:
         tables |= _reward_values(model, item_ids)

@@ -19,7 +19,7 @@ from recpilot_jax.data.reading.log import LeftOut, read_tables
 from recpilot_jax.data.reading.not_shopping import is_among
 from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.data.reading.outliers import leave_out_outliers
-from recpilot_jax.data.reading.parsing import funnel_places, wanted_of
+from recpilot_jax.data.reading.parsing import action_indices, column_spec
 from recpilot_jax.data.reading.sources import tables
 from recpilot_jax.data.reading.table import OtherLayout, Table, cleaned
 from recpilot_jax.data.reading.tidying import rows_by_id
@@ -161,7 +161,7 @@ def _with_constants(
 
     A field is missing only if no layout finds a column for it. Its name is added to `lacking`.
     """
-    needed = dataclasses.replace(wanted_of(layout), columns=(layout.user, layout.item))
+    needed = dataclasses.replace(column_spec(layout), columns=(layout.user, layout.item))
     for table in tables(database, test, needed):
         is_empty = f"coalesce({', '.join(map(cleaned, table.find(needed)))}) ISNULL"
         added = {}
@@ -181,7 +181,7 @@ def _require_no_actions(
     database: Database, table: Table, layout: LogFormat, actions: Sequence[str]
 ) -> None:
     """Refuses a table with no action column if another column holds actions such as `click`."""
-    places = funnel_places(layout, actions)
+    places = action_indices(layout, actions)
     others = [name for name, place in places.items() if place < len(actions) - 1]
     # Numeric action codes are skipped, since any column may hold a 0 or a 1.
     names = [name for name in (*others, "view") if not name.isdigit()]

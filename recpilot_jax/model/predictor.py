@@ -8,41 +8,32 @@ from recpilot_jax.model.bundle import read_bundle
 from recpilot_jax.model.catalogue_reading import match_catalogue
 from recpilot_jax.model.filter_resolver import FilterResolver
 from recpilot_jax.model.item_index import ItemIndex
-from recpilot_jax.model.queries import Query, QueryBuilder
+from recpilot_jax.model.queries import QueryBuilder
 from recpilot_jax.model.reasons import Reasons
 from recpilot_jax.model.records import RecordBuilder
 from recpilot_jax.model.related import RelatedItems
-from recpilot_jax.model.runner import BATCH, SHORT_HISTORY, Outputs, Runner
+from recpilot_jax.model.runner import Runner
 from recpilot_jax.storage.paths import Location
-
-__all__ = ["BATCH", "SHORT_HISTORY", "Outputs", "Predictor", "Query"]
 
 
 class Predictor:
     """A loaded export. A request passes through `resolver`, `queries`, `runner` and `records`."""
 
-    def __init__(self, folder: Location, batch_sizes: Sequence[int] = ()) -> None:
+    def __init__(
+        self, folder: Location, batch_sizes: Sequence[int] = (), network: type | None = None
+    ) -> None:
         self.bundle = bundle = read_bundle(folder)
         self.card = card = bundle.card
         self.index = index = ItemIndex(bundle.item_ids, card.format, bundle.stock.aliases)
         self.related = RelatedItems(bundle, index)
         self.resolver = FilterResolver(card, index, index.numbers(bundle.stock.barred))
         self.queries = QueryBuilder(card, index)
-        self.runner = runner = Runner(bundle, batch_sizes)
+        self.runner = runner = Runner(bundle, batch_sizes, network)
         self.records = RecordBuilder(bundle, runner, Reasons(bundle, self.related))
-        # The simulation's adapter calls these.
-        self.filters, self.has_head, self.inputs = (
-            self.resolver.resolve,
-            runner.has_head,
-            runner.inputs,
-        )
-        self.plan, self.shortened, self.ranked = runner.plan, runner.shortened, runner.ranked
-        self.start, self.finish = runner.start, runner.finish
-        self.record = lambda _, query, outputs: self.records.record(query, outputs)
 
-    def read_catalogue(self, items: Any, options: ReadOptions, *_: bool) -> list[str]:
+    def read_catalogue(self, items: Any, options: ReadOptions = DEFAULT_OPTIONS) -> list[str]:
         """Makes the filters and the reasons use a newer catalogue, and returns any warnings."""
-        catalogue = match_catalogue(items, options or DEFAULT_OPTIONS, self.bundle, self.index)
+        catalogue = match_catalogue(items, options, self.bundle, self.index)
         self.resolver = FilterResolver(self.card, self.index, catalogue.unlisted, catalogue.columns)
         reasons = Reasons(self.bundle, self.related, catalogue.columns.titles)
         self.records = RecordBuilder(self.bundle, self.runner, reasons)

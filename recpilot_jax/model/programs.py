@@ -23,25 +23,27 @@ from recpilot_jax.kernels.top_k import Ranks, is_listed, likeliest
 from recpilot_jax.model.bundle import ARTEFACTS, CARD, HEAD, Bundle
 from recpilot_jax.model.card import PATHS
 from recpilot_jax.model.ranking import RARE_SCORE
+from recpilot_jax.policy.networks.traits import BUILT_IN
 from recpilot_jax.policy.tokens import PAD
 
 Program = Callable[..., dict[str, Array]]
 """A function from a history's arrays and barred bits to `items`, `scores` and perhaps sessions.
 
-The causal network's sampler may also be given the tokens that its paths are to end in.
+A sampler that finds paths may also be given the tokens that they are to end in.
 """
 ACCELERATOR_BATCH = 128
 CPU_STEPS = 2048
 """A CPU encodes about this many steps at a time, so that they stay in its cache."""
 LEAST_NATIVE_WORK = 2**18
-"""With fewer scores than this in a call, the native pass is not worth building."""
+"""With fewer scores than this in a call, compiling the C++ top-k kernel does not pay."""
 
 
 class Programs:
-    """The programs that sample sessions, those that make lists alone, and those that score all."""
+    """An export's compiled programs: for sampling sessions, for top-k lists, and for all scores."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle, self._card = bundle, bundle.card
+    def __init__(self, bundle: Bundle, network: type | None = None) -> None:
+        """`network` is the class of a network that is not built in, if the user passed it."""
+        self._bundle, self._card, self._network = bundle, bundle.card, network
         self.sessions = functools.cache(self._sessions)
         self.lists = functools.cache(self._lists)
         self.scores = functools.cache(self._scores)
@@ -54,12 +56,12 @@ class Programs:
             from recpilot_jax.model import artefact
 
             longer = dataclasses.replace(card, candidates=dataclasses.replace(card.candidates, k=k))
-            return artefact.build(longer, len(bundle.item_ids), rows, _platform())
+            return artefact.build(longer, len(bundle.item_ids), rows, _platform(), self._network)
 
         def compiled(exported: jax.export.Exported) -> Program:
             history, barred = self._examples(rows, card.policy.history_length)
             weights, seed = bundle.weights, np.uint32(card.seed)
-            own = (np.full((rows, PATHS), PAD, np.int32),) * card.policy.causal
+            own = (np.full((rows, PATHS), PAD, np.int32),) * card.policy.traits.paths
             call = quick_jit(exported.call).lower(weights, history, seed, barred, *own).compile()
             return lambda history, barred, *ends: call(weights, history, seed, barred, *ends or own)
 
@@ -78,13 +80,13 @@ class Programs:
     def _of_the_head(
         self, finish: Callable[[Head, Bits], dict[str, Array]], rows: int, length: int
     ) -> Program:
-        """Returns a program that finishes the purchase head, and also gives its `vector`."""
+        """Returns a program that applies `finish` to the purchase head, and adds its `vector`."""
         bundle, card = self._bundle, self._card
 
         def build() -> jax.export.Exported:
             from recpilot_jax.model import artefact
 
-            return artefact.build_head(card, len(bundle.item_ids), _platform())
+            return artefact.build_head(card, len(bundle.item_ids), _platform(), self._network)
 
         def compiled(exported: jax.export.Exported) -> Program:
             def program(weights: Any, table: Array, history: Any, barred: Bits) -> dict[str, Array]:
@@ -128,22 +130,19 @@ class Programs:
         build: Callable[[], jax.export.Exported],
         compiled: Callable[[jax.export.Exported], Program],
     ) -> Program:
-        """Compiles the stored artefact, or else one that is built in memory, with Flax.
+        """Compiles the stored program of that name, or else one that is built in memory, with Flax.
 
-        The stored ones are made for a CPU, so an accelerator builds its own.
+        Stored programs suit a CPU, so an accelerator builds its own if the network's code is known.
         """
         folder, stored = self._bundle.folder, self._bundle.artefacts
-        name = name if _platform() == "cpu" else ""
-        try:
-            if name in stored or name in ARTEFACTS.values():  # The first release stored no head.
+        can_build = self._network is not None or self._card.policy.network in BUILT_IN
+        if name and (_platform() == "cpu" or not can_build):
+            try:
                 require(name in stored, "it is missing")
                 return compiled(jax.export.deserialize(bytearray(stored[name])))
-        except Exception as error:  # JAX names no one error for an artefact of another version.
-            is_old = ARTEFACTS[1] not in stored
-            cause = "the export is from an earlier release" if is_old else str(error)
-            logging.getLogger(__name__).warning(
-                "Cannot use %s (%.200s), so it is being rebuilt in memory.", folder / name, cause
-            )
+            except Exception as error:  # JAX has no one error for a program of another version.
+                message = "Cannot use %s (%.200s), so it is being rebuilt in memory."
+                logging.getLogger(__name__).warning(message, folder / name, error)
         try:
             return compiled(build())
         except ValueError as error:

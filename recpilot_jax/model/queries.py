@@ -12,7 +12,7 @@ from recpilot_jax.model.histories import HistoryReader, ParsedHistories
 from recpilot_jax.model.item_index import NO_ITEMS, ItemIndex, as_id
 from recpilot_jax.model.reasons import UserEvents
 from recpilot_jax.model.user_histories import UserHistories, spans
-from recpilot_jax.policy.batch import AnyHistory, rows_of
+from recpilot_jax.policy.batch import AnyHistory, OrderedHistory, rows_of
 
 _USERS_AT_ONCE = 16
 
@@ -82,7 +82,7 @@ class QueryBuilder:
         """Returns the query for a user with no history."""
         card, zero = self._card, np.zeros(1, int)
         history, past = card.empty_history(1), UserEvents(NO_ITEMS, NO_ITEMS, NO_ITEMS, card.format)
-        if card.policy.causal:
+        if isinstance(history, OrderedHistory):
             nothing, length = Clickstream.empty(len(card.format.features)), history.tokens.shape[1]
             history = filters.context.histories(card, nothing, zero, zero, zero, length)
         filters = self.for_user(filters, as_id(user), past)

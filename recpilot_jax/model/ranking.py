@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from recpilot_jax.catalogue.columns import Column
+from recpilot_jax.catalogue.columns import CatalogueColumn
 from recpilot_jax.model.api_types import Json
 from recpilot_jax.model.item_index import Items
 
@@ -17,7 +17,7 @@ RARE_SCORE = -50.0
 class Cap(NamedTuple):
     """The most items of a list that may have one value in a column."""
 
-    column: Column
+    column: CatalogueColumn
     most: int
 
 

@@ -101,9 +101,9 @@ class Reasons:
 
     @functools.cached_property
     def _is_popular(self) -> np.ndarray:
-        """Marks the most popular items. Only the causal network keeps popularity in its table."""
+        """Marks the most popular items. Only packed training leaves counted popularity as it is."""
         card, is_popular = self._card, np.zeros(self._card.num_items, bool)
-        if card.policy.causal:
+        if card.policy.traits.item_statistics and card.policy.traits.packed:
             counted = self._related.table[: card.num_items - card.described_items, POPULARITY]
             is_popular[: len(counted)] = counted > np.quantile(counted, 1 - POPULAR_SHARE)
         return is_popular

@@ -49,9 +49,13 @@ class Recommender:
     """
 
     def __init__(
-        self, folder: PathName, items: TableSource | None = None, **options: Unpack[ReadKeywords]
+        self,
+        folder: PathName,
+        items: TableSource | None = None,
+        network: type | None = None,
+        **options: Unpack[ReadKeywords],
     ) -> None:
-        self._predictor = Predictor(locate(folder))
+        self._predictor = Predictor(locate(folder), network=network)
         require(items is not None or not options, f"{', '.join(options)} needs items.")
         require("format" not in options, "The option format: a model reads by its own format.")
         if items is not None:

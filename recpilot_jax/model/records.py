@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recpilot_jax.errors import require
 from recpilot_jax.model.api_types import Json
 from recpilot_jax.model.bundle import VALUES, Bundle
 from recpilot_jax.model.queries import Query
@@ -51,7 +50,7 @@ class RecordBuilder:
             "trajectories": [],
         }
         # If the filters leave the sampler no item, its sessions mean nothing and are dropped.
-        if not filters.lists_only and (outputs["items"] >= 0).any():
+        if "tokens" in outputs and (outputs["items"] >= 0).any():
             tokens = (ranked.items + card.tokens.first_item).tolist()
             sessions, indices = self._sessions(query, outputs, tokens)
             record["trajectories"] = list(map(self._trajectory, sessions))
@@ -69,10 +68,9 @@ class RecordBuilder:
 
     def path_to(self, query: Query, item: int) -> Json:
         """Returns the trajectory of a session that ends in buying the item."""
-        token = item + self.bundle.card.tokens.first_item
-        paths = self.paths(query, self.runner.run(query), [token])
-        require(token in paths, "path_to needs the causal network, and this export has another.")
-        return self._trajectory(paths[token])
+        policy, token = self.bundle.card.policy, item + self.bundle.card.tokens.first_item
+        policy.require(policy.traits.paths, "path_to", "can end a session in a given item")
+        return self._trajectory(self.paths(query, self.runner.run(query), [token])[token])
 
     def paths(self, query: Query, outputs: Outputs, tokens: list[int]) -> dict[int, _Session]:
         """Maps each item token to a session that ends in it, if the network can force an ending."""

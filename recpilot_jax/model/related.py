@@ -15,7 +15,6 @@ from recpilot_jax.model.bundle import RELATED, Bundle
 from recpilot_jax.model.filters import ResolvedFilters, as_mask
 from recpilot_jax.model.item_index import ItemIndex, Items
 from recpilot_jax.model.ranking import ScoredItems
-from recpilot_jax.policy.item_rows import DIRECTION
 
 KINDS = "similar", "bought_with"
 TEXT_SHARE = 0.7
@@ -100,7 +99,7 @@ class RelatedItems:
     def directions(self) -> Float[np.ndarray, "vocabulary D"]:
         """The items' embeddings at unit length, without the table's columns of popularity."""
         rows, policy = self.table, self._bundle.card.policy
-        rows = rows[:, : policy.width][:, DIRECTION] if policy.copy_head else rows
+        rows = rows[:, : policy.width][:, policy.traits.direction]
         return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
 
     @functools.cached_property

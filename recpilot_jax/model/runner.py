@@ -1,6 +1,8 @@
 """Chooses the compiled program that a request needs, and runs batches of queries through it."""
 
+import functools
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -44,12 +46,11 @@ def is_finite(outputs: Outputs) -> bool:
 class Runner:
     """Runs an export's programs on queries, in batches of the given sizes."""
 
-    def __init__(self, bundle: Bundle, sizes: Sequence[int] = ()) -> None:
-        self._card, self._items, self._programs = (
-            bundle.card,
-            len(bundle.item_ids),
-            Programs(bundle),
-        )
+    def __init__(
+        self, bundle: Bundle, sizes: Sequence[int] = (), network: type | None = None
+    ) -> None:
+        self._card, self._items = bundle.card, len(bundle.item_ids)
+        self._programs = Programs(bundle, network)
         self.sizes = sorted(sizes or {1, BATCH, max(batch_sizes())})
         self.has_head = bundle.card.candidates.scoring == "intent"
         """Whether the model ranks by its purchase head, which needs no sampled sessions."""
@@ -74,12 +75,20 @@ class Runner:
                 max(filters.k, LONGEST_LIST) if filters.k > most_k else most_k, False
             )
         scores_all = filters.k > most_k or any(on_the_host.values())
-        return ProgramPlan(0 if filters.lists_only else most_k, scores_all)
+        return ProgramPlan(most_k if not filters.lists_only and self.samples else 0, scores_all)
+
+    @functools.cached_property
+    def samples(self) -> bool:
+        """Whether the network generates sessions. If not, the first request for any is told so."""
+        if not (policy := self._card.policy).traits.decoder:
+            message = "The %s network generates no sessions, so records hold lists alone."
+            logging.getLogger(__name__).warning(message, policy.network)
+        return policy.traits.decoder
 
     def shortened(self, plan: ProgramPlan, events: int = 0) -> ProgramPlan:
         """Returns the plan with less padding, if the history is short and nothing is sampled."""
         policy = self._card.policy
-        is_short = policy.causal and events < SHORT_HISTORY < policy.history_length
+        is_short = policy.traits.any_length and events < SHORT_HISTORY < policy.history_length
         return plan._replace(length=SHORT_HISTORY) if is_short and not plan.sampled_k else plan
 
     def program(self, plan: ProgramPlan, rows: int, k: int = 0) -> Program:

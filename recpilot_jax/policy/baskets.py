@@ -19,12 +19,12 @@ ROUNDING = 1 + 1e-6
 
 @dataclasses.dataclass(frozen=True)
 class SteeredBy:
-    """A description of one of the user's rewards, as an export keeps it."""
+    """The description that an export stores of one of the rewards that steer it."""
 
     name: str
     weight: float
     kind: Literal["item", "basket", "budget", "variety"]
-    """The first two say whether a reward looks at one item or at more. The others are formulas."""
+    """A user's function is of the kind `item` or `basket`. The other two kinds are ready-made."""
     budget: float = 0.0
 
     def of_baskets(

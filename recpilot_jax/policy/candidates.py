@@ -7,44 +7,24 @@ from jaxtyping import Array, UInt32
 from recpilot_jax.kernels.head import MASKED, Bits, Head, token_logits
 from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.kernels.top_k import Ranking, likeliest, top_k
-from recpilot_jax.policy.batch import AnyHistory, OrderedHistory
+from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.config import CandidateConfig
-from recpilot_jax.policy.copy_head import Written
-from recpilot_jax.policy.followers import with_followers
-from recpilot_jax.policy.layers import Dropout
-from recpilot_jax.policy.network import Encoding, Params, Policy, PolicySpec
+from recpilot_jax.policy.covisitation import with_covisits
+from recpilot_jax.policy.grammar import Prefixes
+from recpilot_jax.policy.networks.base import Network
 from recpilot_jax.policy.sampling import fold_each, last_item_position, sample_group
+from recpilot_jax.policy.spec import Params, PolicySpec
 
 
-def list_head(policy: Policy, history: AnyHistory, encoding: Encoding | None = None) -> Head:
-    """Returns the purchase head with its followers, from which a ranked list is made.
+def list_head(network: Network, history: AnyHistory) -> Head:
+    """Returns the network's purchase head, with any co-visitation counts added to its logits."""
+    return _with_counts(network, network.list_head(history), history)
 
-    With no encoding at hand, it does none of the work that only the decoder needs.
-    """
-    if encoding is None and isinstance(history, OrderedHistory):
-        head = _from_the_encoder(policy, history)
-    else:
-        head = policy.purchase_head(encoding or policy.encode(history))
-    if policy.followers is None:
+
+def _with_counts(network: Network, head: Head, history: AnyHistory) -> Head:
+    if network.covisits is None:
         return head
-    return with_followers(head, jnp.asarray(history.tokens), policy.followers)
-
-
-def _from_the_encoder(policy: Policy, history: OrderedHistory) -> Head:
-    steps, recent, question = policy.read_to_end(history, Dropout(), states=1)
-    answer = policy.causal.answer(steps, recent[:, :, -1], question, Dropout())
-    ids = jnp.where(answer.is_latest[:, 0], steps.tokens, -1)
-    specials = jnp.tile(jnp.arange(policy.spec.tokens.first_item), (len(ids), 1))
-    closed = jnp.full(specials.shape, MASKED)[:, None]
-    head = Head(
-        hidden=answer.hidden,
-        table=policy.token_embedder.embedding[...],
-        table_open=jnp.ones((len(ids), 1), bool),
-        extra_ids=jnp.concatenate([specials, ids], 1),
-        extra_logits=jnp.concatenate([closed, answer.copy_logits], 2),
-        shards=policy.spec.shards,
-    )
-    return policy.steering.of_list(head) if policy.steering else head
+    return with_covisits(head, jnp.asarray(history.tokens), network.covisits)
 
 
 def by_purchase_head(spec: PolicySpec, head: Head, k: int) -> Ranking:
@@ -64,8 +44,8 @@ def explore(
 
     Two scorings read the state that chose each trajectory's last item. `trajectory` is the
     paper's: an item's best log-likelihood as the end of any trajectory. `mean` is the log of its
-    mean probability as that last item. A copy policy also has `intent`, which ranks by the purchase
-    head.
+    mean probability as that last item. A network with a purchase head also has `intent`, which
+    ranks by that head.
 
     Returns `tokens` [B, N, T] and `log_prob` [B, N], and for each scoring `NAME/items`,
     `NAME/scores` and `NAME/trajectory` (the one that supports the item most), all [B, K].
@@ -73,20 +53,22 @@ def explore(
     A `barred` item is neither drawn nor ranked, and takes no share of any probability. If fewer
     than K items are left, the last places score about MASKED or less.
     """
-    policy, first_item = spec.bind(params), spec.tokens.first_item
-    encoding = policy.encode(history)._replace(barred=barred)
+    network, first_item = spec.bind(params), spec.tokens.first_item
+    encoding = network.encode(history)._replace(barred=barred)
     keys = fold_each(jax.random.key(seed), _fingerprint(history))
-    samples = sample_group(policy, encoding, keys, config.samples, config.temperature, config.top_p)
+    samples = sample_group(
+        network, encoding, keys, config.samples, config.temperature, config.top_p
+    )
 
     end = last_item_position(samples.tokens, first_item)
 
     def at_end(x: Array) -> Array:
         return jax.vmap(jax.vmap(lambda row, i: row[i]))(x, end)
 
-    allowed = jax.tree.map(at_end, policy.grammar(encoding).along(samples.tokens))
+    allowed = jax.tree.map(at_end, network.grammar(encoding).along(samples.tokens))
     allowed = allowed._replace(items=jnp.ones_like(allowed.items))
-    written = Written(samples.tokens, end[..., None])
-    head = policy.head(encoding, at_end(samples.states), allowed, config.temperature, written)
+    prefixes = Prefixes(samples.tokens, end[..., None])
+    head = network.head(encoding, at_end(samples.states), allowed, config.temperature, prefixes)
     specials = jax.nn.logsumexp(head.extra_logits[..., :first_item], -1)
     head = head._replace(extra_logits=head.extra_logits.at[..., :first_item].set(MASKED))
     items = log_normaliser(head, spec.kernels.log_probs)
@@ -100,11 +82,9 @@ def explore(
         "mean": (top_k(head, as_last, jax.nn.logsumexp, k, spec.kernels.top_k), as_last),
         "trajectory": (top_k(head, as_path, jnp.max, k, spec.kernels.top_k), as_path),
     }
-    if spec.config.copy_head:
-        rankings["intent"] = (
-            by_purchase_head(spec, list_head(policy, history, encoding), k),
-            as_last,
-        )
+    if spec.traits.purchase_head:
+        purchases = _with_counts(network, network.purchase_head(encoding), history)
+        rankings["intent"] = by_purchase_head(spec, purchases, k), as_last
     for name, ((scores, ids), offsets) in rankings.items():
         support = token_logits(head, ids[:, None]) + offsets[..., None]
         found[f"{name}/items"], found[f"{name}/scores"] = ids, scores
@@ -113,7 +93,7 @@ def explore(
 
 
 def _items(spec: PolicySpec, barred: Bits | None) -> int:
-    """Returns how many items can be ranked. Rare ones count only if a mask gives their number."""
+    """Returns how many items can be ranked. Only the width of `barred` tells of rare items."""
     tokens = spec.tokens.size if barred is None else barred.shape[1]
     return tokens - spec.tokens.first_item
 

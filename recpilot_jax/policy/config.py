@@ -5,48 +5,46 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from recpilot_jax.errors import require_positive, require_range
+from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.kernels.top_p import MIN_TOP_P
-from recpilot_jax.policy.batch import AnyHistory, History, OrderedHistory
+from recpilot_jax.policy.networks.traits import BUILT_IN, Traits
 
 
 @dataclasses.dataclass(frozen=True)
 class PolicyConfig:
-    """The sizes of the network, and of the histories that it reads and sessions that it writes."""
+    """The choice of network, its sizes, and the lengths of histories and generated sessions."""
 
-    width: int = 64
+    width: int = 96
     mlp_width: int = 128
     heads: int = 2
     head_width: int = 32
     encoder_layers: int = 1
     decoder_layers: int = 1
-    dropout: float = 0.0
+    dropout: float = 0.35
     item_dropout: float = 0.1
-    """The share of a history's items that training shows as rare ones. It needs the copy head."""
+    """The share of a history's items that training shows to a copy head as rare items."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The dtype of the arithmetic. Weights stay float32.
-
-    `auto` is float32 on a CPU, and bfloat16 elsewhere.
-    """
+    """The dtype of the arithmetic: `auto` is float32 on a CPU, and bfloat16 elsewhere."""
     history_length: int = 512
-    memory_slots: int = 128
-    """How many distinct items of a history get history features, and so can be copied."""
+    memory_slots: int = 64
+    """The number of a history's distinct items that the decoder's copy head scores."""
     encoder_slots: int = 32
-    """How many of those slots, counted from the first, the encoder also reads."""
+    """The encoder's attention window. In the copy network, the number of slots that it reads."""
     session_length: int = 16
-    copy_head: bool = True
     grammar: bool = True
-    causal: bool = False
-    """Whether the encoder reads steps in order, in one causal pass. It needs the copy head.
-
-    `encoder_slots` is then the reach of its attention, and `memory_slots` the number of likeliest
-    items of a history that the decoder scores anew.
-    """
+    """Whether decoding is constrained to well-formed sessions that end in a purchase."""
+    network: str = "causal"
+    """The name of a built-in network, or a `Network` subclass as `module.Class`."""
+    options: dict[str, bool | int | float | str | None] = dataclasses.field(
+        default_factory=dict, hash=False
+    )
+    """Further settings for a network of the user's own. No built-in network has any."""
+    traits: Traits = dataclasses.field(default_factory=Traits, repr=False)
+    """A copy of the network's traits, so that reading them imports no code. Gin cannot set it."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "causal", self.causal and self.copy_head)
+        object.__setattr__(self, "traits", BUILT_IN.get(self.network, self.traits))
         require_positive(self, "mlp_width", "heads", "head_width", "memory_slots", "encoder_slots")
         require_range(self, "width", 4)
         require_positive(self, "encoder_layers", "decoder_layers")
@@ -55,10 +53,11 @@ class PolicyConfig:
         require_range(self, "history_length", 4, 4096)
         require_range(self, "session_length", 5, 256)
 
-    @property
-    def network(self) -> str:
-        """The name of the network, which is that of its gin file."""
-        return "causal" if self.causal else "copy" if self.copy_head else "paper"
+    def require(self, trait: bool, what: str, needs: str) -> None:
+        """Refuses `what` if the network lacks a trait, which `needs` describes."""
+        require(
+            trait, f"{what} needs a network that {needs}, which the {self.network} one does not."
+        )
 
     @property
     def arithmetic(self) -> jnp.dtype:
@@ -66,13 +65,6 @@ class PolicyConfig:
         if self.dtype == "auto":
             return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
         return jnp.dtype(self.dtype)
-
-
-def empty_history(config: PolicyConfig, rows: int, features: int = 0) -> AnyHistory:
-    """Returns rows with no steps, in the form that the network reads."""
-    if config.causal:
-        return OrderedHistory.empty(rows, config.history_length, features)
-    return History._make(np.zeros((len(History._fields), rows, config.history_length), np.int32))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,8 +76,9 @@ class CandidateConfig:
     temperature: float = 1.0
     k: int = 10
     scoring: Literal["intent", "mean", "trajectory"] = "intent"
+    """`intent` ranks by the purchase head. The other two rank by the sampled sessions."""
     follower_weight: float | None = None
-    """How much the causal network's lists favour counted followers. None asks validation."""
+    """The weight of co-visitation counts in a list's scores. None chooses it on validation."""
 
     def __post_init__(self) -> None:
         require_positive(self, "samples", "temperature", "k")

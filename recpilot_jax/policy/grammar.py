@@ -1,7 +1,7 @@
 """The grammar that keeps every session in the form `(action item+)* purchase item+ EOS`.
 
-An action never follows a run of itself, since a run is written once. The ending is forced in time
-to fit the length limit.
+A run is an action token and the items that follow it. Two runs in a row never have the same action.
+The closing purchase is forced early enough to fit the length limit.
 """
 
 import dataclasses
@@ -25,6 +25,21 @@ class Allowed(NamedTuple):
         """Returns False where one token is forced, as padding is after EOS."""
         return self.items | (self.specials.sum(-1) > 1)
 
+    @staticmethod
+    def only_items(rows: int, tokens: Tokens) -> "Allowed":
+        return Allowed(jnp.zeros((rows, 1, tokens.first_item), bool), jnp.ones((rows, 1), bool))
+
+
+class Prefixes(NamedTuple):
+    """The tokens generated so far: G sessions, each read only up to each of P positions."""
+
+    sessions: Int[Array, "B G T"]
+    positions: Int[Array, "#B #G P"]
+
+    @staticmethod
+    def all_of(sessions: Int[Array, "B G T"]) -> "Prefixes":
+        return Prefixes(sessions, jnp.arange(sessions.shape[-1])[None, None])
+
 
 @dataclasses.dataclass(frozen=True)
 class Grammar:
@@ -38,10 +53,7 @@ class Grammar:
     The rest of a live session always may, so it can differ between histories.
     """
     enforced: bool = True
-    """Whether the rules apply.
-
-    If not, any action, item or EOS may come anywhere, as in the paper.
-    """
+    """Whether the rules apply. If not, any action, item or EOS may come anywhere."""
     may_end: bool = True
     """Whether EOS is allowed when the rules are off. Benchmarks forbid it, to fix the length."""
 
@@ -86,6 +98,20 @@ class Grammar:
         """Returns what was allowed at each position of whole sessions. Padding is always forced."""
         previous = jnp.where(sessions == PAD, PAD, shift_right(sessions))
         return self.allowed(previous, self.runs(sessions), jnp.arange(sessions.shape[-1]))
+
+    def in_training(self, targets: Int[Array, "*shape T"]) -> Allowed:
+        """Returns the tokens that each target token competes with in the supervised softmax.
+
+        A session with no purchase teaches only which item comes, given that an item does. Learning
+        its actions too would teach the policy to put off the purchase that must end its sessions.
+        """
+        allowed = self.along(targets)
+        complete = (targets == EOS).any(-1, keepdims=True)
+        given = targets[..., None] == jnp.arange(self.tokens.first_item)
+        return Allowed(
+            jnp.where(complete[..., None], allowed.specials, given),
+            jnp.where(complete, allowed.items, targets >= self.tokens.first_item),
+        )
 
 
 def shift_right(sessions: Int[Array, "*shape T"]) -> Int[Array, "*shape T"]:

@@ -1,4 +1,4 @@
-"""The layout of a row of a copy policy's item table: a direction, and then three statistics."""
+"""The layout of a counted item embedding: a learned direction, and then three statistics."""
 
 import numpy as np
 from jaxtyping import Float
@@ -11,5 +11,4 @@ DIRECTION = slice(-STATISTICS)
 POPULARITY = -1
 """The column of the item's popularity, which is added to its logit."""
 LOG_TOTAL = 8.0
-"""Popularity is the log of the item's share plus this constant, and so near 0 in most catalogues.
-"""
+"""This is added to the log of an item's share of users, to bring its popularity near 0."""

@@ -18,10 +18,14 @@ RELATIVE_MAX_DISTANCE = 128
 
 
 class Dropout:
-    """Dropout whose masks come from each history's own key, and so from no batch or device.
+    """Dropout, applied as `x = dropout(x)`. `Dropout()` does nothing, as inference needs.
 
-    As in T5X, one mask serves all positions of a sequence, unless it is `by_position`, which suits
-    a row of many users. With no keys it does nothing.
+    Each row has its own random key, so results do not depend on how a batch is split over devices.
+
+    Args:
+        rate: The share of values that are set to zero.
+        keys: One random key for each row of the batch.
+        by_position: Whether each position has a mask of its own. T5X shares one along a sequence.
     """
 
     def __init__(
@@ -38,15 +42,13 @@ class Dropout:
         return x * (~dropped / (1 - self._rate)).astype(x.dtype)
 
     def some(self, share: float, shape: tuple[int, ...]) -> Bool[Array, "B *rest"]:
-        """Returns a fresh random mask with `share` of it set, or with none set if there are no
-        keys.
-        """
+        """Returns a new random mask with `share` of it set. Without keys, nothing is set."""
         if self._keys is None:
             return jnp.zeros(shape, bool)
         return self._for_each_row(lambda key: jax.random.bernoulli(key, share, shape[1:]))
 
     def _drop_each(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
-        """Decides each number by one random byte, since random bits are costly on a CPU."""
+        """Drops each value by one random byte, since random bits are costly on a CPU."""
         size, below = x[0].size, round(self._rate * 256)
         words = self._for_each_row(lambda key: jax.random.bits(key, (ceil_div(size, 4),)))
         is_kept = words.view(jnp.uint8)[:, :size].reshape(x.shape) >= below

@@ -1,17 +1,16 @@
-"""Paths: sessions that end in given items, made from the sessions that were freely sampled."""
+"""Sessions that end in given items, which are made by editing freely sampled sessions."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from recpilot_jax.policy.grammar import Grammar
-from recpilot_jax.policy.item_rows import DIRECTION
-from recpilot_jax.policy.network import Encoding, Policy
+from recpilot_jax.policy.networks.encoder_decoder import EncoderDecoder, Encoding
 from recpilot_jax.policy.sampling import last_item, score_sessions
 from recpilot_jax.policy.tokens import PAD
 
 
 def paths_to(
-    policy: Policy,
+    network: EncoderDecoder,
     encoding: Encoding,
     samples: Int[Array, "B N T"],
     ends: Int[Array, "B K"],
@@ -19,32 +18,32 @@ def paths_to(
 ) -> tuple[Int[Array, "B K T"], Float[Array, "B K"]]:
     """Returns a session that ends in each item, and its log-probability under the policy.
 
-    It is a sample that ends there, if there is one. Otherwise the item changes places with the last
-    one of the sample whose items are most like it, at every mention of either. So a path has the
-    actions and the length of a free session. An end below 0 gets only padding.
+    If a sample ends in the item, it is used. Otherwise the sample with the most similar items is
+    taken, and the wanted item is swapped with that sample's last item wherever either occurs. So a
+    path has the actions and the length of a sampled session. An end below 0 gets only padding.
     """
-    first_item = policy.spec.tokens.first_item
+    first_item = network.spec.tokens.first_item
     is_item, endings = samples >= first_item, last_item(samples, first_item)
-    mean_direction = (_directions(policy, samples) * is_item[..., None]).sum(2)
+    mean_direction = (_directions(network, samples) * is_item[..., None]).sum(2)
     mean_direction /= jnp.maximum(is_item.sum(-1, keepdims=True), 1)
-    likeness = _directions(policy, jnp.maximum(ends, 0)) @ mean_direction.swapaxes(1, 2)
+    likeness = _directions(network, jnp.maximum(ends, 0)) @ mean_direction.swapaxes(1, 2)
     fitness = likeness + 4 * (endings[:, None] == ends[..., None]) + 4 * is_item.any(-1)[:, None]
     chosen = fitness.argmax(-1)
 
     paths = jnp.take_along_axis(samples, chosen[..., None], 1)
     old, new = jnp.take_along_axis(endings, chosen, 1)[..., None], ends[..., None]
     paths = jnp.where(paths == old, new, jnp.where(paths == new, old, paths))
-    grammar = policy.grammar(encoding)
+    grammar = network.grammar(encoding)
     paths = jnp.where(new < 0, PAD, _looking_first(paths, new, grammar))
     allowed = grammar.along(paths)
-    log_probs, _ = score_sessions(policy, encoding, paths, allowed, temperature)
+    log_probs, _ = score_sessions(network, encoding, paths, allowed, temperature)
     return paths, jnp.where(allowed.is_choice(), log_probs, 0).sum(-1)
 
 
 def _looking_first(
     paths: Int[Array, "B K T"], ends: Int[Array, "B K 1"], grammar: Grammar
 ) -> Int[Array, "B K T"]:
-    """Puts the end in place of the last item looked at, if a path looks only at other items."""
+    """Makes a path view its final item before buying it, in place of the last item it viewed."""
     first_item = grammar.tokens.first_item
     is_look = (paths >= first_item) & (grammar.runs(paths) != grammar.tokens.purchase)
     looked_at = jnp.where(is_look, paths, PAD)
@@ -52,6 +51,8 @@ def _looking_first(
     return jnp.where(is_look & is_last & ~(looked_at == ends).any(-1, keepdims=True), ends, paths)
 
 
-def _directions(policy: Policy, tokens: Int[Array, "B *rest"]) -> Float[Array, "B *rest D"]:
-    rows = policy.embed(tokens)[..., DIRECTION].astype(jnp.float32)
+def _directions(
+    network: EncoderDecoder, tokens: Int[Array, "B *rest"]
+) -> Float[Array, "B *rest D"]:
+    rows = network.embed(tokens)[..., network.spec.traits.direction].astype(jnp.float32)
     return rows / jnp.maximum(jnp.linalg.norm(rows, axis=-1, keepdims=True), 1e-6)

@@ -9,10 +9,11 @@ from jaxtyping import Array, Float, Int, Key
 
 from recpilot_jax.kernels.log_probs import Sums, log_probs
 from recpilot_jax.kernels.top_p import draw
-from recpilot_jax.policy.copy_head import Written
-from recpilot_jax.policy.grammar import Allowed
+from recpilot_jax.policy.batch import Batch
+from recpilot_jax.policy.grammar import Allowed, Prefixes
 from recpilot_jax.policy.layers import Dropout
-from recpilot_jax.policy.network import Encoding, Policy
+from recpilot_jax.policy.losses import Mean
+from recpilot_jax.policy.networks.encoder_decoder import EncoderDecoder, Encoding
 from recpilot_jax.policy.t5 import Cache
 from recpilot_jax.policy.tokens import BOS, EOS, PAD
 
@@ -47,7 +48,7 @@ def fold_each(keys: Key[Array, "*shape"], numbers: Int[Array, "..."]) -> Key[Arr
 
 
 def sample_group(
-    policy: Policy,
+    network: EncoderDecoder,
     encoding: Encoding,
     keys: Key[Array, "B"],
     group: int,
@@ -57,20 +58,20 @@ def sample_group(
     with_entropy: bool = False,
 ) -> Samples:
     """Samples G sessions for each history, in one loop that stops when all have ended."""
-    spec, grammar = policy.spec, policy.grammar(encoding)
+    spec, grammar = network.spec, network.grammar(encoding)
     sample_keys = fold_each(keys[:, None], jnp.arange(group))
     backend = spec.kernels.draw
-    table = backend.lay_out(policy.table, spec.dtype)
+    table = backend.lay_out(network.table, spec.dtype)
 
     def unfinished(loop: _Loop) -> Array:
         going = (loop.previous != EOS) & (loop.previous != PAD)
         return spec.shards.any(going) & (loop.position < grammar.length)
 
     def step(loop: _Loop) -> _Loop:
-        states, cache = policy.decode_step(encoding, loop.previous, loop.cache, loop.position)
+        states, cache = network.decode_step(encoding, loop.previous, loop.cache, loop.position)
         allowed = grammar.allowed(loop.previous, loop.run, loop.position)
-        written = Written(loop.samples.tokens, loop.position.reshape(1, 1, 1))
-        head = policy.head(encoding, states, allowed, temperature, written)
+        prefixes = Prefixes(loop.samples.tokens, loop.position.reshape(1, 1, 1))
+        head = network.head(encoding, states, allowed, temperature, prefixes)
         now = fold_each(sample_keys, loop.position)
         token, log_prob, sums = draw(
             head, now, top_p, backend, laid_out=table, with_entropy=with_entropy
@@ -91,12 +92,12 @@ def sample_group(
         jnp.zeros(shape),
     )
     start = jnp.full(shape[:2], BOS, jnp.int32)
-    first = _Loop(jnp.int32(0), start, start, policy.empty_cache(*shape[:2]), empty)
+    first = _Loop(jnp.int32(0), start, start, network.empty_cache(*shape[:2]), empty)
     return lax.while_loop(unfinished, step, first).samples
 
 
 def score_sessions(
-    policy: Policy,
+    network: EncoderDecoder,
     encoding: Encoding,
     sessions: Int[Array, "B G T"],
     allowed: Allowed,
@@ -108,9 +109,9 @@ def score_sessions(
 ) -> tuple[Float[Array, "B G T"], Float[Array, "B G T"]]:
     """Returns each token's log-probability, as `sample_group` does, and each position's entropy.
 
-    If these very weights `sampled` the sessions, the sampler's sums save a pass over the table.
+    If the same weights produced `sampled`, its normalisers save one pass over the item table.
     """
-    states, known = policy.decode(encoding, sessions, drop), None
+    states, known = network.decode(encoding, sessions, drop), None
     if sampled is not None:
         # The sums are of the sampler's states, which in bfloat16 are rounded differently.
         states = sampled.states + (states - lax.stop_gradient(states))
@@ -118,11 +119,18 @@ def score_sessions(
     states, allowed, tokens, known = jax.tree.map(
         lambda x: lax.collapse(x, 1, 3), (states, allowed, sessions, known)
     )
-    written = Written(sessions, jnp.arange(sessions.shape[-1])[None, None])
-    head = policy.head(encoding, states, allowed, temperature, written)
-    backend = policy.spec.kernels.log_probs
+    head = network.head(encoding, states, allowed, temperature, Prefixes.all_of(sessions))
+    backend = network.spec.kernels.log_probs
     chosen, entropy = log_probs(head, tokens, backend, with_entropy=with_entropy, known=known)
     return chosen.reshape(sessions.shape), entropy.reshape(sessions.shape)
+
+
+def session_loss(network: EncoderDecoder, encoding: Encoding, batch: Batch, drop: Dropout) -> Mean:
+    """Returns the next-token cross-entropy of the sessions that really followed the histories."""
+    targets = jnp.asarray(batch.target)[:, None]
+    allowed = network.spec.grammar.in_training(targets)
+    log_probs, _ = score_sessions(network, encoding, targets, allowed, drop=drop)
+    return Mean.of(-log_probs, allowed.is_choice())
 
 
 def last_item_position(sessions: Int[Array, "*shape T"], first_item: int) -> Int[Array, "*shape"]:

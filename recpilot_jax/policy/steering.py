@@ -1,7 +1,8 @@
-"""Steering: the few weights by which GRPO moves the causal network towards a user's rewards.
+"""Steering: a few extra weights, by which GRPO moves a network towards a user's own rewards.
 
-That network scores an item of the history by its counts, and cannot tell a dear one from a cheap
-one. So each reward gives every item a value, and GRPO learns how much the values add to the logits.
+The causal network scores an item of the history by its counts, so it cannot tell a costly item from
+a cheap one. Each reward therefore gives every item a value, and GRPO learns how much of that value
+to add to the item's logit.
 """
 
 from typing import Any, NamedTuple
@@ -10,25 +11,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from recpilot_jax.kernels.head import MASKED, Head
 from recpilot_jax.kernels.rows import pad_to
 from recpilot_jax.kernels.shards import Shards
+from recpilot_jax.policy.grammar import Grammar, Prefixes
 from recpilot_jax.policy.tokens import Tokens
 
 STEERING, REWARD_VALUES = "steering", "reward_values"
-"""The names under which the trained weights and the fixed values stand beside a policy's."""
+"""The keys, among a network's weights, of the trained steering weights and the fixed values."""
 GAIN = 20.0
 """The weights are multiplied by this, so that they learn within a short stage."""
 LEVELS = np.linspace(0.1, 1.2, 12, dtype=np.float32)
-"""The decoder is told which of these shares of a reward's scale the basket has passed."""
+"""The decoder reads which of these fractions of a reward's scale its basket's total has passed."""
 WIDTH_UNIT = 32
 """The GPU kernels need a width that is a multiple of this, in bfloat16."""
 
 
 class RewardValues(NamedTuple):
-    """What the policy is told of each token, rare ones too, by each of R rewards."""
+    """The value that each of R rewards gives to each token, including rare items' tokens."""
 
     values: Float[Array, "tokens R"]
     scores: Float[Array, "tokens R"]
@@ -42,7 +44,7 @@ class RewardValues(NamedTuple):
 
 
 def steering_shapes(tokens: Tokens, items: int, rewards: int, width: int) -> dict[str, Any]:
-    """Returns the shapes of what stands beside a policy's weights. `items` counts rare ones too."""
+    """Returns the shapes of the steering weights and values. `items` includes the rare items."""
 
     def of(*shape: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(shape, jnp.float32)
@@ -64,7 +66,7 @@ def wide_table(
 
 
 class Steering(NamedTuple):
-    """The trained weights, the rewards' values, and the table that has both items and values."""
+    """The steering weights, the rewards' values, and the item table widened by those values."""
 
     weights: dict[str, Array]
     rewards: RewardValues
@@ -79,20 +81,23 @@ class Steering(NamedTuple):
         self,
         head: Head,
         states: Float[Array, "B GP E"],
-        sessions: Int[Array, "B G T"],
-        is_named: Bool[Array, "B G P T"],
-        is_bought: Bool[Array, "B G T"],
+        prefixes: Prefixes,
+        grammar: Grammar,
         temperature: float,
     ) -> Head:
-        """Steers the next token, by the state and by the items that are named before it.
+        """Steers the next token, by the decoder state and by the items generated before it.
 
         Besides its features, an item of the history has a term for each earlier item with the same
-        value, and one for taking the basket past the scale. The last extras, the group's other
-        items, get neither: the sampler met them as rows of the table, and the scorer must agree.
+        value, and one for taking the basket's total past the scale. The other items of the
+        group's sessions, which are the head's last extras, get neither term: the sampler drew them
+        from the table, and scoring must give the same probabilities.
         """
         values, scales, count = self.rewards.values, self.rewards.scales, len(self.rewards.scales)
+        sessions, positions = prefixes
         named, offered = values[sessions], values[head.extra_ids]
-        is_named = is_named.astype(jnp.float32)
+        is_item, place = sessions >= grammar.tokens.first_item, jnp.arange(sessions.shape[-1])
+        is_named = (is_item[:, :, None] & (place < positions[..., None])).astype(jnp.float32)
+        is_bought = grammar.runs(sessions) == grammar.tokens.purchase
         totals = lax.collapse((is_named * is_bought[:, :, None]) @ named, 1, 3) / scales
         passed = lax.collapse(jax.nn.sigmoid(20 * (totals[..., None] - LEVELS)), 2)
         inputs = jnp.pad(passed, ((0, 0), (0, 0), (1, 0)), constant_values=1)

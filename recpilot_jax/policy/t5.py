@@ -72,7 +72,7 @@ class LocalEncoder(nnx.Module):
     def __call__(
         self, x: Float[Array, "B L E"], reach: Int[Array, "B L"], drop: Dropout
     ) -> Float[Array, "B L E"]:
-        """`reach` is how many steps back each step's user began.
+        """Encodes rows, in which a step's own user began `reach` steps before it.
 
         The row is cut into blocks of one window, and each attends to itself and the one before.
         """

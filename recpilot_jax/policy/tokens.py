@@ -28,10 +28,7 @@ class Tokens:
         return self.first_item + self.num_items
 
     def steps(self, session: Iterable[int]) -> Iterator[tuple[int, int]]:
-        """Decodes a session into (action, item) numbers.
-
-        Items before any action count as clicks.
-        """
+        """Decodes a session into (action, item) numbers. An item before any action is a click."""
         action = 0
         for token in session:
             if token >= self.first_item:

@@ -154,6 +154,7 @@ def _situation(
     history: HistorySummary, candidates: list[Item], has_kinds: bool
 ) -> tuple[Situation, list[Item]]:
     """Decides from the history what the shopper is choosing, and among which candidates."""
+    # Simulated sessions are no evidence of what the shopper is choosing, so only history counts.
 
     def of_kind(kind: str | None) -> list[Item]:
         return [item for item in candidates if item.kind == kind]

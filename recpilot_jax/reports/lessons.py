@@ -49,6 +49,7 @@ def from_a_rejection(
     bought: Item, pick: Item, report: Report, attributes: Sequence[Attribute], shelf: Sequence[Item]
 ) -> Lesson | None:
     """Finds the attribute in which a bought item most beats the top pick. Aspects come first."""
+    # The paper takes the aspect with the best NDCG, in which the purchase may in fact be worse.
     rated = {row.item: row.ratings for row in report.compared}
     in_aspects = {name for aspect in report.aspects for name in aspect.attributes}
     found = []

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from recpilot_jax.llm.cache import Cache
 from recpilot_jax.reports import page_files
 from recpilot_jax.reports.document import Report
+from recpilot_jax.storage import migrations
 from recpilot_jax.storage.paths import Location, locate, resolved
 from recpilot_jax.storage.sqlite import SqliteFile
 
@@ -111,7 +112,10 @@ class Memory:
             folder / f"{stem}.{ending}"
             for folder in {default, *(locate(folder) for folder, _ in noted)}
             if folder.is_dir()
-            for stem in (*(stem for _, stem in noted), *page_files.named_after(user, folder))
+            for stem in (
+                *(stem for _, stem in noted),
+                *migrations.reports_named_after(user, folder),
+            )
             for ending in page_files.ENDINGS
         )
         return sorted({file for file in files if file.exists()}, key=str)

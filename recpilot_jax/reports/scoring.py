@@ -28,6 +28,7 @@ class Rubric:
 
     learnt: Mapping[str, float] = dataclasses.field(default_factory=dict)
     policy_weight: float = 16.0
+    """The weight of the model's probability, without which a report would discard what it knows."""
     delta: float = 0.25
 
     def weight(self, attribute: str) -> float:

@@ -8,7 +8,7 @@ from recpilot_jax.data.reading.database import Database, identifier
 from recpilot_jax.data.reading.formats import RATING_COLUMNS, LogFormat
 from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.data.reading.sources import reading, tables
-from recpilot_jax.data.reading.table import LONGEST_LINE, Table, Wanted, cleaned, shown
+from recpilot_jax.data.reading.table import LONGEST_LINE, ColumnSpec, Table, cleaned, shown
 from recpilot_jax.errors import RecPilotError, require
 
 
@@ -31,7 +31,7 @@ def read_reviews(
         return 0
     columns, broken, earlier = _columns(layout, reviews.columns), 0, 0
     needed = tuple(columns[field] for field in dict.fromkeys(["item", "text", *reviews.columns]))
-    wanted = Wanted(needed, reviews.encoding, "--review_", quotes=layout.quotes)
+    wanted = ColumnSpec(needed, reviews.encoding, "--review_", quotes=layout.quotes)
     for table in tables(database, reviews.data, wanted):
         with reading(table.name):
             table.find(wanted)
@@ -67,7 +67,7 @@ def _columns(layout: LogFormat, given: Mapping[str, str]) -> dict[str, str]:
     return columns | dict(given)
 
 
-def _load(database: Database, table: Table, wanted: Wanted, columns: Mapping[str, str]) -> None:
+def _load(database: Database, table: Table, wanted: ColumnSpec, columns: Mapping[str, str]) -> None:
     def value(column: str) -> str:
         one = dataclasses.replace(wanted, columns=(column,))
         is_missing = one.missing_from(name for name, _ in table.columns)

@@ -1,7 +1,7 @@
 """All the settings of a run."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.store import Dataset
@@ -9,8 +9,7 @@ from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.evaluation.config import EvaluationConfig
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
-from recpilot_jax.run.from_data import suited_batch_sizes, suited_settings
-from recpilot_jax.storage import migrations
+from recpilot_jax.run.setup.from_data import suited_batch_sizes, suited_settings
 
 PARTS: dict[str, type] = {
     "data": DataConfig,
@@ -20,14 +19,6 @@ PARTS: dict[str, type] = {
     "candidates": CandidateConfig,
     "evaluation": EvaluationConfig,
 }
-
-
-class KeptNetwork(NamedTuple):
-    """The network that a run must have, because its folder or its `--init_from` has it."""
-
-    name: str
-    sizes: dict[str, int]
-    """The sizes of an earlier export's weights, by their names in `PolicyConfig`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +31,8 @@ class RunConfig:
     keeps: Literal["best", "last", "grpo"] | None = None
     """Which checkpoint of a stage is tested, and which stage is exported.
 
-    `grpo` is the supervised stage's best and GRPO's last. None asks for that if there is a reward
-    of the user's own, and otherwise for the best.
+    `grpo` keeps the supervised stage's best and GRPO's last. None means `grpo` if the run has a
+    reward of the user's own, and otherwise `best`.
     """
     log_every: int = 10
     kernels: Literal["auto", "xla", "native", "mosaic_gpu", "pallas_tpu"] = "auto"
@@ -64,14 +55,17 @@ class RunConfig:
         require_range(self, "validation_users", 0)
         require_range(self, "item_shards", 0)
         require_positive(self, "log_every")
+        policy, scoring = self.policy, self.candidates.scoring
+        if scoring == "intent":
+            policy.require(policy.traits.purchase_head, "scoring = 'intent'", "has a purchase head")
+        else:
+            policy.require(policy.traits.decoder, f"scoring = '{scoring}'", "generates sessions")
+        if self.grpo.steps or self.grpo.own_rewards:
+            policy.require(policy.traits.decoder, "GRPO", "generates sessions")
         require(
-            self.policy.copy_head or self.candidates.scoring != "intent",
-            "CandidateConfig.scoring = 'intent' needs PolicyConfig.copy_head. "
-            "Set it to 'mean', or give --gin_file=models/paper.gin.",
-        )
-        require(
-            self.has_followers or not self.candidates.follower_weight,
-            "CandidateConfig.follower_weight needs the causal network and scoring = 'intent'.",
+            self.has_covisits or not self.candidates.follower_weight,
+            "CandidateConfig.follower_weight needs a network that uses co-visitation counts, and "
+            "scoring = 'intent'.",
         )
         require(
             not self.evaluation.deny_seen or self.item_shards == 1,
@@ -80,38 +74,35 @@ class RunConfig:
         )
 
     def for_data(self, dataset: Dataset, accelerators: int = 0) -> "RunConfig":
-        """Returns the config with the data's own settings, and a number for each that was None."""
-        # This waits until now, since gin files are first read over the default network's settings.
-        require(
-            self.policy.causal or not self.grpo.decoder_only,
-            "GrpoConfig.decoder_only needs the causal network.",
-        )
+        """Resolves every setting that is None from the data, and takes the data's `DataConfig`."""
         sized = self.with_batch_sizes(*suited_batch_sizes(dataset, self.policy, accelerators))
         sl, grpo = sized.sl, sized.grpo
         for_sl, for_grpo = suited_settings(dataset, self.policy, sl, grpo, self.validation_users)
-        sl, grpo = _settled(sl, **for_sl), _settled(grpo, **for_grpo)
+        sl, grpo = _with_unset(sl, **for_sl), _with_unset(grpo, **for_grpo)
         keeps = self.keeps or ("grpo" if grpo.own_rewards else "best")
         return dataclasses.replace(self, data=dataset.config, sl=sl, grpo=grpo, keeps=keeps)
 
     def with_batch_sizes(self, sl: int, grpo: int) -> "RunConfig":
         """Returns the config with these sizes for the stages that have none."""
         return dataclasses.replace(
-            self, sl=_settled(self.sl, batch_size=sl), grpo=_settled(self.grpo, batch_size=grpo)
+            self,
+            sl=_with_unset(self.sl, batch_size=sl),
+            grpo=_with_unset(self.grpo, batch_size=grpo),
         )
 
     def is_packed(self, stage: str) -> bool:
         """Says whether a stage trains on packed rows, and not on one example for each history."""
-        return stage == "sl" and self.policy.causal
+        return stage == "sl" and self.policy.traits.packed
 
     @property
-    def has_followers(self) -> bool:
+    def has_covisits(self) -> bool:
         is_wanted = self.candidates.follower_weight != 0
-        return is_wanted and self.policy.causal and self.candidates.scoring == "intent"
+        return is_wanted and self.policy.traits.covisitation and self.candidates.scoring == "intent"
 
     @property
     def steered_by(self) -> int:
         """The number of the user's rewards for which GRPO adds steering weights."""
-        return len(self.grpo.own_rewards) * self.policy.causal
+        return len(self.grpo.own_rewards) * self.policy.traits.steering
 
     @property
     def grpo_keeps_the_list(self) -> bool:
@@ -121,21 +112,14 @@ class RunConfig:
 
     @property
     def ranking(self) -> CandidateConfig:
-        """How validation and the test make lists, which must be as long as the test's longest."""
+        """The `CandidateConfig` of validation and the test, with the longest k that they need."""
         return dataclasses.replace(self.candidates, k=self.evaluation.depth)
 
     def stage(self, name: str) -> StageConfig:
         return self.sl if name == "sl" else self.grpo
 
-    @staticmethod
-    def from_dict(fields: dict[str, Any]) -> "RunConfig":
-        """Reads a stored config. A part that it lacks takes its defaults."""
-        fields = fields | {"data": migrations.data_config(fields.get("data", {}))}
-        parts = {name: part(**fields.get(name, {})) for name, part in PARTS.items()}
-        return RunConfig(**fields | parts)
 
-
-def _settled(config: Any, **suited: float) -> Any:
+def _with_unset(config: Any, **suited: float) -> Any:
     unset = {name: value for name, value in suited.items() if getattr(config, name) is None}
     return dataclasses.replace(config, **unset)
 
@@ -146,8 +130,8 @@ def changes(old: Any, new: Any) -> dict[str, str]:
     for field in dataclasses.fields(old):
         before, after = getattr(old, field.name), getattr(new, field.name)
         name = f"{type(old).__name__}.{field.name}"
-        if dataclasses.is_dataclass(before):
+        if field.name in PARTS:
             found |= changes(before, after)
-        elif before != after:
+        elif field.repr and before != after:
             found[name] = f"{name} was {before!r} and is now {after!r}"
     return found

@@ -21,13 +21,15 @@ from recpilot_jax.model.card import Card
 from recpilot_jax.model.new_items import with_added_items, with_described_items, with_rows
 from recpilot_jax.model.related import related_arrays
 from recpilot_jax.model.stock import Stock
-from recpilot_jax.policy.followers import FOLLOWERS
-from recpilot_jax.policy.network import Params
+from recpilot_jax.policy.covisitation import COVISITS
+from recpilot_jax.policy.spec import Params
 from recpilot_jax.policy.steering import STEERING
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.initial_weights import ATTRIBUTES, InitialWeights
-from recpilot_jax.run.learnt_purchases import record_training
 from recpilot_jax.run.refit import FINAL
+from recpilot_jax.run.results.learnt_purchases import record_training
+from recpilot_jax.run.setup.catalogue_text import CatalogueText
+from recpilot_jax.run.setup.initial_weights import ATTRIBUTES, InitialWeights
+from recpilot_jax.run.training import selection
 from recpilot_jax.storage.paths import Location
 
 
@@ -43,22 +45,22 @@ def export(
     It keeps the items that were added to the exports of `run_folder`, by default the run's own.
     """
     run.stopwatch.begin("export")
-    weights = on_host(best[run.chosen_stage(progress)], run.spec.shards, run.mesh)
+    weights = on_host(best[selection.chosen_stage(run.config, progress)], run.spec.shards, run.mesh)
 
     def write() -> None:
         home = run_folder or run.folder
         model = _model(run, progress, weights, home)
         added = read_added(home / "export") | read_added(home / FINAL)
-        write_bundle(folder, with_added_items(model, added))
+        write_bundle(folder, with_added_items(model, added), run.spec.network)
 
     by_leader(write)
 
 
 def _model(run: Run, progress: Progress, params: Params, home: Location) -> Model:
-    """Builds the model, with rows too for carried items and for all that the catalogue lists."""
-    dataset, stage = run.dataset, run.chosen_stage(progress)
+    """Builds the model, with embeddings too for a warm start's items and the catalogue's."""
+    dataset, stage = run.dataset, selection.chosen_stage(run.config, progress)
     start = InitialWeights.read(run.folder)
-    follower_weight = run.follower_weight(progress)
+    follower_weight = selection.follower_weight(run.config, progress)
     card = Card(
         policy=run.config.policy,
         candidates=dataclasses.replace(run.config.candidates, follower_weight=follower_weight),
@@ -75,14 +77,17 @@ def _model(run: Run, progress: Progress, params: Params, home: Location) -> Mode
         learnt_from=record_training(dataset, start.learnt, home),
         rewards=run.steered_by if STEERING in params else (),
     )
-    readable = dataset.item_ids if card.policy.copy_head else dataset.item_ids[: card.num_items]
+    readable = (
+        dataset.item_ids if run.spec.traits.rare_items else dataset.item_ids[: card.num_items]
+    )
     weights = flatten(params)
     weights.pop(ATTRIBUTES, None)  # Kept weights have them in their items' rows.
     if follower_weight:
-        weights[FOLLOWERS] = run.followers
-    model = Model(card, readable, weights, related=_related(run))
+        weights[COVISITS] = run.covisits
+    text = run.text.of(dataset, run.spec.traits)
+    model = Model(card, readable, weights, related=_related(run, text))
     model = with_rows(model, start.carried_ids, start.carried_rows)
-    listed = text.listed if (text := run.text) else dataset.catalogue()
+    listed = text.listed if text else dataset.catalogue()
     model = model._replace(stock=_stock(dataset, model.item_ids, listed))
     if text is None:
         return model
@@ -91,10 +96,10 @@ def _model(run: Run, progress: Progress, params: Params, home: Location) -> Mode
     return with_described_items(model._replace(text=described), listed)
 
 
-def _related(run: Run) -> dict[str, np.ndarray]:
-    """Counts the baskets, and describes every item of the log or the catalogue by its pieces."""
+def _related(run: Run, text: CatalogueText | None) -> dict[str, np.ndarray]:
+    """Returns the tables behind `bought_with` and `similar`: basket counts and word pieces."""
     ids, baskets = run.dataset.item_ids, bought_together(run.dataset)
-    if (text := run.text) is None:
+    if text is None:
         return related_arrays(ids, baskets=baskets)
     ids, known = list(dict.fromkeys([*ids, *text.listed])), run.dataset.tokens.num_items
     others = text.pieces.bags([item_text(text.listed.get(item, {})) for item in ids[known:]])
@@ -104,14 +109,13 @@ def _related(run: Run) -> dict[str, np.ndarray]:
 
 
 def _layout(trained: LogFormat) -> LogFormat:
-    """Returns the layout without a split column, which no later log has, or any user's id."""
+    """Returns the layout to store: without a split column, and without any filter on user ids."""
     keep = tuple(x for x in trained.keep if not is_user_column(x.column, trained))
     return dataclasses.replace(trained, split="", keep=keep)
 
 
 def _stock(dataset: Dataset, item_ids: list[str], listed: Fields) -> Stock:
-    about, barred = dataset.summary.get("catalogue", {}), []
-    if "bars_unlisted" in about:  # An earlier release did not check that its catalogue was whole.
-        unlisted, withdrawn = (x for x in item_ids if x not in listed), {*about["withdrawn"]}
-        barred = [item for item in unlisted if about["bars_unlisted"] or item in withdrawn]
+    about = dataset.summary.get("catalogue", {})
+    unlisted, withdrawn = (x for x in item_ids if x not in listed), {*about.get("withdrawn", ())}
+    barred = [item for item in unlisted if about.get("bars_unlisted") or item in withdrawn]
     return Stock(barred, recent_sales(dataset), dataset.aliases())

@@ -17,9 +17,9 @@ from recpilot_jax.learner.cluster import is_leader
 from recpilot_jax.learner.own_rewards import RewardFunction
 from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.run.config import changes
-from recpilot_jax.run.gin_config import as_bindings, load_config
 from recpilot_jax.run.pipeline import RunRequest, allow_cpu_platform, train_run
 from recpilot_jax.run.refit import FINAL
+from recpilot_jax.run.setup.gin_config import GinSettings, as_bindings
 from recpilot_jax.run.summary.terminal import make_console
 from recpilot_jax.storage.buckets import explained
 from recpilot_jax.storage.paths import Location, locate
@@ -86,8 +86,7 @@ def fit(
     allow_cpu_platform()
     with explained():
         files = [_text(file, "A gin file") for file in gin_files]
-        configure = functools.partial(load_config, files, bindings + as_bindings(more), ())
-        config, _ = configure(None)
+        config = (gin := GinSettings(files, bindings + as_bindings(more))).config()
         require(
             not named or config.grpo.steps != 0,
             "Rewards are used by GRPO, and this run has no GRPO steps. Give grpo.gin.",
@@ -96,7 +95,7 @@ def fit(
             _require_as_prepared(data, config.data, {*settings, *more})
         folder = locate(_text(run_dir, "run_dir"))
         earlier = None if init_from is None else _text(init_from, "init_from")
-        request = RunRequest(folder, data, configure, earlier, functions)
+        request = RunRequest(folder, data, gin, earlier, functions)
         console = make_console(quiet=not (progress and is_leader()))
         return FittedRun(folder, *train_run(request, console))
 

@@ -2,29 +2,28 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 from rich.console import Console
 
 from recpilot_jax.data.inputs import DataInput
-from recpilot_jax.learner.cluster import by_leader, is_leader
+from recpilot_jax.learner.cluster import by_leader, is_leader, on_any_host
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.cpu import release_freed_memory
 from recpilot_jax.learner.own_rewards import RewardFunction
 from recpilot_jax.model.bundle import read_model, write_bundle
-from recpilot_jax.run.config import KeptNetwork, RunConfig, changes
-from recpilot_jax.run.evaluator import Evaluator
+from recpilot_jax.run.config import RunConfig, changes
 from recpilot_jax.run.exporting import export
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.hosts import Opened, on_all_hosts
-from recpilot_jax.run.profile import traces
-from recpilot_jax.run.progress_display import PreparingDisplay, TrainingDisplay, breaking_silence
 from recpilot_jax.run.refit import FINAL, Refit, pending_refit, stored_check, why_no_refit
-from recpilot_jax.run.results import learnt_before_training
-from recpilot_jax.run.resuming import COUNTING, create_or_resume, network_to_keep
-from recpilot_jax.run.stopping import STOPPED
+from recpilot_jax.run.results.evaluator import Evaluator
+from recpilot_jax.run.results.writing import learnt_before_training
+from recpilot_jax.run.setup.gin_config import GinSettings
+from recpilot_jax.run.setup.hosts import Opened, on_all_hosts
+from recpilot_jax.run.setup.kernel_choice import choose_kernels
+from recpilot_jax.run.setup.opening import COUNTING, create_or_resume, stored_settings
 from recpilot_jax.run.stopwatch import Stopwatch
 from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.run.summary.terminal import (
@@ -34,7 +33,16 @@ from recpilot_jax.run.summary.terminal import (
     print_times,
     print_traces,
 )
-from recpilot_jax.run.trainer import Trainer
+from recpilot_jax.run.training.profile import traces
+from recpilot_jax.run.training.progress_display import (
+    PreparingDisplay,
+    TrainingDisplay,
+    breaking_silence,
+)
+from recpilot_jax.run.training.selection import chosen_stage
+from recpilot_jax.run.training.stopping import STOPPED
+from recpilot_jax.run.training.trainer import Trainer
+from recpilot_jax.storage import migrations
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.files import read_json, write_text
 from recpilot_jax.storage.paths import Location
@@ -47,8 +55,7 @@ class RunRequest:
     folder: Location
     data: DataInput | None
     """The log or the prepared folder. None asks for the made-up demo shop."""
-    configure: Callable[[KeptNetwork | None], tuple[RunConfig, str]]
-    """Returns the config for a network that must be kept, and the same as one gin file."""
+    settings: GinSettings
     init_from: str | None = None
     reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)
     """The rewards in `GrpoConfig.own_rewards` that come as functions, and are not imported."""
@@ -62,10 +69,10 @@ def allow_cpu_platform() -> None:
 
 
 def train_run(request: RunRequest, console: Console) -> tuple[dict[str, Any], str | None]:
-    """Does whatever is still to do in a run. All hosts must call it.
+    """Runs whichever of preparing, training, testing, exporting and refitting remain to be done.
 
-    It returns the results, and why there is no refit, if there is none. If SIGTERM comes during
-    training, it saves a checkpoint and raises `SystemExit(STOPPED)`.
+    All hosts must call it. It returns the results, and the reason if there is no refit. If SIGTERM
+    comes during training, it saves a checkpoint and raises `SystemExit(STOPPED)`.
     """
     keep_compiled_programs()
     stopwatch = Stopwatch()
@@ -79,16 +86,17 @@ def _all_that_is_left(
     folder = request.folder
     profile = folder / "profile" if request.profile and is_leader() else None
     earlier_traces = traces(profile) if profile else set()
-    kept = by_leader(lambda: network_to_keep(folder, request.init_from))
-    config, gin_text = request.configure(kept and KeptNetwork(*kept))
+    stored = by_leader(lambda: stored_settings(folder, request.init_from, request.settings))
+    config = request.settings.config(stored)
     with _opened(request, config, console, stopwatch) as (run, changed):
         by_leader(lambda: _introduce(console, run, request.data, config, changed))
         outputs = (folder / name for name in ("results.json", "summary.html", "export"))
         is_done = by_leader(lambda: run.finished and all(path.exists() for path in outputs))
         if not is_done:
-            by_leader(lambda: write_text(folder / "config.gin", gin_text))
+            by_leader(lambda: write_text(folder / "config.gin", request.settings.as_file(config)))
+            run = _with_kernels(console, run)
             _train_test_and_export(console, run, profile)
-        results = by_leader(lambda: read_json(folder / "results.json"))
+        results = by_leader(lambda: migrations.run_results(read_json(folder / "results.json")))
         why_not = why_no_refit(run)
         print_results(console, results)
         if not why_not:
@@ -128,14 +136,14 @@ def _opened(
         on_all_hosts(on_the_leader, folder, config) as (run, changed),
     ):
         preparing.close()
-        run.reward_functions, run.stopwatch = request.reward_functions, stopwatch
-        yield run, changed
+        functions = request.reward_functions
+        yield dataclasses.replace(run, reward_functions=functions, stopwatch=stopwatch), changed
 
 
 def _introduce(
     console: Console, run: Run, data: DataInput | None, asked: RunConfig, changed: list[str]
 ) -> None:
-    """Prints the data's summary, and whatever was asked for but stays or has changed."""
+    """Prints the data's summary, any settings that prepared data overrides, and any changes."""
     print_data(console, run.dataset)
     if not run.finished and (count := learnt_before_training(run)) and count["purchases"]:
         console.print(decision.leak_sentence({"carried_on": True, "learnt_before": count}))
@@ -149,7 +157,8 @@ def _introduce(
         console.print(f"Since the last command, {change}.")
 
 
-def _train_test_and_export(console: Console, run: Run, profile: Location | None) -> None:
+def _with_kernels(console: Console, run: Run) -> Run:
+    """Names the devices, and chooses the kernels' back ends unless the run has a stored choice."""
     hosts, shards = jax.process_count(), run.spec.item_shards
     console.print(
         f"Training in {run.folder}, on {run.mesh.size} x {jax.devices()[0].device_kind}"
@@ -160,28 +169,35 @@ def _train_test_and_export(console: Console, run: Run, profile: Location | None)
     if run.kernels is None and run.config.kernels != "xla":
         console.print("Checking and timing the kernels. RunConfig.kernels = 'xla' skips this.")
     run.stopwatch.begin("kernels")
-    print_kernels(console, *run.settle_kernels())
+    kernels, verdicts = run.kernels, dict[str, Any]()
+    if on_any_host(kernels is None) or kernels is None:
+        kernels, verdicts = choose_kernels(run.folder, run.config, run.spec)
+    print_kernels(console, kernels, verdicts)
+    return dataclasses.replace(run, kernels=kernels)
+
+
+def _train_test_and_export(console: Console, run: Run, profile: Location | None) -> None:
     run.stopwatch.begin("start")
     evaluator = Evaluator(run)
     trainer = _trained(console, run, evaluator, profile)
     progress = trainer.progress
     export(run, progress, trainer.best, run.folder / "export")
-    vars(run).pop("text", None)  # A large catalogue's takes a gigabyte, which the test needs.
+    run.text.clear()  # A large catalogue's takes a gigabyte, which the test needs.
     release_freed_memory()
     console.print(f"Wrote {run.folder / 'export'}." + " Testing it." * run.config.data.holds_out)
     evaluator.test(progress, trainer.best)
-    run.finished = True
-    by_leader(run.write_manifest)
+    by_leader(dataclasses.replace(run, finished=True).write_manifest)
 
 
 def _refit(console: Console, run: Run, stage: str, refit: Refit) -> None:
     """Trains the refit and writes `final`, which is the export itself if the refit is worse."""
     console.print("\nRefitting on all sessions. RunConfig.refit = False skips this.")
     trainer = _trained(console, refit.run, evaluator := Evaluator(refit.run), None)
-    weights = trainer.best[refit.run.chosen_stage(trainer.progress)]
+    weights = trainer.best[chosen_stage(refit.run.config, trainer.progress)]
     check = evaluator.gain_over(run, stage, weights)
     if check and check["high"] < 0:
-        by_leader(lambda: write_bundle(run.folder / FINAL, read_model(run.folder / "export")))
+        tested, network = run.folder / "export", run.spec.network
+        by_leader(lambda: write_bundle(run.folder / FINAL, read_model(tested), network))
     else:
         export(refit.run, trainer.progress, trainer.best, run.folder / FINAL, run.folder)
     by_leader(lambda: refit.mark_exported(check))

@@ -1,6 +1,6 @@
-"""The refit: the tested model's recipe, run again on every session, for the model to serve.
+"""The refit: the tested model is trained again on every session, to give the model to serve.
 
-It is a run of its own inside the run folder, so it resumes as any run does. Nothing reads it back.
+The refit is a run of its own inside the run folder, so it resumes as any run does.
 """
 
 import dataclasses
@@ -8,13 +8,16 @@ import hashlib
 import math
 from typing import Any, NamedTuple
 
-from recpilot_jax.data.packing import packed_cells
+from recpilot_jax.data.packing import packed_tokens
 from recpilot_jax.data.store import CATALOGUE
 from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.model.bundle import require_room
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.initial_weights import InitialWeights, make_initial_weights
+from recpilot_jax.run.setup.catalogue_text import TextCache
+from recpilot_jax.run.setup.initial_weights import InitialWeights, make_initial_weights
+from recpilot_jax.run.setup.warm_start import Earlier, warm_started
+from recpilot_jax.storage import migrations
 from recpilot_jax.storage.files import read_manifest, remove_folder, write_json
 from recpilot_jax.storage.paths import Location
 
@@ -23,7 +26,7 @@ FINAL, REFIT, PLAN = "final", "refit", "plan.json"
 
 
 class Refit(NamedTuple):
-    """A refit that is not yet exported, and the plan by which it is recognised later."""
+    """A refit that is not yet exported, and its `plan.json`, which holds a hash of its settings."""
 
     run: Run
     plan: dict[str, Any]
@@ -34,7 +37,7 @@ class Refit(NamedTuple):
 
 
 def stored_check(run_folder: Location) -> dict[str, float] | None:
-    """Returns what `mark_exported` stored. An earlier release did not check its refit."""
+    """Returns the refit's gain over the export, if `mark_exported` stored one."""
     return read_manifest(run_folder / REFIT / PLAN, VERSION, "a refit").get("check")
 
 
@@ -42,7 +45,7 @@ def why_no_refit(run: Run) -> str | None:
     config = run.config
     reasons = {
         "RunConfig.refit is False": not config.refit,
-        f"the {config.policy.network} network is not refitted": not config.policy.causal,
+        f"the {config.policy.network} network is not refitted": not run.spec.traits.packed,
         "the export has learnt from every session": not config.data.holds_out,
         "the log has a split of its own": bool(run.dataset.format.split),
     }
@@ -55,12 +58,12 @@ def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> 
     `most_steps` is the number of supervised steps that the user asked for, if any.
     """
     dataset, folder = run.dataset.with_everything(), run.folder / REFIT
-    growth = packed_cells(dataset) / packed_cells(run.dataset)
+    growth = packed_tokens(dataset) / packed_tokens(run.dataset)
     config = dataclasses.replace(
         _recipe(run.config, results, growth, most_steps), data=dataset.config
     )
-    refit = Run(folder, config, dataset, reward_functions=run.reward_functions)
-    refit.kernels, refit.stopwatch, refit.steered_by = run.kernels, run.stopwatch, run.steered_by
+    fresh: dict[str, Any] = {"init_from": None, "attribute_values": 0, "text": TextCache()}
+    refit = dataclasses.replace(run, folder=folder, config=config, dataset=dataset, **fresh)
     plan = {"version": VERSION, "recipe": _digest(run, config), "exported": False}
 
     def begin() -> int | None:
@@ -74,23 +77,23 @@ def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> 
         if stored.get("recipe") != plan["recipe"]:
             remove_folder(folder, PLAN)
             earlier = (
-                InitialWeights.read(run.folder).as_earlier(run.dataset) if run.init_from else None
+                Earlier.within(InitialWeights.read(run.folder), run.dataset)
+                if run.init_from
+                else None
             )
-            start = make_initial_weights(dataset, refit.spec, config, lambda: refit.text, earlier)
-            start.write(folder)
+            warm_started(make_initial_weights(refit), earlier, refit).write(folder)
         write_json(folder / PLAN, plan)
         return InitialWeights.read(folder).attribute_values
 
     if (attribute_values := by_leader(begin)) is None:
         return None
-    refit.attribute_values = attribute_values
-    return Refit(refit, plan)
+    return Refit(dataclasses.replace(refit, attribute_values=attribute_values), plan)
 
 
 def _recipe(
     config: RunConfig, results: dict[str, Any], growth: float, most_steps: int | None
 ) -> RunConfig:
-    """Returns a config with as many passes as the exported checkpoint had, in each stage."""
+    """Returns a config with as many epochs as the exported checkpoint had, in each stage."""
     reached = results["validation"]
     steps = min(math.ceil(reached["sl"]["step"] * growth), most_steps or math.inf)
     grpo_steps = reached["grpo"]["step"] if results["best"] == "grpo" else 0
@@ -108,7 +111,8 @@ def _digest(run: Run, config: RunConfig) -> str:
     """Hashes all that the refit's export depends on."""
     grpo = config.grpo if config.grpo.length else None
     settings = config.seed, config.policy, config.sl, grpo, config.candidates, run.dataset.format
-    digest = hashlib.sha256(repr((settings, run.dataset.fingerprint, run.init_from)).encode())
+    recipe = repr((settings, run.dataset.fingerprint, run.init_from))
+    digest = hashlib.sha256(migrations.refit_recipe(recipe).encode())
     digest.update(run.dataset.format.unlisted_items.encode())
     if (catalogue := run.dataset.local / CATALOGUE).exists():
         digest.update(catalogue.read_bytes())

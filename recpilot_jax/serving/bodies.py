@@ -151,6 +151,3 @@ class ErrorResponse(BaseModel):
     """The body of an error response."""
 
     detail: str
-
-
-Asked = RecommendRequest

@@ -2,13 +2,12 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.filters import ResolvedFilters
 from recpilot_jax.model.predictor import Predictor
-from recpilot_jax.model.queries import Query
 from recpilot_jax.model.runner import ProgramPlan, is_finite
 from recpilot_jax.storage.buckets import explained
 
@@ -21,18 +20,6 @@ class ServedModel(NamedTuple):
     """The filters that apply to every request, from the service's flags."""
     generation: int
     """The number of this load: 1 at the start, and one more for each reload."""
-
-
-class Served(NamedTuple):
-    """The form in which the simulation's adapter builds its queries."""
-
-    predictor: Predictor
-    reader: object
-    filters: ResolvedFilters
-    generation: int
-
-    def query(self, history: Sequence[object], filters: ResolvedFilters, user: str = "") -> Query:
-        return self.predictor.queries.from_request(history, filters, user)
 
 
 class Deployment:
@@ -72,6 +59,6 @@ class Deployment:
             outputs = runner.run(predictor.queries.new_visitor(kind))
             require(is_finite(outputs), "The model gives scores that are not numbers.")
         for plan in in_use if runner.has_head else ():
-            runner.compile(plan)
+            runner.compile(plan._replace(sampled_k=plan.sampled_k * runner.samples))
         predictor.index.check([""], "")  # This indexes the ids' spellings before any request waits.
         return ServedModel(predictor, filters, generation)

@@ -72,16 +72,17 @@ class RequestHandler:
     async def recommend(self, request: RecommendRequest) -> Json:
         served = self._deployment.current
         predictor, filters = served.predictor, await self._filters(served, request)
+        has_sessions = not filters.lists_only and predictor.runner.samples
         require(
-            not (request.report and filters.lists_only),
-            "A report needs sessions, and lists_only samples none.",
+            has_sessions or not request.report,
+            "A report needs sessions, which lists_only, or a network with no decoder, leaves out.",
         )
         build = functools.partial(
             predictor.records.record, *await self._run(predictor, request, filters)
         )
         is_slow = _needs_more_paths(predictor, filters)
         record = await self._paths.run(build, is_admitted=True) if is_slow else build()
-        if request.report or (request.report is None and self._reports and not filters.lists_only):
+        if request.report or (request.report is None and self._reports and has_sessions):
             record["report"] = await self._send_for_report(record)
             self.metrics.reports.labels("yes" if "id" in record["report"] else "no").inc()
         return self._list_response("recommend", request.user, predictor, filters, record)

@@ -97,7 +97,7 @@ class StudyContext:
 
     @property
     def is_shop(self) -> bool:
-        return self.world.till is not None
+        return self.world.price_list is not None
 
     @property
     def liked(self) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from recpilot_jax.catalogue.items import read_attributes
-from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.errors import require
 from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import LlmConfig
@@ -27,7 +27,7 @@ from recpilot_jax.simulation.world_reading import Setting, read_world
 
 def create_shop(
     log: Any,
-    layout: LogFormat,
+    options: ReadOptions,
     items: Any,
     users: int | None,
     seed: int,
@@ -46,9 +46,10 @@ def create_shop(
     require(items is not None or not url, "LLM shoppers need the catalogue: give items.")
     require(view_name in VIEWS, f"The item view {view_name!r:.40} is none of: {', '.join(VIEWS)}.")
     require(view_name == "text" or bool(url), f"item_view {view_name} needs an LLM: give llm_url.")
-    catalogue = None if items is None else read_attributes(items, layout)
-    world = read_world(log, layout, catalogue, seed, setting=setting)
-    require(not (world.till and url), 'shopper="shop" takes no LLM.')
+    layout = options.layout()
+    catalogue = None if items is None else read_attributes(items, layout, options)
+    world = read_world(log, layout, catalogue, seed, options, setting)
+    require(not (world.price_list and url), 'shopper="shop" takes no LLM.')
     members = world.members(users)
     shoppers: Shoppers
     if url and model and memory_file:
@@ -58,7 +59,7 @@ def create_shop(
         memory = Memory(Path(memory_file))
         player = RolePlayer(world, members, Llm(LlmConfig(url, model, seed=seed)), view)
         shoppers = LlmShoppers(player, memory, HashedWords())
-    elif world.till:
+    elif world.price_list:
         shoppers = ShopShoppers(members, fit_habits(world), seed)
     else:
         shoppers = FastShoppers(world, members, fit_tastes(world))

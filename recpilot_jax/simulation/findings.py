@@ -47,7 +47,7 @@ def effect(cause: str, measure: str, gap: Estimate) -> str:
     return f"{cause} {verb} {measure}: {with_interval(gap)}."
 
 
-class Table(NamedTuple):
+class ResultTable(NamedTuple):
     title: str
     note: str
     rows: Mapping[str, Mapping[str, Estimate | float | str | None]]
@@ -84,7 +84,7 @@ class Findings(NamedTuple):
     """The answer to the question in one sentence, followed by sentences of detail."""
     method: str
     results: dict[str, Any]
-    tables: Sequence[Table]
+    tables: Sequence[ResultTable]
     plots: Sequence[Bars | Graph | Chart | None]
     caveats: Sequence[str] = ()
     """The limitations of this study, besides those that all studies share."""

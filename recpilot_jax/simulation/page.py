@@ -93,11 +93,11 @@ def _basis(context: StudyContext, study: str) -> list[str]:
             "fidelity study says whether it knows their tastes.",
             *filter(None, [context.player.view.tally.note]),
         ]
-    if not (till := context.world.till):
+    if not (price_list := context.world.price_list):
         return ["What shoppers want and how they rate are fitted to the log."]
     prices = "No prices were found, so spend counts items."
-    if till.source:
-        prices = f"Prices are from the {till.source}, and an item with none has the median."
+    if price_list.source:
+        prices = f"Prices are from the {price_list.source}, and an item with none has the median."
     return [
         "Baskets, buying again, the length of a visit and coming back are fitted to the log, where "
         f"a visit is one user's day. {prices}",

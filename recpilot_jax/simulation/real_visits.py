@@ -28,12 +28,12 @@ class RealVisits(NamedTuple):
 
 
 def visits_of(world: World, pairs: Interactions) -> RealVisits:
-    assert world.till
+    assert world.price_list
     days, is_bought = world.days(pairs.time), pairs.action == PURCHASE
     visit = visit_numbers(pairs.user, days)
     again = is_bought & were_bought(world, pairs.user, pairs.item)
     counted = (np.bincount(visit, x).astype(int) for x in (None, is_bought, again))
-    spend = np.bincount(visit, is_bought * world.till.prices[pairs.item])
+    spend = np.bincount(visit, is_bought * world.price_list.prices[pairs.item])
     starts = run_starts(visit)
     return RealVisits._make([pairs.user[starts], days[starts], *counted, spend])
 

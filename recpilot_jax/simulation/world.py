@@ -87,7 +87,7 @@ class World:
     seed: int
     by_time: bool = False
     """Whether validation and the test hold the latest interactions, instead of random ones."""
-    till: PriceList | None = None
+    price_list: PriceList | None = None
     """The items' prices with `--shopper shop`, and otherwise None."""
     utc_offset: int = 0
     layout: LogFormat = dataclasses.field(default_factory=LogFormat)
@@ -101,11 +101,13 @@ class World:
     def parts(self) -> dict[Part, Interactions]:
         """The interactions of each part of the split. A shop visit stays within one part."""
         user, time, rng = self.pairs.user, self.pairs.time, np.random.default_rng(self.seed)
-        unit = splits.visit_numbers(user, self.days(time)) if self.till else np.arange(len(user))
+        unit = (
+            splits.visit_numbers(user, self.days(time)) if self.price_list else np.arange(len(user))
+        )
         user, time = (column[run_starts(unit)] for column in (user, time))
         if not self.by_time:
             places = splits.at_random(user, rng)
-        elif self.till:
+        elif self.price_list:
             places = splits.by_one_time(user, self.days(time), rng)
         else:
             places = splits.by_own_time(user, time, rng)
@@ -138,7 +140,7 @@ class World:
         """Samples the users to simulate. For one seed, a larger sample contains a smaller."""
         eligible = np.flatnonzero(np.bincount(self.pairs.user) >= FEWEST_ITEMS)
         require(len(eligible) > 0, f"No user of the log has {FEWEST_ITEMS} different items.")
-        if self.till:
+        if self.price_list:
             eligible = np.intersect1d(eligible, self.past.user)
             require(
                 len(eligible) > 0, "No user with enough items has a visit before the held-out days."

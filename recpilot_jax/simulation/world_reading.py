@@ -84,13 +84,15 @@ def read_world(
     ids = logged + sorted(set(catalogue.ids if catalogue else []) - set(logged))
     require(len(ids) <= MOST_ITEMS, f"There are {len(ids):,} items. The limit is {MOST_ITEMS:,}.")
     pairs = Interactions(user, item, action, time, rating, given > 0)
-    till = PriceList(np.ones(len(ids), np.float32), "") if is_shop else None
+    price_list = PriceList(np.ones(len(ids), np.float32), "") if is_shop else None
     if prices:
         median = np.median(list(prices.values()))
         of_items = np.array([prices.get(id, median) for id in ids], np.float32)
-        till = PriceList(of_items, "log" if amount else "catalogue")
+        price_list = PriceList(of_items, "log" if amount else "catalogue")
     by_time = split == "time" or (is_shop and not split)
-    return World(users, ids, len(logged), pairs, catalogue, seed, by_time, till, offset, layout)
+    return World(
+        users, ids, len(logged), pairs, catalogue, seed, by_time, price_list, offset, layout
+    )
 
 
 def _listed_prices(catalogue: Catalogue | None, column: str) -> dict[str, float] | None:

@@ -11,15 +11,14 @@ from recpilot_jax.data.batches import SESSION_ITEMS
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.mesh import SPLIT, TABLE, placed_shapes
-from recpilot_jax.learner.optimiser import initial_state
-from recpilot_jax.learner.packed import ItemTerms, make_packed_step
+from recpilot_jax.learner.optimiser import ItemInputs, initial_state
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.policy.batch import Batch, PackedBatch, PackedShape, Pairs
 from recpilot_jax.policy.config import CandidateConfig
-from recpilot_jax.policy.followers import KEPT
-from recpilot_jax.policy.network import PolicySpec
-from recpilot_jax.run.initial_weights import FOLDS
-from recpilot_jax.run.ranker import ranking_programs, rows_in_a_call
+from recpilot_jax.policy.covisitation import KEPT
+from recpilot_jax.policy.spec import PolicySpec
+from recpilot_jax.run.results.ranker import ranking_programs, rows_in_a_call
+from recpilot_jax.run.setup.initial_weights import FOLDS
 from recpilot_jax.sizing.traffic import Collective, collectives
 
 
@@ -53,43 +52,39 @@ class Plan:
         self.spec, self.mesh = spec, mesh
         self._params = placed_shapes(spec.shapes(), mesh)
         table = self._params[TABLE]["embedding"]
-        self._offset = table.update(dtype=jnp.float16) if spec.config.copy_head else None
-        self._followers = [table.update(shape=(len(table), 2 * KEPT))] * spec.config.causal
+        self._offset = table.update(dtype=jnp.float16) if spec.traits.item_statistics else None
+        self._covisits = [table.update(shape=(len(table), 2 * KEPT))] * spec.traits.covisitation
 
     def table_bytes(self) -> tuple[int, float]:
-        """Returns the bytes of the table and its Adam moments on one device, with and without
-        padding.
-        """
+        """Returns one device's bytes of the table and its Adam moments: padded, and unpadded."""
         adam = self._state(StageConfig())
         tables = [x for path, x in jax.tree.leaves_with_path(adam) if TABLE in str(path)]
         whole = len(tables) * self.spec.tokens.size * self.spec.config.width * 4
         return _bytes(tables), whole / self.spec.item_shards
 
-    def step(self, config: StageConfig) -> Program:
-        if isinstance(config, SupervisedConfig) and self.spec.config.causal:
-            step: Any = make_packed_step(self.spec, config, self.mesh)
-            items = self.spec.tokens.num_items
-            chances = placed_shapes(jax.ShapeDtypeStruct((items,), jnp.int32), self.mesh)
-            terms = ItemTerms(self._offset, None, chances if 0 < config.negatives < items else None)
-            inputs = [self._state(config, by_row=True), self._packed(config), terms]
+    def step(self, config: SupervisedConfig | GrpoConfig) -> Program:
+        items, count = ItemInputs(self._offset), self.spec.tokens.num_items
+        inputs = [self._state(config), self._examples(config)]
+        if isinstance(config, GrpoConfig):
+            step: Any = make_grpo_step(self.spec, config, self.mesh)
+            inputs += [items, self._params]
         else:
-            inputs = [self._state(config), self._examples(config), self._offset]
-            if isinstance(config, SupervisedConfig):
-                step = make_supervised_step(self.spec, config, self.mesh)
-            elif isinstance(config, GrpoConfig):
-                step = make_grpo_step(self.spec, config, self.mesh)
-                inputs.append(self._params)
-        # Also on the device: the stage's best weights, the other folds' offsets, and the followers.
-        idle = [self._params, [self._offset] * (FOLDS - 1), self._followers]
+            step = make_supervised_step(self.spec, config, self.mesh)
+            if self.spec.traits.packed:
+                chances = placed_shapes(jax.ShapeDtypeStruct((count,), jnp.int32), self.mesh)
+                items = items._replace(chances=chances if 0 < config.negatives < count else None)
+                inputs = [self._state(config, by_row=True), self._packed(config)]
+            inputs.append(items)
+        # Also on the device: the stage's best weights, the other folds' offsets, and the covisits.
+        idle = [self._params, [self._offset] * (FOLDS - 1), self._covisits]
         return Program(step.trace(*inputs), _bytes(idle))
 
     def ranking(self, config: CandidateConfig) -> Program:
-        sampled, _ = ranking_programs(self.spec, config, self.mesh, 0)
-        traced = sampled.trace(self._params, self._history(rows_in_a_call(self.mesh)))
-        # Also on the device: Adam's two moments, both stages' best weights, offsets and followers.
-        return Program(
-            traced, _bytes([[self._params] * 4, [self._offset] * FOLDS, self._followers])
-        )
+        sampled, direct = ranking_programs(self.spec, config, self.mesh, 0)
+        largest = sampled if self.spec.traits.decoder else direct
+        traced = largest.trace(self._params, self._history(rows_in_a_call(self.mesh)))
+        # Also on the device: Adam's two moments, both stages' best weights, offsets and covisits.
+        return Program(traced, _bytes([[self._params] * 4, [self._offset] * FOLDS, self._covisits]))
 
     def needs(self, program: Program) -> Needs:
         """Compiles a program, and returns what it needs on each device."""

@@ -14,7 +14,7 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.choice import FUSED_BACKENDS, Kernels, backend_named
 from recpilot_jax.learner.mesh import make_mesh
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.sizing.programs import Plan
 
 GIB = 2**30

@@ -1,27 +1,130 @@
-"""Stored settings that lack a newer field get the value under which they were written."""
+"""All that knows of an older stored format. Each function gives what today's release would store.
 
-from collections.abc import Mapping
+In version 1 of the run folder and the export, two flags named the network. A file of that version
+may also lack fields, which get the values under which it was written.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-_EARLIER_LOG_FORMAT = {"leaves_out": (), "whole_visits": False, "own_offsets": False, "date": ""}
-_EARLIER_DATA_CONFIG = {"split": "last_purchase"}
+import numpy as np
+
+from recpilot_jax.errors import require
+from recpilot_jax.storage.paths import Location
+from recpilot_jax.storage.sqlite import move_database
+
+Fields = Mapping[str, Any]
+
+_LOG_FORMAT = {"leaves_out": (), "whole_visits": False, "own_offsets": False, "date": ""}
+_DATA_CONFIG = {"split": "last_purchase"}
+_STAGE = {"table_rate": 1.0, "table_decay": 0.0, "adam_b2": 0.999}
+_GRPO = {
+    "distinct_weight": 0.0,
+    "mean_length_weight": 0.0,
+    "scales_advantages": True,
+    "decoder_only": False,
+    "own_weight": 1.0,
+    "basket_weight": 0.0,
+}
 
 
-def log_format(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the fields of a stored `LogFormat`."""
-    return _EARLIER_LOG_FORMAT | dict(stored)
+def log_format(stored: Fields) -> dict[str, Any]:
+    """Migrates the fields of a `LogFormat`."""
+    return {**_LOG_FORMAT, **stored}
 
 
-def data_config(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the fields of a stored `DataConfig`."""
-    return _EARLIER_DATA_CONFIG | dict(stored)
+def data_config(stored: Fields) -> dict[str, Any]:
+    """Migrates the fields of a `DataConfig`."""
+    return {**_DATA_CONFIG, **stored}
 
 
-def kept_by_a_run(stored: Mapping[str, Any]) -> tuple[str, ...]:
+def policy_config(stored: Fields, prefix: str = "") -> dict[str, Any]:
+    """Migrates a `PolicyConfig`'s fields, or with a `prefix` the bindings of a `config.gin`."""
+    fields = dict(stored)
+    causal, copy_head = (fields.pop(prefix + name, None) for name in ("causal", "copy_head"))
+    if causal is None and copy_head is None:
+        return fields
+    network = "paper" if copy_head is False else "causal" if causal else "copy"
+    return {f"{prefix}network": network} | fields
+
+
+def export_card(stored: Fields) -> dict[str, Any]:
+    """Migrates an export's `config.json`."""
+    parts = {"data": data_config, "format": log_format, "policy": policy_config}
+    present = (name for name in parts if isinstance(stored.get(name), dict))
+    return {**stored, **{name: parts[name](stored[name]) for name in present}}
+
+
+def run_manifest(stored: Fields) -> dict[str, Any]:
+    """Migrates a run's `run.json`."""
+    config = stored["config"]
+    parts = {
+        "data": data_config(config["data"]),
+        "policy": policy_config(config["policy"]),
+        "sl": _STAGE | config["sl"],
+        "grpo": _GRPO | config["grpo"],
+    }
+    fingerprints = stored.get("reward_fingerprints", {})
+    return {"fingerprints": fingerprints, **stored, "config": config | parts}
+
+
+def refit_recipe(text: str) -> str:
+    """Spells the default network's settings as the hash in a stored `refit/plan.json` has them."""
+    now, then = (
+        "grammar={}, network='causal', options={{}})",
+        "copy_head=True, grammar={}, causal=True)",
+    )
+    for grammar in (True, False):
+        text = text.replace(now.format(grammar), then.format(grammar))
+    return text
+
+
+def kept_by_a_run(stored: Fields) -> tuple[str, ...]:
     """Names the fields of a run's stored `LogFormat` whose defaults have changed since.
 
     The run keeps its own values of those, or the same command would find other data in its log.
     """
     changed = "item", "time_zone", "rules", "catalogue_item", "catalogue_grouped"
-    added = *_EARLIER_LOG_FORMAT, "fees", "item_name", "catalogue_variants"
+    added = *_LOG_FORMAT, "fees", "item_name", "catalogue_variants"
     return () if stored.get("whole_visits") else (*changed, *added)
+
+
+def run_results(stored: Fields) -> dict[str, Any]:
+    """Migrates the fields of `results.json` from which a run's verdict is printed."""
+    added: dict[str, Any] = {"why_last": "last" if stored.get("keeps") == "last" else None}
+    if "paired" in stored and "protocol" not in stored:
+        added |= {"protocol": {"k": 10}, "leads": {"ndcg@10": stored["paired"][0]}}
+    return added | dict(stored)
+
+
+def clickstream(timeline: Sequence[np.ndarray], no_hour: int) -> list[np.ndarray]:
+    """Makes a clickstream's columns for prepared data that has only its sessions' steps.
+
+    The steps' counts of repeats are left out, since those include later events of the session.
+    """
+    item, action, _, day, session, _ = timeline
+    once, hour = (np.broadcast_to(np.int32(x), len(item)) for x in (1, no_hour))
+    return [item, action, once, day, session, hour, np.zeros((len(item), 0), np.float32)]
+
+
+def move_memory(inside: Path, beside: Path) -> None:
+    """Moves a memory file, and its cache, out of the folder of pages where it used to be kept."""
+    require(
+        not beside.exists(),
+        f"{inside} would be published with the pages, and {beside} is taken. Move it away.",
+    )
+    for ending in (".cache", ""):  # The memory moves last, so that a retry finds it.
+        move_database(Path(f"{inside}{ending}"), Path(f"{beside}{ending}"))
+
+
+def reports_named_after(user: str, folder: Location) -> Iterator[str]:
+    """Yields the stems of a user's report files that still have the user's id in their names."""
+    start = re.sub(r"[^A-Za-z0-9_-]+", "_", user).strip("_-")[:60] or "shopper"
+    for file in folder.glob(f"{start}-{'?' * 10}.json"):
+        with contextlib.suppress(ValueError, AttributeError):  # It is some other file.
+            if json.loads(file.read_bytes()).get("user") == user:
+                yield file.stem

@@ -1,4 +1,4 @@
-"""The curves of a sweep: what GRPO and the simple re-ranks earn on validation, and at what cost."""
+"""A sweep's curves: the reward against accuracy on validation, for GRPO and for re-ranking."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -13,12 +13,12 @@ from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.learner.checkpoints import Checkpoint
 from recpilot_jax.learner.mesh import on_mesh
 from recpilot_jax.learner.own_rewards import OwnRewards
-from recpilot_jax.policy.network import Params
+from recpilot_jax.policy.spec import Params
 from recpilot_jax.policy.steering import GAIN, STEERING
-from recpilot_jax.run import held_out_rewards
-from recpilot_jax.run.evaluator import Evaluator, most_sampled_users
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.user_rewards import boost_scores, first_steering
+from recpilot_jax.run.results.evaluator import Evaluator, most_sampled_users
+from recpilot_jax.run.rewards import held_out
+from recpilot_jax.run.rewards.user_rewards import boost_scores, first_steering
 
 Point = dict[str, Any]
 BOOSTS = 0.0, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0
@@ -51,17 +51,17 @@ class Curves:
             listed = self._lists(self._boosted(0))
             return float(np.std(np.asarray(self._reward.values)[listed[listed >= 0]]))
         tokens = self._ranker.explore(self._boosted(0), self.users.sessions)["tokens"]
-        batch = held_out_rewards.real_batch(self.users, self._own.grammar)
+        batch = held_out.real_batch(self.users, self._own.grammar)
         return float(self._own.parts(jnp.asarray(tokens), batch)[self._reward.about.name].std())
 
     def of_policy(self, weight: float, params: Params | None = None) -> Point:
-        """Measures the lists or suggested baskets of some weights, by default the supervised."""
+        """Measures the lists or suggested baskets of `params`, or else of the supervised policy."""
         params = params or self._boosted(0)
         if self.on_lists:
             return self._of_lists(weight, self._lists(params))
         found = self._ranker.explore(params, self.users.sessions)
-        sampled = held_out_rewards.own_on_sessions(self._own, self.users, found["tokens"])
-        point = self._of_baskets(weight, held_out_rewards.suggested_baskets(self._own, found))
+        sampled = held_out.own_on_sessions(self._own, self.users, found["tokens"])
+        point = self._of_baskets(weight, held_out.suggested_baskets(self._own, found))
         return point | {"sessions": float(sampled[self._reward.about.name].mean())}
 
     def re_ranks(self) -> dict[str, list[Point]]:
@@ -90,7 +90,7 @@ class Curves:
         return (x / (values.std() if values.min() < 0 else 1) for x in BOOSTS)
 
     def _boosted(self, boost: float) -> Params:
-        """Returns the supervised weights, with steering that is exactly a boost."""
+        """Returns the supervised weights, with steering that adds just what `boost=` would."""
         spread = boost_scores(np.asarray(self._reward.values, float)).std()
         gates = {"list": np.array([boost * spread / GAIN, 0], np.float32)}
         steering = self._steering | {STEERING: self._steering[STEERING] | gates}
@@ -101,30 +101,30 @@ class Curves:
 
     def _of_lists(self, setting: float, ranked: Ranked) -> Point:
         k = self._run.config.evaluation.k
-        earned = held_out_rewards.own_on_lists(self._own, self.users, ranked[:, :k])
+        earned = held_out.own_on_lists(self._own, self.users, ranked[:, :k])
         accuracy = self.users.score(ranked, [k])[f"ndcg@{k}"]
         return _point(setting, earned[self._reward.about.name], accuracy)
 
     def _of_baskets(self, setting: float, baskets: list[list[int]]) -> Point:
-        earned, f1, size = held_out_rewards.score_baskets(self._own, self.users, baskets)
+        earned, f1, size = held_out.score_baskets(self._own, self.users, baskets)
         return _point(setting, earned[self._reward.about.name], f1) | {"items": float(size.mean())}
 
     def _best_top(self, boost: float, ranked: Ranked) -> Point:
-        """Takes the same number of everyone's first items: whichever number earns most."""
+        """Uses the top n items as everyone's basket, with whichever n earns the most reward."""
         tops = (
             [row[row >= 0].tolist() for row in ranked[:, :n]] for n in range(1, self._largest + 1)
         )
         return max((self._of_baskets(boost, top) for top in tops), key=lambda x: x["reward"])
 
     def _filled(self, ranked: Ranked, most: int) -> list[list[int]]:
-        """Goes down each list, and takes an item unless the reward would fall. It knows no hits."""
+        """Fills baskets greedily: each listed item is added unless that would lower the reward."""
         grammar, name = self._own.grammar, self._reward.about.name
-        batch = held_out_rewards.real_batch(self.users, grammar)
+        batch = held_out.real_batch(self.users, grammar)
         batch = batch._replace(bought=np.zeros_like(batch.bought))
         baskets, earned = [list[int]() for _ in ranked], np.full(len(ranked), -np.inf)
         for items in ranked.T.tolist():
             tried = [[*basket, item][:most] for basket, item in zip(baskets, items, strict=True)]
-            sessions = np.stack([held_out_rewards.as_session(x, grammar) for x in tried])
+            sessions = np.stack([held_out.as_session(x, grammar) for x in tried])
             found = np.asarray(self._own.parts(jnp.asarray(sessions[:, None]), batch)[name])[:, 0]
             for row in np.flatnonzero((found >= earned) & (np.array(items) >= 0)):
                 baskets[row], earned[row] = tried[row], found[row]

@@ -12,11 +12,11 @@ from recpilot_jax.learner.cpu import keeping_freed_memory
 from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.loop import Meter, run_steps
 from recpilot_jax.learner.progress import Progress
-from recpilot_jax.policy.network import Params
-from recpilot_jax.run.feeding import fed, first_state
+from recpilot_jax.policy.spec import Params
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.initial_weights import InitialWeights
-from recpilot_jax.run.progress_display import TrainingDisplay
+from recpilot_jax.run.setup.initial_weights import InitialWeights
+from recpilot_jax.run.training.feeding import first_state, step_inputs
+from recpilot_jax.run.training.progress_display import TrainingDisplay
 from recpilot_jax.sweeping.curves import Curves
 
 VERSION = 1
@@ -62,17 +62,14 @@ def sweep(
 def _supervised(run: Run) -> Checkpoint:
     """Returns the run's last checkpoint without what GRPO added to it."""
     config = run.config
-    require(
-        config.policy.causal,
-        f"A sweep needs the causal network, not the {config.policy.network} one.",
-    )
+    config.policy.require(config.policy.traits.steering, "A sweep", "can be steered by rewards")
     require(
         config.candidates.scoring == "intent", "A sweep needs CandidateConfig.scoring = 'intent'."
     )
     require(config.data.holds_out, f"{run.folder} holds nothing out, so a sweep has no validation.")
     progress, state, best = run.trained()
     require(
-        progress.steps["sl"] >= config.sl.length or progress.has_stalled(config.sl),
+        progress.has_ended_sl(config.sl),
         f"{run.folder} has not finished its supervised stage. Run `train` again first.",
     )
     progress = dataclasses.replace(progress, best={"sl": progress.best["sl"]})
@@ -80,7 +77,7 @@ def _supervised(run: Run) -> Checkpoint:
 
 
 def _with_reward(run: Run, reward: str, weight: float, steps: int | None) -> Run:
-    """Returns the run with that reward as its only one, and by default its own GRPO steps."""
+    """Returns the run with that reward as its only one. `steps` overrides its GRPO steps."""
     steps = steps or run.config.grpo.steps or None
     grpo = dataclasses.replace(run.config.grpo, own_rewards={reward: weight}, steps=steps)
     config = dataclasses.replace(run.config, grpo=grpo).for_data(run.dataset)
@@ -92,11 +89,11 @@ def _trained(run: Run, trained: Checkpoint, console: Console) -> Params:
     config, reference = run.config.grpo, trained.best["sl"]
     step = make_grpo_step(run.spec, config, run.mesh, run.own_rewards)
     start = Progress(best=trained.progress.best)
-    batches = fed(run, "grpo", start, InitialWeights.read(run.folder), None)
+    batches = step_inputs(run, "grpo", start, InitialWeights.read(run.folder), None)
     with TrainingDisplay(console) as display, keeping_freed_memory():
         display.stage_began("grpo", 0, config.length)
         state, _ = run_steps(
-            lambda state, batch, offset: step(state, batch, offset, reference),
+            lambda state, batch, items: step(state, batch, items, reference),
             first_state(run, "grpo", reference),
             batches,
             range(1, config.length + 1),

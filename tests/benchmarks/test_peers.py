@@ -25,7 +25,7 @@ from recpilot_jax.learner.grpo import grpo_loss, roll_out
 from recpilot_jax.learner.mesh import WHOLE, make_mesh, on_each_device
 from recpilot_jax.learner.supervised import supervised_loss
 from recpilot_jax.run.config import changes
-from recpilot_jax.run.gin_config import load_config
+from recpilot_jax.run.setup.gin_config import GinSettings
 from tests.fixtures import TINY, assert_trees_close, random_head, random_weights
 
 # So few items that samples hit the bought one, and break the format.
@@ -59,7 +59,7 @@ def test_plain_jax_has_our_loss_and_gradient(ours):
 
 @pytest.mark.slow
 def test_plain_jax_has_the_default_networks_loss_and_gradient():
-    policy = dataclasses.replace(TINY, causal=True, history_length=128, session_length=16)
+    policy = dataclasses.replace(TINY, history_length=128, session_length=16)
     workload = Workload(40, 3, 3, policy, top_p=1.0)
     spec, config, batch = workload.spec, workload.grpo, workload.batch()
     weights = [random_weights(spec, seed) for seed in (0, 1)]
@@ -81,7 +81,7 @@ def test_plain_jax_has_the_default_networks_loss_and_gradient():
 
 
 def test_the_default_workload_is_what_train_runs():
-    config = load_config(["grpo.gin"])[0]
+    config = GinSettings(["grpo.gin"]).config()
     assert config.policy == DEFAULT_NETWORK
     for timed, real in ((DEFAULT_SUPERVISED, config.sl), (DEFAULT_GRPO, config.grpo)):
         differing = (name.partition(".")[2] for name in changes(timed, real))

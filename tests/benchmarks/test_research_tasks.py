@@ -36,7 +36,7 @@ def test_the_answer_is_in_no_table_and_the_splits_share_no_user(files):
     layout = named_format("default")
     catalogue = read_attributes(files[1], layout)
     with connect() as database:
-        read_sources(database, files[0], Reviews(files[0]), layout, False)
+        read_sources(database, files[0], Reviews(files[0]), layout)
         test, validation = (cases.choose(database, catalogue, s, 4, 0) for s in cases.SPLITS)
         assert len({case.user for case in test + validation}) == USERS
         assert len({case.candidates.index(case.item) for case in test}) > 1

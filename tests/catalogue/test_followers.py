@@ -1,4 +1,4 @@
-"""Followers, from the counts of a log to the logits of a list."""
+"""Covisits, from the counts of a log to the logits of a list."""
 
 import collections
 
@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from recpilot_jax.catalogue.cooccurrence import FULL_COUNT, follower_table
+from recpilot_jax.catalogue.cooccurrence import FULL_COUNT, covisitation_table
 from recpilot_jax.data.split import Role
 from recpilot_jax.kernels.head import whole_logits
-from recpilot_jax.policy.followers import KEPT, RECENCY, Followers, with_followers
+from recpilot_jax.policy.covisitation import KEPT, RECENCY, Covisits, with_covisits
 from recpilot_jax.policy.tokens import BOS
 from tests.catalogue.test_initial_embeddings import with_one_item_in
 from tests.fixtures import DAY, FIRST_ITEM, random_head
@@ -26,7 +26,9 @@ def test_an_item_keeps_the_new_items_that_most_often_came_soon_after_it(prepared
             for distance in range(1, min(place, 4) + 1):
                 if walk[place - distance] == 7 and item not in walk[:place]:
                     counts[str(item)] += 1 / distance
-    tokens, found = follower_table(dataset)[FIRST_ITEM + dataset.item_ids.index("7")].reshape(2, -1)
+    tokens, found = covisitation_table(dataset)[FIRST_ITEM + dataset.item_ids.index("7")].reshape(
+        2, -1
+    )
     found *= 1 + counts.total() / FULL_COUNT
     assert found == pytest.approx(
         [counts[dataset.item_ids[int(t) - FIRST_ITEM]] for t in tokens], 1e-4
@@ -36,7 +38,7 @@ def test_an_item_keeps_the_new_items_that_most_often_came_soon_after_it(prepared
 
 def test_held_out_sessions_are_not_counted(shop_data):
     altered = with_one_item_in(shop_data, np.flatnonzero(shop_data.role != Role.TRAIN))
-    np.testing.assert_array_equal(follower_table(altered), follower_table(shop_data))
+    np.testing.assert_array_equal(covisitation_table(altered), covisitation_table(shop_data))
 
 
 def test_only_new_followers_of_the_last_steps_gain():
@@ -45,7 +47,7 @@ def test_only_new_followers_of_the_last_steps_gain():
     table = np.zeros((40, 2, KEPT), np.float32)
     table[10, :, :2], table[11, :, :3] = [[20, 21], [1, 2]], [[20, 10, 22], [3, 9, 1]]
     tokens = np.array([[BOS, 10, 11, 0, 0, 0], [10, 9, 9, 9, 99, 0]])
-    raised = jax.jit(with_followers)(head, tokens, Followers(table.reshape(40, -1), 2.0))
+    raised = jax.jit(with_covisits)(head, tokens, Covisits(table.reshape(40, -1), 2.0))
     counts = np.zeros((2, 40))
     counts[0, 20:23] = 3 + 2**-RECENCY, 2 * 2**-RECENCY, 1
     gains = whole_logits(raised) - whole_logits(jax.device_put(head))

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from recpilot_jax.catalogue import cooccurrence
-from recpilot_jax.catalogue.initial_embeddings import Counted
+from recpilot_jax.catalogue.initial_embeddings import FoldCounts
 from recpilot_jax.data.split import Role
 from recpilot_jax.policy.item_rows import DIRECTION, LOG_TOTAL, POPULARITY
 from tests.fixtures import DAY
 
 
 def initial_embeddings(dataset, folds, width, text):
-    counted = Counted(dataset, folds, width)
+    counted = FoldCounts(dataset, folds, width)
     return counted.embeddings(text), (counted.embeddings(text, fold) for fold in range(folds))
 
 

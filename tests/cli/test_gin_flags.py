@@ -5,20 +5,22 @@ import pytest
 from workloads import PAPER_GRPO, PAPER_NETWORK
 
 from recpilot_jax import RecPilotError
-from recpilot_jax.cli.gin_flags import configure, parse_with_gin_flags
+from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.run.config import RunConfig
-from recpilot_jax.run.gin_config import BUILT_IN
+from recpilot_jax.run.setup.gin_config import GinSettings
+from recpilot_jax.run.setup.gin_files import BUILT_IN
 
 
 def configured(*flags):
-    return configure(parse_with_gin_flags(argparse.ArgumentParser(), flags), "grpo.gin")
+    settings = gin_settings(parse_with_gin_flags(argparse.ArgumentParser(), flags), "grpo.gin")
+    return (config := settings.config()), settings.as_file(config)
 
 
 def test_the_built_in_files():
-    assert configured("--gin_file=grpo.gin", "--gin_file=models/copy.gin")[0] == RunConfig()
+    assert configured()[0] == RunConfig()
     assert configured("--gin_file=gin_configs/sl.gin")[0].grpo.steps == 0
     paper = configured("--gin_file=grpo.gin", "--gin_file=models/paper.gin")[0].policy
-    assert not (paper.copy_head or paper.grammar)
+    assert paper.network == "paper" and not paper.grammar
     assert configured("--gin_file=sl.gin", "--gin_file=data/global_time.gin")[0].data.holdout_days
 
 
@@ -61,6 +63,34 @@ def test_bindings_apply_after_files_and_the_later_wins(tmp_path):
     )
 
 
+@pytest.mark.parametrize("network", ["copy", "paper", "sasrec"])
+def test_a_network_that_is_only_named_or_stored_gets_the_settings_of_its_file(network):
+    expected = configured(f"--gin_file=models/{network}.gin")[0]
+    assert configured(f"--gin.PolicyConfig.network='{network}'")[0] == expected
+    assert GinSettings(["grpo.gin"]).config({"PolicyConfig.network": network}) == expected
+
+
+def test_a_networks_own_defaults_override_no_earlier_file(tmp_path):
+    (tmp_path / "own.gin").write_text("include 'grpo.gin'\nSupervisedConfig.weight_decay = 0.3\n")
+    config, _ = configured(f"--gin_file={tmp_path}/own.gin", "--gin_file=models/paper.gin")
+    assert (config.sl.weight_decay, config.sl.adam_b2) == (0.3, 0.999)
+
+
+@pytest.mark.parametrize(
+    ("binding", "message"),
+    [("GRPO_STEPS=5", "GRPO needs"), ("CandidateConfig.scoring='mean'", "'mean' needs")],
+)
+def test_a_network_with_no_decoder_refuses_what_needs_sessions(binding, message):
+    with pytest.raises(RecPilotError, match=f"{message} a network that generates sessions"):
+        configured("--gin_file=models/sasrec.gin", f"--gin.{binding}")
+
+
+def test_a_file_that_includes_itself_is_refused(tmp_path):
+    (tmp_path / "own.gin").write_text("include 'own.gin'\n")
+    with pytest.raises(RecPilotError, match="includes itself"):
+        configured(f"--gin_file={tmp_path}/own.gin")
+
+
 def test_a_macro_that_nothing_reads_is_refused(tmp_path):
     (tmp_path / "own.gin").write_text("include 'models/paper.gin'\n")
     with pytest.raises(RecPilotError, match="SL_STEPS would change nothing"):
@@ -73,6 +103,7 @@ def test_the_resolved_config_stands_alone(tmp_path):
     (tmp_path / "config.gin").write_text(resolved)
     assert "include" not in resolved and "GrpoConfig.top_p = 1.0" in resolved
     assert configured(f"--gin_file={tmp_path}/config.gin")[0] == config
+    assert configured(f"--gin_file={tmp_path}/config.gin", "--gin.SEED=4")[0].seed == 4
 
 
 @pytest.mark.parametrize(
@@ -92,7 +123,13 @@ def test_the_resolved_config_stands_alone(tmp_path):
         ("--gin.GrpoConfig.clip=1e999", "clip should be a finite number"),
         ("--gin.PolicyConfig.dtype='half'", "dtype should be 'auto'"),
         ("--gin.PolicyConfig.dtype=bfloat16", "text needs quotes"),
-        ("--gin.PolicyConfig.copy_head=False", "'intent' needs PolicyConfig.copy_head"),
+        ("--gin.PolicyConfig.network='gru'", "no network 'gru'.*causal, copy, paper, sasrec"),
+        ("--gin.PolicyConfig.network=@nowhere.Gru", "nowhere.Gru failed with ModuleNotFound"),
+        ("--gin.PolicyConfig.network='json.JSONDecoder'", "must be a subclass"),
+        ("--gin.PolicyConfig.network=3", "should be a name"),
+        ("--gin.PolicyConfig.options={'depth': 3}", "causal network has no options"),
+        ("--gin.PolicyConfig.traits=None", "Unknown gin binding"),
+        ("--gin.SEED=@random.random()", "cannot call"),
         ("--gin.GrpoConfig.own_rewards=['a.b']", "own_rewards should be a valid dictionary"),
         ("--gin.SEED='1", "Cannot parse"),
         ("--gin.SEED", "Cannot parse"),

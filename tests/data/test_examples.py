@@ -6,13 +6,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recpilot_jax.data.batches import Examples, balanced_sessions, training_batches
+from recpilot_jax.data.batches import ExampleLoader, Examples, balanced_sessions
+from recpilot_jax.data.history_formats import HISTORY_FORMATS
 from recpilot_jax.data.split import Role
-from recpilot_jax.data.targets import Sessions, session_items, targets
-from recpilot_jax.data.timeline import Timeline, histories
+from recpilot_jax.data.targets import TargetSteps, session_items, targets
+from recpilot_jax.data.timeline import Timeline
 from recpilot_jax.policy.grammar import Grammar
 from recpilot_jax.policy.tokens import EOS, Tokens
-from tests.fixtures import BUY, CART, CLICK, DAY, TINY
+from tests.fixtures import BUY, CART, CLICK, COPY, DAY
 
 TOKENS, PURCHASE = Tokens(20), 3
 STEPS = st.tuples(st.integers(0, 3), st.integers(0, 19))
@@ -21,7 +22,7 @@ STEPS = st.tuples(st.integers(0, 3), st.integers(0, 19))
 
 def steps_of(*sessions):
     rows = [(row, action, item + 8) for row, s in enumerate(sessions) for action, item in s]
-    return Sessions(*np.array(rows).T, PURCHASE)
+    return TargetSteps(*np.array(rows).T, PURCHASE)
 
 
 def history_of(sessions, days, **settings):
@@ -29,7 +30,13 @@ def history_of(sessions, days, **settings):
     action, item = np.array([step for session in sessions for step in session]).T
     timeline = Timeline(item, action, item + 1, *[np.array(days)] * 2, np.flatnonzero(item < 20))
     edges = np.cumsum([0, *map(len, sessions)])
-    return histories(timeline, edges[:-1], edges[1:], TOKENS, dataclasses.replace(TINY, **settings))
+    config = dataclasses.replace(COPY, **settings)
+    build = HISTORY_FORMATS[config.traits.history].build
+    return build(timeline, edges[:-1], edges[1:], TOKENS.first_item, config.history_length)
+
+
+def batches(dataset, sessions, rows, seed, start=0, folds=1):
+    return ExampleLoader(dataset, COPY, sessions, rows, seed).batches(start, folds, np.arange(rows))
 
 
 def test_a_target_is_action_runs_up_to_the_last_purchase():
@@ -73,14 +80,14 @@ def test_a_history_is_the_last_steps_aged_from_its_own_end():
 
 def test_the_papers_history_is_action_runs_that_restart_each_session_without_rare_items():
     steps = [(0, 1), (0, 2), (0, 3), (0, 22), (2, 3), (2, 4)]
-    paper = {"history_length": 7, "copy_head": False}
+    paper = {"history_length": 7, "network": "paper"}
     history = history_of([steps], [0, 0, 0, 0, 0, 1], **paper)
     assert history.tokens.tolist() == [[CLICK, 10, 11, CART, 11, CART, 12]]
 
 
 def test_every_training_target_is_one_that_the_grammar_allows(shop_data):
     sessions = shop_data.training_sessions(browsing=False)
-    batch = Examples(shop_data, TINY, sessions).batch(sessions)
+    batch = Examples(shop_data, COPY, sessions).batch(sessions)
     allowed = Grammar(shop_data.tokens, 8, shop_data.opens_with_purchase).along(batch.target)
     choices = np.concatenate([allowed.specials, allowed.items[..., None]], -1)
     assert np.take_along_axis(choices, np.minimum(batch.target, 8)[..., None], -1).all()
@@ -92,14 +99,14 @@ def test_a_rare_item_is_a_target_only_beside_a_history_that_holds_it(prepared):
     rows = [("u", "common", "click", 0)] * 3 + [("u", "seen", "click", 0)]
     rows += [("u", item, "purchase", DAY) for item in ("seen", "unseen")]
     dataset = prepared(rows, min_item_events=3, holds_out=False)
-    batch = Examples(dataset, TINY, np.arange(2)).batch(np.array([1]))
+    batch = Examples(dataset, COPY, np.arange(2)).batch(np.array([1]))
     assert batch.target[0, :4].tolist() == [BUY, dataset.item_ids.index("seen") + 8, EOS, 0]
 
 
 def test_no_training_example_changes_when_the_held_out_sessions_do(shop_data):
     def examples(dataset):
         sessions = dataset.training_sessions(browsing=True)
-        return Examples(dataset, TINY, sessions).batch(sessions)
+        return Examples(dataset, COPY, sessions).batch(sessions)
 
     altered = type(shop_data)(shop_data.folder)
     _, held_out = altered.timeline.known_steps(*altered.span(np.flatnonzero(altered.role > 0)))
@@ -111,7 +118,7 @@ def test_no_training_example_changes_when_the_held_out_sessions_do(shop_data):
 
 def test_a_test_history_ends_before_its_session(shop_data):
     sessions = shop_data.sessions(Role.TEST)
-    config = dataclasses.replace(TINY, history_length=999)
+    config = dataclasses.replace(COPY, history_length=999)
     lengths = (Examples(shop_data, config, sessions).history(sessions).tokens > 0).sum(-1)
     for session, length in zip(sessions, lengths, strict=True):
         earlier = np.flatnonzero(shop_data.user[:session] == shop_data.user[session])
@@ -124,29 +131,29 @@ def test_batches_are_seeded_cover_each_epoch_and_resume(shop_data):
     def take(order, count):
         return [target for _ in range(count) for target in next(order).batch.target.tolist()]
 
-    head = take(training_batches(shop_data, TINY, sessions, 5, seed=0), 12)
-    everything = Examples(shop_data, TINY, sessions).batch(sessions).target.tolist()
+    head = take(batches(shop_data, sessions, 5, seed=0), 12)
+    everything = Examples(shop_data, COPY, sessions).batch(sessions).target.tolist()
     assert sorted(head[:30]) == sorted(head[30:]) == sorted(everything) and head[:30] != head[30:]
-    assert take(training_batches(shop_data, TINY, sessions, 5, seed=1), 12) != head
+    assert take(batches(shop_data, sessions, 5, seed=1), 12) != head
 
-    whole = take(training_batches(shop_data, TINY, sessions, 100, seed=0), 14)
+    whole = take(batches(shop_data, sessions, 100, seed=0), 14)
     for start in (4, 6, 7):  # Within the first block of six batches, at its end, and past it.
-        resumed = training_batches(shop_data, TINY, sessions, 100, seed=0, start=start)
+        resumed = batches(shop_data, sessions, 100, seed=0, start=start)
         assert take(resumed, 14 - start) == whole[100 * start :]
 
 
 def test_a_batch_holds_the_users_of_one_fold_even_after_resuming(shop_data):
     sessions = shop_data.training_sessions(browsing=True)
-    examples = Examples(shop_data, TINY, sessions)
+    examples = Examples(shop_data, COPY, sessions)
 
     def rows(batch):
         return set(map(tuple, np.hstack([batch.history.tokens, batch.target]).tolist()))
 
     folds = [rows(examples.batch(some)) for some in shop_data.by_fold(sessions, 3)]
-    whole = list(itertools.islice(training_batches(shop_data, TINY, sessions, 9, 0, folds=3), 8))
+    whole = list(itertools.islice(batches(shop_data, sessions, 9, 0, folds=3), 8))
     assert [fold for fold, _ in whole] == [0, 1, 2, 0, 1, 2, 0, 1]
     assert all(rows(batch) < folds[fold] for fold, batch in whole)
-    resumed = training_batches(shop_data, TINY, sessions, 9, 0, start=4, folds=3)
+    resumed = batches(shop_data, sessions, 9, 0, start=4, folds=3)
     for (fold, batch), expected in zip(resumed, whole[4:], strict=False):
         assert (fold, rows(batch)) == (expected.fold, rows(expected.batch))
 

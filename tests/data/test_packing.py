@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from recpilot_jax.data.batches import Examples
-from recpilot_jax.data.packing import packed_batches, packed_cells, row_length
+from recpilot_jax.data.packing import PackedLoader, packed_shape, packed_tokens
 from recpilot_jax.data.split import Role
 from recpilot_jax.policy.batch import PackedShape
 from recpilot_jax.policy.tokens import BOS, EOS
 from tests.fixtures import BUY, CLICK, DAY, FIRST_ITEM, TINY
 
-CAUSAL = dataclasses.replace(TINY, causal=True)
 DAYS = ["a b b a +a", "c", "+d", "+e"]
 """One user's sessions. A plus marks a purchase."""
 
@@ -32,7 +31,11 @@ def names(dataset, tokens):
 
 
 def first_batch(dataset, length, sessions=1):
-    return next(packed_batches(dataset, CAUSAL, PackedShape(1, length, sessions), 0.1, 0)).batch
+    return next(
+        PackedLoader(dataset, PackedShape(1, length, sessions), 8, 0.1, 0).batches(
+            0, 1, np.arange(1)
+        )
+    ).batch
 
 
 def test_a_return_to_an_item_is_a_step_of_its_own_so_no_count_knows_the_future(prepared):
@@ -62,22 +65,26 @@ def test_the_decoder_writes_what_followed_with_no_step_twice(prepared):
     dataset = prepared(events(DAYS), holds_out=False)
     batch = first_batch(dataset, 8, sessions=8)
     a, b = (dataset.item_ids.index(item) + FIRST_ITEM for item in "ab")
-    written = {q: [t for t in s if t] for q, s in zip(batch.asked[0], batch.target[0], strict=True)}
+    written = {
+        q: [t for t in s if t] for q, s in zip(batch.decoded[0], batch.target[0], strict=True)
+    }
     assert written[0] == [CLICK, a, b, BUY, a, EOS]
     assert (written[3], written[7]) == ([BUY, a, EOS], [])
 
 
 def test_a_pass_holds_each_training_step_once_and_nothing_held_out(shop_data):
-    cells, ordered = packed_cells(shop_data), shop_data.in_order()
+    cells, ordered = packed_tokens(shop_data), shop_data.in_order()
     tokens = first_batch(shop_data, cells).history.tokens[0]
     trained = shop_data.role[ordered.timeline.session] == Role.TRAIN
     assert sorted(tokens[tokens != BOS] - FIRST_ITEM) == sorted(ordered.timeline.item[trained])
-    assert row_length(shop_data, dataclasses.replace(CAUSAL, history_length=512)) == 128
+    assert packed_shape(shop_data, dataclasses.replace(TINY, history_length=512), 1).length == 128
 
 
 def test_batches_resume_anywhere_and_a_host_makes_only_its_rows(shop_data):
     def batches(start, places=None):
-        stream = packed_batches(shop_data, CAUSAL, PackedShape(4, 64, 2), 0.1, 3, start, 2, places)
+        stream = PackedLoader(shop_data, PackedShape(4, 64, 2), 8, 0.1, 3).batches(
+            start, 2, np.arange(4) if places is None else places
+        )
         return list(itertools.islice(stream, 14 - start))
 
     for (fold, whole), (same_fold, own) in zip(
@@ -91,7 +98,7 @@ def test_a_history_before_checkout_ends_before_the_first_purchase(prepared):
     dataset = prepared(events(["+a", "+b", "+c", "a b +b a +a"]))
     test = dataset.sessions(Role.TEST)
     for view, steps, in_session in ((dataset, "^abc", 0), (dataset.before_checkout(), "^abcab", 1)):
-        history = Examples(view, CAUSAL, test).history(test)
+        history = Examples(view, TINY, test).history(test)
         assert names(dataset, history.tokens[0]) == steps and history.in_session == [in_session]
         assert history.repeats.max() == 1 and not history.now.any()
 

@@ -11,7 +11,7 @@ import pytest
 from recpilot_jax import RecPilotError, prepare_log
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
-from recpilot_jax.run.resuming import _require_trainable
+from recpilot_jax.run.setup.run_data import _trainable
 from tests.fixtures import DAY
 
 START = 20_150 * DAY
@@ -48,14 +48,14 @@ def test_one_time_buyers_are_trained_on_and_tested(split):
     assert dataset.tokens.num_items == 2
     start, end = dataset.history_span(dataset.sessions(Role.TEST))
     assert (start == end).any()
-    _require_trainable(dataset)
+    _trainable(dataset)
 
 
 @pytest.mark.parametrize("days", [3, 30])
 def test_every_part_gets_purchases_though_times_are_dates_and_sales_stop(split, days):
     rows = [(n, "a", "purchase", START + n % days * DAY) for n in range(300)]
     rows += [(n, "a", "click", START + (days + n % 5) * DAY) for n in range(300)]
-    _require_trainable(split(rows))
+    _trainable(split(rows))
 
 
 def test_places_in_an_order_are_split_by_user(split):
@@ -69,14 +69,14 @@ def test_a_log_of_one_day_names_the_flag_with_which_it_trains(split):
     rows = [(n % 2000, n % 7, "click" if n % 3 else "purchase", t) for n, t in enumerate(times)]
     with pytest.raises(RecPilotError, match="--sessions 30m"):
         split(rows)
-    _require_trainable(split(rows, sessions="30m"))
+    _trainable(split(rows, sessions="30m"))
 
 
 def test_a_log_of_one_moment_names_the_gin_file_with_which_it_trains(split):
     rows = [(user, "a", "purchase", START) for user in range(9)]
     with pytest.raises(RecPilotError, match=r"data/everything\.gin"):
         split(rows)
-    _require_trainable(split(rows, holds_out=False))
+    _trainable(split(rows, holds_out=False))
 
 
 def sessions_of(split, times, **options):

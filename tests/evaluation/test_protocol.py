@@ -12,7 +12,7 @@ from recpilot_jax.evaluation.metrics import interval, paired
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.policy.config import CandidateConfig
-from recpilot_jax.run.ranker import PolicyRanker
+from recpilot_jax.run.results.ranker import PolicyRanker
 from tests.fixtures import DAY, tiny_policy
 
 
@@ -66,7 +66,7 @@ def test_a_policy_that_scores_all_items_alike_is_at_chance(prepared):
         rows += [(user, f"{user:03}", "click", 0), (user, f"{user % 10:03}", "purchase", DAY)]
         rows += [(user, f"{user:03}", "purchase", DAY)]
     dataset = prepared(rows)
-    spec, params = tiny_policy(items=400, copy_head=False)
+    spec, params = tiny_policy(items=400, network="paper")
     test = HeldOut(dataset, Role.TEST)
     examples = Examples(dataset, spec.config, test.sessions)
     ranker = PolicyRanker(spec, CandidateConfig(2, scoring="mean"), examples, make_mesh(), 0)

@@ -15,7 +15,7 @@ from tests.fixtures import tiny_policy
 def plain_t5(tmp_path_factory):
     """An export of the paper's kind of network, with its spec and weights."""
     ids = ["007", "7", "a b", "<click>", "é%20", *map(str, range(100, 115))]
-    spec, params = tiny_policy(20, copy_head=False, encoder_layers=2)
+    spec, params = tiny_policy(20, network="paper", encoder_layers=2)
     settings = spec.config, CandidateConfig(2, scoring="mean"), DataConfig(), LogFormat()
     card = Card(*settings, ACTIONS, 20, False, 3, True, "sl", 12, 0.5)
     folder = tmp_path_factory.mktemp("plain")

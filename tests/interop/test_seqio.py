@@ -9,15 +9,20 @@ import pytest
 from recpilot_jax import RecPilotError, prepare_log, register_seqio_task, train
 from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.store import Dataset
-from tests.fixtures import BUY, CLICK, TINY, refusal, tiny_policy
+from tests.fixtures import BUY, CLICK, COPY, refusal, tiny_policy
 
 seqio = pytest.importorskip("seqio")
 
 import tensorflow as tf  # noqa: E402
 
-from recpilot_jax.interop.seqio_source import task_batches  # noqa: E402
+from recpilot_jax.interop.seqio_source import TaskLoader  # noqa: E402
 
-PAPER = tiny_policy(copy_head=False)[0]
+PAPER = tiny_policy(network="paper")[0]
+
+
+def task_batches(name, spec, browsing, rows, seed, start=0):
+    loader = TaskLoader(name, spec, browsing, rows, seed)
+    return (batch for _, batch in loader.batches(start, 1, np.arange(rows)))
 
 
 def register_own(name, target):
@@ -34,9 +39,9 @@ def register_own(name, target):
 
 
 def test_the_tasks_batches_equal_ours(shop_data):
-    register_seqio_task("same", shop_data.folder, **vars(TINY))
+    register_seqio_task("same", shop_data.folder, history_length=12, session_length=8)
     sessions = shop_data.training_sessions(browsing=True)
-    ours = Examples(shop_data, TINY, sessions).batch(sessions)
+    ours = Examples(shop_data, COPY, sessions).batch(sessions)
     converter = seqio.EncDecFeatureConverter(pack=False)
     stream = seqio.get_dataset("same", {"inputs": 12, "targets": 8}, converter, shuffle=False)
     theirs = next(stream.batch(10**4).as_numpy_iterator())
@@ -46,7 +51,7 @@ def test_the_tasks_batches_equal_ours(shop_data):
     def rows(batch):
         return {tuple(row) for row in np.hstack(jax.tree.leaves(batch)).tolist()}
 
-    spec = tiny_policy(shop_data.tokens.num_items)[0]
+    spec = tiny_policy(shop_data.tokens.num_items, network="copy")[0]
     whole = list(itertools.islice(task_batches("same", spec, True, 16, seed=0), 4))
     assert all(rows(batch) < rows(ours) for batch in whole)
     resumed = next(task_batches("same", spec, True, 16, seed=0, start=3))
@@ -59,7 +64,7 @@ def test_inputs_and_targets_are_enough_for_the_papers_network():
     assert batch.history.tokens[0].tolist() == list(range(18, 30))
     assert batch.session_items[0][batch.bought[0]].tolist() == [10]
     with pytest.raises(RecPilotError, match="lacks the features input_actions"):
-        next(task_batches(name, tiny_policy()[0], False, 2, seed=0))
+        next(task_batches(name, tiny_policy(network="copy")[0], False, 2, seed=0))
 
 
 @pytest.mark.parametrize(

@@ -95,9 +95,9 @@ def test_a_t5_of_another_kind_is_refused(plain_t5, tmp_path, change, message):
     assert not (tmp_path / "back").exists()
 
 
-def test_the_copy_head_and_a_folder_in_use_are_refused(trained_stand_in, plain_t5, tmp_path):
+def test_another_network_and_a_folder_in_use_are_refused(trained_stand_in, plain_t5, tmp_path):
     flags = ["--to=transformers", f"--out={tmp_path}"]
-    assert "has a copy head" in refusal(convert, f"--model={trained_stand_in}/export", *flags)
+    assert "is not a plain T5" in refusal(convert, f"--model={trained_stand_in}/export", *flags)
     (tmp_path / "mine").write_text("mine")
     assert "in use" in refusal(convert, f"--model={plain_t5[0]}", *flags)
     assert list(contents(tmp_path).values()) == [b"mine"]

@@ -24,7 +24,7 @@ def test_prepared_data_as_a_dataset_holds_our_examples(shop_data, tmp_path):
     builder = tfds.builder_from_directory(tmp_path / "recpilot/1.0.0")
     assert set(builder.info.splits) == {"train", "validation", "test"}
     sessions = shop_data.training_sessions(browsing=True)
-    ours = Examples(shop_data, PolicyConfig(), sessions).batch(sessions)
+    ours = Examples(shop_data, PolicyConfig(network="copy"), sessions).batch(sessions)
     rows = zip(
         builder.as_data_source("train"), sessions, ours.history.tokens, ours.target, strict=True
     )

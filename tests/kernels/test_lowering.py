@@ -53,7 +53,7 @@ def test_the_whole_step_lowers_for_each_platform(network, backend, platform, cal
 
 @pytest.mark.pallas
 def test_the_causal_networks_supervised_step_lowers_in_bfloat16():
-    spec = tiny_policy(900, causal=True, dtype="bfloat16", dropout=0.1)[0]
+    spec = tiny_policy(900, dtype="bfloat16", dropout=0.1)[0]
     spec = dataclasses.replace(spec, item_shards=2, features=1)
     traced = Plan(spec, make_mesh(item_shards=2)).step(SupervisedConfig(9)).traced
     assert "bf16" in traced.lower(lowering_platforms=("tpu",)).as_text()

@@ -9,7 +9,7 @@ from jax import lax
 
 from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.learner import mesh as meshes
-from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
+from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.grpo import dense_loss, grpo_loss, roll_out
 from recpilot_jax.learner.mesh import AXES, SPLIT, WHOLE
 from recpilot_jax.learner.supervised import supervised_loss
@@ -17,6 +17,7 @@ from recpilot_jax.policy.candidates import explore
 from recpilot_jax.policy.config import CandidateConfig
 from tests.fixtures import (
     SMALL_TILES,
+    WHOLE_NETWORK,
     assert_trees_close,
     ending_early,
     random_batch,
@@ -28,12 +29,15 @@ ITEMS, ROWS = 900, 14
 """Four shards all hold items, and the last holds padding too. The batch has dead rows."""
 
 
-def outcomes(mesh, fixed=None, *, copy_head=True, microbatches=1, backend=SMALL_TILES):
+def outcomes(mesh, fixed=None, *, network="causal", microbatches=1, backend=SMALL_TILES):
     """Samples and rankings, and each loss with its gradient, GRPO's on the `fixed` rollout."""
-    spec, params = tiny_policy(ITEMS, copy_head=copy_head, dropout=0.1)
+    spec, params = tiny_policy(ITEMS, network=network, dropout=0.1)
     spec = dataclasses.replace(spec, item_shards=mesh.shape["items"], kernels=Kernels.of(backend))
     params, reference = ending_early(params), ending_early(random_weights(spec, 1))
-    grpo = GrpoConfig(temperature=0.7, top_p=0.9, group_size=4, microbatches=microbatches)
+    grpo = dataclasses.replace(
+        WHOLE_NETWORK, temperature=0.7, top_p=0.9, group_size=4, microbatches=microbatches
+    )
+    has_head = spec.traits.purchase_head
     supervised = SupervisedConfig(microbatches=microbatches)
 
     def on_a_device(params, reference, batch, fixed):
@@ -43,27 +47,30 @@ def outcomes(mesh, fixed=None, *, copy_head=True, microbatches=1, backend=SMALL_
 
         def of_grpo(params):
             value, _ = grpo_loss(spec, grpo, params, fixed or rollout)
-            return value + (dense_loss(spec, grpo, params, batch, keys, None) if copy_head else 0)
+            return value + (dense_loss(spec, grpo, params, batch, keys, None) if has_head else 0)
 
         def of_supervised(params):
-            return supervised_loss(spec, supervised, params, batch, keys)[0]
+            return supervised_loss(supervised, lambda: spec.bind(params), batch, keys)[0]
 
-        losses, gradients = zip(
-            *(jax.value_and_grad(loss)(params) for loss in (of_grpo, of_supervised)), strict=True
-        )
+        # `test_supervised.py` compares the packed step across meshes.
+        both = [of_grpo] if spec.traits.packed else [of_grpo, of_supervised]
+        losses, gradients = zip(*(jax.value_and_grad(loss)(params) for loss in both), strict=True)
         gradients = [meshes.whole_gradient(gradient) for gradient in gradients]
         norms = [meshes.gradient_norm(gradient) for gradient in gradients]
         by_row = lax.all_gather((rollout, found), AXES, tiled=True)
         return by_row, (meshes.summed(losses), norms), meshes.summed(sampled), gradients
 
     layout = meshes.layout(params)
-    inputs, output = (layout, layout, SPLIT, SPLIT), (WHOLE, WHOLE, WHOLE, [layout, layout])
+    inputs, output = (
+        (layout, layout, SPLIT, SPLIT),
+        (WHOLE, WHOLE, WHOLE, [layout] * (2 - spec.traits.packed)),
+    )
     split = functools.partial(meshes.split_rows, mesh=mesh, microbatches=microbatches)
     by_row, losses, sampled, gradients = jax.jit(
         meshes.on_each_device(on_a_device, mesh, inputs, output)
     )(
         *meshes.on_mesh((params, reference), mesh),
-        split(random_batch(spec, ROWS, rare=copy_head)),
+        split(random_batch(spec, ROWS, rare=spec.traits.rare_items)),
         fixed and split(fixed),
     )
     rollout, found = jax.tree.map(lambda x: np.asarray(x)[:ROWS], by_row)
@@ -72,14 +79,14 @@ def outcomes(mesh, fixed=None, *, copy_head=True, microbatches=1, backend=SMALL_
 
 
 @functools.cache
-def on_one_device(copy_head):
-    return outcomes(meshes.make_mesh(jax.local_devices()[:1]), copy_head=copy_head)
+def on_one_device(network):
+    return outcomes(meshes.make_mesh(jax.local_devices()[:1]), network=network)
 
 
-def assert_like_one_device(mesh, *, copy_head=True, **options):
-    rollout, found, sampled, learnt = on_one_device(copy_head)
+def assert_like_one_device(mesh, *, network="causal", **options):
+    rollout, found, sampled, learnt = on_one_device(network)
     own_rollout, own_found, own_sampled, own_learnt = outcomes(
-        mesh, rollout, copy_head=copy_head, **options
+        mesh, rollout, network=network, **options
     )
     assert_trees_close(own_learnt, learnt, atol=1e-5)
     assert len(np.unique(rollout.sessions // 256)) == 4

@@ -19,7 +19,7 @@ from recpilot_jax.learner.checkpoint_writer import CheckpointWriter
 from recpilot_jax.learner.checkpoints import Checkpoint, Checkpoints
 from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import make_mesh, on_mesh
-from recpilot_jax.learner.optimiser import initial_state
+from recpilot_jax.learner.optimiser import initial_state, without_table
 from recpilot_jax.learner.progress import Progress
 from tests.fixtures import random_weights, save, tiny_policy
 
@@ -29,8 +29,9 @@ pytestmark = pytest.mark.usefixtures("stand_in_network")
 
 
 def at_step(step, mesh=None):
-    state = initial_state(random_weights(SPEC, 0), StageConfig(), jax.random.key(3))
+    state = initial_state(random_weights(SPEC, 0), StageConfig(), jax.random.key(3), by_row=True)
     moments = {"mu": random_weights(SPEC, step), "nu": random_weights(SPEC, 2)}
+    moments = {name: without_table(weights) for name, weights in moments.items()}
     adam = optax.tree.set(state.opt_state, **moments, count=np.int32(step))
     arrays = state._replace(opt_state=adam, step=np.int32(step)), {"sl": random_weights(SPEC, 3)}
     progress = Progress("sl", {"sl": step, "grpo": 0}, best={"sl": {"step": 5}})
@@ -128,7 +129,7 @@ def test_a_damaged_checkpoint_is_passed_over_with_a_warning(checkpoints, damage,
     assert_equal(checkpoints.latest(), at_step(7))
     assert "9 is damaged" in caplog.text and checkpoints.steps() == [9, 7]
     damage(checkpoints.folder / "7")
-    with pytest.raises(RecPilotError, match=r"7 is damaged.*no sound one"):
+    with pytest.raises(RecPilotError, match=r"7 is damaged.*no undamaged one"):
         checkpoints.latest()
 
 

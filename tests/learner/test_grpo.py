@@ -19,18 +19,18 @@ from recpilot_jax.learner.mesh import (
     row_keys,
     split_rows,
 )
-from recpilot_jax.learner.optimiser import initial_state
+from recpilot_jax.learner.optimiser import ItemInputs, initial_state
 from recpilot_jax.learner.own_rewards import OwnRewards, UserReward
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.candidates import by_purchase_head, list_head
-from recpilot_jax.policy.network import DECODER
 from recpilot_jax.policy.sampling import score_sessions
 from recpilot_jax.policy.steering import STEERING
 from recpilot_jax.policy.tokens import EOS
-from recpilot_jax.run.user_rewards import first_steering
+from recpilot_jax.run.rewards.user_rewards import first_steering
 from tests.fixtures import (
     BUY,
     CLICK,
+    WHOLE_NETWORK,
     assert_trees_close,
     ending_early,
     random_batch,
@@ -38,8 +38,8 @@ from tests.fixtures import (
     tiny_policy,
 )
 
-CONFIG = GrpoConfig(temperature=0.7, top_p=0.9, group_size=4)
-SPEC, _ = tiny_policy(items=20, causal=True)
+CONFIG = dataclasses.replace(WHOLE_NETWORK, temperature=0.7, top_p=0.9, group_size=4)
+SPEC, _ = tiny_policy(items=20)
 PARAMS, REFERENCE = (ending_early(random_weights(SPEC, seed)) for seed in (0, 1))
 
 
@@ -115,10 +115,15 @@ def test_forced_tokens_and_padding_have_no_part_in_the_loss_or_in_kl():
 @pytest.mark.slow
 def test_it_finds_the_best_policy_of_a_small_task_with_several_updates_a_batch():
     # The best policy clicks the one true item and buys it: a reward of 3.
-    spec, params = tiny_policy(items=10, session_length=7, copy_head=False)
+    spec, params = tiny_policy(items=10, session_length=7, network="paper")
     params = ending_early(params)
-    config = GrpoConfig(
-        150, learning_rate=2e-2, table_epsilon=1e-8, kl_weight=0.0, updates_per_batch=2
+    config = dataclasses.replace(
+        WHOLE_NETWORK,
+        steps=150,
+        learning_rate=2e-2,
+        table_epsilon=1e-8,
+        kl_weight=0.0,
+        updates_per_batch=2,
     )
     batch, mesh = random_batch(spec, 8), make_mesh(jax.devices()[:1])
     batch.session_items[:], batch.target[:] = 9, [CLICK, 9, BUY, 9, EOS, 0, 0]
@@ -126,7 +131,7 @@ def test_it_finds_the_best_policy_of_a_small_task_with_several_updates_a_batch()
     state = on_mesh(initial_state(params, config, jax.random.key(0)), mesh)
     history = []
     for _ in range(config.steps):
-        state, metrics = step(state, batch, None, params)
+        state, metrics = step(state, batch, ItemInputs(), params)
         history.append(jax.device_get(metrics))
     assert history[0]["reward"] < 2 and history[-1]["reward"] > 2.9
     assert max(metrics["clipped_share"] for metrics in history) > 0
@@ -136,8 +141,7 @@ def test_it_finds_the_best_policy_of_a_small_task_with_several_updates_a_batch()
 @pytest.mark.slow
 def test_on_a_sharded_table_steering_learns_and_all_but_the_decoder_stays_as_it_was():
     spec = dataclasses.replace(SPEC, item_shards=2)
-    config = GrpoConfig(20, learning_rate=1e-2, group_size=4, decoder_only=True, microbatches=2)
-    config = dataclasses.replace(config, distinct_weight=1.0, mean_length_weight=1.0)
+    config = GrpoConfig(20, learning_rate=1e-2, group_size=4, own_weight=1.0, microbatches=2)
     values = np.float32(np.arange(20) % 2)
     odd = UserReward(SteeredBy("odd", 4.0, "item"), lambda s: s.last_item % 2, values)
     own, mesh = OwnRewards((odd,), spec.grammar), make_mesh(item_shards=2)
@@ -146,24 +150,27 @@ def test_on_a_sharded_table_steering_learns_and_all_but_the_decoder_stays_as_it_
     step, reference = make_grpo_step(spec, config, mesh, own), on_mesh(PARAMS, mesh)
     batch, earned = split_rows(random_batch(SPEC, 8), mesh, 2), []
     for _ in range(config.steps):
-        state, metrics = step(state, batch, None, reference)
+        state, metrics = step(state, batch, ItemInputs(), reference)
         earned.append(float(metrics["reward/own/odd"]))
     found = on_host(state.params, spec.shards, mesh)
     is_same = jax.tree.map(np.array_equal, found, params)
-    assert {name for name in params if not jax.tree.all(is_same[name])} == {*DECODER, STEERING}
+    assert {name for name in params if not jax.tree.all(is_same[name])} == {
+        *spec.network.decoder_weights,
+        STEERING,
+    }
     assert 1 >= earned[-1] > earned[0] + 0.2 and found[STEERING]["list"][0] > 0
 
 
 @pytest.mark.slow
-def test_a_reward_moves_both_the_sessions_and_the_list_of_the_copy_network():
+def test_a_reward_moves_both_the_sessions_and_the_list_if_every_weight_is_trained():
     spec, params = tiny_policy(items=10)
-    config = GrpoConfig(40, learning_rate=1e-2, table_epsilon=1e-8, group_size=4)
+    config = dataclasses.replace(CONFIG, steps=40, learning_rate=1e-2, table_epsilon=1e-8)
     batch, mesh, params = random_batch(spec, 8), make_mesh(jax.devices()[:1]), ending_early(params)
     first = UserReward(SteeredBy("first", 10.0, "item"), lambda s: s.last_item == 0)
     step = make_grpo_step(spec, config, mesh, OwnRewards((first,), spec.grammar))
     state, earned = on_mesh(initial_state(params, config, jax.random.key(0)), mesh), []
     for _ in range(config.steps):
-        state, metrics = step(state, split_rows(batch, mesh), None, params)
+        state, metrics = step(state, split_rows(batch, mesh), ItemInputs(), params)
         earned.append(float(metrics["reward/own"]))
 
     @jax.jit

@@ -16,7 +16,7 @@ from tests.learner.meshes import assert_like_one_device
     ("shards", "options"),
     [
         pytest.param(2, {"backend": Native(), "microbatches": 2}, marks=needs_compiler),
-        (4, {"copy_head": False}),
+        (4, {"network": "paper"}),
     ],
     ids=["native, with microbatches", "the paper's network"],
 )

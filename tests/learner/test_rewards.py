@@ -35,7 +35,7 @@ def test_the_four_parts_by_hand():
     embeddings = jnp.array([[3.0, 0, 0, 4]] * 8 + [*np.eye(4)[:3] * 2, [3.0, 0, 0, 4]])
     target = np.array([[CLICK, C, BUY, A, B, EOS, 0]])
     batch = Batch(None, target, np.array([[A, B, C, 0]]), np.array([[True, True, False, False]]))
-    spec, _ = tiny_policy(items=4, session_length=7, copy_head=False)
+    spec, _ = tiny_policy(items=4, session_length=7, network="paper")
     parts = reward_parts(SESSIONS, batch, embeddings, spec)
     assert parts["outcome"].tolist() == [[1, 0, 1, 0]]
     np.testing.assert_allclose(parts["process"], [[1, 3.6 / 4, 1, 0]], atol=1e-6)

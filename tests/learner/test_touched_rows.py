@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pytest
 
-from recpilot_jax.data.packing import packed_batches
 from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.mesh import (
     SPLIT,
@@ -17,21 +16,17 @@ from recpilot_jax.learner.mesh import (
     on_each_device,
     on_host,
     on_mesh,
-    split_rows,
 )
 from recpilot_jax.learner.optimiser import initial_state, learning_rates
-from recpilot_jax.learner.packed import ItemTerms, make_packed_step
-from recpilot_jax.learner.sampled_softmax import chances
-from recpilot_jax.learner.touched_rows import TouchedRows, current_rows, make_settling, updated
-from recpilot_jax.policy.batch import PackedShape
-from tests.fixtures import FIRST_ITEM, assert_trees_close, tiny_policy
+from recpilot_jax.learner.touched_rows import SparseTable, TouchedRows, make_current_weights
+from tests.fixtures import FIRST_ITEM, tiny_policy
 
 CONFIG = SupervisedConfig(200, table_rate=5.0, table_decay=0.6, adam_b2=0.9, negatives=16)
 
 
 @pytest.mark.parametrize(("devices", "shards"), [(1, 1), (4, 2)])
 def test_rows_that_catch_up_end_as_if_every_step_had_updated_them(devices, shards):
-    spec, params = tiny_policy(300, causal=True)
+    spec, params = tiny_policy(300)
     spec, mesh = (
         dataclasses.replace(spec, item_shards=shards),
         make_mesh(jax.devices()[:devices], shards),
@@ -39,10 +34,12 @@ def test_rows_that_catch_up_end_as_if_every_step_had_updated_them(devices, shard
     random, table = np.random.default_rng(0), params[TABLE]["embedding"].copy()
     state = on_mesh(initial_state(params, CONFIG, jax.random.key(0), by_row=True), mesh)
 
+    sparse = SparseTable(CONFIG, spec.traits)
+
     def step(state, tokens, gradient):
         touched = TouchedRows.of(spec, state.params, tokens, np.zeros(0, np.int32))
-        rows = current_rows(CONFIG, state, touched)
-        moved, records = updated(CONFIG, state, touched, rows, gradient[touched.tokens])
+        rows = sparse.current_rows(state, touched)
+        moved, records = sparse.updated(state, touched, rows, gradient[touched.tokens])
         params = state.params | {TABLE: {"embedding": moved}}
         return state._replace(params=params, rows=records, step=state.step + 1)
 
@@ -57,27 +54,9 @@ def test_rows_that_catch_up_end_as_if_every_step_had_updated_them(devices, shard
         scale = np.sqrt(square / (1 - 0.9 ** (number + 1))) + CONFIG.table_epsilon
         table[:, :-3] -= rate * (gradient[:, :-3] / scale + 0.6 * table[:, :-3])
 
-    found = on_host(make_settling(CONFIG, mesh)(state, None), spec.shards, mesh)[TABLE]["embedding"]
+    found = on_host(make_current_weights(sparse, mesh)(state, None), spec.shards, mesh)[TABLE][
+        "embedding"
+    ]
     np.testing.assert_allclose(found, table, atol=0.01)
     assert (found[:, -3:] == params[TABLE]["embedding"][:, -3:]).all()
     assert np.abs(found - params[TABLE]["embedding"])[FIRST_ITEM:].mean() > 0.1
-
-
-@pytest.mark.slow
-def test_the_step_leaves_other_rows_alone_and_is_the_same_on_a_sharded_mesh(shop_data):
-    def stepped(devices, shards):
-        spec, params = tiny_policy(shop_data.tokens.num_items, causal=True, dropout=0.1)
-        spec, mesh = (
-            dataclasses.replace(spec, item_shards=shards),
-            make_mesh(jax.devices()[:devices], shards),
-        )
-        state = on_mesh(initial_state(params, CONFIG, jax.random.key(0), by_row=True), mesh)
-        _, batch = next(packed_batches(shop_data, spec.config, PackedShape(4, 12, 1), 0.1, 0))
-        terms = ItemTerms(None, None, chances(params[TABLE]["embedding"][FIRST_ITEM:, -1], 16))
-        state, metrics = make_packed_step(spec, CONFIG, mesh)(state, split_rows(batch, mesh), terms)
-        table = on_host(state.params, spec.shards, mesh)[TABLE]["embedding"]
-        return jax.device_get(metrics), table - params[TABLE]["embedding"]
-
-    metrics, moved = stepped(1, 1)
-    assert 16 < moved.any(1).sum() <= FIRST_ITEM + 16 + 4 * 12 < len(moved)
-    assert_trees_close(stepped(4, 2), (metrics, moved), atol=1e-4)

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from recpilot_jax.model.bundle import TABLE, read_model, write_bundle
-from recpilot_jax.policy.followers import FOLLOWERS
+from recpilot_jax.policy.covisitation import COVISITS
 
 
 def listed(record):
@@ -34,8 +34,6 @@ def with_rare_items(export, out):
     model = read_model(export)
     trained = model.card.num_items - model.card.described_items
     card = dataclasses.replace(model.card, num_items=trained, described_items=0)
-    tables = {
-        x: model.weights[x][: card.tokens.size] for x in {TABLE, FOLLOWERS} & {*model.weights}
-    }
+    tables = {x: model.weights[x][: card.tokens.size] for x in {TABLE, COVISITS} & {*model.weights}}
     write_bundle(out, model._replace(card=card, weights=model.weights | tables))
     return out

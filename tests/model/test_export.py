@@ -14,8 +14,9 @@ import pytest
 import recpilot_jax
 from recpilot_jax import infer
 from recpilot_jax.data.split import Role
-from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.results.evaluator import Evaluator
+from recpilot_jax.run.training.selection import chosen_stage
 from tests.fixtures import DAY, refusal
 from tests.model.answers import but_for_rounding
 
@@ -46,7 +47,7 @@ def test_the_export_ranks_as_the_tested_checkpoint_did(finished_run, histories, 
         run.dataset.sessions(Role.TEST),
     )
     (evaluator := Evaluator(run)).rescore(progress, best)
-    tested = evaluator.ranker.rank(best[run.chosen_stage(progress)], sessions)
+    tested = evaluator.ranker.rank(best[chosen_stage(run.config, progress)], sessions)
     users, days = data.user[sessions], data.timeline.day[data.span(sessions)[0]]
     earlier = {
         user: [event for event in histories[data.user_ids[user]] if event["time"] < day * DAY]

@@ -8,16 +8,14 @@ import pytest
 
 from recpilot_jax.kernels.head import MASKED, whole_logits
 from recpilot_jax.policy.batch import OrderedHistory
-from recpilot_jax.policy.causal import Question
 from recpilot_jax.policy.layers import Dropout
-from recpilot_jax.policy.step_features import DAYS, VISITS, step_features
+from recpilot_jax.policy.networks.causal.encoder import Queries
+from recpilot_jax.policy.networks.causal.step_features import DAYS, VISITS, step_features
 from recpilot_jax.policy.tokens import BOS
 from tests.fixtures import FIRST_ITEM, random_weights, tiny_policy
 
 LENGTH, SECOND_USER = 30, 9
-SPEC = dataclasses.replace(
-    tiny_policy(6, causal=True, encoder_layers=2, encoder_slots=4)[0], features=2
-)
+SPEC = dataclasses.replace(tiny_policy(6, encoder_layers=2, encoder_slots=4)[0], features=2)
 PARAMS = jax.device_put(random_weights(SPEC, 0))
 STEP_FIELDS = OrderedHistory._fields[:-2]
 
@@ -48,12 +46,10 @@ def two_users(seed):
 def after_every_step(history):
     policy, drop = SPEC.bind(PARAMS), Dropout()
     steps = policy.read_steps(history, drop)
-    question = Question(
-        np.arange(LENGTH)[None], np.ones((1, LENGTH)), np.zeros((1, LENGTH, 3), int)
-    )
+    question = Queries(np.arange(LENGTH)[None], np.ones((1, LENGTH)), np.zeros((1, LENGTH, 3), int))
     reach = question.place - steps.counts.user_start
     states = policy.causal.stack(policy.causal.inputs(steps), reach, drop)
-    answer = policy.causal.answer(steps, states, question, drop)
+    answer = policy.causal.predict(steps, states, question, drop)
     return answer.hidden[0], answer.copy_logits[0]
 
 

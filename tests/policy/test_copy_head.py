@@ -6,8 +6,7 @@ from scipy.special import softmax
 
 from recpilot_jax.kernels.head import token_logits
 from recpilot_jax.kernels.top_p import draw
-from recpilot_jax.policy.copy_head import Written
-from recpilot_jax.policy.grammar import Allowed
+from recpilot_jax.policy.grammar import Allowed, Prefixes
 from tests.fixtures import (
     BUY,
     CLICK,
@@ -19,7 +18,7 @@ from tests.fixtures import (
     with_rows_repeated,
 )
 
-SPEC, PARAMS = tiny_policy(items=30)
+SPEC, PARAMS = tiny_policy(items=30, network="copy")
 HISTORY = random_batch(SPEC, 1, rare=True).history
 RARE = SPEC.tokens.size + 1
 NEW = min(set(range(FIRST_ITEM, RARE)) - set(HISTORY.tokens[0]))
@@ -32,7 +31,7 @@ def head_at(params, sessions, end, mentions):
     encoding = policy.encode(HISTORY)
     states = policy.decode(encoding, sessions)[:, :, end]
     allowed = Allowed(np.zeros((1, 1, FIRST_ITEM), bool), np.ones((1, 1), bool))
-    written = Written(sessions, end.reshape(1, 1, 1)) if mentions else None
+    written = Prefixes(sessions, end.reshape(1, 1, 1)) if mentions else None
     return policy.head(encoding, states, allowed, 1.0, written)
 
 

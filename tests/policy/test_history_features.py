@@ -4,7 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recpilot_jax.policy.batch import History
-from recpilot_jax.policy.history_features import DAYS, VISITS, feature_count, history_features
+from recpilot_jax.policy.networks.copy.history_features import (
+    DAYS,
+    VISITS,
+    feature_count,
+    history_features,
+)
 
 STEP = st.tuples(st.integers(8, 14), st.integers(0, 3), st.integers(1, 9), st.integers(0, 5))
 """A token, an action, its repeats and the days until the next step."""

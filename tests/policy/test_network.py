@@ -8,7 +8,7 @@ from workloads import PAPER_NETWORK
 
 from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.grammar import shift_right
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import Tokens
 from tests.fixtures import all_logits, random_batch, random_weights, tiny_policy
 
@@ -52,9 +52,9 @@ def test_weights_have_t5x_names_and_shapes():
     assert len(shapes) == 1 + 2 * 2 + 2 * 8 + 2 * 13
 
 
-@pytest.mark.parametrize("copy_head", [False, True])
-def test_more_padding_changes_no_logit_even_for_an_empty_history(copy_head):
-    spec, params = tiny_policy(copy_head=copy_head)
+@pytest.mark.parametrize("network", ["paper", "copy"])
+def test_more_padding_changes_no_logit_even_for_an_empty_history(network):
+    spec, params = tiny_policy(network=network)
     batch = random_batch(spec, 3)
     for column in batch.history:
         column[0] = 0

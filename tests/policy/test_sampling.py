@@ -24,8 +24,7 @@ def sample_and_rescore(spec, params, history):
 @pytest.mark.parametrize("network", ["causal", "copy", "paper"])
 def test_cached_decoding_gives_the_uncached_states_and_log_probs(network):
     paper = network == "paper"
-    switches = dict.fromkeys(("copy_head", "grammar"), not paper) | {"causal": network == "causal"}
-    spec, params = tiny_policy(items=12, decoder_layers=2, **switches)
+    spec, params = tiny_policy(items=12, decoder_layers=2, network=network, grammar=not paper)
     history = random_batch(spec, 5, rare=not paper).history
     samples, scored, states = sample_and_rescore(spec, ending_early(params), history)
     assert (samples.tokens >= spec.tokens.size).any() != paper

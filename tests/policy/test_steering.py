@@ -4,14 +4,14 @@ import numpy as np
 from recpilot_jax.kernels.head import MASKED, whole_logits
 from recpilot_jax.policy.baskets import SteeredBy, suggested_basket
 from recpilot_jax.policy.candidates import list_head
-from recpilot_jax.policy.copy_head import Written
+from recpilot_jax.policy.grammar import Prefixes
 from recpilot_jax.policy.paths import paths_to
 from recpilot_jax.policy.sampling import sample_group, score_sessions
 from recpilot_jax.policy.steering import GAIN, REWARD_VALUES, STEERING, steering_shapes
 from recpilot_jax.policy.tokens import EOS, Tokens
 from tests.fixtures import BUY, CART, CLICK, FIRST_ITEM, ending_early, random_batch, tiny_policy
 
-SPEC, PARAMS = tiny_policy(items=20, causal=True)
+SPEC, PARAMS = tiny_policy(items=20)
 PARAMS, BATCH = ending_early(PARAMS), random_batch(SPEC, 3)
 RANDOM = np.random.default_rng(0)
 ZEROS = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), steering_shapes(SPEC.tokens, 20, 1, 16))
@@ -22,7 +22,7 @@ FIXED = {REWARD_VALUES: {"values": VALUES, "scores": np.log(VALUES), "scales": n
 @jax.jit
 def logits(params):
     policy, sessions = SPEC.bind(params), BATCH.target[:, None]
-    encoding, written = policy.encode(BATCH.history), Written(sessions, np.arange(8)[None, None])
+    encoding, written = policy.encode(BATCH.history), Prefixes(sessions, np.arange(8)[None, None])
     states, allowed = policy.decode(encoding, sessions)[:, 0], SPEC.grammar.along(BATCH.target)
     heads = list_head(policy, BATCH.history), policy.head(encoding, states, allowed, 1.0, written)
     return [whole_logits(head) for head in heads]

@@ -61,8 +61,9 @@ def write_inputs():
 
 
 def write_runs():
-    from recpilot_jax import add_items, prepare, train
     from recpilot_jax.run.stopping import StopNotice
+
+    from recpilot_jax import add_items, prepare, train
 
     for folder, flags in SPLITS.items():
         prepare.main([*TRAIN, *flags, f"--out={folder}"])

@@ -9,7 +9,6 @@ from flax import traverse_util
 import recpilot_jax
 from recpilot_jax import evaluate, export, feedback, infer, memory, prepare, report, train
 from recpilot_jax.data.store import CLICKSTREAM_ARRAYS
-from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.memory import Memory
 from tests import stand_ins
@@ -45,7 +44,9 @@ def test_the_same_log_is_prepared_to_the_same_bytes_under_the_papers_split(relea
 
 @pytest.mark.slow
 def test_prepared_data_trains_to_the_stored_model(results):
-    train.main([TRAIN[0], "--data=prepared", "--run_dir=again", "--gin.PolicyConfig.causal=False"])
+    train.main(
+        [TRAIN[0], "--data=prepared", "--run_dir=again", "--gin.PolicyConfig.network='copy'"]
+    )
     assert_same_weights("again/export", "finished/export")
     assert_same_results("again", results)
 
@@ -66,22 +67,22 @@ def test_a_run_from_an_export_takes_its_network_and_sizes(released, model, netwo
         train.main(flags)
         assert "Nothing is left to do" in printed_by(train, flags)
     policy = json.loads(Path("next/export/config.json").read_text())["policy"]
-    assert (PolicyConfig(**policy).network, policy["width"]) == (network, 16)
+    assert (policy["network"], policy["width"]) == (network, 16)
     assert not Path("next/final").exists()
     explicit = "--run_dir=other", "--gin_file=models/causal.gin"
-    assert "cannot be carried on" in refusal(train, *flags, *explicit)
+    assert "cannot warm-start" in refusal(train, *flags, *explicit)
 
 
 @pytest.mark.slow
 def test_prepared_data_trains_the_causal_network_without_a_clickstream(released, stand_in_network):
     train.main([TRAIN[0], "--data=prepared", "--run_dir=new", "--gin.GRPO_STEPS=0"])
-    assert json.loads(Path("new/final/config.json").read_text())["policy"]["causal"]
+    assert json.loads(Path("new/final/config.json").read_text())["policy"]["network"] == "causal"
 
 
 @pytest.mark.parametrize("flag", ["--in_session", "--now=2026-01-01"])
 def test_an_export_says_that_it_cannot_follow_a_live_session(released, flag):
     message = refusal(infer, "--model=finished/export", "--data=asked.csv", "--out=a.jsonl", flag)
-    assert "needs the causal network, and this export has the copy network" in message
+    assert "needs a network that" in message and "the copy one does not" in message
 
 
 @pytest.mark.parametrize("folder", ["stopped_in_sl", "stopped_in_grpo"])

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.metric_log import read_metrics
+from recpilot_jax.run.training.metric_log import read_metrics
 
 
 def saved(folder):

@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,9 @@ from recpilot_jax.errors import RecPilotError
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.bundle import TABLE, read_model
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.initial_weights import InitialWeights
-from recpilot_jax.run.metric_log import MetricLog, read_metrics
-from recpilot_jax.run.resuming import create_or_resume
+from recpilot_jax.run.setup.initial_weights import InitialWeights
+from recpilot_jax.run.setup.opening import create_or_resume
+from recpilot_jax.run.training.metric_log import MetricLog, read_metrics
 from recpilot_jax.storage import buckets, lease
 from tests import stand_ins
 from tests.emulator import stored, write_as_another_host
@@ -60,7 +61,7 @@ def test_a_second_run_is_refused_and_writes_nothing(bucket, flags, monkeypatch):
 
 def test_a_checkpoint_that_was_cut_off_is_passed_over_and_written_again(bucket, stand_in_run):
     run = load_run(stand_in_run)
-    checkpoint, run.folder = run.trained(), bucket / "run"
+    checkpoint, run = run.trained(), dataclasses.replace(run, folder=bucket / "run")
     save(run.checkpoints, checkpoint)
     checkpoint.progress.steps["grpo"] += 1
     save(run.checkpoints, checkpoint)
@@ -72,7 +73,7 @@ def test_a_checkpoint_that_was_cut_off_is_passed_over_and_written_again(bucket, 
 
 def test_a_run_that_has_lost_its_lease_saves_no_checkpoint(bucket, stand_in_run):
     run = load_run(stand_in_run)
-    checkpoint, run.folder = run.trained(), bucket / "run"
+    checkpoint, run = run.trained(), dataclasses.replace(run, folder=bucket / "run")
     with lease.leased(run.folder), pytest.raises(RecPilotError, match="has taken over"):
         write_as_another_host(run.folder / lease.LOCK, b"theirs")
         save(run.checkpoints, checkpoint)

@@ -15,7 +15,7 @@ from recpilot_jax import evaluate, load, train
 from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.learner import cluster
 from recpilot_jax.model.bundle import read_model
-from recpilot_jax.run.metric_log import read_metrics
+from recpilot_jax.run.training.metric_log import read_metrics
 from tests import stand_ins
 from tests.fixtures import assert_trees_close, refusal
 from tests.run.sameness import untimed_metrics

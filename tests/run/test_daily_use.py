@@ -13,7 +13,7 @@ from recpilot_jax.model.bundle import TABLE, read_model
 from recpilot_jax.model.new_items import with_rows
 from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.initial_weights import InitialWeights
+from recpilot_jax.run.setup.initial_weights import InitialWeights
 from tests.fixtures import DAY, contents, refusal
 
 pytestmark = pytest.mark.slow

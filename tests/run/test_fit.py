@@ -12,7 +12,7 @@ from recpilot_jax import RecPilotError, evaluate
 from recpilot_jax.learner.own_rewards import Items
 from recpilot_jax.learner.reward_trials import reward_fingerprint
 from recpilot_jax.run.fit import _named
-from recpilot_jax.run.gin_config import as_bindings, load_config
+from recpilot_jax.run.setup.gin_config import GinSettings, as_bindings
 from tests.fixtures import contents, tiny_policy
 from tests.run.sameness import assert_same_run
 
@@ -53,8 +53,11 @@ def test_configs_share_no_state_with_each_other_or_with_the_callers_gin(tmp_path
     (tmp_path / "own.gin").write_text("callers_own.size = 7\nSEED = 9\n")
     gin.parse_config_file(str(tmp_path / "own.gin"))
     try:
-        first, _ = load_config(["grpo.gin"], as_bindings({"SEED": 3, "PolicyConfig.width": 8}))
-        second, text = load_config(["sl.gin"])
+        first = GinSettings(
+            ["grpo.gin"], as_bindings({"SEED": 3, "PolicyConfig.width": 8})
+        ).config()
+        second = (settings := GinSettings(["sl.gin"])).config()
+        text = settings.as_file(second)
         assert (first.seed, first.policy.width, second.seed, second.policy.width) == (3, 8, 0, 96)
         assert callers_own() == 7 and gin.query_parameter("%SEED") == 9
         assert "callers_own" not in text
@@ -69,7 +72,7 @@ def test_settings_take_python_values_and_text_stays_text():
         "PolicyConfig.dtype": "bfloat16",
         "GrpoConfig.kl_weight": 1e-7,
     }
-    config, _ = load_config(["grpo.gin"], as_bindings(settings))
+    config = GinSettings(["grpo.gin"], as_bindings(settings)).config()
     assert (config.sl.steps, config.data.actions) == (7, ("it's", "%SEED"))
     assert (config.policy.dtype, config.grpo.kl_weight) == ("bfloat16", 1e-7)
 

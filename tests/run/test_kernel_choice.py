@@ -6,8 +6,8 @@ import pytest
 
 from recpilot_jax import RecPilotError, train
 from recpilot_jax.kernels.backends import native
-from recpilot_jax.run import kernel_choice
 from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.setup import kernel_choice
 from recpilot_jax.storage.files import read_json, write_json
 from tests.fixtures import refusal
 from tests.kernels.backends import needs_compiler

@@ -3,10 +3,10 @@ import dataclasses
 import os
 import shutil
 
-from recpilot_jax.run import resuming
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.initial_weights import InitialWeights
-from recpilot_jax.run.resuming import create_or_resume
+from recpilot_jax.run.setup import opening
+from recpilot_jax.run.setup.initial_weights import InitialWeights
+from recpilot_jax.run.setup.opening import create_or_resume
 from tests.fixtures import contents
 
 
@@ -36,7 +36,7 @@ def hidden(folder):
 def test_a_new_run_killed_while_it_opens_is_taken_up(finished_run, shop, tmp_path, monkeypatch):
     config, folder = load_run(finished_run).config, tmp_path / "run"
     monkeypatch.setattr(
-        resuming, "make_initial_weights", lambda *_: InitialWeights.read(finished_run)
+        opening, "make_initial_weights", lambda *_: InitialWeights.read(finished_run)
     )
     with (
         as_if_killed_at_each_rename(folder, monkeypatch) as copies,

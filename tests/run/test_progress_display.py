@@ -3,7 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
-from recpilot_jax.run.progress_display import TrainingDisplay
+from recpilot_jax.run.training.progress_display import TrainingDisplay
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -88,7 +88,7 @@ def test_anonymous_visitors_are_tested_within_their_sessions(
     run = recpilot_jax.fit(visitors(shop), tmp_path / "run", gin_files=files, settings=settings)
     assert run.results["protocol"]["in_session"] and run.results["test"]["latest"]["ndcg@10"] == 1
     assert len(run.final.top_items(visitors(shop)[:1], k=3, in_session=True)) == 3
-    with pytest.raises(RecPilotError, match="needs the causal network"):
+    with pytest.raises(RecPilotError, match="needs a network that reads events in order"):
         recpilot_jax.fit(visitors(shop), tmp_path / "copy", gin_files=[*files, "models/copy.gin"])
 
 

@@ -15,12 +15,12 @@ from recpilot_jax import RecPilotError, compare
 from recpilot_jax.evaluation.baselines import NAMES
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
 from recpilot_jax.evaluation.tuning import GRIDS
-from recpilot_jax.policy.network import DECODER
+from recpilot_jax.policy.networks.causal.network import CausalNetwork
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.metric_log import read_metrics
-from recpilot_jax.run.results import _ending
+from recpilot_jax.run.results.writing import _ending
 from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.run.summary.page import write_page
+from recpilot_jax.run.training.metric_log import read_metrics
 from tests.fixtures import held_out, refusal, visitors
 
 
@@ -213,7 +213,9 @@ def test_a_run_follows_a_teams_own_protocol_and_its_export_agrees(shop, tiny_fla
 def test_with_no_reward_of_ones_own_grpo_is_exported_with_the_very_same_list(finished_run, results):
     _, _, best = load_run(finished_run).trained()
     is_same = jax.tree.map(np.array_equal, best["sl"], best["grpo"])
-    assert {name for name in is_same if not jax.tree.all(is_same[name])} == set(DECODER)
+    assert {name for name in is_same if not jax.tree.all(is_same[name])} == set(
+        CausalNetwork.decoder_weights
+    )
     assert results["best"] == "grpo" and results["test"]["grpo"] == results["test"]["sl"]
     assert "its list is the supervised one" in decision.grpo_sentences(results)[0]
     for stage in ("sl", "grpo"):

@@ -13,9 +13,9 @@ from recpilot_jax.learner.checkpoint_writer import CheckpointWriter
 from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.bundle import read_model
-from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.stopping import StopNotice
+from recpilot_jax.run.results.evaluator import Evaluator
+from recpilot_jax.run.training.stopping import StopNotice
 from tests import stand_ins
 from tests.fixtures import refusal
 from tests.run.sameness import assert_same_run, untimed_metrics
@@ -169,7 +169,7 @@ def test_the_followers_weight_is_chosen_even_if_it_was_set_when_the_stage_ended(
     tiny_flags, stand_in_network, tmp_path, monkeypatch
 ):
     def validate(evaluator, _):
-        return {"ndcg@10": 1 - abs(float(evaluator.ranker.followers["follower_weight"]) - 2.2) / 9}
+        return {"ndcg@10": 1 - abs(float(evaluator.ranker.covisits["follower_weight"]) - 2.2) / 9}
 
     monkeypatch.setattr(Evaluator, "validate", validate)
     flags = [*tiny_flags, f"--run_dir={tmp_path}", "--gin.GRPO_STEPS=0"]

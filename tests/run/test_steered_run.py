@@ -1,5 +1,6 @@
 """A run with rewards of the user's own, from its results to its export, and a sweep from it."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -12,9 +13,8 @@ import pytest
 import recpilot_jax
 from recpilot_jax import add_items, infer, sweep, train
 from recpilot_jax.model.bundle import VALUES, read_model
-from recpilot_jax.model.learnt import Learnt
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.initial_weights import Earlier
+from recpilot_jax.run.setup.warm_start import Earlier
 from recpilot_jax.run.summary import decision
 from recpilot_jax.sweeping import page
 from tests import stand_ins
@@ -107,11 +107,10 @@ def test_an_added_item_moves_no_value_and_no_later_run_inherits_steering(
         dict(zip(x.item_ids, x.weights[VALUES][8:, 1], strict=True)) for x in (before, after)
     )
     assert new == old | {"new": 0} and new[rare] == float(catalogue[rare]["price"])
-    assert not [
-        name
-        for name in Earlier.of(after, Learnt()).weights
-        if "steering" in name or "reward" in name
-    ]
+    earlier = Earlier.named_by(
+        dataclasses.replace(load_run(folder), attribute_values=0), str(tmp_path / "m")
+    )
+    assert not [name for name in earlier.weights if "steering" in name or "reward" in name]
 
 
 def test_it_resumes_with_its_steering_and_with_no_other_rewards(flags, folder, tmp_path):

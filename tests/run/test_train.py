@@ -9,15 +9,16 @@ from recpilot_jax.data.prepare import Source
 from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.progress import Progress
-from recpilot_jax.run import from_data
 from recpilot_jax.run.config import RunConfig
-from recpilot_jax.run.evaluator import Evaluator
 from recpilot_jax.run.folder import load_run
-from recpilot_jax.run.from_data import EXAMPLES_FOR_ROOT_OF_SESSIONS
-from recpilot_jax.run.gin_config import load_config
-from recpilot_jax.run.metric_log import read_metrics
-from recpilot_jax.run.resuming import create_or_resume
-from tests.fixtures import contents, refusal
+from recpilot_jax.run.results.evaluator import Evaluator
+from recpilot_jax.run.setup import from_data
+from recpilot_jax.run.setup.from_data import EXAMPLES_FOR_ROOT_OF_SESSIONS
+from recpilot_jax.run.setup.gin_config import GinSettings
+from recpilot_jax.run.setup.opening import create_or_resume
+from recpilot_jax.run.training.metric_log import read_metrics
+from recpilot_jax.run.training.selection import chosen_stage
+from tests.fixtures import COPY, contents, refusal
 from tests.run.sameness import assert_same_run
 
 
@@ -52,17 +53,17 @@ def test_a_run_measures_its_trajectories_and_pairs_its_methods(finished_run):
 def test_the_supervised_stage_wins_only_a_tie_or_better(finished_run):
     run = load_run(finished_run)
     whole_network = dataclasses.replace(run.config.grpo, decoder_only=False)
-    run.config = dataclasses.replace(run.config, grpo=whole_network)
+    run = dataclasses.replace(run, config=dataclasses.replace(run.config, grpo=whole_network))
 
     def chosen(grpo):
         best = {"sl": {"ndcg@10": 0.2}, "grpo": {"ndcg@10": grpo}}
-        return run.chosen_stage(Progress(best=best))
+        return chosen_stage(run.config, Progress(best=best))
 
     assert [chosen(score) for score in (0.1, 0.2, 0.3)] == ["sl", "sl", "grpo"]
 
 
 def test_steps_grow_with_the_root_of_the_data_unless_they_are_given(shop_data):
-    small, large = (RunConfig(sl=SupervisedConfig(batch_size=n)) for n in (1, 4))
+    small, large = (RunConfig(policy=COPY, sl=SupervisedConfig(batch_size=n)) for n in (1, 4))
     steps = [config.for_data(shop_data).sl.steps for config in (small, large)]
     assert steps[0] == pytest.approx(4 * steps[1], rel=0.05)
     sessions = len(shop_data.training_sessions(browsing=True))
@@ -71,36 +72,29 @@ def test_steps_grow_with_the_root_of_the_data_unless_they_are_given(shop_data):
 
 
 def test_a_large_log_gets_a_whole_pass_and_few_users_a_slow_table(shop_data, monkeypatch):
-    config = load_config(["grpo.gin"])[0]
+    config = GinSettings(["grpo.gin"]).config()
     assert config.for_data(shop_data).sl.table_rate < 0.1
-    monkeypatch.setattr(from_data, "packed_cells", lambda _: 10**8)
+    monkeypatch.setattr(from_data, "packed_tokens", lambda _: 10**8)
     sl = config.for_data(shop_data).sl
     assert min(sl.steps, sl.patience * sl.validate_every) * 2048 >= 10**8
 
 
 def test_accelerators_get_a_larger_batch_while_enough_steps_remain(shop_data, monkeypatch):
     def sizes(accelerators, *bindings):
-        config = load_config(["grpo.gin"], bindings)[0].for_data(shop_data, accelerators)
+        config = GinSettings(["grpo.gin"], bindings).config().for_data(shop_data, accelerators)
         return config.sl.batch_size, config.grpo.batch_size
 
     assert (sizes(0), sizes(1), sizes(64)) == ((32, 32), (32, 32), (64, 64))
-    monkeypatch.setattr(from_data, "packed_cells", lambda _: 10**8)
+    monkeypatch.setattr(from_data, "packed_tokens", lambda _: 10**8)
     assert (sizes(0), sizes(1), sizes(8)) == ((32, 32), (256, 32), (512, 32))
     assert sizes(8, "BATCH_SIZE = 6") == (6, 6)
 
 
 def test_dear_validations_come_less_often(shop_data, monkeypatch):
-    config = load_config(["grpo.gin"])[0]
+    config = GinSettings(["grpo.gin"]).config()
     usual = config.for_data(shop_data).sl
-    monkeypatch.setattr(from_data, "SCORES_FOR_A_CELL", 0.1)
+    monkeypatch.setattr(from_data, "SCORES_FOR_A_TOKEN", 0.1)
     assert config.for_data(shop_data).sl.validate_every > 2 * usual.validate_every
-
-
-def test_the_default_networks_settings_reach_no_other_network():
-    for files, bindings in ((["models/copy.gin"], []), ([], ["PolicyConfig.causal = False"])):
-        config = load_config(["grpo.gin", *files], bindings)[0]
-        assert config == RunConfig()
-    assert load_config(["grpo.gin"])[0].policy.network == "causal"
 
 
 def test_a_supervised_stage_that_stalls_ends_early_and_stays_ended(

@@ -9,7 +9,7 @@ from recpilot_jax.evaluation.beyond_accuracy import Audience
 from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.steering import REWARD_VALUES
 from recpilot_jax.policy.tokens import ACTIONS, EOS
-from recpilot_jax.run.user_rewards import first_steering, load_rewards
+from recpilot_jax.run.rewards.user_rewards import first_steering, load_rewards
 from tests.fixtures import BUY, CART, CLICK, refusal, tiny_policy
 
 SPEC, _ = tiny_policy(items=10)

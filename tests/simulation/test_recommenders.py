@@ -91,10 +91,10 @@ def test_a_recommender_that_fails_is_named(flags, name, cause):
 
 
 def test_an_endpoint_is_asked_as_serve_is(flags, llm_server, monkeypatch):
-    from recpilot_jax.serving.bodies import Asked
+    from recpilot_jax.serving.bodies import RecommendRequest
 
     def answer(call):
-        asked = Asked(**call.body)
+        asked = RecommendRequest(**call.body)
         items = [f"{n:03}" for n in range(cinema.FILMS) if f"{n:03}" not in asked.deny]
         return Raw(body={"candidates": [{"item": item} for item in items[: asked.k]]})
 

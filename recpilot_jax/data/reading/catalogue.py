@@ -14,8 +14,8 @@ from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.reshaping import with_groups_filled
 from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import (
+    ColumnSpec,
     Table,
-    Wanted,
     broken_rows,
     cleaned,
     is_rounded,
@@ -47,7 +47,9 @@ def read_catalogue(
     """
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
     encoding, header = layout.catalogue_encoding, layout.catalogue_header
-    wanted = Wanted(columns, encoding, "--item_", header, quotes=layout.quotes, is_catalogue=True)
+    wanted = ColumnSpec(
+        columns, encoding, "--item_", header, quotes=layout.quotes, is_catalogue=True
+    )
     parts, aliases, withdrawn = list[str](), Aliases(), set[str]()
     counts = {"title_lines": 0, "empty_rows": 0, "repeated_rows": 0, "bad_rows": 0}
     database.execute("CREATE TABLE listed_so_far (item VARCHAR)")
@@ -80,7 +82,9 @@ def read_catalogue(
     return Listing({}, aliases, frozenset(withdrawn)), counts
 
 
-def _load(database: Database, table: Table, wanted: Wanted, layout: LogFormat, part: str) -> None:
+def _load(
+    database: Database, table: Table, wanted: ColumnSpec, layout: LogFormat, part: str
+) -> None:
     item, title = table.find(wanted)
     named = [("item", item), ("title", title)]
     named += [

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from recpilot_jax.data.reading.database import Database, file_literal, literal
-from recpilot_jax.data.reading.table import LONGEST_LINE, Wanted
+from recpilot_jax.data.reading.table import LONGEST_LINE, ColumnSpec
 
 HEAD_LINES = 30
 """The header is looked for in this many lines."""
@@ -45,7 +45,7 @@ def numbered_lines(path: Path) -> str:
         escape = '', max_line_size = {LONGEST_LINE}, hive_partitioning = false))"""
 
 
-def find_header(head: list[str], wanted: Wanted) -> Header:
+def find_header(head: list[str], wanted: ColumnSpec) -> Header:
     """Finds the delimiter and the line that names the required columns, or uses --header."""
     # In a list of ids each line is one id, which may contain `::`.
     usual = _DELIMITERS if len(wanted.columns) > 1 else _DELIMITERS[:-1]
@@ -94,7 +94,7 @@ def _escaping(text: mmap.mmap) -> Iterator[bytes]:
         yield text[text.rfind(b"\n", 0, place) + 1 : end if end >= 0 else None]
 
 
-def footer_start(text: mmap.mmap, header: Header, wanted: Wanted) -> int | None:
+def footer_start(text: mmap.mmap, header: Header, wanted: ColumnSpec) -> int | None:
     """Returns the offset of the last line if it is a total, a row count or a code fence."""
     tail = max(len(text) - 2**16, 0)
     end = tail + len(text[tail:].rstrip(b"\n \t,;|"))

@@ -214,12 +214,6 @@ class LogFormat:
         }
         return dataclasses.replace(self, **changed, **given)
 
-    def with_checked_options(self, options: Mapping[str, Any]) -> "LogFormat":
-        """Applies keywords from a Python call, as `ReadOptions.layout` does."""
-        from recpilot_jax.data.reading.options import ReadOptions  # It imports this module.
-
-        return ReadOptions(overrides=options).layout(self)
-
 
 def _codes(*actions: str, first: int = 0) -> dict[str, str]:
     return {str(code): action for code, action in enumerate(actions, first)}

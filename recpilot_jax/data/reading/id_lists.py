@@ -8,7 +8,7 @@ from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.file_lists import partitioned_files
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.sources import reading, tables
-from recpilot_jax.data.reading.table import EmptyFile, Table, Wanted, cleaned, name_key
+from recpilot_jax.data.reading.table import ColumnSpec, EmptyFile, Table, cleaned, name_key
 from recpilot_jax.errors import RecPilotError, require
 
 _USER_COLUMNS = "user|user_id|customer|customer_id"
@@ -28,7 +28,7 @@ def read_ids(
     """Reads item ids, per user if a source has a user column. `layout` may name the columns."""
     user = f"{user_column}|{layout.user}|{_USER_COLUMNS}"
     names = "|".join(dict.fromkeys(["item", layout.catalogue_item, layout.item]))
-    wanted, shared = Wanted((names,), encoding, "--list_", quotes=layout.quotes), list[str]()
+    wanted, shared = ColumnSpec((names,), encoding, "--list_", quotes=layout.quotes), list[str]()
     with_users = dataclasses.replace(wanted, columns=(names, user))
     by_user: dict[str, list[str]] | None = None
     with connect() as database:
@@ -54,7 +54,7 @@ def _one_by_one(data: Any) -> list[Any]:
     return [data] if not files or any(files.values()) else list(files)
 
 
-def _shared_ids(database: Database, source: Any, table: Table, wanted: Wanted) -> list[str]:
+def _shared_ids(database: Database, source: Any, table: Table, wanted: ColumnSpec) -> list[str]:
     """Returns the item ids of a table that has no user column."""
     if not wanted.missing_from(table.names):
         ids = [item for (item,) in _rows(database, table, table.find(wanted))]

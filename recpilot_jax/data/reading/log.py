@@ -14,7 +14,7 @@ from recpilot_jax.data.reading import parsing, tidying, times, written_times
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LEFT_OUT, LogFormat
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
-from recpilot_jax.data.reading.parsing import Parser, feature_fields, wanted_of
+from recpilot_jax.data.reading.parsing import Parser, column_spec, feature_fields
 from recpilot_jax.data.reading.reshaping import with_fields, with_groups_filled, with_lists_as_rows
 from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import Table, broken_rows
@@ -86,7 +86,7 @@ def read_log(
     warnings: dict[str, None] = {}
 
     def sources() -> Iterator[Table]:
-        for table in tables(database, data, wanted_of(layout)):
+        for table in tables(database, data, column_spec(layout)):
             if lack := _lack_of_features(table, layout, for_training):
                 warnings[lack] = None
             yield table
@@ -104,7 +104,7 @@ def _lack_of_features(table: Table, layout: LogFormat, for_training: bool) -> st
     table = with_fields(table, layout.features)
     if not (missing := [repr(name) for name in layout.features if not table.find_any(name)]):
         return ""
-    table.find(wanted_of(layout))  # A log in another layout is refused for that.
+    table.find(column_spec(layout))  # A log in another layout is refused for that.
     lack = f"{table.name} has no column {', '.join(missing)}"
     require(not for_training, f"{lack}, which --features names. {table.about_columns}")
     return lack
@@ -131,7 +131,7 @@ def read_tables(
 
     def unlisted() -> Iterator[Table]:
         for table in filled():
-            yield with_lists_as_rows(database, table, table.find(wanted_of(layout))[1])
+            yield with_lists_as_rows(database, table, table.find(column_spec(layout))[1])
 
     left_out = _read(database, parser, ((table, None) for table in filled()), options)
     if left_out is None:

@@ -13,8 +13,8 @@ from recpilot_jax.data.reading.formats import DATE_COLUMNS, OTHER_ACTIONS, LogFo
 from recpilot_jax.data.reading.reshaping import is_list, with_fields
 from recpilot_jax.data.reading.table import (
     SEPARATORS,
+    ColumnSpec,
     Table,
-    Wanted,
     cleaned,
     is_rounded,
     name_key,
@@ -33,8 +33,8 @@ _AS_MONEY = r"""try_cast(replace(
 _TIME_OF_DAY = r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?([+-][\d:]+|[a-z]{1,5})?"
 
 
-def wanted_of(layout: LogFormat) -> Wanted:
-    return Wanted(
+def column_spec(layout: LogFormat) -> ColumnSpec:
+    return ColumnSpec(
         tuple(layout.columns.values()),
         layout.encoding,
         "--",
@@ -51,7 +51,7 @@ def feature_fields(layout: LogFormat) -> list[str]:
     return [f"feature_{number}" for number in range(len(layout.features))]
 
 
-def funnel_places(layout: LogFormat, actions: Sequence[str]) -> dict[str, int]:
+def action_indices(layout: LogFormat, actions: Sequence[str]) -> dict[str, int]:
     """Maps each action name in a log to its index in `actions`, or to -1 if it is skipped."""
     ours = {name_key(action): place for place, action in enumerate(actions)} | {SKIP: -1}
     places = {action: place for place, action in enumerate(actions)}
@@ -79,7 +79,7 @@ class Parser:
         """Returns a query of the columns that are read, as trimmed text under standard names."""
         layout, tested = self.layout, self._tested_columns()
         table = with_fields(table, [*layout.features, *tested.values()])
-        table.find(wanted_of(layout))
+        table.find(column_spec(layout))
         optional = dict(zip(feature_fields(layout), layout.features, strict=True)) | tested
         optional |= {"rating": self.rating, "amount": self.amount, "item_name": layout.item_name}
         optional["date"] = date = self._date_column(table)
@@ -107,7 +107,9 @@ class Parser:
         """Returns the column that holds the date for times of day, if the table has one."""
         layout = self.layout
         if layout.date != DATE_COLUMNS:
-            table.find(dataclasses.replace(wanted_of(layout), columns=tuple({layout.date} - {""})))
+            table.find(
+                dataclasses.replace(column_spec(layout), columns=tuple({layout.date} - {""}))
+            )
             return layout.date
         names = re.sub("(?i)time", "date", layout.time) + f"|{DATE_COLUMNS}"
         has_day = all("%d" in pattern.replace("-", "") for pattern in layout.time_formats)
@@ -199,7 +201,7 @@ class Parser:
         layout, tests = self.layout, {}
         for number, comparison in enumerate(layout.conditions):
             if field := layout.field_of(comparison.column):
-                text, places = identifier(field), funnel_places(layout, self.actions)
+                text, places = identifier(field), action_indices(layout, self.actions)
                 test = row_filter.field_test(comparison, field, layout.time_zone, places)
             elif self._has_column(table, comparison):
                 test = row_filter.column_test(comparison, text := f"tested_{number}")
@@ -220,7 +222,7 @@ class Parser:
 
     def _action_index(self) -> str:
         """Returns SQL for an action's index in the funnel: -1 if skipped, and NULL if unknown."""
-        places = funnel_places(self.layout, self.actions)
+        places = action_indices(self.layout, self.actions)
         by_key = {name_key(name): place for name, place in places.items()}
         exact = " ".join(f"WHEN {literal(name)} THEN {place}" for name, place in places.items())
         keyed = " ".join(f"WHEN {literal(key)} THEN {place}" for key, place in by_key.items())

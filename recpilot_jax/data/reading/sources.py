@@ -13,14 +13,14 @@ from recpilot_jax.data.reading import workbooks
 from recpilot_jax.data.reading.database import Database, cause_of, file_literal, is_out_of_room
 from recpilot_jax.data.reading.file_lists import TFDS, partitioned_files
 from recpilot_jax.data.reading.reshaping import with_fields, with_partition
-from recpilot_jax.data.reading.table import EmptyFile, OtherLayout, Table, Wanted
+from recpilot_jax.data.reading.table import ColumnSpec, EmptyFile, OtherLayout, Table
 from recpilot_jax.data.reading.text_files import json_table, text_table
 from recpilot_jax.data.reading.typed_tables import dataframe_table, typed_table
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.storage.files import local_copy
 
 
-def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
+def tables(database: Database, data: Any, wanted: ColumnSpec) -> Iterator[Table]:
     """Yields a source's tables. Each is valid only until the next, as they share scratch files."""
     if files := partitioned_files(data):
         if wanted.sequences and len(files) > 1:
@@ -45,7 +45,7 @@ def tables(database: Database, data: Any, wanted: Wanted) -> Iterator[Table]:
         yield with_fields(dataframe_table(database, data, wanted), wanted.columns)
 
 
-def _file_tables(database: Database, file: Path, name: str, wanted: Wanted) -> Iterator[Table]:
+def _file_tables(database: Database, file: Path, name: str, wanted: ColumnSpec) -> Iterator[Table]:
     suffixes = set(map(str.lower, file.suffixes))
     with file.open("rb") as start:  # BigQuery and Athena give their Parquet files no suffix.
         is_parquet = start.read(5) == b"PAR1\x15"

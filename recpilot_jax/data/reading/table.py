@@ -29,7 +29,7 @@ class EmptyFile(RecPilotError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Wanted:
+class ColumnSpec:
     """The columns that a reader requires from a source, and the options for parsing it."""
 
     columns: tuple[str, ...]
@@ -78,7 +78,7 @@ class Table:
         """A sentence that lists the columns, for an error message."""
         return f"Its columns are {', '.join(map(repr, self.names))[:300]}."
 
-    def find(self, wanted: Wanted) -> list[str]:
+    def find(self, wanted: ColumnSpec) -> list[str]:
         """Returns the SQL for each required column, and raises `OtherLayout` if one is missing."""
         if missing := wanted.missing_from(self.names):
             raise OtherLayout(

@@ -20,21 +20,22 @@ from recpilot_jax.data.reading.database import NO_ROOM, Database, file_literal, 
 from recpilot_jax.data.reading.sequences import sequence_table
 from recpilot_jax.data.reading.table import (
     LONGEST_LINE,
+    ColumnSpec,
     EmptyFile,
     OtherLayout,
     Table,
-    Wanted,
     decimal,
 )
 from recpilot_jax.errors import RecPilotError, require
 
 SPARE_COLUMNS = 8
+"""A row with more extra fields than this cannot be skipped: it may hide any number of rows."""
 JSON_SAMPLE = 10_000
 """A JSON file's columns are the keys found in this many first lines."""
 _END = "\x04"
 
 
-def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Table:
+def text_table(database: Database, path: Path, name: str, wanted: ColumnSpec) -> Table:
     """Opens a text file as a table, by way of an uncompressed UTF-8 copy with the same lines."""
     copy, header = database.scratch / "text", None
     with _decoded(path, name, wanted) as file, copy.open("w", encoding="utf-8", newline="") as out:
@@ -72,7 +73,7 @@ def text_table(database: Database, path: Path, name: str, wanted: Wanted) -> Tab
 
 
 @contextlib.contextmanager
-def _decoded(path: Path, name: str, wanted: Wanted) -> Iterator[IO[str]]:
+def _decoded(path: Path, name: str, wanted: ColumnSpec) -> Iterator[IO[str]]:
     flag = f"{wanted.flag_prefix}encoding"
     try:
         with _unpacked(path, name) as file:
@@ -102,7 +103,7 @@ def _unpacked(path: Path, name: str) -> IO[bytes]:
 
 
 def _delimited_table(
-    database: Database, copy: Path, name: str, header: dialect.Header, wanted: Wanted
+    database: Database, copy: Path, name: str, header: dialect.Header, wanted: ColumnSpec
 ) -> Table:
     names, width = header.names, len(header.names) + SPARE_COLUMNS
     with copy.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
@@ -153,7 +154,7 @@ def _delimited_table(
 
 
 def json_table(
-    database: Database, path: Path, name: str, wanted: Wanted, unit: str = "line"
+    database: Database, path: Path, name: str, wanted: ColumnSpec, unit: str = "line"
 ) -> Table:
     """Opens JSON lines as a table. All values are text, so that no id is read as a number."""
     source = dialect.numbered_lines(path)

@@ -7,11 +7,11 @@ from typing import Any
 import duckdb
 
 from recpilot_jax.data.reading.database import Database, identifier, literal
-from recpilot_jax.data.reading.table import Table, Wanted, decimal, name_key
+from recpilot_jax.data.reading.table import ColumnSpec, Table, decimal, name_key
 from recpilot_jax.errors import RecPilotError, require
 
 
-def dataframe_table(database: Database, data: Any, wanted: Wanted) -> Table:
+def dataframe_table(database: Database, data: Any, wanted: ColumnSpec) -> Table:
     """Opens a pandas, Polars or Arrow table, by registering it as the DuckDB view `given`."""
     no_table = f"Give a path or a pandas, Polars or Arrow table, not {type(data).__name__}."
     require(len(getattr(data, "shape", ())) != 1, no_table)  # DuckDB would take a Series.
@@ -47,7 +47,7 @@ def _register(database: Database, data: Any) -> str:
     return ""
 
 
-def _with_index(data: Any, wanted: Wanted) -> Any:
+def _with_index(data: Any, wanted: ColumnSpec) -> Any:
     """Turns a pandas index into columns, except for a catalogue that has its columns already."""
     names = [str(name) for name in data.columns]
     if wanted.is_catalogue and not wanted.missing_from(names):
@@ -75,7 +75,7 @@ def _without_unsupported_types(database: Database, data: Any) -> Any:
 
 
 def typed_table(
-    database: Database, relation: str, name: str, wanted: Wanted, zones: Mapping[str, str] = {}
+    database: Database, relation: str, name: str, wanted: ColumnSpec, zones: Mapping[str, str] = {}
 ) -> Table:
     def described(relation: str) -> list[tuple[str, str]]:
         return [row[:2] for row in database.rows(f"DESCRIBE FROM {relation}")]

@@ -11,7 +11,7 @@ import python_calamine
 
 from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.dialect import HEAD_LINES
-from recpilot_jax.data.reading.table import LIKE_THOUSANDS, EmptyFile, Table, Wanted
+from recpilot_jax.data.reading.table import LIKE_THOUSANDS, ColumnSpec, EmptyFile, Table
 from recpilot_jax.data.reading.text_files import text_table
 from recpilot_jax.errors import RecPilotError
 
@@ -20,7 +20,7 @@ EXACT_BELOW = 10**15
 """A spreadsheet keeps 15 digits of a number."""
 
 
-def sheet_tables(database: Database, path: Path, name: str, wanted: Wanted) -> Iterator[Table]:
+def sheet_tables(database: Database, path: Path, name: str, wanted: ColumnSpec) -> Iterator[Table]:
     """Yields each visible sheet that has the wanted columns, or else the first sheet."""
     sheets = _filled_sheets(path, name)
     fitting = [
@@ -56,7 +56,7 @@ def _filled_sheets(path: Path, name: str) -> dict[str, list[list]]:
     return {title: rows for title, rows in sheets.items() if rows}
 
 
-def _as_text(cell: object, wanted: Wanted) -> object:
+def _as_text(cell: object, wanted: ColumnSpec) -> object:
     """Formats a cell for CSV. An integer too large to be exact is written with an exponent.
 
     In a catalogue 1.125 becomes 1.1250, so that the point is not taken for a thousands separator.

@@ -47,15 +47,12 @@ def choice_sentence(best: str, validation: dict[str, Results], why_last: str | N
 
 
 def export_sentence(results: Results) -> str:
-    """Says which checkpoint is exported and why, from a `results.json` of any release."""
-    why_last = results.get("why_last") or ("last" if results.get("keeps") == "last" else None)
-    return choice_sentence(results["best"], results["validation"], why_last)
+    """Says which checkpoint is exported and why."""
+    return choice_sentence(results["best"], results["validation"], results["why_last"])
 
 
 def deciding_lead(results: Results) -> tuple[int, Results]:
     """Returns the run's cutoff K, and the exported model's NDCG@K gain over the best baseline."""
-    if "protocol" not in results:  # Results of the first release are all at 10.
-        return 10, results["paired"][0]
     k = results["protocol"]["k"]
     return k, results["leads"][f"ndcg@{k}"]
 
@@ -125,7 +122,7 @@ def training_sentences(results: Results) -> list[str]:
             False: " It was no longer improving: an earlier validation was at least as high.",
             None: " It had too few validations to show whether it was still improving.",
         }[ending["still_improving"]]
-        is_by_accuracy = stage == "sl" or results.get("why_last") not in ("grpo", "same_list")
+        is_by_accuracy = stage == "sl" or results["why_last"] not in ("grpo", "same_list")
         sentences.append(f"The {STAGE_NAMES[stage]} stage {ended}.{trend * is_by_accuracy}")
     return sentences
 

@@ -17,11 +17,11 @@ from recpilot_jax.data.reading.clock import Clock
 from recpilot_jax.errors import RecPilotError, first_fault, require
 from recpilot_jax.model.filters import Filters
 from recpilot_jax.model.learnt import count_near, id_hashes, purchase_keys, read_learnt
-from recpilot_jax.model.predictor import BATCH, Outputs, Predictor, Query
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.queries import Query
 from recpilot_jax.model.records import RecordDict
+from recpilot_jax.model.runner import BATCH, Outputs
 from recpilot_jax.records.schema import Ranking
-from recpilot_jax.serving.deployment import Served
-from recpilot_jax.serving.plain_events import HistoryReader
 from recpilot_jax.simulation.recommenders.base import Event, PageRecommender, Request, events_of
 from recpilot_jax.simulation.world import PURCHASE, Interactions, World
 from recpilot_jax.storage.paths import Location
@@ -36,17 +36,18 @@ class Policy:
         self._predictor = predictor = Predictor(folder, [BATCH])
         self._known = set(predictor.bundle.item_ids)
         predictor.index.known.check(dict.fromkeys(world.item_ids, 1), "the log", least_known=0)
-        filters = predictor.filters(Filters(deny=self._known - world.item_numbers.keys()))
+        unknown = Filters(deny=self._known - world.item_numbers.keys())
+        self._filters = predictor.resolver.resolve(unknown)
         self.card = predictor.card
-        self._served = Served(predictor, HistoryReader(self.card), filters, 1)
 
     def _queries(self, requests: Sequence[Request], lists_only: bool) -> list[Query]:
-        predictor, served, queries = self._predictor, self._served, []
+        predictor, queries = self._predictor, []
         for request in requests:
             allow = None if self._known.isdisjoint(request.allow or ()) else request.allow
             asked = Filters(request.k, allow, request.deny, lists_only=lists_only)
-            filters = predictor.filters(asked, served.filters)
-            queries.append(served.query(self._readable(request.history), filters, request.user))
+            filters = predictor.resolver.resolve(asked, self._filters)
+            history = self._readable(request.history)
+            queries.append(predictor.queries.from_request(history, filters, request.user))
         return queries
 
     def _readable(self, history: list[Event]) -> list[Event]:
@@ -62,26 +63,28 @@ class Policy:
         predictor = self._predictor
         for first in range(0, len(requests), BATCH):
             queries = self._queries(some := requests[first : first + BATCH], lists_only)
-            plan = predictor.plan(queries[0].filters)
-            plan = predictor.shortened(plan, max(len(query.events) for query in queries))
-            found = predictor.finish(predictor.start(queries, plan=plan))
+            plan = predictor.runner.plan(queries[0].filters)
+            plan = predictor.runner.shortened(plan, max(len(query.events) for query in queries))
+            found = predictor.runner.finish(predictor.runner.start(queries, plan=plan))
             yield from zip(some, queries, found, strict=False)
 
     def records(self, requests: Sequence[Request]) -> list[RecordDict]:
         answers = self._answers(requests, lists_only=False)
-        return [self._predictor.record(asked.user, query, found) for asked, query, found in answers]
+        return [self._predictor.records.record(query, found) for _, query, found in answers]
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
         predictor = self._predictor
-        answers = self._answers(requests, lists_only=predictor.has_head)
-        ranked = (predictor.ranked(found, query.filters).items for _, query, found in answers)
+        answers = self._answers(requests, lists_only=predictor.runner.has_head)
+        ranked = (
+            predictor.runner.ranked(found, query.filters).items for _, query, found in answers
+        )
         return [[predictor.bundle.item_ids[item] for item in items] for items in ranked]
 
     def inputs(
         self, requests: Sequence[Request], length: int
     ) -> tuple[tuple[Any, ...], np.ndarray]:
         """Returns the model's inputs: the histories, and bit masks of the excluded items."""
-        return self._predictor.inputs(self._queries(requests, True), len(requests), length)
+        return self._predictor.runner.inputs(self._queries(requests, True), len(requests), length)
 
     def share_learnt(self, world: World, pairs: Interactions) -> float | None:
         """Returns the share of these purchases that the model trained on, or None if unknown."""

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from recpilot_jax.data.inputs import DataInput
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.model.artefact import flatten
 from recpilot_jax.model.bundle import Model
 from recpilot_jax.policy.baskets import SteeredBy
-from recpilot_jax.policy.network import PolicySpec
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.run.fit import fit
-from recpilot_jax.run.user_rewards import steering_by
+from recpilot_jax.run.rewards.user_rewards import steering_by
 from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.logs import write_log
 from recpilot_jax.simulation.world import World
@@ -39,7 +40,7 @@ def supervised_export(context: StudyContext) -> Location:
     context.say("Training the supervised policy.")
     write_log(log := folder.with_suffix(".parquet"), world, history)
     run = fit(
-        DataInput(log, options=options),
+        DataInput(log, options=ReadOptions.from_keywords(options)),
         folder,
         gin_files=["sl.gin"],
         settings=_SETTINGS | {"SEED": world.seed},
@@ -60,10 +61,10 @@ def for_the_shops_log(model: Model, world: World) -> Model:
 
 def with_prices(model: Model, world: World, spec: PolicySpec) -> Model:
     """Gives the policy steering by price, at zero, since it cannot otherwise tell what pays."""
-    if model.card.rewards or not (world.till and world.till.source):
+    if model.card.rewards or not (world.price_list and world.price_list.source):
         return model
     about, numbers = SteeredBy("price", 1.0, "item"), world.item_numbers
-    prices = np.append(world.till.prices, np.median(world.till.prices))
+    prices = np.append(world.price_list.prices, np.median(world.price_list.prices))
     values = prices[[numbers.get(item, -1) for item in model.item_ids]]
     card = dataclasses.replace(model.card, rewards=(about,))
     return model._replace(

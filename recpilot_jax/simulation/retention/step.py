@@ -22,7 +22,7 @@ from recpilot_jax.learner.config import GrpoConfig
 from recpilot_jax.learner.optimiser import make_optimiser
 from recpilot_jax.policy.batch import OrderedHistory
 from recpilot_jax.policy.candidates import by_purchase_head, list_head
-from recpilot_jax.policy.network import Params, PolicySpec
+from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.simulation.environment import Layout
 from recpilot_jax.simulation.shoppers.base import EMPTY, Played
 

@@ -10,12 +10,14 @@ import numpy as np
 from recpilot_jax.errors import Diverged
 from recpilot_jax.kernels.head import WORD
 from recpilot_jax.learner.config import GrpoConfig
-from recpilot_jax.model.artefact import as_params, flatten
+from recpilot_jax.learner.mesh import TABLE
+from recpilot_jax.model.artefact import as_params, flatten, spec_of
 from recpilot_jax.model.bundle import Model
-from recpilot_jax.model.predictor import SHORT_HISTORY
+from recpilot_jax.model.runner import SHORT_HISTORY
 from recpilot_jax.policy.batch import OrderedHistory
-from recpilot_jax.policy.network import Params, PolicySpec
-from recpilot_jax.policy.steering import STEERING
+from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
+from recpilot_jax.policy.spec import Params
+from recpilot_jax.policy.steering import REWARD_VALUES
 from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.recommenders.outside import Policy
 from recpilot_jax.simulation.retention.start import with_prices
@@ -33,8 +35,8 @@ RECIPE = GrpoConfig(
     kl_weight=0.2,
     scales_advantages=False,
 )
-TRAINED = "causal", STEERING
-"""The parts that make the list, but for the item table."""
+UNTRAINED = TABLE, COVISITS, COVISIT_WEIGHT, REWARD_VALUES
+"""These weights stay fixed, and so do the decoder's, which play no part in a list."""
 MOST_MEMBERS, VALIDATIONS, LUCKS = 4096, 10, 8
 ALLOWED_LOSS = 0.015
 """A checkpoint may lose this share of validation NDCG@10. The test's loss may be more."""
@@ -59,9 +61,7 @@ def train_on_visits(
     """
     world, card = context.world, start.card
     config = dataclasses.replace(RECIPE, steps=context.steps or RECIPE.steps)
-    spec = PolicySpec(
-        card.policy, card.tokens, card.opens_with_purchase, features=len(card.format.features)
-    )
+    spec = spec_of(card, jax.default_backend())
     model = with_prices(start, world, spec)
     reference = as_params(model.weights, card.candidates.follower_weight)
     items = [EMPTY] * card.tokens.first_item + [
@@ -86,7 +86,8 @@ def train_on_visits(
         context.say(f"Step {step}: reward {point.reward:.3f}, validation NDCG@10 {point.ndcg:.4f}.")
         return point
 
-    own = best = {name: fixed.reference[name] for name in TRAINED if name in reference}
+    untrained = *UNTRAINED, *spec.network.decoder_weights
+    own = best = {name: x for name, x in fixed.reference.items() if name not in untrained}
     state, points = grpo.optimiser.init(own), [kept := validated(0, own)]
     kl_weight = config.kl_weight
     for step in range(1, config.length + 1):

@@ -47,7 +47,7 @@ class Habits(NamedTuple):
 
 def fit_habits(world: World, *, knows_whole_past: bool = True) -> Habits:
     """Fits habits to the shoppers' part, and with `knows_whole_past` to the recommenders' too."""
-    assert world.till
+    assert world.price_list
     past = world.past if knows_whole_past else world.parts[Part.SHOPPER]
     held = world.parts[Part.VALIDATION]
     visits, held_visits = visits_of(world, past), visits_of(world, held)
@@ -82,7 +82,7 @@ def fit_habits(world: World, *, knows_whole_past: bool = True) -> Habits:
         _shrunk_mean(world, visits.user, visits.bought > 0),
         _shrunk_mean(world, visits.user, visits.items - visits.bought),
         _return_chances(world, visits, held_visits),
-        world.till.prices,
+        world.price_list.prices,
         float(buying.spend.mean()),
     )
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from recpilot_jax.simulation.world import Numbers, Part, World
 
 
-class Traits(NamedTuple):
+class ShopperTraits(NamedTuple):
     """Every user's level in each trait: 0 for low, 1 for medium and 2 for high."""
 
     activity: Numbers
@@ -17,7 +17,7 @@ class Traits(NamedTuple):
     diversity: Numbers
 
 
-def traits_of(world: World) -> Traits:
+def traits_of(world: World) -> ShopperTraits:
     pairs, eligible = world.parts[Part.SHOPPER], world.members(None)
 
     def tiers(amounts: Float[np.ndarray, "users"], *cuts: int) -> Numbers:
@@ -27,7 +27,7 @@ def traits_of(world: World) -> Traits:
     item_means = world.matrix(pairs, pairs.rating).sum(0) / seen.sum(0).clip(1)
     gaps = world.matrix(pairs, (pairs.rating - item_means[pairs.item]) ** 2).sum(1)
     by_tag = -np.sort(-(seen @ world.has_tag), axis=1).cumsum(1)
-    return Traits(
+    return ShopperTraits(
         tiers(seen.sum(1), 60, 90),
         2 - tiers(gaps / seen.sum(1).clip(1), 25, 80),
         tiers((by_tag < 0.8 * by_tag[:, -1:]).sum(1), 33, 66),

@@ -3,7 +3,7 @@
 from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Estimate, Findings, Table, direction, effect
+from recpilot_jax.simulation.findings import Estimate, Findings, ResultTable, direction, effect
 from recpilot_jax.simulation.shoppers.base import Pages
 from recpilot_jax.simulation.studies import measures
 
@@ -61,8 +61,8 @@ def study(context: StudyContext) -> Findings:
         f"shopper's next {LISTED} items. The frozen recommender is not retrained.",
         {"attribute": attribute, "rounds": found, "retrained_less_frozen": changes},
         [
-            Table("Change from retraining", "At the end, paired by user.", changes),
-            Table("By round", note, rows),
+            ResultTable("Change from retraining", "At the end, paired by user.", changes),
+            ResultTable("By round", note, rows),
         ],
         plots,
         [f"Tastes never change here, and {rounds} round(s) may be too few for a bubble to grow."],

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from recpilot_jax.errors import require
 from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Findings, Graph, Table
+from recpilot_jax.simulation.findings import Findings, Graph, ResultTable
 from recpilot_jax.simulation.studies import measures
 from recpilot_jax.simulation.visits import Visits
 
@@ -65,7 +65,10 @@ def study(context: StudyContext) -> Findings:
         "popularity its number of real users. Neither may be an effect of the simulation. Counts "
         "are taken as logarithms.",
         {"items": len(table), "order": ordered, "edges": rows},
-        [Table("Effects", note, rows), Table("The visits", measures.note(context), means)],
+        [
+            ResultTable("Effects", note, rows),
+            ResultTable("The visits", measures.note(context), means),
+        ],
         [Graph("Causes above effects", "Orange is negative.", ordered, drawn)],
         ["The arrows show how the simulator is built. They say nothing of what drives people."],
     )

@@ -5,7 +5,7 @@ from recpilot_jax.simulation.findings import (
     Bars,
     Estimate,
     Findings,
-    Table,
+    ResultTable,
     direction,
     effect,
     figure,
@@ -52,8 +52,8 @@ def study(context: StudyContext) -> Findings:
         {"visits": visits, "recommenders": rows, "less_the_first": gaps_to(first)}
         | {"best": best, "less_the_best": gaps},
         [
-            Table("Means", measures.note(context), best_first(rows)),
-            Table(f"Difference from {best}", "Paired by user.", best_first(gaps)),
+            ResultTable("Means", measures.note(context), best_first(rows)),
+            ResultTable(f"Difference from {best}", "Paired by user.", best_first(gaps)),
         ],
         [Bars(*about, measures.ranked(rows, x)) for x, about in plotted.items() if x in rows[best]],
         ["The best is picked on these same visits, so a narrow lead may be noise."] * bool(gaps),

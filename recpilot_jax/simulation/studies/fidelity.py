@@ -10,7 +10,14 @@ import numpy as np
 from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Bars, Findings, Table, direction, estimate, figure
+from recpilot_jax.simulation.findings import (
+    Bars,
+    Findings,
+    ResultTable,
+    direction,
+    estimate,
+    figure,
+)
 from recpilot_jax.simulation.negatives import NegativeSampler
 from recpilot_jax.simulation.shoppers.base import EMPTY, Answers, Pages
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
@@ -57,7 +64,7 @@ def study(context: StudyContext) -> Findings:
         ],
         "Each shopper is shown their real user's held-out items, mixed with negatives.",
         {"accuracy": accuracy, "tests": found},
-        [Table("Held-out items against negatives", note, found)],
+        [ResultTable("Held-out items against negatives", note, found)],
         [Bars("Accuracy", "On held-out items.", bars)],
         [
             "Against random negatives, popularity alone scores well, and at 1:9 always saying "
@@ -131,6 +138,6 @@ def _with_ratings(
     chart = line_chart("Ratings", "The share of each, from 1 to 5 stars.", curves, from_zero=True)
     return findings._replace(
         results=findings.results | {"rating_error": errors, "rating_shares": shares},
-        tables=[*findings.tables, Table("Rating error", note, errors)],
+        tables=[*findings.tables, ResultTable("Rating error", note, errors)],
         plots=[*findings.plots, chart],
     )

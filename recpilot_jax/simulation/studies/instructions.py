@@ -4,7 +4,7 @@ import numpy as np
 
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Bars, Findings, Table, effect
+from recpilot_jax.simulation.findings import Bars, Findings, ResultTable, effect
 from recpilot_jax.simulation.recommenders.constraints import Constraints
 from recpilot_jax.simulation.recommenders.following import Following
 from recpilot_jax.simulation.studies import measures
@@ -48,9 +48,11 @@ def study(context: StudyContext) -> Findings:
             "instructions": said,
         },
         [
-            Table("Gain from following", "Paired by user.", gains),
-            Table("Means", measures.note(context), rows),
-            Table("Instructions", "Understood ones name something that the catalogue has.", said),
+            ResultTable("Gain from following", "Paired by user.", gains),
+            ResultTable("Means", measures.note(context), rows),
+            ResultTable(
+                "Instructions", "Understood ones name something that the catalogue has.", said
+            ),
         ],
         [*plots, Bars("Reward", "For time, pages and coming back.", rewards)],
         ["The fast shopper's gains follow from the moods that it is given."] * (not context.player),

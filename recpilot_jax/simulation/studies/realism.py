@@ -9,7 +9,7 @@ from recpilot_jax.errors import require
 from recpilot_jax.evaluation.metrics import PerUser, share
 from recpilot_jax.simulation import real_visits
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Bars, Findings, Table, figure
+from recpilot_jax.simulation.findings import Bars, Findings, ResultTable, figure
 from recpilot_jax.simulation.studies.measures import Measures, estimates
 from recpilot_jax.simulation.world import Part
 
@@ -54,7 +54,7 @@ def study(context: StudyContext) -> Findings:
             "measures": found,
         },
         [
-            Table(
+            ResultTable(
                 f"With {named.get(name, name)}",
                 "Means over the users who have both. The ratio is simulated over real.",
                 {MEASURES[key][0]: row for key, row in rows.items()},

@@ -8,7 +8,7 @@ from recpilot_jax.reports import rendering
 from recpilot_jax.reports.agent import Agent
 from recpilot_jax.reports.memory import Memory
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Bars, Findings, Table, effect
+from recpilot_jax.simulation.findings import Bars, Findings, ResultTable, effect
 from recpilot_jax.simulation.shoppers import prompts
 from recpilot_jax.simulation.studies import measures
 
@@ -61,7 +61,7 @@ def study(context: StudyContext) -> Findings:
         "Each shopper decides twice among the policy's candidates, with no memory of the other "
         "time.",
         {"shown": rows, "report_less_list": gain, "reports_with_a_failed_step": fell_back},
-        [Table("Means", note, rows | {"gain from a report": gain})],
+        [ResultTable("Means", note, rows | {"gain from a report": gain})],
         [
             Bars(name.replace("_", " ").capitalize(), "", {way: rows[way][name] for way in WAYS})
             for name in MEASURES

@@ -10,7 +10,7 @@ from recpilot_jax.simulation.findings import (
     Bars,
     Estimate,
     Findings,
-    Table,
+    ResultTable,
     direction,
     effect,
     figure,
@@ -33,7 +33,7 @@ JUDGED_SHOPPERS, MOST_REPLAYS = 5000, 8
 
 def fitted_apart(world: World, members: Numbers) -> FastShoppers | ShopShoppers:
     """Returns shoppers who know only the world's part for shoppers."""
-    if world.till:
+    if world.price_list:
         return ShopShoppers(members, fit_habits(world, knows_whole_past=False), world.seed)
     return FastShoppers(world, members, fit_tastes(world))
 
@@ -45,8 +45,8 @@ def study(context: StudyContext) -> Findings:
     folder = context.model or supervised_export(context)
     start, before = read_model(folder), context.policy if context.model else Policy(folder, world)
     require(
-        start.card.policy.causal and start.card.candidates.scoring == "intent",
-        "The retention study trains the causal network's list. Leave out --model to train one.",
+        start.card.policy.traits.steering and start.card.candidates.scoring == "intent",
+        "The retention study trains the default network's list. Leave out --model to train one.",
     )
     model, points = train_on_visits(context, start, before, trainers)
     write_text(context.out / ".retention", "")  # So `simulate` may replace this export next time.
@@ -83,7 +83,7 @@ def study(context: StudyContext) -> Findings:
         {"visits": visits, "replays": replays}
         | {"gain": gains["reward"], "gains": gains, "relative_gains": shares}
         | {"policies": rows, "step": kept.step, "checkpoints": [x._asdict() for x in points]},
-        [Table("Under the other shoppers", measures.note(context), rows | {"gain": gains})],
+        [ResultTable("Under the other shoppers", measures.note(context), rows | {"gain": gains})],
         [
             Bars(
                 "Reward", "Under the other shoppers.", {x: own["reward"] for x, own in rows.items()}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recpilot_jax.simulation.context import StudyContext
-from recpilot_jax.simulation.findings import Bars, Findings, Table, effect
+from recpilot_jax.simulation.findings import Bars, Findings, ResultTable, effect
 from recpilot_jax.simulation.studies import measures
 
 
@@ -43,8 +43,8 @@ def study(context: StudyContext) -> Findings:
         * (not context.is_shop),
         {"visits": visits, "recommenders": rows, "gains": gains},
         [
-            Table("Gain over no retraining", "Paired by user.", gains),
-            Table("Means", measures.note(context), rows),
+            ResultTable("Gain over no retraining", "Paired by user.", gains),
+            ResultTable("Means", measures.note(context), rows),
         ],
         [
             Bars(*labels, {arm: row[key] for arm, row in rows.items()})

@@ -1,0 +1,52 @@
+"""How a history is built in each of the formats that a network can ask for in its traits."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from recpilot_jax.data.clickstream import ordered_histories
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.timeline import Rows, Timeline, action_run_histories, step_histories
+from recpilot_jax.policy.batch import History, OrderedHistory
+
+
+class ClickstreamFormat:
+    """Histories of events in their true order."""
+
+    def view(self, dataset: Dataset) -> Dataset:
+        """Returns the dataset with the steps that this format reads."""
+        return dataset.in_order()
+
+    def most_tokens(self, steps: int) -> int:
+        return steps + 1  # A marker stands before the first step.
+
+    def before(self, dataset: Dataset, sessions: Rows, length: int) -> OrderedHistory:
+        """Returns the history before each session of a `view`."""
+        (start, end), first_item = dataset.history_span(sessions), dataset.tokens.first_item
+        history = ordered_histories(dataset.clickstream, start, end, first_item, length)
+        return history._replace(in_session=(end > dataset.span(sessions)[0]).astype(np.int32))
+
+
+class TimelineFormat(NamedTuple):
+    """Histories in which a session has one step for each distinct action and item."""
+
+    build: Callable[[Timeline, Rows, Rows, int, int], History]
+    tokens_for_a_step: int
+
+    def view(self, dataset: Dataset) -> Dataset:
+        return dataset
+
+    def most_tokens(self, steps: int) -> int:
+        return steps * self.tokens_for_a_step
+
+    def before(self, dataset: Dataset, sessions: Rows, length: int) -> History:
+        spans = dataset.history_span(sessions)
+        return self.build(dataset.timeline, *spans, dataset.tokens.first_item, length)
+
+
+TIMELINE_FORMATS = {
+    "steps": TimelineFormat(step_histories, 1),
+    "action_runs": TimelineFormat(action_run_histories, 2),
+}
+HISTORY_FORMATS = {"clickstream": ClickstreamFormat()} | TIMELINE_FORMATS

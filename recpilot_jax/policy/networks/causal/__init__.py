@@ -1,0 +1,1 @@
+"""The default network, whose encoder reads a clickstream in one causal pass."""

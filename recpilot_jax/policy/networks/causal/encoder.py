@@ -1,0 +1,222 @@
+"""The causal encoder, which reads a user's steps in order and predicts purchases after any step.
+
+A prediction is one softmax. An item that the user has already seen gets a copy logit from its
+latest step, in place of its logit from the item table. So the table learns only about new items.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from recpilot_jax.kernels.head import MASKED
+from recpilot_jax.policy.batch import FEATURE_ROWS, OrderedHistory, at_places
+from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY, STATISTICS
+from recpilot_jax.policy.layers import Dense, Dropout, Embed, Mlp, RMSNorm, scores
+from recpilot_jax.policy.networks.causal.step_features import (
+    StepFeatures,
+    step_feature_count,
+    step_features,
+)
+from recpilot_jax.policy.t5 import LocalEncoder
+from recpilot_jax.policy.tokens import Tokens
+
+HOURS, WEEKDAYS = 24, 7
+MISSING_SHARE = 0.15
+"""Training hides the hour, the weekday and each feature from this share of the rows."""
+FEATURE_GAIN = 4.0
+"""The embeddings of `--features` are multiplied by this, so that they learn within a short run."""
+POOLING_DECAYS = 1.5, 0.3
+"""The history's embeddings are averaged twice, with weights of (1 + steps ago) to minus these."""
+POOLING_SCALE = 6.0
+"""Before training, an item that points along one of those means gains about this much logit."""
+COPY_WIDTH = 16
+FIRST_COPY_LOGIT = 5.0
+"""Before training, this makes a history's 20 items about as likely as all other items together."""
+_CALENDAR_ROWS = HOURS + WEEKDAYS
+
+
+class Steps(NamedTuple):
+    """What the encoder computes for each step on its own, before attention."""
+
+    tokens: Int[Array, "B L"]
+    age: Int[Array, "B L"]
+    counts: StepFeatures
+    rows: Float[Array, "B L E"]
+    codes: Float[Array, "B L E"]
+    """The step's counts and context, encoded. They do not say which item it is."""
+
+
+class Queries(NamedTuple):
+    """Q prediction queries for each row. `OrderedHistory` describes `in_session` and `now`."""
+
+    place: Int[Array, "#B Q"]
+    """The position of the last step that the prediction may read."""
+    in_session: Int[Array, "B Q"]
+    now: Int[Array, "B Q 3"]
+
+
+class Predictions(NamedTuple):
+    """For each query, the distribution over what will be bought."""
+
+    hidden: Float[Array, "B Q E"]
+    """A new item's logit is the product of this and its table row."""
+    is_latest: Bool[Array, "B Q L"]
+    """Whether a step is the user's latest so far on its item, and so stands for that item."""
+    copy_logits: Float[Array, "B Q L"]
+
+
+class Gaps(NamedTuple):
+    """The time from a step to a query, on several scales. A copy logit is linear in each."""
+
+    days: Array
+    root_of_days: Array
+    visits: Array
+    steps: Array
+    is_last_visit: Array
+
+
+class CausalEncoder(nnx.Module):
+    """T5's encoder with a causal mask, its input layers, and the purchase head.
+
+    The attributes' names are those of the stored weights. The `question_` layers encode a query,
+    and the `taste_` layers weigh the means of the history's embeddings.
+    """
+
+    def __init__(self, config: PolicyConfig, tokens: Tokens, features: int, rngs: nnx.Rngs) -> None:
+        self.tokens, width, gaps = tokens, config.width, len(Gaps._fields)
+        self.step_in = Dense(step_feature_count(tokens) + STATISTICS + 1, width, rngs)
+        self.step_mid = Dense(width, width, rngs)
+        self.context = Embed(_CALENDAR_ROWS + features * FEATURE_ROWS, width, rngs, scale=0)
+        self.row_scale = nnx.Param(jnp.ones(width))
+        self.stack = LocalEncoder(config, rngs)
+        self.question_in = Dense(3, width, rngs, scale=0.3)
+        self.now = Embed(_CALENDAR_ROWS, width, rngs, scale=0)
+        self.question_mlp = Mlp(config, rngs)
+        self.question_norm = RMSNorm(width)
+        self.row_query = Dense(width, width, rngs, scale=0.1)
+        self.taste_weight = Dense(width, len(POOLING_DECAYS), rngs, scale=0.1)
+        self.taste_gate = Dense(width, len(POOLING_DECAYS), rngs, scale=0.1)
+        self.copy_query = Dense(width, COPY_WIDTH + 1 + gaps, rngs, scale=0.1)
+        self.copy_key = Dense(width, COPY_WIDTH + 1 + gaps, rngs, scale=0.1)
+
+    def steps(
+        self,
+        history: OrderedHistory,
+        rows: Float[Array, "B L E"],
+        is_rare: Bool[Array, "B L"],
+        drop: Dropout,
+    ) -> Steps:
+        counts = step_features(history, self.tokens)
+        of_item = jnp.concatenate([rows[..., -STATISTICS:], is_rare[..., None]], -1)
+        inputs = jnp.concatenate([counts.features, of_item * counts.is_item[..., None]], -1)
+        x = self.step_in(inputs.astype(rows.dtype)) + self._context(history, drop).astype(
+            rows.dtype
+        )
+        x = jax.nn.relu(x)
+        codes = x + jax.nn.relu(self.step_mid(x))
+        return Steps(jnp.asarray(history.tokens), jnp.asarray(history.age), counts, rows, codes)
+
+    def _context(self, history: OrderedHistory, drop: Dropout) -> Float[Array, "B L E"]:
+        """Sums the embeddings of the hour, the weekday and the `--features` that are known."""
+        table, features = self.context.embedding[...], jnp.asarray(history.features)
+        is_shown = ~drop.some(MISSING_SHARE, (len(features), 1, 2 + features.shape[-1]))
+        calendar = jnp.stack([history.hour, history.weekday], -1) * is_shown[..., :2]
+        total = _calendar_rows(table[:_CALENDAR_ROWS], calendar)
+        below = jnp.floor(features)
+        rows = _CALENDAR_ROWS + FEATURE_ROWS * jnp.arange(features.shape[-1]) + below.astype(int)
+        for row, share in ((rows, 1 - features + below), (rows + 1, features - below)):
+            weights = FEATURE_GAIN * share * (features > 0) * is_shown[..., 2:]
+            total += (table.at[row].get(mode="clip") * weights[..., None]).sum(-2)
+        return total
+
+    def inputs(self, steps: Steps) -> Float[Array, "B L E"]:
+        return 0.5 * steps.codes + self.row_scale[...].astype(steps.rows.dtype) * steps.rows
+
+    def predict(
+        self, steps: Steps, states: Float[Array, "B Q E"], queries: Queries, drop: Dropout
+    ) -> Predictions:
+        """Predicts the purchases after each query, from the encoder's state at its position."""
+        dtype, wait = states.dtype, queries.now[..., 0]
+        request = jnp.stack([queries.in_session, wait > 0, 0.5 * jnp.log(jnp.maximum(wait, 1))], -1)
+        x = states + self.question_in(request.astype(dtype))
+        x += _calendar_rows(self.now.embedding[...], queries.now[..., 1:]).astype(dtype)
+        x = self.question_norm(x + drop(self.question_mlp(x, Dropout())))
+
+        counts, place = steps.counts, jnp.arange(steps.tokens.shape[1])
+        last = queries.place[..., None]
+        is_own = counts.is_item[:, None] & (place <= last)
+        is_own &= place >= at_places(counts.user_start, queries.place)[..., None]
+        is_latest = is_own & (counts.superseded_at[:, None] > last)
+        logits = self._copy_logits(steps, x, queries)
+        hidden = self._hidden(steps, x, is_latest, jnp.maximum(last - place, 0), drop)
+        return Predictions(hidden, is_latest, jnp.where(is_latest, logits, MASKED))
+
+    def _hidden(
+        self,
+        steps: Steps,
+        x: Float[Array, "B Q E"],
+        is_latest: Bool[Array, "B Q L"],
+        steps_ago: Int[Array, "#B Q L"],
+        drop: Dropout,
+    ) -> Float[Array, "B Q E"]:
+        """Returns the item table's query. Untrained, it ranks like item-kNN times popularity."""
+        width, dtype = x.shape[-1], x.dtype
+        importance, gates = jax.nn.softplus(self.taste_weight(steps.codes)), 1 + self.taste_gate(x)
+        directions = jnp.pad(drop(steps.rows[..., DIRECTION]), ((0, 0), (0, 0), (0, STATISTICS)))
+        weighed = directions.at[..., POPULARITY].set(1)  # That column sums the weights.
+        pooled = jnp.zeros_like(x)
+        for number, power in enumerate(POOLING_DECAYS):
+            by_recency = (is_latest * (1.0 + steps_ago) ** -power).astype(dtype)
+            sums = by_recency @ (weighed * importance[..., number, None])
+            pooled += gates[..., number, None] * sums / (sums[..., POPULARITY, None] + 0.1)
+        hidden = pooled.at[..., POPULARITY].set(0) * (POOLING_SCALE / width)
+        return (hidden + 0.5 * width**-0.5 * self.row_query(x)).at[..., POPULARITY].add(1)
+
+    def _copy_logits(
+        self, steps: Steps, x: Float[Array, "B Q E"], queries: Queries
+    ) -> Float[Array, "B Q L"]:
+        """Scores each step by a dot product with the state, plus a linear function of its `Gaps`.
+
+        That is one small matmul for each pair of a query and a step, and no hidden layer.
+        """
+        query, key = self.copy_query(x), self.copy_key(steps.codes)
+        logits = scores(query[..., :COPY_WIDTH], key[..., :COPY_WIDTH]) + FIRST_COPY_LOGIT
+        scales = (
+            jnp.float32(2),
+            *gaps(steps, queries, jnp.arange(steps.tokens.shape[1])[None, None]),
+        )
+        for column, gap in enumerate(scales, COPY_WIDTH):
+            logits += gap * (query[:, :, None, column] + key[:, None, :, column])
+        return logits
+
+
+def gaps(steps: Steps, queries: Queries, places: Int[Array, "#B #Q X"]) -> Gaps:
+    """Returns the gaps from the steps at some places to each query."""
+
+    def apart(values: Int[Array, "B L"]) -> Int[Array, "B Q X"]:
+        return at_places(values, queries.place)[..., None] - at_places(values, places)
+
+    wait = jnp.maximum(queries.now[..., :1] - 1, 0)
+    days = jnp.maximum(wait - apart(steps.age), 0).astype(jnp.float32)
+    visits = jnp.maximum(apart(steps.counts.visit), 0)
+    steps_ago = jnp.maximum(queries.place[..., None] - places, 0)
+    return Gaps(
+        days=0.5 * jnp.log(1 + days),
+        root_of_days=0.1 * jnp.sqrt(jnp.minimum(days, 400)),
+        visits=0.5 * jnp.log(1.0 + visits),
+        steps=0.5 * jnp.log(1.0 + steps_ago),
+        is_last_visit=(visits == 0) * 1.0,
+    )
+
+
+def _calendar_rows(
+    table: Float[Array, "rows E"], calendar: Int[Array, "B L 2"]
+) -> Float[Array, "B L E"]:
+    """Sums the rows of an hour and a weekday, each counted from 1. An unknown one adds nothing."""
+    hour, weekday = calendar[..., :1], calendar[..., 1:]
+    chosen = [hour == 1 + jnp.arange(HOURS), weekday == 1 + jnp.arange(WEEKDAYS)]
+    return jnp.concatenate(chosen, -1).astype(table.dtype) @ table

@@ -1,0 +1,146 @@
+"""The copy head, which scores the items that already occur in the history or in the session.
+
+The logit of an item in the history is its popularity plus a learned term, which may be negative:
+people buy groceries again, and do not rate a film twice. An item that the session already has gets
+further probability for that, as in a pointer network.
+"""
+
+import abc
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from recpilot_jax.kernels.head import MASKED, Head
+from recpilot_jax.policy.grammar import Allowed, Grammar, Prefixes
+from recpilot_jax.policy.item_rows import LOG_TOTAL
+from recpilot_jax.policy.layers import Dense, Dropout, scores
+from recpilot_jax.policy.networks.encoder_decoder import EncoderDecoder, Encoding
+from recpilot_jax.policy.tokens import FIRST_ACTION
+
+REPEAT_PENALTY = 30.0
+"""This is subtracted from the logit of an item that already follows the current action token."""
+
+
+class Slots(NamedTuple):
+    """The items of each history that can be copied, with their table rows and encoded features."""
+
+    ids: Int[Array, "B M"]
+    """Each slot's token, or -1 if the slot is empty."""
+    rows: Float[Array, "B M E"]
+    keys: Float[Array, "B M E"]
+
+
+def new_items(
+    sessions: Int[Array, "B G T"], seen: Int[Array, "B X"], first_item: int
+) -> Int[Array, "B GT"]:
+    """Lists each item of a group's sessions once, unless it is `seen`. Other places hold -1."""
+    tokens = lax.collapse(sessions, 1)
+    earlier = jnp.tri(tokens.shape[1], k=-1, dtype=bool) & (tokens[..., None] == tokens[:, None])
+    in_slots = (tokens[..., None] == seen[:, None]).any(-1)
+    return jnp.where((tokens >= first_item) & ~earlier.any(-1) & ~in_slots, tokens, -1)
+
+
+class CopyHead(nnx.Module):
+    """The layers that score table rows, history slots and the session's own items from a state."""
+
+    def __init__(self, width: int, actions: int, rngs: nnx.Rngs, *, pools_slots: bool) -> None:
+        self.slot_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
+        if pools_slots:
+            self.taste_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
+        self.row_query = Dense(width, width, rngs, scale=0.1 * width**-0.5)
+        self.gates = Dense(width, 2 + actions, rngs, scale=0.1)
+
+    def slot_terms(self, states: Float[Array, "B R E"], slots: Slots) -> Float[Array, "B R M"]:
+        """Returns the learned term that is added to the popularity of each slot's item."""
+        return scores(self.slot_query(states), slots.keys) + 3 * self.gates(states)[..., 1:2]
+
+    def with_mentions(
+        self,
+        logits: Float[Array, "B GP X"],
+        ids: Int[Array, "B X"],
+        states: Float[Array, "B GP E"],
+        prefixes: Prefixes,
+        grammar: Grammar,
+    ) -> Float[Array, "B GP X"]:
+        """Raises the logits of the session's earlier items, but for those of the current action."""
+        sessions, positions = prefixes
+        place = jnp.arange(sessions.shape[-1])
+        before_BxGxPxT = place < positions[..., None]
+        is_action = grammar.is_action(sessions)[:, :, None]
+        run_start = jnp.where(is_action & before_BxGxPxT, place, 0).max(-1, keepdims=True)
+        in_run = before_BxGxPxT & (place >= run_start)
+
+        # A mention's weight depends on the action under which it was made.
+        under_BxGxTxA = jax.nn.one_hot(
+            grammar.runs(sessions) - FIRST_ACTION, grammar.tokens.num_actions
+        )
+        gates = self.gates(states)[..., 2:].astype(jnp.float32)
+        weights = jnp.exp(jnp.minimum(3 * gates, 20)).reshape(*in_run.shape[:3], -1)
+        weights = jnp.einsum("bgpa,bgta->bgpt", weights, under_BxGxTxA) * before_BxGxPxT
+        names_BxGxTxX = (sessions[..., None] == ids[:, None, None]).astype(jnp.float32)
+        mass, repeated = (lax.collapse(x @ names_BxGxTxX, 1, 3) for x in (weights, in_run * 1.0))
+        pointed = jnp.where(mass > 0, jnp.log(jnp.maximum(mass, 1e-30)) + LOG_TOTAL, MASKED)
+        return jnp.logaddexp(logits, pointed) - REPEAT_PENALTY * (repeated > 0)
+
+
+class CopyingNetwork(EncoderDecoder):
+    """An encoder-decoder with a copy head. Its encoding's `extra` has the fields of `Slots`."""
+
+    def make_heads(self, copy_head: CopyHead, rngs: nnx.Rngs) -> None:
+        self.copy_head, spec = copy_head, self.spec
+        # The item table learns slowly on purpose, so action tokens get their own output layer.
+        self.specials_out = Dense(spec.config.width, spec.tokens.first_item, rngs, scale=0.01)
+
+    @abc.abstractmethod
+    def item_logits(
+        self, encoding: Encoding, states: Float[Array, "B R E"]
+    ) -> tuple[Float[Array, "B R E"], Int[Array, "B X"], Float[Array, "B R X"]]:
+        """Returns each state's query of the item table, the history's items, and their logits."""
+
+    def shown_as_rare(self, tokens: Int[Array, "B L"], drop: Dropout) -> Bool[Array, "B L"]:
+        """Says which items are read as rare ones: those that are, and in training a random few.
+
+        A rare item hardly ever comes again in training data. Unless some common items were shown
+        as rare too, the network would learn never to copy a rare one.
+        """
+        hidden = drop.some(self.spec.config.item_dropout, tokens.shape)
+        return (tokens >= self.spec.tokens.size) | hidden
+
+    def embed_session(
+        self, encoding: Encoding, tokens: Int[Array, "B G T"]
+    ) -> Float[Array, "B G T E"]:
+        return self.embed(tokens)
+
+    def decoder_input(
+        self, encoding: Encoding, previous: Int[Array, "B G T"]
+    ) -> Float[Array, "B G T E"]:
+        """Adds a slot's key to the embedding of each token that was copied from the history."""
+        x, slots = self.embed_session(encoding, previous), encoding.extra
+        in_slot = previous[..., None] == slots.ids[:, None, None]
+        return x + jnp.einsum("bgtm,bme->bgte", in_slot.astype(x.dtype), slots.keys)
+
+    def head(
+        self,
+        encoding: Encoding,
+        states: Float[Array, "B R E"],
+        allowed: Allowed,
+        temperature: float = 1.0,
+        prefixes: Prefixes | None = None,
+    ) -> Head:
+        hidden, items, logits = self.item_logits(encoding, states)
+        grammar = self.spec.grammar
+        if prefixes is not None:
+            new = new_items(prefixes.sessions, items, grammar.tokens.first_item)
+            items = jnp.concatenate([items, new], -1)
+            logits = jnp.concatenate([logits, scores(hidden, self.embed(new))], -1)
+            logits = self.copy_head.with_mentions(logits, items, states, prefixes, grammar)
+        of_specials = self.specials_out(states).astype(jnp.float32) + LOG_TOTAL
+        logits = jnp.concatenate([of_specials, logits], -1)
+        head = self.masked_head(encoding, hidden, items, logits, allowed, temperature)
+        if self.steering is None or prefixes is None:
+            return head
+        return self.steering.of_session(head, states, prefixes, grammar, temperature)

@@ -1,0 +1,1 @@
+"""Validating and testing a run, and writing its results."""

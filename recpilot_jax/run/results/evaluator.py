@@ -1,0 +1,170 @@
+"""The evaluator, which runs a run's weights on its validation and test users."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from recpilot_jax.data.batches import Examples
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.evaluation.metrics import means, paired
+from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
+from recpilot_jax.learner.cluster import by_leader, is_leader
+from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.learner.mesh import TABLE, on_host, on_mesh
+from recpilot_jax.learner.progress import Progress
+from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
+from recpilot_jax.policy.spec import Params
+from recpilot_jax.run.background import started
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.results.ranker import PolicyRanker
+from recpilot_jax.run.results.tested_lists import PolicyOutputs, baseline_lists, why_no_live_test
+from recpilot_jax.run.results.writing import write_results
+from recpilot_jax.run.training.selection import follower_weight
+
+COVISIT_WEIGHTS = 0.0, 1.0, 2.0, 3.0
+SAMPLED_USERS = 1000
+"""Trajectories are measured on at most this many test users."""
+MOST_SAMPLED_SCORES, FEWEST_SAMPLED_USERS = 16_000_000, 64
+"""A large catalogue gets fewer sampled users, since each sampled token scores every item."""
+
+
+def most_sampled_users(dataset: Dataset) -> int:
+    affordable = MOST_SAMPLED_SCORES // dataset.tokens.num_items
+    return min(max(affordable, FEWEST_SAMPLED_USERS), SAMPLED_USERS)
+
+
+def _test_of(run: Run) -> HeldOut:
+    most = run.config.evaluation.most_test_users(len(run.dataset.item_ids))
+    return HeldOut(run.dataset, Role.TEST, most)
+
+
+class Evaluator:
+    """Validates weights during training, and tests each stage's kept weights after it."""
+
+    def __init__(self, run: Run, every_scoring: bool = False) -> None:
+        """With `every_scoring`, or if every test user is sampled for, all scorings are ranked."""
+        self._run, config = run, run.config
+        self._validation = HeldOut(run.dataset, Role.VALIDATION, config.validation_users)
+        self._test = _test_of(run)
+        most = min(most_sampled_users(run.dataset), len(self._test.sessions))
+        self._sample = HeldOut(run.dataset, Role.TEST, most)
+        sessions = np.concatenate(
+            [x.sessions for x in (self._validation, self._test, self._sample)]
+        )
+        self.ranker = PolicyRanker(
+            run.spec,
+            config.ranking,
+            Examples(run.dataset, config.policy, sessions),
+            run.mesh,
+            config.seed,
+            seen_in=run.dataset if config.evaluation.deny_seen else None,
+            every_scoring=every_scoring or len(self._sample.sessions) == len(self._test.sessions),
+        )
+        settings = dataclasses.asdict(config.candidates) | {"users": config.validation_users}
+        self.settings = {name: value for name, value in settings.items() if value is not None}
+        """The settings that must be equal for two validation scores to be compared."""
+        if config.has_covisits:
+            self.ranker.covisits = on_mesh({COVISITS: run.covisits}, run.mesh)
+            self._set_covisit_weight(follower_weight(run.config, Progress()))
+        if config.evaluation.deny_seen:
+            self.settings["deny_seen"] = True
+
+    def validate(self, params: Params) -> dict[str, float]:
+        """Returns the weights' validation metrics, which are empty if nothing is held out."""
+        if not len(sessions := self._validation.sessions):
+            return {}
+        return means(self._validation.score(self.ranker.rank(params, sessions)))
+
+    def gain_over(self, tested: Run, stage: str, params: Params) -> dict[str, float] | None:
+        """Returns the paired NDCG difference between a refit and the `tested` run's export.
+
+        The refit was trained on that run's test. So a gain proves nothing, but a loss is a fault.
+        """
+        test, k = _test_of(tested).in_view(self._run.dataset), tested.config.evaluation.k
+        examples = Examples(test.dataset, tested.config.policy, test.sessions)
+        ours = test.score(self.ranker.reading(examples).rank(params, test.sessions), [k])
+
+        def on_the_leader() -> dict[str, float] | None:
+            if not (tested.folder / RANKS_FILE).exists():
+                return None
+            theirs = StoredRanks.read(tested.folder / RANKS_FILE).score(stage, k)
+            return paired(ours[f"ndcg@{k}"], theirs[f"ndcg@{k}"])
+
+        return by_leader(on_the_leader)
+
+    def _set_covisit_weight(self, weight: float) -> None:
+        if self.ranker.covisits:
+            self.ranker.covisits[COVISIT_WEIGHT] = np.float32(weight)
+
+    def choose_covisit_weight(self, progress: Progress, params: Params) -> bool:
+        """Raises the weight of co-visitation counts for as long as validation improves.
+
+        `params` are the supervised stage's kept weights, whose recorded score is replaced. It
+        returns False if the run has no such weight to choose.
+        """
+        is_open = self.ranker.covisits and self._run.config.candidates.follower_weight is None
+        if not is_open or not len(self._validation.sessions):
+            return False
+        highest = -1.0
+        for weight in COVISIT_WEIGHTS:
+            self._set_covisit_weight(weight)
+            if (ndcg := self.validate(params)["ndcg@10"]) <= highest:
+                break
+            highest, progress.follower_weight = ndcg, weight
+        progress.best["sl"]["ndcg@10"] = highest
+        self._set_covisit_weight(follower_weight(self._run.config, progress))
+        return True
+
+    def rescore(self, progress: Progress, best: dict[str, Params]) -> None:
+        """Validates each stage's kept weights again, if the settings for validation changed."""
+        sl, is_stale = self._run.config.sl, progress.validated_by != self.settings
+        if is_stale:
+            progress.follower_weight = None
+        self._set_covisit_weight(follower_weight(self._run.config, progress))
+        if best and progress.has_ended_sl(sl) and progress.follower_weight is None:
+            is_stale |= self.choose_covisit_weight(progress, best["sl"])
+        if is_stale:
+            for stage, params in sorted(best.items()):
+                progress.best[stage]["ndcg@10"] = self.validate(params).get("ndcg@10")
+            progress.validated_by = self.settings
+
+    def test(self, progress: Progress, best: dict[str, Params]) -> dict[str, Any]:
+        """Tests each stage's kept weights, writes the results and returns them."""
+        self._run.stopwatch.begin("test")
+        new, live = self._test.only_new(), self._test.before_checkout()
+        outputs = PolicyOutputs(self._test, self._sample, {}, {}, new, {}, live, {})
+        run, users = self._run, len(self._validation.sessions)
+        tested = {x: best[x] for x in STAGE_NAMES if x in best and len(self._test.sessions)}
+        for stage in tested if run.spec.traits.decoder else ():
+            outputs.sampled[stage] = self.ranker.explore(best[stage], self._sample.sessions)
+        # The baselines wait for the sampling, since on a large log each needs much memory.
+        baselines = started(lambda: baseline_lists(run, outputs) if is_leader() else None)
+        self._rank(outputs, tested)
+        if "grpo" in outputs.sampled:
+            table = on_host(best["sl"], run.spec.shards, run.mesh)[TABLE]["embedding"]
+            outputs = outputs._replace(table=table)
+        run.stopwatch.begin("baselines")
+        return by_leader(lambda: write_results(run, progress, outputs, baselines.result(), users))
+
+    def _rank(self, outputs: PolicyOutputs, best: dict[str, Params]) -> None:
+        """Adds each stage's ranked lists to `outputs`, for the main test and both side tests."""
+        dataset, everyone, sample = self._run.dataset, self._test.sessions, self._sample
+        new, live = outputs.new, outputs.live
+        for stage in best:
+            if stage == "grpo" and self._run.config.grpo_keeps_the_list:
+                for lists in (outputs.ranked, outputs.ranked_new, outputs.ranked_live):
+                    lists.update({stage: lists["sl"]} if lists else {})
+                continue
+            if len(sample.sessions) < len(everyone) or not outputs.sampled:
+                outputs.ranked[stage] = self.ranker.rank(best[stage], everyone)
+            if len(new.sessions) and self._run.config.item_shards == 1:
+                ranker = self.ranker.denying_seen(dataset)
+                outputs.ranked_new[stage] = ranker.rank(best[stage], new.sessions)
+            if not why_no_live_test(self._run, live):
+                ranker = self.ranker.reading(
+                    Examples(live.dataset, self._run.config.policy, live.sessions)
+                )
+                outputs.ranked_live[stage] = ranker.rank(best[stage], live.sessions)

@@ -1,0 +1,172 @@
+"""A policy's candidates and trajectories for held-out sessions, on the whole mesh."""
+
+import copy
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from recpilot_jax.data.batches import Examples
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.data.timeline import Rows
+from recpilot_jax.errors import Diverged
+from recpilot_jax.evaluation.protocol import Ranked
+from recpilot_jax.kernels.compiling import quick_jit
+from recpilot_jax.kernels.head import MASKED, WORD, Bits
+from recpilot_jax.kernels.shards import ITEMS
+from recpilot_jax.kernels.top_k import is_listed
+from recpilot_jax.learner.mesh import (
+    AXES,
+    SPLIT,
+    WHOLE,
+    Share,
+    layout,
+    on_each_device,
+    platform_of,
+)
+from recpilot_jax.model.filters import ResolvedFilters, barred_bits
+from recpilot_jax.policy.batch import AnyHistory
+from recpilot_jax.policy.candidates import by_purchase_head, explore, list_head
+from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.spec import Params, PolicySpec
+
+ROWS_FOR_A_TABLE, ROWS_ON_AN_ACCELERATOR = WORD, 8 * WORD
+"""A call ranks this many users for each copy of the item table, or one for each device."""
+SHORT_HISTORY, LEAST_SHORT_HISTORIES = 32, 2000
+"""With 2,000 histories of under 32 steps, a narrower program is worth compiling for them."""
+
+Outputs = dict[str, np.ndarray]
+
+
+def ranking_programs(
+    spec: PolicySpec, config: CandidateConfig, mesh: Mesh, seed: int, every_scoring: bool = True
+) -> tuple[Any, Any]:
+    """Returns a program that samples and one that reads the purchase head, for `config.k` items.
+
+    Each takes weights, histories and an optional mask of barred items, and answers on every host.
+    """
+
+    def sampled(params: Params, history: AnyHistory, barred: Bits | None) -> dict[str, Array]:
+        found = explore(spec, config, params, history, jnp.uint32(seed), barred)
+        wanted = "" if every_scoring else ("tokens", "log_prob", config.scoring)
+        return {name: found[name] for name in found if name.startswith(wanted)}
+
+    def direct(params: Params, history: AnyHistory, barred: Bits | None) -> dict[str, Array]:
+        head = list_head(spec.bind(params), history).without(barred)
+        scores, items = by_purchase_head(spec, head, config.k)
+        return {"intent/scores": scores, "intent/items": items}
+
+    def for_every_host(function: Callable[..., dict]) -> Any:
+        def gathered(params: Params, history: AnyHistory, barred: Bits | None) -> dict[str, Array]:
+            found = function(params, history, barred)
+            if barred is not None:
+                found |= _cut_short(found, barred, spec.tokens.first_item)
+            return lax.all_gather(found, AXES, tiled=True)
+
+        def mapped(params: Params, history: AnyHistory, barred: Bits | None = None) -> Any:
+            inputs = layout(params), SPLIT, SPLIT
+            return on_each_device(gathered, mesh, inputs, WHOLE)(params, history, barred)
+
+        return quick_jit(mapped, platform_of(mesh))
+
+    return for_every_host(sampled), for_every_host(direct)
+
+
+def _cut_short(found: dict[str, Array], barred: Bits, first_item: int) -> dict[str, Array]:
+    """Marks the places of a ranking that barring has left empty, so that they read as item -1."""
+    cut = {}
+    for scoring in (name.removesuffix("/items") for name in found if name.endswith("/items")):
+        ids, scores = found[f"{scoring}/items"], found[f"{scoring}/scores"]
+        is_empty = ~is_listed((scores, ids), barred, first_item)
+        cut[f"{scoring}/items"] = jnp.where(is_empty, first_item - 1, ids)
+        cut[f"{scoring}/scores"] = jnp.where(is_empty, MASKED, scores)
+    return cut
+
+
+def rows_in_a_call(mesh: Mesh) -> int:
+    rows = ROWS_FOR_A_TABLE if platform_of(mesh) == "cpu" else ROWS_ON_AN_ACCELERATOR
+    return max(rows // mesh.shape[ITEMS], 1) * mesh.size
+
+
+class PolicyRanker:
+    """Ranks items for held-out sessions. It compiles once, and serves any weights."""
+
+    def __init__(
+        self,
+        spec: PolicySpec,
+        config: CandidateConfig,
+        examples: Examples,
+        mesh: Mesh,
+        seed: int,
+        seen_in: Dataset | None = None,
+        every_scoring: bool = True,
+    ) -> None:
+        """With `seen_in`, a user's list and samples leave out every item of their history there.
+
+        Without `every_scoring`, sampling ranks by the config's alone, and saves passes.
+        """
+        self._sampled, self._direct = ranking_programs(spec, config, mesh, seed, every_scoring)
+        self._examples, self._share = examples, Share(mesh, rows_in_a_call(mesh))
+        self._scoring, self._first_item = config.scoring, spec.tokens.first_item
+        self._spec, self._mesh, self._seen_in = spec, mesh, seen_in
+        self.covisits: Params = {}
+        """The co-visitation counts and their weight, which join the weights of every call."""
+
+    def denying_seen(self, dataset: Dataset) -> "PolicyRanker":
+        """Returns a ranker with the same programs that leaves out the items of each history."""
+        other = copy.copy(self)
+        other._seen_in = dataset
+        return other
+
+    def reading(self, examples: Examples) -> "PolicyRanker":
+        """Returns a ranker with the same programs that builds its histories in another way."""
+        other = copy.copy(self)
+        other._examples = examples
+        return other
+
+    def explore(self, params: Params, sessions: Rows) -> Outputs:
+        """Returns what `candidates.explore` does, with a row for each session."""
+        return self._in_batches(self._sampled, params, sessions)
+
+    def rank(self, params: Params, sessions: Rows) -> Ranked:
+        if self._scoring != "intent":
+            return self.explore(params, sessions)[f"{self._scoring}/items"] - self._first_item
+        is_short = self._examples.steps(sessions) < SHORT_HISTORY
+        if is_short.sum() < LEAST_SHORT_HISTORIES or not self._spec.traits.packed:
+            is_short[:] = False
+        rankers = self.reading(self._examples.cut_to(SHORT_HISTORY)), self
+        lists = [
+            ranker._in_batches(self._direct, params, sessions[own])["intent/items"]
+            for ranker, own in zip(rankers, (is_short, ~is_short), strict=True)
+            if own.any()
+        ]
+        order = np.argsort(~is_short, kind="stable")
+        return np.concatenate(lists)[np.argsort(order)] - self._first_item
+
+    def _in_batches(self, function: Callable[..., dict], params: Params, sessions: Rows) -> Outputs:
+        share, size = self._share, self._share.padded_size
+        padded = np.pad(sessions, (0, -len(sessions) % size), "edge").reshape(-1, size)
+        inputs = (self._inputs(rows[share.rows]) for rows in padded)
+        # The next histories are built while the device works on these.
+        calls = itertools.chain((function(params | self.covisits, *own) for own in inputs), [{}])
+        parts = [jax.device_get(found) for found, _ in itertools.pairwise(calls)]
+        found = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(sessions)], *parts)
+        if not all(np.isfinite(values).all() for values in found.values()):
+            raise Diverged("The policy's scores are not finite")
+        return found
+
+    def _inputs(self, sessions: Rows) -> tuple[Any, ...]:
+        """Puts the histories of this host's sessions on the mesh, with any mask of seen items."""
+        history = self._share.spread(self._examples.history(sessions))
+        if (data := self._seen_in) is None:
+            return (history,)
+        items = len(data.item_ids) if self._spec.traits.rare_items else data.tokens.num_items
+        seen = (data.timeline.item[span] for span in map(slice, *data.history_span(sessions)))
+        filters = [ResolvedFilters(1, deny=own[own < items]) for own in seen]
+        bits = barred_bits(filters, len(sessions), self._first_item, items)
+        return history, Share(self._mesh, self._share.padded_size // WORD).spread(bits)

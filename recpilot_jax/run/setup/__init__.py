@@ -1,0 +1,1 @@
+"""Opening a run: its settings, its data, the checks before training, and its first weights."""

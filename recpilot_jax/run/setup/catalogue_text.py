@@ -1,0 +1,50 @@
+"""A catalogue's titles and attributes, from which initial embeddings and new items' rows come."""
+
+from typing import NamedTuple
+
+from recpilot_jax.catalogue.attribute_codes import AttributeCodes, Described
+from recpilot_jax.catalogue.text import PieceRegression, Pieces, described_bags, item_text
+from recpilot_jax.data.reading.catalogue import Fields
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.policy.networks.traits import Traits
+
+
+class CatalogueText(NamedTuple):
+    """A tokenised catalogue, ready for the regression from an item's text to its embedding."""
+
+    listed: Fields
+    pieces: Pieces
+    codes: AttributeCodes
+    """The attribute values that get embeddings. Only packed training has any."""
+    regression: PieceRegression
+    """The regression over the vocabulary's items."""
+
+
+class TextCache:
+    """Keeps a run's `CatalogueText` from its start to its export, since making it is slow."""
+
+    def __init__(self) -> None:
+        self._text: CatalogueText | None = None
+
+    def of(self, dataset: Dataset, traits: Traits) -> CatalogueText | None:
+        """Returns the catalogue's text, or None if there is none or the network cannot use it."""
+        self._text = self._text or (_tokenised(dataset, traits) if traits.item_statistics else None)
+        return self._text
+
+    def clear(self) -> None:
+        self._text = None
+
+
+def _tokenised(dataset: Dataset, traits: Traits) -> CatalogueText | None:
+    own = of_vocabulary(listed := dataset.catalogue(), dataset)
+    if not any(map(item_text, own)):
+        return None
+    pieces = Pieces.learn(list(filter(None, map(item_text, listed.values()))))
+    codes = AttributeCodes.learn(own if traits.packed else [])
+    regression = PieceRegression(described_bags(pieces, codes.only_numbers(), own))
+    return CatalogueText(listed, pieces, codes, regression)
+
+
+def of_vocabulary(listed: Fields, dataset: Dataset) -> list[Described]:
+    """Returns the catalogue's fields for each item of the vocabulary."""
+    return [listed.get(item, {}) for item in dataset.item_ids[: dataset.tokens.num_items]]

@@ -1,0 +1,55 @@
+"""The checks of a run's network, settings and rewards, which all come before any training."""
+
+import dataclasses
+
+import numpy as np
+
+from recpilot_jax.catalogue.prices import find_prices
+from recpilot_jax.errors import require
+from recpilot_jax.learner.network_trial import try_network
+from recpilot_jax.learner.reward_trials import reward_fingerprint
+from recpilot_jax.policy.networks.traits import BUILT_IN
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.rewards.user_rewards import reward_items
+from recpilot_jax.run.setup.from_data import DENSE_TABLE
+from recpilot_jax.run.training.feeding import loader_for
+
+
+def checked(run: Run) -> Run:
+    """Refuses a run that cannot train. Returns it with the fingerprints of the user's own code."""
+    config, name = run.config, run.config.policy.network
+    _require_supported(run)
+    fingerprints = {} if name in BUILT_IN else {name: try_network(run.spec)}
+    own = run.own_rewards
+    for name, function in run.reward_functions.items():
+        items = reward_items(run.dataset)
+        fingerprints[name] = reward_fingerprint(function, items, run.spec.grammar)
+    if column := config.evaluation.price_column:
+        find_prices(run.dataset.catalogue(), column)
+    if config.seqio_task:
+        next(loader_for(run, "sl").batches(0, 1, np.arange(config.sl.histories)))
+    steered_by = tuple(reward.about for reward in own.rewards) if own and config.steered_by else ()
+    return dataclasses.replace(run, fingerprints=fingerprints, steered_by=steered_by)
+
+
+def _require_supported(run: Run) -> None:
+    """Refuses data that the run's network cannot learn from, and settings that it would ignore."""
+    config, policy, traits = run.config, run.config.policy, run.spec.traits
+    require(
+        not (config.seqio_task and traits.packed),
+        f"The {policy.network} network trains on whole clickstreams, which a SeqIO Task does not "
+        "hold. Give --gin_file=models/paper.gin, or choose no network.",
+    )
+    for stage in (config.sl, config.grpo):
+        for name, unused in (DENSE_TABLE | {"negatives": type(config.sl).negatives}).items():
+            if getattr(stage, name, unused) != unused:
+                policy.require(
+                    traits.packed, f"{type(stage).__name__}.{name}", "trains on packed rows"
+                )
+    if run.dataset.format.features:
+        policy.require(traits.context, "--features", "reads context")
+    if config.data.in_session:
+        policy.require(traits.packed, "DataConfig.in_session", "reads events in order")
+    if config.grpo.decoder_only and config.grpo.length:
+        is_apart = bool(run.spec.network.decoder_weights)
+        policy.require(is_apart, "GrpoConfig.decoder_only", "ranks without its decoder")

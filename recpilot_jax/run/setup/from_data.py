@@ -1,0 +1,130 @@
+"""The rules that choose a number, from the data's size and shape, for each setting that is None."""
+
+import math
+from typing import Any
+
+from recpilot_jax.data.packing import packed_shape, packed_tokens, training_spans
+from recpilot_jax.data.split import Role
+from recpilot_jax.data.store import Dataset
+from recpilot_jax.learner.config import USUAL_BATCH, GrpoConfig, SupervisedConfig
+from recpilot_jax.policy.config import PolicyConfig
+
+MORE_FOR_RANDOM_ROWS = 3
+"""Training is this many times as long if item embeddings start at random, and not from counts."""
+MOST_GRPO_EPOCHS = 4
+FEW_PURCHASES = 2500
+"""With fewer training sessions that buy, the purchase head learns more from the other sessions."""
+
+# These are for training on single examples.
+EXAMPLES_FOR_ROOT_OF_SESSIONS = 280
+GRPO_SHARE = 0.125
+DENSE_TABLE = {"table_rate": 1.0, "table_decay": 0.0}
+
+# These are for packed training, in which a token is one step of a user.
+TOKENS_FOR_ROOT_OF_TOKENS = 4000
+MOST_EPOCHS = 8
+FEWEST_TOKENS = 500_000
+FEWEST_GRPO_EXAMPLES, MOST_GRPO_EXAMPLES = 3200, 9600
+GRPO_SCORES_FOR_A_TOKEN = 32
+"""GRPO scores about this many items for each supervised token, so a large catalogue gets fewer
+examples.
+"""
+LEAST_BROWSING_WEIGHT = 0.05
+FULL_TABLE_RATE, USERS_FOR_FULL_RATE = 5.0, 20_000
+"""With fewer users, counted embeddings learn more slowly, or they would memorise purchases."""
+TABLE_DECAY_FOR_AN_EPOCH = 60.0
+"""At the full rate, this decay shrinks counted embeddings by about four tenths in each epoch."""
+RANDOM_TABLE = {"table_rate": 5.0, "table_decay": 0.1}
+"""The rate and decay of embeddings that start at random, chosen on Amazon Beauty's validation."""
+VALIDATIONS, LONGEST_INTERVAL, LEAST_PATIENCE = 8, 2000, 6
+SCORES_FOR_A_TOKEN = 10_000
+"""Scoring this many items for one user costs about as much as training on one token."""
+STEPS_FOR_A_VALIDATION = 16
+"""The steps between two validations cost at least this many times as much as one validation."""
+FULL_BATCH, FEWEST_STEPS = 256, 2000
+"""The batch size doubles up to 256 for each accelerator, as long as training has 2,000 steps."""
+
+
+def largest_batch_sizes(policy: PolicyConfig, accelerators: int) -> tuple[int, int]:
+    """Returns the largest batch sizes that `suited_batch_sizes` gives for any log."""
+    least = max(USUAL_BATCH, accelerators)
+    return max(least, FULL_BATCH * accelerators * policy.traits.packed), least
+
+
+def suited_batch_sizes(
+    dataset: Dataset, policy: PolicyConfig, accelerators: int
+) -> tuple[int, int]:
+    """Returns the batch sizes of the supervised stage and of GRPO, whose rows cost far more."""
+    most, least = largest_batch_sizes(policy, accelerators)
+    size = least
+    while 2 * size <= most:
+        shape = packed_shape(dataset, policy, 2 * size)
+        if _tokens_to_learn(dataset, policy) < FEWEST_STEPS * shape.rows * shape.length:
+            break
+        size *= 2
+    return size, least
+
+
+def suited_settings(
+    dataset: Dataset,
+    policy: PolicyConfig,
+    sl: SupervisedConfig,
+    grpo: GrpoConfig,
+    validation_users: int,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the values that suit the data, for the supervised stage and for GRPO."""
+    buying = len(dataset.training_sessions(browsing=False))
+    scarcity = max(FEW_PURCHASES - buying, 0) / FEW_PURCHASES
+    if policy.traits.packed:
+        of_sl = _for_packed_rows(dataset, policy, sl, validation_users)
+        of_sl["browsing_weight"] = max(scarcity**2, LEAST_BROWSING_WEIGHT)
+        scores = GRPO_SCORES_FOR_A_TOKEN * _tokens_to_learn(dataset, policy)
+        for_grpo = max(scores / dataset.tokens.num_items, FEWEST_GRPO_EXAMPLES)
+        for_grpo = min(for_grpo, MOST_GRPO_EXAMPLES)
+    else:  # More data is worth more steps, but fewer epochs.
+        sessions = len(dataset.training_sessions(browsing=sl.browsing_sessions))
+        examples = EXAMPLES_FOR_ROOT_OF_SESSIONS * math.sqrt(sessions) * _longer(policy)
+        of_sl = DENSE_TABLE | {"steps": _rounded(examples / sl.histories), "patience": 8}
+        of_sl |= {"browsing_weight": scarcity, "validate_every": 250}
+        for_grpo = GRPO_SHARE * examples
+    steps = _rounded(min(for_grpo, MOST_GRPO_EPOCHS * buying) / grpo.histories)
+    return of_sl, DENSE_TABLE | {"steps": steps * policy.traits.decoder, "validate_every": 100}
+
+
+def _longer(policy: PolicyConfig) -> int:
+    return 1 if policy.traits.item_statistics else MORE_FOR_RANDOM_ROWS
+
+
+def _tokens_to_learn(dataset: Dataset, policy: PolicyConfig) -> float:
+    tokens = packed_tokens(dataset)
+    wanted = min(MOST_EPOCHS * tokens, TOKENS_FOR_ROOT_OF_TOKENS * math.sqrt(tokens))
+    return max(wanted, tokens, FEWEST_TOKENS) * _longer(policy)
+
+
+def _for_packed_rows(
+    dataset: Dataset, policy: PolicyConfig, sl: SupervisedConfig, validation_users: int
+) -> dict[str, Any]:
+    """Plans at least one whole epoch, which early stopping cannot cut short either."""
+    tokens, shape = packed_tokens(dataset), packed_shape(dataset, policy, sl.histories)
+    in_a_step, validations = shape.rows * shape.length, VALIDATIONS * _longer(policy)
+    steps = math.ceil(_tokens_to_learn(dataset, policy) / in_a_step / validations) * validations
+    ranked = min(len(dataset.sessions(Role.VALIDATION)), validation_users or math.inf)
+    as_steps = ranked * dataset.tokens.num_items / SCORES_FOR_A_TOKEN / in_a_step
+    interval = sl.validate_every or max(
+        min(steps // validations, LONGEST_INTERVAL), math.ceil(STEPS_FOR_A_VALIDATION * as_steps)
+    )
+    users = len(training_spans(dataset)[0])
+    counted_table = {
+        "table_rate": FULL_TABLE_RATE * min(users / USERS_FOR_FULL_RATE, 1),
+        "table_decay": min(TABLE_DECAY_FOR_AN_EPOCH * in_a_step / tokens, 1.0),
+    }
+    return {
+        "steps": steps,
+        "validate_every": interval,
+        "patience": max(math.ceil(tokens / in_a_step / interval), LEAST_PATIENCE),
+        **(counted_table if policy.traits.item_statistics else RANDOM_TABLE),
+    }
+
+
+def _rounded(steps: float) -> int:
+    return 50 * math.ceil(steps / 50)

@@ -1,0 +1,33 @@
+"""Which checkpoint and stage a run exports, and with what weight of co-visitation counts."""
+
+from recpilot_jax.learner.progress import Progress
+from recpilot_jax.run.config import RunConfig
+
+UNVALIDATED_COVISIT_WEIGHT = 1.0
+
+
+def why_last(config: RunConfig, stage: str) -> str | None:
+    """Says why a stage keeps its last checkpoint, or returns None if validation chooses one."""
+    reasons = {
+        "untested": not config.data.holds_out,
+        "last": config.keeps == "last",
+        "grpo": stage == "grpo" and config.keeps == "grpo",
+        "same_list": stage == "grpo" and config.grpo_keeps_the_list,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def chosen_stage(config: RunConfig, progress: Progress) -> str:
+    """Returns the stage to export. If validation decides, the supervised stage wins a tie."""
+    if "grpo" not in progress.best:
+        return "sl"
+    sl, grpo = (progress.best[stage]["ndcg@10"] for stage in ("sl", "grpo"))
+    return "grpo" if why_last(config, "grpo") or grpo > sl else "sl"
+
+
+def follower_weight(config: RunConfig, progress: Progress) -> float:
+    """Returns the weight of co-visitation counts: the user's, or else what validation chose."""
+    weight = config.candidates.follower_weight
+    if weight is None:
+        weight = progress.follower_weight if config.data.holds_out else UNVALIDATED_COVISIT_WEIGHT
+    return config.has_covisits * (weight or 0.0)

@@ -1,0 +1,214 @@
+"""The two stages of a run, from wherever its last checkpoint left them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import traverse_util
+
+from recpilot_jax.errors import Diverged
+from recpilot_jax.learner.checkpoint_writer import CheckpointWriter
+from recpilot_jax.learner.checkpoints import Checkpoint
+from recpilot_jax.learner.cluster import is_leader
+from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.learner.cpu import keeping_freed_memory, release_freed_memory
+from recpilot_jax.learner.grpo import make_grpo_step
+from recpilot_jax.learner.loop import Meter, TrainStep, run_steps
+from recpilot_jax.learner.mesh import on_mesh
+from recpilot_jax.learner.optimiser import Metrics, TrainState
+from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.supervised import make_supervised_step
+from recpilot_jax.learner.touched_rows import SparseTable, make_current_weights
+from recpilot_jax.run.folder import Run
+from recpilot_jax.run.results.evaluator import Evaluator
+from recpilot_jax.run.setup.initial_weights import InitialWeights
+from recpilot_jax.run.training.feeding import by_item, first_state, step_inputs
+from recpilot_jax.run.training.metric_log import MetricLog, NoLog
+from recpilot_jax.run.training.profile import profiled
+from recpilot_jax.run.training.selection import follower_weight, why_last
+from recpilot_jax.run.training.stopping import StopNotice
+from recpilot_jax.storage.paths import Location
+
+
+class TrainingListener(Protocol):
+    """The callbacks through which the trainer reports its progress."""
+
+    def stage_began(self, stage: str, done: int, steps: int) -> None: ...
+    def stepped(self, step: int, metrics: dict[str, float]) -> None: ...
+    def validated(self, step: int, ndcg: float | None, is_best: bool) -> None: ...
+    def weighed(self, follower_weight: float, ndcg: float) -> None: ...
+
+
+class Trainer:
+    """Trains a run's stages, validates them, and keeps each stage's best weights in `best`."""
+
+    def __init__(
+        self,
+        run: Run,
+        evaluator: Evaluator,
+        listener: TrainingListener,
+        profile: Location | None = None,
+    ) -> None:
+        """`profile` is a folder in which to write a profiler trace of each stage."""
+        self._profile = profile
+        self._run, self._evaluator, self._listener = run, evaluator, listener
+        latest = run.checkpoints.latest()
+        self.progress, self.best = (latest.progress, latest.best) if latest else (Progress(), {})
+        self._resumed: TrainState | None = latest.state if latest else None
+        evaluator.rescore(self.progress, self.best)
+        self._saved = self.progress.stage, self.progress.steps[self.progress.stage]
+        self._notice = StopNotice()
+        self._bags: jax.Array | None = None
+        self._current = make_current_weights(SparseTable(run.config.sl, run.spec.traits), run.mesh)
+
+    def train(self) -> bool:
+        """Trains the remaining steps. On SIGTERM it saves and returns False. All hosts call it."""
+        run, progress = self._run, self.progress
+        with (
+            contextlib.closing(MetricLog(run.folder, progress) if is_leader() else NoLog()) as log,
+            contextlib.closing(CheckpointWriter(run.checkpoints, progress.total_steps)) as writer,
+        ):
+            for stage in STAGE_NAMES:
+                if self._is_unfinished(stage) and not self._notice.given:
+                    try:
+                        with self._step(stage) as step, contextlib.ExitStack() as unsaved:
+                            self._train_stage(stage, step, log, writer, unsaved)
+                    except Diverged as error:
+                        raise Diverged(self._explain(error, stage)) from error
+        self._resumed = None
+        return not self._notice.given
+
+    def _is_unfinished(self, stage: str) -> bool:
+        stalled = stage == "sl" and self.progress.has_stalled(self._run.config.sl)
+        return self.progress.steps[stage] < self._run.config.stage(stage).length and not stalled
+
+    def _train_stage(
+        self,
+        stage: str,
+        step: TrainStep,
+        log: MetricLog | NoLog,
+        writer: CheckpointWriter,
+        unsaved: contextlib.ExitStack,
+    ) -> None:
+        """Trains a stage. From its first step until `unsaved` closes, SIGTERM waits for a save."""
+        run, progress, config = self._run, self.progress, self._run.config.stage(stage)
+        run.stopwatch.begin("compile")
+        state, batches = self._begin(stage)
+        earlier, has_begun = progress.total_steps - progress.steps[stage], False
+
+        def report(number: int, metrics: dict[str, float]) -> None:
+            log.write(stage, number, earlier + number, metrics)
+            self._listener.stepped(number, metrics)
+
+        def timed(*inputs: Any) -> tuple[TrainState, Metrics]:
+            nonlocal has_begun
+            started = step(*inputs)  # The first call returns once it has compiled.
+            if not has_begun:  # Until now there was nothing to save, and no need to delay a stop.
+                unsaved.enter_context(self._notice.listening())
+                has_begun = True
+            run.stopwatch.begin(stage)
+            return started
+
+        def must_stop() -> bool:
+            writer.check()
+            return self._notice.poll()
+
+        def save() -> None:
+            log.flush()
+            writer.save(Checkpoint(progress, state, self.best))
+            self._saved = stage, progress.steps[stage]
+
+        meter, is_saved = Meter(progress.unlogged, run.config.log_every, report), True
+        self._listener.stage_began(stage, progress.steps[stage], config.length)
+        while self._is_unfinished(stage) and not self._notice.given:
+            done = progress.steps[stage]
+            until = min(done - done % config.interval + config.interval, config.length)
+            numbers = range(done + 1, until + 1)
+            with keeping_freed_memory():
+                state, done = run_steps(timed, state, batches, numbers, meter, must_stop)
+            run.stopwatch.begin("validate")
+            if done == until:
+                scores = self._validate(stage, done, state)
+                log.write(
+                    stage, done, earlier + done, {f"validation/{k}": scores[k] for k in scores}
+                )
+            progress.stage, progress.steps[stage] = stage, done
+            progress.settings[stage] = dataclasses.asdict(config)
+            progress.between_validations = done < until
+            if stage == "sl" and not self._is_unfinished(stage):
+                self._choose_covisit_weight()
+            run.stopwatch.begin("save")
+            if is_saved := writer.has_time():
+                save()
+        if not is_saved:
+            save()
+        writer.wait()
+
+    def _validate(self, stage: str, step: int, state: TrainState) -> dict[str, float]:
+        """Validates the weights, and keeps them if they are the stage's best so far."""
+        params = state.params
+        if self._run.config.is_packed(stage):
+            params = self._current(state, self._bags)
+        keeps_last, of_sl = why_last(self._run.config, stage), self.progress.best.get("sl", {})
+        if stage == "grpo" and self._run.config.grpo_keeps_the_list:
+            scores = {} if of_sl["ndcg@10"] is None else {"ndcg@10": of_sl["ndcg@10"]}
+        else:
+            scores = self._evaluator.validate(params)
+        ndcg, kept = scores.get("ndcg@10"), self.progress.best.get(stage)
+        is_best = not keeps_last and (kept is None or ndcg > kept["ndcg@10"])
+        if is_best or keeps_last:
+            self.progress.best[stage] = {"step": step, "ndcg@10": ndcg}
+            self.best[stage] = jax.tree.map(jnp.copy, params)
+        self._listener.validated(step, ndcg, is_best)
+        return scores
+
+    def _choose_covisit_weight(self) -> None:
+        if self._evaluator.choose_covisit_weight(progress := self.progress, self.best["sl"]):
+            weight = follower_weight(self._run.config, progress)
+            self._listener.weighed(weight, progress.best["sl"]["ndcg@10"])
+
+    def _begin(self, stage: str) -> tuple[TrainState, Iterator[tuple[Any, Any]]]:
+        run, done = self._run, self.progress.steps[stage]
+        release_freed_memory()
+        start = InitialWeights.read(run.folder)
+        state, self._resumed = self._resumed if done else None, None
+        if state is None:
+            self.progress.unlogged.clear()
+            params = self.best.get("sl", {})
+            if stage == "sl":
+                params = on_mesh(traverse_util.unflatten_dict(start.weights, sep="/"), run.mesh)
+            state = first_state(run, stage, params)
+        self._bags = by_item(run, start.attribute_bags) if stage == "sl" else None
+        return state, step_inputs(run, stage, self.progress, start, self._bags)
+
+    def _step(self, stage: str) -> contextlib.AbstractContextManager[TrainStep]:
+        run = self._run
+        step = (
+            make_supervised_step(run.spec, run.config.sl, run.mesh)
+            if stage == "sl"
+            else self._grpo()
+        )
+        return (
+            profiled(step, self._profile / stage) if self._profile else contextlib.nullcontext(step)
+        )
+
+    def _grpo(self) -> TrainStep:
+        run = self._run
+        step = make_grpo_step(run.spec, run.config.grpo, run.mesh, run.own_rewards)
+        return lambda state, batch, items: step(state, batch, items, self.best["sl"])
+
+    def _explain(self, error: Diverged, stage: str) -> str:
+        last_stage, last_step = self._saved
+        kept = f"The checkpoint of {STAGE_NAMES[last_stage]} step {last_step} is kept"
+        setting = f"{type(self._run.config.stage(stage)).__name__}.learning_rate"
+        own = ", ".join(self._run.config.grpo.own_rewards)
+        if stage == "grpo" and own:
+            setting += f", once {own} is finite for every session, even one that buys nothing"
+        return (
+            f"{error} in the {STAGE_NAMES[stage]} stage. "
+            f"{kept if last_step else 'There is no checkpoint yet'}. "
+            f"Run again with a lower {setting}."
+        )

@@ -1,0 +1,86 @@
+"""The sampled softmax against the exact one."""
+
+import jax
+import numpy as np
+import pytest
+
+from recpilot_jax.kernels.head import MASKED
+from recpilot_jax.kernels.log_probs import log_probs_formula
+from recpilot_jax.policy.batch import OrderedHistory, Pairs
+from recpilot_jax.policy.networks.causal.encoder import Predictions, Steps
+from recpilot_jax.policy.networks.causal.loss import NEW_ITEM_ODDS, NEW_ITEM_WEIGHT, purchase_loss
+from recpilot_jax.policy.networks.causal.step_features import step_features
+from recpilot_jax.policy.sampled_softmax import Negatives, chances
+from recpilot_jax.policy.tokens import BOS, Tokens
+from tests.fixtures import FIRST_ITEM, random_head
+
+ITEMS = 75
+TOKENS = Tokens(ITEMS)
+POPULARITY = np.r_[9.0, 9.0, np.random.default_rng(0).normal(size=ITEMS - 2)]
+
+
+def drawn(key, count):
+    return Negatives.draw(key, TOKENS, count, chances(POPULARITY, count))
+
+
+def test_popular_items_are_drawn_more_often_and_each_stands_for_one_item_on_average():
+    every, keys = np.arange(-1, TOKENS.size + 9), jax.random.split(jax.random.key(0), 20_000)
+    weights = np.asarray(jax.jit(jax.vmap(lambda key: drawn(key, 25).weights(every)))(keys))
+    is_item = (every >= FIRST_ITEM) & (every < TOKENS.size)
+    assert not weights[:, ~is_item].any() and (weights > 0).sum(1).mean() > 24.99
+    np.testing.assert_allclose(weights[:, is_item].mean(0), 1, rtol=0.1)
+    shares = (weights[:, is_item] > 0).mean(0)
+    assert shares[:2].min() > 0.999 and np.corrcoef(np.log(shares[2:]), POPULARITY[2:])[0, 1] > 0.95
+
+
+def test_with_every_item_drawn_the_decoders_log_probs_are_exact():
+    head = random_head(0, 3, 5, TOKENS.size, 6)
+    specials = np.tile(np.arange(FIRST_ITEM), (3, 1))
+    ids = np.where(head.extra_ids >= FIRST_ITEM, head.extra_ids, -1)
+    logits = np.where(ids[:, None] >= 0, head.extra_logits, MASKED)
+    head = head._replace(
+        extra_ids=np.hstack([specials, ids]),
+        extra_logits=np.pad(logits, ((0, 0), (0, 0), (FIRST_ITEM, 0))),
+    )
+    negatives, tokens = drawn(None, 0), np.tile(ids.max(1, keepdims=True), 5)
+    found = jax.jit(lambda h: negatives.log_probs_of_extras(h, tokens, h.table[negatives.tokens]))
+    np.testing.assert_allclose(found(head), jax.jit(log_probs_formula)(head, tokens)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "tolerance"), [(ITEMS, 1e-5), (25, 0.03)])
+def test_the_purchase_heads_loss_is_that_of_a_softmax_in_which_met_items_are_copied(
+    size, tolerance
+):
+    random = np.random.default_rng(0)
+    tokens = np.array([[BOS, 50, 9, 60, BOS, 9, 50, 9, 70, 99]], np.int32)
+    history = OrderedHistory.empty(1, 10, 0)._replace(tokens=tokens)
+    table, hidden, copy = (
+        random.normal(0, 0.5, s).astype("f4") for s in [(100, 8), (10, 8), (10, 10)]
+    )
+    sources = {2: [1, 2], 6: [5, 6], 7: [6, 7], 8: [6, 7, 8]}
+    is_latest = np.array([np.isin(range(10), sources.get(q, [])) for q in range(10)])
+    pairs = [(2, 3), (6, 7), (7, 8), (8, 9)]  # New, met, new, and a rare one that cannot be named.
+
+    terms = []
+    for asker, target in pairs[:3]:
+        logits = (table @ hidden[asker])[: TOKENS.size]
+        logits[:FIRST_ITEM], logits[tokens[0, sources[asker]]] = MASKED, copy[asker, sources[asker]]
+        logits[tokens[0, sources[asker]]] += np.log(NEW_ITEM_ODDS / NEW_ITEM_WEIGHT)
+        terms.append(-jax.nn.log_softmax(logits)[tokens[0, target]])
+    expected = np.average(terms, weights=[NEW_ITEM_WEIGHT, 1, NEW_ITEM_WEIGHT])
+
+    def loss(key):
+        negatives, rows = drawn(key, size), jax.numpy.asarray(table)
+        steps = Steps(jax.numpy.asarray(tokens), None, step_features(history, TOKENS), None, None)
+        answer = jax.device_put(
+            Predictions(hidden[None], is_latest[None], np.where(is_latest, copy, MASKED)[None])
+        )
+        asked = Pairs(*np.array(pairs).T[:, None], np.ones((1, 4)))
+        total, weight = purchase_loss(
+            steps, answer, asked, rows[tokens], negatives, rows[negatives.tokens], TOKENS.size
+        )
+        return total / weight
+
+    assert jax.jit(jax.vmap(loss))(
+        jax.random.split(jax.random.key(0), 500)
+    ).mean() == pytest.approx(expected, abs=tolerance)
