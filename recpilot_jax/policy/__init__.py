@@ -1,1 +1,1 @@
-"""The policy: a T5 network, its output head, the grammar of sessions, and sampling from them."""
+"""The policy that ranks items and generates sessions: its networks, grammar and sampler."""

@@ -1,4 +1,4 @@
-"""The ready-made rewards on baskets, and the choice of a basket to suggest among sampled sessions.
+"""The built-in budget and variety rewards, and the choice of a basket among sampled sessions.
 
 The formulas take NumPy's arrays or JAX's, so that training and a loaded export share them.
 """
@@ -14,23 +14,23 @@ from recpilot_jax.policy.batch import AnyArray
 from recpilot_jax.policy.tokens import Tokens
 
 ROUNDING = 1 + 1e-6
-"""A total is within a budget up to this factor, since prices are added in float32."""
+"""A basket's price may exceed a budget by this factor, since prices are added in float32."""
 
 
 @dataclasses.dataclass(frozen=True)
 class SteeredBy:
-    """The description that an export stores of one of the rewards that steer it."""
+    """What an export records of one custom reward that GRPO steered the model towards."""
 
     name: str
     weight: float
     kind: Literal["item", "basket", "budget", "variety"]
-    """A user's function is of the kind `item` or `basket`. The other two kinds are ready-made."""
+    """A user's function scores the last `item` or a whole `basket`. The others are built in."""
     budget: float = 0.0
 
     def of_baskets(
         self, values: Float[AnyArray, "*shape T"], is_in: Bool[AnyArray, "*shape T"]
     ) -> Float[AnyArray, "*shape"]:
-        """Returns a ready-made reward, from the values of the items that count for it."""
+        """Returns each basket's budget or variety reward. `is_in` marks the basket's items."""
         if self.kind == "budget":
             return value_under_budget(values, is_in, self.budget)
         return variety(values, is_in)
@@ -39,7 +39,7 @@ class SteeredBy:
 def value_under_budget(
     prices: Float[AnyArray, "*shape T"], is_in: Bool[AnyArray, "*shape T"], budget: float
 ) -> Float[AnyArray, "*shape"]:
-    """Returns a basket's total price, or 0 if that is over the budget."""
+    """Returns the total price of the items that `is_in` marks, or 0 if it is over the budget."""
     total = (prices * is_in).sum(-1)
     return total * (total <= budget * ROUNDING)
 
@@ -47,7 +47,7 @@ def value_under_budget(
 def variety(
     codes: Float[AnyArray, "*shape T"], is_in: Bool[AnyArray, "*shape T"]
 ) -> Float[AnyArray, "*shape"]:
-    """Returns the share of pairs of items that differ, which is 0 for a single item."""
+    """Returns the share of a basket's item pairs whose category `codes` differ: 0 for one item."""
     differ = (codes[..., None] != codes[..., None, :]) & is_in[..., None] & is_in[..., None, :]
     count = is_in.sum(-1)
     return differ.sum((-1, -2)) / (count * (count - 1)).clip(1)
@@ -60,9 +60,10 @@ def suggested_basket(
     rewards: Sequence[SteeredBy],
     values: Float[np.ndarray, "tokens R"],
 ) -> list[int]:
-    """Returns the purchases of the session that the ready-made rewards rate highest.
+    """Returns the purchases of the sampled session with the best budget and variety rewards.
 
-    Ties go to the session whose steps are likeliest. An item that breaks a budget is left out.
+    `values` has each token's value for each reward, such as its price. Ties go to the session with
+    the highest log-probability per step. An item that breaks a budget is left out.
     """
     of_items, best = values[tokens.first_item :], []
     for session, log_prob in zip(sessions, log_probs, strict=True):

@@ -20,7 +20,7 @@ AnyArray = Array | np.ndarray
 STEPS_FOR_A_HISTORY = 64
 STEPS_FOR_A_SESSION = 128
 FEATURE_ROWS = 1024
-"""The number of embeddings that each `--features` column has."""
+"""The number of embeddings for each context column of the log that `--features` names."""
 
 
 class History(NamedTuple):
@@ -30,7 +30,7 @@ class History(NamedTuple):
     action: Int[AnyArray, "B L"]
     repeats: Int[AnyArray, "B L"]
     age: Int[AnyArray, "B L"]
-    """Each step's age, in days before the history's last event."""
+    """The days from each position's event to the history's last event."""
 
 
 class OrderedHistory(NamedTuple):
@@ -87,7 +87,7 @@ class OrderedHistory(NamedTuple):
 
 AnyHistory = History | OrderedHistory
 REQUEST_FIELDS = "in_session", "now"
-"""The fields of a history that have one value for each row, and not one for each step."""
+"""The fields of an `OrderedHistory` that have one value per history, and not one per event."""
 
 
 def at_places(values: Array, places: Int[Array, "#B *shape"]) -> Array:
@@ -97,7 +97,7 @@ def at_places(values: Array, places: Int[Array, "#B *shape"]) -> Array:
 
 
 def rows_of(arrays: Tree, rows: int | slice | np.ndarray) -> Tree:
-    """Returns some rows of a history or of a batch."""
+    """Selects the examples `rows` from every array of a batch, or of a batch of histories."""
     return jax.tree.map(lambda column: column[rows], arrays)
 
 
@@ -111,12 +111,12 @@ class Batch(NamedTuple):
     target: Int[AnyArray, "B T"]
     """The session's tokens, as in `click A B purchase A`. Only a session that buys ends in EOS."""
     session_items: Int[AnyArray, "B S"]
-    """The items of the whole session, before it was cut to T tokens, with purchases first."""
+    """All the session's items, purchases first, even those that `target` is too short for."""
     bought: Bool[AnyArray, "B S"]
 
 
 class Pairs(NamedTuple):
-    """The targets of packed rows: the state at `query` should predict the item at `target`."""
+    """The targets of packed sequences: position `query` should predict the item at `target`."""
 
     query: Int[AnyArray, "B P"]
     target: Int[AnyArray, "B P"]
@@ -147,10 +147,10 @@ class PackedShape(NamedTuple):
     rows: int
     length: int
     sessions: int
-    """The number of sessions that the decoder is trained on in each row."""
+    """The number of sessions that the decoder is trained on in each packed sequence."""
 
     @staticmethod
     def of(batch_size: int, length: int) -> "PackedShape":
-        """Returns the shape that holds `STEPS_FOR_A_HISTORY` steps for each unit of batch size."""
+        """Returns a shape for `batch_size` histories of about 64 events, in rows of `length`."""
         rows = ceil_div(batch_size * min(STEPS_FOR_A_HISTORY, length), length)
         return PackedShape(rows, length, ceil_div(length, STEPS_FOR_A_SESSION))

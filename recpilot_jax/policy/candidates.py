@@ -1,4 +1,4 @@
-"""Candidate generation: ranked items for a history, and the trajectories that lead to them."""
+"""Candidate generation: ranked items for a history, and sampled sessions that lead to them."""
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from recpilot_jax.policy.spec import Params, PolicySpec
 
 
 def list_head(network: Network, history: AnyHistory) -> Head:
-    """Returns the network's purchase head, with any co-visitation counts added to its logits."""
+    """Returns the softmax over each user's next purchase, with any co-visitation bonus added."""
     return _with_counts(network, network.list_head(history), history)
 
 
@@ -28,7 +28,7 @@ def _with_counts(network: Network, head: Head, history: AnyHistory) -> Head:
 
 
 def by_purchase_head(spec: PolicySpec, head: Head, k: int) -> Ranking:
-    """Ranks the K likeliest purchases by the purchase head's log-probability, with no sampling."""
+    """Ranks the `k` likeliest items of `head`, the softmax over purchases, with no sampling."""
     return likeliest(head, min(k, _items(spec, head.barred)), spec.kernels.lists)
 
 
@@ -40,12 +40,12 @@ def explore(
     seed: UInt32[Array, ""],
     barred: Bits | None = None,
 ) -> dict[str, Array]:
-    """Samples N trajectories for each history, and ranks the items that could end them.
+    """Samples N sessions (trajectories) for each history, and ranks items that could end them.
 
-    Two scorings read the state that chose each trajectory's last item. `trajectory` is the
-    paper's: an item's best log-likelihood as the end of any trajectory. `mean` is the log of its
-    mean probability as that last item. A network with a purchase head also has `intent`, which
-    ranks by that head.
+    Items are scored in up to three ways, of which two use the decoder state that chose each
+    trajectory's last item. `trajectory` is the paper's: an item's best log-likelihood as the end of
+    any trajectory. `mean` is the log of its mean probability as that last item. `intent` ranks by
+    the head that predicts purchases directly, if the network has one.
 
     Returns `tokens` [B, N, T] and `log_prob` [B, N], and for each scoring `NAME/items`,
     `NAME/scores` and `NAME/trajectory` (the one that supports the item most), all [B, K].
@@ -93,7 +93,7 @@ def explore(
 
 
 def _items(spec: PolicySpec, barred: Bits | None) -> int:
-    """Returns how many items can be ranked. Only the width of `barred` tells of rare items."""
+    """Returns the number of rankable items, with out-of-vocabulary ones if `barred` covers them."""
     tokens = spec.tokens.size if barred is None else barred.shape[1]
     return tokens - spec.tokens.first_item
 

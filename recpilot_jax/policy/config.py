@@ -1,4 +1,4 @@
-"""The policy's settings. An export reads them without importing Flax."""
+"""The settings of the network and of ranking. An export reads them without importing Flax."""
 
 import dataclasses
 from typing import Literal
@@ -23,14 +23,14 @@ class PolicyConfig:
     decoder_layers: int = 1
     dropout: float = 0.35
     item_dropout: float = 0.1
-    """The share of a history's items that training shows to a copy head as rare items."""
+    """The share of a history's items that training hides as unknown, to teach copying those."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """The dtype of the arithmetic: `auto` is float32 on a CPU, and bfloat16 elsewhere."""
     history_length: int = 512
     memory_slots: int = 64
-    """The number of a history's distinct items that the decoder's copy head scores."""
+    """How many of a history's distinct items the decoder scores for a repeat (by copying)."""
     encoder_slots: int = 32
-    """The encoder's attention window. In the copy network, the number of slots that it reads."""
+    """The encoder's attention window, or for the `copy` network how many items it reads."""
     session_length: int = 16
     grammar: bool = True
     """Whether decoding is constrained to well-formed sessions that end in a purchase."""
@@ -41,7 +41,7 @@ class PolicyConfig:
     )
     """Further settings for a network of the user's own. No built-in network has any."""
     traits: Traits = dataclasses.field(default_factory=Traits, repr=False)
-    """A copy of the network's traits, so that reading them imports no code. Gin cannot set it."""
+    """The network's capabilities, copied so that reading them imports no code. Not set by gin."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "traits", BUILT_IN.get(self.network, self.traits))
@@ -54,7 +54,7 @@ class PolicyConfig:
         require_range(self, "session_length", 5, 256)
 
     def require(self, trait: bool, what: str, needs: str) -> None:
-        """Refuses `what` if the network lacks a trait, which `needs` describes."""
+        """Refuses the setting `what` unless `trait` is true. `needs` words the missing ability."""
         require(
             trait, f"{what} needs a network that {needs}, which the {self.network} one does not."
         )
@@ -69,16 +69,16 @@ class PolicyConfig:
 
 @dataclasses.dataclass(frozen=True)
 class CandidateConfig:
-    """How ranked lists and their trajectories are made, in validation, the test and the export."""
+    """How items are ranked and sessions sampled, in validation, the test and the exported model."""
 
     samples: int = 16
     top_p: float = 0.95
     temperature: float = 1.0
     k: int = 10
     scoring: Literal["intent", "mean", "trajectory"] = "intent"
-    """`intent` ranks by the purchase head. The other two rank by the sampled sessions."""
+    """`intent` ranks by predicted purchase probability, and the others by sampled sessions."""
     follower_weight: float | None = None
-    """The weight of co-visitation counts in a list's scores. None chooses it on validation."""
+    """The weight of co-visitation counts in ranking scores. None chooses it on validation."""
 
     def __post_init__(self) -> None:
         require_positive(self, "samples", "temperature", "k")

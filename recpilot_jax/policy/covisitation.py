@@ -1,4 +1,4 @@
-"""Co-visitation counts: how often each new item came soon after another, which lists favour.
+"""Co-visitation counts: how often one item came soon after another. They boost ranking scores.
 
 Low-rank embeddings blur a pair of items that only a few users have shown, and the counts keep it.
 The counts are not used in training, where they would contain the very targets being predicted.
@@ -13,19 +13,19 @@ from recpilot_jax.kernels.head import MASKED, Head, table_logits
 from recpilot_jax.policy.tokens import PAD
 
 COVISITS, COVISIT_WEIGHT = "followers", "follower_weight"
-"""The keys, among a network's weights, of the co-visitation counts and of their weight."""
+"""The keys, in a network's parameters, of the co-visitation counts and of their weight."""
 KEPT = 16
-"""The number of later items that are stored for each item."""
+"""The number of co-visited items that are stored for each item."""
 REACH = 4
-"""A pair is counted within this many steps, and looked up for this many of a history's last."""
+"""Items co-visit within this many steps. Ranking looks up this many of a history's last items."""
 RECENCY = 1.5
 
 
 class Covisits(NamedTuple):
-    """The co-visitation counts, and their weight in a list's scores."""
+    """The co-visitation counts, and their weight in the scores that rank items."""
 
     table: Float[Array, "V 2K"]
-    """For each token, the tokens of K later items and then their counts. An empty place holds 0."""
+    """For each token, K items that often follow it and then their K counts, padded with 0."""
     weight: Float[Array, ""]
 
 

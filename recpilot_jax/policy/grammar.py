@@ -18,7 +18,7 @@ class Allowed(NamedTuple):
     """The tokens that may come next. Items are allowed or forbidden all together."""
 
     specials: Bool[Array, "*shape first_item"]
-    """Whether each marker and action token is allowed."""
+    """Whether each special token (such as EOS) and each action token is allowed next."""
     items: Bool[Array, "*shape"]
 
     def is_choice(self) -> Bool[Array, "*shape"]:
@@ -31,7 +31,7 @@ class Allowed(NamedTuple):
 
 
 class Prefixes(NamedTuple):
-    """The tokens generated so far: G sessions, each read only up to each of P positions."""
+    """Prefixes of G generated sessions per history: each session cut at each of P positions."""
 
     sessions: Int[Array, "B G T"]
     positions: Int[Array, "#B #G P"]
@@ -50,17 +50,17 @@ class Grammar:
     opens_with_purchase: bool | Bool[Array, "B"]
     """Whether a session may open with a purchase, which is so if any training session does.
 
-    The rest of a live session always may, so it can differ between histories.
+    The continuation of a session in progress always may, so this can differ between histories.
     """
     enforced: bool = True
-    """Whether the rules apply. If not, any action, item or EOS may come anywhere."""
+    """Whether the grammar is enforced. If not, any action, item or EOS may come anywhere."""
     may_end: bool = True
-    """Whether EOS is allowed when the rules are off. Benchmarks forbid it, to fix the length."""
+    """Whether EOS may come if the grammar is not enforced. Benchmarks fix the length by this."""
 
     def allowed(
         self, previous: Int[Array, "*shape"], run: Int[Array, "*shape"], position: Int[Array, "..."]
     ) -> Allowed:
-        """Returns the tokens allowed at `position`, after `previous`, in a run of action `run`."""
+        """Returns the tokens allowed at `position`, after `previous`. `run` is the last action."""
         special = jnp.arange(self.tokens.first_item)
         is_action, is_purchase = special >= FIRST_ACTION, special == self.tokens.purchase
         ended = ((previous == EOS) | (previous == PAD))[..., None]
@@ -95,7 +95,7 @@ class Grammar:
         return jnp.take_along_axis(previous, run_start, -1)
 
     def along(self, sessions: Int[Array, "*shape T"]) -> Allowed:
-        """Returns what was allowed at each position of whole sessions. Padding is always forced."""
+        """Returns the tokens that each position of `sessions` allowed. Padding is always forced."""
         previous = jnp.where(sessions == PAD, PAD, shift_right(sessions))
         return self.allowed(previous, self.runs(sessions), jnp.arange(sessions.shape[-1]))
 

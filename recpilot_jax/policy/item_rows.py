@@ -1,4 +1,4 @@
-"""The layout of a counted item embedding: a learned direction, and then three statistics."""
+"""The columns of an item embedding: a learned vector, then three statistics from the event log."""
 
 import numpy as np
 from jaxtyping import Float
@@ -6,9 +6,9 @@ from jaxtyping import Float
 ItemRows = Float[np.ndarray, "items E"]
 
 STATISTICS = 3
-"""A row ends with the logs of the item's repeat-purchase rate, conversion rate and popularity."""
+"""An item embedding ends with the logs of its repeat-purchase rate, conversion and popularity."""
 DIRECTION = slice(-STATISTICS)
 POPULARITY = -1
-"""The column of the item's popularity, which is added to its logit."""
+"""The embedding column that holds an item's log-popularity, which is added to its logit."""
 LOG_TOTAL = 8.0
-"""This is added to the log of an item's share of users, to bring its popularity near 0."""
+"""The offset added to the log of an item's share of users, to bring its popularity near 0."""

@@ -42,13 +42,13 @@ class Dropout:
         return x * (~dropped / (1 - self._rate)).astype(x.dtype)
 
     def some(self, share: float, shape: tuple[int, ...]) -> Bool[Array, "B *rest"]:
-        """Returns a new random mask with `share` of it set. Without keys, nothing is set."""
+        """Returns a new random mask with `share` of it True, or all False at inference."""
         if self._keys is None:
             return jnp.zeros(shape, bool)
         return self._for_each_row(lambda key: jax.random.bernoulli(key, share, shape[1:]))
 
     def _drop_each(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
-        """Drops each value by one random byte, since random bits are costly on a CPU."""
+        """Applies elementwise dropout with one random byte per value: bits are costly on a CPU."""
         size, below = x[0].size, round(self._rate * 256)
         words = self._for_each_row(lambda key: jax.random.bits(key, (ceil_div(size, 4),)))
         is_kept = words.view(jnp.uint8)[:, :size].reshape(x.shape) >= below

@@ -1,4 +1,4 @@
-"""What a network's supervised loss returns, and the exact loss of a purchase head."""
+"""The types of a network's supervised losses, and the full-softmax loss on purchased items."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Sessions that end in given items, which are made by editing freely sampled sessions."""
+"""Generates sessions that end in given items, by editing sessions that were sampled freely."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -16,11 +16,12 @@ def paths_to(
     ends: Int[Array, "B K"],
     temperature: float,
 ) -> tuple[Int[Array, "B K T"], Float[Array, "B K"]]:
-    """Returns a session that ends in each item, and its log-probability under the policy.
+    """Returns, for each item of `ends`, a session that ends in it and its log-probability.
 
-    If a sample ends in the item, it is used. Otherwise the sample with the most similar items is
-    taken, and the wanted item is swapped with that sample's last item wherever either occurs. So a
-    path has the actions and the length of a sampled session. An end below 0 gets only padding.
+    If one of the sampled sessions `samples` ends in the item, it is used. Otherwise the sample with
+    the most similar items is taken, and the wanted item is swapped with that sample's last item
+    wherever either occurs. So the result has the actions and the length of a sampled session. An
+    item below 0 gets only padding.
     """
     first_item = network.spec.tokens.first_item
     is_item, endings = samples >= first_item, last_item(samples, first_item)
@@ -43,7 +44,7 @@ def paths_to(
 def _looking_first(
     paths: Int[Array, "B K T"], ends: Int[Array, "B K 1"], grammar: Grammar
 ) -> Int[Array, "B K T"]:
-    """Makes a path view its final item before buying it, in place of the last item it viewed."""
+    """Makes each session view its final item `ends` before buying, in place of its last view."""
     first_item = grammar.tokens.first_item
     is_look = (paths >= first_item) & (grammar.runs(paths) != grammar.tokens.purchase)
     looked_at = jnp.where(is_look, paths, PAD)

@@ -14,7 +14,7 @@ from recpilot_jax.policy.tokens import Tokens
 
 NO_TOKEN = 2**31 - 1
 Chances = Int[Array | np.ndarray, "items"]
-"""The items' cumulative sampling probabilities, as integers in which `_certain` stands for 1."""
+"""The items' cumulative probabilities of being sampled as negatives, as fixed-point integers."""
 
 
 def _certain(count: int) -> int:
@@ -22,7 +22,7 @@ def _certain(count: int) -> int:
 
 
 def chances(popularity: Float[np.ndarray, "items"], count: int) -> Chances | None:
-    """Returns the distribution of `count` negatives, or None if every item is a negative.
+    """Returns the distribution for sampling `count` negatives, or None to use every item.
 
     An item's probability is proportional to exp(`popularity`), since popular items hold most of the
     softmax's mass.
@@ -41,13 +41,13 @@ class Negatives(NamedTuple):
 
     tokens: Int[Array, "N"]
     log_weights: Float[Array, "N"]
-    """A last place that drew no item has the weight MASKED."""
+    """Each negative's log importance weight, or MASKED for a last slot that drew no item."""
 
     @staticmethod
     def draw(
         key: Key[Array, ""], vocabulary: Tokens, count: int, chances: Chances | None
     ) -> "Negatives":
-        """Draws by systematic sampling: at even distances along `chances`, from a random start."""
+        """Draws `count` negatives at even steps along the CDF `chances`, from a random start."""
         if chances is None:
             every = jnp.arange(vocabulary.first_item, vocabulary.size)
             return Negatives(every, jnp.zeros(every.shape))
@@ -66,12 +66,12 @@ class Negatives(NamedTuple):
         return len(self.tokens)
 
     def places(self, tokens: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
-        """Returns each token's place among the negatives, or N if it is not one of them."""
+        """Returns each token's index among the N sampled negatives, or N if it is not one."""
         place = search(self.tokens, tokens)
         return jnp.where(self.tokens[place] == tokens, place, self.size)
 
     def weights(self, tokens: Int[Array, "*shape"]) -> Float[Array, "*shape"]:
-        """Returns each token's importance weight, which is 0 if it was not drawn."""
+        """Returns each token's importance weight as a sampled negative, or 0 if it is not one."""
         return jnp.exp(self.log_weights).at[self.places(tokens)].get(mode="fill", fill_value=0)
 
     def log_mass(
@@ -93,9 +93,10 @@ class Negatives(NamedTuple):
         targets: Int[Array, "B P"],
         is_counted: Bool[Array, "B P"] | bool = False,
     ) -> Float[Array, "B P"]:
-        """Corrects an estimated `log_mass`, so that it holds each target's `logit` exactly once.
+        """Corrects the sampled log-sum-exp `log_mass` to count each target's `logit` just once.
 
-        A target that was not drawn is added. One that was drawn loses its importance weight.
+        A target that is not among the negatives is added, and one that is loses its importance
+        weight. `is_counted` marks the targets that `log_mass` already holds exactly.
         """
         own_weight = jnp.where(is_counted, 0, 1 - self.weights(targets))
         peak = lax.stop_gradient(jnp.maximum(log_mass, logit))
@@ -105,7 +106,10 @@ class Negatives(NamedTuple):
     def log_probs_of_extras(
         self, head: Head, tokens: Int[Array, "B R"], rows: Float[Array, "N E"]
     ) -> Float[Array, "B R"]:
-        """Estimates the log-probabilities of tokens that all have explicit logits in the head."""
+        """Estimates by sampled softmax the log-probabilities of `tokens` under `head`.
+
+        All the tokens must be in `head.extra_ids`. `rows` are the negatives' embeddings.
+        """
         histories = jnp.arange(len(tokens))[:, None]
         is_extra = jnp.zeros((len(tokens), self.size), bool)
         is_extra = is_extra.at[histories, self.places(head.extra_ids)].set(True, mode="drop")

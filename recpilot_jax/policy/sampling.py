@@ -25,7 +25,7 @@ class Samples(NamedTuple):
     log_probs: Float[Array, "B G T"]
     """Each token's log-probability, which is 0 for a forced token.
 
-    It includes the temperature, the grammar and the copy head, but no top-p cut.
+    It reflects the temperature, the grammar and the copying of seen items, but no top-p cut.
     """
     states: Float[Array, "B G T E"]
     """The decoder states that chose the tokens."""
@@ -57,7 +57,7 @@ def sample_group(
     *,
     with_entropy: bool = False,
 ) -> Samples:
-    """Samples G sessions for each history, in one loop that stops when all have ended."""
+    """Samples `group` sessions for each history, in one loop that stops when all have ended."""
     spec, grammar = network.spec, network.grammar(encoding)
     sample_keys = fold_each(keys[:, None], jnp.arange(group))
     backend = spec.kernels.draw
@@ -107,9 +107,10 @@ def score_sessions(
     with_entropy: bool = False,
     sampled: Samples | None = None,
 ) -> tuple[Float[Array, "B G T"], Float[Array, "B G T"]]:
-    """Returns each token's log-probability, as `sample_group` does, and each position's entropy.
+    """Returns the log-probability of each token of `sessions`, and each position's entropy.
 
-    If the same weights produced `sampled`, its normalisers save one pass over the item table.
+    The results match `sample_group`'s. If the same weights drew these sessions, give its result as
+    `sampled`: reusing its softmax normalisers saves one pass over the item table.
     """
     states, known = network.decode(encoding, sessions, drop), None
     if sampled is not None:

@@ -46,9 +46,9 @@ class PolicySpec:
     item_shards: int = 1
     features: int = 0
     attribute_values: int = 0
-    """The number of embeddings of catalogue attributes, which only exist during training."""
+    """The number of embeddings of item attribute values. They exist only during training."""
     own_network: "type[Network] | None" = None
-    """The network's class. A built-in network needs none, since its name is enough."""
+    """The class of a user's own network. A built-in one is found by its name instead."""
 
     @property
     def network(self) -> "type[Network]":
@@ -82,7 +82,7 @@ class PolicySpec:
     def bind(self, params: Params, row_of: Callable[[Array], Array] | None = None) -> Any:
         """Returns the network with these weights, and any co-visitation counts and steering.
 
-        With `row_of`, the item table holds only some rows, and that function finds a token's row.
+        With `row_of`, which maps a token to its row, the item table may hold only some embeddings.
         """
         structure, state = nnx.split(_abstract_network(self))
         flat = traverse_util.flatten_dict(params)

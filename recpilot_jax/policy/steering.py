@@ -20,23 +20,23 @@ from recpilot_jax.policy.grammar import Grammar, Prefixes
 from recpilot_jax.policy.tokens import Tokens
 
 STEERING, REWARD_VALUES = "steering", "reward_values"
-"""The keys, among a network's weights, of the trained steering weights and the fixed values."""
+"""The keys, in a network's parameters, of the steering weights and the items' reward values."""
 GAIN = 20.0
-"""The weights are multiplied by this, so that they learn within a short stage."""
+"""The steering weights are multiplied by this, so that they learn within a short GRPO stage."""
 LEVELS = np.linspace(0.1, 1.2, 12, dtype=np.float32)
-"""The decoder reads which of these fractions of a reward's scale its basket's total has passed."""
+"""Fractions of a full basket, such as a budget. Steering sees which the basket so far exceeds."""
 WIDTH_UNIT = 32
-"""The GPU kernels need a width that is a multiple of this, in bfloat16."""
+"""In bfloat16, the GPU kernels need an embedding width that is a multiple of this."""
 
 
 class RewardValues(NamedTuple):
-    """The value that each of R rewards gives to each token, including rare items' tokens."""
+    """Each token's value, such as its price, for each of R custom rewards. Rare items have one."""
 
     values: Float[Array, "tokens R"]
     scores: Float[Array, "tokens R"]
-    """The values' logarithms, standardised over the items."""
+    """The logarithm of each token's value for each reward, standardised over the items."""
     scales: Float[Array, "R"]
-    """The total of a full basket, such as the budget."""
+    """For each reward, the summed item values of a full basket, such as the budget."""
 
     def features(self, ids: Int[Array, "*shape"]) -> Float[Array, "*shape 2R"]:
         amounts = jnp.clip(self.values[ids] / self.scales, -1, 1)
@@ -44,7 +44,7 @@ class RewardValues(NamedTuple):
 
 
 def steering_shapes(tokens: Tokens, items: int, rewards: int, width: int) -> dict[str, Any]:
-    """Returns the shapes of the steering weights and values. `items` includes the rare items."""
+    """Returns the shapes of the steering arrays. `items` counts out-of-vocabulary items too."""
 
     def of(*shape: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(shape, jnp.float32)
@@ -60,20 +60,20 @@ def steering_shapes(tokens: Tokens, items: int, rewards: int, width: int) -> dic
 def wide_table(
     table: Float[Array, "V E"], values: RewardValues, shards: Shards, dtype: Any
 ) -> Float[Array, "V E+F"]:
-    """Returns the table with the rewards' features as further columns, for the kernels' passes."""
+    """Appends each item's reward features to its embedding, so one product gives steered logits."""
     features = values.features(shards.first(table) + jnp.arange(len(table)))
     return pad_to(jnp.hstack([table, features]), 1 if dtype == jnp.float32 else WIDTH_UNIT, axis=1)
 
 
 class Steering(NamedTuple):
-    """The steering weights, the rewards' values, and the item table widened by those values."""
+    """The weights that shift item logits towards custom rewards, with the items' reward values."""
 
     weights: dict[str, Array]
     rewards: RewardValues
     table: Float[Array, "V E+F"]
 
     def of_list(self, head: Head) -> Head:
-        """Steers the purchase head, in the same way for every user."""
+        """Shifts the logits that rank items by the items' reward values, alike for every user."""
         gates = GAIN * self.weights["list"]
         return self._with_gates(head, jnp.tile(gates, (*head.table_open.shape, 1)), 0)
 
@@ -85,12 +85,13 @@ class Steering(NamedTuple):
         grammar: Grammar,
         temperature: float,
     ) -> Head:
-        """Steers the next token, by the decoder state and by the items generated before it.
+        """Shifts next-token logits towards the rewards, by decoder state and the items so far.
 
-        Besides its features, an item of the history has a term for each earlier item with the same
-        value, and one for taking the basket's total past the scale. The other items of the
-        group's sessions, which are the head's last extras, get neither term: the sampler drew them
-        from the table, and scoring must give the same probabilities.
+        Every item's logit is shifted by its reward features. An item of the history also has a term
+        for each earlier item with the same reward value, and one for taking the basket's total past
+        a full basket's. The other items of the sampled sessions, last in `head.extra_ids`, get
+        neither term: the sampler drew them from the item table, and scoring must give the same
+        probabilities.
         """
         values, scales, count = self.rewards.values, self.rewards.scales, len(self.rewards.scales)
         sessions, positions = prefixes

@@ -1,4 +1,4 @@
-"""T5X's encoder and decoder stacks. The decoder runs G samples against one encoding."""
+"""T5X's encoder and decoder stacks. All sessions sampled for a history share its encoding."""
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from recpilot_jax.policy.layers import (
 )
 
 Cache = tuple[KeysValues, ...]
-"""A cache holds one pair of keys and values for each decoder layer."""
+"""The attention keys and values of each decoder layer."""
 
 
 def _padding_bias(present: Bool[Array, "B L"]) -> Float[Array, "B 1 1 L"]:
@@ -60,7 +60,7 @@ class Encoder(nnx.Module):
 
 
 class LocalEncoder(nnx.Module):
-    """A causal encoder in which a step attends to the same user's last `encoder_slots` steps."""
+    """A causal encoder in which each event attends to its user's last `encoder_slots` events."""
 
     def __init__(self, config: PolicyConfig, rngs: nnx.Rngs) -> None:
         self.relpos_bias = RelativePositionBias(config.heads, False, rngs)
@@ -72,9 +72,9 @@ class LocalEncoder(nnx.Module):
     def __call__(
         self, x: Float[Array, "B L E"], reach: Int[Array, "B L"], drop: Dropout
     ) -> Float[Array, "B L E"]:
-        """Encodes rows, in which a step's own user began `reach` steps before it.
+        """Encodes packed sequences. `reach` is how many earlier positions have the same user.
 
-        The row is cut into blocks of one window, and each attends to itself and the one before.
+        A sequence is cut into blocks of one window. Each attends to itself and the one before.
         """
         (rows, length, width), window = x.shape, self.window
         reach = pad_to(jnp.minimum(reach, window - 1), window, 1).reshape(rows, -1, 1, window, 1)

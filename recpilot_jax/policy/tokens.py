@@ -1,4 +1,4 @@
-"""The layout of the vocabulary: four markers, then the actions, then one token for each item."""
+"""The vocabulary's layout: four special tokens, then the actions, then one token for each item."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator

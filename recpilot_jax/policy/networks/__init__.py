@@ -1,1 +1,1 @@
-"""The `Network` interface and the built-in networks. Only this folder tells networks apart."""
+"""The `Network` interface and the built-in networks. No other code is specific to one network."""

@@ -54,7 +54,7 @@ class Network(nnx.Module):
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Gin settings, by name, that apply to this network unless the user gives others."""
     decoder_weights: ClassVar[tuple[str, ...]] = ()
-    """The attributes that generate sessions and cannot change a list, if there are any.
+    """The names of the layers that only generate sessions, and cannot change the item ranking.
 
     With `GrpoConfig.decoder_only`, GRPO trains these alone.
     """
@@ -157,5 +157,5 @@ class Network(nnx.Module):
 
     @property
     def table(self) -> Float[Array, "V E"]:
-        """The item table that the kernels read, with any columns that steering adds."""
+        """The item embedding table, with any columns that steering by custom rewards appends."""
         return self.steering.table if self.steering else self.token_embedder.embedding[...]

@@ -22,14 +22,14 @@ from recpilot_jax.policy.networks.encoder_decoder import EncoderDecoder, Encodin
 from recpilot_jax.policy.tokens import FIRST_ACTION
 
 REPEAT_PENALTY = 30.0
-"""This is subtracted from the logit of an item that already follows the current action token."""
+"""The penalty on an item's logit if the session already has it under the current action token."""
 
 
 class Slots(NamedTuple):
-    """The items of each history that can be copied, with their table rows and encoded features."""
+    """The items of each history that the decoder can copy, with their embeddings and features."""
 
     ids: Int[Array, "B M"]
-    """Each slot's token, or -1 if the slot is empty."""
+    """The token of each item that can be copied, padded with -1."""
     rows: Float[Array, "B M E"]
     keys: Float[Array, "B M E"]
 
@@ -37,7 +37,7 @@ class Slots(NamedTuple):
 def new_items(
     sessions: Int[Array, "B G T"], seen: Int[Array, "B X"], first_item: int
 ) -> Int[Array, "B GT"]:
-    """Lists each item of a group's sessions once, unless it is `seen`. Other places hold -1."""
+    """Lists once each item of a history's sampled sessions that is not `seen`, padded with -1."""
     tokens = lax.collapse(sessions, 1)
     earlier = jnp.tri(tokens.shape[1], k=-1, dtype=bool) & (tokens[..., None] == tokens[:, None])
     in_slots = (tokens[..., None] == seen[:, None]).any(-1)
@@ -45,7 +45,7 @@ def new_items(
 
 
 class CopyHead(nnx.Module):
-    """The layers that score table rows, history slots and the session's own items from a state."""
+    """Layers that score unseen items, a history's items and a session's from a decoder state."""
 
     def __init__(self, width: int, actions: int, rngs: nnx.Rngs, *, pools_slots: bool) -> None:
         self.slot_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
@@ -55,7 +55,7 @@ class CopyHead(nnx.Module):
         self.gates = Dense(width, 2 + actions, rngs, scale=0.1)
 
     def slot_terms(self, states: Float[Array, "B R E"], slots: Slots) -> Float[Array, "B R M"]:
-        """Returns the learned term that is added to the popularity of each slot's item."""
+        """Returns the learned term that is added to popularity in each history item's logit."""
         return scores(self.slot_query(states), slots.keys) + 3 * self.gates(states)[..., 1:2]
 
     def with_mentions(
@@ -66,7 +66,7 @@ class CopyHead(nnx.Module):
         prefixes: Prefixes,
         grammar: Grammar,
     ) -> Float[Array, "B GP X"]:
-        """Raises the logits of the session's earlier items, but for those of the current action."""
+        """Raises the logits of items already in the session, unless under the current action."""
         sessions, positions = prefixes
         place = jnp.arange(sessions.shape[-1])
         before_BxGxPxT = place < positions[..., None]
@@ -88,7 +88,7 @@ class CopyHead(nnx.Module):
 
 
 class CopyingNetwork(EncoderDecoder):
-    """An encoder-decoder with a copy head. Its encoding's `extra` has the fields of `Slots`."""
+    """An encoder-decoder that can copy items of the history, which `Encoding.extra` lists."""
 
     def make_heads(self, copy_head: CopyHead, rngs: nnx.Rngs) -> None:
         self.copy_head, spec = copy_head, self.spec
@@ -99,13 +99,13 @@ class CopyingNetwork(EncoderDecoder):
     def item_logits(
         self, encoding: Encoding, states: Float[Array, "B R E"]
     ) -> tuple[Float[Array, "B R E"], Int[Array, "B X"], Float[Array, "B R X"]]:
-        """Returns each state's query of the item table, the history's items, and their logits."""
+        """Returns a vector per state to score unseen items, and the history's items and logits."""
 
     def shown_as_rare(self, tokens: Int[Array, "B L"], drop: Dropout) -> Bool[Array, "B L"]:
-        """Says which items are read as rare ones: those that are, and in training a random few.
+        """Marks the items to embed as unknown: rare ones, and in training a random few others.
 
-        A rare item hardly ever comes again in training data. Unless some common items were shown
-        as rare too, the network would learn never to copy a rare one.
+        A rare item is outside the vocabulary, and hardly ever comes again in training data. Unless
+        some common items were shown as rare too, the network would learn never to copy a rare one.
         """
         hidden = drop.some(self.spec.config.item_dropout, tokens.shape)
         return (tokens >= self.spec.tokens.size) | hidden
@@ -118,7 +118,7 @@ class CopyingNetwork(EncoderDecoder):
     def decoder_input(
         self, encoding: Encoding, previous: Int[Array, "B G T"]
     ) -> Float[Array, "B G T E"]:
-        """Adds a slot's key to the embedding of each token that was copied from the history."""
+        """Embeds the `previous` tokens, and adds the encoded features of any from the history."""
         x, slots = self.embed_session(encoding, previous), encoding.extra
         in_slot = previous[..., None] == slots.ids[:, None, None]
         return x + jnp.einsum("bgtm,bme->bgte", in_slot.astype(x.dtype), slots.keys)

@@ -25,7 +25,7 @@ class Encoding(NamedTuple):
     extra: Any = None
     """Any other arrays that the network's own heads need."""
     barred: Bits | None = None
-    """The items that each history may contain but may not generate, rare ones included."""
+    """A packed mask of the items not to generate for each history, out-of-vocabulary ones too."""
 
 
 class EncoderDecoder(Network):
@@ -42,7 +42,7 @@ class EncoderDecoder(Network):
 
     @abc.abstractmethod
     def encode(self, history: Any, drop: Dropout | None = None) -> Encoding:
-        """Encodes one history in each row."""
+        """Encodes a batch of user histories, for the decoder to attend to."""
 
     def grammar(self, encoding: Encoding) -> Grammar:
         """Returns the rules that sessions must follow after these histories."""
@@ -117,9 +117,9 @@ class EncoderDecoder(Network):
         allowed: Allowed,
         temperature: float,
     ) -> Head:
-        """Builds a head with explicit logits for the special tokens and then for `items`.
+        """Builds a softmax `Head`, given the `logits` of the special tokens and then of `items`.
 
-        Tokens that the grammar forbids, and barred items, are masked.
+        Other items are scored against `hidden`. Tokens not `allowed`, and barred items, are masked.
         """
         specials = jnp.tile(jnp.arange(self.spec.tokens.first_item), (len(hidden), 1))
         is_open = allowed.items[..., None] & (items[:, None] >= 0)

@@ -1,4 +1,4 @@
-"""The paper's network: a plain T5 over action and item tokens, with a tied table."""
+"""The RecPilot paper's network: a plain T5 over action and item tokens, with tied embeddings."""
 
 from typing import Any
 

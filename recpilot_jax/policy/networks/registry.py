@@ -19,7 +19,7 @@ _CLASSES = {
 
 
 def built_in_network(name: str) -> "type[Network]":
-    """Returns a built-in network. It imports nothing else, so the name may come from an export."""
+    """Returns a built-in network's class. It imports no other code, so `name` may be untrusted."""
     require(
         name in _CLASSES,
         f"This needs the code of the network {name}, which an export never imports. Pass the "
@@ -45,5 +45,5 @@ def named_network(name: str) -> "type[Network]":
 
 
 def default_network(from_single_examples: bool = False) -> str:
-    """Names the network of a run that chooses none. Single examples cannot be packed by user."""
+    """Names the default network: `copy` if the data is single examples, and not whole histories."""
     return "copy" if from_single_examples else PolicyConfig.network

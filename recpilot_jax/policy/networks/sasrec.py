@@ -70,7 +70,7 @@ class SasRec(Network):
     def states(self, history: OrderedHistory, dropout: Dropout) -> Float[Array, "B L E"]:
         """Returns the state after each event, which has read only its own user's past.
 
-        A training row holds several users, so positions and attention start again at each.
+        A packed sequence holds several users, so positions and attention start again at each.
         """
         place, start = jnp.arange(history.tokens.shape[1]), history.user_start()
         mask = (place <= place[:, None]) & (place >= start[..., None])

@@ -40,7 +40,7 @@ class Traits:
 
     @property
     def packed(self) -> bool:
-        """Whether supervised training packs users into rows, and predicts at every position.
+        """Whether supervised training packs users into sequences, and predicts at every position.
 
         Such training uses a sampled softmax, and updates only the item embeddings that it reads.
         """
@@ -58,7 +58,7 @@ class Traits:
 
     @property
     def direction(self) -> slice:
-        """The columns of an item's embedding that are not counted statistics."""
+        """The columns of an item's embedding that are learned, and not statistics of the log."""
         return DIRECTION if self.item_statistics else slice(None)
 
     def empty_history(self, rows: int, length: int, features: int = 0) -> AnyHistory:
@@ -81,4 +81,4 @@ BUILT_IN = {
     "paper": Traits("action_runs", purchase_head=False, decoder=True),
     "sasrec": Traits(),
 }
-"""The traits of each built-in network, by the name of its gin file."""
+"""The capabilities of each built-in network, keyed by its name, which is also its gin file's."""

@@ -1,7 +1,7 @@
-"""The causal encoder, which reads a user's steps in order and predicts purchases after any step.
+"""The causal encoder, which reads a user's events in order and predicts purchases after each.
 
 A prediction is one softmax. An item that the user has already seen gets a copy logit from its
-latest step, in place of its logit from the item table. So the table learns only about new items.
+latest event, in place of its logit from the item table. So the table learns only about new items.
 """
 
 from typing import NamedTuple
@@ -26,51 +26,51 @@ from recpilot_jax.policy.tokens import Tokens
 
 HOURS, WEEKDAYS = 24, 7
 MISSING_SHARE = 0.15
-"""Training hides the hour, the weekday and each feature from this share of the rows."""
+"""Training hides the hour, the weekday and each context feature in this share of sequences."""
 FEATURE_GAIN = 4.0
-"""The embeddings of `--features` are multiplied by this, so that they learn within a short run."""
+"""The embeddings of context features are multiplied by this, to learn within a short run."""
 POOLING_DECAYS = 1.5, 0.3
-"""The history's embeddings are averaged twice, with weights of (1 + steps ago) to minus these."""
+"""A history's item embeddings are pooled once per value d here, weighted (1 + steps ago) ** -d."""
 POOLING_SCALE = 6.0
-"""Before training, an item that points along one of those means gains about this much logit."""
+"""Before training, an item aligned with the history's mean embedding gains about this logit."""
 COPY_WIDTH = 16
 FIRST_COPY_LOGIT = 5.0
-"""Before training, this makes a history's 20 items about as likely as all other items together."""
+"""A seen item's initial logit, at which 20 seen items are about as likely as all unseen ones."""
 _CALENDAR_ROWS = HOURS + WEEKDAYS
 
 
 class Steps(NamedTuple):
-    """What the encoder computes for each step on its own, before attention."""
+    """What the encoder computes for each event of a history on its own, before attention."""
 
     tokens: Int[Array, "B L"]
     age: Int[Array, "B L"]
     counts: StepFeatures
     rows: Float[Array, "B L E"]
     codes: Float[Array, "B L E"]
-    """The step's counts and context, encoded. They do not say which item it is."""
+    """An encoding of each event's count features and context, without its item's identity."""
 
 
 class Queries(NamedTuple):
-    """Q prediction queries for each row. `OrderedHistory` describes `in_session` and `now`."""
+    """The Q points in each history at which to predict purchases, with each request's context."""
 
     place: Int[Array, "#B Q"]
-    """The position of the last step that the prediction may read."""
+    """The position of the last event of the history that each prediction may read."""
     in_session: Int[Array, "B Q"]
     now: Int[Array, "B Q 3"]
 
 
 class Predictions(NamedTuple):
-    """For each query, the distribution over what will be bought."""
+    """The softmax over what will be bought, at each of Q prediction points in a history."""
 
     hidden: Float[Array, "B Q E"]
-    """A new item's logit is the product of this and its table row."""
+    """The vector whose dot product with an unseen item's embedding is that item's logit."""
     is_latest: Bool[Array, "B Q L"]
-    """Whether a step is the user's latest so far on its item, and so stands for that item."""
+    """Whether an event is the user's latest so far on its item, and so holds its copy logit."""
     copy_logits: Float[Array, "B Q L"]
 
 
 class Gaps(NamedTuple):
-    """The time from a step to a query, on several scales. A copy logit is linear in each."""
+    """The time from a past event to a prediction, on several scales, for scoring a repeat."""
 
     days: Array
     root_of_days: Array
@@ -80,10 +80,10 @@ class Gaps(NamedTuple):
 
 
 class CausalEncoder(nnx.Module):
-    """T5's encoder with a causal mask, its input layers, and the purchase head.
+    """T5's encoder with a causal mask, its input layers, and the head that predicts purchases.
 
-    The attributes' names are those of the stored weights. The `question_` layers encode a query,
-    and the `taste_` layers weigh the means of the history's embeddings.
+    The attributes' names are those of the stored weights. The `question_` layers encode a request's
+    context, and the `taste_` layers weigh the means of the history's embeddings.
     """
 
     def __init__(self, config: PolicyConfig, tokens: Tokens, features: int, rngs: nnx.Rngs) -> None:
@@ -121,7 +121,7 @@ class CausalEncoder(nnx.Module):
         return Steps(jnp.asarray(history.tokens), jnp.asarray(history.age), counts, rows, codes)
 
     def _context(self, history: OrderedHistory, drop: Dropout) -> Float[Array, "B L E"]:
-        """Sums the embeddings of the hour, the weekday and the `--features` that are known."""
+        """Sums the embeddings of each event's hour, weekday and context features, where known."""
         table, features = self.context.embedding[...], jnp.asarray(history.features)
         is_shown = ~drop.some(MISSING_SHARE, (len(features), 1, 2 + features.shape[-1]))
         calendar = jnp.stack([history.hour, history.weekday], -1) * is_shown[..., :2]
@@ -139,7 +139,7 @@ class CausalEncoder(nnx.Module):
     def predict(
         self, steps: Steps, states: Float[Array, "B Q E"], queries: Queries, drop: Dropout
     ) -> Predictions:
-        """Predicts the purchases after each query, from the encoder's state at its position."""
+        """Predicts what is bought after each position in `queries`, from the encoder's `states`."""
         dtype, wait = states.dtype, queries.now[..., 0]
         request = jnp.stack([queries.in_session, wait > 0, 0.5 * jnp.log(jnp.maximum(wait, 1))], -1)
         x = states + self.question_in(request.astype(dtype))
@@ -163,7 +163,7 @@ class CausalEncoder(nnx.Module):
         steps_ago: Int[Array, "#B Q L"],
         drop: Dropout,
     ) -> Float[Array, "B Q E"]:
-        """Returns the item table's query. Untrained, it ranks like item-kNN times popularity."""
+        """Returns the user vector that scores unseen items: at first, item-kNN times popularity."""
         width, dtype = x.shape[-1], x.dtype
         importance, gates = jax.nn.softplus(self.taste_weight(steps.codes)), 1 + self.taste_gate(x)
         directions = jnp.pad(drop(steps.rows[..., DIRECTION]), ((0, 0), (0, 0), (0, STATISTICS)))
@@ -179,9 +179,10 @@ class CausalEncoder(nnx.Module):
     def _copy_logits(
         self, steps: Steps, x: Float[Array, "B Q E"], queries: Queries
     ) -> Float[Array, "B Q L"]:
-        """Scores each step by a dot product with the state, plus a linear function of its `Gaps`.
+        """Returns the logit of buying each past event's item again, at each prediction point.
 
-        That is one small matmul for each pair of a query and a step, and no hidden layer.
+        It is a dot product with the state `x`, plus a linear function of the time since the event.
+        That is one small matmul for each pair of a prediction and an event, and no hidden layer.
         """
         query, key = self.copy_query(x), self.copy_key(steps.codes)
         logits = scores(query[..., :COPY_WIDTH], key[..., :COPY_WIDTH]) + FIRST_COPY_LOGIT
@@ -195,7 +196,7 @@ class CausalEncoder(nnx.Module):
 
 
 def gaps(steps: Steps, queries: Queries, places: Int[Array, "#B #Q X"]) -> Gaps:
-    """Returns the gaps from the steps at some places to each query."""
+    """Returns the time from the history's events at positions `places` to each prediction."""
 
     def apart(values: Int[Array, "B L"]) -> Int[Array, "B Q X"]:
         return at_places(values, queries.place)[..., None] - at_places(values, places)
@@ -216,7 +217,7 @@ def gaps(steps: Steps, queries: Queries, places: Int[Array, "#B #Q X"]) -> Gaps:
 def _calendar_rows(
     table: Float[Array, "rows E"], calendar: Int[Array, "B L 2"]
 ) -> Float[Array, "B L E"]:
-    """Sums the rows of an hour and a weekday, each counted from 1. An unknown one adds nothing."""
+    """Sums the embeddings of an hour and a weekday, each counted from 1. A 0 adds nothing."""
     hour, weekday = calendar[..., :1], calendar[..., 1:]
     chosen = [hour == 1 + jnp.arange(HOURS), weekday == 1 + jnp.arange(WEEKDAYS)]
     return jnp.concatenate(chosen, -1).astype(table.dtype) @ table

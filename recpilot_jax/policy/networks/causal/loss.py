@@ -1,4 +1,4 @@
-"""The loss of the causal network's purchase head, at every position of a packed batch."""
+"""The causal network's loss on predicted purchases, at every position of packed sequences."""
 
 import math
 
@@ -15,20 +15,20 @@ from recpilot_jax.policy.networks.causal.encoder import Predictions, Queries, St
 from recpilot_jax.policy.sampled_softmax import Negatives
 
 NOW_SHARE = 0.2
-"""The share of training queries that are given their time, since a request may lack one."""
+"""The share of training predictions that are told the current time. A request may lack it."""
 NEW_ITEM_WEIGHT = 0.15
-"""The weight of a target that is new to its user. Its gradient is mostly noise to the copy head."""
+"""The loss weight of an item new to its user, whose gradient is mostly noise to repeat scores."""
 NEW_ITEM_ODDS = 0.5
-"""After training, new items have this share of their true odds against repeated items.
+"""After training, items new to a user have this share of their true odds against repeats.
 
-The item table is overconfident, which this corrects. The order among new items is unchanged.
+Their logits from the item table are overconfident, which this corrects. Their order is unchanged.
 """
 
 
 def training_queries(history: OrderedHistory, drop: Dropout) -> Queries:
-    """Returns a prediction query for every position.
+    """Returns a request to predict purchases after every position of the training histories.
 
-    A query reveals only whether the next event opens a session, and sometimes that event's time.
+    A request reveals only whether the next event opens a session, and sometimes that event's time.
     """
     age, opens, hour, weekday = (
         jnp.roll(x, -1, 1) for x in (history.age, history.opens, history.hour, history.weekday)
@@ -49,7 +49,7 @@ def purchase_loss(
 ) -> Mean:
     """Returns the targets' weighted cross-entropy, in one softmax over repeated and new items.
 
-    `rows` are the embeddings of the steps' items.
+    `found` is the encoder's output, and `rows` are the embeddings of the histories' items.
     """
     query, target = jnp.asarray(pairs.query), jnp.asarray(pairs.target)
     tokens, row = at_places(steps.tokens, target), jnp.arange(len(query))[:, None]
@@ -69,7 +69,7 @@ def purchase_loss(
 
 
 def seen_negatives(negatives: Negatives, steps: Steps) -> Bool[Array, "B L N"]:
-    """Returns which negatives each step's user has seen so far, by running sums over bit masks."""
+    """Returns, at each position, which sampled negatives its user has already interacted with."""
     counts, words = steps.counts, jnp.arange(ceil_div(negatives.size, WORD))
     place: Int[Array, "B L 1"] = negatives.places(steps.tokens)[..., None]
     is_first = counts.is_new[..., None] & (place // WORD == words)

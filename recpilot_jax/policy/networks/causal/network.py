@@ -36,13 +36,13 @@ CONTEXT = "causal/context/embedding"
 
 
 class RankedSlots(NamedTuple):
-    """The `Slots` of a history's M likeliest items, and the purchase head that ranked them."""
+    """A history's M items likeliest to be bought again, and the logits that ranked them."""
 
     ids: Int[Array, "B M"]
     rows: Float[Array, "B M E"]
     keys: Float[Array, "B M E"]
     hidden: Float[Array, "B 1 E"]
-    """The purchase head's query of the item table."""
+    """The user vector whose dot product with an unseen item's embedding is its purchase logit."""
     all_ids: Int[Array, "B L"]
     """All the history's items, the likeliest first, padded with -1."""
     logits: Float[Array, "B 1 L"]
@@ -50,7 +50,7 @@ class RankedSlots(NamedTuple):
 
 
 class CausalNetwork(CopyingNetwork):
-    """The default network. Its encoder alone gives the list, and its decoder gives the sessions."""
+    """The default network. Its encoder alone ranks items, and its decoder generates sessions."""
 
     traits = BUILT_IN["causal"]
     decoder_weights = "decoder", "slot_in", "copy_head", "specials_out"
@@ -68,7 +68,7 @@ class CausalNetwork(CopyingNetwork):
     def for_seen_features(
         cls, weights: dict[str, np.ndarray], features: Float[np.ndarray, "steps C"], seed: int
     ) -> dict[str, np.ndarray]:
-        """Gives a random embedding to each feature value that training will see.
+        """Gives a random initial embedding to each context feature value in the training data.
 
         The encoder then tells those values apart from the first step. Any other value keeps an
         embedding of zero, and so reads as unknown.
@@ -93,7 +93,7 @@ class CausalNetwork(CopyingNetwork):
         return self.encoding_at(*self._read_to_end(history, drop, states), drop)
 
     def read_steps(self, history: OrderedHistory, drop: Dropout) -> Steps:
-        """Encodes each step of the histories on its own, before any attention."""
+        """Encodes each event of the histories on its own, before any attention."""
         tokens = jnp.asarray(history.tokens)
         is_rare = self.shown_as_rare(tokens, drop)
         # If UNKNOWN's row were broadcast instead, a GPU would sum its gradient on one thread.
@@ -103,9 +103,9 @@ class CausalNetwork(CopyingNetwork):
     def _read_to_end(
         self, history: OrderedHistory, drop: Dropout, states: int
     ) -> tuple[Steps, Float[Array, "B 1 W E"], Queries]:
-        """Returns the steps, the encoder's last `states` states, and a query after the last step.
+        """Returns encoded events, the last `states` encoder states, and a query at the last event.
 
-        Attention runs only over the steps that can reach those states.
+        Attention runs only over the events that can affect those states.
         """
         config, tokens = self.spec.config, jnp.asarray(history.tokens)
         steps = self.read_steps(history, drop)
@@ -120,7 +120,10 @@ class CausalNetwork(CopyingNetwork):
     def encoding_at(
         self, steps: Steps, recent: Float[Array, "B G W E"], queries: Queries, drop: Dropout
     ) -> Encoding:
-        """Returns B * G encodings, each from the encoder's last W states before one query."""
+        """Builds the decoder's input for each of the G prediction points in each of B histories.
+
+        `recent` has the encoder's states at the last W positions up to each point.
+        """
         found = self.causal.predict(steps, recent[:, :, -1], queries, drop)
         logits, order = lax.top_k(found.copy_logits, found.copy_logits.shape[-1])
         ids = jnp.where(logits > MASKED, at_places(steps.tokens, order), -1)
@@ -139,14 +142,14 @@ class CausalNetwork(CopyingNetwork):
         return Encoding(present, self.decoder.read(recent), ranked)
 
     def grammar(self, encoding: Encoding) -> Grammar:
-        """The rest of a live session may always open with a purchase."""
+        """Returns the session grammar, in which continuing a session may open with a purchase."""
         may_buy = encoding.extra.in_session | self.spec.opens_with_purchase
         return dataclasses.replace(self.spec.grammar, opens_with_purchase=may_buy)
 
     def embed_session(
         self, encoding: Encoding, tokens: Int[Array, "B G T"]
     ) -> Float[Array, "B G T E"]:
-        """EOS is never a decoder input, so its embedding marks the rest of a live session."""
+        """Embeds decoder inputs. Adding EOS's unused embedding marks a session's continuation."""
         in_session = encoding.extra.in_session[:, None, None, None]
         return self.embed(tokens) + in_session * self.embed(jnp.full((1, 1), EOS))
 
@@ -161,7 +164,7 @@ class CausalNetwork(CopyingNetwork):
     def item_logits(
         self, encoding: Encoding, states: Float[Array, "B R E"]
     ) -> tuple[Float[Array, "B R E"], Int[Array, "B X"], Float[Array, "B R X"]]:
-        """The decoder adds corrections to the purchase head, for new items and for the slots."""
+        """Returns the encoder's user vector and seen items' logits, corrected by the decoder."""
         slots, count = encoding.extra, encoding.extra.ids.shape[1]
         hidden = slots.hidden + self.copy_head.row_query(states)
         logits = slots.logits[..., :count] + self.copy_head.slot_terms(states, slots)
@@ -169,7 +172,7 @@ class CausalNetwork(CopyingNetwork):
         return hidden, slots.all_ids, jnp.concatenate([logits, others], -1)
 
     def supervised_loss(self, batch: PackedBatch, inputs: LossInputs) -> Losses:
-        """Trains the purchase head after every step, and the decoder after a few of them."""
+        """Returns the purchase loss at every position, and the decoder's loss at a few of them."""
         (drop, negatives, _), history = inputs, batch.history
         rows = self.embed(jnp.asarray(history.tokens))
         steps, queries = self.read_steps(history, drop), training_queries(history, drop)
@@ -197,7 +200,7 @@ class CausalNetwork(CopyingNetwork):
         states: Float[Array, "B L E"],
         negative_rows: Float[Array, "N E"],
     ) -> Mean:
-        """Returns the decoder's next-token loss on the sessions that follow `batch.decoded`."""
+        """Returns the decoder's next-token loss on sessions after the positions `batch.decoded`."""
         place, window = jnp.asarray(batch.decoded), self.spec.config.encoder_slots
         recent = at_places(states, jnp.maximum(place[..., None] + jnp.arange(1 - window, 1), 0))
         own = Queries(place, at_places(queries.in_session, place), at_places(queries.now, place))

@@ -1,4 +1,4 @@
-"""Step features: running counts of a user and of each step's item, up to and including that step.
+"""Features of each step (event) of a history: running counts for its user and for its item.
 
 A small transformer is slow to learn counting, so the counts are computed for it. Being running
 sums, they hold nothing of what comes after their step.
@@ -15,27 +15,27 @@ from recpilot_jax.policy.batch import OrderedHistory
 from recpilot_jax.policy.tokens import Tokens
 
 DAYS = (0.5, 3, 10, 30, 90, jnp.inf)
-"""The half-lives, in days, of the decayed counts. An infinite one gives the plain count."""
+"""The half-lives, in days, of decayed counts of events. An infinite one gives the plain count."""
 ACTION_DAYS = (3, 90)
-"""The half-lives at which each action is also counted on its own."""
+"""The half-lives, in days, of the counts that are kept for each action type on its own."""
 VISITS = (0.1, 2, 8, 32)
-"""The half-lives, in sessions, of further counts. The shortest counts within one session."""
+"""The half-lives, in sessions, of decayed event counts. The shortest counts within a session."""
 
 
 class StepFeatures(NamedTuple):
-    """The features of each step of some rows, and how the steps relate to each other."""
+    """The count features of each event in a batch of histories, and links between the events."""
 
     is_item: Bool[Array, "*B L"]
-    """False for the marker before a user, and for padding."""
+    """Whether a position holds an item, and not padding or the token that starts a user."""
     user_start: Int[Array, "*B L"]
     visit: Int[Array, "*B L"]
-    """The number of the step's session in its row."""
+    """The running number of each event's session within its packed sequence."""
     is_new: Bool[Array, "*B L"]
-    """Whether it is the user's first step on its item."""
+    """Whether each event is its user's first on that item."""
     superseded_at: Int[Array, "*B L"]
-    """The place of the user's next step on the same item, or L if there is none."""
+    """The position of the user's next event on the same item, or the length L if there is none."""
     features: Float[Array, "*B L F"]
-    """The features, scaled to within a few units of 0. Stored weights depend on their order."""
+    """Each event's count features, scaled to near 0. Stored weights depend on their order."""
 
 
 def step_features(history: OrderedHistory, tokens: Tokens) -> StepFeatures:
@@ -104,7 +104,10 @@ def _of_one_row(row: OrderedHistory, vocabulary: Tokens) -> StepFeatures:
 def _neighbours(
     tokens: Int[Array, "L"], user_start: Int[Array, "L"]
 ) -> tuple[Int[Array, "L"], Int[Array, "L"]]:
-    """Returns the user's step on the same item before each (or itself), and after it (or L)."""
+    """Returns the positions of each event's previous and next event with its user and item.
+
+    With no previous one it gives the event's own position, and with no next one the length L.
+    """
     place = jnp.arange(tokens.size)
     by_item, order = lax.sort((tokens, place), num_keys=1)
     before = jnp.roll(order, 1)
@@ -117,7 +120,7 @@ def _neighbours(
 def _running_sums(
     values: Float[Array, "L F"], decays: Float[Array, "L F"], previous: Int[Array, "L"]
 ) -> Float[Array, "L F"]:
-    """Solves `sums = values + decays * sums[previous]` along each chain, by pointer doubling."""
+    """Computes decayed counts, `sums = values + decays * sums[previous]`, by pointer doubling."""
 
     def double(_: int, chain: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         sums, decay, back = chain

@@ -1,1 +1,1 @@
-"""The copy network, whose encoder reads a summary of each item in a history."""
+"""The `copy` network, whose encoder reads count features of each distinct item in a history."""

@@ -17,24 +17,24 @@ from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.tokens import PAD
 
 DAYS = (1, 3, 10, 30, 90, jnp.inf)
-"""The half-lives, in days, of the decayed counts. An infinite one gives the plain count."""
+"""The half-lives, in days, of decayed counts of events. An infinite one gives the plain count."""
 ACTION_DAYS = (3, 90)
-"""The half-lives, among `DAYS`, at which each action is also counted on its own."""
+"""The half-lives, in days, of the counts that are kept for each action type on its own."""
 VISITS = (2, 8, 32)
-"""The half-lives of the counts that decay by visits. A visit is a day with any event."""
+"""The half-lives, in visits, of decayed counts of events. A visit is a day with any event."""
 
 
 class HistoryFeatures(NamedTuple):
-    """The M slots of each history, each holding one item and its F features."""
+    """A summary of each history: M of its distinct items, each with F count features."""
 
     tokens: Int[Array, "*B M"]
     """The history's distinct items, the most frequent and recent first, padded with PAD."""
     features: Float[Array, "*B M F"]
-    """The features in the order of `feature_names`, scaled to within a few units of 0."""
+    """Each item's count features, in the order of `feature_names`, and scaled to near 0."""
 
 
 class _ItemFeatures(NamedTuple):
-    """Features that say when the user interacted with each slot's item."""
+    """Features that say when the user interacted with each distinct item of their history."""
 
     days_since_last: Array
     visits_since_last: Array
@@ -42,12 +42,12 @@ class _ItemFeatures(NamedTuple):
     days_since_first: Array
     mean_gap_days: Array
     gaps_since_last: Array
-    """The days since the last step on the item, in mean gaps. At about 1 it is due again."""
+    """The days since the item's last event, over its mean gap. At about 1 it is due again."""
     is_repeated: Array
 
 
 class _UserFeatures(NamedTuple):
-    """Features of the whole history, which every slot repeats."""
+    """Features of a user's whole history, which are appended to those of each of its items."""
 
     steps: Array
     visits: Array
@@ -59,7 +59,7 @@ class _UserFeatures(NamedTuple):
 
 
 def feature_names(actions: int) -> list[str]:
-    """Names a slot's features in order. Stored weights depend on this order."""
+    """Names the count features of a history's item, in the order that stored weights need."""
     return [
         *(f"item_steps/{life}_visits" for life in VISITS),
         *(f"item_steps/{life}_days" for life in DAYS),

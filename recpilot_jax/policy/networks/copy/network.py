@@ -24,7 +24,7 @@ from recpilot_jax.policy.tokens import PAD, UNKNOWN
 
 
 class CopyNetwork(CopyingNetwork):
-    """A T5 whose encoder reads one slot for each of the history's most frequent, recent items."""
+    """A T5 whose encoder has one position for each of a history's most frequent, recent items."""
 
     traits = BUILT_IN["copy"]
     defaults: ClassVar[dict[str, Any]] = {
@@ -78,7 +78,7 @@ class CopyNetwork(CopyingNetwork):
     def item_logits(
         self, encoding: Encoding, states: Float[Array, "B R E"]
     ) -> tuple[Float[Array, "B R E"], Int[Array, "B X"], Float[Array, "B R X"]]:
-        """At the start of training, new items are ranked like item-kNN times popularity."""
+        """Returns a user vector (at first item-kNN times popularity), and seen items and logits."""
         slots, head = encoding.extra, self.copy_head
         width, present = states.shape[-1], slots.ids[:, None] >= 0
         by_rank = -jnp.log(2.0 + jnp.arange(slots.ids.shape[1]))
