@@ -1,4 +1,4 @@
-"""Checks each kernel's back ends against the plain formulas on this device, and times them."""
+"""Checks each back end's kernels against reference formulas on this device, and times them."""
 
 import functools
 import math
@@ -41,7 +41,7 @@ Verdicts = dict[str, dict[str, BackendVerdict]]
 def trial_sizes(
     items: int, width: int, histories: int, group: int, length: int, dtype: jnp.dtype
 ) -> checks.Sizes:
-    """Returns the sizes to autotune on: a run's own, cut down until all logits fit in memory."""
+    """Returns the problem size to autotune on: a training run's, cut until all the logits fit."""
     on_cpu = jax.default_backend() == "cpu"
     max_items = max(1000, 2 ** (21 if on_cpu else 27) // (group * length))
     # Rounding to a power of two lets similar catalogues share compiled programs. Subtracting 3
@@ -81,7 +81,7 @@ def _timed(
 
 
 def _fault(kernel: str, backend: Backend, problem: checks.Problem) -> str:
-    """Returns why a back end cannot run a kernel correctly here, or "" if it can."""
+    """Returns why a back end cannot run a kernel correctly on this device, or "" if it can."""
     try:
         backend.require_usable(problem.head.hidden.dtype)
         return "; ".join(
@@ -100,7 +100,7 @@ def _seconds(kernel: str, backend: Backend, problem: checks.Problem) -> float:
 
 
 def on_slowest_host(verdicts: Verdicts) -> Verdicts:
-    """Gives every host the slowest host's times. A back end that failed on one fails on all."""
+    """Merges the hosts' kernel timings by taking the slowest. A failure on one fails on all."""
 
     def agreed(own: BackendVerdict) -> BackendVerdict:
         mine = np.float32(math.inf if own.seconds is None else own.seconds)
@@ -116,7 +116,7 @@ def on_slowest_host(verdicts: Verdicts) -> Verdicts:
 
 
 def winner(by_backend: dict[str, BackendVerdict]) -> str:
-    """Picks the back end for a kernel from its verdicts. With no verdicts, it returns `xla`."""
+    """Picks a kernel's back end from each one's timing or failure, or `xla` if none was tried."""
     scale = {name: seconds for name, (seconds, _) in by_backend.items() if seconds is not None}
     faults = "; ".join(f"{name}: {verdict.fault}" for name, verdict in by_backend.items())
     require(

@@ -1,4 +1,4 @@
-"""Checks that run each kernel on a random problem and compare the result with its formula's."""
+"""Checks that run each kernel on random inputs, and compare it with its reference formula."""
 
 import dataclasses
 import functools
@@ -36,7 +36,7 @@ class Sizes:
     dtype: str
     extras: int = 8
     closed_share: float = 0.25
-    """The fraction of query rows whose `Head.table_open` is False."""
+    """The fraction of queries whose softmax leaves out the item table (`Head.table_open` False)."""
 
 
 class Problem(NamedTuple):
@@ -49,7 +49,7 @@ class Problem(NamedTuple):
     sets: ItemSets
 
     def first_step(self) -> Head:
-        """Returns the `Head` cut to one query row for each sample, as in one sampling step."""
+        """Returns the problem's softmaxes cut to one per sampled session, as in a decoding step."""
         head, rows = self.head, np.s_[:, : self.keys.shape[1]]
         return head._replace(
             hidden=head.hidden[rows],
@@ -59,7 +59,7 @@ class Problem(NamedTuple):
 
 
 def make_problem(sizes: Sizes, seed: int = 0) -> Problem:
-    """Builds a random problem whose values are exact in bfloat16, so no device rounds them."""
+    """Builds random kernel inputs whose values are exact in bfloat16, so no device rounds them."""
     random, items = np.random.default_rng(seed), sizes.items
     lists = sizes.histories, sizes.group, sizes.length
     shape, extras = (sizes.histories, sizes.group * sizes.length), min(sizes.extras, items - 1)
@@ -122,7 +122,7 @@ def outputs(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]
 
 
 def _by_history(formula: Callable[..., Any], head: Head, *rest: Any) -> Any:
-    """Applies a formula to one history at a time, to limit the memory that full logits take."""
+    """Applies a reference formula to one history at a time, since full logits take much memory."""
 
     def one(own: tuple[Head, tuple[Array, ...]]) -> Any:
         alone, others = jax.tree.map(lambda x: x[None], own)
@@ -153,7 +153,7 @@ def _formula(kernel: str, problem: Problem, tokens: Int[Array, "B G 2"] | None) 
 
 
 def faults(kernel: str, found: dict[str, Array], problem: Problem) -> list[str]:
-    """Lists how the outputs of `run_kernel` differ from the plain formula's. Empty is a pass."""
+    """Lists how a kernel's outputs `found` differ from its reference formula's, if at all."""
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(_compiled(_formula, kernel)(problem, found.get("tokens")))
     exact = jax.default_backend() == "cpu" and problem.head.hidden.dtype == jnp.float32
@@ -177,7 +177,7 @@ def _drawing_faults(
 ) -> list[str]:
     """Lists what is wrong with a top-p draw, given an unrestricted draw from the same keys.
 
-    The last axis holds the two draws. The unrestricted one equals the top-p draw's first proposal.
+    The last axis of `tokens` has the two draws. The unrestricted one is the top-p draw's first try.
     `own` is a drawn token's probability, and `above` is the total probability of likelier tokens.
     """
     # A token's place in the cumulative distribution has mean 1/2, and variance at most 1/12.

@@ -23,20 +23,20 @@ class Kernels:
 
     @staticmethod
     def of(backend: Backend) -> "Kernels":
-        """Uses one back end for the kernels that it implements, and XLA for the rest."""
+        """Picks `backend` for the kernels that it implements, and XLA for the rest."""
         tiled = backend if isinstance(backend, Xla) else Xla.for_backend()
         backends = {kernel: backend if kernel in backend.kernels else tiled for kernel in KERNELS}
         return Kernels(**backends, top_k=tiled)
 
     @staticmethod
     def named(names: dict[str, str]) -> "Kernels":
-        """Builds the choice from a map of each kernel's name to its back end's name."""
+        """Builds a `Kernels` from a map of each kernel's name to its back end's name."""
         backends = {kernel: backend_named(names[kernel]) for kernel in KERNELS}
         return Kernels(**backends, top_k=Xla.for_backend())
 
     @property
     def lists(self) -> Ranks:
-        """The back end for `top_k.likeliest`: that of `log_probs` if it can, and otherwise XLA."""
+        """The back end that ranks top items: that of `log_probs` if it can, and otherwise XLA."""
         return self.log_probs if isinstance(self.log_probs, Ranks) else self.top_k
 
     def names(self) -> dict[str, str]:

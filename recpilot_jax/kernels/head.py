@@ -1,4 +1,4 @@
-"""`Head`, the output of a network: a softmax over the item table whose logits are not computed."""
+"""`Head`, a network's output: a softmax over all items, held as query vectors and embeddings."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from recpilot_jax.kernels.shards import Shards
 MASKED = -1e30
 """The logit of a token that cannot be chosen. With -inf, a fully masked tile would give NaNs."""
 WORD = 32
-"""The number of histories whose flags share one int32 of a `Bits` mask."""
+"""The number of histories whose flags for a token are packed into one int32 of a bit mask."""
 
 Bits = Int[Array, "words tokens"]
 """A packed mask over histories and tokens. History h has bit `h % 32` of `mask[h // 32, token]`."""
@@ -36,7 +36,7 @@ class Head(NamedTuple):
     table: Float[Array, "V E"]
     """Each token's output embedding, indexed by token id: the special tokens, then the items."""
     table_open: Bool[Array, "B R"]
-    """True where a distribution covers all tokens, and False where it covers only `extra_ids`."""
+    """True where a softmax covers all tokens, and False where it covers only `extra_ids`."""
     extra_ids: Int[Array, "B X"]
     """The ids of each history's extra tokens, whose logits come from `extra_logits`, not `table`.
 
@@ -57,14 +57,14 @@ class Head(NamedTuple):
     """
 
     def without(self, barred: Bits | None) -> "Head":
-        """Returns the head with the `barred` tokens masked, in the table and the extra logits."""
+        """Returns this softmax with the `barred` tokens masked, in `table` and `extra_logits`."""
         if barred is None:
             return self
         logits = jnp.where(is_set(barred, self.extra_ids)[:, None], MASKED, self.extra_logits)
         return self._replace(extra_logits=logits, barred=barred)
 
     def gathered(self) -> "Head":
-        """Returns the head for the histories of all the table's devices, with no `extra_logits`."""
+        """All-gathers the queries over the item table's shards, and drops `extra_logits`."""
         hidden, is_open, ids = self.shards.gathered((self.hidden, self.table_open, self.extra_ids))
         no_logits = jnp.zeros((*is_open.shape, 0))
         return Head(hidden, self.table, is_open, ids, no_logits, self.shards, self.barred)
@@ -77,7 +77,7 @@ def is_set(bits: Bits, ids: Int[Array, "B *rest"]) -> Bool[Array, "B *rest"]:
 
 
 def whole_logits(head: Head) -> Float[Array, "B R V"]:
-    """Computes all the logits of a `Head`. This is for reference formulas, not large catalogues."""
+    """Computes every token's logit in `head`, for reference formulas and not large catalogues."""
     logits = jnp.einsum("bre,ve->brv", head.hidden, head.table).astype(jnp.float32)
     logits = jnp.where(head.table_open[..., None], logits, MASKED)
     if head.barred is not None:
@@ -89,7 +89,7 @@ def whole_logits(head: Head) -> Float[Array, "B R V"]:
 
 
 def table_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
-    """Computes a few tokens' logits from the table, even for tokens that have an extra logit."""
+    """Computes the logits of the tokens `ids` from their embeddings, ignoring `extra_logits`."""
     rows = head.shards.take(head.table, ids, head.hidden.dtype)
     logits = jnp.matmul(rows, head.hidden[..., None], preferred_element_type=jnp.float32)[..., 0]
     if head.barred is not None:
@@ -98,7 +98,7 @@ def table_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]
 
 
 def token_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
-    """Computes the logits of the tokens `ids` alone, equal to those that `whole_logits` gives."""
+    """Computes the logits of only the tokens `ids`, from `head.extra_logits` or by dot product."""
     match_BxRxKxX = ids[..., None] == head.extra_ids[:, None, None]
     as_extra = jnp.where(match_BxRxKxX, head.extra_logits[:, :, None], 0).sum(-1)
     return jnp.where(match_BxRxKxX.any(-1), as_extra, table_logits(head, ids))

@@ -16,7 +16,7 @@ PerRow = Float[Array, "B R"]
 
 
 class Sums(NamedTuple):
-    """The statistics of each softmax of a `Head` that take a pass over the whole item table."""
+    """Each softmax's normaliser and entropy, which take a pass over the item table to compute."""
 
     normaliser: PerRow
     """The log-sum-exp of each softmax's logits."""
@@ -25,7 +25,7 @@ class Sums(NamedTuple):
 
 
 def log_probs_formula(head: Head, tokens: Int[Array, "B R"]) -> tuple[PerRow, PerRow]:
-    """Computes `log_probs` the plain way, from the full logits."""
+    """Computes the tokens' log-probabilities and the entropy from full logits, as a reference."""
     everything = jax.nn.log_softmax(whole_logits(head))
     entropy = -(jnp.exp(everything) * everything).sum(-1)
     chosen = jnp.take_along_axis(everything, tokens[..., None], -1)[..., 0]
@@ -40,10 +40,10 @@ def log_probs(
     with_entropy: bool = False,
     known: Sums | None = None,
 ) -> tuple[PerRow, PerRow]:
-    """Returns each token's log-probability under `head`, and with `with_entropy` the entropy.
+    """Returns each token's log-probability in the softmax `head`, and optionally the entropy.
 
-    Pass as `known` the sums that `top_p.draw` returned for the same head, and the forward pass over
-    the table is skipped.
+    Give as `known` the normalisers that `top_p.draw` returned for the same head, and the forward
+    pass over the item table is skipped.
     """
     if known is None:
         known = sums(lax.stop_gradient(head), backend, with_entropy=with_entropy)
@@ -64,17 +64,17 @@ def sums(head: Head, backend: Backend, *, with_entropy: bool = False) -> Sums:
 class TablePass(NamedTuple):
     """How each softmax's probability is divided, as found by one pass over the item table.
 
-    It is divided among the extra tokens and the table, within the table among shards, and within a
-    shard among spans of consecutive items. Each level's shares add up to 1.
+    It is divided among the tokens of `Head.extra_ids` and the item table, within the table among
+    shards, and within a shard among spans of consecutive items. Each level's shares add up to 1.
     """
 
     packing: Packing
     rows: QueryRows
     part_shares: Float[Array, "B R X+1"]
-    """The probability of each extra token, and last that of all the table's tokens together."""
+    """The probability of each token in `Head.extra_ids`, and last that of all other tokens."""
     shard_shares: Float[Array, "B R I"]
     span_shares: Float[Array, "N S"]
-    """Each span of items' share of the probability that lies in this device's shard."""
+    """How the probability of this device's shard of items is divided among its spans of items."""
     sums: Sums
 
 
@@ -86,7 +86,7 @@ def table_pass(
     by_segment: bool,
     with_entropy: bool,
 ) -> TablePass:
-    """Makes one pass over the item table, and merges in the extra tokens and the other shards."""
+    """Computes each softmax's normaliser, and how its probability is spread over all the tokens."""
     gathered = head.gathered()
     packing = Packing(gathered.table_open)
     with jax.named_scope("table totals"):
@@ -104,7 +104,7 @@ def table_pass(
 
 
 def _merged(spans: Totals) -> tuple[Float[Array, "*rows S"], Totals]:
-    """Returns each span's share of the probability, and the totals of all the spans together."""
+    """Merges the softmax statistics of spans of items, and gives each span's probability too."""
     peak = spans.log_mass.max(-1, keepdims=True)
     mass = jnp.exp(spans.log_mass - peak)
     total = mass.sum(-1, keepdims=True)
@@ -114,7 +114,7 @@ def _merged(spans: Totals) -> tuple[Float[Array, "*rows S"], Totals]:
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _with_gradient(head: Head, normaliser: PerRow, backend: Backend) -> PerRow:
-    """Returns a precomputed normaliser as it is, with its gradient with respect to `head`."""
+    """Returns a precomputed softmax normaliser unchanged, but differentiable by `head`."""
     return normaliser
 
 
@@ -125,7 +125,7 @@ def _forward(
 
 
 def _backward(backend: Backend, saved: tuple[Head, PerRow], weight: PerRow) -> tuple[Head, None]:
-    """Computes the head's gradient, recomputing probabilities from the saved normaliser."""
+    """Computes a softmax normaliser's gradient, recomputing probabilities from the saved value."""
     head, normaliser = saved
     counts = weight != 0
     gathered = head._replace(table_open=head.table_open & counts).gathered()

@@ -1,4 +1,4 @@
-"""Proposals for top-p sampling: draws from the full softmax, made from its totals per segment."""
+"""Candidates for top-p rejection sampling: draws from a full softmax, by segment and then item."""
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from recpilot_jax.kernels.rows import ceil_div, pad_to
 SHORT_SUM = 256
 """Up to this length, a cumulative sum is faster as a product with a triangular matrix."""
 Picked = tuple[Int[Array, "N P"], Float[Array, "N P"]]
-"""The ids and logits of the items drawn from one shard, with zeros for draws from other shards."""
+"""The ids and logits of items sampled from an item table shard, or 0 for other shards' draws."""
 
 
 def propose(
@@ -21,8 +21,9 @@ def propose(
 ) -> tuple[Int[Array, "B R P"], Float[Array, "B R P"]]:
     """Draws P tokens from each full softmax of `head`, and returns them with their logits.
 
-    Each draw uses three uniform numbers. The first picks an extra token or the table, the second a
-    segment of the whole table, however it is sharded, and the third an item in that segment.
+    Each draw uses three `uniform` numbers and the probabilities in `found`. The first picks a token
+    of `head.extra_ids` or else the item table, the second a segment of the whole table, however it
+    is sharded, and the third an item in that segment.
     """
     shards, packing, extras = head.shards, found.packing, head.extra_ids.shape[-1]
     part, _ = _pick(found.part_shares[:, :, None], uniform[..., 0])
@@ -48,7 +49,7 @@ def _in_chunks(
     asked: Bool[Array, "N P"],
     *numbers: Float[Array, "N P"],
 ) -> Picked:
-    """Runs `_items_of_shard` in chunks, on only the proposals that fell in this shard."""
+    """Samples items, a chunk at a time, for only the draws `asked` of this item table shard."""
     size = min(ceil_div(2 * asked.size, head.shards.count), asked.size)
     places = jnp.flatnonzero(asked, size=asked.size, fill_value=asked.size)
     places = pad_to(places, size, fill=asked.size)
@@ -78,7 +79,7 @@ def _items_of_shard(
     in_shard: Float[Array, "N P"],
     in_segment: Float[Array, "N P"],
 ) -> Picked:
-    """Picks a segment of this shard and then an item in it, for each proposal marked in `asked`."""
+    """Samples a segment of this item table shard and then an item, for each draw in `asked`."""
     rows, segment = found.rows, backend.segment(found.rows.whole_size)
     first = _pick(found.span_shares[:, None], in_shard)[0] * segment
     logits = backend.segment_logits(rows, jnp.where(asked, first, -segment))

@@ -1,4 +1,4 @@
-"""The input of a back end's pass over the item table: a `Head`, flattened and packed."""
+"""The input of a kernel's pass over the item table: query vectors, embeddings and item masks."""
 
 import functools
 from typing import NamedTuple
@@ -11,19 +11,19 @@ from recpilot_jax.kernels.head import WORD, Head
 
 
 class QueryRows(NamedTuple):
-    """The N = B * R query vectors of a `Head`, with those that use the item table first.
+    """A batch's N query vectors, flattened, with those that need logits for all items first.
 
-    Only the first `active` rows use the table. What a pass returns for the others is never read.
+    Only the first `active` ones read the item table. A kernel's results for others are never read.
     """
 
     hidden: Float[Array, "N E"]
     history: Int[Array, "N"]
-    """The index in the batch of the history that each query row belongs to."""
+    """The index in the batch of the user history that each query vector belongs to."""
     active: Int[Array, ""]
     mask_bits: Int[Array, "words V"]
-    """The items that a pass skips. History h has bit `h % 32` of `mask_bits[h // 32, item]`.
+    """The items that kernels skip. History h has bit `h % 32` of `mask_bits[h // 32, item]`.
 
-    It is set for a history's extra tokens and barred items, and for the padding of a shard.
+    It is set for a history's `Head.extra_ids` and barred items, and for the padding of a shard.
     """
     table: Float[Array, "V E"]
     laid_out: Float[Array, "..."]
@@ -32,13 +32,13 @@ class QueryRows(NamedTuple):
     """The number of rows in the whole item table, of which `table` may be one shard."""
 
     def bits(self) -> Int[Array, "words N"]:
-        """Returns for each query row a mask that selects its history's bit of `mask_bits`."""
+        """Returns for each query vector a mask that selects its history's bit of `mask_bits`."""
         in_word = self.history // WORD == jnp.arange(len(self.mask_bits))[:, None]
         return jnp.where(in_word, 1 << (self.history % WORD), 0)
 
 
 class Packing:
-    """Moves the query rows that use the item table to the front, so that a pass can stop early."""
+    """Moves the queries that need logits for all items to the front, so a kernel can stop early."""
 
     def __init__(self, is_open: Bool[Array, "B R"]) -> None:
         self._open = is_open
@@ -53,17 +53,17 @@ class Packing:
         return QueryRows(hidden, history, active, item_mask_bits(head), head.table, laid_out, size)
 
     def pack(self, values: Array) -> Array:
-        """Packs [B, R, ...] into [N, ...], with the active rows first and zeros after them."""
+        """Flattens per-query [B, R, ...] to [N, ...]: queries that score all items, then zeros."""
         return values.reshape(-1, *values.shape[2:]).at[self._row].get(mode="fill", fill_value=0)
 
     def unpack(self, packed: Array, fill: float = 0) -> Array:
-        """Unpacks [N, ...] into [B, R, ...], with `fill` in the rows that are not active."""
+        """Undoes `pack`, to [B, R, ...], with `fill` for the queries that `pack` left out."""
         is_open = self._open.reshape(self._open.shape + (1,) * (packed.ndim - 1))
         return jnp.where(is_open, packed[self._slot], fill)
 
 
 def item_mask_bits(head: Head) -> Int[Array, "words V"]:
-    """Builds the packed mask of the items that each history skips: its extra and barred tokens."""
+    """Builds the bit mask of the items that kernels skip per history: `extra_ids` and `barred`."""
     histories, items = jnp.arange(len(head.extra_ids))[:, None], len(head.table)
     first, size = head.shards.first(head.table), head.shards.whole_size(head.table)
     ids = jnp.where(

@@ -14,9 +14,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 Tree = TypeVar("Tree")
 ITEMS = "items"
-"""The name of the mesh axis along which the table is sharded."""
+"""The name of the mesh axis along which the item embedding table is sharded."""
 SHARD_UNIT = 256
-"""A shard's length is a multiple of this, and so of every back end's `segment` length.
+"""An item table shard's length is a multiple of this, and so of every `Backend.segment` length.
 
 Otherwise sampling would cut the table in other places on another mesh, and give other samples.
 """
@@ -29,7 +29,7 @@ class Shards:
 
     count: int = 1
     size: int = 0
-    """The number of rows in the whole table, without the zeros that pad a sharded one."""
+    """The number of rows in the whole item table, without the zeros that pad a sharded one."""
 
     @property
     def padded_size(self) -> int:
@@ -43,22 +43,22 @@ class Shards:
         return lax.axis_index(ITEMS) if self.count > 1 else 0
 
     def first(self, table: Float[Array, "V E"]) -> Int[Array, ""] | int:
-        """Returns the id of this shard's first row."""
+        """Returns the token id of the first row in this device's shard of the item table."""
         return self.own * len(table)
 
     def gathered(self, tree: Tree) -> Tree:
-        """Concatenates the batches of all I devices that share the table: [B, ...] to [IB, ...]."""
+        """Concatenates the batches of the I devices that share the item table: [B] to [I * B]."""
         return lax.all_gather(tree, ITEMS, tiled=True) if self.count > 1 else tree
 
     def summed(self, tree: Tree) -> Tree:
-        """Sums over the shards, and keeps this device's own batch: [IB, ...] to [B, ...]."""
+        """Sums over the I item table shards, and keeps this device's batch: [I * B] to [B]."""
         if self.count > 1 and jax.process_count() > 1 and jax.default_backend() == "cpu":
             # Gloo's reduce-scatter gives up on a host that is 30 s late, as a compiling one may be.
             return jax.tree.map(lambda results: results.sum(-1), self.stacked(tree))
         return lax.psum_scatter(tree, ITEMS, tiled=True) if self.count > 1 else tree
 
     def stacked(self, tree: Tree) -> Tree:
-        """Stacks every shard's result for this device's batch: [IB, ...] to [B, ..., I]."""
+        """Stacks the I item table shards' results for this device's batch: [I * B] to [B, I]."""
 
         def stack(results: Array) -> Array:
             return lax.all_to_all(results, ITEMS, 0, results.ndim - 1, tiled=True)
@@ -81,7 +81,7 @@ class Shards:
     def take(
         self, table: Float[Array, "V E"], ids: Int[Array, "B *rest"], dtype: Any
     ) -> Float[Array, "B *rest E"]:
-        """Looks up rows of the sharded table. An id that has no row gets zeros."""
+        """Looks up embeddings in the sharded item table. An id that has no row gets zeros."""
         places = self.gathered(ids) - self.first(table)
         rows = table.at[places].get(mode="fill", fill_value=0, wrap_negative_indices=False)
         return self.summed(rows.astype(dtype))

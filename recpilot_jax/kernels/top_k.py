@@ -1,4 +1,4 @@
-"""The K best tokens of each history under a `Head`, without holding all the logits."""
+"""Each history's K highest-scoring tokens, found without holding all the logits in memory."""
 
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
@@ -14,19 +14,19 @@ from recpilot_jax.kernels.head import MASKED, Bits, Head, is_set, whole_logits
 from recpilot_jax.kernels.rows import QueryRows, item_mask_bits
 
 Pool = Callable[..., Array]
-"""A reduction over a history's query rows that takes `axis`, such as max or log-sum-exp."""
+"""A reduction of scores over a history's queries, such as max or log-sum-exp. It takes `axis`."""
 Ranking = tuple[Float[Array, "B K"], Int[Array, "B K"]]
 
 
 @runtime_checkable
 class Ranks(Protocol):
-    """A back end that finds a softmax's top logits and its normaliser in one pass over a table."""
+    """A back end that finds a softmax's top logits and normaliser in one pass over the items."""
 
     def top_logits(self, rows: QueryRows, k: int) -> TopLogits: ...
 
 
 def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) -> Ranking:
-    """Computes `top_k` the plain way, from the full logits."""
+    """Computes each history's `k` best scores and tokens from the full logits, as a reference."""
     scores, ids = lax.top_k(pool(whole_logits(head) + offsets[..., None], axis=1), k)
     return scores, ids
 
@@ -34,7 +34,7 @@ def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) 
 def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend: Xla) -> Ranking:
     """Returns each history's K best scores and token ids, best first. Ties go to the lower id.
 
-    A token's score is `pool(logit + offset)` over the history's query rows.
+    A token's score is `pool(logit + offset)` over the history's softmaxes in `head`.
     """
     shards = head.shards
     of_table = _of_shard(head.gathered(), shards.gathered(offsets), pool, k, backend)
@@ -46,8 +46,7 @@ def top_k(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int, backend:
 def likeliest(head: Head, k: int, backend: Ranks) -> Ranking:
     """Returns the log-probabilities and ids of each history's K likeliest tokens, best first.
 
-    `head` must have one query row for each history, with `table_open` true. Ties go to the lower
-    id.
+    `head` must have one softmax for each history, over all tokens. Ties go to the lower id.
     """
     shards, gathered = head.shards, head.gathered()
     count, table, mask_bits = len(gathered.hidden), head.table, item_mask_bits(gathered)

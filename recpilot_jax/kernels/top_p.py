@@ -22,7 +22,7 @@ from recpilot_jax.kernels.rows import Packing, QueryRows, ceil_div
 MIN_TOP_P = 0.01
 """The lowest top-p that is accepted, because the work grows as 1 / p."""
 MAX_TOTALS = 2**26
-"""A draw holds the totals of at most this many (query row, table segment) pairs at once: 512 MB."""
+"""Sampling holds the sums of at most this many (query, item segment) pairs at once: 512 MB."""
 
 
 class Drawn(NamedTuple):
@@ -30,12 +30,12 @@ class Drawn(NamedTuple):
 
     tokens: Int[Array, "B R"]
     log_probs: Float[Array, "B R"]
-    """The token's log-probability under the full softmax, before the top-p cut, as are `sums`."""
+    """The drawn token's log-probability in the full softmax. Like `sums`, it ignores top-p."""
     sums: Sums
 
 
 def top_p_formula(head: Head, top_p: float) -> Float[Array, "B R V"]:
-    """Computes from the full logits the probability with which `draw` returns each token."""
+    """Computes each token's probability under top-p sampling from full logits, as a reference."""
     probs = jax.nn.softmax(whole_logits(head))
     likelier = jnp.where(probs[..., None, :] > probs[..., None], probs[..., None, :], 0).sum(-1)
     kept = jnp.where(likelier < top_p, probs, 0)
@@ -53,7 +53,7 @@ def draw(
 ) -> Drawn:
     """Samples a token by top-p from each softmax of `head`, using only that softmax's own key.
 
-    With a very large table, the query rows are processed in chunks to limit memory.
+    With a very large item table, the softmaxes are processed in chunks to limit memory.
     """
     table = backend.lay_out(head.table, head.hidden.dtype) if laid_out is None else laid_out
     (histories, rows), segment = keys.shape, backend.segment(head.shards.whole_size(head.table))
@@ -126,7 +126,10 @@ def _proposals(
     normaliser: Float[Array, "B R"],
     top_p: float,
 ) -> Proposals:
-    """Builds the proposals to check. A `mass_limit` is p less the mass of likelier extra tokens."""
+    """Prepares drawn `tokens` for the top-p test, with the mass that likelier items may hold.
+
+    That `mass_limit` is p, less the probability of the likelier tokens in `head.extra_ids`.
+    """
     # A proposal's logit and the pass's are summed in different orders. The margin keeps equal
     # logits equal, and the proposal itself is left out by id.
     thresholds = logits + 1e-6 * (1 + jnp.abs(logits))
@@ -139,7 +142,7 @@ def _proposals(
 def _accepted(
     head: Head, backend: Backend, rows: QueryRows, proposals: Proposals, pending: Bool[Array, "B R"]
 ) -> Bool[Array, "B R P"]:
-    """Returns whether each proposal is in the top-p set. Those after a first True may be wrong."""
+    """Says if each proposed token is in the top-p set. Flags after the first True may be wrong."""
     # A row needs no pass if its first proposal is accepted even when all table items are likelier.
     in_doubt = head.table_open & pending & (proposals.table_share >= proposals.mass_limit[..., 0])
     gathered = head._replace(table_open=in_doubt).gathered()

@@ -1,4 +1,4 @@
-"""The back end for Hopper GPUs, in Mosaic GPU. `gpu_stream.py` has the loop that it runs."""
+"""The kernel back end for Hopper GPUs, in Mosaic GPU. `gpu_stream.py` has its inner loop."""
 
 import dataclasses
 import functools
@@ -29,14 +29,14 @@ from recpilot_jax.kernels.rows import QueryRows, ceil_div, pad_to
 
 OPERAND_WIDTH = 64
 SUM_ERROR = 2.0**-19
-"""Two orders of summing a logit's terms differ by less than this times their absolute sum."""
+"""Summing a dot product in another order changes it by under this times its terms' absolute sum."""
 
 
 @dataclasses.dataclass(frozen=True)
 class MosaicGpu(Backend):
     name = "mosaic_gpu"
     thread_blocks: int = 1056
-    """The table is split until a pass has about this many thread blocks: eight for each H100 SM."""
+    """The thread blocks that a pass over the item table aims for: eight for each SM of an H100."""
     interpret: Any = None
 
     def require_usable(self, dtype: jnp.dtype) -> None:
@@ -85,7 +85,7 @@ class MosaicGpu(Backend):
     def gradients(
         self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        """Computes the two gradients in separate kernels, as flash attention does.
+        """Computes the query and item table gradients in two kernels, as flash attention does.
 
         One kernel would need atomic sums, which do not repeat bit for bit.
         """
@@ -136,9 +136,9 @@ class MosaicGpu(Backend):
         return weight[:, None] * of_rows.sum(0)[: len(weight), :used], of_items[0, :items, :used]
 
     def likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
-        """Returns the probability above each threshold, raised to just exclude the proposed token.
+        """Returns the probability of the items likelier than each token proposed for top-p.
 
-        Excluding that token by comparing ids would double the work.
+        The logit threshold rises to just exclude that token, as comparing ids doubles the work.
         """
         count = proposals.thresholds.shape[1]
         own = rows.table.at[proposals.tokens].get(mode="fill", fill_value=0)
@@ -175,7 +175,7 @@ class MosaicGpu(Backend):
     def _stream_table(
         self, name: str, work: Any, rows: QueryRows, vectors: list[Array], **rest: Any
     ) -> Any:
-        """Runs a pass in which each thread block keeps some query rows and streams the table."""
+        """Runs `work` in thread blocks that each hold some queries and stream the item table."""
         vectors = [pad_to(x, HELD) for x in vectors]
         held = StreamInput(_padded(rows.hidden), pad_to(rows.bits(), HELD, 1), rows.active, vectors)
         table = StreamInput(rows.laid_out, _mask_bits(rows), len(rows.table))

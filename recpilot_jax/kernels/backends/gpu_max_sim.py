@@ -14,7 +14,7 @@ from recpilot_jax.kernels.backends.interface import ItemSets
 from recpilot_jax.kernels.rows import ceil_div, pad_to
 
 THREADS = 128
-"""The number of threads in a warpgroup. A table row is spread over all of them."""
+"""The number of threads in a warpgroup. An item's embedding is spread over all of them."""
 
 
 def max_sim(

@@ -1,8 +1,8 @@
 """The pipelined loop that all the GPU's passes over the item table share, in Mosaic GPU.
 
 A thread block keeps HELD vectors of one input in shared memory, and streams the other input past
-them, TILE vectors at a time. One input is the query rows and the other the items, either way round.
-No operand is transposed, since the interpreter of the oldest supported JAX cannot do that.
+them, TILE vectors at a time. One input is the queries and the other the items, either way round. No
+operand is transposed, since the interpreter of the oldest supported JAX cannot do that.
 """
 
 import functools
@@ -20,27 +20,27 @@ from jaxtyping import Array, Float, Int
 Ref = Any
 HELD, TILE = 128, 64
 STAGES = 2
-"""The number of tiles in flight. With 3, an SM would fit only one block of the default width."""
+"""The pipeline's tiles in flight. With 3, an SM would fit one thread block at the default width."""
 MASKED_LOGIT = -(2.0**100)
-"""A power of two near MASKED, which leaves no rounding error in the fused product of `exp_of`."""
+"""A masked token's logit. As a power of two, it leaves no rounding error in `TileStep.exp_of`."""
 LOG2_E = math.log2(math.e)
 _WORD_BITS = 16
 
 
 class StreamInput(NamedTuple):
-    """An input of `stream`: the query rows or the items, padded to a multiple of HELD."""
+    """An operand of the streamed matmul: query vectors or item embeddings, padded to HELD rows."""
 
     matrix: Float[Array, "length E"] | Float[Array, "E length"]
-    """The vectors as [length, E] for the held input, and as [E, length] for the streamed one."""
+    """The vectors: [length, E] if they stay in shared memory, and [E, length] if streamed."""
     bits: Int[Array, "words length"]
-    """The logit of a query row and an item is masked where their words have a set bit in common."""
+    """Mask words. A query's logit for an item is masked if their words share a set bit."""
     active: Int[Array, ""] | int
     vectors: Sequence[Array] = ()
-    """Further arrays that a pass needs, each with one number for each query row or item."""
+    """Further inputs of the kernel, each with one number for each query vector or item."""
 
 
 class TileStep(NamedTuple):
-    """One step of `stream`'s loop: the logits of the held vectors against one streamed tile."""
+    """One step of the GPU loop: the logits of the vectors in shared memory against one tile."""
 
     tile: Int[Array, ""]
     logits: Float[Array, "HELD tile"]
@@ -60,7 +60,7 @@ class TileStep(NamedTuple):
 
 
 class ThreadBlock(NamedTuple):
-    """A thread block's work: its held vectors, its part of the stream, and the loop over that."""
+    """A thread block's work: the vectors it holds, its part of the streamed ones, and its loop."""
 
     rows: pl.Slice | slice
     part: Int[Array, ""]
@@ -81,7 +81,8 @@ def stream(
 ) -> Sequence[Array]:
     """Launches a kernel that calls `work(thread_block, *outputs, *scratch)` in each thread block.
 
-    Each thread block gets HELD vectors of `held`, and one of the `parts` parts of `streamed`.
+    Each thread block keeps HELD vectors of `held` in shared memory, and multiplies them by one of
+    the `parts` parts of `streamed`, a tile at a time.
     """
     (length, width), dtype = held.matrix.shape, held.matrix.dtype
     kept, flowing = ([source.matrix, source.bits, *source.vectors] for source in (held, streamed))
@@ -164,9 +165,9 @@ def stream(
 
 
 def _mask_word_ranges(held: StreamInput, streamed: StreamInput) -> Int[Array, "blocks tiles"]:
-    """Returns the range of mask words to apply to each block and tile, packed in one integer.
+    """Returns which mask words each thread block needs for each tile, as a range in one integer.
 
-    In a large table the range is nearly always empty, and then masking costs nothing.
+    In a large item table the range is nearly always empty, and then masking costs nothing.
     """
     count = len(held.bits)
     of_blocks = jnp.bitwise_or.reduce(held.bits.reshape(count, -1, 1, HELD), axis=-1)
@@ -177,7 +178,7 @@ def _mask_word_ranges(held: StreamInput, streamed: StreamInput) -> Int[Array, "b
 
 
 def launch_options(name: str, interpret: Any) -> dict[str, Any]:
-    """Returns the options for one warpgroup per thread block, with register layouts inferred."""
+    """Returns Mosaic GPU launch options: one warpgroup per block, and inferred register layouts."""
     semantics = plgpu.LoweringSemantics.Warpgroup
     return {
         "num_threads": 1,

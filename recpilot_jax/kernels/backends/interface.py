@@ -1,4 +1,4 @@
-"""The interface of a kernel back end. Each pass skips the items set in `QueryRows.mask_bits`."""
+"""The interface of a kernel back end: passes over the item table, which skip masked items."""
 
 import abc
 from typing import ClassVar, NamedTuple
@@ -13,28 +13,27 @@ KERNELS = ("log_probs", "draw", "max_sim")
 
 
 class Totals(NamedTuple):
-    """Softmax statistics of each of N query rows, over each of S consecutive spans of the table."""
+    """Softmax statistics for each of N queries, over each of S consecutive spans of the items."""
 
     log_mass: Float[Array, "N S"]
-    """The log-sum-exp of a span's logits. It is about MASKED if all its items are masked."""
+    """The log-sum-exp of the logits of each span of items, or about MASKED if all are masked."""
     mean_logit: Float[Array, "N S"]
-    """The mean of the logits, weighted by probability within the span."""
+    """The mean logit of each span of items, weighted by probability within the span."""
 
 
 class TopLogits(NamedTuple):
-    """Each query row's K highest logits, in no order, and its log-sum-exp over the whole table."""
+    """Each query's K highest item logits, in no order, and its log-sum-exp over all items."""
 
     log_mass: Float[Array, "N"]
     logits: Float[Array, "N K"]
-    """If fewer than K items are unmasked, the remaining logits are about MASKED or less."""
+    """Each query's K highest logits. If fewer items are unmasked, the rest are MASKED or so."""
     items: Int[Array, "N K"]
 
 
 class Proposals(NamedTuple):
-    """P candidate tokens for each query row, in top-p sampling by rejection.
+    """P candidate tokens for each query, in top-p sampling by rejection.
 
-    The first one whose likelier table items hold less probability than its `mass_limit` is
-    accepted.
+    The first is accepted for which the likelier items hold less probability than `mass_limit`.
     """
 
     tokens: Int[Array, "N P"]
@@ -43,7 +42,7 @@ class Proposals(NamedTuple):
     mass_limit: Float[Array, "N P"]
     normaliser: Float[Array, "N"]
     table_share: Float[Array, "N"]
-    """The total probability of the table's unmasked items, which leaves out the extra tokens."""
+    """The total probability of the items scored from the item table, and not `Head.extra_ids`."""
 
 
 class ItemSets(NamedTuple):
@@ -55,14 +54,14 @@ class ItemSets(NamedTuple):
     is_true: Bool[Array, "B S"]
 
     def weights(self) -> Float[Array, "B G T"]:
-        """Returns each generated item's weight in its list's mean."""
+        """Returns each generated item's weight in its list's Max-Sim reward, which is a mean."""
         counted = self.is_generated & self.is_true.any(-1)[:, None, None]
         return counted / jnp.maximum(counted.sum(-1, keepdims=True), 1)
 
     def max_sim(
         self, table: Float[Array, "V E"], columns: int, shards: Shards
     ) -> Float[Array, "B G"]:
-        """Computes Max-Sim in plain XLA, the only version that can fetch rows from other shards."""
+        """Computes the Max-Sim reward in plain XLA, which alone can read a sharded item table."""
 
         def unit_rows(ids: Int[Array, "*shape"]) -> Float[Array, "*shape columns"]:
             rows = shards.take(table, ids, table.dtype)[..., :columns]
@@ -84,47 +83,48 @@ class Backend(abc.ABC):
         """Raises a `RecPilotError` that says why, if this back end cannot run here in `dtype`."""
 
     def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "..."]:
-        """Returns the table in the layout that the passes read. Sampling reuses it at each step."""
+        """Lays the item table out as this back end reads it. Sampling reuses that at each token."""
         return table
 
     def segment(self, items: int) -> int:
-        """Returns the length of the segments into which sampling cuts a table of `items` rows.
+        """Returns the length of the segments into which sampling cuts a table of `items` items.
 
-        A draw reads every segment's total and then one segment's logits, so a small table gets
-        short segments. The length must not depend on the batch, or samples would depend on the
-        mesh.
+        A draw reads every segment's total probability and then one segment's logits, so a small
+        table gets short segments. The length must not depend on the batch, or samples would depend
+        on the mesh.
         """
         return min(128, max(16, 2 ** (items.bit_length() // 2 - 1)))
 
     @abc.abstractmethod
     def totals(self, rows: QueryRows, *, by_segment: bool, with_mean: bool) -> Totals:
-        """Returns softmax statistics for each segment, or else for a few spans of any length.
+        """Returns each query's log-sum-exp and mean logit over consecutive spans of the items.
 
-        Without `with_mean`, the mean logit may be 0.
+        With `by_segment` a span has the length `segment`, and otherwise the back end chooses a few
+        long ones. Without `with_mean`, the mean logit may be 0.
         """
 
     @abc.abstractmethod
     def gradients(
         self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
     ) -> tuple[Float[Array, "N E"], Float[Array, "V E"]]:
-        """Returns the gradients of `hidden` and of the table.
+        """Returns the softmax's gradients for the query vectors `rows` and for the item table.
 
         The gradient of the logits is `weight * exp(logits - normaliser)`.
         """
 
     @abc.abstractmethod
     def likelier_mass(self, rows: QueryRows, proposals: Proposals) -> Float[Array, "N P"]:
-        """Returns the total probability of the other items above each proposal's threshold.
+        """Returns the total probability of the items likelier than each token proposed for top-p.
 
-        A back end may stop early on a row whose first proposal is sure to be accepted.
+        A back end may stop early on a query whose first proposal is sure to be accepted.
         """
 
     def segment_logits(
         self, rows: QueryRows, first: Int[Array, "N P"]
     ) -> Float[Array, "N P segment"]:
-        """Returns the logits of the segments that start at the items `first`, with no mask applied.
+        """Returns each query's logits for the segments of items that start at `first`.
 
-        Results past the table's end, or where `first` is negative, are never read.
+        No mask is applied. Results past the last item, or for a negative `first`, are never read.
         """
         ids = first[..., None] + jnp.arange(self.segment(rows.whole_size))
         weights = rows.table.at[ids].get(mode="clip").astype(rows.hidden.dtype)

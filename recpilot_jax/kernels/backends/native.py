@@ -26,7 +26,7 @@ SOURCE = Path(__file__).with_suffix(".cc")
 PASSES = ("totals", "top_logits", "gradients", "likelier_mass", "segment_logits")
 FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fPIC", "-w", "-DNDEBUG")
 MAX_SPANS = 32
-"""A log-probs pass cuts the table into at most this many spans, which threads share out."""
+"""The log-probs kernel cuts the item table into at most this many spans, which threads share."""
 MIN_SPAN = 512
 Shapes = Sequence[tuple[int, ...]]
 
@@ -79,7 +79,7 @@ def _call(
     integers: Shapes = (),
     **given: Any,
 ) -> Any:
-    """Calls the C++ pass `name`. `floats` and `integers` are the shapes of its results."""
+    """Calls the C++ function `name`. `floats` and `integers` are the shapes of its results."""
     _register()
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in floats]
     results += [jax.ShapeDtypeStruct(shape, jnp.int32) for shape in integers]

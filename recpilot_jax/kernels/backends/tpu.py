@@ -1,7 +1,7 @@
 """The back end for TPUs, in Pallas.
 
-The grid runs over tiles of the item table, and as many query rows as fit stay in VMEM. Logits are
-[items, rows], so a sum over items adds whole registers, and each row's result has its own lane.
+The grid runs over tiles of the item table, and as many query vectors as fit stay in VMEM. Logits
+are [items, queries], so a sum over items adds whole registers, and each query has its own lane.
 """
 
 import dataclasses
@@ -27,15 +27,15 @@ Ref = Any
 SEGMENT, SEGMENTS = 128, 8
 TILE = SEGMENT * SEGMENTS
 BLOCK = 256
-"""The maximum number of query rows in one matrix product."""
+"""The maximum number of query vectors in one matrix product with a tile of item embeddings."""
 
 
 class _BlockStep(NamedTuple):
-    """One step of a TPU pass: the logits of one block of query rows against one tile of items."""
+    """One step of a TPU kernel: the logits of one block of queries against one tile of items."""
 
     block: Int[Array, ""]
     first: Int[Array, ""]
-    """The id of the tile's first item."""
+    """The token id of the first item in this step's tile of the item table."""
     hidden: Float[Array, "E M"]
     weights: Float[Array, "E W"]
     logits: Float[Array, "W M"]
@@ -53,13 +53,13 @@ class PallasTpu(Backend):
     name = "pallas_tpu"
     interpret: Any = False
     resident_bytes: int = 6 * 2**20
-    """The VMEM budget for query rows. With a tile's logits, a kernel stays under 16 MiB."""
+    """The VMEM budget for query vectors. With a tile's logits, a kernel stays under 16 MiB."""
 
     def require_usable(self, dtype: jnp.dtype) -> None:
         require(bool(self.interpret) or jax.default_backend() == "tpu", "it runs on a TPU only")
 
     def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "E V"]:
-        """Transposes the table, which is free: XLA stores one narrower than 128 lanes that way."""
+        """Transposes the item table, for free: XLA stores one narrower than 128 lanes that way."""
         return table.T
 
     def segment(self, items: int) -> int:
@@ -85,7 +85,7 @@ class PallasTpu(Backend):
         return jnp.concatenate([self._likelier_mass(*chunk) for chunk in chunks])
 
     def _row_chunks(self, rows: QueryRows) -> Iterator[tuple[QueryRows, slice]]:
-        """Splits the query rows into chunks that fit in VMEM, and yields each with its slice."""
+        """Splits the query vectors into chunks that fit in VMEM, and yields each with its slice."""
         # A row has a query, its gradient, mask words and four padded vectors, each in two buffers.
         numbers = 2 * rows.hidden.shape[1] + ceil_div(len(rows.mask_bits), 8) * 8 + 4 * 8
         size = max(self.resident_bytes // (2 * 4 * numbers * BLOCK), 1) * BLOCK
@@ -159,7 +159,7 @@ class PallasTpu(Backend):
         inputs: Sequence[Array],
         outputs: Sequence[_Output],
     ) -> list[Array]:
-        """Makes one pass over the table, calling `visit(step, *input_refs, *output_refs)`."""
+        """Calls `visit(step, *input_refs, *output_refs)` on each tile of query-item logits."""
         items, width = rows.table.shape
         resident = [_to_blocks(x) for x in (rows.hidden, rows.bits().T, *inputs)]
 
@@ -217,7 +217,7 @@ def _block_size(rows: int) -> int:
 
 
 def _to_blocks(values: Array) -> Array:
-    """Reshapes per-row values, [N] or [N, K], into [blocks, K, M] with rows along the lanes."""
+    """Reshapes per-query values, [N] or [N, K], to [blocks, K, M], with queries along lanes."""
     size = _block_size(len(values))
     padded = pad_to(values.reshape(len(values), -1), size)
     return padded.reshape(len(padded) // size, size, -1).swapaxes(1, 2)

@@ -1,4 +1,4 @@
-"""The Max-Sim reward as one Pallas TPU kernel, with a grid step for each history's lists."""
+"""The Max-Sim reward as one Pallas TPU kernel, whose grid runs over the batch's histories."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from recpilot_jax.kernels.rows import pad_to
 Ref = Any
 LANES = 128
 IN_FLIGHT = 16
-"""The number of asynchronous copies from the table that are under way at once."""
+"""The number of asynchronous copies of item embeddings that are under way at once."""
 
 
 def max_sim(
@@ -37,7 +37,7 @@ def max_sim(
         slabs, arrived = scratch
 
         def copy(slot: Int[Array, ""], act: str) -> None:
-            """Starts or awaits the copy of the 128 items around one: a DMA moves whole lanes."""
+            """Starts or awaits a DMA of the 128 embeddings around an item: DMAs move full lanes."""
             item, place = ids[0, slot], lax.rem(slot, IN_FLIGHT)
             start = pl.multiple_of(item - lax.rem(item, LANES), LANES)
 

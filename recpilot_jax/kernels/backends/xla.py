@@ -15,25 +15,25 @@ from recpilot_jax.kernels.rows import QueryRows, ceil_div, pad_to
 
 Carry = TypeVar("Carry")
 TILE_UNIT = 128
-"""The number of items in a tile is a multiple of this, which every segment length divides."""
+"""A tile's number of items is a multiple of this, and so of every `Backend.segment` length."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Xla(Backend):
     """The plain XLA back end, which computes logits in tiles of `rows` queries by `items` items.
 
-    A batch with fewer query rows gets wider tiles.
+    A batch with fewer queries gets wider tiles.
     """
 
     name = "xla"
     rows: int = 512
     items: int = 1024
     skips_inactive_rows: bool = True
-    """Whether a pass stops at the last active query row. On a GPU that costs a read by the host."""
+    """Whether to skip queries that need no item logits. On a GPU that costs a read by the host."""
 
     @staticmethod
     def for_backend(platform: str | None = None) -> "Xla":
-        """Returns the back end with tiles that stay in a CPU's cache, or fill an accelerator."""
+        """Returns the XLA back end, with logit tiles sized for a CPU's cache or an accelerator."""
         if (platform := platform or jax.default_backend()) == "cpu":
             return Xla()
         return Xla(rows=4096, items=32768 if platform == "gpu" else 8192, skips_inactive_rows=False)
@@ -174,7 +174,7 @@ class Tiles:
 
 
 class _Block(NamedTuple):
-    """The logits of M query rows against one tile of the item table."""
+    """The logits of M query vectors against one tile of the item table."""
 
     start: Int[Array, ""]
     hidden: Float[Array, "M E"]
@@ -188,7 +188,7 @@ class _Block(NamedTuple):
 
 
 class _TileLoop:
-    """A loop over the table's tiles and, within each, over blocks of query rows of a fixed size."""
+    """A loop over tiles of the item table and, within each, over fixed-size blocks of queries."""
 
     def __init__(self, rows: QueryRows, backend: Xla) -> None:
         self._size = backend.block_rows(len(rows.hidden))
@@ -213,7 +213,7 @@ class _TileLoop:
         return lax.fori_loop(0, self._blocks, step, carry)
 
     def sweep(self, visit: Callable[[Tile, _Block, Carry], Carry], carry: Carry) -> Carry:
-        """Makes one pass over the table, calling `visit` for each tile and block of active rows."""
+        """Folds `visit` over the logits of each tile of items against each block of queries."""
 
         def visit_tile(tile: Tile, carry: Carry) -> Carry:
             return self.fold(tile, lambda block, carry: visit(tile, block, carry), carry)
