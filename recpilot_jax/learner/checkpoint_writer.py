@@ -26,7 +26,7 @@ class CheckpointWriter:
     """Saves checkpoints in the background. All hosts must make the same calls on it.
 
     `resumed` is the step that training resumed from, or 0. Orbax's `CheckpointManager` is not used,
-    since it polls JAX for pre-emption, which would disturb the step count of `StopNotice.poll`.
+    since it polls JAX for pre-emption, which would disturb the trainer's own polling at each step.
     """
 
     def __init__(self, checkpoints: Checkpoints, resumed: int) -> None:
@@ -40,7 +40,7 @@ class CheckpointWriter:
         self._began, self._blocked_seconds = time.monotonic(), 0.0
 
     def has_time(self) -> bool:
-        """Returns whether the time spent on saving is still within its budget on every host."""
+        """Returns whether checkpointing is still within its time budget on every host."""
         allowed = FREE_SECONDS + MAX_TIME_SHARE * (time.monotonic() - self._began)
         return not on_any_host(self._blocked_seconds > allowed)
 

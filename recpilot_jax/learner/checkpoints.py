@@ -1,7 +1,7 @@
 """What a checkpoint holds, and how to read one onto any mesh.
 
-A checkpoint has all that a run needs to go on. It also has each stage's best weights so far, and
-the supervised stage's are GRPO's reference, so deleting an old checkpoint can lose neither.
+A checkpoint has all that training needs to resume. It also has the best supervised and GRPO weights
+so far. The former are GRPO's reference policy, so deleting an old checkpoint loses nothing.
 """
 
 import dataclasses
@@ -45,7 +45,7 @@ OS error 2 is left out: it is a missing file, which means damage.
 
 
 class Checkpoint(NamedTuple):
-    """A run's progress, its training state, and the best weights of each stage by name."""
+    """A run's progress, its training state, and its best supervised (`sl`) and `grpo` weights."""
 
     progress: Progress
     state: TrainState
@@ -61,7 +61,7 @@ class Checkpoint(NamedTuple):
 
 
 def require_reachable(folder: Location) -> None:
-    """Checks that TensorStore, which writes the arrays and signs in by itself, can use a bucket."""
+    """Checks that TensorStore, which writes checkpoints with its own login, can use a bucket."""
     if isinstance(folder, Path):
         return
     try:
@@ -79,10 +79,10 @@ class _Damaged(Exception):
 
 
 class Checkpoints:
-    """The reader of a run's checkpoints, which are numbered by the steps of both stages."""
+    """Reads a run's checkpoints, which are numbered by supervised and GRPO steps together."""
 
     def __init__(self, folder: Location, spec: PolicySpec, mesh: Mesh, items: int = 0) -> None:
-        """`items` is the number of items, rare ones included, which sizes any steering values."""
+        """`items` counts all items, out-of-vocabulary too, to size the per-item reward values."""
         self.folder, self._spec, self._mesh, self._items = resolved(folder), spec, mesh, items
 
     def steps(self) -> list[int]:
@@ -91,7 +91,7 @@ class Checkpoints:
         return sorted(found, reverse=True)
 
     def progress(self) -> Progress | None:
-        """Returns the newest readable progress record. It needs no arrays and no other host."""
+        """Reads the newest readable checkpoint's `Progress`, with no arrays and no other host."""
         return self._newest(self.steps(), lambda step: self._record(step)[0], warns=False)
 
     def latest(self) -> Checkpoint | None:
@@ -173,7 +173,7 @@ class Checkpoints:
         }
 
     def _restore(self, step: int, item: str, handler: Any, args: Any = None) -> Any:
-        """Restores one item by its handler, since a checkpointer would wait for a failed host."""
+        """Restores one part of a checkpoint by `handler`: a checkpointer waits for failed hosts."""
         path = epath.Path(self.folder / str(step) / item)
         try:
             return handler.restore(path, args=args)
@@ -185,7 +185,7 @@ class Checkpoints:
 
 
 def _is_transient(error: BaseException | None) -> bool:
-    """Returns whether the fault may be the machine's or network's, and not the checkpoint's."""
+    """Returns whether a read error may be the machine's or network's, and not the checkpoint's."""
     if error is None:
         return False
     of_system = isinstance(error, OSError | MemoryError) and not isinstance(
@@ -201,7 +201,7 @@ def _is_transient(error: BaseException | None) -> bool:
 
 
 def _by_name(state: TrainState) -> dict[str, Any]:
-    """Lays the state out under our own names, so that the format outlives changes to Optax."""
+    """Returns the training state as a dict with our own keys, so checkpoints outlive Optax's."""
     adam = optax.tree.get(state.opt_state, ADAM_STATE)
     return {
         "params": state.params,

@@ -20,7 +20,7 @@ HEARTBEAT_SECONDS = 30
 """A host that sends no heartbeat for this long is taken for dead, and the others exit."""
 JOINING_SECONDS = 300
 _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
-"""How long the others wait for host 0, which may be preparing a large log, unless it dies."""
+"""How long other hosts wait for a live host 0's result. It may be preparing a large event log."""
 _task_numbers = itertools.count()
 
 
@@ -35,7 +35,7 @@ class Membership(NamedTuple):
 
 @contextlib.contextmanager
 def joined(membership: Membership | None) -> Iterator[None]:
-    """Joins a multi-host cluster for the block. Given None, it neither joins nor looks for one."""
+    """Joins a multi-host cluster for a `with` block. Given None, it does not look for one."""
     if membership is None:
         yield
         return

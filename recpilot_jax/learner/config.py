@@ -1,4 +1,4 @@
-"""The settings of the two training stages."""
+"""The settings of the two training stages: supervised training and GRPO."""
 
 import dataclasses
 
@@ -11,24 +11,24 @@ USUAL_BATCH = 32
 
 @dataclasses.dataclass(frozen=True)
 class StageConfig:
-    """The settings that both stages have: AdamW with a linear warm-up and cosine decay."""
+    """The settings that supervised training and GRPO share: AdamW, warm-up and cosine decay."""
 
     steps: int | None = None
-    """None chooses a number from the size of the data."""
+    """The number of training steps. None chooses it from the size of the data."""
     batch_size: int | None = None
-    """The histories in a step, over all devices. None chooses by the devices and data."""
+    """The user histories in a training step, over all devices. None chooses by devices and data."""
     microbatches: int = 1
-    """Each device takes its histories in this many parts, and accumulates their gradient."""
+    """The number of parts into which each device splits its batch, to accumulate the gradient."""
     learning_rate: float = 3e-3
     warmup_share: float = 0.05
     weight_decay: float = 0.01
     max_grad_norm: float = 1.0
     table_epsilon: float = 1e-3
-    """Adam's epsilon for the item table. At 1e-8, one event moves a rare item's row too far."""
+    """Adam's epsilon for item embeddings. At 1e-8, one event moves a rare item's too far."""
     table_rate: float | None = 1.0
-    """The learning rate of item embeddings, as a multiple. It applies to packed training."""
+    """Item embeddings' learning rate over `learning_rate`, if the network packs sequences."""
     table_decay: float | None = 0.0
-    """The weight decay of item embeddings, in a network whose training is packed."""
+    """The weight decay of item embeddings, in a network that trains on packed sequences."""
     adam_b2: float = 0.999
     validate_every: int | None = None
     """The steps between validations, each followed by a checkpoint. None chooses by the data."""
@@ -48,17 +48,17 @@ class StageConfig:
 
     @property
     def length(self) -> int:
-        """The number of steps, once `RunConfig.for_data` has resolved it."""
+        """The number of training steps, or 0 if it has not yet been chosen from the data."""
         return self.steps or 0
 
     @property
     def histories(self) -> int:
-        """The batch size, once `RunConfig.for_data` has resolved it."""
+        """The batch size in user histories, or 32 if it has not yet been chosen from the data."""
         return self.batch_size or USUAL_BATCH
 
     @property
     def interval(self) -> int:
-        """The number of steps between validations, once `RunConfig.for_data` has resolved it."""
+        """The steps between validations, or 1 if that has not yet been chosen from the data."""
         return self.validate_every or 1
 
 
@@ -74,13 +74,13 @@ class SupervisedConfig(StageConfig):
     browsing_sessions: bool = True
     """Whether to learn from sessions with no purchase too."""
     browsing_weight: float | None = None
-    """The weight of sessions with no purchase in the purchase head's loss."""
+    """The weight of sessions with no purchase in the ranking loss. Their items are the targets."""
     session_weight: float = 0.3
-    """The weight of the decoder's loss, beside a weight of 1 for the purchase head's."""
+    """The weight of the decoder's next-token loss, beside 1 for the loss on predicted purchases."""
     negatives: int = 1024
-    """The number of negatives in packed training's sampled softmax. 0 makes the softmax exact."""
+    """The number of negatives in the sampled softmax on packed sequences. 0 makes it exact."""
     patience: int | None = None
-    """The stage ends after this many validations with no new best. 0 never ends it early."""
+    """Supervised training stops after this many validations with no new best. 0 never does."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,25 +109,25 @@ class GrpoConfig(StageConfig):
     length_weight: float = 0.0
     format_weight: float = 1.0
     distinct_weight: float = 1.0
-    """The weight of a reward for ending in an item that no other session of the group ends in."""
+    """The reward weight for a last item that no other session sampled for the user ends in."""
     distinct_share: float = 0.83
-    """The reward for distinct endings shrinks to 0 as their share rises to this."""
+    """The reward for distinct last items fades to 0 as their share of a group rises to this."""
     mean_length_weight: float = 3.0
     """The weight of a reward that holds the sessions' mean length at that of the real ones."""
     scales_advantages: bool = False
     """Whether advantages are divided by their group's standard deviation, as in the paper."""
     decoder_only: bool = True
-    """Whether GRPO trains only the decoder, and so leaves the ranked list unchanged."""
+    """Whether GRPO trains only the session decoder, and so leaves the item ranking unchanged."""
     own_rewards: dict[str, float] = dataclasses.field(default_factory=dict)
-    """The weight of each of the user's own rewards, by its dotted or ready-made name."""
+    """The weight of each custom reward, keyed by `module.function` or a name like `novelty`."""
     own_weight: float = 0.1
-    """Scales `own_rewards` to match the outcome reward, which about one session in ten earns."""
+    """Scales custom rewards to match that for a real purchase, which 1 session in 10 earns."""
     basket_weight: float = 10.0
-    """The weight of the basket's F1, which is rewarded only beside a user's reward on baskets."""
+    """The reward weight of a sampled basket's F1, used only beside a custom reward on baskets."""
     intent_weight: float = 1.0
-    """The weight of the purchase head's own loss during GRPO, which needs no sampling."""
+    """The weight, during GRPO, of the ranking loss on real purchases, which needs no sampling."""
     intent_focus: float = 0.4
-    """In that loss, each purchase is weighted by this power of its probability."""
+    """In GRPO's ranking loss, each purchase is weighted by this power of its probability."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

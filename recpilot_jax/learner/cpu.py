@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
-"""The numbers of glibc's options, from `malloc.h`."""
+"""The numbers by which glibc's `mallopt` names these options, from `malloc.h`."""
 
 
 def use_one_heap() -> None:

@@ -1,4 +1,4 @@
-"""The GRPO step: sample a group, reward it, and update, in one jitted function."""
+"""The GRPO step: sample sessions, reward them and update the policy, in one jitted function."""
 
 import functools
 from collections.abc import Callable
@@ -46,7 +46,7 @@ class Rollout(NamedTuple):
 
     history: AnyHistory
     sessions: Int[Array, "B G T"]
-    """The sampled tokens, which are all padding for a row that only fills the batch."""
+    """The sampled sessions' tokens. They are all padding for a history that only pads the batch."""
     samples: Samples
     reference_log_probs: Float[Array, "B G T"]
     advantages: Float[Array, "B G"]
@@ -61,7 +61,7 @@ def roll_out(
     keys: Key[Array, "B"],
     own_rewards: OwnRewards | None = None,
 ) -> tuple[Rollout, Metrics]:
-    """Samples a group for each history, and computes its advantages and reference log-probs."""
+    """Samples a group of sessions per history, with their advantages and reference log-probs."""
     of_rows = functools.partial(_sampled, spec, config, params, reference)
     stacked = in_microbatches(of_rows, config.microbatches, batch, keys)
     sessions, samples, reference_log_probs, parts = jax.tree.map(
@@ -91,7 +91,7 @@ def _sampled(
     batch: Batch,
     keys: Key[Array, "B"],
 ) -> tuple[Int[Array, "B G T"], Samples, Float[Array, "B G T"], dict[str, Reward]]:
-    """Returns the sessions, their samples, their reference log-probs and the paper's rewards."""
+    """Samples sessions. Returns their tokens, `Samples`, reference log-probs and base rewards."""
     policy, frozen = spec.bind(params), spec.bind(reference)
     encoding = policy.encode(batch.history)
     drawing = config.group_size, config.temperature, config.top_p
@@ -114,7 +114,7 @@ def total_reward(
     parts: dict[str, Reward],
     own_rewards: OwnRewards | None,
 ) -> tuple[Reward, dict[str, Reward]]:
-    """Returns the weighted sum of all rewards, and what to log of them, each before weighting."""
+    """Returns each sampled session's weighted sum of rewards, and the unweighted ones to log."""
     first_item = spec.tokens.first_item
     rewards = jnp.stack([getattr(config, f"{name}_weight") * parts[name] for name in PARTS]).sum(0)
     measures = group_measures(sessions, first_item)
@@ -136,7 +136,7 @@ def total_reward(
 def grpo_loss(
     spec: PolicySpec, config: GrpoConfig, params: Params, rollout: Rollout, *, fresh: bool = False
 ) -> tuple[Array, Metrics]:
-    """Returns the GRPO loss: a mean over trajectories of the mean over their unforced tokens.
+    """Returns the GRPO loss: a mean over sessions of the mean over tokens not forced by grammar.
 
     A rollout is `fresh` if `params` themselves sampled it, which saves a pass over the item table.
     """
@@ -180,9 +180,9 @@ def dense_loss(
     keys: Key[Array, "B"],
     own_rewards: OwnRewards | None,
 ) -> Array:
-    """Returns the purchase head's loss during GRPO: the outcome reward, with no sampling.
+    """Returns the ranking loss during GRPO: the reward for a real purchase, with no sampling.
 
-    The head makes a single choice, so its expected reward can be summed rather than sampled.
+    The ranking head chooses a single item, so its expected reward can be summed and not sampled.
     """
 
     def of_rows(batch: Batch, keys: Key[Array, "B"]) -> Means:
@@ -202,7 +202,7 @@ def dense_loss(
 def make_grpo_step(
     spec: PolicySpec, config: GrpoConfig, mesh: Mesh, own_rewards: OwnRewards | None = None
 ) -> Callable[[TrainState, Batch, ItemInputs, Params], tuple[TrainState, Metrics]]:
-    """Builds the jitted GRPO step, whose last argument is the frozen reference's weights."""
+    """Builds the jitted GRPO step, whose last argument is the frozen reference policy's weights."""
     optimiser = make_optimiser(config, spec.traits, config.updates_per_batch)
     fresh = config.updates_per_batch == 1
     for_the_list = own_rewards.on_items() if own_rewards and spec.traits.steering else own_rewards

@@ -11,14 +11,14 @@ from recpilot_jax.errors import Diverged
 from recpilot_jax.learner.optimiser import Metrics, TrainState
 
 TrainStep = Callable[[TrainState, Any, Any], tuple[TrainState, Metrics]]
-"""A training step takes the state, a batch, and that batch's `ItemInputs`."""
+"""A training step, which takes the state, a batch and the per-item arrays (`ItemInputs`)."""
 MetricsCallback = Callable[[int, dict[str, float]], None]
 
 
 class Meter:
-    """An accumulator that reports the mean of the metrics every few steps.
+    """Accumulates training metrics, and reports their means every few steps.
 
-    `unlogged` holds the steps since the last report, and may begin with steps from before a resume.
+    `unlogged` has the metrics of each step since the last report, even those from before a resume.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ def run_steps(
     meter: Meter,
     must_stop: Callable[[], bool],
 ) -> tuple[TrainState, int]:
-    """Runs the numbered steps until done or told to stop. Returns the state and the last number."""
+    """Runs training steps `numbers` until done or stopped. Returns the state and last number."""
     state, upcoming = step(state, *next(batches))
     meter.restart_clock()  # Dispatch has returned, so compiling is not counted.
     for number in numbers:

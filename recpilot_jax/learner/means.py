@@ -18,7 +18,7 @@ Means = dict[str, Mean]
 
 
 def shares(means: Means) -> dict[str, Float[Array, ""]]:
-    """Returns this device's part of each global mean. The devices' parts add up to the mean."""
+    """Returns this device's part of each mean over all devices. The parts add up to the mean."""
     weights = summed({name: mean.weight.sum() for name, mean in means.items()})
     return {name: means[name].total.sum() / jnp.maximum(weights[name], 1e-9) for name in means}
 

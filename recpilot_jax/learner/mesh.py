@@ -51,13 +51,13 @@ def platform_of(mesh: Mesh | AbstractMesh) -> str:
 
 
 def layout(tree: Any) -> Any:
-    """Returns the `PartitionSpec` of each leaf of some weights, or of a state that holds them."""
+    """Returns the `PartitionSpec` of each leaf of a tree of weights, or of a training state."""
     tables = set(map(jax.tree_util.DictKey, (TABLE, COVISITS)))
     return jax.tree.map_with_path(lambda path, _: BY_ITEM if tables & {*path} else WHOLE, tree)
 
 
 def placed_shapes(tree: Any, mesh: Mesh) -> Any:
-    """Returns the shapes and shardings that `on_mesh` would give, without making any array."""
+    """Returns each weight's padded shape and sharding on the mesh, without making any array."""
 
     def placed(leaf: Any, spec: PartitionSpec) -> jax.ShapeDtypeStruct:
         shape = leaf.shape
@@ -69,7 +69,7 @@ def placed_shapes(tree: Any, mesh: Mesh) -> Any:
 
 
 def on_mesh(tree: Tree, mesh: Mesh) -> Tree:
-    """Puts whole weights, which every host has, on the mesh. No device ever holds a whole table."""
+    """Puts weights that every host has on the mesh. No device holds all of a sharded item table."""
 
     def put(whole: Any, placed: jax.ShapeDtypeStruct) -> Array:
         def part(index: tuple[slice, ...] | None) -> np.ndarray:
@@ -97,7 +97,7 @@ def on_host(params: Params, shards: Shards, mesh: Mesh) -> Params:
 
 
 class Share:
-    """This host's share of a batch's rows. Rows of zeros pad the batch to divide among devices."""
+    """This host's share of a batch's examples. Zero rows pad the batch to divide among devices."""
 
     def __init__(self, mesh: Mesh, batch_size: int, microbatches: int = 1) -> None:
         self._sharding = NamedSharding(mesh, SPLIT)
@@ -106,10 +106,10 @@ class Share:
         own = np.sort(np.concatenate([np.arange(self.padded_size)[span] for span in spans]))
         self._live = int((own < batch_size).sum())
         self.rows = np.minimum(own, batch_size - 1)
-        """The positions of this host's rows in the batch. A padding row repeats the last one."""
+        """The indices of this host's examples in the global batch. Padding repeats the last."""
 
     def spread(self, tree: Tree) -> Tree:
-        """Builds the global batch, sharded over every host's devices, from this host's rows."""
+        """Builds the global batch, sharded over every host's devices, from this host's examples."""
 
         def whole(own: np.ndarray) -> Array:
             live = own[: self._live]
@@ -127,12 +127,12 @@ def split_rows(tree: Tree, mesh: Mesh, microbatches: int = 1) -> Tree:
 
 
 def on_each_device(function: Callable[..., Any], mesh: Mesh, inputs: Any, output: Any) -> Any:
-    """Wraps a function in `shard_map`, so each device's loops skip that device's padding rows."""
+    """Wraps `function` in `shard_map`, so that each device's loops can skip its own padding."""
     return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=output, check_vma=False)
 
 
 def row_keys(key: Key[Array, ""], rows: int) -> Key[Array, "B"]:
-    """Returns a key for each of this device's rows, from the row's position in the whole batch."""
+    """Returns a random key for each of this device's `rows` examples, by its global batch index."""
     return fold_each(key, lax.axis_index(AXES) * rows + jnp.arange(rows))
 
 
@@ -144,8 +144,8 @@ def summed(tree: Tree, axes: tuple[str, ...] = AXES) -> Tree:
 def whole_gradient(own: Params) -> Params:
     """Sums the devices' gradients.
 
-    The table's is summed along the data axis alone, since a shard's gradient already has the terms
-    of every device along the item axis.
+    The item table's is summed along the data axis alone, since a shard's gradient already has the
+    terms of every device along the item axis.
     """
     network = {name: gradient for name, gradient in own.items() if name != TABLE}
     return summed(network) | {name: summed(own[name], (DATA,)) for name in own.keys() & {TABLE}}

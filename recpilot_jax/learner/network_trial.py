@@ -29,9 +29,9 @@ ROWS, ITEMS = 3, 37
 
 
 def try_network(spec: PolicySpec) -> list[float]:
-    """Refuses a network that lacks a part of the interface, or that gives a wrong shape.
+    """Refuses a user's network that lacks a part of the `Network` interface, or gives a bad shape.
 
-    It returns the network's outputs on the trial, which change if its code is edited.
+    It returns the network's outputs on a tiny made-up batch, which change if its code is edited.
     """
     config = dataclasses.replace(spec.config, dtype="float32")
     tokens = dataclasses.replace(spec.tokens, num_items=ITEMS)
@@ -114,7 +114,7 @@ def _checked_losses(losses: Any) -> list[jax.Array]:
 
 
 def _batch(spec: PolicySpec) -> Batch | PackedBatch:
-    """Returns rows of three steps, in the network's format, and a session that buys the last."""
+    """Makes a tiny batch: histories of three items, each followed by a purchase of its last."""
     history, first = spec.empty_history(ROWS), spec.tokens.first_item
     history = jax.tree.map(np.array, history)
     history.tokens[:, 1:4] = first + np.arange(3 * ROWS).reshape(ROWS, 3)

@@ -1,4 +1,4 @@
-"""The training state, the optimiser, and the update that both stages share."""
+"""The training state, the optimiser, and the update that supervised training and GRPO share."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -35,14 +35,14 @@ ADAM_STATE = "ScaleByAdamState"
 
 
 class ItemInputs(NamedTuple):
-    """The arrays with one row for each item that a step reads besides the item table."""
+    """The per-item arrays that a training step reads besides the item embedding table."""
 
     offset: Float[Array, "V E"] | None = None
-    """Added to the table, this gives the embeddings that were counted without the batch's fold."""
+    """An offset that turns the item table into one initialised without the batch's user fold."""
     bags: Float[Array, "V 2K"] | None = None
-    """Each token's K attribute embeddings, by number, and then their K weights."""
+    """For each token, the indices of its K attribute embeddings, and then their K weights."""
     chances: Chances | None = None
-    """The distribution of a packed step's negatives. Without it the softmax is exact."""
+    """The distribution of a sampled softmax's negative items. With None the softmax is exact."""
 
 
 class TrainState(NamedTuple):
@@ -51,11 +51,12 @@ class TrainState(NamedTuple):
     params: Params
     opt_state: optax.OptState
     step: Int[Array, ""]
-    """The number of steps done in this stage."""
+    """The number of steps done in the current stage: supervised training or GRPO."""
     key_data: UInt32[Array, "2"]
     rows: Params | None = None
-    """In packed training, which keeps no Adam moments for the item table: each embedding's mean
-    squared gradient, and the last step that updated it.
+    """Each item embedding's mean squared gradient, and the last step that updated it.
+
+    Training on packed sequences keeps these in place of Adam's moments for the item table.
     """
 
     def step_key(self) -> Key[Array, ""]:
@@ -76,7 +77,7 @@ def make_optimiser(
     updates_per_step: int = 1,
     norm: Callable[[Params], Array] = gradient_norm,
 ) -> optax.GradientTransformation:
-    """Builds AdamW with gradient clipping, warm-up, cosine decay and a slower item table."""
+    """Builds AdamW with clipping, warm-up, cosine decay and its own epsilon for item embeddings."""
 
     def clipped(grads: Params, _: object) -> Params:
         return optax.tree.scale(jnp.minimum(1, config.max_grad_norm / norm(grads)), grads)
@@ -95,10 +96,10 @@ def make_optimiser(
 def _with_weight_decay(
     config: StageConfig, traits: Traits | None, updates: Params, params: Params
 ) -> Params:
-    """Adds the decay to Adam's updates.
+    """Adds weight decay to Adam's updates.
 
-    In a network with packed training, item embeddings have their own rate and decay, and any
-    statistics in them stay as they were counted.
+    In a network that trains on packed sequences, item embeddings have their own learning rate and
+    decay, and their columns of statistics from the event log stay fixed.
     """
     columns = traits.direction if traits and traits.packed else None
 
@@ -117,9 +118,10 @@ def _with_weight_decay(
 
 
 def table_decay_so_far(config: StageConfig, step: Int[Array, "*U"] | int) -> Float[Array, "*U"]:
-    """Returns the total weight decay of item embeddings: they have shrunk by exp(-this) by a step.
+    """Returns d such that weight decay has shrunk item embeddings by exp(-d) by the step `step`.
 
-    The out-of-fold offsets must shrink with them, or they would leak their own fold's targets.
+    The offsets that remove a fold of users from the initial embeddings must shrink with them, or
+    they would leak that fold's targets.
     """
     warmup = int(config.warmup_share * config.length)
     cosine, rising = max(config.length - warmup, 1), jnp.minimum(step, warmup)
@@ -132,7 +134,10 @@ def table_decay_so_far(config: StageConfig, step: Int[Array, "*U"] | int) -> Flo
 def initial_state(
     params: Params, config: StageConfig, key: Key[Array, ""], *, by_row: bool = False
 ) -> TrainState:
-    """Builds a stage's first state. It copies the weights, since steps donate their buffers."""
+    """Builds the first training state from a copy of `params`, since steps donate their buffers.
+
+    With `by_row`, the item table gets row-wise optimiser state in place of Adam's moments.
+    """
     params, rows = jax.tree.map(jnp.copy, params), None
     if by_row:
         count = len(params[TABLE]["embedding"])
@@ -157,9 +162,9 @@ def descend(
     optimiser: optax.GradientTransformation,
     frozen: Collection[str] = (),
 ) -> tuple[TrainState, Metrics]:
-    """Applies one update. `loss` returns this device's part, which is summed over devices.
+    """Applies one optimiser update. `loss` gives this device's part of the loss over all devices.
 
-    The `frozen` parts of the weights get no gradient and no decay, and their moments are not read.
+    The weights named in `frozen` get no gradient and no decay, and their moments are not read.
     """
 
     def trained(params: Params) -> Params:

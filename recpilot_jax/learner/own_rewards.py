@@ -22,7 +22,7 @@ from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 
 LIKELIEST = 32
-"""The expected reward of a list is taken over this many of its likeliest items."""
+"""A custom reward's expected value under the ranking is taken over this many likeliest items."""
 
 
 class Items(NamedTuple):
@@ -32,7 +32,7 @@ class Items(NamedTuple):
     """The item ids. An item's number is its index in this list."""
     actions: Sequence[str]
     catalogue: Mapping[str, Mapping[str, str | None]]
-    """Each listed item's fields, as text."""
+    """Each catalogue item's fields as text, by item id and then by column name."""
 
     def numbers(self, column: str) -> Float[Array, "items"]:
         """Returns a column of the catalogue by item number, with 0 where an item has no value."""
@@ -56,35 +56,35 @@ class Sessions(NamedTuple):
     """The sessions that a reward scores: G simulated ones for each of B histories."""
 
     items: Int[Array, "B G T"]
-    """Item numbers in order, with -1 at the places that hold no item."""
+    """Each session's item numbers in order, with -1 at the positions that hold no item."""
     actions: Int[Array, "B G T"]
-    """The action on each of those items, as an index into `Items.actions`, or -1."""
+    """The action on each item of `items`, as an index into `Items.actions`, or -1."""
     last_item: Int[Array, "B G"]
     hit: Bool[Array, "B G"]
-    """Whether the last item was really bought."""
+    """Whether the user really bought the sampled session's last item."""
 
 
 RewardFunction = Callable[[Items], Callable[[Sessions], Reward]]
-"""A user's reward: it takes the items once, and returns a function that scores sessions."""
+"""A custom reward: it takes the catalogue once, and returns a function that scores sessions."""
 
 
 class UserReward(NamedTuple):
-    """One of the user's rewards, with its function bound to the run's items."""
+    """One custom GRPO reward: its description, and its function bound to the run's items."""
 
     about: SteeredBy
     function: Callable[[Sessions], Reward]
     values: Float[np.ndarray, "items"] | None = None
-    """The reward of buying each item alone, which the steering weights take as input."""
+    """The reward for buying each item alone. GRPO learns how much of it to add to the logits."""
 
 
 class OwnRewards(NamedTuple):
-    """The user's rewards, which score sessions of tokens."""
+    """A run's custom rewards, with the grammar that decodes sampled tokens into their input."""
 
     rewards: tuple[UserReward, ...]
     grammar: Grammar
 
     def parts(self, tokens: Int[Array, "B G T"], batch: Batch) -> dict[str, Reward]:
-        """Returns each reward by its label, before weighting."""
+        """Returns each custom reward of the sampled sessions `tokens` by name, before weighting."""
         grammar, first_item = self.grammar, self.grammar.tokens.first_item
         is_item, runs = tokens >= first_item, jnp.maximum(grammar.runs(tokens) - FIRST_ACTION, 0)
         sessions = Sessions(
@@ -99,7 +99,7 @@ class OwnRewards(NamedTuple):
         return jnp.stack([own.about.weight * parts[own.about.name] for own in self.rewards]).sum(0)
 
     def on_items(self) -> "OwnRewards | None":
-        """Returns the rewards that depend only on a session's last item, if there are any."""
+        """Returns the custom rewards that depend only on a session's last item, or None."""
         some = tuple(own for own in self.rewards if own.about.kind == "item")
         return self._replace(rewards=some) if some else None
 
@@ -113,7 +113,7 @@ def purchases(items: Int[Array, "B K"], grammar: Grammar) -> Int[Array, "B K T"]
 
 
 def expected_reward(spec: PolicySpec, head: Head, batch: Batch, own: OwnRewards) -> Mean:
-    """Returns the expected value of the user's rewards under the purchase head.
+    """Returns the expected custom reward under `head`, the softmax over a user's next purchase.
 
     Each of the likeliest items is scored as a session that buys it at once, and weighted by its
     probability among them.

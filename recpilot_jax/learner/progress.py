@@ -8,23 +8,23 @@ from recpilot_jax.learner.config import SupervisedConfig
 
 @dataclasses.dataclass
 class Progress:
-    """A run's position in its stages, and the record of its best validation scores."""
+    """How far supervised training and GRPO have come, and their best validation scores."""
 
     stage: str = "sl"
     steps: dict[str, int] = dataclasses.field(default_factory=lambda: {"sl": 0, "grpo": 0})
-    """The steps done in each stage, which is also the position in its seeded order of batches."""
+    """The steps done in the `sl` and `grpo` stages, which also index their seeded batch order."""
     settings: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """The settings under which each stage took its latest steps."""
+    """The settings under which supervised training (`sl`) and `grpo` took their latest steps."""
     best: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """The best checkpoint of each validated stage: its `step`, and its `ndcg@10` or None."""
+    """The best supervised (`sl`) and `grpo` checkpoints: each `step`, and `ndcg@10` or None."""
     follower_weight: float | None = None
     """The weight of co-visitation counts that validation chose after the supervised stage."""
     validated_by: dict[str, Any] | None = None
-    """The settings under which the scores in `best` were measured."""
+    """The ranking and validation settings under which the scores in `best` were measured."""
     between_validations: bool = False
     """Whether steps have run since the last validation, as happens when a run is told to stop."""
     unlogged: list[dict[str, float]] = dataclasses.field(default_factory=list)
-    """The metrics of each step since the last row of the log."""
+    """The metrics of each training step since the last line of `metrics.jsonl`."""
 
     @property
     def total_steps(self) -> int:

@@ -17,7 +17,7 @@ _RANDOM_GROUPS = 128
 def tried(reward: UserReward, items: Items, grammar: Grammar) -> UserReward:
     """Refuses a reward that is constant or not finite, and finds its value for each item.
 
-    A reward is of the kind `item` if every session earns what buying only its last item would.
+    A reward gets the kind `item` if every session earns what buying only its last item would.
     """
     function, actions = jax.jit(reward.function), len(items.actions)
 
@@ -59,7 +59,7 @@ def reward_fingerprint(function: RewardFunction, items: Items, grammar: Grammar)
 
 
 def _random_sessions(items: Items, grammar: Grammar, groups: int, room: int = 0) -> Sessions:
-    """Returns random sessions whose last item is before position `room`, or else before the end."""
+    """Returns random sessions to try a reward on, which end before position `room` if given."""
     random, shape = np.random.RandomState(0), (groups, 8, grammar.length)  # It never changes.
     last = random.randint(1, room or grammar.length - 1, (*shape[:2], 1))
     present = (np.arange(grammar.length) <= last) & (np.arange(grammar.length) > 0)

@@ -1,4 +1,4 @@
-"""The paper's four rewards, and two that keep sessions varied and of a realistic length."""
+"""GRPO's built-in rewards: the paper's four, and two for varied sessions of realistic length."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -17,7 +17,7 @@ LENGTH_DECAY = 0.2
 PARTS = "outcome", "process", "length", "format"
 WEIGHTS = {name: f"{name}_weight" for name in PARTS}
 WEIGHTS |= {"distinct_endings": "distinct_weight", "steps": "mean_length_weight"}
-"""The setting that weighs each built-in reward."""
+"""The name of the `GrpoConfig` setting that weighs each built-in reward."""
 
 Sessions = Int[Array, "B G T"]
 Reward = Float[Array, "B G"]
@@ -41,7 +41,7 @@ def basket_reward(sessions: Sessions, batch: Batch, grammar: Grammar) -> Reward:
 def process_reward(
     sessions: Sessions, items: Int[Array, "B S"], table: Float[Array, "V E"], spec: PolicySpec
 ) -> Reward:
-    """Returns the Max-Sim between each session's items and those of the true session."""
+    """Returns the mean, over a sampled session's items, of the best cosine with a true item."""
     first_item = spec.tokens.first_item
     sets = ItemSets(sessions, sessions >= first_item, items, items >= first_item)
     directions = len(range(table.shape[1])[spec.traits.direction])
@@ -59,7 +59,7 @@ def length_reward(sessions: Sessions, target: Int[Array, "B T"]) -> Reward:
 
 
 def format_reward(sessions: Sessions, grammar: Grammar) -> Reward:
-    """Returns -1 for two actions in a row, or an opening purchase where no real session has one."""
+    """Returns -1 for two action tokens in a row or a forbidden opening purchase, or else 0."""
     is_action = grammar.is_action(sessions)
     broken = (is_action[..., 1:] & is_action[..., :-1]).any(-1)
     if not grammar.opens_with_purchase:
@@ -80,7 +80,7 @@ def reward_parts(
 
 
 def group_measures(sessions: Sessions, first_item: int) -> dict[str, Reward]:
-    """Returns each session's number of items, and 1 over how many in its group share its last."""
+    """Returns each sampled session's item count, and 1 / how many in its group end in its item."""
     endings = last_item(sessions, first_item)
     sharing = (endings[..., None] == endings[:, None]).sum(-1)
     return {"distinct_endings": 1 / sharing, "steps": (sessions >= first_item).sum(-1) * 1.0}

@@ -39,7 +39,7 @@ def supervised_loss(
     keys: Key[Array, "B"],
     negatives: Any = None,
 ) -> tuple[Array, Metrics]:
-    """Returns this device's part of the loss, and of each term if there are two."""
+    """Returns this device's part of the loss, and of its purchase and session terms if separate."""
 
     def of_rows(batch: Any, keys: Key[Array, "B"]) -> Means:
         spec = (network := bind()).spec
@@ -59,7 +59,7 @@ def supervised_loss(
 def _dense_step(
     spec: PolicySpec, config: SupervisedConfig, state: TrainState, batch: Batch, items: ItemInputs
 ) -> tuple[TrainState, Metrics]:
-    """Takes an AdamW step on every weight, with one history and one target in each row."""
+    """Takes a supervised AdamW step on every weight, on a batch that is not packed."""
     keys = row_keys(state.step_key(), len(batch.target))
 
     def loss(params: Params) -> tuple[Array, Metrics]:
@@ -78,7 +78,7 @@ def _packed_step(
     batch: PackedBatch,
     items: ItemInputs,
 ) -> tuple[TrainState, Metrics]:
-    """Takes a step that reads and updates only the embeddings of the batch and its negatives."""
+    """Takes a supervised step on packed sequences, updating only the item embeddings it reads."""
     for_rows, for_negatives = jax.random.split(state.step_key())
     keys, tokens = row_keys(for_rows, len(batch.target)), jnp.asarray(batch.history.tokens)
     negatives = Negatives.draw(for_negatives, spec.tokens, config.negatives, items.chances)

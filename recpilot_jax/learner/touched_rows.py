@@ -1,6 +1,6 @@
-"""Sparse updates of the item table: a packed step updates only the rows that it reads.
+"""Sparse updates of the item table: a supervised step updates only the embeddings that it reads.
 
-A row's weight decay, and the decay of its mean squared gradient, are applied when the row is next
+An embedding's weight decay, and the decay of its mean squared gradient, are applied when it is next
 read. So a step's cost does not grow with the catalogue.
 """
 
@@ -33,17 +33,17 @@ from recpilot_jax.policy.spec import Params, PolicySpec
 
 
 class TouchedRows(NamedTuple):
-    """The U tokens that a step reads, sorted and the same on every device. Some may repeat."""
+    """The U tokens whose embeddings a training step reads on any device, sorted, with repeats."""
 
     tokens: Int[Array, "U"]
     places: Int[Array, "U"]
-    """Each token's row in this device's shard. A repeat, or another shard's, is past its end."""
+    """Each token's row in this device's item table shard, or past its end if absent or a repeat."""
 
     @staticmethod
     def of(
         spec: PolicySpec, params: Params, own: Int[Array, "B L"], shared: Int[Array, "N"]
     ) -> "TouchedRows":
-        """Gathers the special tokens, every device's `own`, and the `shared` ones."""
+        """Collects the special tokens, each device's batch tokens `own`, and negatives `shared`."""
         table, size = params[TABLE]["embedding"], spec.tokens.size
         every = jnp.arange(spec.tokens.first_item), lax.all_gather(own, AXES).ravel(), shared
         tokens = jnp.concatenate(every)
@@ -53,29 +53,29 @@ class TouchedRows(NamedTuple):
         return TouchedRows(tokens, jnp.where(is_own, places, len(table)))
 
     def read(self, by_item: Array) -> Array:
-        """Returns the touched rows of an array that is sharded as the table is."""
+        """Returns the rows for this step's tokens from `by_item`, an array sharded by item."""
         return summed(by_item.at[self.places].get(mode="fill", fill_value=0), (ITEMS,))
 
     def write(self, by_item: Array, rows: Array) -> Array:
         return by_item.at[self.places].set(rows, mode="drop")
 
     def row_of(self, tokens: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
-        """Returns each token's position among the touched rows."""
+        """Returns each token's index among the embeddings that this training step reads."""
         return search(self.tokens, tokens)
 
 
 class SparseTable(NamedTuple):
-    """The optimiser of the item table in packed training: row-wise RMSProp with lazy decay."""
+    """The item table's sparse optimiser: row-wise RMSProp, with weight decay applied lazily."""
 
     config: StageConfig
     traits: Traits
 
     def shrunk(self, rows: Float[Array, "U E"], decay: Float[Array, "*U"]) -> Float[Array, "U E"]:
-        """Returns rows whose trained columns are multiplied by exp(-decay)."""
+        """Multiplies the learned columns of the item embeddings `rows` by exp(-decay)."""
         return rows * jnp.exp(-decay[..., None] * self._is_trained(rows))
 
     def current_rows(self, state: TrainState, touched: TouchedRows) -> Float[Array, "U E"]:
-        """Returns the touched rows, with the decay applied that they missed while untouched."""
+        """Returns the embeddings that a step reads, after any weight decay that they missed."""
         assert state.rows is not None
         rows, last = map(
             touched.read, (state.params[TABLE]["embedding"], state.rows[TABLE]["step"])
@@ -89,9 +89,9 @@ class SparseTable(NamedTuple):
         rows: Float[Array, "U E"],
         gradient: Float[Array, "U E"],
     ) -> tuple[Float[Array, "V E"], Params]:
-        """Returns the table and `TrainState.rows` after one update.
+        """Returns the item table and its optimiser state, after updating the embeddings `rows`.
 
-        The update has no momentum, which would go on moving rows that are not touched.
+        The update has no momentum, which would go on moving embeddings that a step does not read.
         """
         assert state.rows is not None
         config, records = self.config, state.rows[TABLE]
@@ -111,14 +111,14 @@ class SparseTable(NamedTuple):
     def attribute_rows(
         self, params: Params, bags: Float[Array, "*shape 2K"]
     ) -> Float[Array, "*shape E"]:
-        """Returns the weighted sum of each item's attribute embeddings."""
+        """Sums each item's attribute embeddings. `bags` has their indices, then their weights."""
         numbers, weights = jnp.split(bags, 2, -1)
         table = params[ATTRIBUTES]["embedding"]
         summed_rows = (table[numbers.astype(jnp.int32)] * weights[..., None]).sum(-2)
         return summed_rows * self._is_trained(table)
 
     def up_to_date(self, state: TrainState, bags: Float[Array, "V 2K"] | None) -> Params:
-        """Returns the weights with missed decay applied, and attributes added to their items."""
+        """Returns the weights, with lazy decay and attribute embeddings applied to every item."""
         assert state.rows is not None
         params, decay = state.params, self._decay(state.rows[TABLE]["step"], state.step)
         table = self.shrunk(params[TABLE]["embedding"], decay)
@@ -137,7 +137,7 @@ class SparseTable(NamedTuple):
 def make_current_weights(
     table: SparseTable, mesh: Mesh
 ) -> Callable[[TrainState, Float[Array, "V 2K"] | None], Params]:
-    """Jits `SparseTable.up_to_date` over the mesh, for validation and for the kept weights."""
+    """Jits a function that applies the item table's lazy updates, to validate or keep weights."""
 
     def mapped(state: TrainState, bags: Float[Array, "V 2K"] | None) -> Params:
         inputs = layout(state), BY_ITEM
