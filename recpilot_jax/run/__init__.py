@@ -1,1 +1,1 @@
-"""A run: its folder and settings, and the work from a log to a tested export."""
+"""A training run: its folder and settings, and the work from an event log to a tested model."""

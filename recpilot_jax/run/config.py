@@ -23,13 +23,13 @@ PARTS: dict[str, type] = {
 
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
-    """The settings of the whole run, with those of each of its parts."""
+    """All the settings of a training run, with those of its data, network, training and test."""
 
     seed: int = 0
     validation_users: int = 5000
-    """The most users that a validation ranks, or 0 for all. The test ranks all."""
+    """The most users that validation scores, or 0 for all. It does not limit the test."""
     keeps: Literal["best", "last", "grpo"] | None = None
-    """Which checkpoint of a stage is tested, and which stage is exported.
+    """Which checkpoint of supervised training and of GRPO is tested, and which one is exported.
 
     `grpo` keeps the supervised stage's best and GRPO's last. None means `grpo` if the run has a
     reward of the user's own, and otherwise `best`.
@@ -38,7 +38,7 @@ class RunConfig:
     kernels: Literal["auto", "xla", "native", "mosaic_gpu", "pallas_tpu"] = "auto"
     """The kernels' back end. `auto` checks and times them all when the run first starts."""
     item_shards: int = 1
-    """The devices over which one copy of the item table is split, or 0 for all."""
+    """The number of devices over which one copy of the item table is sharded, or 0 for all."""
     seqio_task: str = ""
     """A SeqIO Task or Mixture to take training examples from, in place of the prepared data."""
     refit: bool = True
@@ -83,7 +83,7 @@ class RunConfig:
         return dataclasses.replace(self, data=dataset.config, sl=sl, grpo=grpo, keeps=keeps)
 
     def with_batch_sizes(self, sl: int, grpo: int) -> "RunConfig":
-        """Returns the config with these sizes for the stages that have none."""
+        """Returns the config with these supervised and GRPO batch sizes, where it has none set."""
         return dataclasses.replace(
             self,
             sl=_with_unset(self.sl, batch_size=sl),
@@ -91,7 +91,7 @@ class RunConfig:
         )
 
     def is_packed(self, stage: str) -> bool:
-        """Says whether a stage trains on packed rows, and not on one example for each history."""
+        """Says whether a stage (`sl` or `grpo`) trains on sequences that pack several users."""
         return stage == "sl" and self.policy.traits.packed
 
     @property
@@ -101,12 +101,12 @@ class RunConfig:
 
     @property
     def steered_by(self) -> int:
-        """The number of the user's rewards for which GRPO adds steering weights."""
+        """The number of custom rewards for which GRPO adds weights that shift the item logits."""
         return len(self.grpo.own_rewards) * self.policy.traits.steering
 
     @property
     def grpo_keeps_the_list(self) -> bool:
-        """Whether GRPO trains nothing that the ranked list depends on."""
+        """Whether GRPO trains nothing that the ranking of items depends on."""
         is_by_intent = self.candidates.scoring == "intent"
         return self.grpo.decoder_only and is_by_intent and not self.grpo.own_rewards
 

@@ -1,4 +1,4 @@
-"""The export of a run's chosen weights."""
+"""Exports a run's chosen checkpoint as a model folder that can be served."""
 
 import dataclasses
 
@@ -40,9 +40,10 @@ def export(
     folder: Location,
     run_folder: Location | None = None,
 ) -> None:
-    """Writes the chosen stage's kept weights as an export. All hosts must call it.
+    """Exports to `folder` the supervised or GRPO weights of `best`. All hosts must call it.
 
-    It keeps the items that were added to the exports of `run_folder`, by default the run's own.
+    Items that were added after training to the exports of `run_folder`, by default the run's own
+    folder, are kept.
     """
     run.stopwatch.begin("export")
     weights = on_host(best[selection.chosen_stage(run.config, progress)], run.spec.shards, run.mesh)
@@ -57,7 +58,7 @@ def export(
 
 
 def _model(run: Run, progress: Progress, params: Params, home: Location) -> Model:
-    """Builds the model, with embeddings too for a warm start's items and the catalogue's."""
+    """Builds the model to export, adding items known only from a warm start or the catalogue."""
     dataset, stage = run.dataset, selection.chosen_stage(run.config, progress)
     start = InitialWeights.read(run.folder)
     follower_weight = selection.follower_weight(run.config, progress)
@@ -97,7 +98,7 @@ def _model(run: Run, progress: Progress, params: Params, home: Location) -> Mode
 
 
 def _related(run: Run, text: CatalogueText | None) -> dict[str, np.ndarray]:
-    """Returns the tables behind `bought_with` and `similar`: basket counts and word pieces."""
+    """Returns the tables for item-to-item queries: co-purchase counts and items' word pieces."""
     ids, baskets = run.dataset.item_ids, bought_together(run.dataset)
     if text is None:
         return related_arrays(ids, baskets=baskets)
@@ -109,7 +110,7 @@ def _related(run: Run, text: CatalogueText | None) -> dict[str, np.ndarray]:
 
 
 def _layout(trained: LogFormat) -> LogFormat:
-    """Returns the layout to store: without a split column, and without any filter on user ids."""
+    """Returns the log format to export: with no split column, and no filter on user ids."""
     keep = tuple(x for x in trained.keep if not is_user_column(x.column, trained))
     return dataclasses.replace(trained, split="", keep=keep)
 

@@ -1,4 +1,4 @@
-"""Training from Python: `fit`'s arguments become a run's request, and it returns a `FittedRun`."""
+"""Training from Python: the code behind `recpilot_jax.fit`, and the `FittedRun` it returns."""
 
 import collections
 import dataclasses
@@ -101,7 +101,7 @@ def fit(
 
 
 def _require_as_prepared(data: DataInput, asked: DataConfig, named: set[str]) -> None:
-    """Refuses a catalogue or a setting that comes too late for a prepared folder."""
+    """Refuses a catalogue, or a data setting in `named`, that would alter prepared data."""
     named = named | changes(DataConfig(), asked).keys()
     differing = changes(asked, Dataset(locate(data.log)).config).keys() & named
     late = sorted(differing) + ["items"] * (data.items is not None)
@@ -118,7 +118,7 @@ def _text(path: PathName, what: str) -> str:
 
 
 def _named(rewards: Mapping[RewardFunction | str, float]) -> dict[str, RewardFunction | str]:
-    """Names each function as a gin file would, so that `train` can resume an importable one."""
+    """Names each reward function as gin would, so that `train` can import it to resume the run."""
     usage = "rewards maps each function or name to its weight, as in {margin: 0.5}"
     require(isinstance(rewards, Mapping), f"{usage}, and is not a {type(rewards).__name__}.")
     named, uses = dict[str, RewardFunction | str](), collections.Counter[str]()

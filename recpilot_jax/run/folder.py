@@ -31,25 +31,25 @@ from recpilot_jax.storage.paths import Location, locate, resolved
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """An open run: its folder, config and data. A change makes a new one, by `replace`."""
+    """An open training run: its folder, config and data. It is frozen, so use `replace`."""
 
     folder: Location
     config: RunConfig
     dataset: Dataset
     init_from: str | None = None
-    """The export whose weights the run started from, as the user named it."""
+    """The exported model that the run was warm-started from, as the user named it."""
     finished: bool = False
-    """Whether the stored results and export are those of this config."""
+    """Whether the run folder already holds the results and the exported model for this config."""
     fingerprints: dict[str, list[float]] = dataclasses.field(default_factory=dict)
-    """The outputs of the user's own code on fixed inputs, so that a resumed run notices an edit."""
+    """Outputs of the user's network and rewards on fixed inputs, to notice an edit on resuming."""
     steered_by: tuple[SteeredBy, ...] = ()
-    """The descriptions of the rewards that have steering weights, for the export."""
+    """The custom rewards that GRPO steers the item logits by, as the export describes them."""
     attribute_values: int = 0
-    """The number of attribute embeddings that the run started with."""
+    """The number of embeddings of item attribute values in the run's initial weights."""
     kernels: Kernels | None = None
     """The kernels' back ends. XLA's are used until they have been chosen for this machine."""
     reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)
-    """The user's rewards that came as functions. The others are imported by their names."""
+    """The custom rewards that were passed as Python functions. Others are imported by name."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
     text: TextCache = dataclasses.field(default_factory=TextCache)
 

@@ -17,7 +17,7 @@ MANIFEST = "run.json"
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """The contents of `run.json`. `Run` describes the fields that it shares."""
+    """The contents of `run.json`. Fields that `Run` also has are documented there."""
 
     data: str
     """The path of the prepared data, which is relative if it lies in the run folder."""
@@ -39,10 +39,10 @@ class Manifest:
 
     @staticmethod
     def find(folder: Location) -> "Manifest | None":
-        """Reads a folder's manifest, or returns None if the folder holds no run yet."""
+        """Reads a folder's `run.json`, or returns None if the folder holds no run yet."""
         return Manifest.read(folder) if (folder / MANIFEST).exists() else None
 
     def write(self, folder: Location) -> None:
-        """Writes the manifest, unless the stored one already says the same."""
+        """Writes `run.json` in a run folder, unless the file already has these contents."""
         if Manifest.find(folder) != self:
             write_json(folder / MANIFEST, {"version": VERSION, **dataclasses.asdict(self)})

@@ -1,4 +1,4 @@
-"""A run from a log to a tested export. The `train` command and `fit` both call `train_run`."""
+"""The whole pipeline from an event log to a tested model, which `train` and `fit` both run."""
 
 import contextlib
 import dataclasses
@@ -50,15 +50,15 @@ from recpilot_jax.storage.paths import Location
 
 @dataclasses.dataclass(frozen=True)
 class RunRequest:
-    """Everything that a user asks of one run."""
+    """The inputs of one training run, as the `train` command or `fit` received them."""
 
     folder: Location
     data: DataInput | None
-    """The log or the prepared folder. None asks for the made-up demo shop."""
+    """The event log, or a folder of prepared data. None asks for the synthetic demo data."""
     settings: GinSettings
     init_from: str | None = None
     reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)
-    """The rewards in `GrpoConfig.own_rewards` that come as functions, and are not imported."""
+    """The custom GRPO rewards that were passed as Python functions, by their names."""
     profile: bool = False
 
 
@@ -71,8 +71,9 @@ def allow_cpu_platform() -> None:
 def train_run(request: RunRequest, console: Console) -> tuple[dict[str, Any], str | None]:
     """Runs whichever of preparing, training, testing, exporting and refitting remain to be done.
 
-    All hosts must call it. It returns the results, and the reason if there is no refit. If SIGTERM
-    comes during training, it saves a checkpoint and raises `SystemExit(STOPPED)`.
+    All hosts must call it. It returns the contents of `results.json`, and the reason if the model
+    is not refitted on all sessions. If SIGTERM comes during training, it saves a checkpoint and
+    raises `SystemExit(STOPPED)`.
     """
     keep_compiled_programs()
     stopwatch = Stopwatch()
@@ -143,7 +144,7 @@ def _opened(
 def _introduce(
     console: Console, run: Run, data: DataInput | None, asked: RunConfig, changed: list[str]
 ) -> None:
-    """Prints the data's summary, any settings that prepared data overrides, and any changes."""
+    """Prints the data's summary, settings that prepared data overrides, and those `changed`."""
     print_data(console, run.dataset)
     if not run.finished and (count := learnt_before_training(run)) and count["purchases"]:
         console.print(decision.leak_sentence({"carried_on": True, "learnt_before": count}))
@@ -158,7 +159,7 @@ def _introduce(
 
 
 def _with_kernels(console: Console, run: Run) -> Run:
-    """Names the devices, and chooses the kernels' back ends unless the run has a stored choice."""
+    """Prints the devices, and chooses the kernels' back ends unless the run has a stored choice."""
     hosts, shards = jax.process_count(), run.spec.item_shards
     console.print(
         f"Training in {run.folder}, on {run.mesh.size} x {jax.devices()[0].device_kind}"
@@ -190,7 +191,7 @@ def _train_test_and_export(console: Console, run: Run, profile: Location | None)
 
 
 def _refit(console: Console, run: Run, stage: str, refit: Refit) -> None:
-    """Trains the refit and writes `final`, which is the export itself if the refit is worse."""
+    """Retrains on all sessions and exports `final`: the tested model, if the refit is worse."""
     console.print("\nRefitting on all sessions. RunConfig.refit = False skips this.")
     trainer = _trained(console, refit.run, evaluator := Evaluator(refit.run), None)
     weights = trainer.best[chosen_stage(refit.run.config, trainer.progress)]
@@ -206,7 +207,7 @@ def _refit(console: Console, run: Run, stage: str, refit: Refit) -> None:
 def _print_models(
     console: Console, folder: Location, results: dict[str, Any], why_no_final: str | None
 ) -> None:
-    """Names the run's models, and calls none of them fit to serve if a baseline clearly wins."""
+    """Prints the exported models' paths, and warns against serving if a baseline clearly wins."""
     if why_no_final:
         console.print(f"Model: {folder / 'export'}\nThere is no refit, since {why_no_final}.")
         if by_leader((folder / FINAL).exists):

@@ -26,18 +26,18 @@ FINAL, REFIT, PLAN = "final", "refit", "plan.json"
 
 
 class Refit(NamedTuple):
-    """A refit that is not yet exported, and its `plan.json`, which holds a hash of its settings."""
+    """A pending retraining on all sessions, and its `plan.json`, which has its settings' hash."""
 
     run: Run
     plan: dict[str, Any]
 
     def mark_exported(self, check: dict[str, float] | None) -> None:
-        """Stores that `final` is written, and the refit's gain over the export on the test."""
+        """Records that the refit is exported, with `check`, its NDCG gain over the tested model."""
         write_json(self.run.folder / PLAN, self.plan | {"exported": True, "check": check})
 
 
 def stored_check(run_folder: Location) -> dict[str, float] | None:
-    """Returns the refit's gain over the export, if `mark_exported` stored one."""
+    """Returns the stored NDCG gain of the refit on all sessions over the tested model, if any."""
     return read_manifest(run_folder / REFIT / PLAN, VERSION, "a refit").get("check")
 
 
@@ -53,9 +53,9 @@ def why_no_refit(run: Run) -> str | None:
 
 
 def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> Refit | None:
-    """Returns the refit to train or resume, or None if `final` is up to date. All hosts call it.
+    """Returns the refit on all sessions to train or resume, or None if its export is current.
 
-    `most_steps` is the number of supervised steps that the user asked for, if any.
+    All hosts call it. `most_steps` is the number of supervised steps that the user set, if any.
     """
     dataset, folder = run.dataset.with_everything(), run.folder / REFIT
     growth = packed_tokens(dataset) / packed_tokens(run.dataset)
@@ -93,7 +93,7 @@ def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> 
 def _recipe(
     config: RunConfig, results: dict[str, Any], growth: float, most_steps: int | None
 ) -> RunConfig:
-    """Returns a config with as many epochs as the exported checkpoint had, in each stage."""
+    """Returns a config that trains on `growth` times the data for the tested model's epochs."""
     reached = results["validation"]
     steps = min(math.ceil(reached["sl"]["step"] * growth), most_steps or math.inf)
     grpo_steps = reached["grpo"]["step"] if results["best"] == "grpo" else 0
@@ -108,7 +108,7 @@ def _recipe(
 
 
 def _digest(run: Run, config: RunConfig) -> str:
-    """Hashes all that the refit's export depends on."""
+    """Hashes the settings and data that the model refitted on all sessions depends on."""
     grpo = config.grpo if config.grpo.length else None
     settings = config.seed, config.policy, config.sl, grpo, config.candidates, run.dataset.format
     recipe = repr((settings, run.dataset.fingerprint, run.init_from))

@@ -1,4 +1,4 @@
-"""All that knows of an older stored format. Each function gives what today's release would store.
+"""Migrations of older stored formats. Each function gives what the current release would store.
 
 In version 1 of the run folder and the export, two flags named the network. A file of that version
 may also lack fields, which get the values under which it was written.
@@ -33,17 +33,17 @@ _GRPO = {
 
 
 def log_format(stored: Fields) -> dict[str, Any]:
-    """Migrates the fields of a `LogFormat`."""
+    """Adds the fields that an older release's stored `LogFormat` lacks."""
     return {**_LOG_FORMAT, **stored}
 
 
 def data_config(stored: Fields) -> dict[str, Any]:
-    """Migrates the fields of a `DataConfig`."""
+    """Adds the fields that an older release's stored `DataConfig` lacks."""
     return {**_DATA_CONFIG, **stored}
 
 
 def policy_config(stored: Fields, prefix: str = "") -> dict[str, Any]:
-    """Migrates a `PolicyConfig`'s fields, or with a `prefix` the bindings of a `config.gin`."""
+    """Replaces two old flags by `network`, in a `PolicyConfig` or in gin bindings with `prefix`."""
     fields = dict(stored)
     causal, copy_head = (fields.pop(prefix + name, None) for name in ("causal", "copy_head"))
     if causal is None and copy_head is None:
@@ -53,14 +53,14 @@ def policy_config(stored: Fields, prefix: str = "") -> dict[str, Any]:
 
 
 def export_card(stored: Fields) -> dict[str, Any]:
-    """Migrates an export's `config.json`."""
+    """Brings an exported model's `config.json` from an older release to the current format."""
     parts = {"data": data_config, "format": log_format, "policy": policy_config}
     present = (name for name in parts if isinstance(stored.get(name), dict))
     return {**stored, **{name: parts[name](stored[name]) for name in present}}
 
 
 def run_manifest(stored: Fields) -> dict[str, Any]:
-    """Migrates a run's `run.json`."""
+    """Brings a `run.json` from an older release to the current format."""
     config = stored["config"]
     parts = {
         "data": data_config(config["data"]),
@@ -73,7 +73,7 @@ def run_manifest(stored: Fields) -> dict[str, Any]:
 
 
 def refit_recipe(text: str) -> str:
-    """Spells the default network's settings as the hash in a stored `refit/plan.json` has them."""
+    """Rewrites the settings' `repr` in its old form, to match the hash in `refit/plan.json`."""
     now, then = (
         "grammar={}, network='causal', options={{}})",
         "copy_head=True, grammar={}, causal=True)",
@@ -86,7 +86,7 @@ def refit_recipe(text: str) -> str:
 def kept_by_a_run(stored: Fields) -> tuple[str, ...]:
     """Names the fields of a run's stored `LogFormat` whose defaults have changed since.
 
-    The run keeps its own values of those, or the same command would find other data in its log.
+    The run keeps its stored values of those, or the same command would read its log differently.
     """
     changed = "item", "time_zone", "rules", "catalogue_item", "catalogue_grouped"
     added = *_LOG_FORMAT, "fees", "item_name", "catalogue_variants"
@@ -94,7 +94,7 @@ def kept_by_a_run(stored: Fields) -> tuple[str, ...]:
 
 
 def run_results(stored: Fields) -> dict[str, Any]:
-    """Migrates the fields of `results.json` from which a run's verdict is printed."""
+    """Adds the fields that printing a run's summary needs to an older release's `results.json`."""
     added: dict[str, Any] = {"why_last": "last" if stored.get("keeps") == "last" else None}
     if "paired" in stored and "protocol" not in stored:
         added |= {"protocol": {"k": 10}, "leads": {"ndcg@10": stored["paired"][0]}}
@@ -102,9 +102,10 @@ def run_results(stored: Fields) -> dict[str, Any]:
 
 
 def clickstream(timeline: Sequence[np.ndarray], no_hour: int) -> list[np.ndarray]:
-    """Makes a clickstream's columns for prepared data that has only its sessions' steps.
+    """Builds event columns (item, action, ...) for old prepared data that lacks the events' order.
 
-    The steps' counts of repeats are left out, since those include later events of the session.
+    They come from `timeline`, which merges a session's repeated events. Its repeat counts are left
+    out, since those include later events of the session.
     """
     item, action, _, day, session, _ = timeline
     once, hour = (np.broadcast_to(np.int32(x), len(item)) for x in (1, no_hour))
@@ -112,7 +113,7 @@ def clickstream(timeline: Sequence[np.ndarray], no_hour: int) -> list[np.ndarray
 
 
 def move_memory(inside: Path, beside: Path) -> None:
-    """Moves a memory file, and its cache, out of the folder of pages where it used to be kept."""
+    """Moves the shoppers' memory database and its cache out of the published reports' folder."""
     require(
         not beside.exists(),
         f"{inside} would be published with the pages, and {beside} is taken. Move it away.",
@@ -122,7 +123,7 @@ def move_memory(inside: Path, beside: Path) -> None:
 
 
 def reports_named_after(user: str, folder: Location) -> Iterator[str]:
-    """Yields the stems of a user's report files that still have the user's id in their names."""
+    """Yields the stems of a user's report files that an older release named after the user's id."""
     start = re.sub(r"[^A-Za-z0-9_-]+", "_", user).strip("_-")[:60] or "shopper"
     for file in folder.glob(f"{start}-{'?' * 10}.json"):
         with contextlib.suppress(ValueError, AttributeError):  # It is some other file.

@@ -26,9 +26,9 @@ from recpilot_jax.run.training.selection import follower_weight
 
 COVISIT_WEIGHTS = 0.0, 1.0, 2.0, 3.0
 SAMPLED_USERS = 1000
-"""Trajectories are measured on at most this many test users."""
+"""Sessions are sampled, and compared with real ones, for at most this many test users."""
 MOST_SAMPLED_SCORES, FEWEST_SAMPLED_USERS = 16_000_000, 64
-"""A large catalogue gets fewer sampled users, since each sampled token scores every item."""
+"""Sessions are sampled for MOST / catalogue size test users, since each token scores every item."""
 
 
 def most_sampled_users(dataset: Dataset) -> int:
@@ -42,10 +42,10 @@ def _test_of(run: Run) -> HeldOut:
 
 
 class Evaluator:
-    """Validates weights during training, and tests each stage's kept weights after it."""
+    """Validates weights during training, and then tests the chosen supervised and GRPO weights."""
 
     def __init__(self, run: Run, every_scoring: bool = False) -> None:
-        """With `every_scoring`, or if every test user is sampled for, all scorings are ranked."""
+        """`every_scoring` tests each `CandidateConfig.scoring`, as does sampling for all users."""
         self._run, config = run, run.config
         self._validation = HeldOut(run.dataset, Role.VALIDATION, config.validation_users)
         self._test = _test_of(run)
@@ -79,9 +79,9 @@ class Evaluator:
         return means(self._validation.score(self.ranker.rank(params, sessions)))
 
     def gain_over(self, tested: Run, stage: str, params: Params) -> dict[str, float] | None:
-        """Returns the paired NDCG difference between a refit and the `tested` run's export.
+        """Returns the paired test NDCG gain of `params`, refitted on all sessions, over `tested`.
 
-        The refit was trained on that run's test. So a gain proves nothing, but a loss is a fault.
+        The refit was trained on the test sessions, so a gain proves nothing, but a loss is a fault.
         """
         test, k = _test_of(tested).in_view(self._run.dataset), tested.config.evaluation.k
         examples = Examples(test.dataset, tested.config.policy, test.sessions)
@@ -102,7 +102,7 @@ class Evaluator:
     def choose_covisit_weight(self, progress: Progress, params: Params) -> bool:
         """Raises the weight of co-visitation counts for as long as validation improves.
 
-        `params` are the supervised stage's kept weights, whose recorded score is replaced. It
+        `params` are the chosen supervised weights, whose score in `progress` is replaced. It
         returns False if the run has no such weight to choose.
         """
         is_open = self.ranker.covisits and self._run.config.candidates.follower_weight is None
@@ -119,7 +119,7 @@ class Evaluator:
         return True
 
     def rescore(self, progress: Progress, best: dict[str, Params]) -> None:
-        """Validates each stage's kept weights again, if the settings for validation changed."""
+        """Revalidates the `best` supervised and GRPO weights, if validation's settings changed."""
         sl, is_stale = self._run.config.sl, progress.validated_by != self.settings
         if is_stale:
             progress.follower_weight = None
@@ -132,7 +132,7 @@ class Evaluator:
             progress.validated_by = self.settings
 
     def test(self, progress: Progress, best: dict[str, Params]) -> dict[str, Any]:
-        """Tests each stage's kept weights, writes the results and returns them."""
+        """Tests the `best` supervised and GRPO weights, and writes and returns the results."""
         self._run.stopwatch.begin("test")
         new, live = self._test.only_new(), self._test.before_checkout()
         outputs = PolicyOutputs(self._test, self._sample, {}, {}, new, {}, live, {})
@@ -150,7 +150,7 @@ class Evaluator:
         return by_leader(lambda: write_results(run, progress, outputs, baselines.result(), users))
 
     def _rank(self, outputs: PolicyOutputs, best: dict[str, Params]) -> None:
-        """Adds each stage's ranked lists to `outputs`, for the main test and both side tests."""
+        """Adds top-k lists to `outputs` for the main, new-item and before-checkout tests."""
         dataset, everyone, sample = self._run.dataset, self._test.sessions, self._sample
         new, live = outputs.new, outputs.live
         for stage in best:

@@ -1,4 +1,4 @@
-"""A record of the purchases that a run trained on, by which a leak into a later test is found."""
+"""Hashes of the purchases that a run trained on, to detect their leak into a later run's test."""
 
 import datetime
 from typing import Any
@@ -24,10 +24,10 @@ from recpilot_jax.storage.paths import Location
 
 
 def record_training(dataset: Dataset, earlier: Learnt, run_folder: Location) -> LearntFrom:
-    """Describes the training sessions, and stores the record of their purchases in the run folder.
+    """Describes the training sessions, and stores hashes of their purchases in the run folder.
 
-    Both include what a warm start's model, `earlier`, was trained on. If that model's record is
-    lost, no record is stored.
+    Both include what a warm start's model, `earlier`, was trained on. If that model's hashes are
+    lost, none are stored.
     """
     stream, is_training, summary = dataset.clickstream, dataset.role == Role.TRAIN, dataset.summary
     trained, record = is_training[stream.session], ""
@@ -52,9 +52,9 @@ def record_training(dataset: Dataset, earlier: Learnt, run_folder: Location) -> 
 
 
 def learnt_before(dataset: Dataset, earlier: Learnt) -> dict[str, Any] | None:
-    """Counts the test's purchases that an earlier model was trained on, or None if that is unknown.
+    """Counts the test purchases that a warm start's model was trained on, or None if unknown.
 
-    If the model's record is lost, every purchase before the end of its training data is counted.
+    If that model's purchase hashes are lost, every purchase up to the end of its data is counted.
     """
     stream, ordered = dataset.clickstream, dataset.in_order()
     is_tested = np.zeros(len(stream.item), bool)
@@ -73,7 +73,7 @@ def learnt_before(dataset: Dataset, earlier: Learnt) -> dict[str, Any] | None:
 
 
 def _keys(dataset: Dataset, among: Bool[np.ndarray, "steps"]) -> PurchaseKeys:
-    """Returns the keys of the purchases among some steps of the clickstream."""
+    """Returns a hash of the user, item and time of each purchase among the events `among` marks."""
     stream = dataset.clickstream
     bought = stream.only(among & (stream.action == dataset.purchase))
     user, item = id_hashes(dataset.user_ids), id_hashes(dataset.item_ids)

@@ -1,4 +1,4 @@
-"""A policy's candidates and trajectories for held-out sessions, on the whole mesh."""
+"""Ranks items and samples sessions for validation and test users, on the whole device mesh."""
 
 import copy
 import itertools
@@ -36,9 +36,9 @@ from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.spec import Params, PolicySpec
 
 ROWS_FOR_A_TABLE, ROWS_ON_AN_ACCELERATOR = WORD, 8 * WORD
-"""A call ranks this many users for each copy of the item table, or one for each device."""
+"""The users in a ranking batch, for each copy of the item table. Each device gets at least one."""
 SHORT_HISTORY, LEAST_SHORT_HISTORIES = 32, 2000
-"""With 2,000 histories of under 32 steps, a narrower program is worth compiling for them."""
+"""With 2,000 histories of under 32 events, ranking is worth compiling again at that length."""
 
 Outputs = dict[str, np.ndarray]
 
@@ -46,9 +46,9 @@ Outputs = dict[str, np.ndarray]
 def ranking_programs(
     spec: PolicySpec, config: CandidateConfig, mesh: Mesh, seed: int, every_scoring: bool = True
 ) -> tuple[Any, Any]:
-    """Returns a program that samples and one that reads the purchase head, for `config.k` items.
+    """Returns two jitted top-k rankers: one samples sessions, and one predicts purchases directly.
 
-    Each takes weights, histories and an optional mask of barred items, and answers on every host.
+    Each takes weights, histories and an optional mask of barred items. All hosts get its results.
     """
 
     def sampled(params: Params, history: AnyHistory, barred: Bits | None) -> dict[str, Array]:
@@ -78,7 +78,7 @@ def ranking_programs(
 
 
 def _cut_short(found: dict[str, Array], barred: Bits, first_item: int) -> dict[str, Array]:
-    """Marks the places of a ranking that barring has left empty, so that they read as item -1."""
+    """Marks as item -1 the places of a top-k list that too few allowed items have left empty."""
     cut = {}
     for scoring in (name.removesuffix("/items") for name in found if name.endswith("/items")):
         ids, scores = found[f"{scoring}/items"], found[f"{scoring}/scores"]
@@ -94,7 +94,7 @@ def rows_in_a_call(mesh: Mesh) -> int:
 
 
 class PolicyRanker:
-    """Ranks items for held-out sessions. It compiles once, and serves any weights."""
+    """Ranks items for held-out sessions. It compiles once, and takes the weights at each call."""
 
     def __init__(
         self,
@@ -106,31 +106,31 @@ class PolicyRanker:
         seen_in: Dataset | None = None,
         every_scoring: bool = True,
     ) -> None:
-        """With `seen_in`, a user's list and samples leave out every item of their history there.
+        """With `seen_in`, lists and sampled sessions leave out each user's items in that dataset.
 
-        Without `every_scoring`, sampling ranks by the config's alone, and saves passes.
+        Without `every_scoring`, only `config.scoring` ranks, to save passes over the item table.
         """
         self._sampled, self._direct = ranking_programs(spec, config, mesh, seed, every_scoring)
         self._examples, self._share = examples, Share(mesh, rows_in_a_call(mesh))
         self._scoring, self._first_item = config.scoring, spec.tokens.first_item
         self._spec, self._mesh, self._seen_in = spec, mesh, seen_in
         self.covisits: Params = {}
-        """The co-visitation counts and their weight, which join the weights of every call."""
+        """The co-visitation counts and their weight, which are added to each call's parameters."""
 
     def denying_seen(self, dataset: Dataset) -> "PolicyRanker":
-        """Returns a ranker with the same programs that leaves out the items of each history."""
+        """Returns a copy of this ranker that never recommends an item of the user's history."""
         other = copy.copy(self)
         other._seen_in = dataset
         return other
 
     def reading(self, examples: Examples) -> "PolicyRanker":
-        """Returns a ranker with the same programs that builds its histories in another way."""
+        """Returns a copy of this ranker that takes its users' histories from `examples`."""
         other = copy.copy(self)
         other._examples = examples
         return other
 
     def explore(self, params: Params, sessions: Rows) -> Outputs:
-        """Returns what `candidates.explore` does, with a row for each session."""
+        """Samples sessions and ranks items, for the history before each held-out session."""
         return self._in_batches(self._sampled, params, sessions)
 
     def rank(self, params: Params, sessions: Rows) -> Ranked:

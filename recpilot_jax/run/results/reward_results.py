@@ -19,7 +19,7 @@ Results = dict[str, Any]
 
 
 def reward_results(run: Run, outputs: PolicyOutputs, lists: dict[str, Ranked]) -> Results:
-    """Returns `rewards`, with the user's own first, and `baskets` if the export suggests them."""
+    """Returns each reward's test value before and after GRPO, and any suggested baskets' scores."""
     if outputs.table is None:
         return {"rewards": {}}
     earned = held_out.built_in_on_sessions(run.spec, outputs.table, outputs.sample, outputs.sampled)
@@ -56,7 +56,7 @@ def _of_own_rewards(run: Run, outputs: PolicyOutputs, lists: dict[str, Ranked]) 
 
 
 def _baskets(own: OwnRewards, outputs: PolicyOutputs) -> Results:
-    """Scores the basket that each stage's sessions would suggest."""
+    """Scores the baskets suggested from test users' sampled sessions, before and after GRPO."""
     sl, grpo = (
         held_out.score_baskets(
             own, outputs.sample, held_out.suggested_baskets(own, outputs.sampled[stage])

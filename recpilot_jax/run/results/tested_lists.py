@@ -1,4 +1,4 @@
-"""The lists that a run's three tests score: for any item, for new items, and before checkout."""
+"""The top-k lists of a run's three tests: on all purchases, on new items, and before checkout."""
 
 from typing import Any, NamedTuple
 
@@ -12,31 +12,31 @@ from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.ranker import Outputs
 
 TunedLists = tuple[dict[str, Ranked], dict[str, dict[str, Any]]]
-"""Each baseline's lists, and what validation chose for it."""
+"""Each baseline's top-k lists, and its hyperparameters as tuned on the validation users."""
 
 
 class PolicyOutputs(NamedTuple):
-    """The lists and sessions that each stage's kept weights gave for the test users."""
+    """The test users' top-k lists and sampled sessions, from the supervised and GRPO weights."""
 
     test: HeldOut
     sample: HeldOut
     """The test users for whom sessions were sampled."""
     sampled: dict[str, Outputs]
     ranked: dict[str, Ranked]
-    """Each stage's lists for all test users. It is empty if the sample holds them all."""
+    """The supervised and GRPO lists of all test users, or empty if `sampled` already has them."""
     new: HeldOut
-    """The test's purchases of items that were new to their users."""
+    """The test set cut to purchases of items that were new to their users."""
     ranked_new: dict[str, Ranked]
-    """Each stage's lists for those users, with no item of their history."""
+    """The supervised and GRPO lists for the new-item test, with no item of the user's history."""
     live: HeldOut
     """The test sessions that browse before they buy, with their history up to the purchase."""
     ranked_live: dict[str, Ranked]
     table: Float[np.ndarray, "V E"] | None = None
-    """The supervised policy's item table, by which the process reward compares items."""
+    """The supervised policy's item embeddings, by which the Max-Sim reward compares items."""
 
 
 class BaselineLists(NamedTuple):
-    """The baselines' lists for each test. A test that is left out has the reason in its place."""
+    """The baselines' top-k lists for each test set. A skipped test has the reason instead."""
 
     main: TunedLists
     left_out: dict[str, str]
@@ -45,7 +45,7 @@ class BaselineLists(NamedTuple):
 
 
 def baseline_lists(run: Run, tests: PolicyOutputs) -> BaselineLists | None:
-    """Tunes and runs the baselines, if anything is held out. It needs no list of the policy."""
+    """Tunes the baselines and ranks for any test users with them. It reads no model output."""
     if not len(tests.test.sessions):
         return None
     config, live = run.config.evaluation, tests.live
@@ -68,7 +68,7 @@ def _why_no_new_test(run: Run, new: HeldOut, baselines: TunedBaselines) -> str |
 
 
 def why_no_live_test(run: Run, live: HeldOut) -> str | None:
-    """Says why the run is not also tested just before checkout, or returns None if it is."""
+    """Says why the test of lists made just before checkout is skipped, or None if it is run."""
     reasons = {
         "the main test already is": run.dataset.in_session,
         "no test session has a step before its purchase": not len(live.sessions),

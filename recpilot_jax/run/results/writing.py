@@ -1,4 +1,4 @@
-"""A run's results: the policy beside its tuned baselines, as `results.json` and as a page."""
+"""Writes a run's test results, beside its tuned baselines', as `results.json` and as HTML."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def write_results(
     others: BaselineLists | None,
     validation_users: int,
 ) -> Results:
-    """Writes `results.json`, `summary.html` and the ranks that `compare` reads."""
+    """Writes `results.json`, `summary.html` and the per-user ranks that `compare` reads."""
     chosen, metrics, users = chosen_stage(run.config, progress), read_metrics(run.folder), []
     results = {
         "version": RESULTS_VERSION,
@@ -77,7 +77,7 @@ def learnt_before_training(run: Run) -> Results | None:
 
 
 def _ending(run: Run, progress: Progress, metrics: list[Results], stage: str) -> Results:
-    """Says why a stage ended, and whether its last validation was higher than all before it."""
+    """Says why supervised training or GRPO ended, and whether its last validation was its best."""
     done, key = progress.steps[stage], "validation/ndcg@10"
     scores = [r[key] for r in metrics if r["stage"] == stage and r["step"] <= done and key in r]
     if done >= run.config.stage(stage).length:
@@ -137,7 +137,7 @@ def _test_results(run: Run, outputs: PolicyOutputs, others: BaselineLists, chose
 
 
 def _policy_lists(run: Run, outputs: PolicyOutputs) -> tuple[dict[str, Ranked], dict[str, Ranked]]:
-    """Returns each stage's lists and, if every user was sampled for, those of other scorings."""
+    """Returns the supervised and GRPO top-k lists, and any by other `CandidateConfig.scoring`s."""
     if outputs.ranked:
         return outputs.ranked, {}
     lists = {
@@ -157,7 +157,7 @@ def _side_test(
     chosen: str,
     k: int,
 ) -> Results:
-    """Scores the test on new items or before checkout, with the lead over each baseline."""
+    """Scores the new-item or before-checkout test, with the model's gain over each baseline."""
     if isinstance(others, str):
         return {"left_out": others}
     baselines, tuning = others
@@ -173,7 +173,7 @@ def _part(
     tuning: Results,
     k: int,
 ) -> Results:
-    """Gives the main test's scores for some of its users."""
+    """Returns the model's and baselines' test metrics, for only the users that `users` marks."""
     metrics = f"recall@{k}", f"ndcg@{k}"
     own = {name: {x: scores[name][x][users] for x in metrics} for name in (*stages, *tuning)}
     return _beside_baselines(own, chosen, tuning, k)
@@ -194,7 +194,7 @@ def _beside_baselines(
 def _lead(
     scores: dict[str, dict[str, PerUser]], method: str, others: list[str], metric: str
 ) -> Results:
-    """Returns a method's paired lead over whichever of the others scores best on the metric."""
+    """Returns a method's paired gain over whichever of the `others` scores best on the metric."""
     best = max(others, key=lambda name: scores[name][metric].mean())
     return {"against": best} | paired(scores[method][metric], scores[best][metric])
 

@@ -1,1 +1,1 @@
-"""The rewards that a user adds to a run, and what rewards earn on held-out users."""
+"""Loads the custom GRPO rewards of a run, and measures all rewards on held-out users."""

@@ -1,4 +1,4 @@
-"""What each reward earns for held-out users, on their lists or on their sampled sessions."""
+"""Measures GRPO's rewards on held-out users' top-k lists, or on sessions sampled for them."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class BasketScores(NamedTuple):
 
 
 def real_batch(users: HeldOut, grammar: Grammar) -> Batch:
-    """Returns the users' real sessions as rewards see them, with no history."""
+    """Returns held-out users' real sessions as the `Batch` that rewards read, with no history."""
     steps = real_sessions(users)
     no_history: Any = None
     return Batch(no_history, targets(steps, grammar.length), *session_items(steps, SESSION_ITEMS))
@@ -47,7 +47,7 @@ def real_batch(users: HeldOut, grammar: Grammar) -> Batch:
 def built_in_on_sessions(
     spec: PolicySpec, table: Float[np.ndarray, "V E"], users: HeldOut, sampled: dict[str, Outputs]
 ) -> dict[str, Earned]:
-    """Returns the built-in rewards and measures by stage. `table` is the supervised policy's."""
+    """Returns built-in rewards by user, before and after GRPO. `table` has pre-GRPO embeddings."""
     spec = dataclasses.replace(spec, kernels=Kernels.of(Xla.for_backend()), item_shards=1)
 
     @quick_jit
@@ -66,7 +66,7 @@ def own_on_sessions(
 
 
 def own_on_lists(own: OwnRewards, users: HeldOut, ranked: Ranked) -> Earned:
-    """Returns the mean over a list of what buying each item would earn."""
+    """Returns each custom reward's mean, over a user's ranked items, for buying that item alone."""
     batch, first_item, parts = real_batch(users, own.grammar), own.grammar.tokens.first_item, []
     for first in range(0, len(ranked), USERS_AT_ONCE):
         rows = slice(first, first + USERS_AT_ONCE)
@@ -81,7 +81,7 @@ def own_on_lists(own: OwnRewards, users: HeldOut, ranked: Ranked) -> Earned:
 
 
 def suggested_baskets(own: OwnRewards, sampled: Outputs) -> list[list[int]]:
-    """Returns the basket that an export would suggest to each user."""
+    """Returns the basket that an exported model would suggest from each user's sampled sessions."""
     tokens, about = own.grammar.tokens, [reward.about for reward in own.rewards]
     values = np.stack([np.asarray(reward.values, np.float32) for reward in own.rewards], -1)
     values = np.pad(values, ((tokens.first_item, 0), (0, 0)))
@@ -90,7 +90,7 @@ def suggested_baskets(own: OwnRewards, sampled: Outputs) -> list[list[int]]:
 
 
 def score_baskets(own: OwnRewards, users: HeldOut, baskets: list[list[int]]) -> BasketScores:
-    """Scores each basket as a session that buys its items and nothing else."""
+    """Scores each user's suggested basket by the custom rewards, and by F1 to real purchases."""
     sessions = np.stack([as_session(basket, own.grammar) for basket in baskets])
     bought = [set(users.bought(row).tolist()) for row in range(len(baskets))]
     f1 = [2 * len(b & {*a}) / (len(a) + len(b)) for a, b in zip(baskets, bought, strict=True)]

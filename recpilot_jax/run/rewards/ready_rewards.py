@@ -24,7 +24,7 @@ def is_ready_made(name: str) -> bool:
 
 
 def ready_made(name: str, weight: float, dataset: Dataset) -> UserReward:
-    """Builds the reward that a name describes. It is labelled by its kind, or by its column."""
+    """Builds a reward from a name like `budget(price, 40)`, labelled by its kind or its column."""
     kind, _, argument = (x.strip() for x in name.strip().removesuffix(")").partition("("))
     if kind == "novelty" and not argument:
         return _of_items(SteeredBy(kind, weight, "item"), Audience.before_test(dataset).bits)
@@ -74,7 +74,7 @@ def _of_baskets(
 def _basket_reward(
     about: SteeredBy, table: Float[jnp.ndarray, "items"], action: int | None, sessions: Sessions
 ) -> Reward:
-    """Applies the formula to a session's distinct items, or to those with one action."""
+    """Returns the budget or variety reward of a session's distinct items, under `action` if set."""
     items = sessions.items
     is_in = items >= 0 if action is None else sessions.actions == action
     earlier = jnp.tri(items.shape[-1], k=-1, dtype=bool) & is_in[..., None, :]

@@ -1,4 +1,4 @@
-"""Loads and checks the user's rewards, and makes the initial steering weights for them."""
+"""Loads and checks custom GRPO rewards, and makes the weights that steer item logits by them."""
 
 import collections
 import dataclasses
@@ -23,7 +23,7 @@ from recpilot_jax.policy.steering import REWARD_VALUES, RewardValues, steering_s
 from recpilot_jax.run.rewards.ready_rewards import USAGE, is_ready_made, ready_made
 
 ITEMS_IN_A_BASKET = 8
-"""For a reward with no budget, steering measures a basket against this many average items."""
+"""For a reward with no budget, a full basket is taken to be worth this many average items."""
 
 
 def reward_items(dataset: Dataset) -> Items:
@@ -36,7 +36,7 @@ def load_rewards(
     spec: PolicySpec,
     functions: Mapping[str, RewardFunction],
 ) -> OwnRewards:
-    """Loads and tries each reward, which is among the `functions`, ready-made, or imported.
+    """Loads and checks each reward in `weights`: one of `functions`, a built-in one, or an import.
 
     A reward's label in the results is short, such as `margin`, unless two would share it.
     """
@@ -63,12 +63,12 @@ def _imported(name: str) -> RewardFunction:
 
 
 def first_steering(own: OwnRewards, spec: PolicySpec) -> Params:
-    """Returns the rewards' values and steering weights of zero, which change no logit."""
+    """Returns the items' reward values, and zero weights by which GRPO will add them to logits."""
     return steering_by([(reward.about, reward.values) for reward in own.rewards], spec)
 
 
 def steering_by(rewards: Sequence[tuple[SteeredBy, Any]], spec: PolicySpec) -> Params:
-    """Returns initial steering for rewards that are each a description and the items' values."""
+    """Returns zero steering weights and item values, from (description, item values) per reward."""
     values, scores, scales = (
         np.array(x, np.float32) for x in zip(*starmap(_features, rewards), strict=True)
     )
@@ -81,12 +81,15 @@ def steering_by(rewards: Sequence[tuple[SteeredBy, Any]], spec: PolicySpec) -> P
 
 
 def boost_scores(values: np.ndarray) -> np.ndarray:
-    """Returns what a boost adds to the scores: the values' logs, unless some are negative."""
+    """Returns the score bonus for items' `values`: their logs, or themselves if any is negative."""
     return values if values.min() < 0 else boost_of(values)
 
 
 def _features(about: SteeredBy, values: Any) -> tuple[np.ndarray, np.ndarray, float]:
-    """Returns a reward's values, scores and scale. A category's code is not an amount."""
+    """Returns a reward's item values, their standardised logs, and the total of a full basket.
+
+    The variety reward's values are category codes and not amounts, so they get neither.
+    """
     values = np.asarray(values, float)
     if about.kind == "variety":
         return values, 0 * values, 1e30

@@ -1,1 +1,1 @@
-"""Opening a run: its settings, its data, the checks before training, and its first weights."""
+"""Sets up a training run: its settings, its data, checks before training, and initial weights."""

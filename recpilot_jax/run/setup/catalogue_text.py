@@ -1,4 +1,4 @@
-"""A catalogue's titles and attributes, from which initial embeddings and new items' rows come."""
+"""A catalogue's titles and attributes, which give initial embeddings and those of new items."""
 
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ class CatalogueText(NamedTuple):
     listed: Fields
     pieces: Pieces
     codes: AttributeCodes
-    """The attribute values that get embeddings. Only packed training has any."""
+    """The item attribute values that get embeddings, if the network trains on packed sequences."""
     regression: PieceRegression
-    """The regression over the vocabulary's items."""
+    """The regression from text features to embeddings, over the items of the vocabulary."""
 
 
 class TextCache:
-    """Keeps a run's `CatalogueText` from its start to its export, since making it is slow."""
+    """Caches a run's tokenised catalogue from set-up until export, since tokenising is slow."""
 
     def __init__(self) -> None:
         self._text: CatalogueText | None = None

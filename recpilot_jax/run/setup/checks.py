@@ -16,7 +16,7 @@ from recpilot_jax.run.training.feeding import loader_for
 
 
 def checked(run: Run) -> Run:
-    """Refuses a run that cannot train. Returns it with the fingerprints of the user's own code."""
+    """Refuses a run that cannot train. Returns it with fingerprints of the user's custom code."""
     config, name = run.config, run.config.policy.network
     _require_supported(run)
     fingerprints = {} if name in BUILT_IN else {name: try_network(run.spec)}

@@ -13,7 +13,7 @@ MORE_FOR_RANDOM_ROWS = 3
 """Training is this many times as long if item embeddings start at random, and not from counts."""
 MOST_GRPO_EPOCHS = 4
 FEW_PURCHASES = 2500
-"""With fewer training sessions that buy, the purchase head learns more from the other sessions."""
+"""With fewer training sessions that buy, sessions with no purchase weigh more in the loss."""
 
 # These are for training on single examples.
 EXAMPLES_FOR_ROOT_OF_SESSIONS = 280
@@ -26,16 +26,14 @@ MOST_EPOCHS = 8
 FEWEST_TOKENS = 500_000
 FEWEST_GRPO_EXAMPLES, MOST_GRPO_EXAMPLES = 3200, 9600
 GRPO_SCORES_FOR_A_TOKEN = 32
-"""GRPO scores about this many items for each supervised token, so a large catalogue gets fewer
-examples.
-"""
+"""GRPO's examples times the catalogue's size are about this many times the supervised tokens."""
 LEAST_BROWSING_WEIGHT = 0.05
 FULL_TABLE_RATE, USERS_FOR_FULL_RATE = 5.0, 20_000
-"""With fewer users, counted embeddings learn more slowly, or they would memorise purchases."""
+"""The item embeddings' relative learning rate, which falls with fewer users, lest they memorise."""
 TABLE_DECAY_FOR_AN_EPOCH = 60.0
-"""At the full rate, this decay shrinks counted embeddings by about four tenths in each epoch."""
+"""At the full learning rate, this decay shrinks count-initialised embeddings by 40% an epoch."""
 RANDOM_TABLE = {"table_rate": 5.0, "table_decay": 0.1}
-"""The rate and decay of embeddings that start at random, chosen on Amazon Beauty's validation."""
+"""The learning rate factor and decay of random embeddings, tuned on Amazon Beauty's validation."""
 VALIDATIONS, LONGEST_INTERVAL, LEAST_PATIENCE = 8, 2000, 6
 SCORES_FOR_A_TOKEN = 10_000
 """Scoring this many items for one user costs about as much as training on one token."""
@@ -46,7 +44,7 @@ FULL_BATCH, FEWEST_STEPS = 256, 2000
 
 
 def largest_batch_sizes(policy: PolicyConfig, accelerators: int) -> tuple[int, int]:
-    """Returns the largest batch sizes that `suited_batch_sizes` gives for any log."""
+    """Returns the largest supervised and GRPO batch sizes that are chosen for any dataset."""
     least = max(USUAL_BATCH, accelerators)
     return max(least, FULL_BATCH * accelerators * policy.traits.packed), least
 
@@ -54,7 +52,7 @@ def largest_batch_sizes(policy: PolicyConfig, accelerators: int) -> tuple[int, i
 def suited_batch_sizes(
     dataset: Dataset, policy: PolicyConfig, accelerators: int
 ) -> tuple[int, int]:
-    """Returns the batch sizes of the supervised stage and of GRPO, whose rows cost far more."""
+    """Returns supervised and GRPO batch sizes for the dataset. A GRPO example costs far more."""
     most, least = largest_batch_sizes(policy, accelerators)
     size = least
     while 2 * size <= most:
@@ -72,7 +70,7 @@ def suited_settings(
     grpo: GrpoConfig,
     validation_users: int,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns the values that suit the data, for the supervised stage and for GRPO."""
+    """Returns values of the supervised and the GRPO settings that suit the dataset's size."""
     buying = len(dataset.training_sessions(browsing=False))
     scarcity = max(FEW_PURCHASES - buying, 0) / FEW_PURCHASES
     if policy.traits.packed:
@@ -104,7 +102,7 @@ def _tokens_to_learn(dataset: Dataset, policy: PolicyConfig) -> float:
 def _for_packed_rows(
     dataset: Dataset, policy: PolicyConfig, sl: SupervisedConfig, validation_users: int
 ) -> dict[str, Any]:
-    """Plans at least one whole epoch, which early stopping cannot cut short either."""
+    """Chooses supervised settings for packed sequences. Even early stopping leaves a full epoch."""
     tokens, shape = packed_tokens(dataset), packed_shape(dataset, policy, sl.histories)
     in_a_step, validations = shape.rows * shape.length, VALIDATIONS * _longer(policy)
     steps = math.ceil(_tokens_to_learn(dataset, policy) / in_a_step / validations) * validations

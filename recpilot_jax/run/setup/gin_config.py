@@ -1,4 +1,4 @@
-"""Gin's bindings become a checked, frozen `RunConfig`."""
+"""Turns gin files and bindings into a checked, frozen `RunConfig`."""
 
 import dataclasses
 import difflib
@@ -20,7 +20,7 @@ from recpilot_jax.storage.paths import locate
 
 MACROS = ("SEED", "SL_STEPS", "GRPO_STEPS", "BATCH_SIZE", "MIN_ITEM_EVENTS", "MIXTURE_OR_TASK_NAME")
 SIZES = "width", "mlp_width", "heads", "head_width", "encoder_layers", "decoder_layers", "options"
-"""The fields of `PolicyConfig` that a warm start takes from its export."""
+"""The fields of `PolicyConfig` that a warm start takes from the earlier exported model."""
 NETWORK = "PolicyConfig.network"
 _SETTINGS = [
     f"{cls.__name__}.{field.name}"
@@ -31,10 +31,10 @@ _SETTINGS = [
 
 
 class GinSettings:
-    """What a command's gin files and bindings ask for. They are read once, when this is made.
+    """The settings that a command's gin files and bindings give. The constructor reads them once.
 
-    A built-in file that adjusts a run file, such as `data/everything.gin`, adjusts `grpo.gin` if
-    it comes first.
+    If the first file is a built-in add-on, such as `data/everything.gin`, `grpo.gin` is read before
+    it.
     """
 
     def __init__(
@@ -80,7 +80,7 @@ class GinSettings:
         return self._built(RunConfig, values, **parts)
 
     def as_file(self, config: RunConfig) -> str:
-        """Returns a gin file that stands alone and gives that config, with the same macros."""
+        """Returns a self-contained gin file that gives `config`, with the user's macros kept."""
         parts = {type(part).__name__: part for part in (config, *map(vars(config).get, PARTS))}
         lines = [*self._imports, *(f"{x} = {self._bindings[x]!r}" for x in sorted(self._used))]
         for name in _SETTINGS:
@@ -92,7 +92,7 @@ class GinSettings:
         return "\n".join(lines).lstrip() + "\n"
 
     def _resolved(self, value: Any, within: tuple[str, ...] = ()) -> Any:
-        """Replaces every macro in a value, and notes that the macro is used."""
+        """Replaces every gin macro in a bound value, and notes that the macro is used."""
         if isinstance(value, Macro):
             require(value.name in self._bindings, f"The gin macro {value} is used but never set.")
             require(value.name not in within, f"The gin macro {value} refers to itself.")
@@ -105,7 +105,7 @@ class GinSettings:
         return value
 
     def _refuse_unused(self, typed: set[str]) -> None:
-        """Refuses bindings that would change nothing. `typed` are those that came from no file."""
+        """Refuses gin bindings that change nothing. `typed` names those given outside files."""
         for name in sorted(self._bindings.keys() - {*self._used, *MACROS, *_SETTINGS}):
             raise RecPilotError(f"Unknown gin binding {name}.{_suggestion(name)}")
         # A file may override what a built-in macro feeds, but then it has included the others.
@@ -118,7 +118,7 @@ class GinSettings:
             )
 
     def _built(self, cls: type, values: Mapping[str, Any], **parts: Any) -> Any:
-        """Builds one dataclass. An error names the macro behind a value, as the user typed it."""
+        """Builds the config class `cls` from gin `values`. Errors name a bad value's macro."""
         types, rules = (
             typing.get_type_hints(cls),
             pydantic.ConfigDict(strict=True, allow_inf_nan=False),

@@ -30,7 +30,7 @@ class Macro:
 
 class _Delegate(config_parser.ParserDelegate):
     def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> str:
-        """Reads `@module.Class` as that name, by which a setting names a network or a reward."""
+        """Reads `@module.Class` as the text `module.Class`, which names a network or a reward."""
         require(not evaluate, f"A setting cannot call @{scoped_configurable_name}().")
         return scoped_configurable_name
 
@@ -39,10 +39,10 @@ class _Delegate(config_parser.ParserDelegate):
 
 
 class GinReader:
-    """Collects bindings in the order that they are read, so that a later one wins."""
+    """Collects gin bindings in the order that they are read, so that a later one wins."""
 
     def __init__(self, roots: Sequence[Location] = ()) -> None:
-        """`roots` are the folders to look for files in, before the built-in ones."""
+        """`roots` are the folders to search for gin files, before the built-in folder."""
         self._roots = [*roots, BUILT_IN, BUILT_IN.parent]
         self.bindings: dict[str, Any] = {}
         """The value of each macro, and of each setting by a name such as `PolicyConfig.width`."""

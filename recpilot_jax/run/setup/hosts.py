@@ -13,7 +13,7 @@ from recpilot_jax.run.manifest import MANIFEST
 from recpilot_jax.storage.paths import Location
 
 Opened = tuple[Run, list[str]]
-"""An open run, and a message for each setting that has changed since the run's last command."""
+"""An open run, and a message for each setting that has changed since the run was last trained."""
 
 
 @contextlib.contextmanager

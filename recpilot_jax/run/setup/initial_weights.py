@@ -36,20 +36,20 @@ _STORED_NAMES = (
     "learnt",
     "learnt_until",
 )
-"""The file's keys for what `InitialWeights` holds besides the weights."""
+"""The keys in `start.safetensors` of the fields of `InitialWeights` other than the weights."""
 
 
 class InitialWeights(NamedTuple):
-    """The contents of `start.safetensors`."""
+    """A run's initial weights and the per-item arrays made with them, as in `start.safetensors`."""
 
     weights: dict[str, np.ndarray]
     offsets: Float[np.ndarray, "folds V E"]
-    """For each fold of users, what turns the item table into one counted without that fold."""
+    """For each fold of users, the offset that removes its events from the initial item table."""
     carried_ids: list[str]
-    """The items of a warm start's model that this run's vocabulary lacks. The export keeps them."""
+    """Items of a warm start's model that this run's vocabulary lacks. They are still exported."""
     carried_rows: ItemRows
     attribute_bags: Float[np.ndarray, "V 2K"] | None = None
-    """Each token's attribute embeddings and their weights, if the run trains any."""
+    """For each token, its attribute embeddings' indices and then weights, if the run has any."""
     learnt: Learnt = Learnt()
     """The purchases that a warm start's model was trained on."""
 
@@ -83,7 +83,7 @@ class InitialWeights(NamedTuple):
 
 
 def make_initial_weights(run: Run) -> InitialWeights:
-    """Makes the weights of a run that starts from nothing. Its log is counted in another thread."""
+    """Makes initial weights with no warm start, counting item co-occurrences in another thread."""
     dataset, spec, config = run.dataset, run.spec, run.config
     folds, width, is_counted = _fold_count(dataset), spec.config.width, spec.traits.item_statistics
     counting = started(lambda: FoldCounts(dataset, folds, width)) if is_counted else None
@@ -117,6 +117,6 @@ def _seen_features(dataset: Dataset) -> Float[np.ndarray, "steps C"]:
 
 
 def _fold_count(dataset: Dataset) -> int:
-    """Returns the number of folds. Each needs a purchase, which a tiny log may not have."""
+    """Returns how many folds to split users into: fewer on a tiny log, as each needs a purchase."""
     buying = dataset.training_sessions(browsing=False)
     return max(n for n in range(1, FOLDS + 1) if all(map(len, dataset.by_fold(buying, n))))

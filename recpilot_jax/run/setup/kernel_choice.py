@@ -1,4 +1,4 @@
-"""The back ends of a run's kernels, which are tried at its first start and then kept."""
+"""Chooses the back ends of a run's kernels by timing them at its first start, and stores that."""
 
 import contextlib
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def require_usable(setting: str, dtype: jnp.dtype) -> None:
 
 @contextlib.contextmanager
 def building_native_kernels(config: RunConfig) -> Iterator[None]:
-    """Compiles the C++ kernels while the block runs. If that fails, their check will say why."""
+    """Compiles the C++ kernels during a `with` block. If that fails, autotuning later says why."""
     with ThreadPoolExecutor(1) as pool:
         if config.kernels == "auto" and jax.default_backend() == "cpu":
             pool.submit(backend_named("native").require_usable, config.policy.arithmetic)
@@ -39,7 +39,7 @@ def building_native_kernels(config: RunConfig) -> Iterator[None]:
 
 
 def kept_kernels(folder: Location, config: RunConfig) -> Kernels | None:
-    """Returns the stored choice, if it is for this device and setting and is still usable."""
+    """Returns the run's stored kernel back ends, if they still work for this device and config."""
     if not (folder / KERNELS_FILE).exists():
         return None
     record = read_manifest(folder / KERNELS_FILE, VERSION, "a run folder")
@@ -56,7 +56,7 @@ def kept_kernels(folder: Location, config: RunConfig) -> Kernels | None:
 def choose_kernels(
     folder: Location, config: RunConfig, spec: PolicySpec
 ) -> tuple[Kernels, Verdicts]:
-    """Checks and times the back ends that the setting allows, and stores the choice."""
+    """Checks and times the back ends that `config.kernels` allows, and stores the choice."""
     turns = jax.device_count() // spec.item_shards * config.grpo.microbatches
     policy, histories = config.policy, config.grpo.histories // turns
     items = spec.shards.padded_size // spec.item_shards

@@ -19,9 +19,9 @@ _SCRATCH = ".preparing."
 
 @contextlib.contextmanager
 def run_lock(folder: Location, outputs: Iterable[str], report: ProgressCallback) -> Iterator[None]:
-    """Locks a run folder for the block, and clears the temporary files that a killed run left.
+    """Locks a run folder for a `with` block, and clears temporary files that a killed run left.
 
-    Only drafts of the names in `outputs` are cleared, since `infer` may be writing any other.
+    Only those for the names in `outputs` are cleared, since `infer` may be writing others.
     """
     with contextlib.ExitStack() as held:
         try:

@@ -1,4 +1,4 @@
-"""Opens a run folder for training: a new run, or an earlier one that the request fits."""
+"""Opens a run folder for training: a new run, or an earlier one that fits the given settings."""
 
 import contextlib
 import dataclasses
@@ -45,7 +45,7 @@ COUNTING = "Counting the items' initial embeddings"
 
 
 def stored_settings(folder: Location, init_from: str | None, asked: GinSettings) -> dict[str, Any]:
-    """Returns the network of the folder's run, or of a warm start's export, as gin settings.
+    """Returns as gin settings the network of the run in `folder`, or of the model `init_from`.
 
     A warm start also sets the network's sizes.
     """
@@ -73,8 +73,8 @@ def create_or_resume(
 ) -> Iterator[tuple[Run, list[str]]]:
     """Yields a new or resumed run, and a sentence for each setting that has changed.
 
-    No `data` means the demo shop. Until every check has passed, nothing is written but the lock
-    and a scratch folder.
+    With no `data`, the synthetic demo data is used. Until every check has passed, nothing is
+    written but the lock and a scratch folder.
     """
     require(not folder.is_file(), f"{folder} is a file. {ELSEWHERE}")
     require_usable(config.kernels, config.policy.arithmetic)

@@ -17,7 +17,7 @@ ELSEWHERE = "Name another run folder (--run_dir)."
 
 
 def resumed(run: Run, stored: Manifest) -> Run:
-    """Returns the run with what its folder records, or refuses a request that contradicts that."""
+    """Returns the run with the state in its `run.json`, or refuses settings that conflict."""
     old, new = stored.config, run.config
     if stored.fingerprint != run.dataset.fingerprint:
         _refuse(run, "was made from other data", changes(old.data, new.data))
@@ -42,7 +42,7 @@ def resumed(run: Run, stored: Manifest) -> Run:
 
 
 def _require_same_start(run: Run, stored: Manifest, progress: Progress) -> None:
-    """Refuses a change to anything that the first step already depended on."""
+    """Refuses to resume with another network, seed, warm start or other setting fixed at step 1."""
     old, new = stored.config, run.config
 
     def changed(name: str) -> dict[str, str]:
@@ -70,7 +70,7 @@ def _require_same_code(run: Run, stored: Manifest, names: Iterable[str], kind: s
 
 
 def _require_stage_goes_on(run: Run, progress: Progress, stage: str) -> None:
-    """Refuses fewer steps than a stage has taken, and any change to a stage that has ended."""
+    """Refuses fewer steps than supervised training or GRPO has taken, or a change after its end."""
     name, done, asked = STAGE_NAMES[stage], progress.steps[stage], run.config.stage(stage)
     require(
         asked.length >= done,
@@ -95,7 +95,7 @@ def _refuse(run: Run, what: str, differences: dict[str, str]) -> None:
 
 
 def _resolved(path: str | None) -> str | None:
-    """Returns a path in one spelling, without a request to its bucket, which may be gone."""
+    """Normalises a path for comparison, with no request to its bucket, which may be gone."""
     if path is None:
         return None
     return path.rstrip("/") if path.startswith("gs://") else str(Path(path).resolve())

@@ -28,7 +28,7 @@ def prepared(
     scratch: Path,
     report: ProgressCallback,
 ) -> Dataset:
-    """Returns data to train on. A log is prepared, unless the run folder already has its data."""
+    """Returns data to train on. An event log is prepared, unless the run folder has it already."""
     if isinstance(data, Dataset):
         require(
             config.data.holds_out or not data.config.holds_out,
@@ -50,7 +50,7 @@ def prepared(
 
 
 def _as_first_read(layout: LogFormat, stored: LogFormat) -> LogFormat:
-    """Returns the layout with a run's own value for each default that has since changed."""
+    """Returns the log format, with the run's `stored` value for each default that has changed."""
     default = named_format(layout.name)
     names = migrations.kept_by_a_run(stored.as_stored()) if layout.name == stored.name else ()
     kept = (name for name in names if getattr(layout, name) == getattr(default, name))
@@ -82,7 +82,7 @@ def _trainable(dataset: Dataset) -> Dataset:
 
 
 def moved_in(run: Run, scratch: Path) -> Run:
-    """Moves newly prepared data, and any demo shop, from the scratch folder into the run's."""
+    """Moves newly prepared data, and any demo data, from the scratch folder into the run folder."""
     fresh, data = scratch / "data", run.folder / "data"
     if run.dataset.folder == fresh:
         earlier = _earlier_data(run, data)
@@ -117,7 +117,7 @@ def _earlier_data(run: Run, data: Location) -> Dataset | None:
 
 
 def _is_outdated(earlier: Dataset, fresh: Dataset) -> bool:
-    """Says whether the same events now come with another layout or another catalogue."""
+    """Says whether the same events now come with another log format or another catalogue."""
     if earlier.format != fresh.format or not (fresh.local / store.CATALOGUE).exists():
         return earlier.format != fresh.format
     # A table in memory is prepared again at every call, so only its contents can tell.

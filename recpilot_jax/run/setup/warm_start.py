@@ -21,7 +21,7 @@ from recpilot_jax.storage.paths import locate
 
 
 class Earlier(NamedTuple):
-    """The trained weights that a run starts from, with the ids of the items in their table."""
+    """The trained weights that a warm start begins from, with the ids of their items."""
 
     weights: dict[str, np.ndarray]
     item_ids: list[str]
@@ -29,9 +29,9 @@ class Earlier(NamedTuple):
 
     @staticmethod
     def named_by(run: Run, export: str) -> "Earlier":
-        """Reads an export, and refuses one that does not fit the run.
+        """Reads the exported model at `export` for a warm start, and refuses one that does not fit.
 
-        Embeddings that came from text alone are left out, since today's data makes better ones.
+        Embeddings that came from item text alone are left out, since the new run makes better ones.
         """
         model, added = read_model(locate(export)), (COVISITS, STEERING, REWARD_VALUES)
         weights = {name: x for name, x in model.weights.items() if not name.startswith(added)}
@@ -44,7 +44,7 @@ class Earlier(NamedTuple):
 
     @staticmethod
     def within(start: InitialWeights, dataset: Dataset) -> "Earlier":
-        """Recovers the model from the initial weights of a run, since its export may be gone."""
+        """Recovers a warm start's model from a run's initial weights, as its export may be gone."""
         weights = {name: values for name, values in start.weights.items() if name != ATTRIBUTES}
         weights[TABLE] = np.concatenate([weights[TABLE], start.carried_rows])
         ids = dataset.item_ids[: dataset.tokens.num_items] + start.carried_ids
@@ -71,7 +71,7 @@ def _other_shapes(weights: dict[str, np.ndarray], run: Run) -> list[str]:
 
 
 def warm_started(start: InitialWeights, earlier: Earlier | None, run: Run) -> InitialWeights:
-    """Returns the earlier weights, with today's statistics, and embeddings for any new items."""
+    """Returns the `earlier` model's weights, with item statistics and new items from `start`."""
     if earlier is None:
         return start
     dataset, traits, old = run.dataset, run.spec.traits, earlier.weights[TABLE]

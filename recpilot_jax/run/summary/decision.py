@@ -47,7 +47,7 @@ def choice_sentence(best: str, validation: dict[str, Results], why_last: str | N
 
 
 def export_sentence(results: Results) -> str:
-    """Says which checkpoint is exported and why."""
+    """Says which checkpoint is exported and why, from the contents of `results.json`."""
     return choice_sentence(results["best"], results["validation"], results["why_last"])
 
 
@@ -107,7 +107,7 @@ def evidence(results: Results) -> str:
 
 
 def training_sentences(results: Results) -> list[str]:
-    """Says why each stage ended, and whether it was still improving."""
+    """Says why supervised training and GRPO ended, and whether each was still improving."""
     sentences = []
     for stage in (stage for stage in STAGE_NAMES if stage in results.get("training", ())):
         ending, macro = results["training"][stage], f"{stage.upper()}_STEPS"
@@ -128,7 +128,7 @@ def training_sentences(results: Results) -> list[str]:
 
 
 def clear_winners(results: Results) -> dict[str, str]:
-    """Returns the winner of each metric with a clear lead: the export, or the best baseline."""
+    """Returns, for each metric with a significant gap, who wins: the model or the best baseline."""
     return {
         metric: results["best"] if lead["low"] > 0 else lead["against"]
         for metric, lead in results["leads"].items()
@@ -137,7 +137,7 @@ def clear_winners(results: Results) -> dict[str, str]:
 
 
 def subtest_sentence(name: str, found: Results) -> str:
-    """Describes one of `SUBTESTS`, or says why it was left out."""
+    """Describes a secondary test, such as that on new visitors, or says why it was skipped."""
     subject, description = SUBTESTS[name]
     if "left_out" in found:
         return f"{subject} are not tested: {found['left_out']}."

@@ -29,7 +29,7 @@ MEASURES = {
     "distinct_endings": "a user's different last items, over the sessions sampled for them",
     "coverage": "share of the vocabulary that is in any session",
 }
-"""What each key of `trajectories` in the results measures."""
+"""What each measure of the sampled sessions means, by its key in the results' `trajectories`."""
 REWARDS = {
     "outcome": "1 if the last item was really bought",
     "process": "the similarity of its items to the real session's",
@@ -62,12 +62,12 @@ def method_label(name: str) -> str:
 
 
 def measure_label(name: str) -> str:
-    """Returns the heading for a key of `trajectories` in the results."""
+    """Returns the table heading for a measure of the sampled sessions, from its key."""
     return name.replace("share/", "share of steps: ").replace("_", " ").capitalize()
 
 
 def settings_label(baseline: dict[str, Any]) -> str:
-    """Describes the settings that validation chose for a baseline."""
+    """Describes a baseline's hyperparameters, as tuned on the validation users."""
     settings = baseline["settings"]
     wording = {"half_life": "half-life {:g} days", "neighbours": "{} neighbours", "l2": "L2 {}"}
     parts = [text.format(settings[name]) for name, text in wording.items() if name in settings]
@@ -87,7 +87,7 @@ def decimals(intervals: Iterable[Iterable[float]]) -> int:
 
 
 def interval_decimals(intervals: dict[str, dict[str, list[float]]]) -> int:
-    """Returns the decimal places for a whole table of `intervals` in the results."""
+    """Returns the decimal places for a table of confidence intervals, by method and metric."""
     return decimals(span for row in intervals.values() for span in row.values())
 
 
@@ -99,7 +99,7 @@ def figure(metric: str, value: float, places: int = 3) -> str:
 
 
 def judged_gain_label(pair: dict[str, Any]) -> str:
-    """Formats a paired difference, and says whether it is clear."""
+    """Formats a paired difference, and says whether its confidence interval excludes zero."""
     clear = "clearly better" if pair["low"] > 0 else "clearly worse" if pair["high"] < 0 else ""
     return f"{gain_label(pair)} {clear or 'within the noise'}"
 
@@ -119,7 +119,7 @@ def amount(value: float) -> str:
 
 
 def change_label(found: dict[str, Any]) -> str:
-    """Describes a figure before and after GRPO, with the paired interval of the difference."""
+    """Describes a metric before and after GRPO, with the paired interval of the difference."""
     gain = found["gain"]
     if gain["low"] == gain["high"] == 0:
         return f"stayed at {amount(found['sl'])}"
@@ -138,7 +138,7 @@ def ndcg_change(results: dict[str, Any]) -> dict[str, Any]:
 
 
 def reward_rows(results: dict[str, Any]) -> list[list[str]]:
-    """Returns the rows under `REWARD_HEADINGS`: each reward and NDCG, before and after GRPO."""
+    """Returns the rows of the table that gives each reward and NDCG, before and after GRPO."""
 
     def row(name: str, weight: str, on: str, found: dict[str, Any]) -> list[str]:
         is_same = found["gain"]["low"] == found["gain"]["high"] == 0

@@ -101,7 +101,7 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
 def sampled_users(
     test: HeldOut, samples: Int[np.ndarray, "users N T"], ranked: Ranked
 ) -> list[dict[str, Any]]:
-    """Returns the history, samples and top items of a few evenly spaced test users, to show."""
+    """Returns the history, sampled sessions and top items of a few test users, to show."""
     dataset, ids, users = test.dataset, test.dataset.item_ids, []
     for row in np.unique(np.linspace(0, len(ranked) - 1, USERS_SHOWN).astype(int)):
         session = test.sessions[row : row + 1]

@@ -119,7 +119,7 @@ def print_traces(console: Console, traces: set[Location]) -> None:
 
 
 def print_results(console: Console, results: dict[str, Any]) -> None:
-    """Prints the test's tables and then the verdict, from a `results.json` of any release."""
+    """Prints test metrics and the verdict against baselines, from any release's `results.json`."""
     lines = [*decision.training_sentences(results), decision.export_sentence(results)]
     if results["test"]:
         if leak := decision.leak_sentence(results):
@@ -178,7 +178,7 @@ def _print_subtests(console: Console, results: dict[str, Any], *names: str) -> N
 
 
 def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
-    """Prints what `compare_runs` returned."""
+    """Prints a table that compares several runs' test metrics, from `compare_runs`'s result."""
     first, made_up = rows[0], "made-up " if rows[0]["made_up_data"] else ""
     metrics = [name for name in first if "@" in name and all(name in row for row in rows)]
     ndcg = labels.metric_label(next(name for name in metrics if name.startswith("ndcg")))

@@ -1,1 +1,1 @@
-"""The training stages of a run, with their batches, logs and progress display."""
+"""A run's supervised training and GRPO, with their batches, metric logs and progress display."""

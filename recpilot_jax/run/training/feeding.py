@@ -1,4 +1,4 @@
-"""The inputs of each stage's steps, on the mesh: its first state and its batches."""
+"""Puts the inputs of supervised training and GRPO on the mesh: the first state and the batches."""
 
 import math
 from collections.abc import Iterator
@@ -26,12 +26,12 @@ from recpilot_jax.run.setup.initial_weights import InitialWeights
 
 
 def by_item(run: Run, rows: Any) -> Array | None:
-    """Puts an array with a row for each token on the mesh, sharded as the table is."""
+    """Puts an array with a row for each token on the mesh, sharded as the item table is."""
     return None if rows is None else on_mesh({TABLE: rows}, run.mesh)[TABLE]
 
 
 def first_state(run: Run, stage: str, params: Params) -> TrainState:
-    """Builds a stage's first state from weights on the mesh. GRPO's also has any steering."""
+    """Builds the first training state of `stage` (`sl` or `grpo`), with any steering weights."""
     config = run.config
     key_data = jax.random.key_data(jax.random.split(jax.random.key(config.seed)))
     key_data = np.asarray(key_data)[int(stage == "grpo")]
@@ -47,7 +47,7 @@ def first_state(run: Run, stage: str, params: Params) -> TrainState:
 
 
 def loader_for(run: Run, stage: str) -> Loader:
-    """Returns the source of a stage's batches."""
+    """Returns the batch loader for supervised training (`sl`) or for `grpo`."""
     config, dataset, rows = run.config, run.dataset, run.config.stage(stage).histories
     browsing, seed = stage == "sl" and config.sl.browsing_sessions, config.seed + (stage == "grpo")
     if config.seqio_task:
@@ -63,9 +63,10 @@ def loader_for(run: Run, stage: str) -> Loader:
 def step_inputs(
     run: Run, stage: str, progress: Progress, start: InitialWeights, bags: Array | None
 ) -> Iterator[tuple[Any, ItemInputs]]:
-    """Yields the rest of a stage's batches on the mesh, each with the `ItemInputs` of its fold.
+    """Yields a training stage's remaining batches on the mesh, each with its per-item arrays.
 
-    It may change `start`, which is too large to copy.
+    Those arrays depend on the batch's fold of users. `bags` has the items' attributes. The initial
+    weights `start` may be changed in place, since they are too large to copy.
     """
     config, of_negatives = run.config, None
     if stage == "grpo":

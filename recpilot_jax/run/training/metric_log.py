@@ -41,7 +41,7 @@ class MetricLog:
         self._add_event(progress.total_steps + 1, session_log={"status": SessionLog.START})
 
     def write(self, stage: str, step: int, run_step: int, values: dict[str, float]) -> None:
-        """Logs metrics. `step` counts within the stage, and `run_step` over all stages."""
+        """Logs metrics. `step` counts within `stage`, and `run_step` over supervised and GRPO."""
         row = {"version": VERSION, "stage": stage, "step": step} | values
         with writing(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")

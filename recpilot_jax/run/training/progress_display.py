@@ -46,13 +46,13 @@ class TerminalBar(Progress):
     def __init__(
         self, console: Console, *columns: str | ProgressColumn, first_line: float, **options: Any
     ) -> None:
-        """The first plain line is due after `first_line` seconds. `options` go to `Progress`."""
+        """Off a terminal, text starts after `first_line` seconds. `options` go to `Progress`."""
         super().__init__(*columns, console=console, disable=not console.is_interactive, **options)
         self.began = time.monotonic()
         self._next_line = self.began + first_line
 
     def line_is_due(self) -> bool:
-        """Returns whether to print a plain line now. If so, the wait for the next one begins."""
+        """Returns whether to print progress as text now, and if so restarts the wait."""
         if is_due := self.disable and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + SECONDS_BETWEEN_LINES
         return is_due

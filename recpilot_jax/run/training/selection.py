@@ -1,4 +1,4 @@
-"""Which checkpoint and stage a run exports, and with what weight of co-visitation counts."""
+"""Which supervised or GRPO checkpoint a run exports, and with what co-visitation weight."""
 
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.config import RunConfig
@@ -7,7 +7,7 @@ UNVALIDATED_COVISIT_WEIGHT = 1.0
 
 
 def why_last(config: RunConfig, stage: str) -> str | None:
-    """Says why a stage keeps its last checkpoint, or returns None if validation chooses one."""
+    """Says why a training stage keeps its last checkpoint, or None if validation picks one."""
     reasons = {
         "untested": not config.data.holds_out,
         "last": config.keeps == "last",
@@ -18,7 +18,7 @@ def why_last(config: RunConfig, stage: str) -> str | None:
 
 
 def chosen_stage(config: RunConfig, progress: Progress) -> str:
-    """Returns the stage to export. If validation decides, the supervised stage wins a tie."""
+    """Returns which weights to export: `sl` (supervised) or `grpo`. `sl` wins a validation tie."""
     if "grpo" not in progress.best:
         return "sl"
     sl, grpo = (progress.best[stage]["ndcg@10"] for stage in ("sl", "grpo"))
@@ -26,7 +26,7 @@ def chosen_stage(config: RunConfig, progress: Progress) -> str:
 
 
 def follower_weight(config: RunConfig, progress: Progress) -> float:
-    """Returns the weight of co-visitation counts: the user's, or else what validation chose."""
+    """Returns the weight of co-visitation counts: as configured, or else as tuned on validation."""
     weight = config.candidates.follower_weight
     if weight is None:
         weight = progress.follower_weight if config.data.holds_out else UNVALIDATED_COVISIT_WEIGHT

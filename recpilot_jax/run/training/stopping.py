@@ -32,7 +32,7 @@ class StopNotice:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """Catches SIGTERM and SIGHUP in the block. In a cluster, JAX's runtime catches SIGTERM."""
+        """Catches SIGTERM and SIGHUP in a `with` block. In a cluster, JAX catches SIGTERM."""
         with contextlib.ExitStack() as held:
             if not jax.distributed.is_initialized():
                 for number in (signal.SIGTERM, signal.SIGHUP):

@@ -1,4 +1,4 @@
-"""The two stages of a run, from wherever its last checkpoint left them."""
+"""Runs supervised training and then GRPO, from wherever the run's last checkpoint left them."""
 
 import contextlib
 import dataclasses
@@ -43,7 +43,7 @@ class TrainingListener(Protocol):
 
 
 class Trainer:
-    """Trains a run's stages, validates them, and keeps each stage's best weights in `best`."""
+    """Runs supervised training and GRPO with validation, and keeps each one's best weights."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Trainer:
         listener: TrainingListener,
         profile: Location | None = None,
     ) -> None:
-        """`profile` is a folder in which to write a profiler trace of each stage."""
+        """`profile` is a folder for profiler traces of a few supervised and GRPO steps."""
         self._profile = profile
         self._run, self._evaluator, self._listener = run, evaluator, listener
         latest = run.checkpoints.latest()
@@ -93,7 +93,7 @@ class Trainer:
         writer: CheckpointWriter,
         unsaved: contextlib.ExitStack,
     ) -> None:
-        """Trains a stage. From its first step until `unsaved` closes, SIGTERM waits for a save."""
+        """Runs the `sl` or `grpo` stage. Until `unsaved` closes, SIGTERM waits for a checkpoint."""
         run, progress, config = self._run, self.progress, self._run.config.stage(stage)
         run.stopwatch.begin("compile")
         state, batches = self._begin(stage)
@@ -148,7 +148,7 @@ class Trainer:
         writer.wait()
 
     def _validate(self, stage: str, step: int, state: TrainState) -> dict[str, float]:
-        """Validates the weights, and keeps them if they are the stage's best so far."""
+        """Validates the weights, and keeps them if they are the best so far of `stage`."""
         params = state.params
         if self._run.config.is_packed(stage):
             params = self._current(state, self._bags)
