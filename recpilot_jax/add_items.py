@@ -1,36 +1,29 @@
 """Adds a catalogue's new items to an exported model, from their titles and attributes alone."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("add_items")
 
 import dataclasses
-from collections.abc import Sequence
 
 from recpilot_jax.catalogue.text import item_text
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_bad_rows_flag, add_catalogue_flags, read_options_of
 from recpilot_jax.data.id_match import KnownIds
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.model.bundle import read_model, require_room, write_bundle
 from recpilot_jax.model.catalogue_reading import read_any_catalogue
 from recpilot_jax.model.new_items import with_added_items
-from recpilot_jax.storage.paths import locate
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("add_items", __doc__)
-    parser.add_argument("--model", type=locate, required=True, help="an export folder")
-    parser.add_argument(
-        "--out",
-        type=locate,
-        required=True,
-        metavar="MODEL",
-        help="the folder to write, which may be --model",
-    )
-    add_bad_rows_flag(parser)
+    add = Flags(parser)
+    add.path("--model", "MODEL", "an export folder")
+    add.path("--out", "MODEL", "the folder to write, which may be --model")
+    add_bad_rows_flag(add)
     add_catalogue_flags(parser, required=True)
     flags = parser.parse_args(argv)
 
@@ -56,7 +49,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         blank := model.text.pieces.unreadable([item_text(listed[item]) for item in added])
     ):
         print(f"{blank:,} have no text that the model can read, and got an average item's row.")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,19 +1,18 @@
 """Answers a question from the shop's log, reviews and catalogue, and cites the rows."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("ask")
 
 import argparse
 import asyncio
 import sys
-from collections.abc import Sequence
 
 import recpilot_jax
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.cli.agent_flags import add_ways_flag, catalogue_of
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import (
     add_catalogue_flags,
     add_log_flags,
@@ -33,26 +32,25 @@ from recpilot_jax.research.sandbox import SqlLimits
 from recpilot_jax.research.shop import ShopDatabase, read_sources
 from recpilot_jax.research.tree import ResearchStep
 from recpilot_jax.storage.files import write_json, write_text
-from recpilot_jax.storage.paths import locate
 
 LONGEST_QUESTION, MOST_CANDIDATES = 2000, 100
 
 
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser("ask", __doc__)
-    add = parser.add_argument
-    add("question", type=printable, help="the question, in quotes")
-    add("--data", required=True, metavar="LOG", help="the shop's log of events")
-    add("--user", metavar="ID", help="the user whose own events and reviews the agent may read")
-    add("--among", nargs="+", action="extend", default=[], metavar="ITEM", help="items to compare")
-    add("--model", metavar="EXPORT", help="a trained model to ask for recommendations")
-    add("--search_url", metavar="URL", help="a SearXNG endpoint, in place of the full-text search")
-    add("--out", type=locate, metavar="DIR", help="gets the answer's JSON and a page of its steps")
+    parser.add_argument("question", type=printable, help="the question, in quotes")
+    add = Flags(parser)
+    add("--data", "LOG", "the shop's log of events", required=True)
+    add("--user", "ID", "the user whose own events and reviews the agent may read")
+    add("--among", "ITEM", "items to compare", nargs="+", action="extend", default=[])
+    add("--model", "EXPORT", "a trained model to ask for recommendations")
+    add("--search_url", "URL", "a SearXNG endpoint, in place of the full-text search")
+    add.path("--out", "DIR", "gets the answer's JSON and a page of its steps", required=False)
     add_research_flags(parser, planner="inspiring", steps=12)
-    add = parser.add_argument_group("limits on each SQL query").add_argument
-    add("--sql_seconds", type=float, default=SqlLimits.seconds, metavar="N", help="default: 10")
-    add("--sql_megabytes", type=int, default=SqlLimits.megabytes, metavar="N", help="default: 1000")
-    add("--sql_rows", type=int, default=SqlLimits.rows, metavar="N", help="default: 20")
+    add = Flags(parser.add_argument_group("limits on each SQL query"))
+    add("--sql_seconds", "N", "its time", type=float, default=SqlLimits.seconds)
+    add("--sql_megabytes", "N", "its memory", type=int, default=SqlLimits.megabytes)
+    add("--sql_rows", "N", "the rows of its result", type=int, default=SqlLimits.rows)
     add_log_flags(parser)
     add_catalogue_flags(parser, required=True)
     add_ways_flag(parser.add_argument_group("the items' attributes"))
@@ -77,7 +75,7 @@ def _show(step: ResearchStep) -> None:
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     flags = parse(argv)
     import_extra("openai", "ask")
     search = import_extra("recpilot_jax.research.search", "ask")
@@ -109,7 +107,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         write_text(page := flags.out / f"{name}.html", answer.as_html())
         print(f"Page: {page}")
     require(not answer.failure, answer.failure or "")
-
-
-if __name__ == "__main__":
-    main()

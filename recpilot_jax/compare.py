@@ -1,12 +1,11 @@
 """Compares finished runs that share a test set, by paired differences from the first run."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("compare")
 
 import json
-from collections.abc import Sequence
 
 from recpilot_jax.cli.command import errors_as_messages, make_parser
 from recpilot_jax.evaluation.comparing import compare_runs
@@ -15,7 +14,7 @@ from recpilot_jax.storage.paths import locate
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("compare", __doc__)
     parser.add_argument("runs", nargs="+", type=locate, metavar="RUN", help="a run folder")
     parser.add_argument("--k", type=int, help="cutoff; default: the first run's EvaluationConfig.k")
@@ -27,7 +26,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(json.dumps(rows, indent=2))
     else:
         print_comparison(make_console(), rows)
-
-
-if __name__ == "__main__":
-    main()

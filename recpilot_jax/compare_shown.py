@@ -1,15 +1,14 @@
 """Compares served models in an A/B test, by what users did with the items that they were shown."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("compare_shown")
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, read_options_of
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.reading.aliases import join_items
@@ -29,28 +28,14 @@ _LEFT_OUT = {
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("compare_shown", __doc__)
-    parser.add_argument(
-        "--shown",
-        nargs="+",
-        required=True,
-        metavar="FILE",
-        help="the files that `serve --shown_log` wrote",
-    )
-    parser.add_argument("--data", required=True, metavar="LOG", help="the events of the same days")
-    parser.add_argument(
-        "--hours",
-        type=float,
-        default=24,
-        help="the attribution window after an item is shown; default: 24",
-    )
-    parser.add_argument(
-        "--baseline",
-        metavar="DIGEST",
-        help="the model to compare the others with; default: the first in the shown logs",
-    )
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add = Flags(parser)
+    add("--shown", "FILE", "the files that `serve --shown_log` wrote", nargs="+", required=True)
+    add("--data", "LOG", "the events of the same days", required=True)
+    add("--hours", "HOURS", "the attribution window after an item is shown", type=float, default=24)
+    add("--baseline", "DIGEST", "the model to compare with; default: the first in the shown logs")
+    add.switch("--json", "print the figures as JSON")
     add_log_flags(parser)
     add_catalogue_flags(parser)
     flags = parser.parse_args(argv)
@@ -110,7 +95,3 @@ def _gain(gain: dict[str, Any], against: str) -> str:
     if gain["low"] is not None and not gain["low"] <= 0 <= gain["high"]:
         verdict = "clearly above" if gain["mean"] > 0 else "clearly below"
     return f"{verdict} {against}: {_figure(gain, '+.2%').replace('%', '')} points"
-
-
-if __name__ == "__main__":
-    main()

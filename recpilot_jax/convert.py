@@ -1,14 +1,13 @@
 """Converts the paper's network to T5X or transformers and back, or prepared data to TFDS."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("convert")
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
@@ -19,17 +18,13 @@ from recpilot_jax.storage.paths import locate
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("convert", __doc__)
     parser.add_argument("--to", required=True, choices=("t5x", "transformers", "recpilot", "tfds"))
-    parser.add_argument("--out", type=locate, required=True, metavar="DIR", help="new or empty")
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument(
-        "--model", type=locate, help="an export; for --to recpilot, a transformers T5 folder"
-    )
-    source.add_argument(
-        "--data", type=locate, metavar="DIR", help="prepared data; gin shapes its examples"
-    )
+    Flags(parser).path("--out", "DIR", "new or empty")
+    add = Flags(parser.add_mutually_exclusive_group(required=True))
+    add("--model", "MODEL", "an export; for --to recpilot, a transformers T5 folder", type=locate)
+    add("--data", "DIR", "prepared data; gin shapes its examples", type=locate)
     flags = parse_with_gin_flags(parser, argv)
     needed = "data" if flags.to == "tfds" else "model"
     require(getattr(flags, needed) is not None, f"--to {flags.to} takes --{needed}.")
@@ -59,7 +54,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             transformers_t5.read(flags.model, draft)
     print(f"Wrote {flags.out}")
-
-
-if __name__ == "__main__":
-    main()

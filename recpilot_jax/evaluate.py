@@ -1,16 +1,15 @@
 """Re-tests a run against the baselines, or scores an exported model on a test of your own."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("evaluate")
 
 import argparse
 import json
 import sys
-from collections.abc import Sequence
 
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, read_keywords
 from recpilot_jax.errors import require
 from recpilot_jax.model.recommender import Recommender
@@ -19,51 +18,30 @@ from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.summary.terminal import make_console, print_results
 from recpilot_jax.storage.caches import keep_compiled_programs
-from recpilot_jax.storage.paths import Location, locate
+from recpilot_jax.storage.paths import locate
 
 NOT_PASSED = 3
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("evaluate", __doc__)
-    tested = parser.add_mutually_exclusive_group(required=True)
-    tested.add_argument("--run_dir", type=locate, metavar="RUN", help="a run to test again")
-    tested.add_argument("--model", type=locate, help="an export, to score on --test")
-    own = parser.add_argument_group("a test of your own", "These go with --model.")
-    own.add_argument("--data", metavar="LOG", help="the events before the test")
-    own.add_argument("--test", metavar="TABLE", help="the later purchases to test on")
-    own.add_argument(
-        "--against",
-        type=locate,
-        metavar="MODEL",
-        help=f"an export to compare with; exits with {NOT_PASSED} if --model may be worse",
-    )
-    own.add_argument(
-        "--max_loss",
-        type=float,
-        default=MAX_LOSS,
-        metavar="SHARE",
-        help="with --against, the share of NDCG that --model may lose; default: %(default)s",
-    )
-    own.add_argument(
-        "--test_days",
-        type=int,
-        metavar="N",
-        help="with --against, test on the log's last N days; default: as in --model's own test",
-    )
-    own.add_argument("--k", type=int, help="the length of the lists; default: 10")
-    own.add_argument("--deny_seen", action="store_true", help="list no item of the user's past")
-    own.add_argument(
-        "--in_session", action="store_true", help="the test continues each user's last session"
-    )
-    own.add_argument("--now", metavar="TIME", help="tell the model when the test begins")
-    own.add_argument(
-        "--price_column",
-        default="",
-        metavar="NAME",
-        help="the column of prices in --items, for revenue",
-    )
+    add = Flags(parser.add_mutually_exclusive_group(required=True))
+    add("--run_dir", "RUN", "a run to test again", type=locate)
+    add("--model", "MODEL", "an export, to score on --test", type=locate)
+    add = Flags(parser.add_argument_group("a test of your own", "These go with --model."))
+    add("--data", "LOG", "the events before the test")
+    add("--test", "TABLE", "the later purchases to test on")
+    add("--k", "K", "the length of the lists; default: 10", type=int)
+    add.switch("--deny_seen", "list no item of the user's past")
+    add.switch("--in_session", "the test continues each user's last session")
+    add("--now", "TIME", "tell the model when the test begins")
+    add("--price_column", "NAME", "the column of prices in --items, for revenue", default="")
+    about = f"These go with --model. The exit status is {NOT_PASSED} if --model may be the worse."
+    add = Flags(parser.add_argument_group("a comparison with another export", about))
+    add("--against", "MODEL", "the export to compare with", type=locate)
+    add("--max_loss", "SHARE", "the share of NDCG that may be lost", type=float, default=MAX_LOSS)
+    add("--test_days", "N", "test on the log's last N days; default: as --model did", type=int)
     add_log_flags(parser)
     add_catalogue_flags(parser)
     flags = parser.parse_args(argv)
@@ -78,11 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"--{name} goes with --model. A run is tested on its own data; to change how, repeat "
             "its `train` command with settings such as --gin.EvaluationConfig.k=20.",
         )
-    _test_run(flags.run_dir)
-
-
-def _test_run(folder: Location) -> None:
-    run = load_run(folder)
+    run = load_run(flags.run_dir)
     (progress, _, best), evaluator = run.trained(), Evaluator(run)
     evaluator.rescore(progress, best)
     print_results(make_console(), evaluator.test(progress, best))
@@ -109,7 +83,3 @@ def _score_export(flags: argparse.Namespace) -> None:
     print(json.dumps(found, indent=2))
     if found["verdict"] not in PASSES:
         sys.exit(NOT_PASSED)
-
-
-if __name__ == "__main__":
-    main()

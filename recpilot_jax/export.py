@@ -1,31 +1,26 @@
 """Writes a run's best checkpoint, of either stage, as a self-contained model folder."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("export")
 
-from collections.abc import Sequence
 
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.run.exporting import export
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.summary.decision import choice_sentence
 from recpilot_jax.run.training.selection import chosen_stage, why_last
 from recpilot_jax.storage.caches import keep_compiled_programs
-from recpilot_jax.storage.paths import locate
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("export", __doc__)
-    parser.add_argument(
-        "--run_dir", type=locate, required=True, metavar="RUN", help="the run to export"
-    )
-    parser.add_argument(
-        "--out", type=locate, required=True, metavar="MODEL", help="the folder to write"
-    )
+    add = Flags(parser)
+    add.path("--run_dir", "RUN", "the run to export")
+    add.path("--out", "MODEL", "the folder to write")
     flags = parser.parse_args(argv)
 
     keep_compiled_programs()
@@ -36,7 +31,3 @@ def main(argv: Sequence[str] | None = None) -> None:
     stage = chosen_stage(run.config, progress)
     print(choice_sentence(stage, progress.best, why_last(run.config, stage)))
     print(f"Wrote {flags.out}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,12 +1,11 @@
 """Records what a shopper bought or viewed, so that their later reports reflect it."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("feedback")
 
 import asyncio
-from collections.abc import Sequence
 from pathlib import Path
 
 import pydantic
@@ -17,7 +16,7 @@ from recpilot_jax.cli.agent_flags import (
     catalogue_of,
     existing_memory,
 )
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.llm_flags import add_llm_flags, llm_of
 from recpilot_jax.errors import RecPilotError, first_fault
 from recpilot_jax.reports.agent import Agent
@@ -26,15 +25,15 @@ from recpilot_jax.reports.language import Language
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("feedback", __doc__)
-    add = parser.add_argument
-    add("--memory", type=Path, required=True, metavar="FILE", help="the memory file of `report`")
-    add("--user", metavar="ID", help="the shopper; needed unless --report is given")
-    add("--report", metavar="ID", help="the report that the shopper saw; default: their newest")
-    add("--bought", nargs="+", action="extend", default=[], metavar="ITEM", help="item ids")
-    add("--viewed", nargs="+", action="extend", default=[], metavar="ITEM", help="item ids")
-    add("--id", help="an order's or a session's id, so that repeated feedback counts once")
+    add = Flags(parser)
+    add("--memory", "FILE", "the memory file of `report`", type=Path, required=True)
+    add("--user", "ID", "the shopper; needed unless --report is given")
+    add("--report", "ID", "the report that the shopper saw; default: their newest")
+    add("--bought", "ITEM", "item ids", nargs="+", action="extend", default=[])
+    add("--viewed", "ITEM", "item ids", nargs="+", action="extend", default=[])
+    add("--id", "ID", "an order's or a session's id, so that repeated feedback counts once")
     add_attribute_flags(parser)
     add_language_flags(parser)
     add_llm_flags(parser)
@@ -49,7 +48,3 @@ def main(argv: Sequence[str] | None = None) -> None:
     language = Language(flags.language or code, flags.currency or currency)
     agent = Agent(catalogue_of(flags), memory, llm_of(flags, memory.cache), language=language)
     print(asyncio.run(learn(agent, feedback)).model_dump_json(indent=2))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,9 +1,9 @@
 """Writes ranked items for each user of a log, or a table of scores, related items or vectors."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("infer")
 
 import argparse
 import asyncio
@@ -11,10 +11,9 @@ import contextlib
 import dataclasses
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
-from recpilot_jax.cli import infer_flags
 from recpilot_jax.cli.answer_flags import (
     filters_of,
     ids_of,
@@ -25,6 +24,7 @@ from recpilot_jax.cli.answer_flags import (
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.cli.counter import counting
 from recpilot_jax.cli.data_flags import read_options_of
+from recpilot_jax.cli.infer_flags import parse
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.tidying import rows_by_id
@@ -61,18 +61,10 @@ class OutputSummary:
     warnings: list[str] = dataclasses.field(default_factory=list)
 
     def show(self, written: str, out: Location) -> None:
-        print(
-            f"Wrote {written} for {self.users:,} users to {out}",
-            *self.warnings,
-            sep="\n",
-            flush=True,
-        )
+        wrote = f"Wrote {written} for {self.users:,} users to {out}"
+        print(wrote, *self.warnings, sep="\n", flush=True)
         if self.empty_lists:
             print(f"Users for whom the filters leave no item: {self.empty_lists:,}.")
-
-
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    return infer_flags.parse(argv, __doc__)
 
 
 @contextlib.contextmanager
@@ -190,8 +182,8 @@ def write(
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
-    flags = parse(argv)
+def main(argv: list[str] | None = None) -> None:
+    flags = parse(argv, __doc__)
     client = report_client_of(flags)
     keep_compiled_programs()
     predictor = Predictor(flags.model)
@@ -230,7 +222,3 @@ def _write_and_send(
         with counting("Sent for reports", summary.users) as sent:
             asyncio.run(deliver(client, map(json.loads, copy), receipts, sent))
     print(f"The report service has them all. {receipts} lists the pages.")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,27 +1,26 @@
 """Shows or deletes what the report agent remembers about a user."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("memory")
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.cli.agent_flags import existing_memory
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.errors import require
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("memory", __doc__)
     parser.add_argument("--memory", type=Path, required=True, metavar="FILE", help="from `report`")
-    add = parser.add_mutually_exclusive_group(required=True).add_argument
-    add("--show", metavar="USER", help="print what is stored about a user, as JSON")
-    add("--delete", metavar="USER", help="delete what is stored about a user, and their pages")
-    add("--expire", type=float, metavar="DAYS", help="delete all reports older than this")
+    add = Flags(parser.add_mutually_exclusive_group(required=True))
+    add("--show", "USER", "print what is stored about a user, as JSON")
+    add("--delete", "USER", "delete what is stored about a user, and their pages")
+    add("--expire", "DAYS", "delete all reports older than this", type=float)
     flags = parser.parse_args(argv)
     memory, user = existing_memory(flags.memory), flags.show or flags.delete or ""
     if flags.show is not None:
@@ -31,7 +30,3 @@ def main(argv: Sequence[str] | None = None) -> None:
     else:
         require(flags.expire >= 0, "--expire must be at least 0.")
         print(f"Reports deleted: {memory.expire_reports(flags.expire):,}.")
-
-
-if __name__ == "__main__":
-    main()

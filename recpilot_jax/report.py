@@ -1,14 +1,14 @@
 """Writes a page of buying advice for each shopper from `infer`'s records, or serves such pages."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("report")
 
 import argparse
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -17,7 +17,7 @@ from rich.progress import track
 from recpilot_jax.catalogue.items import Catalogue
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.cli.agent_flags import add_attribute_flags, add_language_flags, catalogue_of
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import layout_of, read_options_of
 from recpilot_jax.cli.llm_flags import add_embedding_flags, add_llm_flags, embedder_of, llm_of
 from recpilot_jax.cli.research_flags import add_research_flags, budget_of, reviews_of
@@ -43,18 +43,18 @@ TOKEN_VARIABLE = "RECPILOT_REPORT_TOKEN"
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("report", __doc__)
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--trajectories", type=locate, metavar="FILE", help="records from `infer`")
     mode.add_argument("--serve", action="store_true", help="receive records over HTTP")
-    add = parser.add_argument
-    add("--out", type=locate, metavar="DIR", help="gets each report's HTML, Markdown and JSON")
-    add("--user", action="append", metavar="ID", help="only this user's records; may be repeated")
-    add("--memory", type=Path, metavar="FILE", help="default: DIR.memory.sqlite, beside --out")
-    add("--notice", default="", metavar="TEXT", help="text to show at the top of every report")
-    add("--queue", type=int, default=256, metavar="N", help="most reports queued; default: 256")
-    add("--public_url", default="", metavar="URL", help="the service's address for shoppers")
+    add = Flags(parser)
+    add("--out", "DIR", "gets each report's HTML, Markdown and JSON", type=locate)
+    add("--user", "ID", "only this user's records; may be repeated", action="append")
+    add("--memory", "FILE", "default: DIR.memory.sqlite, beside --out", type=Path)
+    add("--notice", "TEXT", "text to show at the top of every report", default="")
+    add("--queue", "N", "most reports queued", type=int, default=256)
+    add("--public_url", "URL", "the service's address for shoppers", default="")
     add_attribute_flags(parser)
     add_language_flags(parser)
     add_llm_flags(parser)
@@ -178,7 +178,3 @@ def _print_totals(batch: BatchWriter, memory_file: Path) -> None:
         print(f"Items that the catalogue lacks: {len(missing):,} ({named}).")
     if batch.first_page:
         print(f"Memory: {memory_file}\nReport: {batch.first_page}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,16 +1,15 @@
 """Serves an exported model over HTTP: recommendations, scores, related items and vectors."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("serve")
 
 import argparse
 import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 
 from recpilot_jax.cli.answer_flags import (
@@ -19,7 +18,7 @@ from recpilot_jax.cli.answer_flags import (
     read_catalogue_of,
     report_client_of,
 )
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.model.bundle import ARTEFACTS
@@ -29,7 +28,6 @@ from recpilot_jax.model.programs import ACCELERATOR_BATCH, batch_sizes
 from recpilot_jax.serving.deployment import Deployment
 from recpilot_jax.serving.shown_log import ShownLog
 from recpilot_jax.storage.caches import keep_compiled_programs
-from recpilot_jax.storage.paths import locate
 from recpilot_jax.web.listening import add_listening_flags, bind, listen
 
 TOKEN = "RECPILOT_SERVE_TOKEN"
@@ -43,25 +41,17 @@ def _sizes(text: str) -> list[int]:
     return sorted(map(int, names))
 
 
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = make_parser("serve", __doc__)
-    parser.add_argument(
-        "--model", type=locate, required=True, help="an export folder; SIGHUP reloads it"
+    add = Flags(parser)
+    add.path("--model", "MODEL", "an export folder; SIGHUP reloads it")
+    about = (
+        f"the batch sizes to compile, from {SIZES}. With only the largest of this device's default "
+        "sizes, scores equal those of `infer` to the last digit"
     )
-    parser.add_argument(
-        "--batch_sizes",
-        type=_sizes,
-        default=",".join(map(str, batch_sizes())),
-        metavar="N,...",
-        help=f"the batch sizes to compile, from {SIZES}; default: %(default)s on this device. With "
-        "only the largest default size, scores equal those of `infer` to the last digit",
-    )
-    parser.add_argument(
-        "--queue", type=int, default=128, metavar="N", help="requests that may wait; default: 128"
-    )
-    parser.add_argument(
-        "--shown_log", type=Path, metavar="FILE", help="log each response's items to this file"
-    )
+    add("--batch_sizes", "N,...", about, type=_sizes, default=",".join(map(str, batch_sizes())))
+    add("--queue", "N", "requests that may wait", type=int, default=128)
+    add("--shown_log", "FILE", "log each response's items to this file", type=Path)
     add_listening_flags(parser, 8000, TOKEN)
     add_answer_flags(parser)
     flags = parser.parse_args(argv)
@@ -78,7 +68,7 @@ def _reload_when(asked: threading.Event, deployment: Deployment) -> None:
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     flags = parse(argv)
     service = import_extra("recpilot_jax.serving.service", "serve")
     reports = report_client_of(flags)
@@ -104,7 +94,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         threading.Thread(target=_reload_when, args=(hung_up, deployment), daemon=True).start()
         app = service.make_service(deployment, token, flags.queue, reports, shown)
         listen(app, bound)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,14 +1,14 @@
 """Evaluates recommenders on shoppers simulated from a log, and writes the results as a web page."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("simulate")
 
 import argparse
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from recpilot_jax.cli.agent_flags import catalogue_of
@@ -77,7 +77,7 @@ def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     flags = parse(argv, __doc__)
     study = import_extra(f"recpilot_jax.simulation.studies.{flags.study}", "simulate").study
     from recpilot_jax.simulation.page import write_findings
@@ -96,7 +96,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         costs = context.player.costs
         print(f"Calls: {costs.usage.calls:,}. Questions with no valid reply: {costs.unanswered:,}.")
     print(f"Page: {flags.out / 'index.html'}\nFigures: {flags.out / 'results.json'}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,15 +1,13 @@
 """Compiles a run for GPUs or TPUs that need not be present, and says whether it fits in memory."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("size")
 
-import argparse
 import sys
-from collections.abc import Sequence
 
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.errors import require
 from recpilot_jax.policy.networks.registry import named_network
@@ -23,17 +21,19 @@ DOES_NOT_FIT = 3
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
-    flags = parse_with_gin_flags(_parser(), argv)
+def main(argv: list[str] | None = None) -> None:
+    parser = make_parser("size", __doc__)
+    add = Flags(parser)
+    add("--topology", "TOPOLOGY", "such as v5e:8x8, h100:4x8 or cpu:4", required=True)
+    add("--num_items", "N", "the prepared summary.json's `items`", type=int, required=True)
+    flags = parse_with_gin_flags(parser, argv)
     config = gin_settings(flags, "grpo.gin").config()
     require(0 < flags.num_items <= MOST_ITEMS, f"--num_items must be from 1 to {MOST_ITEMS:,}.")
     target, tokens = target_named(flags.topology), Tokens(flags.num_items, len(config.data.actions))
     chips = len(target.devices) * (target.platform != "cpu")
     config = config.with_batch_sizes(*largest_batch_sizes(config.policy, chips))
-    shards, network = (
-        config.item_shards or len(target.devices),
-        named_network(config.policy.network),
-    )
+    shards = config.item_shards or len(target.devices)
+    network = named_network(config.policy.network)
     spec = PolicySpec(config.policy, tokens, False, item_shards=shards, own_network=network)
     plan = target.plan(spec, config.kernels)
     held, even = plan.table_bytes()
@@ -65,20 +65,3 @@ def main(argv: Sequence[str] | None = None) -> None:
     if not fits:
         print("Raise RunConfig.item_shards, or a stage's microbatches.")
         sys.exit(DOES_NOT_FIT)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = make_parser("size", __doc__)
-    parser.add_argument("--topology", required=True, help="such as v5e:8x8, h100:4x8 or cpu:4")
-    parser.add_argument(
-        "--num_items",
-        type=int,
-        required=True,
-        metavar="N",
-        help="the vocabulary's size: `items` in the prepared summary.json",
-    )
-    return parser
-
-
-if __name__ == "__main__":
-    main()

@@ -1,14 +1,13 @@
 """Trains GRPO at several weights of one reward, and draws the reward against the accuracy."""
 
-if __name__ == "__main__":  # A signal may come during the imports below.
-    from recpilot_jax.process.signals import exit_on_signals
+if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
+    from recpilot_jax.cli import launch
 
-    exit_on_signals()
+    launch("sweep")
 
 import math
-from collections.abc import Sequence
 
-from recpilot_jax.cli.command import errors_as_messages, make_parser
+from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.errors import require
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.rewards.ready_rewards import USAGE
@@ -16,20 +15,19 @@ from recpilot_jax.run.summary.terminal import make_console, print_table
 from recpilot_jax.run.training.progress_display import breaking_silence
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.files import require_replaceable
-from recpilot_jax.storage.paths import locate
 from recpilot_jax.sweeping.page import PAGE, RESULTS, findings, table, write_sweep
 from recpilot_jax.sweeping.training import sweep
 
 
 @errors_as_messages()
-def main(argv: Sequence[str] | None = None) -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = make_parser("sweep", __doc__)
-    add = parser.add_argument
-    add("--run_dir", type=locate, required=True, metavar="RUN", help="past its supervised stage")
-    add("--reward", required=True, metavar="NAME", help=f"module.function, or one of {USAGE}")
-    add("--weights", type=float, nargs="+", metavar="W", help="default: four that suit the reward")
-    add("--steps", type=int, metavar="N", help="of GRPO, for each weight; default: the run's")
-    add("--out", type=locate, required=True, metavar="DIR", help=f"for {PAGE} and {RESULTS}")
+    add = Flags(parser)
+    add.path("--run_dir", "RUN", "past its supervised stage")
+    add("--reward", "NAME", f"module.function, or one of {USAGE}", required=True)
+    add("--weights", "W", "default: four that suit the reward", type=float, nargs="+")
+    add("--steps", "N", "of GRPO, for each weight; default: the run's", type=int)
+    add.path("--out", "DIR", f"for {PAGE} and {RESULTS}")
     flags = parser.parse_args(argv)
     weights = list(dict.fromkeys(flags.weights or ()))
     require(all(x and math.isfinite(x) for x in weights), "--weights must be finite, and not 0.")
@@ -45,7 +43,3 @@ def main(argv: Sequence[str] | None = None) -> None:
     console.print(f"\nOn the {results['on']} of {results['users']:,} {made_up}validation users:")
     print_table(console, *table(results))
     console.print("\n".join([*findings(results), f"Page: {flags.out / PAGE}"]))
-
-
-if __name__ == "__main__":
-    main()

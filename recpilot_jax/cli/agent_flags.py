@@ -3,11 +3,11 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
 
 from recpilot_jax.catalogue.items import Catalogue, read_attributes
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.catalogue.roles import WAYS
+from recpilot_jax.cli.command import Flags
 from recpilot_jax.cli.data_flags import (
     MAPPING,
     add_bad_rows_flag,
@@ -23,30 +23,29 @@ from recpilot_jax.reports.page_files import MEMORY
 
 def add_attribute_flags(parser: argparse.ArgumentParser) -> None:
     add_catalogue_flags(parser, required=True)
-    group = parser.add_argument_group("comparing items")
-    add = group.add_argument
-    add("--format", default="default", metavar="NAME", help=f"file layout: {', '.join(FORMATS)}")
-    add("--no_quotes", action="store_true", help='take " as plain text')
-    add_bad_rows_flag(group)
-    add_ways_flag(group)
+    add = Flags(parser.add_argument_group("comparing items"))
+    add("--format", "NAME", f"a built-in layout: {', '.join(FORMATS)}", default="default")
+    add.switch("--no_quotes", 'take " as plain text')
+    add_bad_rows_flag(add)
+    add_ways_flag(add.group)
 
 
-def add_ways_flag(group: Any) -> None:
+def add_ways_flag(group: argparse._ActionsContainer) -> None:
+    add = Flags(group)
     about = f"sets how a column is used, in place of the guess from its name: {', '.join(WAYS)}"
-    group.add_argument("--attributes", **MAPPING, metavar="COLUMN=WAY,...", help=about)
-    group.add_argument(
-        "--only_attributes",
-        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
-        action="extend",
-        metavar="COLUMN,...",
-        help="the only columns to use, besides the id and the title",
-    )
+    add("--attributes", "COLUMN=WAY,...", about, **MAPPING)
+    about = "the only columns to use, besides the id and the title"
+    add("--only_attributes", "COLUMN,...", about, type=_filled_names, action="extend")
+
+
+def _filled_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def add_language_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the language").add_argument
-    add("--language", metavar="CODE", help="en or es, with any region, as in es-MX; default: en")
-    add("--currency", metavar="CODE", help="the currency of prices that have none, as in EUR")
+    add = Flags(parser.add_argument_group("the language"))
+    add("--language", "CODE", "en or es, with any region, as in es-MX; default: en")
+    add("--currency", "CODE", "the currency of prices that have none, as in EUR")
 
 
 def catalogue_of(flags: argparse.Namespace, ranks_items: bool = True) -> Catalogue:

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from recpilot_jax.cli.command import Flags
 from recpilot_jax.cli.data_flags import (
     MAPPING,
     add_catalogue_flags,
@@ -29,50 +30,24 @@ REPORT_TOKEN = "RECPILOT_REPORT_TOKEN"
 def add_answer_flags(parser: argparse.ArgumentParser) -> None:
     about = (
         "A LIST is a file with an item id on each line, or a table with an item column. If the "
-        "table also has a user column, each user has their own list."
+        "table also has a user column, each user has their own list. A COLUMN, or a column in a "
+        "CONDITION, is a column of --items."
     )
-    group = parser.add_argument_group("recommendations", about)
-    group.add_argument(
-        "--lists_only", action="store_true", help="rank items, and sample no sessions: much faster"
-    )
-    group.add_argument("--k", type=int, help="the list's length, up to 1,000; default: 10")
-    group.add_argument("--allow", action="append", metavar="LIST", help="list only these items")
-    group.add_argument("--deny", action="append", metavar="LIST", help="never list these items")
-    group.add_argument("--deny_bought", action="store_true", help="omit what the user has bought")
-    group.add_argument("--deny_seen", action="store_true", help="omit the history's items")
-    group.add_argument("--only_seen", action="store_true", help="list only the history's items")
-    group.add_argument(
-        "--where",
-        action="append",
-        metavar="CONDITION",
-        help="list only items whose columns in --items meet it, as in 'price<=500'",
-    )
-    group.add_argument(
-        "--cap",
-        **MAPPING,
-        metavar="COLUMN=N,...",
-        help="list at most N items that share a value in that column of --items",
-    )
-    group.add_argument(
-        "--boost",
-        **MAPPING,
-        metavar="COLUMN=W,...",
-        help="add W times the log of that column of --items to each item's score",
-    )
-    group.add_argument("--reasons", action="store_true", help="say why each item is listed")
-    group.add_argument(
-        "--in_session",
-        action="store_true",
-        help="predict the rest of the history's last session, and not the next session",
-    )
-    group.add_argument(
-        "--list_encoding", default="utf-8", metavar="NAME", help="the encoding of LIST files"
-    )
-    group.add_argument(
-        "--report_url",
-        metavar="URL",
-        help=f"send records to this report service, with the token in {REPORT_TOKEN}",
-    )
+    add = Flags(parser.add_argument_group("recommendations", about))
+    add.switch("--lists_only", "rank items, and sample no sessions: much faster")
+    add("--k", "K", "the list's length, up to 1,000; default: 10", type=int)
+    add("--allow", "LIST", "list only these items", action="append")
+    add("--deny", "LIST", "never list these items", action="append")
+    add.switch("--deny_bought", "omit what the user has bought")
+    add.switch("--deny_seen", "omit the history's items")
+    add.switch("--only_seen", "list only the history's items")
+    add("--where", "CONDITION", "list only items that meet it, as in 'price<=500'", action="append")
+    add("--cap", "COLUMN=N,...", "list at most N items that share the column's value", **MAPPING)
+    add("--boost", "COLUMN=W,...", "add W times the column's log to each item's score", **MAPPING)
+    add.switch("--reasons", "say why each item is listed")
+    add.switch("--in_session", "predict the rest of the history's last session, not the next one")
+    add("--list_encoding", "NAME", "the encoding of LIST files", default="utf-8")
+    add("--report_url", "URL", f"a report service to send records to; {REPORT_TOKEN} has its token")
     add_catalogue_flags(parser, bars=True)
 
 

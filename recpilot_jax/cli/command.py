@@ -2,12 +2,34 @@
 
 import argparse
 import contextlib
+import dataclasses
 import logging
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.storage.buckets import explained
+from recpilot_jax.storage.paths import locate
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    """Adds flags to a parser, or to one of its groups."""
+
+    group: argparse._ActionsContainer
+
+    def __call__(self, name: str, metavar: str | None, help: str, **settings: Any) -> None:
+        """Adds a flag that takes a value. Its help ends with any default."""
+        help += "; default: %(default)s" if settings.get("default") else ""
+        self.group.add_argument(name, metavar=metavar, help=help, **settings)
+
+    def path(self, name: str, metavar: str, help: str, required: bool = True) -> None:
+        """Adds a flag that takes a local or gs:// path."""
+        self(name, metavar, help, type=locate, required=required)
+
+    def switch(self, name: str, help: str) -> None:
+        self.group.add_argument(name, action="store_true", help=help)
 
 
 def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:

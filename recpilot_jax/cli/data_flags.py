@@ -1,9 +1,9 @@
 """The flags that say how to read a log and a catalogue."""
 
 import argparse
-import functools
 from typing import TYPE_CHECKING, Any
 
+from recpilot_jax.cli.command import Flags
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
 from recpilot_jax.data.reading.formats import FORMATS, LEFT_OUT, LogFormat
 from recpilot_jax.data.reading.options import ReadKeywords, ReadOptions
@@ -31,47 +31,37 @@ class _Merge(argparse.Action):
 MAPPING: dict[str, Any] = {"type": _pairs, "action": _Merge}
 
 
-def add_bad_rows_flag(group: argparse._ActionsContainer) -> None:
-    group.add_argument(
-        "--skip_bad_rows", action="store_true", help="leave out malformed rows, and count them"
-    )
-
-
-def _add(group: Any, name: str, metavar: str, help: str, **settings: Any) -> None:
-    group.add_argument(f"--{name}", metavar=metavar, help=help, **settings)
+def add_bad_rows_flag(add: Flags) -> None:
+    add.switch("--skip_bad_rows", "leave out malformed rows, and count them")
 
 
 def add_log_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading the log", "These flags override the --format.")
-    add = functools.partial(_add, group)
-    switch = functools.partial(group.add_argument, action="store_true")
-    names = functools.partial(add, type=_names, action="extend")
-    add("format", "NAME", f"a built-in layout: {', '.join(FORMATS)}")
+    add = Flags(parser.add_argument_group("reading the log", "These flags override the --format."))
+    add("--format", "NAME", f"a built-in layout: {', '.join(FORMATS)}")
     fields = "the columns of user, item, action, time, date, session and split"
-    add("columns", "FIELD=COLUMN,...", f"{fields}; action= makes every row a purchase", **MAPPING)
+    add("--columns", "FIELD=COLUMN,...", f"{fields}; action= makes every row a purchase", **MAPPING)
     actions = "what the log's actions mean, as in view=click,buy=purchase,remove=skip"
-    add("action_names", "THEIRS=OURS,...", actions, **MAPPING)
-    add("time_format", "PATTERN", "how times are written: a strptime pattern, epoch or excel")
-    add("time_zone", "ZONE", "the zone in which days begin, and of times with no UTC offset")
-    add("sessions", "RULE", "what a session is: day, event, column, or an idle gap such as 30m")
-    add("header", "NAME,...", "column names for a log with no header", type=lambda x: x.split(","))
-    add("features", "COLUMN,...", "more columns for the model, such as device", type=_names)
-    add("nested", "COLUMN", "a column that holds a list of events")
-    add("encoding", "NAME", "the log's encoding, if it is not UTF-8")
-    switch("--no_quotes", help='treat " as plain text, in the log and in the catalogue')
-    add("delimiter", "TEXT", "the log's delimiter, if it is none of , ; | :: or a tab")
+    add("--action_names", "THEIRS=OURS,...", actions, **MAPPING)
+    add("--time_format", "PATTERN", "how times are written: a strptime pattern, epoch or excel")
+    add("--time_zone", "ZONE", "the zone in which days begin, and of times with no UTC offset")
+    add("--sessions", "RULE", "what a session is: day, event, column, or an idle gap such as 30m")
+    add("--header", "NAME,...", "the columns of a log with no header", type=lambda x: x.split(","))
+    add("--features", "COLUMN,...", "more columns for the model, such as device", type=_names)
+    add("--nested", "COLUMN", "a column that holds a list of events")
+    add("--encoding", "NAME", "the log's encoding, if it is not UTF-8")
+    add.switch("--no_quotes", 'treat " as plain text, in the log and in the catalogue')
+    add("--delimiter", "TEXT", "the log's delimiter, if it is none of , ; | :: or a tab")
     missing = "texts that mean no value, such as NULL; rows with no user or item are left out"
-    names("missing_values", "TEXT,...", missing)
+    add("--missing_values", "TEXT,...", missing, type=_names, action="extend")
     keep = "read only the rows that meet a condition, such as 'quantity>0 and time<2025-06-01'"
-    add("keep", "CONDITION", keep, action="append")
-    switch("--merge_ids", help="treat 7, 007 and 7.0, or A and a, as one id")
-    switch("--drop_repeated_rows", help="keep only the first of identical rows")
-    add("max_user_events", "N", "drop users with over N events, instead of guessing bots", type=int)
-    names(
-        "include_rows", "KIND,...", f"keep rows that are dropped by default: {', '.join(LEFT_OUT)}"
-    )
-    add_bad_rows_flag(group)
-    add("memory_limit", "SIZE", "memory for reading the log; default: 3GB", default=MEMORY_LIMIT)
+    add("--keep", "CONDITION", keep, action="append")
+    add.switch("--merge_ids", "treat 7, 007 and 7.0, or A and a, as one id")
+    add.switch("--drop_repeated_rows", "keep only the first of identical rows")
+    add("--max_user_events", "N", "drop users with more events, instead of guessing bots", type=int)
+    kinds = f"keep rows that are dropped by default: {', '.join(LEFT_OUT)}"
+    add("--include_rows", "KIND,...", kinds, type=_names, action="extend")
+    add_bad_rows_flag(add)
+    add("--memory_limit", "SIZE", "memory for reading the log", default=MEMORY_LIMIT)
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
@@ -90,19 +80,19 @@ def add_catalogue_flags(
     parser: argparse.ArgumentParser, *, required: bool = False, bars: bool = False
 ) -> None:
     """Adds the catalogue's flags. `bars` adds --unlisted_items, for commands that make lists."""
-    group = parser.add_argument_group("reading the catalogue")
-    add = functools.partial(_add, group)
-    add("items", "CATALOGUE", "a table with the columns item and title", required=required)
-    add("item_columns", "FIELD=COLUMN,...", "the catalogue's columns of item and title", **MAPPING)
-    add("item_header", "NAME,...", "column names for a catalogue with no header", type=_names)
-    add("item_encoding", "NAME", "the catalogue's encoding, if it is not UTF-8")
+    add = Flags(parser.add_argument_group("reading the catalogue"))
+    add("--items", "CATALOGUE", "a table with the columns item and title", required=required)
+    add(
+        "--item_columns", "FIELD=COLUMN,...", "the catalogue's columns of item and title", **MAPPING
+    )
+    add("--item_header", "NAME,...", "column names for a catalogue with no header", type=_names)
+    add("--item_encoding", "NAME", "the catalogue's encoding, if it is not UTF-8")
     if bars:
-        group.add_argument(
-            "--unlisted_items",
-            choices=("bar", "keep"),
-            help="whether items that the catalogue lacks may be recommended; default: bar them, "
-            "but stop with an error if they have a large share of the recent sales",
+        about = (
+            "whether items that the catalogue lacks may be recommended; default: bar them, but "
+            "stop with an error if they have a large share of the recent sales"
         )
+        add("--unlisted_items", None, about, choices=("bar", "keep"))
 
 
 def format_options(flags: argparse.Namespace) -> dict[str, Any]:

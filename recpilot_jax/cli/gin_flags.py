@@ -5,32 +5,18 @@ import re
 import sys
 from collections.abc import Sequence
 
+from recpilot_jax.cli.command import Flags
 from recpilot_jax.run.setup.gin_config import GinSettings
 
 
 def parse_with_gin_flags(
     parser: argparse.ArgumentParser, argv: Sequence[str] | None
 ) -> argparse.Namespace:
-    group = parser.add_argument_group("gin", "--gin.NAME=VALUE is short for --gin_bindings.")
-    group.add_argument(
-        "--gin_file",
-        action="append",
-        metavar="FILE",
-        help="a file of settings; can repeat, and the later one wins",
-    )
-    group.add_argument(
-        "--gin_bindings",
-        action="append",
-        dest="bindings",
-        metavar="NAME=VALUE",
-        help="one setting; can repeat, and applies after all files",
-    )
-    group.add_argument(
-        "--gin_search_paths",
-        default="",
-        metavar="DIR,DIR",
-        help="more folders to find gin files in",
-    )
+    add = Flags(parser.add_argument_group("gin", "--gin.NAME=VALUE is short for --gin_bindings."))
+    add("--gin_file", "FILE", "a file of settings; can repeat, and the later wins", action="append")
+    about = "one setting; can repeat, and applies after all files"
+    add("--gin_bindings", "NAME=VALUE", about, action="append", dest="bindings")
+    add("--gin_search_paths", "DIR,DIR", "more folders to find gin files in", default="")
     given = sys.argv[1:] if argv is None else argv
     return parser.parse_args([re.sub(r"^--gin\.", "--gin_bindings=", flag) for flag in given])
 

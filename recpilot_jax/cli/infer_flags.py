@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 
 from recpilot_jax.cli.answer_flags import add_answer_flags
-from recpilot_jax.cli.command import make_parser
+from recpilot_jax.cli.command import Flags, make_parser
 from recpilot_jax.cli.data_flags import add_log_flags
 from recpilot_jax.cli.infer_output import may_be_replaced
 from recpilot_jax.data.reading.file_lists import files_of
 from recpilot_jax.errors import require
 from recpilot_jax.model.filters import Filters
 from recpilot_jax.model.list_files import require_table_name
-from recpilot_jax.storage.paths import locate, resolved
+from recpilot_jax.storage.paths import resolved
 
 _OF_A_LOG = "data", "part", "in_session", "now"
 _OF_ITEMS = "k", "allow", "deny", "where", "cap", "items"
@@ -34,36 +34,25 @@ def _part(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _parser(description: str | None) -> argparse.ArgumentParser:
-    parser = make_parser("infer", description)
-    parser.add_argument("--model", type=locate, required=True, help="an export folder")
-    parser.add_argument("--data", metavar="LOG", help="the events of the users to predict for")
-    parser.add_argument(
-        "--out",
-        type=locate,
-        required=True,
-        metavar="FILE",
-        help="FILE.jsonl or FILE.parquet, or for a table also FILE.csv",
-    )
-    parser.add_argument(
-        "--part", type=_part, metavar="I/N", help="predict for only the Ith of N user shards"
-    )
-    parser.add_argument("--now", metavar="TIME", help="when the lists will be shown, if known")
-    tables = parser.add_argument_group("other tables").add_mutually_exclusive_group()
-    tables.add_argument("--score", metavar="LIST", help="rank these items for each user")
-    tables.add_argument("--similar", metavar="LIST", help="list items similar to each of these")
-    tables.add_argument("--bought_with", metavar="LIST", help="list items bought with each one")
-    tables.add_argument("--user_vectors", action="store_true", help="write each user's vector")
-    tables.add_argument("--item_vectors", action="store_true", help="write each item's vector")
-    tables.add_argument("--semantic_ids", action="store_true", help="write items' semantic ids")
-    add_answer_flags(parser)
-    add_log_flags(parser)
-    return parser
-
-
 def parse(argv: Sequence[str] | None, description: str | None = None) -> argparse.Namespace:
     """Parses and checks the flags. `table` is then one of `TABLES`, or None."""
-    flags = _parser(description).parse_args(argv)
+    parser = make_parser("infer", description)
+    add = Flags(parser)
+    add.path("--model", "MODEL", "an export folder")
+    add("--data", "LOG", "the events of the users to predict for")
+    add.path("--out", "FILE", "FILE.jsonl or FILE.parquet, or for a table also FILE.csv")
+    add("--part", "I/N", "predict for only the Ith of N user shards", type=_part)
+    add("--now", "TIME", "when the lists will be shown, if known")
+    add = Flags(parser.add_argument_group("other tables").add_mutually_exclusive_group())
+    add("--score", "LIST", "rank these items for each user")
+    add("--similar", "LIST", "list items similar to each of these")
+    add("--bought_with", "LIST", "list items bought with each one")
+    add.switch("--user_vectors", "write each user's vector")
+    add.switch("--item_vectors", "write each item's vector")
+    add.switch("--semantic_ids", "write items' semantic ids")
+    add_answer_flags(parser)
+    add_log_flags(parser)
+    flags = parser.parse_args(argv)
     flags.table = table = next((name for name in TABLES if getattr(flags, name)), None)
     if table:
         for name in {*Filters._fields, *_OF_A_LOG, "items", "report_url"} - {*TABLES[table]}:

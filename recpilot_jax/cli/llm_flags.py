@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from recpilot_jax.cli.command import Flags
 from recpilot_jax.errors import require
 from recpilot_jax.llm.cache import Cache
 from recpilot_jax.llm.client import Llm
@@ -27,28 +28,23 @@ def add_llm_flags(parser: argparse.ArgumentParser) -> None:
         f"Any OpenAI-compatible server. Its API key is read from {KEY_VARIABLE}. Only OpenAI's "
         f"server is sent {OPENAI_KEY_VARIABLE}."
     )
-    add = parser.add_argument_group("the LLM", about).add_argument
-    add("--llm_url", metavar="URL", help="the server's address, as in http://127.0.0.1:8080/v1")
-    add("--llm_model", metavar="NAME", help="the model's name on that server")
-    add("--llm_concurrency", type=int, default=4, metavar="N", help="calls at once; default: 4")
-    add("--llm_timeout", type=float, default=120, metavar="SECONDS", help="per call; default: 120")
-    add("--llm_retries", type=int, default=2, metavar="N", help="per call; default: 2")
-    add(
-        "--llm_options",
-        type=json_object,
-        default={},
-        metavar="JSON",
-        help="JSON fields to set in every chat request; a null value removes the field",
-    )
+    add = Flags(parser.add_argument_group("the LLM", about))
+    add("--llm_url", "URL", "the server's address, as in http://127.0.0.1:8080/v1")
+    add("--llm_model", "NAME", "the model's name on that server")
+    add("--llm_concurrency", "N", "calls at once", type=int, default=4)
+    add("--llm_timeout", "SECONDS", "per call", type=float, default=120)
+    add("--llm_retries", "N", "per call", type=int, default=2)
+    about = "JSON fields to set in every chat request; a null value removes the field"
+    add("--llm_options", "JSON", about, type=json_object, default={})
 
 
 def add_embedding_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("embeddings", "By default a text is a hashed bag of words.")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--embed_model", metavar="NAME", help="an embedding model that the server runs")
-    add("--embed_local", metavar="NAME_OR_DIR", help="an ONNX model, to run in this process")
+    add = Flags(group.add_mutually_exclusive_group())
+    add("--embed_model", "NAME", "an embedding model that the server runs")
+    add("--embed_local", "NAME_OR_DIR", "an ONNX model, to run in this process")
     about = f"the embedding server, with its API key in {EMBED_KEY_VARIABLE}; default: --llm_url"
-    group.add_argument("--embed_url", metavar="URL", help=about)
+    Flags(group)("--embed_url", "URL", about)
 
 
 def llm_of(

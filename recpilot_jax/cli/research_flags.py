@@ -2,6 +2,7 @@
 
 import argparse
 
+from recpilot_jax.cli.command import Flags
 from recpilot_jax.cli.data_flags import MAPPING
 from recpilot_jax.errors import require
 from recpilot_jax.research.budget import Budget
@@ -10,17 +11,16 @@ from recpilot_jax.research.reviews import Reviews
 
 
 def add_research_flags(parser: argparse.ArgumentParser, planner: str, steps: int) -> None:
-    add = parser.add_argument_group("reading the reviews").add_argument
-    add("--reviews", metavar="FILE", help="columns: item, text; optionally user, rating, summary")
-    add("--review_columns", **MAPPING, metavar="FIELD=COLUMN,...", help="if yours have other names")
-    add("--review_encoding", default="utf-8", metavar="NAME", help="default: utf-8")
-    about = "The limits are for one question. --context is the LLM's context window, in tokens."
-    add = parser.add_argument_group("the research agent", about).add_argument
-    add("--planner", choices=PLANNERS, default=planner, help=f"search strategy; default: {planner}")
-    add("--max_steps", type=int, default=steps, metavar="N", help=f"tool calls; default: {steps}")
-    add("--max_tokens", type=int, default=100_000, metavar="N", help="in and out; default: 100000")
-    add("--max_seconds", type=float, default=600, metavar="N", help="default: 600")
-    add("--context", type=int, default=4096, metavar="N", help="default: 4096")
+    add = Flags(parser.add_argument_group("reading the reviews"))
+    add("--reviews", "FILE", "columns: item, text; optionally user, rating, summary")
+    add("--review_columns", "FIELD=COLUMN,...", "if yours have other names", **MAPPING)
+    add("--review_encoding", "NAME", "the file's encoding", default="utf-8")
+    add = Flags(parser.add_argument_group("the research agent", "The limits are for one question."))
+    add("--planner", None, "search strategy", choices=PLANNERS, default=planner)
+    add("--max_steps", "N", "tool calls", type=int, default=steps)
+    add("--max_tokens", "N", "tokens in and out", type=int, default=100_000)
+    add("--max_seconds", "N", "elapsed time", type=float, default=600)
+    add("--context", "N", "the LLM's context window, in tokens", type=int, default=4096)
 
 
 def reviews_of(flags: argparse.Namespace) -> Reviews | None:

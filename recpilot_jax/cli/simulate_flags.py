@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recpilot_jax.cli.agent_flags import add_ways_flag
-from recpilot_jax.cli.command import make_parser
+from recpilot_jax.cli.command import Flags, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags
 from recpilot_jax.cli.llm_flags import add_embedding_flags, add_llm_flags
 from recpilot_jax.data.reading.file_lists import files_of
@@ -21,52 +21,37 @@ LLM_USERS = 10
 """The default number of shoppers when an LLM plays them."""
 
 
-def _parser(description: str | None) -> argparse.ArgumentParser:
+def parse(argv: Sequence[str] | None, description: str | None = None) -> argparse.Namespace:
     parser = make_parser("simulate", description)
-    add = parser.add_argument
-    add("--study", required=True, choices=STUDIES, help="the experiment to run")
-    add("--data", required=True, metavar="LOG", help="the log that shoppers are fitted to")
-    add("--out", type=locate, required=True, metavar="DIR", help="the folder for the results")
-    add(
-        "--shopper",
-        choices=("fast", "shop"),
-        default="fast",
-        help="fast: viewers who watch and rate; shop: customers who fill baskets and buy again",
+    add = Flags(parser)
+    add("--study", None, "the experiment to run", choices=STUDIES, required=True)
+    add("--data", "LOG", "the log that shoppers are fitted to", required=True)
+    add.path("--out", "DIR", "the folder for the results")
+    about = "fast: viewers who watch and rate; shop: customers who fill baskets and buy again"
+    add("--shopper", None, about, choices=("fast", "shop"), default="fast")
+    add("--split", None, "default: time for a shop and for retention", choices=("random", "time"))
+    add("--price_column", "NAME", "prices, in the catalogue or the log", default="")
+    add("--steps", "N", "GRPO steps in the retention study", type=int)
+    add("--users", "N", f"shoppers; default: all, or {LLM_USERS} by an LLM", type=int)
+    add("--visits", "N", "visits or rounds; each study has its default", type=int)
+    add("--pages", "N", "the most pages in a visit", type=int, default=5)
+    add("--page_size", "N", "items on a page", type=int, default=4)
+    add("--seed", "SEED", "seeds the split and the shoppers; default: 0", type=int, default=0)
+    about = (
+        "random, popular, item_knn, mf, multvae, lightgcn, policy, module:Class or a URL, and for "
+        "a shop nothing or buy_again; may be repeated"
     )
-    add("--split", choices=("random", "time"), help="default: time for a shop and for retention")
-    add("--price_column", default="", metavar="NAME", help="prices, in the catalogue or the log")
-    add("--steps", type=int, metavar="N", help="GRPO steps in the retention study")
-    add("--users", type=int, metavar="N", help=f"shoppers; default: all, or {LLM_USERS} by an LLM")
-    add("--visits", type=int, metavar="N", help="visits or rounds; each study has its default")
-    add("--pages", type=int, default=5, metavar="N", help="the most pages in a visit; default: 5")
-    add("--page_size", type=int, default=4, metavar="N", help="items on a page; default: 4")
-    add("--seed", type=int, default=0, help="seeds the split and the shoppers; default: 0")
-    add(
-        "--recommender",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="random, popular, item_knn, mf, multvae, lightgcn, policy, module:Class or a URL, "
-        "and for a shop nothing or buy_again; may be repeated",
-    )
-    add("--model", type=locate, help="an export folder, for the recommender named policy")
-    add("--max_llm_calls", type=int, default=math.inf, metavar="N", help="stop after so many calls")
-    add(
-        "--item_view",
-        choices=("text", "picture", "semantic_id"),
-        default="text",
-        help="how LLM shoppers see items; picture sends image addresses to the LLM's server",
-    )
+    add("--recommender", "NAME", about, action="append", default=[])
+    add("--model", "MODEL", "an export folder, for the recommender named policy", type=locate)
+    add("--max_llm_calls", "N", "stop after so many calls", type=int, default=math.inf)
+    about = "how LLM shoppers see items; picture sends image addresses to the LLM's server"
+    add("--item_view", None, about, choices=("text", "picture", "semantic_id"), default="text")
     add_log_flags(parser)
     add_catalogue_flags(parser)
     add_ways_flag(parser.add_argument_group("the items' attributes"))
     add_llm_flags(parser)
     add_embedding_flags(parser)
-    return parser
-
-
-def parse(argv: Sequence[str] | None, description: str | None = None) -> argparse.Namespace:
-    flags = _parser(description).parse_args(argv)
+    flags = parser.parse_args(argv)
     flags.format = flags.format or "default"
     if flags.study == "retention":
         flags.split = flags.split or "time"
