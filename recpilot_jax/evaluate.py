@@ -63,14 +63,10 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _score_export(flags: argparse.Namespace) -> None:
-    require(
-        bool(flags.data and (flags.test or flags.against)),
-        "--model needs --data and --test, or --data and --against.",
-    )
+    has_test = flags.data and (flags.test or flags.against)
+    require(has_test, "--model needs --data and --test, or --data and --against.")
     for name, default in (("test_days", None), ("max_loss", MAX_LOSS)):
-        require(
-            vars(flags)[name] == default or bool(flags.against), f"--{name} goes with --against."
-        )
+        require(vars(flags)[name] == default or flags.against, f"--{name} goes with --against.")
     passed_on = "items", "price_column", "deny_seen", "in_session", "now"
     options = {name: getattr(flags, name) for name in passed_on} | read_keywords(flags)
     k = 10 if flags.k is None else flags.k

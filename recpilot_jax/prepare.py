@@ -8,8 +8,9 @@ if __name__ == "__main__":  # `launch` handles signals before the slow imports b
 import contextlib
 
 from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_source_flags, input_of
+from recpilot_jax.cli.data_flags import add_source_flags, read_options_of
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
+from recpilot_jax.data.inputs import DataInput
 from recpilot_jax.data.prepare import prepare
 from recpilot_jax.run.summary.terminal import make_console, print_data
 from recpilot_jax.run.training.progress_display import PreparingDisplay
@@ -24,9 +25,10 @@ def main(argv: list[str] | None = None) -> None:
     add_source_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
     config = gin_settings(flags, "sl.gin").config()
+    source = DataInput(flags.data, flags.items or None, read_options_of(flags)).source()
 
     console = make_console()
     with contextlib.closing(PreparingDisplay(console)) as display:
-        dataset = prepare(input_of(flags).source(), flags.out, config.data, display)
+        dataset = prepare(source, flags.out, config.data, display)
     print_data(console, dataset)
     console.print(f"Wrote {flags.out}")

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from recpilot_jax.cli.cluster_flags import add_cluster_flags, membership_of
 from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_source_flags, format_options, input_of
+from recpilot_jax.cli.data_flags import add_source_flags, read_options_of
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
+from recpilot_jax.data.inputs import DataInput
 from recpilot_jax.errors import require
 from recpilot_jax.learner.cluster import is_leader, joined
 from recpilot_jax.learner.cpu import use_one_heap
@@ -34,8 +35,9 @@ def main(argv: list[str] | None = None) -> None:
     flags = parse_with_gin_flags(parser, argv)
     settings = gin_settings(flags, "grpo.gin")
     settings.config()  # A mistake in them is reported before any host waits for another.
-    data = None if flags.data is None else input_of(flags)
-    described = not data and (flags.format or flags.items or format_options(flags))
+    options = read_options_of(flags)
+    data = None if flags.data is None else DataInput(flags.data, flags.items or None, options)
+    described = not data and (flags.format or flags.items or options.overrides)
     require(not described, "The flags that describe a log or a catalogue need --data.")
     folder = flags.run_dir or Path("runs", _run_name(flags.data))
     request = RunRequest(folder, data, settings, flags.init_from, profile=flags.profile)

@@ -7,7 +7,6 @@ much. So users are split into folds, and each fold trains on embeddings from the
 import functools
 import operator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -27,26 +26,16 @@ A small catalogue has eigenvalues near zero, and dividing by those would amplify
 """
 PSEUDO_COUNT = 5
 """The strength of the smoothing: counts from this many users weigh as much as the prior."""
-
-
-class _Counts(NamedTuple):
-    """Each item's numbers of users, buyers and sales, in some folds of the training data."""
-
-    sampled_users: Float[np.ndarray, "items"]
-    """The number of the item's users who were sampled for the co-occurrence counts."""
-    users: Float[np.ndarray, "items"]
-    buyers: Float[np.ndarray, "items"]
-    sales: Float[np.ndarray, "items"]
+_Totals = Float[np.ndarray, "4 items"]
+"""Each item's numbers of users who were sampled for co-occurrence, users, buyers and sales."""
 
 
 class _Cosines:
     """The items' shrunk cosine similarities, as a linear operator over co-occurrence counts."""
 
     def __init__(self, cooccurrences: list[sparse.csr_array], items: int) -> None:
-        self._cooccurrences, totals = (
-            cooccurrences,
-            sum((part.sum(0) for part in cooccurrences), np.zeros(items)),
-        )
+        self._cooccurrences = cooccurrences
+        totals = sum((part.sum(0) for part in cooccurrences), np.zeros(items))
         # Adding the mean shrinks the similarity of rare items that co-occur by chance.
         self._scale = ((totals + totals.mean() + 1e-3) ** -0.5).astype(np.float32)[:, None]
 
@@ -74,12 +63,10 @@ class FoldCounts:
         """Returns the embeddings from all training users, or from those outside one fold."""
         kept = [fold for fold in range(len(self._cooccurrences)) if fold != left_out]
         cosines = _Cosines([self._cooccurrences[fold] for fold in kept], len(self._basis))
-        return _embeddings(cosines @ self._basis, _Counts(*self._totals[kept].sum(0)), text)
+        return _embeddings(cosines @ self._basis, self._totals[kept].sum(0), text)
 
 
-def _totals(
-    dataset: Dataset, sessions: Rows, sampled: Bool[np.ndarray, "users"]
-) -> list[Float[np.ndarray, "items"]]:
+def _totals(dataset: Dataset, sessions: Rows, sampled: Bool[np.ndarray, "users"]) -> _Totals:
     timeline, items = dataset.timeline, dataset.tokens.num_items
     row, step = timeline.known_steps(*dataset.span(sessions))
     pairs = dataset.user[sessions[row]].astype(np.int64) * items + timeline.item[step]
@@ -87,7 +74,7 @@ def _totals(
     pairs.sort()
     met = pairs[run_starts(pairs)]
     counted = met[sampled[met // items]], met, bought[run_starts(bought)], bought
-    return [np.bincount(x % items, None, items) for x in counted]
+    return np.array([np.bincount(x % items, None, items) for x in counted])
 
 
 def _basis(cosines: _Cosines, items: int, width: int, random: np.random.Generator) -> ItemRows:
@@ -101,14 +88,13 @@ def _basis(cosines: _Cosines, items: int, width: int, random: np.random.Generato
     return np.pad(basis, ((0, 0), (0, width - basis.shape[1])))
 
 
-def _embeddings(direction: ItemRows, counts: _Counts, text: PieceRegression | None) -> ItemRows:
-    sampled, users, buyers, sales = counts
+def _embeddings(direction: ItemRows, totals: _Totals, text: PieceRegression | None) -> ItemRows:
+    sampled, users, buyers, sales = totals
     direction = direction / np.maximum(np.linalg.norm(direction, axis=1, keepdims=True), 1e-6)
     trust = (sampled / (sampled + PSEUDO_COUNT)).astype(np.float32)[:, None]
     assumed = text.bags @ text.fit(direction) if text else 0
-    direction = (trust * direction + (1 - trust) * assumed) * (
-        direction.shape[1] + STATISTICS
-    ) ** 0.5
+    width = direction.shape[1] + STATISTICS
+    direction = (trust * direction + (1 - trust) * assumed) * width**0.5
     popularity = np.log((users + 1) / (users + 1).sum()) + LOG_TOTAL
     rates = 2 * _log_lift(sales, buyers), 2 * _log_lift(buyers, users)
     return np.hstack([direction, np.stack([*rates, popularity], 1)], dtype=np.float32)

@@ -1,15 +1,12 @@
 """The flags that say how to read a log and a catalogue."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recpilot_jax.cli.command import Flags
 from recpilot_jax.data.reading.database import MEMORY_LIMIT
 from recpilot_jax.data.reading.formats import FORMATS, LEFT_OUT, LogFormat
 from recpilot_jax.data.reading.options import ReadKeywords, ReadOptions
-
-if TYPE_CHECKING:
-    from recpilot_jax.data.inputs import DataInput
 
 
 def _pairs(text: str) -> dict[str, str]:
@@ -112,9 +109,3 @@ def read_options_of(flags: argparse.Namespace) -> ReadOptions:
 
 def layout_of(flags: argparse.Namespace) -> LogFormat:
     return read_options_of(flags).layout()
-
-
-def input_of(flags: argparse.Namespace) -> "DataInput":
-    from recpilot_jax.data.inputs import DataInput  # It imports JAX, which `report` must not.
-
-    return DataInput(flags.data, flags.items or None, read_options_of(flags))

@@ -104,7 +104,7 @@ def prepare(
                 "withdrawn": sorted(listing.withdrawn),
             }
         has_validation = bool(layout.split and extra["split_rows"]["validation"])
-        writer = Writer(log, layout, config, len(actions), has_validation)
+        writer = Writer(log, layout, config, len(actions) - 1, has_validation)
         report("Making sessions", 0.6)
         writer.write(draft, lambda done: report("Making sessions", 0.6 + 0.35 * done / events))
         write_json(draft / "items.json", writer.item_ids)
@@ -114,8 +114,7 @@ def prepare(
         extra["warnings"] = [finding._asdict() for finding in findings]
 
         summary = summarise(writer, actions, left_out, span) | extra
-        (busiest,) = database.row("SELECT max(n) FROM items")
-        require_usable(summary, writer, actions, busiest, layout.sessions)
+        require_usable(summary, writer, actions)
         contents = [f"{name}.npy" for name in store.ARRAYS] + ["items.json", "users.json"]
         contents += ["click_features.npy"] * bool(layout.features)
         manifest = {

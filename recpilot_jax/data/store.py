@@ -14,11 +14,11 @@ from recpilot_jax.data.reading.aliases import Aliases
 from recpilot_jax.data.reading.catalogue import Fields, stored_fields
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.split import Role
-from recpilot_jax.data.staging import staged
 from recpilot_jax.data.timeline import Rows, Timeline, run_starts, spread
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.storage import migrations
+from recpilot_jax.storage.bucket_folders import staged
 from recpilot_jax.storage.files import read_json, read_manifest
 from recpilot_jax.storage.paths import Location, locate
 

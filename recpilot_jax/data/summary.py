@@ -52,10 +52,8 @@ def summarise(
     return summary
 
 
-def require_usable(
-    summary: dict[str, Any], writer: Writer, actions: tuple[str, ...], busiest: int, sessions: str
-) -> None:
-    """Raises if a log leaves nothing to train on. `busiest` is its top item's number of events."""
+def require_usable(summary: dict[str, Any], writer: Writer, actions: tuple[str, ...]) -> None:
+    """Raises if a log leaves nothing to train on."""
     read, config = summary["read"], writer.config
     by_action = ", ".join(f"{count:,} {name}" for name, count in read["actions"].items())
     found = (
@@ -74,13 +72,13 @@ def require_usable(
         f"The log's sessions are too long for a split by time: {lost:.0%} of its events are in "
         f"sessions that straddle the start of validation. It runs from "
         f"{summary['first_time'][:16]} to {summary['last_time'][:16]}. "
-        f"{HOLD_NOTHING_OUT if sessions == '30m' else shorter}",
+        f"{HOLD_NOTHING_OUT if writer.layout.sessions == '30m' else shorter}",
     )
     if summary["items"]:
         return
     roles, least = summary["sessions"], f"MIN_ITEM_EVENTS = {config.min_item_events}"
     cause = f"The log is too small. {found}, and no item has {least} events."
-    if busiest >= config.min_item_events:
+    if writer.log.database.row("SELECT max(n) FROM items")[0] >= config.min_item_events:
         rule = "starting at each user's second-to-last session with a purchase"
         if writer.is_by_time:
             rule = "in the last part of the log's time"

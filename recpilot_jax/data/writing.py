@@ -48,25 +48,22 @@ class _GrowingArray:
         self._file.write(values.astype(self._dtype).tobytes())
 
 
+@dataclasses.dataclass
 class Writer:
     """Writes a sorted log as a dataset's arrays and user ids, and counts its statistics."""
 
-    def __init__(
-        self,
-        log: OrderedLog,
-        layout: LogFormat,
-        config: DataConfig,
-        actions: int,
-        has_validation: bool,
-    ) -> None:
-        """`has_validation` says whether the log's own split column has validation rows."""
-        self._log, self._layout, self._has_validation = log, layout, has_validation
-        self.config = config
-        """The data settings. `write` turns on `in_session` if users hardly ever come back."""
-        self._purchase = actions - 1
+    log: OrderedLog
+    layout: LogFormat
+    config: DataConfig
+    """The data settings. `write` turns on `in_session` if users hardly ever come back."""
+    purchase: int
+    has_validation: bool
+    """Whether the log's own split column has validation rows."""
+
+    def __post_init__(self) -> None:
         self.last_training_time = EARLIEST
         self._parts: list[Path] = []
-        self.item_ids = log.item_ids()
+        self.item_ids = self.log.item_ids()
         self.counts: collections.Counter[Any] = collections.Counter()
         """The statistics that go into the dataset's summary and warnings, by name."""
 
@@ -99,9 +96,9 @@ class Writer:
         self.last_training_time = EARLIEST
         training_events = np.zeros(len(self.item_ids))
         with (folder / "users.json").open("w", encoding="utf-8") as users:
-            for events in self._log.parts():
+            for events in self.log.parts():
                 ids = json.dumps(
-                    self._log.user_ids(events), ensure_ascii=False, separators=(",\n", "")
+                    self.log.user_ids(events), ensure_ascii=False, separators=(",\n", "")
                 )
                 users.write((",\n" if self._parts else "[") + ids[1:-1])
                 training_events += self._split(events)
@@ -115,7 +112,7 @@ class Writer:
         held_out = Role.VALIDATION, Role.TEST
         return (
             self.config.holds_out
-            and not (self.config.in_session or self._layout.split)
+            and not (self.config.in_session or self.layout.split)
             and not all(counts["role", x] > counts["first sessions", x] for x in held_out)
             and counts["bought after a step"] >= FEWEST_VISITS
             and sessions <= MOST_SESSIONS_OF_A_VISITOR * counts["users read"]
@@ -124,30 +121,30 @@ class Writer:
     @functools.cached_property
     def cuts(self) -> tuple[int, int]:
         """The starts of validation and the test: day numbers with `holdout_days`, else times."""
-        events = self._log.database, self._log.relation()
+        events = self.log.database, self.log.relation()
         if self.config.holdout_days:
             return cuts.by_days(*events, self.config.holdout_days)
         if self.config.split != "time":
             return cuts.by_events(*events)
-        purchase = self._purchase
+        purchase = self.purchase
         return cuts.between_days(*events, purchase) or cuts.with_purchases(*events, purchase)
 
     @property
     def is_by_time(self) -> bool:
         config = self.config
         is_cut = config.split == "time" or config.in_session or config.holdout_days > 0
-        return is_cut and config.holds_out and not self._layout.split
+        return is_cut and config.holds_out and not self.layout.split
 
     def _roles(self, events: Events, steps: SessionSteps, opens: Flags) -> Column:
         """Assigns each session to a split. `opens` marks the first event of every session."""
         config, starts = self.config, np.flatnonzero(run_starts(steps.session))
-        bought = steps.action == self._purchase
+        bought = steps.action == self.purchase
         user, buys = steps.user[starts], np.logical_or.reduceat(bought, starts)
         browses_and_buys = buys & ~bought[starts]
         self._count("bought after a step", browses_and_buys)
         if events.split is not None:
             part = events.split[opens]
-            return split.by_column(user, buys, part, has_validation=self._has_validation)
+            return split.by_column(user, buys, part, has_validation=self.has_validation)
         if not config.holds_out:
             return np.full(len(starts), Role.TRAIN, np.int8)
         if not self.is_by_time:
@@ -161,12 +158,12 @@ class Writer:
 
     def _split(self, events: Events) -> np.ndarray:
         """Splits one partition into a scratch file, and counts each item's training events."""
-        steps = make_steps(events, self._layout)
-        user, bought = steps.user, steps.action == self._purchase
-        opens = session_starts(events, self._layout)
+        steps = make_steps(events, self.layout)
+        user, bought = steps.user, steps.action == self.purchase
+        opens = session_starts(events, self.layout)
         role = self._roles(events, steps, opens)
-        self._parts.append(self._log.database.scratch / f"part{len(self._parts)}.npz")
-        np.savez(self._parts[-1], *steps, role, *make_clickstream(events, self._layout)[1])
+        self._parts.append(self.log.database.scratch / f"part{len(self._parts)}.npz")
+        np.savez(self._parts[-1], *steps, role, *make_clickstream(events, self.layout)[1])
 
         pairs = steps.user.astype(np.int64) * len(self.item_ids) + steps.item
         _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
@@ -204,7 +201,7 @@ class Writer:
         steps, role = SessionSteps(*columns[:count]), columns[count]
         self._append_clicks(Clickstream(*columns[count + 1 :]), numbers, arrays)
         item = numbers[steps.item]
-        known, bought = item < self.counts["items"], steps.action == self._purchase
+        known, bought = item < self.counts["items"], steps.action == self.purchase
         starts, before = np.flatnonzero(run_starts(steps.session)), arrays["step_item"].length
         for name, values in {
             "step_item": item,

@@ -5,7 +5,7 @@ import errno
 from collections.abc import Iterator
 from pathlib import Path
 
-_DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class DiskFullError(OSError):
@@ -21,7 +21,7 @@ def writing(path: Path, draft: Path | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in _DISK_FULL:
+        if error.errno not in NO_ROOM:
             raise
         named = error.filename
         is_own = named is None or (draft and Path(named).is_relative_to(draft))

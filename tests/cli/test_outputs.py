@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from recpilot_jax import export, infer, simulate
-from recpilot_jax.cli.infer_output import may_be_replaced
+from recpilot_jax.cli.infer_flags import may_be_replaced
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.list_files import write_lists, write_vectors
 from recpilot_jax.run.training.metric_log import MetricLog

@@ -1,7 +1,6 @@
 """A scratch DuckDB database that spills to disk."""
 
 import contextlib
-import errno
 import glob
 import os
 from collections.abc import Iterator, Sequence
@@ -13,11 +12,11 @@ import duckdb
 import pydantic
 
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.storage.full_disk import NO_ROOM
 from recpilot_jax.storage.scratch import temporary_folder
 
 MEMORY_LIMIT = "3GB"
 LEAST_MEMORY = 10**9
-NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class Database:

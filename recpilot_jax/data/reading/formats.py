@@ -175,7 +175,7 @@ class LogFormat:
 
     def with_options(self, **options: Any) -> "LogFormat":
         """Applies the user's overrides, which `ReadKeywords` describes. None changes nothing."""
-        given = {name: value for name, value in options.items() if value is not None}
+        given = {name: x for name, x in options.items() if x is not None and x is not False}
         columns, item_columns = given.pop("columns", {}), given.pop("item_columns", {})
         for flag, named, known in (
             ("--columns", columns, (*_EVENT_FIELDS, "split", "date")),
@@ -205,8 +205,6 @@ class LogFormat:
             "delimiter": given.pop("delimiter", self.delimiter).replace("\\t", "\t"),
             "missing_values": list(dict.fromkeys(missing_values)),
             "keep": self.keep if keep is None else () if keep in ("", [""]) else comparisons(keep),
-            "merge_ids": given.pop("merge_ids", False) or self.merge_ids,
-            "drop_repeated_rows": given.pop("drop_repeated_rows", False) or self.drop_repeated_rows,
             "quotes": not given.pop("no_quotes", False) and self.quotes,
             "leaves_out": [kind for kind in self.leaves_out if kind not in included],
             "own_offsets": self.own_offsets and not given.get("time_zone"),

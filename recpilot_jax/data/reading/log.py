@@ -56,10 +56,8 @@ class LeftOut:
         found = {}
         for kind, why in _REASONS.items():
             remedy = f"; --include_rows {kind} keeps them" if kind in LEFT_OUT else ""
-            found[kind] = {
-                "rows": self.rows[kind],
-                "why": why + self.details.get(kind, "") + remedy,
-            }
+            why += self.details.get(kind, "") + remedy
+            found[kind] = {"rows": self.rows[kind], "why": why}
         return found
 
 

@@ -107,9 +107,8 @@ class Parser:
         """Returns the column that holds the date for times of day, if the table has one."""
         layout = self.layout
         if layout.date != DATE_COLUMNS:
-            table.find(
-                dataclasses.replace(column_spec(layout), columns=tuple({layout.date} - {""}))
-            )
+            wanted = tuple({layout.date} - {""})
+            table.find(dataclasses.replace(column_spec(layout), columns=wanted))
             return layout.date
         names = re.sub("(?i)time", "date", layout.time) + f"|{DATE_COLUMNS}"
         has_day = all("%d" in pattern.replace("-", "") for pattern in layout.time_formats)

@@ -16,7 +16,7 @@ from typing import IO
 import fsspec
 
 from recpilot_jax.data.reading import dialect
-from recpilot_jax.data.reading.database import NO_ROOM, Database, file_literal, literal
+from recpilot_jax.data.reading.database import Database, file_literal, literal
 from recpilot_jax.data.reading.sequences import sequence_table
 from recpilot_jax.data.reading.table import (
     LONGEST_LINE,
@@ -27,6 +27,7 @@ from recpilot_jax.data.reading.table import (
     decimal,
 )
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.storage.full_disk import NO_ROOM
 
 SPARE_COLUMNS = 8
 """A row with more extra fields than this cannot be skipped: it may hide any number of rows."""
