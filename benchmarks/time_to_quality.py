@@ -51,9 +51,10 @@ def of_sasrec(dataset: Dataset, settings: dict[str, Any]) -> Iterator[Point]:
             return
 
 
-def of_train(log: Path, scratch: Path) -> Iterator[Point]:
-    """Yields a point for each validation that the default command prints, until GRPO begins."""
+def of_train(log: Path, scratch: Path, network: str) -> Iterator[Point]:
+    """Yields a point for each validation that `train` prints, until it ends or GRPO begins."""
     flags = [*BEAUTY.flags, f"--data={log}", "--format=sequences", f"--run_dir={scratch}/run"]
+    flags += [f"--gin_file=models/{network}.gin", "--gin.RunConfig.refit=False"]
     command = [sys.executable, "-m", "recpilot_jax.train", "--gin_file=grpo.gin", *flags]
     cold, began = os.environ | {"XDG_CACHE_HOME": str(scratch / "cache")}, time.monotonic()
     cold.pop("JAX_COMPILATION_CACHE_DIR", None)
@@ -64,6 +65,10 @@ def of_train(log: Path, scratch: Path) -> Iterator[Point]:
                 return
             if score := re.search(r"validation NDCG@10 ([\d.]+)", line):
                 yield Point(time.monotonic() - began, float(score[1]))
+    if (results := scratch / "run/results.json").exists():
+        print(
+            f"Its test NDCG@10 is {json.loads(results.read_text())['test']['sl']['ndcg@10']:.4f}."
+        )
 
 
 def shown(name: str, points: Iterator[Point]) -> Iterator[Point]:
@@ -79,11 +84,14 @@ def main() -> None:
     parser.add_argument(
         "--sasrec", type=json.loads, default={}, metavar="JSON", help=f"changes to {SASREC}"
     )
+    parser.add_argument("--network", choices=("causal", "sasrec"), default="causal", help="ours")
     flags = parser.parse_args()
     require(sasrec.PYTHON.exists(), "SASRec is not installed. Run `make quality-peers`.")
     with tempfile.TemporaryDirectory() as scratch:
         dataset = BEAUTY.prepared(flags.data, Path(scratch, "data"))
-        ours = list(shown("RecPilot", of_train(flags.data / BEAUTY.log, Path(scratch))))
+        ours = list(
+            shown("RecPilot", of_train(flags.data / BEAUTY.log, Path(scratch), flags.network))
+        )
         require(bool(ours), "train ended before its first validation.")
         theirs = shown("SASRec", of_sasrec(dataset, SASREC | flags.sasrec))
         best = max(theirs, key=lambda point: point.ndcg)
