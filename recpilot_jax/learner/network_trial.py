@@ -14,7 +14,14 @@ from recpilot_jax.errors.user_code import blaming
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.kernels.head import Head
 from recpilot_jax.learner.mesh import ATTRIBUTES, TABLE
-from recpilot_jax.policy.batch import Batch, OrderedHistory, PackedBatch, Pairs
+from recpilot_jax.policy.batch import (
+    REQUEST_FIELDS,
+    AnyHistory,
+    Batch,
+    OrderedHistory,
+    PackedBatch,
+    Pairs,
+)
 from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.losses import Losses, Mean
@@ -36,7 +43,7 @@ def try_network(spec: PolicySpec) -> list[float]:
     config = dataclasses.replace(spec.config, dtype="float32")
     tokens = dataclasses.replace(spec.tokens, num_items=ITEMS)
     spec = dataclasses.replace(spec, config=config, tokens=tokens, item_shards=1)
-    name, batch = f"The network {config.network}", _batch(spec)
+    name, (history, batch) = f"The network {config.network}", jax.device_put(_batches(spec))
     with blaming(name):
         _require_parts(spec)
 
@@ -44,7 +51,7 @@ def try_network(spec: PolicySpec) -> list[float]:
         with blaming(f"{name}, in __init__,"):
             params = _checked_weights(spec)
         with blaming(f"{name}, in list_head,"):
-            head = _checked_head(spec, spec.bind(params).list_head(batch.history))
+            head = _checked_head(spec, spec.bind(params).list_head(history))
         with blaming(f"{name}, in supervised_loss,"):
             keys = jax.random.split(jax.random.key(0), ROWS)
             negatives = Negatives.draw(keys[0], tokens, 0, None)
@@ -58,6 +65,11 @@ def try_network(spec: PolicySpec) -> list[float]:
     return found.tolist()
 
 
+def same_outputs(then: list[float], now: list[float]) -> bool:
+    """Says whether two trials of a user's network or reward differ by rounding alone."""
+    return len(then) == len(now) and np.allclose(then, now, rtol=1e-4)
+
+
 def _require_parts(spec: PolicySpec) -> None:
     network = spec.network
     for part in ("supervised_loss", "list_head", "make_encoder", "encode"):
@@ -65,7 +77,7 @@ def _require_parts(spec: PolicySpec) -> None:
         require(not is_missing, f"It lacks the method {part}.")
     require(
         spec.traits.decoder <= issubclass(network, EncoderDecoder),
-        "Its traits promise a decoder, which it does not have.",
+        "Its traits promise a decoder, which only the built-in networks can have.",
     )
     parameters = list(inspect.signature(network.__init__).parameters)
     require(len(parameters) >= 3, "Its __init__ must take (self, spec, rngs).")
@@ -74,6 +86,13 @@ def _require_parts(spec: PolicySpec) -> None:
 def _checked_weights(spec: PolicySpec) -> Params:
     network = spec.network(spec, nnx.Rngs(0))
     require(hasattr(network, TABLE), "It must call super().__init__(spec, rngs) first.")
+    for path, module in nnx.iter_modules(network):
+        for name, value in vars(module).items():
+            require(
+                not isinstance(value, jax.Array | np.ndarray),
+                f"{'.'.join(map(str, (*path, name)))} is a plain array. Make it an nnx.Param, or "
+                "compute a constant inside the method that uses it.",
+            )
     for path, variable in nnx.to_flat_state(nnx.state(network)):
         name = ".".join(map(str, path))
         require(
@@ -113,16 +132,23 @@ def _checked_losses(losses: Any) -> list[jax.Array]:
     return [mean.total for mean in means]
 
 
-def _batch(spec: PolicySpec) -> Batch | PackedBatch:
-    """Makes a tiny batch: histories of three items, each followed by a purchase of its last."""
-    history, first = spec.empty_history(ROWS), spec.tokens.first_item
-    history = jax.tree.map(np.array, history)
-    history.tokens[:, 1:4] = first + np.arange(3 * ROWS).reshape(ROWS, 3)
-    history.tokens[:, 0], history.repeats[:, 1:4], bought = BOS, 1, history.tokens[:, 3:4]
+def _batches(spec: PolicySpec) -> tuple[AnyHistory, Batch | PackedBatch]:
+    """Returns random histories of one user each, and a training batch in the network's format."""
+    random, tokens = np.random.RandomState(0), spec.tokens  # This generator never changes.
+    history = jax.tree.map(np.array, spec.empty_history(ROWS))
+    length, highest = min(history.tokens.shape[1], 12), {"action": tokens.num_actions, "opens": 2}
+    for name, column in history._asdict().items():
+        if column.ndim == 2 and name not in REQUEST_FIELDS:
+            column[:, 1:length] = random.randint(highest.get(name, 7), size=(ROWS, length - 1))
+            column[:, 1:length] += name not in highest
+    history.tokens[:, :length] = random.randint(tokens.first_item, tokens.size, (ROWS, length))
+    history.tokens[:, 0], history.age[:] = BOS, -np.sort(-history.age)
+    bought = history.tokens[:, length - 1 : length]
     target = np.zeros((ROWS, spec.config.session_length), np.int32)
-    target[:, :3] = np.hstack([0 * bought + spec.tokens.purchase, bought, 0 * bought + EOS])
+    target[:, :3] = np.hstack([0 * bought + tokens.purchase, bought, 0 * bought + EOS])
     if not isinstance(history, OrderedHistory):
-        return jax.device_put(Batch(history, target, bought, bought > 0))
-    history.opens[:, :4], query = 1, np.tile(np.arange(3, dtype=np.int32), (ROWS, 1))
-    pairs = Pairs(query, query + 1, np.ones(query.shape, np.float32))
-    return jax.device_put(PackedBatch(history, pairs, query[:, 2:], target[:, None]))
+        return history, Batch(history, target, bought, bought > 0)
+    packed, query = jax.tree.map(np.array, history), np.tile(np.arange(length - 1), (ROWS, 1))
+    packed.tokens[:, length // 2] = BOS  # A second user begins here.
+    pairs = Pairs(query, query + 1, (query + 1 != length // 2).astype(np.float32))
+    return history, PackedBatch(packed, pairs, query[:, -1:], target[:, None])

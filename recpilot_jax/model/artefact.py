@@ -83,7 +83,7 @@ def build_head(
     The pass over the item table is left to the loader, which knows the device.
     """
     spec, rewards = spec_of(card, platform, network), len(card.rewards)
-    return _traced_head(spec, card.candidates.follower_weight, items * bool(rewards), rewards)
+    return traced_head(spec, card.candidates.follower_weight, items * bool(rewards), rewards)
 
 
 def spec_of(card: Card, platform: str = "cpu", network: type[Network] | None = None) -> PolicySpec:
@@ -97,7 +97,7 @@ def spec_of(card: Card, platform: str = "cpu", network: type[Network] | None = N
 
 
 @functools.lru_cache(8)
-def _traced_head(
+def traced_head(
     spec: PolicySpec, follower_weight: float | None, items: int, rewards: int
 ) -> jax.export.Exported:
     one = spec.empty_history(1)

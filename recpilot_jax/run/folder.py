@@ -16,6 +16,7 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.learner.checkpoints import Checkpoint, Checkpoints
 from recpilot_jax.learner.mesh import make_mesh
+from recpilot_jax.learner.network_trial import same_outputs, try_network
 from recpilot_jax.learner.own_rewards import OwnRewards, RewardFunction
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.networks.registry import named_network
@@ -90,6 +91,12 @@ class Run:
 
     def trained(self) -> Checkpoint:
         """Restores the latest checkpoint, and refuses a run that has not validated any."""
+        name = self.config.policy.network
+        require(
+            name not in self.fingerprints
+            or same_outputs(self.fingerprints[name], try_network(self.spec)),
+            f"The network {name} has been edited since {self.folder} was trained. Undo the edit.",
+        )
         latest = self.checkpoints.latest()
         if latest is None or not latest.best:
             raise RecPilotError(

@@ -165,7 +165,7 @@ def _with_kernels(console: Console, run: Run) -> Run:
         f"Training in {run.folder}, on {run.mesh.size} x {jax.devices()[0].device_kind}"
         + f" of {hosts} hosts" * (hosts > 1)
         + f", with the item table in {shards} shards" * (shards > 1)
-        + "."
+        + f". The network is {run.config.policy.network}."
     )
     if run.kernels is None and run.config.kernels != "xla":
         console.print("Checking and timing the kernels. RunConfig.kernels = 'xla' skips this.")

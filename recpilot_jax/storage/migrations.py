@@ -42,14 +42,22 @@ def data_config(stored: Fields) -> dict[str, Any]:
     return {**_DATA_CONFIG, **stored}
 
 
-def policy_config(stored: Fields, prefix: str = "") -> dict[str, Any]:
-    """Replaces two old flags by `network`, in a `PolicyConfig` or in gin bindings with `prefix`."""
+def policy_config(stored: Fields) -> dict[str, Any]:
+    """Migrates the fields of a `PolicyConfig`."""
     fields = dict(stored)
-    causal, copy_head = (fields.pop(prefix + name, None) for name in ("causal", "copy_head"))
+    causal, copy_head = (fields.pop(name, None) for name in ("causal", "copy_head"))
     if causal is None and copy_head is None:
         return fields
-    network = "paper" if copy_head is False else "causal" if causal else "copy"
-    return {f"{prefix}network": network} | fields
+    return {"network": "paper" if copy_head is False else "causal" if causal else "copy"} | fields
+
+
+def gin_bindings(stored: Fields) -> dict[str, Any]:
+    """Migrates a run's `config.gin`, which is known by listing even the undocumented settings."""
+    if "PolicyConfig.item_dropout" not in stored or "PolicyConfig.copy_head" not in stored:
+        return dict(stored)
+    fields = dict(stored)
+    flags = {name: fields.pop(f"PolicyConfig.{name}", None) for name in ("causal", "copy_head")}
+    return {"PolicyConfig.network": policy_config(flags)["network"]} | fields
 
 
 def export_card(stored: Fields) -> dict[str, Any]:

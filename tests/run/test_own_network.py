@@ -12,12 +12,13 @@ import pytest
 from flax import nnx
 
 import recpilot_jax
-from recpilot_jax import RecPilotError, train
+from recpilot_jax import RecPilotError, export, train
 from recpilot_jax.learner.network_trial import try_network
 from recpilot_jax.networks import Losses, Network, Traits
 from recpilot_jax.policy.networks import sasrec
 from recpilot_jax.policy.networks.registry import named_network
 from recpilot_jax.policy.networks.traits import BUILT_IN
+from recpilot_jax.run.setup.gin_config import GinSettings, as_bindings
 from tests.fixtures import refusal, tiny_policy
 
 PAGE = Path(__file__).parents[2] / "docs/changing_the_model.md"
@@ -73,25 +74,24 @@ def test_it_is_tested_and_its_export_gives_lists_without_its_file(run, shop, cap
 
 @pytest.mark.slow
 def test_an_export_never_has_the_module_that_it_names_imported(run, flags, module, tmp_path):
-    export = Path(shutil.copytree(run / "export", tmp_path / "export"))
-    expected = recpilot_jax.load(export).recommend(HISTORY)
-    (export / "head.jaxexport").write_bytes(b"from another JAX")
+    folder = Path(shutil.copytree(run / "export", tmp_path / "export"))
+    expected = recpilot_jax.load(folder).recommend(HISTORY)
+    (folder / "head.jaxexport").write_bytes(b"from another JAX")
     with pytest.raises(RecPilotError, match="network=MyNetwork"):
-        recpilot_jax.load(export).recommend(HISTORY)
-    message = refusal(train, *flags, f"--init_from={export}", f"--run_dir={tmp_path}/next")
+        recpilot_jax.load(folder).recommend(HISTORY)
+    message = refusal(train, *flags, f"--init_from={folder}", f"--run_dir={tmp_path}/next")
     assert "Name that network" in message and "my_gru" not in sys.modules
-    assert recpilot_jax.load(export, network=Gru).recommend(HISTORY) == expected
+    assert recpilot_jax.load(folder, network=Gru).recommend(HISTORY) == expected
 
 
 @pytest.mark.slow
 def test_a_run_resumes_with_its_own_network_and_notices_an_edit(run, flags, module, capsys):
     train.main([*flags, f"--run_dir={run}"])
     assert "Nothing is left to do" in capsys.readouterr().out
-    module.write_text(
-        SOURCE.replace("self.embed(history.tokens)", "2 * self.embed(history.tokens)")
-    )
+    module.write_text(SOURCE.replace("jnp.where(reset[:, None], 0, state)", "state"))
     del sys.modules["my_gru"]
     assert "when the network my_gru.Gru gave other" in refusal(train, *flags, f"--run_dir={run}")
+    assert "has been edited" in refusal(export, f"--run_dir={run}", f"--out={module.parent}/out")
 
 
 class NoHead(Network):
@@ -125,6 +125,12 @@ class Stateful(Gru):
         self.batch_norm = nnx.BatchNorm(4, rngs=rngs)
 
 
+class Constant(Gru):
+    def __init__(self, spec, rngs):
+        super().__init__(spec, rngs)
+        self.positions = jnp.sin(jnp.arange(4.0))
+
+
 class Raising(Gru):
     def list_head(self, history):
         return history.items
@@ -143,6 +149,7 @@ class Boasting(Gru):
         (OneStateForARow, r"in supervised_loss.*shape \(3, 12, 16\), not \(3, 16\)"),
         (PlainLoss, "in supervised_loss.*must return Losses"),
         (Stateful, "batch_norm.mean is not a float32 nnx.Param"),
+        (Constant, "positions is a plain array"),
         (Raising, r"in list_head, failed with AttributeError.*test_own_network.py, line \d+"),
         (Boasting, "promise a decoder"),
     ],
@@ -154,12 +161,22 @@ def test_a_faulty_network_is_refused_with_the_part_named(network, message):
         try_network(dataclasses.replace(spec, config=config, own_network=network))
 
 
-def test_the_refusal_comes_before_anything_is_written(flags, module, tmp_path):
-    module.write_text(SOURCE.replace("def list_head", "def rank"))
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("def list_head", "def rank", "lacks the method list_head"),
+        pytest.param(
+            "        start =",
+            "        jax.debug.callback(print, inputs.sum())\n        start =",
+            "when traced by jax.export",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_refusal_comes_before_anything_is_written(flags, module, tmp_path, old, new, message):
+    module.write_text(SOURCE.replace(old, new))
     named = "--gin.PolicyConfig.network='my_gru.Gru'"
-    assert "lacks the method list_head" in refusal(
-        train, *flags, named, f"--run_dir={tmp_path}/run"
-    )
+    assert message in refusal(train, *flags, named, f"--run_dir={tmp_path}/run")
     assert not (tmp_path / "run").exists()
 
 
@@ -168,6 +185,20 @@ def test_the_refusal_comes_before_anything_is_written(flags, module, tmp_path):
 def test_each_built_in_network_passes_the_same_trial(name):
     assert named_network(name).traits == BUILT_IN[name]
     assert all(try_network(tiny_policy(network=name)[0]))
+
+
+def test_a_networks_defaults_fill_in_what_gin_leaves_to_the_data(monkeypatch):
+    monkeypatch.setattr(Raising, "defaults", {"SupervisedConfig.steps": 7})
+    chosen = as_bindings({"PolicyConfig.network": Raising})
+    assert GinSettings(["sl.gin"], chosen).config().sl.steps == 7
+    assert GinSettings(["sl.gin"], [*chosen, "SL_STEPS = 9"]).config().sl.steps == 9
+
+
+def test_a_built_in_network_refuses_options(flags, tmp_path):
+    options = "--gin.PolicyConfig.options={'depth': 3}"
+    assert "reads no PolicyConfig.options" in refusal(
+        train, *flags, options, f"--run_dir={tmp_path}"
+    )
 
 
 def test_sasrec_imports_only_public_names():

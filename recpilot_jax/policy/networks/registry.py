@@ -37,7 +37,7 @@ def named_network(name: str) -> "type[Network]":
             f"There is no network {name!r}. PolicyConfig.network is one of "
             f"{', '.join(_CLASSES)}, or a class of your own, named as module.Class."
         )
-    with blaming(f"The network {name}"):
+    with blaming(f"The network {name}, which is imported from the working folder or PYTHONPATH,"):
         found = built_in_network(name) if name in _CLASSES else pkgutil.resolve_name(name)
         is_network = isinstance(found, type) and issubclass(found, Network)
         require(is_network, "It must be a subclass of recpilot_jax.networks.Network.")

@@ -41,6 +41,7 @@ def write_results(
         "carried_on": run.init_from is not None,
         "learnt_before": learnt_before_training(run),
         "test_users": len(outputs.test.sessions),
+        "network": run.config.policy.network,
         "scoring": run.config.candidates.scoring,
         "test": {},
         "validation_users": validation_users,

@@ -6,8 +6,10 @@ import numpy as np
 
 from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.errors import require
+from recpilot_jax.errors.user_code import blaming
 from recpilot_jax.learner.network_trial import try_network
 from recpilot_jax.learner.reward_trials import reward_fingerprint
+from recpilot_jax.model.artefact import traced_head
 from recpilot_jax.policy.networks.traits import BUILT_IN
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.rewards.user_rewards import reward_items
@@ -18,8 +20,14 @@ from recpilot_jax.run.training.feeding import loader_for
 def checked(run: Run) -> Run:
     """Refuses a run that cannot train. Returns it with fingerprints of the user's custom code."""
     config, name = run.config, run.config.policy.network
+    fingerprints = {}
+    if name in BUILT_IN:
+        require(not config.policy.options, f"The {name} network reads no PolicyConfig.options.")
+    else:
+        fingerprints[name] = try_network(run.spec)
+        with blaming(f"The network {name}, when traced by jax.export for any number of users,"):
+            traced_head(dataclasses.replace(run.spec, item_shards=1), None, 0, 0).serialize()
     _require_supported(run)
-    fingerprints = {} if name in BUILT_IN else {name: try_network(run.spec)}
     own = run.own_rewards
     for name, function in run.reward_functions.items():
         items = reward_items(run.dataset)

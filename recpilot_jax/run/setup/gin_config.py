@@ -47,7 +47,7 @@ class GinSettings:
             reader.read_file(file)
         for binding in bindings:
             reader.read(binding.encode(), f"the gin binding {binding!r}")
-        self._bindings = migrations.policy_config(reader.bindings, "PolicyConfig.")
+        self._bindings = migrations.gin_bindings(reader.bindings)
         self._imports, self._used = list(dict.fromkeys(reader.imports)), set[str]()
         self._values = {
             x: self._resolved(own) for x, own in self._bindings.items() if x in _SETTINGS
@@ -65,16 +65,18 @@ class GinSettings:
         warm start. Failing that it comes from the network's gin file, the network's `defaults`, or
         the dataclass.
         """
-        asked = {**(stored or {}), **self._values}
+        stored = stored or {}
+        is_its_network = self._values.get(NETWORK) in (None, stored.get(NETWORK))
+        asked = {**(stored if is_its_network else {}), **self._values}
         name = asked.get(NETWORK, default_network(bool(asked.get("RunConfig.seqio_task"))))
         require(isinstance(name, str), f"{NETWORK} should be a name, not {name!r}.")
         network, reader = named_network(name), GinReader()
         if name.isidentifier():
             reader.read_file(f"models/{name}.gin")
-            require(not asked.get("PolicyConfig.options"), f"The {name} network has no options.")
         for setting in network.defaults:
             require(setting in _SETTINGS, f"The defaults of {name} have no setting: {setting}.")
         values = {**network.defaults, **reader.bindings, **asked, NETWORK: name}
+        values |= {x: own for x, own in network.defaults.items() if values[x] is None}
         parts = {part: self._built(cls, values) for part, cls in PARTS.items()}
         parts["policy"] = dataclasses.replace(parts["policy"], traits=network.traits)
         return self._built(RunConfig, values, **parts)
@@ -129,7 +131,8 @@ class GinSettings:
                 try:
                     pydantic.TypeAdapter(types[field], config=rules).validate_python(value)
                 except pydantic.ValidationError as error:
-                    cause = error.errors()[0]["msg"].removeprefix("Input ")
+                    causes = dict.fromkeys(x["msg"].removeprefix("Input ") for x in error.errors())
+                    cause = " or ".join(causes).replace("or should be a valid", "or")
                     raise RecPilotError(
                         f"{cls.__name__}.{field} {cause}, not {value!r}."
                     ) from error

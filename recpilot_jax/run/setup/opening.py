@@ -41,6 +41,7 @@ OUTPUTS = (
     *("results.json", "summary.html", "config.gin", INITIAL_WEIGHTS_FILE, KERNELS_FILE, RANKS_FILE),
 )
 _INPUTS = (MANIFEST, "data", "demo_shop/log.csv", "demo_shop/items.csv")
+_WARM_START = *SIZES, "history_length"
 COUNTING = "Counting the items' initial embeddings"
 
 
@@ -50,7 +51,9 @@ def stored_settings(folder: Location, init_from: str | None, asked: GinSettings)
     A warm start also sets the network's sizes.
     """
     if manifest := Manifest.find(folder):
-        return settings_of(manifest.config.policy, ["network", *SIZES * bool(manifest.init_from)])
+        return settings_of(
+            manifest.config.policy, ["network", *_WARM_START * bool(manifest.init_from)]
+        )
     if init_from is None:
         return {}
     policy = read_model(locate(init_from)).card.policy
@@ -59,7 +62,7 @@ def stored_settings(folder: Location, init_from: str | None, asked: GinSettings)
         f"{init_from} holds the network {policy.network!r:.100}, and a module that only an export "
         "names is never imported. Name that network in PolicyConfig.network.",
     )
-    return settings_of(policy, ["network", *SIZES])
+    return settings_of(policy, ["network", *_WARM_START])
 
 
 @contextlib.contextmanager
@@ -110,6 +113,7 @@ def _resolved(config: RunConfig, dataset: Dataset, old: Manifest | None) -> RunC
     """Resolves the settings that are None. A resumed run keeps its batch sizes on any devices."""
     if old:
         config = config.with_batch_sizes(old.config.sl.histories, old.config.grpo.histories)
+        # With rewards, None would mean "grpo", and so contradict a run that has kept its best.
         if old.config.keeps == "best" and old.config.grpo.own_rewards:
             config = dataclasses.replace(config, keeps=config.keeps or "best")
     return config.for_data(dataset, jax.device_count() * (jax.default_backend() != "cpu"))

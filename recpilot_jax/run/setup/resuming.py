@@ -4,10 +4,9 @@ import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
+from recpilot_jax.learner.network_trial import same_outputs
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.config import changes
 from recpilot_jax.run.folder import Run
@@ -62,9 +61,8 @@ def _require_same_start(run: Run, stored: Manifest, progress: Progress) -> None:
 
 def _require_same_code(run: Run, stored: Manifest, names: Iterable[str], kind: str) -> None:
     for name in stored.fingerprints.keys() & names:
-        then, now = stored.fingerprints[name], run.fingerprints[name]
         require(
-            len(then) == len(now) and np.allclose(then, now, rtol=1e-4),
+            same_outputs(stored.fingerprints[name], run.fingerprints[name]),
             f"{run.folder} was trained when the {kind} {name} gave other values. {ELSEWHERE}",
         )
 
