@@ -12,20 +12,20 @@ from pathlib import Path
 import safetensors
 import safetensors.numpy
 
+from recpilot_jax.data.config import ACTIONS
+from recpilot_jax.data.reading.database import connect, literal
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.llm.embeddings import Embedder
 from recpilot_jax.model.bundle import save_arrays
 from recpilot_jax.reports.memory import Memory
+from recpilot_jax.simulation.create import fitted_shoppers
 from recpilot_jax.simulation.environment import Layout, Shop
-from recpilot_jax.simulation.logs import write_log
 from recpilot_jax.simulation.recommenders import baselines, outside, trained
 from recpilot_jax.simulation.recommenders.base import PageRecommender, failure
 from recpilot_jax.simulation.shoppers.base import Shoppers
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
-from recpilot_jax.simulation.shoppers.habits import fit_habits
 from recpilot_jax.simulation.shoppers.llm import LlmShoppers
 from recpilot_jax.simulation.shoppers.role_player import RolePlayer
-from recpilot_jax.simulation.shoppers.shop import ShopShoppers
 from recpilot_jax.simulation.shoppers.tastes import Preferences, fit_tastes
 from recpilot_jax.simulation.visits import VisitRunner, Visits
 from recpilot_jax.simulation.world import Interactions, Numbers, Part, World
@@ -92,8 +92,8 @@ class StudyContext:
         return fit_tastes(self.world)
 
     @functools.cached_property
-    def _shop_shoppers(self) -> ShopShoppers:
-        return ShopShoppers(self.members, fit_habits(self.world), self.world.seed)
+    def _shop_shoppers(self) -> Shoppers:
+        return fitted_shoppers(self.world, self.members)
 
     @property
     def is_shop(self) -> bool:
@@ -105,10 +105,10 @@ class StudyContext:
         return "clicked" if self.is_shop else "watched"
 
     @functools.cached_property
-    def policy(self) -> outside.Policy:
-        require(bool(self.model), "This study needs --model, an exported policy.")
-        assert self.model
-        return outside.Policy(self.model, self.world)
+    def policy(self) -> outside.ExportedPolicy:
+        if not self.model:
+            raise RecPilotError("This study needs --model, an exported policy.")
+        return outside.ExportedPolicy(self.model, self.world)
 
     def names(self, *defaults: str, retrained: bool = False) -> list[str]:
         """Returns the recommenders to study: those that the user named, or else the defaults."""
@@ -167,12 +167,30 @@ class StudyContext:
         done = VisitRunner(shop, history).run(
             arm, recommender, visits, self.world.seed + round, afresh
         )
-        write_log(self.out / f"logs/{stem}.parquet", self.world, history.plus(*done.events))
+        self.write_log(self.out / f"logs/{stem}.parquet", history.plus(*done.events))
         lines = (json.dumps({"version": VERSION} | words) + "\n" for words in done.words)
         write_text(self.out / f"words/{stem}.jsonl", "".join(lines))
         self.logs.append(stem)
         self.lost_visits += int(done.measures["lost"].sum())
         return done
+
+    def write_log(self, path: Path, events: Interactions) -> None:
+        """Writes events as a log for `train`. Those after the real log are marked `simulated`."""
+        tables = {"users": self.world.user_ids, "items": self.world.item_ids, "actions": ACTIONS}
+        with connect() as database, replacing(path) as draft:
+            database.connection.register("events", events._asdict())
+            for name, ids in tables.items():
+                numbered = "SELECT unnest($1::VARCHAR[]) AS id, unnest(range(len($1))) AS number"
+                database.execute(f"CREATE TABLE {name} AS {numbered}", [list(ids)])
+            database.execute(f"""COPY (
+                SELECT users.id AS "user", items.id AS item, actions.id AS action, time,
+                    CASE WHEN is_rated THEN rating END AS rating,
+                    time > {self.world.pairs.time.max()} AS simulated
+                FROM events JOIN users ON users.number = events."user"
+                    JOIN items ON items.number = events.item
+                    JOIN actions ON actions.number = events.action
+                ORDER BY events."user", time, events.item, events.action
+                ) TO {literal(draft)} (FORMAT parquet)""")
 
     def _trained(self, name: str, history: Interactions) -> trained.Factors:
         """Trains a recommender, or loads it from a cache keyed by its training data and seed."""

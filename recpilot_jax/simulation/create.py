@@ -1,4 +1,4 @@
-"""Creates the Gymnasium environment that `recpilot_jax.simulated_shop` returns."""
+"""Creates fitted shoppers, and the environment that `recpilot_jax.simulated_shop` returns."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from recpilot_jax.llm.config import LlmConfig
 from recpilot_jax.llm.embeddings import HashedWords
 from recpilot_jax.reports.memory import Memory
 from recpilot_jax.simulation.environment import Layout, Shop
-from recpilot_jax.simulation.shoppers.base import Shoppers
+from recpilot_jax.simulation.shoppers.base import Compiled, Shoppers
 from recpilot_jax.simulation.shoppers.fast import FastShoppers
 from recpilot_jax.simulation.shoppers.habits import fit_habits
 from recpilot_jax.simulation.shoppers.item_views import VIEWS, item_view
@@ -21,8 +21,15 @@ from recpilot_jax.simulation.shoppers.llm import LlmShoppers
 from recpilot_jax.simulation.shoppers.role_player import RolePlayer
 from recpilot_jax.simulation.shoppers.shop import ShopShoppers
 from recpilot_jax.simulation.shoppers.tastes import fit_tastes
-from recpilot_jax.simulation.world import Part
+from recpilot_jax.simulation.world import Numbers, Part, World
 from recpilot_jax.simulation.world_reading import Setting, read_world
+
+
+def fitted_shoppers(world: World, members: Numbers, *, knows_whole_past: bool = True) -> Compiled:
+    """Fits shoppers who need no LLM. `knows_whole_past` is as for `fit_habits`."""
+    if not world.price_list:
+        return FastShoppers(world, members, fit_tastes(world))
+    return ShopShoppers(members, fit_habits(world, knows_whole_past=knows_whole_past), world.seed)
 
 
 def create_shop(
@@ -33,8 +40,8 @@ def create_shop(
     seed: int,
     pages: Layout,
     llm: tuple[str | None, str | None, str | os.PathLike[str] | None],
-    view_name: str = "text",
-    setting: Setting | None = None,
+    view_name: str,
+    setting: Setting,
 ) -> Shop:
     """Reads a log, and returns an environment of shoppers made from it.
 
@@ -59,8 +66,6 @@ def create_shop(
         memory = Memory(Path(memory_file))
         player = RolePlayer(world, members, Llm(LlmConfig(url, model, seed=seed)), view)
         shoppers = LlmShoppers(player, memory, HashedWords())
-    elif world.price_list:
-        shoppers = ShopShoppers(members, fit_habits(world), seed)
     else:
-        shoppers = FastShoppers(world, members, fit_tastes(world))
+        shoppers = fitted_shoppers(world, members)
     return Shop(world, shoppers, world.parts[Part.RECOMMENDER], pages)

@@ -8,8 +8,15 @@ import numpy as np
 from gymnasium import spaces
 
 from recpilot_jax.errors import require
-from recpilot_jax.simulation.rewards import seconds_on, shop_reward, viewer_reward
-from recpilot_jax.simulation.shoppers.base import EMPTY, REACTION_KINDS, Pages, Shoppers
+from recpilot_jax.simulation.shoppers.base import (
+    EMPTY,
+    REACTION_KINDS,
+    Pages,
+    Shoppers,
+    seconds_on,
+    shop_reward,
+    viewer_reward,
+)
 from recpilot_jax.simulation.shoppers.shop import ShopShoppers
 from recpilot_jax.simulation.world import Interactions, World
 

@@ -7,7 +7,6 @@ from recpilot_jax.pages import charts
 from recpilot_jax.pages.templates import render
 from recpilot_jax.simulation.context import VERSION, StudyContext
 from recpilot_jax.simulation.findings import Findings, figure
-from recpilot_jax.simulation.logs import write_log
 from recpilot_jax.simulation.shoppers import fast, shop
 from recpilot_jax.simulation.world import Part
 from recpilot_jax.storage.files import write_json, write_text
@@ -63,7 +62,7 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Fin
     )
     # results.json is written first: `simulate` overwrites the other files only if it is there.
     write_json(context.out / "results.json", run | findings.results)
-    write_log(context.out / "history.parquet", context.world, context.history)
+    context.write_log(context.out / "history.parquet", context.history)
     write_text(context.out / "index.html", page)
     return findings
 

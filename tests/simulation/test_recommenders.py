@@ -7,8 +7,7 @@ from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.model.ranking import highest
 from recpilot_jax.simulation.recommenders.base import Request
 from recpilot_jax.simulation.recommenders.baselines import popular
-from recpilot_jax.simulation.recommenders.constraints import Constraints
-from recpilot_jax.simulation.recommenders.following import Following
+from recpilot_jax.simulation.recommenders.constraints import Constraints, Following
 from recpilot_jax.simulation.world_reading import read_world
 from tests.fixtures import refusal
 from tests.scripted_llm import Raw

@@ -9,9 +9,9 @@ import recpilot_jax
 from recpilot_jax import simulate
 from recpilot_jax.cli.simulate_flags import parse
 from recpilot_jax.model.bundle import read_model
+from recpilot_jax.simulation.create import fitted_shoppers
 from recpilot_jax.simulation.environment import Layout, Shop
 from recpilot_jax.simulation.retention import training
-from recpilot_jax.simulation.studies.retention import fitted_apart
 from recpilot_jax.simulation.world import Part
 from tests.fixtures import refusal
 from tests.simulation import grocer
@@ -21,7 +21,7 @@ from tests.simulation.cinema import results
 @pytest.mark.parametrize("name", ["world", "grocery"])
 def test_a_compiled_visit_earns_what_the_environments_does(request, name):
     world, layout, lucks = request.getfixturevalue(name), Layout(4, 3), 40
-    shoppers = fitted_apart(world, members := world.members(None))
+    shoppers = fitted_shoppers(world, members := world.members(None), knows_whole_past=False)
     own = [world.parts[Part.SHOPPER].of(user).item for user in members]
     lists = [list(dict.fromkeys([*x.tolist(), *range(30)]))[:12] for x in own]
     plans = np.reshape(lists, (len(members), 3, 4))

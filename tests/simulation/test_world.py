@@ -7,8 +7,7 @@ from recpilot_jax import RecPilotError
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.simulation.negatives import NegativeSampler
-from recpilot_jax.simulation.shoppers.tastes import fit_tastes
-from recpilot_jax.simulation.shoppers.traits import traits_of
+from recpilot_jax.simulation.shoppers.tastes import fit_tastes, traits_of
 from recpilot_jax.simulation.world import Part, World
 from recpilot_jax.simulation.world_reading import read_world
 

@@ -1,5 +1,6 @@
-"""Turns an English instruction, such as "less horror, under $20", into a mask of items."""
+"""Parses an instruction, such as "less horror, under $20", and makes a recommender follow it."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from recpilot_jax.catalogue.attributes import CURRENCIES, Attribute, to_number
+from recpilot_jax.simulation.recommenders.base import PageRecommender, Request
 from recpilot_jax.simulation.world import Numbers, World
 
 Mask = Bool[np.ndarray, "items"]
@@ -29,6 +31,8 @@ _CLAUSE_START = re.compile(
 _BARE = re.compile(r"(?:<\d+>|or|please|\W)*")
 _BELOW, _ABOVE = "under|below|(?:less|fewer|cheaper) than", "over|above|more than"
 _LOWER, _HIGHER = "lower|less|fewer|smaller", "higher|more|larger|bigger|better"
+DEEPEST = 100
+"""The number of items asked for under an instruction, in case a recommender ignores `allow`."""
 
 
 class Constraints:
@@ -122,3 +126,35 @@ def _spellings(value: str) -> list[str]:
     """Returns a tag's singular and plural spellings, except those of a single letter."""
     forms = value, f"{value}s", value.removesuffix("s"), re.sub("y$", "ies", value)
     return [form for form in (*forms, value.replace("-", " ")) if len(form) > 1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Following:
+    """Wraps a recommender, and restricts its lists to the items that meet each instruction.
+
+    If no unseen item meets an instruction, the recommender's own list is kept.
+    """
+
+    inner: PageRecommender
+    constraints: Constraints
+
+    def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
+        asked = list(map(self._narrowed, requests))
+        return list(map(_meeting, asked, self.inner.recommend(asked)))
+
+    def _narrowed(self, request: Request) -> Request:
+        if not request.instruction:
+            return request
+        mask = self.constraints.read(request.instruction, request.complained_of)
+        if mask is None or mask.sum() == mask[list(request.seen)].sum():
+            return request
+        return dataclasses.replace(request, permitted=mask, k=DEEPEST)
+
+
+def _meeting(request: Request, items: Sequence[str]) -> list[str]:
+    """Filters a list by the request's mask. Unknown ids are kept, so that `ask` reports them."""
+    if (permitted := request.permitted) is None:
+        return list(items)
+    numbers = request.world.item_numbers
+    kept = [item for item in items if item not in numbers or permitted[numbers[item]]]
+    return kept or list(items)

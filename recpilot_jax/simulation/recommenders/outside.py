@@ -22,14 +22,14 @@ from recpilot_jax.model.queries import Query
 from recpilot_jax.model.records import RecordDict
 from recpilot_jax.model.runner import BATCH, Outputs
 from recpilot_jax.records.schema import Ranking
-from recpilot_jax.simulation.recommenders.base import Event, PageRecommender, Request, events_of
+from recpilot_jax.simulation.recommenders.base import PageRecommender, Request, events_of
 from recpilot_jax.simulation.world import PURCHASE, Interactions, World
 from recpilot_jax.storage.paths import Location
 
 CLIENTS, SECONDS_FOR_AN_ANSWER, MOST_EVENTS = 16, 60, 10_000
 
 
-class Policy:
+class ExportedPolicy:
     """Recommends with an exported policy, among the items that the simulation knows."""
 
     def __init__(self, folder: Location, world: World) -> None:
@@ -41,43 +41,36 @@ class Policy:
         self.card = predictor.card
 
     def _queries(self, requests: Sequence[Request], lists_only: bool) -> list[Query]:
-        predictor, queries = self._predictor, []
+        predictor, queries, bought = self._predictor, [], ACTIONS[PURCHASE]
+        is_of_purchases = tuple(self.card.actions) == (bought,)
         for request in requests:
             allow = None if self._known.isdisjoint(request.allow or ()) else request.allow
             asked = Filters(request.k, allow, request.deny, lists_only=lists_only)
             filters = predictor.resolver.resolve(asked, self._filters)
-            history = self._readable(request.history)
+            # A model that was trained on purchases alone knows no other action.
+            history = [e for e in request.history if not is_of_purchases or e["action"] == bought]
             queries.append(predictor.queries.from_request(history, filters, request.user))
         return queries
 
-    def _readable(self, history: list[Event]) -> list[Event]:
-        """Drops a history's clicks and likes if the model was trained on purchases alone."""
-        only = ACTIONS[PURCHASE]
-        if tuple(self.card.actions) != (only,):
-            return history
-        return [event for event in history if event["action"] == only]
-
     def _answers(
         self, requests: Sequence[Request], lists_only: bool
-    ) -> Iterator[tuple[Request, Query, Outputs]]:
+    ) -> Iterator[tuple[Query, Outputs]]:
         predictor = self._predictor
         for first in range(0, len(requests), BATCH):
-            queries = self._queries(some := requests[first : first + BATCH], lists_only)
+            queries = self._queries(requests[first : first + BATCH], lists_only)
             plan = predictor.runner.plan(queries[0].filters)
             plan = predictor.runner.shortened(plan, max(len(query.events) for query in queries))
             found = predictor.runner.finish(predictor.runner.start(queries, plan=plan))
-            yield from zip(some, queries, found, strict=False)
+            yield from zip(queries, found, strict=False)
 
     def records(self, requests: Sequence[Request]) -> list[RecordDict]:
         answers = self._answers(requests, lists_only=False)
-        return [self._predictor.records.record(query, found) for _, query, found in answers]
+        return [self._predictor.records.record(query, found) for query, found in answers]
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
         predictor = self._predictor
         answers = self._answers(requests, lists_only=predictor.runner.has_head)
-        ranked = (
-            predictor.runner.ranked(found, query.filters).items for _, query, found in answers
-        )
+        ranked = (predictor.runner.ranked(found, query.filters).items for query, found in answers)
         return [[predictor.bundle.item_ids[item] for item in items] for items in ranked]
 
     def inputs(

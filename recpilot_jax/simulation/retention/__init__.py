@@ -1,1 +1,1 @@
-"""Training the policy inside the simulator, on the reward for a whole visit."""
+"""Fine-tunes a model with GRPO in the simulator, on the reward for a shopper's whole visit."""

@@ -1,7 +1,7 @@
-"""The compiled GRPO step in which the policy fills a visit's pages and shoppers react to them.
+"""The jitted GRPO step, in which the policy ranks items and simulated shoppers visit the ranking.
 
-A plan is a ranking, drawn without replacement from the policy's likeliest items. Its tokens are
-those of the pages that the shopper stayed to see, and its reward is the whole visit's.
+A rollout is a ranking, sampled without replacement from the policy's likeliest items and cut into
+pages. Its reward is the whole visit's, and its loss covers only the pages that the shopper saw.
 """
 
 import dataclasses
@@ -27,29 +27,29 @@ from recpilot_jax.simulation.environment import Layout
 from recpilot_jax.simulation.shoppers.base import EMPTY, Played
 
 SHORTLIST = 3
-"""A plan is drawn from this many items for each slot of a visit."""
+"""A ranking is sampled from the policy's top items: this many for each slot of a visit's pages."""
 
 
-class Visitors(NamedTuple):
-    """A batch of members, as the policy sees them."""
+class ShopperBatch(NamedTuple):
+    """A batch of simulated shoppers: their rows, their histories and bit masks of excluded items."""
 
     rows: Int[Any, "B"]
     history: OrderedHistory
     barred: Int[Any, "words tokens"]
 
 
-class Fixed(NamedTuple):
-    """The arrays that training reads and never changes."""
+class FrozenInputs(NamedTuple):
+    """The arrays that training never changes, such as the KL term's reference weights."""
 
     reference: Params
     people: Any
     items: Int[Any, "tokens"]
-    """The world's number for each token, or `EMPTY`."""
+    """Each token's index in `World.item_ids`, or `EMPTY` if it is no item of the simulation."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class VisitGrpo:
-    """The programs that train and validate. `own` holds the weights that are trained."""
+    """The jitted training and validation steps of GRPO on simulated visits."""
 
     spec: PolicySpec
     config: GrpoConfig
@@ -64,16 +64,20 @@ class VisitGrpo:
     def _slots(self) -> int:
         return self.layout.pages * self.layout.page_size
 
-    def _head(self, params: Params, visitors: Visitors) -> Head:
-        return list_head(self.spec.bind(params), visitors.history).without(visitors.barred)
+    def _head(self, params: Params, batch: ShopperBatch) -> Head:
+        return list_head(self.spec.bind(params), batch.history).without(batch.barred)
 
-    def _shortlist(self, head: Head, fixed: Fixed) -> tuple[Int[Array, "B K"], Int[Array, "B K"]]:
-        """Returns the likeliest tokens, and their items, which are `EMPTY` once none is left."""
+    def _shortlist(
+        self, head: Head, fixed: FrozenInputs
+    ) -> tuple[Int[Array, "B K"], Int[Array, "B K"]]:
+        """Returns the likeliest tokens and their items. An excluded token has the item `EMPTY`."""
         count = max(SHORTLIST * self._slots, 10)
         scores, tokens = by_purchase_head(self.spec, lax.stop_gradient(head), count)
         return tokens, jnp.where(scores > MASKED / 2, fixed.items[tokens], EMPTY)
 
-    def _played(self, fixed: Fixed, rows: Array, ranked: Int[Array, "B G K"], key: Array) -> Played:
+    def _played(
+        self, fixed: FrozenInputs, rows: Array, ranked: Int[Array, "B G K"], key: Array
+    ) -> Played:
         room = (0, 0), (0, 0), (0, max(self._slots - ranked.shape[-1], 0))
         plans = jnp.pad(ranked, room, constant_values=EMPTY)[..., : self._slots]
         return self.play(
@@ -85,13 +89,13 @@ class VisitGrpo:
         return (token_logits(head, tokens[:, None])[:, 0] - normaliser).clip(-100)
 
     def _loss(
-        self, own: Params, fixed: Fixed, visitors: Visitors, key: Array, kl_weight: float
+        self, params: Params, fixed: FrozenInputs, batch: ShopperBatch, key: Array, kl_weight: float
     ) -> Float[Array, ""]:
         config, keys = self.config, jax.random.split(key)
-        head = self._head(fixed.reference | own, visitors)
+        head = self._head(fixed.reference | params, batch)
         tokens, items = self._shortlist(head, fixed)
         log_probs = self._log_probs(head, tokens)
-        reference = self._log_probs(self._head(fixed.reference, visitors), tokens)
+        reference = self._log_probs(self._head(fixed.reference, batch), tokens)
 
         logits = log_probs[:, None] / config.temperature
         noise = jax.random.gumbel(keys[0], (len(tokens), config.group_size, tokens.shape[1]))
@@ -100,40 +104,39 @@ class VisitGrpo:
         def ordered(values: Array) -> Array:
             return jnp.take_along_axis(values.reshape(len(tokens), 1, -1), order, -1)
 
-        played = self._played(fixed, visitors.rows, ordered(items), keys[1])
+        played = self._played(fixed, batch.rows, ordered(items), keys[1])
         seen = jnp.arange(order.shape[-1]) < played.pages[..., None] * self.layout.page_size
         seen &= ordered(items) != EMPTY
         drawn = ordered(logits) - lax.cumlogsumexp(ordered(logits), 2, reverse=True)
-        ratio = jnp.exp(drawn - lax.stop_gradient(drawn))  # Each batch gets one update.
+        ratio = jnp.exp(drawn - lax.stop_gradient(drawn))  # 1, as a batch is used only once.
         advantages = objective.group_advantages(played.reward, config.scales_advantages)
         advantages /= advantages.std() + 1e-6  # So the KL weight suits a reward of any scale.
         gain = objective.clipped_objective(ratio, advantages, config.clip)
         kl = ordered(objective.k3_divergence(log_probs, reference.clip(max=log_probs + 10)))
         # A plain mean over tokens would make the visits that last longer count for less.
         weight = seen.sum(-1) / self._slots
-        losses = weight * objective.trajectory_means(kl_weight * kl - gain, seen)
-        return losses.mean()
+        return (weight * objective.trajectory_means(kl_weight * kl - gain, seen)).mean()
 
     @functools.partial(jax.jit, static_argnums=0)
     def step(
         self,
-        own: Params,
+        params: Params,
         state: Any,
-        fixed: Fixed,
-        visitors: Visitors,
+        fixed: FrozenInputs,
+        batch: ShopperBatch,
         key: Array,
         kl_weight: float,
     ) -> tuple[Params, Any]:
-        """Samples a group of visits for each member, and updates the weights."""
-        grads = jax.grad(self._loss)(own, fixed, visitors, key, kl_weight)
-        updates, state = self.optimiser.update(grads, state, own)
-        return optax.apply_updates(own, updates), state
+        """Samples a group of rankings for each shopper, and updates the trained weights."""
+        grads = jax.grad(self._loss)(params, fixed, batch, key, kl_weight)
+        updates, state = self.optimiser.update(grads, state, params)
+        return optax.apply_updates(params, updates), state
 
     @functools.partial(jax.jit, static_argnums=0)
     def validate(
-        self, own: Params, fixed: Fixed, visitors: Visitors, keys: Array
+        self, params: Params, fixed: FrozenInputs, batch: ShopperBatch, keys: Array
     ) -> tuple[Float[Array, "B"], Int[Array, "B K"]]:
-        """Returns each member's mean reward for their list as it would be served, and that list."""
-        _, items = self._shortlist(self._head(fixed.reference | own, visitors), fixed)
-        visits = jax.vmap(lambda key: self._played(fixed, visitors.rows, items[:, None], key))(keys)
+        """Returns each shopper's mean reward for the list that would be served, and the list."""
+        _, items = self._shortlist(self._head(fixed.reference | params, batch), fixed)
+        visits = jax.vmap(lambda key: self._played(fixed, batch.rows, items[:, None], key))(keys)
         return visits.reward.mean((0, 2)), items

@@ -1,4 +1,4 @@
-"""The interface of simulated shoppers. Arrays have a row for each member of the population."""
+"""The interface of simulated shoppers, and a visit's reward. Arrays have a row for each shopper."""
 
 import dataclasses
 from collections.abc import Callable
@@ -20,6 +20,12 @@ Pages = Int[np.ndarray, "members slots"]
 Flags = Bool[np.ndarray, "members"]
 Answers = Float[np.ndarray, "members slots"]
 """Each shopper's answer about each item, with NaN for an empty slot or an invalid LLM reply."""
+SECONDS_FOR_A_PAGE = 10
+SECONDS = {"click": 15, "watch": 120, "like": 2, "share": 10, "comment": 30, "buy": 30}
+FOR_A_MINUTE, FOR_A_PAGE, FOR_COMING_BACK, FOR_A_USUAL_BASKET = 0.1, 0.2, 1.0, 1.0
+
+PerMember = Float[Any, "members"]
+"""A NumPy or JAX array, so that the environment and the training step share one reward."""
 
 
 @dataclasses.dataclass
@@ -70,7 +76,8 @@ class Shoppers(Protocol):
     def depart(self, came: Flags) -> ExitSurvey:
         """Ends the visit of the shoppers who came."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes any connection to a server."""
 
 
 class Played(NamedTuple):
@@ -81,14 +88,13 @@ class Played(NamedTuple):
     pages: Float[Array, "B G"]
 
 
-class Compiled:
+class Compiled(Shoppers):
     """The base class of shoppers written in JAX, whose visits can run inside a training step.
 
     Random keys depend only on the seed, the visit and the page, so that all recommenders are
     compared under the same random numbers.
     """
 
-    members: Numbers
     people: Any
     """The shoppers' fitted arrays, which `play` takes."""
     play: Callable[[Any, Int[Array, "B"], Int[Array, "B G P S"], Array], Played]
@@ -102,9 +108,20 @@ class Compiled:
         rng = np.random.default_rng([self._seed, self._visits])
         self._return_draws = rng.random(len(self.members))
 
-    def close(self) -> None:
-        """Does nothing, since these shoppers hold no connection."""
-
     def _next_key(self) -> UInt32[Array, "2"]:
         self._turns += 1
         return jnp.array([self._seed, self._visits << 16 | self._turns], jnp.uint32)
+
+
+def seconds_on(pages: PerMember, did: Bool[Any, "members slots kinds"]) -> PerMember:
+    """Returns the seconds that viewers are assumed to spend on their pages and reactions."""
+    return pages * SECONDS_FOR_A_PAGE + did.sum(1) @ np.array([SECONDS[x] for x in REACTION_KINDS])
+
+
+def viewer_reward(minutes: PerMember, pages: PerMember, comes_back: PerMember) -> PerMember:
+    return FOR_A_MINUTE * minutes + FOR_A_PAGE * pages + FOR_COMING_BACK * comes_back
+
+
+def shop_reward(baskets: PerMember, pages: PerMember, comes_back: PerMember) -> PerMember:
+    """Returns a shop visit's reward. `baskets` is its spend divided by the log's mean spend."""
+    return FOR_A_USUAL_BASKET * baskets + FOR_A_PAGE * pages + FOR_COMING_BACK * comes_back

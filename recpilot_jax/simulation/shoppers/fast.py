@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.simulation.rewards import seconds_on, viewer_reward
 from recpilot_jax.simulation.shoppers.base import (
     Answers,
     Compiled,
@@ -20,9 +19,10 @@ from recpilot_jax.simulation.shoppers.base import (
     Pages,
     Played,
     Reactions,
+    seconds_on,
+    viewer_reward,
 )
-from recpilot_jax.simulation.shoppers.tastes import Preferences
-from recpilot_jax.simulation.shoppers.traits import traits_of
+from recpilot_jax.simulation.shoppers.tastes import Preferences, traits_of
 from recpilot_jax.simulation.world import Numbers, World
 
 THRESHOLDS = {"click": 0.5, "watch": 1.5}

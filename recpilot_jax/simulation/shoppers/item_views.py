@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from recpilot_jax.catalogue.semantic_ids import SemanticIds, Uniqueness
 from recpilot_jax.errors import require
@@ -33,13 +33,6 @@ class ViewTally:
     semantic_ids: Uniqueness | None = None
 
 
-class PromptItems(NamedTuple):
-    """The items of one prompt: their texts and their pictures' addresses, by JSON key."""
-
-    texts: dict[str, str]
-    pictures: dict[str, str]
-
-
 @dataclasses.dataclass
 class ItemView:
     """Presents items to LLM shoppers. An item with no label is shown by its text description."""
@@ -52,13 +45,14 @@ class ItemView:
     """The web address of an item's picture, which only the LLM's server fetches."""
     semantic_ids: SemanticIds | None = None
 
-    def show(self, items: Iterable[int]) -> PromptItems:
+    def show(self, items: Iterable[int]) -> tuple[dict[str, str], dict[str, str]]:
+        """Returns the texts of a prompt's items, and their pictures' addresses, by JSON key."""
         slots = {prompts.slot(number): item for number, item in enumerate(items)}
         self.tally.shown += len(slots)
         if self.tally.view != "text":
             self.tally.shown_as_text += sum(not self.labels.get(item) for item in slots.values())
         pictures = {slot: self.pictures[x] for slot, x in slots.items() if x in self.pictures}
-        return PromptItems({slot: self._text(item) for slot, item in slots.items()}, pictures)
+        return {slot: self._text(item) for slot, item in slots.items()}, pictures
 
     def prompt(self, prompt: prompts.Prompt) -> prompts.Prompt:
         """Adapts a prompt that was written for items shown as text."""

@@ -15,7 +15,7 @@ from recpilot_jax.model.ranking import highest
 from recpilot_jax.simulation.shoppers import prompts
 from recpilot_jax.simulation.shoppers.item_views import ItemView, ViewTally
 from recpilot_jax.simulation.shoppers.prompts import Prompt
-from recpilot_jax.simulation.shoppers.traits import traits_of
+from recpilot_jax.simulation.shoppers.tastes import traits_of
 from recpilot_jax.simulation.world import Numbers, Part, World
 
 MOST_RATED, MOST_FAULTS_SHOWN = 25, 20

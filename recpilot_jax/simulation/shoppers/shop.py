@@ -13,7 +13,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax.simulation.real_visits import were_bought
-from recpilot_jax.simulation.rewards import shop_reward
 from recpilot_jax.simulation.shoppers.base import (
     BOUGHT,
     CLICKED,
@@ -25,6 +24,7 @@ from recpilot_jax.simulation.shoppers.base import (
     Pages,
     Played,
     Reactions,
+    shop_reward,
 )
 from recpilot_jax.simulation.shoppers.habits import Habits
 from recpilot_jax.simulation.world import Numbers, World

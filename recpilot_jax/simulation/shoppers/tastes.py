@@ -1,4 +1,4 @@
-"""Fits the simulated viewers' preferences and ratings to the shoppers' part of the log.
+"""Fits the simulated viewers' preferences, ratings and traits to the shoppers' part of the log.
 
 Each model is a sum of a few features, weighted by a regression on the validation part. Each feature
 is a dot product of a user's vector and an item's, so the sum is one too.
@@ -162,3 +162,29 @@ def _sum(features: list[DotProduct], weights: Float[np.ndarray, "features"]) -> 
     users = [feature.users * weight for feature, weight in zip(features, weights, strict=True)]
     items = [feature.items for feature in features]
     return DotProduct(np.hstack(users, dtype=np.float32), np.hstack(items, dtype=np.float32))
+
+
+class ShopperTraits(NamedTuple):
+    """Every user's level in each of Agent4Rec's traits: 0 for low, 1 for medium and 2 for high."""
+
+    activity: Numbers
+    conformity: Numbers
+    """How closely the user's ratings follow the items' mean ratings."""
+    diversity: Numbers
+
+
+def traits_of(world: World) -> ShopperTraits:
+    pairs, eligible = world.parts[Part.SHOPPER], world.members(None)
+
+    def tiers(amounts: Float[np.ndarray, "users"], *cuts: int) -> Numbers:
+        return np.digitize(amounts, np.percentile(amounts[eligible], cuts), right=True)
+
+    seen = world.matrix(pairs)
+    item_means = world.matrix(pairs, pairs.rating).sum(0) / seen.sum(0).clip(1)
+    gaps = world.matrix(pairs, (pairs.rating - item_means[pairs.item]) ** 2).sum(1)
+    by_tag = -np.sort(-(seen @ world.has_tag), axis=1).cumsum(1)
+    return ShopperTraits(
+        tiers(seen.sum(1), 60, 90),
+        2 - tiers(gaps / seen.sum(1).clip(1), 25, 80),
+        tiers((by_tag < 0.8 * by_tag[:, -1:]).sum(1), 33, 66),
+    )

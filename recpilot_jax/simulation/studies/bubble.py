@@ -4,6 +4,7 @@ from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Estimate, Findings, ResultTable, direction, effect
+from recpilot_jax.simulation.recommenders.base import ask
 from recpilot_jax.simulation.shoppers.base import Pages
 from recpilot_jax.simulation.studies import measures
 
@@ -21,7 +22,7 @@ def study(context: StudyContext) -> Findings:
         for number in range(rounds + 1):
             recommender = context.recommender(name, history) if number else frozen
             for arm, each in zip(arms.values(), (recommender, frozen), strict=True):
-                lists = measures.lists(context, name, each, LISTED, history, seen)
+                lists = ask(name, each, measures.requests(context, LISTED, history, seen))
                 arm.append(_diversity(context, attribute, lists))
             if number < rounds:
                 label = f"{name}, round {number + 1}"

@@ -22,7 +22,7 @@ def study(context: StudyContext) -> Findings:
     for name in context.names(*(SHOP_DEFAULTS if context.is_shop else BUILT_IN)):
         recommender = context.recommender(name, history)
         found[name] = measures.of_visits(context.run(name, recommender, visits, history))
-        found[name] |= measures.recall(context, name, recommender, history, history)
+        found[name] |= measures.on_test(context, name, recommender, history, history)
     rows = {name: measures.estimates(own) for name, own in found.items()}
     first, best = next(iter(found)), next(iter(measures.ranked(rows, "reward")))
 

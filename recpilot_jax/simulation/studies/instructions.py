@@ -5,8 +5,7 @@ import numpy as np
 from recpilot_jax.pages.charts import line_chart
 from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.findings import Bars, Findings, ResultTable, effect
-from recpilot_jax.simulation.recommenders.constraints import Constraints
-from recpilot_jax.simulation.recommenders.following import Following
+from recpilot_jax.simulation.recommenders.constraints import Constraints, Following
 from recpilot_jax.simulation.studies import measures
 from recpilot_jax.simulation.visits import Visits
 

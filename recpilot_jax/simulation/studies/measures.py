@@ -80,7 +80,7 @@ def truth(context: StudyContext, held: Interactions, seen: Interactions) -> list
     return [np.setdiff1d(held.of(user).item, seen.of(user).item) for user in context.members]
 
 
-def _scored(
+def scored(
     metric: Callable[..., PerUser], ranked: Pages, wanted: Sequence[Numbers], k: int
 ) -> PerUser:
     """Applies a metric of `evaluation.metrics` at k. A shopper with no wanted item gets NaN."""
@@ -89,11 +89,6 @@ def _scored(
         own = Truth(np.arange(has_items.sum()).repeat(sizes[has_items]), np.concatenate(wanted))
         scores[has_items] = metric(own.rows, own.ranks(ranked[has_items, :k]), k)
     return scores
-
-
-def ndcg(ranked: Pages, wanted: Sequence[Numbers]) -> PerUser:
-    """Returns each shopper's NDCG@10, or NaN if they have no held-out item."""
-    return _scored(metrics.ndcg, ranked, wanted, 10)
 
 
 def requests(
@@ -107,29 +102,19 @@ def requests(
     ]
 
 
-def lists(
-    context: StudyContext,
-    name: str,
-    recommender: PageRecommender,
-    k: int,
-    history: Interactions,
-    seen: Interactions,
-) -> Pages:
-    """Returns a recommender's top `k` items for each shopper, without simulating a visit."""
-    return ask(name, recommender, requests(context, k, history, seen))
-
-
-def recall(
+def on_test(
     context: StudyContext,
     name: str,
     recommender: PageRecommender,
     history: Interactions,
     seen: Interactions,
+    metric: Callable[..., PerUser] = metrics.recall,
+    k: int = 20,
 ) -> Measures:
-    """Returns each shopper's Recall@20 on their real test items."""
+    """Returns each shopper's Recall@20, or another metric, on their real test items."""
     wanted = truth(context, context.world.parts[Part.TEST], seen)
-    ranked = lists(context, name, recommender, 20, history, seen)
-    return {"recall@20": _scored(metrics.recall, ranked, wanted, 20)}
+    ranked = ask(name, recommender, requests(context, k, history, seen))
+    return {f"{metric.__name__}@{k}": scored(metric, ranked, wanted, k)}
 
 
 def require_tags(context: StudyContext) -> None:

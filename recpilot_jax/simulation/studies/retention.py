@@ -1,11 +1,13 @@
-"""The retention study, in which GRPO trains the policy for whole visits and others judge it."""
+"""The retention study, which trains a model on simulated visits and tests it on other shoppers."""
 
 import numpy as np
 
 from recpilot_jax.errors import require
+from recpilot_jax.evaluation.metrics import ndcg
 from recpilot_jax.model.bundle import read_model, require_room, write_bundle
 from recpilot_jax.pages.charts import Chart, Mark, line_chart
 from recpilot_jax.simulation.context import StudyContext
+from recpilot_jax.simulation.create import fitted_shoppers
 from recpilot_jax.simulation.findings import (
     Bars,
     Estimate,
@@ -15,55 +17,48 @@ from recpilot_jax.simulation.findings import (
     effect,
     figure,
 )
-from recpilot_jax.simulation.recommenders.outside import Policy
-from recpilot_jax.simulation.retention.start import for_the_shops_log, supervised_export
-from recpilot_jax.simulation.retention.training import ALLOWED_LOSS, Checkpoint, train_on_visits
-from recpilot_jax.simulation.shoppers.fast import FastShoppers
-from recpilot_jax.simulation.shoppers.habits import fit_habits
-from recpilot_jax.simulation.shoppers.shop import ShopShoppers
-from recpilot_jax.simulation.shoppers.tastes import fit_tastes
+from recpilot_jax.simulation.recommenders.outside import ExportedPolicy
+from recpilot_jax.simulation.retention.start import supervised_export, with_original_format
+from recpilot_jax.simulation.retention.training import (
+    ALLOWED_LOSS,
+    ValidationPoint,
+    train_on_visits,
+)
 from recpilot_jax.simulation.studies import measures
-from recpilot_jax.simulation.world import Numbers, Part, World
 from recpilot_jax.storage.files import write_text
 
 BEFORE, AFTER = "before", "after"
-JUDGED_SHOPPERS, MOST_REPLAYS = 5000, 8
-"""The judges' visits are replayed with new luck until they stand for about that many shoppers."""
-
-
-def fitted_apart(world: World, members: Numbers) -> FastShoppers | ShopShoppers:
-    """Returns shoppers who know only the world's part for shoppers."""
-    if world.price_list:
-        return ShopShoppers(members, fit_habits(world, knows_whole_past=False), world.seed)
-    return FastShoppers(world, members, fit_tastes(world))
+MOST_REPLAYS, JUDGED_SHOPPERS = 8, 5000
+"""Test visits are rerun with new seeds up to MOST_REPLAYS times, to total JUDGED_SHOPPERS."""
 
 
 def study(context: StudyContext) -> Findings:
     world, history, export = context.world, context.history, context.out / "export"
     require_room(export)
-    trainers, judges = (fitted_apart(own, context.members) for own in (world.mirrored(), world))
+    # The shoppers who train the model and those who test it are fitted to different halves.
+    halves = world.mirrored(), world
+    trainers, judges = (fitted_shoppers(x, context.members, knows_whole_past=False) for x in halves)
     folder = context.model or supervised_export(context)
-    start, before = read_model(folder), context.policy if context.model else Policy(folder, world)
+    start = read_model(folder)
+    before = context.policy if context.model else ExportedPolicy(folder, world)
     require(
         start.card.policy.traits.steering and start.card.candidates.scoring == "intent",
         "The retention study trains the default network's list. Leave out --model to train one.",
     )
     model, points = train_on_visits(context, start, before, trainers)
     write_text(context.out / ".retention", "")  # So `simulate` may replace this export next time.
-    write_bundle(export, model if context.model else for_the_shops_log(model, world))
+    write_bundle(export, model if context.model else with_original_format(model, world))
     context.say(f"Model: {export}")
 
     visits, found = context.visit_count(3), {}
     replays = min(max(JUDGED_SHOPPERS // len(context.members), 1), MOST_REPLAYS)
-    wanted = measures.truth(context, world.parts[Part.TEST], history)
-    for arm, policy in ((BEFORE, before), (AFTER, Policy(export, world))):
+    for arm, policy in ((BEFORE, before), (AFTER, ExportedPolicy(export, world))):
         played = [
             measures.of_visits(context.run(arm, policy, visits, history, round=n, shoppers=judges))
             for n in range(replays)
         ]
         found[arm] = {name: _mean([own[name] for own in played]) for name in played[0]}
-        ranked = measures.lists(context, arm, policy, 10, history, history)
-        found[arm]["ndcg@10"] = measures.ndcg(ranked, wanted)
+        found[arm] |= measures.on_test(context, arm, policy, history, history, ndcg, 10)
     rows = {arm: measures.estimates(own) for arm, own in found.items()}
     gains = {x: _bounded(own) for x, own in measures.estimates(found[AFTER], found[BEFORE]).items()}
     kept = next(x for x in points if x.step == (0 if model is start else model.card.step))
@@ -99,12 +94,12 @@ def study(context: StudyContext) -> Findings:
 
 
 def _mean(played: list[measures.PerUser]) -> measures.PerUser:
-    """Returns each shopper's mean over the plays in which the measure has a value."""
+    """Returns each shopper's mean of a measure over the replays, ignoring NaN."""
     return np.ma.masked_invalid(played).mean(0).filled(np.nan)
 
 
 def _bounded(gain: Estimate) -> Estimate:
-    """Gives a gain that is the same for every user an interval of no width."""
+    """Gives an estimate a zero-width interval if it has none, as when all users gain alike."""
     return gain | dict.fromkeys(("low", "high"), gain["mean"]) if gain["low"] is None else gain
 
 
@@ -112,7 +107,7 @@ def _verdict(
     gains: dict[str, Estimate],
     shares: dict[str, float | None],
     before: dict[str, Estimate],
-    kept: Checkpoint,
+    kept: ValidationPoint,
 ) -> list[str]:
     if not kept.step:
         return [
@@ -139,13 +134,12 @@ def _verdict(
     ]
 
 
-def _curve(title: str, field: str, points: list[Checkpoint], kept: Checkpoint) -> Chart | None:
-    """Draws a figure's change since the start, in per cent."""
-    values = np.array([getattr(point, field) for point in points])
-    changes = dict(
-        zip((x.step for x in points), 100 * (values / (values[0] or 1) - 1), strict=True)
-    )
+def _curve(
+    title: str, field: str, points: list[ValidationPoint], kept: ValidationPoint
+) -> Chart | None:
+    """Plots a validation metric's change since step 0, in per cent, and marks the exported step."""
+    first = getattr(points[0], field) or 1
+    changes = {point.step: 100 * (getattr(point, field) / first - 1) for point in points}
     mark = Mark(f"exported: step {kept.step}", kept.step, changes[kept.step])
-    return line_chart(
-        title, "The change in per cent, by step.", {title: list(changes.items())}, mark
-    )
+    note = "The change in per cent, by step."
+    return line_chart(title, note, {title: list(changes.items())}, mark)

@@ -17,7 +17,7 @@ def study(context: StudyContext) -> Findings:
         for added, chosen in arms.items():
             arm, history = f"{name} + {added}", context.history.plus(first.pairs(chosen))
             recommender = context.recommender(name, history)
-            recall = measures.recall(context, arm, recommender, history, seen)
+            recall = measures.on_test(context, arm, recommender, history, seen)
             second = context.run(arm, recommender, visits, history, seen, round=1)
             found[added] = measures.without(recall | measures.of_visits(second), first)
             rows[arm] = measures.estimates(found[added])
