@@ -17,7 +17,7 @@ from recpilot_jax.reports.document import Evidence, Quote
 from recpilot_jax.reports.grounding.judging import SentenceVerdict, judge
 from recpilot_jax.reports.grounding.sheet import FactSheet, Sentence
 from recpilot_jax.reports.language import Language
-from recpilot_jax.reports.llm_facts import fact_sheet
+from recpilot_jax.reports.llm_steps import fact_sheet
 from recpilot_jax.reports.scoring import Rubric
 
 FOLDER = Path(__file__).with_name("sentences")

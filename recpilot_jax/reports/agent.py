@@ -16,15 +16,14 @@ from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError
 from recpilot_jax.llm.embeddings import Embedder, HashedWords, nearest
 from recpilot_jax.records.schema import RecordToReport
-from recpilot_jax.reports import builtin, reasons
+from recpilot_jax.reports import builtin, phrases
 from recpilot_jax.reports.assembling import assemble
 from recpilot_jax.reports.case import Case, make_case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Evidence, Report, Writing
 from recpilot_jax.reports.grounding.judging import SentenceVerdict
 from recpilot_jax.reports.language import Language
-from recpilot_jax.reports.llm_facts import ReviewSource, fact_sheet
-from recpilot_jax.reports.llm_steps import LlmSteps
+from recpilot_jax.reports.llm_steps import LlmSteps, ReviewSource, fact_sheet
 from recpilot_jax.reports.memory import Experience, LearntMemory, Memory
 from recpilot_jax.reports.scoring import Aspect, Rubric
 
@@ -120,7 +119,7 @@ async def _retrieve(order: ReportRequest, embedder: Embedder, writing: Writing) 
     experiences = [known for known in order.known.experiences if known.attribute in names]
     if not experiences:
         return []
-    intent = f"{reasons.opening(order.case, 'intent')} {order.case.kind or ''}"
+    intent = f"{phrases.opening(order.case, 'intent')} {order.case.kind or ''}"
     texts = [intent, *(experience.text for experience in experiences)]
     account = Account(order.case.record.user, writing.usage)
     try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.catalogue.plain_text import printable
-from recpilot_jax.reports import document, phrases, reasons
+from recpilot_jax.reports import document, phrases
 from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.decision import Decision, Winner
 from recpilot_jax.reports.document import AspectRow, Prose, RankingRow
@@ -34,9 +34,9 @@ def assemble(
         currency=language.currency,
         situation=case.situation,
         kind=case.kind,
-        heading=reasons.opening(case, "heading"),
+        heading=phrases.opening(case, "heading"),
         path=document.SimulatedPath(steps=steps),
-        intent=_prose([reasons.opening(case, "intent")], of_intent),
+        intent=_prose([phrases.opening(case, "intent")], of_intent),
         top_pick=top,
         ranking=_ranking(decision),
         aspects=[_priority(decision, number, best) for number, best in enumerate(bests)],
@@ -71,7 +71,7 @@ def _details(case: Case, item: Item) -> document.ItemDetails:
         shown={a.name: phrases.shown(case.language, item, a) for a in attributes},
         link=item.link,
         picture=item.picture,
-        why=reasons.why_listed(case, item) if item in case.candidates else "",
+        why=phrases.why_listed(case, item) if item in case.candidates else "",
         times_bought=case.history.times(item.id),
     )
 

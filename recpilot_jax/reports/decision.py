@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from recpilot_jax.catalogue.attributes import Attribute
-from recpilot_jax.reports import builtin, phrases, reasons, scoring
-from recpilot_jax.reports.case import Case
-from recpilot_jax.reports.history import Preference
+from recpilot_jax.reports import builtin, phrases, scoring
+from recpilot_jax.reports.case import Case, Preference
 from recpilot_jax.reports.language import capital
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, Scores, aspect_scores
@@ -52,7 +51,7 @@ class Decision:
         self.orders = list(map(self._order, self.aspects, self.scores))
         led = [a for a in case.ordered if phrases.stands_out(case, self.top, a)]
         led = sorted(led, key=lambda attribute: attribute.name not in counted)[:MOST_STRENGTHS]
-        why = reasons.why_top(case, self.top, counted, experiences)
+        why = phrases.why_top(case, self.top, counted, experiences)
         top = Winner(self.top, "", why, phrases.strong_points(case, self.top, led))
         self.winners = [top, *map(self._winner, self.aspects, (order[0] for order in self.orders))]
 
@@ -87,7 +86,7 @@ class Decision:
     def _winner(self, aspect: Aspect, index: int) -> Winner:
         case, attributes = self.case, list(map(self.case.attribute, aspect))
         met = {name: liked for name in aspect if (liked := self._preference(index, name))}
-        why = [reasons.of_preference(case, case.compared[index], *pair) for pair in met.items()]
+        why = [phrases.of_preference(case, case.compared[index], *pair) for pair in met.items()]
         ordered = [attribute for attribute in attributes if attribute.scale != "choice"]
         title = capital(self._title(attributes, met))
         return Winner(index, title, why, phrases.strong_points(case, index, ordered))

@@ -5,24 +5,109 @@ about a preference, which later reports retrieve.
 """
 
 import asyncio
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Float
 from pydantic import BaseModel, Field
 
-from recpilot_jax.catalogue.items import Item
+from recpilot_jax.catalogue.attributes import Attribute
+from recpilot_jax.catalogue.items import Catalogue, Item, choices_of
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.llm.cache import digest
 from recpilot_jax.records.schema import Name
-from recpilot_jax.reports import lessons, phrases
+from recpilot_jax.reports import phrases
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.case import with_unique_titles
+from recpilot_jax.reports.case import as_shown, with_unique_titles
 from recpilot_jax.reports.document import Report, Writing
 from recpilot_jax.reports.grounding.sheet import Entry, FactSheet, facts_of, key_of
-from recpilot_jax.reports.lessons import Lesson
+from recpilot_jax.reports.language import Language
 from recpilot_jax.reports.llm_steps import LlmSteps
 from recpilot_jax.reports.memory import Experience, Memory, Outcome
 from recpilot_jax.reports.scoring import POLICY, ndcg
 
+STANDS_OUT = 0.75
+"""A session reveals a preference if each of its items beats this share of its category."""
+LEAST_LEAD = 0.25
+"""A value, such as a brand, is preferred if its share in a session exceeds its usual by this."""
 MOST_ITEMS = 1000
+
+
+class Lesson(NamedTuple):
+    """A preference that feedback revealed, with the items that show it."""
+
+    attribute: Attribute
+    item: Item
+    instead_of: Item | None = None
+    choice: str | None = None
+    """For a categorical attribute, the value that the shopper preferred."""
+
+    def text(self, language: Language, is_purchase: bool) -> str:
+        """States in a sentence what the shopper chose, without guessing why."""
+        attribute, other, label = self.attribute, self.instead_of, language.label(self.attribute)
+        if self.choice:
+            better = language.say("value.choice", label=label, value=self.choice)
+        else:
+            better = phrases.phrase(language, attribute, "better")
+        names = {"title": self.item.title, "better": better}
+        if other is None:
+            done = "bought" if is_purchase else "viewed"
+            return language.say(f"lesson.{done}{'_value' * bool(self.choice)}", **names)
+        if self.choice or attribute.scale == "yes_no":
+            return language.say("lesson.over_for_value", other=other.title, **names)
+        own, theirs = (phrases.shown(language, item, attribute) for item in (self.item, other))
+        return language.say("lesson.over", other=other.title, own=own, theirs=theirs, **names)
+
+
+def _from_a_rejection(
+    bought: Item, pick: Item, report: Report, attributes: Sequence[Attribute], shelf: Sequence[Item]
+) -> Lesson | None:
+    """Finds the attribute in which a bought item most beats the top pick. Aspects come first."""
+    # The paper takes the aspect with the best NDCG, in which the purchase may in fact be worse.
+    rated = {row.item: row.ratings for row in report.compared}
+    in_aspects = {name for aspect in report.aspects for name in aspect.attributes}
+    found = []
+    for attribute in attributes:
+        name, lesson = attribute.name, Lesson(attribute, bought, pick)
+        if attribute.scale != "choice":
+            ours, theirs, *usual = _signed_values([bought, pick, *shelf], attribute)
+            gap = (ours - theirs) / (np.nanstd([ours, theirs, *usual]) or 1) if ours > theirs else 0
+        else:  # Most items differ in brand, so one counts only if an aspect already named it.
+            new = [v for v in choices_of(bought, name) if v not in choices_of(pick, name)]
+            named = [v for v in new for aspect in report.aspects if v in aspect.title]
+            if not named:
+                continue
+            gap = rated.get(bought.id, {}).get(name, 0) - rated[pick.id].get(name, 0)
+            lesson = lesson._replace(choice=named[0])
+        found += [((name in in_aspects, gap), lesson)] * bool(gap > 0)
+    return max(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _from_a_session(
+    seen: Sequence[Item], attributes: Collection[Attribute], catalogue: Catalogue
+) -> Lesson | None:
+    """Finds the attribute in which a session's items all stand out most from their category."""
+    kinds = [item.kind for item in seen]
+    kind = max(kinds, key=kinds.count)
+    seen = [item for item in seen if item.kind == kind]
+    shelf, found = [item for item in catalogue.shelf(kind) if item not in seen], []
+    for attribute in attributes:
+        if attribute.scale == "choice":
+            usual = catalogue.shares(kind, attribute.name)
+            for choice in choices_of(seen[0], attribute.name) if seen[1:] else ():
+                lead = len(seen) / (len(seen) + 2) - usual.get(choice, 0)
+                if lead > LEAST_LEAD and all(choice in choices_of(i, attribute.name) for i in seen):
+                    found.append((lead + 0.5, Lesson(attribute, seen[0], choice=choice)))
+        elif attribute.scale != "yes_no" and shelf:
+            values = _signed_values([*seen, *shelf], attribute)
+            beaten = (values[: len(seen), None] > values[len(seen) :]).mean(1).min()
+            found += [(beaten, Lesson(attribute, seen[0]))] * bool(beaten >= STANDS_OUT)
+    return max(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def _signed_values(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
+    return as_shown(items, attribute) * (-1 if attribute.low_is_better else 1)
 
 
 class NoSuchReport(RecPilotError):
@@ -87,7 +172,7 @@ def _lesson(
         shown = {name for listing in report.items.values() for name in listing.values}
         attributes = [a for a in attributes if a.name in shown]
     if not (report and is_purchase):
-        return lessons.from_a_session(seen, attributes, catalogue)
+        return _from_a_session(seen, attributes, catalogue)
     if report.situation == "regular":  # It compared nothing, and the model learns repeats itself.
         return None
     if any(item.id == report.top_pick.item for item in seen):
@@ -96,9 +181,9 @@ def _lesson(
     picks, ids = catalogue.items([report.top_pick.item]), [row.item for row in report.compared]
     alike = [item for item in seen if item.id in ids or (item.kind and item.kind == report.kind)]
     if not (picks and alike):
-        return lessons.from_a_session(seen, attributes, catalogue)
+        return _from_a_session(seen, attributes, catalogue)
     bought, pick = with_unique_titles([alike[0], *picks], attributes, language)
-    lesson = lessons.from_a_rejection(bought, pick, report, attributes, catalogue.shelf(pick.kind))
+    lesson = _from_a_rejection(bought, pick, report, attributes, catalogue.shelf(pick.kind))
     if lesson:
         name = lesson.attribute.name
         outcome.raised = {name: agent.rubric.delta}

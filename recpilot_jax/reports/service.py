@@ -43,7 +43,7 @@ class CandidateTitle(BaseModel):
     title: str
 
 
-class ReportStatus(BaseModel):
+class ReportProgress(BaseModel):
     """The status of a report, with the plain candidate list and, once it is ready, the report."""
 
     id: str
@@ -105,10 +105,10 @@ def report_service(
         counts = {"written": queue.written, "fell_back": queue.fell_back}
         return {"status": "ok", "waiting": len(queue.jobs), **counts, "usage": vars(queue.usage)}
 
-    @app.post("/v1/reports", responses={202: {"model": ReportStatus}})
+    @app.post("/v1/reports", responses={202: {"model": ReportProgress}})
     async def order_report(
         record: Annotated[RecordToReport, as_record], response: Response, wait: Wait = 0
-    ) -> ReportStatus:
+    ) -> ReportProgress:
         """Requests a report. Returns 202 with the candidates, or 200 with the report if ready."""
         with admitted():
             order = await asyncio.to_thread(agent.order, record)
@@ -143,10 +143,10 @@ def report_service(
             raise HTTPException(409, f"The report is not ready: its status is {found.status}.")
         return PlainTextResponse(rendering.as_markdown(found), media_type="text/markdown")
 
-    @app.get("/v1/reports/{id}", responses={202: {"model": ReportStatus}})
+    @app.get("/v1/reports/{id}", responses={202: {"model": ReportProgress}})
     async def progress(
         id: Annotated[str, as_id], response: Response, wait: Wait = 0
-    ) -> ReportStatus:
+    ) -> ReportProgress:
         return _progress(await find(id, wait), links, response)
 
     @app.post("/v1/feedback")
@@ -190,7 +190,7 @@ def _one(value: Any) -> dict[str, Any]:
     return {"example": {"summary": "For the example shopper", "value": value}}
 
 
-def _progress(found: ReportJob | Report, links: Links, response: Response) -> ReportStatus:
+def _progress(found: ReportJob | Report, links: Links, response: Response) -> ReportProgress:
     fields: dict[str, Any]
     if isinstance(found, Report):
         id, rows = found.id, sorted(found.ranking, key=lambda row: row.policy_rank)
@@ -201,4 +201,4 @@ def _progress(found: ReportJob | Report, links: Links, response: Response) -> Re
         response.status_code = 503 if found.status == "failed" else 202
         listed = [CandidateTitle(item=item.id, title=item.title) for item in case.candidates]
         fields = {"status": found.status, "missing_items": case.missing}
-    return ReportStatus(id=id, link=links.to(id), candidates=listed, **fields)
+    return ReportProgress(id=id, link=links.to(id), candidates=listed, **fields)

@@ -2,7 +2,7 @@ import pytest
 
 from recpilot_jax.reports.grounding.judging import judge
 from recpilot_jax.reports.grounding.sheet import Sentence
-from recpilot_jax.research.facts import sheet_of
+from recpilot_jax.research.checking import sheet_of
 from tests.reports.shop import said
 
 ROWS = {
