@@ -3,16 +3,14 @@
 It returns what it has found even if a budget runs out or the LLM fails.
 """
 
-import asyncio
 import contextlib
 import dataclasses
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from recpilot_jax.errors import require
 from recpilot_jax.llm.client import Llm
-from recpilot_jax.llm.config import Account, LlmError, Unreachable, Usage
+from recpilot_jax.llm.config import Account
 from recpilot_jax.llm.schemas import asked_among
 from recpilot_jax.reports.grounding.sheet import passage_of
 from recpilot_jax.research import prompts
@@ -23,7 +21,7 @@ from recpilot_jax.research.planners import PLANNERS
 from recpilot_jax.research.sandbox import SqlLimits
 from recpilot_jax.research.shop import ShopDatabase
 from recpilot_jax.research.tools import LOOKUP, Search, policy_tool, table_tools
-from recpilot_jax.research.tree import ROOT, ResearchStep, Row, Tree, rows_of
+from recpilot_jax.research.tree import ROOT, ResearchStep, Row, rows_of
 
 if TYPE_CHECKING:
     from recpilot_jax.model.recommender import Recommender
@@ -67,26 +65,6 @@ class Question:
     """A fixed first step, which is taken before the LLM plans any."""
 
 
-@dataclasses.dataclass
-class ResearchResult:
-    """The steps and the LLM's reply for one question, before the grounding check."""
-
-    tree: Tree
-    seen: list[ResearchStep]
-    """The steps that the LLM was shown when it wrote its reply."""
-    reply: dict[str, Any] | None = None
-    answering: ResearchStep | None = None
-    """The step whose result the LLM chose as the answer, in place of writing one."""
-    partial: str | None = None
-    """Why the search, or the reply, was cut short."""
-    failure: str | None = None
-    """The error message, if the LLM failed."""
-    assumed: list[str] = dataclasses.field(default_factory=list)
-    """A note for each yes-or-no or multiple-choice call that fell back to its default."""
-    usage: Usage = dataclasses.field(default_factory=Usage)
-    seconds: float = 0
-
-
 @dataclasses.dataclass(frozen=True)
 class Researcher:
     """The research agent for one shop. `watch` is called with each finished step."""
@@ -100,7 +78,8 @@ class Researcher:
     policy: "Recommender | None" = None
     watch: Callable[[ResearchStep], None] = lambda step: None
 
-    async def research(self, question: Question) -> ResearchResult:
+    async def research(self, question: Question) -> Inquiry:
+        """Returns the steps and the LLM's reply for a question, before the grounding check."""
         shop, among, account = self.shop, question.among, Account(question.user or "")
         lacking = shop.catalogue.lacks(among)
         require(not lacking, f"The catalogue lacks {', '.join(f'{i!r:.40}' for i in lacking[:5])}.")
@@ -110,24 +89,21 @@ class Researcher:
         }
         given = {name: part for name, part in asked.items() if part} | {"question": question.text}
         with shop.tables(question.user, among) as tables:
-            llm, start = BudgetedLlm(self.llm, self.budget, account), time.monotonic()
+            llm = BudgetedLlm(self.llm, self.budget, account)
             look_ups = LookUps(shop, tables, self.limits, llm, question.text, among)
             tools = {LOOKUP: look_ups.tool} | table_tools(tables, self.limits, self.search)
             if self.policy:
                 tools["recommend"] = policy_tool(self.policy, shop, question.user, among)
             in_prose = question.answer_format is PROSE
             inquiry = Inquiry(given, tables, tools, llm, self.watch, in_prose)
-            result = ResearchResult(inquiry.tree, [], assumed=inquiry.assumed, usage=account.usage)
-            is_up = await self._within(SEARCHING, start, result, self._explore(question, inquiry))
-            if result.partial and not rows_of(inquiry.seen):
+            is_up = await inquiry.within(SEARCHING, self._explore(question, inquiry))
+            if inquiry.partial and not rows_of(inquiry.seen):
                 # Go back to the first step that found rows, so that there is something to cite.
                 tree = inquiry.tree
                 tree.tip = next((step.number for step in tree.steps if step.rows), tree.tip)
-            result.seen = inquiry.seen
             if is_up:
-                await self._within(1, start, result, self._conclude(question, inquiry, result))
-        result.seconds = time.monotonic() - start
-        return result
+                await inquiry.within(1, self._conclude(question, inquiry))
+        return inquiry
 
     def allowed_items(self, question: Question, rows: Mapping[str, Row]) -> Sequence[str]:
         """Returns the items that an answer may pick: those asked about, or else those found."""
@@ -139,30 +115,11 @@ class Researcher:
             await inquiry.act(ROOT, question.first_action)
         await PLANNERS[self.planner](inquiry)
 
-    async def _conclude(self, question: Question, inquiry: Inquiry, result: ResearchResult) -> None:
-        rows, wanted = rows_of(result.seen), question.answer_format
+    async def _conclude(self, question: Question, inquiry: Inquiry) -> None:
+        rows, wanted = rows_of(inquiry.seen), question.answer_format
         with contextlib.suppress(BudgetSpent):  # The answer's reserved tokens are not spent here.
-            result.answering = await inquiry.answering_step() if wanted is PROSE else None
-        if result.answering:
-            return
-        inquiry.llm.saves_for_the_answer = False
-        fields = wanted.fields(self.allowed_items(question, rows), rows)
-        result.reply = await inquiry.ask("answer", wanted.now, fields, wanted.tokens)
-
-    async def _within(self, share: float, start: float, result: ResearchResult, work: Any) -> bool:
-        """Runs `work` until a share of the time budget is gone, and records why it stopped early.
-
-        Returns False if the LLM's server is unreachable.
-        """
-        try:
-            async with asyncio.timeout(start + share * self.budget.seconds - time.monotonic()):
-                await work
-        except TimeoutError:
-            spent = f"the budget of {self.budget.seconds:g} s was spent"
-            result.partial = result.partial or spent
-        except BudgetSpent as spent:
-            result.partial = result.partial or str(spent)
-        except LlmError as error:
-            result.partial, result.failure = result.partial or "the LLM failed", str(error)
-            return not isinstance(error, Unreachable)
-        return True
+            inquiry.answering = await inquiry.answering_step() if wanted is PROSE else None
+        if not inquiry.answering:
+            inquiry.llm.saves_for_the_answer = False
+            fields = wanted.fields(self.allowed_items(question, rows), rows)
+            inquiry.reply = await inquiry.ask("answer", wanted.now, fields, wanted.tokens)

@@ -20,8 +20,9 @@ from recpilot_jax.reports.grounding.sheet import (
     key_of,
 )
 from recpilot_jax.reports.language import Language
-from recpilot_jax.research.agent import MOST_CITED, MOST_NAMED, Question, Researcher, ResearchResult
+from recpilot_jax.research.agent import MOST_CITED, MOST_NAMED, Question, Researcher
 from recpilot_jax.research.answer import Answer, Dropped
+from recpilot_jax.research.inquiry import Inquiry
 from recpilot_jax.research.tree import Row, rows_of
 
 _PRONOUN = re.compile(r"(?i)\b(?:it|its|they|them|their|this|that|these|those)\b")
@@ -33,30 +34,30 @@ LONGEST_VALUE = 40
 """A cell with more characters than this is shown as a quotation, not as a value."""
 
 
-def checked_answer(researcher: Researcher, question: Question, result: ResearchResult) -> Answer:
+def checked_answer(researcher: Researcher, question: Question, inquiry: Inquiry) -> Answer:
     """Builds the answer from a step's finding, the LLM's checked reply, or else the rows found."""
-    catalogue, rows = researcher.shop.catalogue, rows_of(result.seen)
+    catalogue, rows = researcher.shop.catalogue, rows_of(inquiry.seen)
     answer = Answer(
         question=question.text,
         user=question.user,
         model=researcher.llm.config.model,
         planner=researcher.planner,
         rows=rows,
-        partial=result.partial,
-        failure=result.failure,
-        steps=result.tree.steps,
-        path=[step.number for step in result.tree.path()],
-        usage=result.usage,
-        assumed=result.assumed,
-        seconds=round(result.seconds, 1),
+        partial=inquiry.partial,
+        failure=inquiry.failure,
+        steps=inquiry.tree.steps,
+        path=[step.number for step in inquiry.tree.path()],
+        usage=inquiry.usage,
+        assumed=inquiry.assumed,
+        seconds=round(inquiry.seconds, 1),
     )
-    if step := result.answering:
+    if step := inquiry.answering:
         answer.text, answer.finding_of = step.finding, step.number
         answer.rows = {label: step.rows[label] for label in step.stated}
         allowed = researcher.allowed_items(question, answer.rows)
         named = catalogue.items(r["item"] for r in answer.rows.values() if r.get("item") in allowed)
         answer.items = {item.id: item.title for item in named}
-    elif reply := result.reply:
+    elif reply := inquiry.reply:
         allowed = researcher.allowed_items(question, rows)
         ids, notes = _existing(reply["items"], allowed, MOST_NAMED, "items")
         picks = catalogue.items(ids)

@@ -1,12 +1,14 @@
 """The operations of the research agent's thought-action-observation loop, which planners call."""
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.llm.client import conversation
-from recpilot_jax.llm.config import CapReached, InvalidReply, Unreachable
+from recpilot_jax.llm.config import CapReached, InvalidReply, LlmError, Unreachable
 from recpilot_jax.llm.schemas import list_of, reply_model
 from recpilot_jax.research import prompts, summaries
 from recpilot_jax.research.budget import BudgetedLlm, BudgetSpent, size_of_call
@@ -30,7 +32,7 @@ class Action(NamedTuple):
 
 
 class Inquiry:
-    """The state of researching one question: the prompt, the tools and the tree of steps."""
+    """The state of researching one question: the prompt, the tools, the steps and the reply."""
 
     def __init__(
         self,
@@ -45,13 +47,43 @@ class Inquiry:
         self._system = prompts.system(tables, tools)
         self._examples = prompts.examples(tables, tools, in_prose)
         self._watch, self.tree = watch, Tree()
-        self.sees_every_branch, self.assumed = False, list[str]()
         self._repeats, self._is_enough = set[int](), dict[int, bool]()
+        self._start, self.seconds, self.usage = time.monotonic(), 0.0, llm.account.usage
+        self.sees_every_branch = False
+        self.reply: dict[str, Any] | None = None
+        self.answering: ResearchStep | None = None
+        """The step whose result the LLM chose as the answer, in place of writing one."""
+        self.partial: str | None = None
+        """Why the search, or the reply, was cut short."""
+        self.failure: str | None = None
+        """The error message, if the LLM failed."""
+        self.assumed: list[str] = []
+        """A note for each yes-or-no or multiple-choice call that fell back to its default."""
 
     @property
     def seen(self) -> list[ResearchStep]:
         """The steps that the LLM is shown: the current branch, or else every branch."""
         return self.tree.steps if self.sees_every_branch else self.tree.path()
+
+    async def within(self, share: float, work: Awaitable[None]) -> bool:
+        """Runs `work` until a share of the time budget is gone, and records why it stopped early.
+
+        Returns False if the LLM's server is unreachable.
+        """
+        seconds = self._budget.seconds
+        try:
+            async with asyncio.timeout(self._start + share * seconds - time.monotonic()):
+                await work
+        except TimeoutError:
+            self.partial = self.partial or f"the budget of {seconds:g} s was spent"
+        except BudgetSpent as spent:
+            self.partial = self.partial or str(spent)
+        except LlmError as error:
+            self.partial, self.failure = self.partial or "the LLM failed", str(error)
+            return not isinstance(error, Unreachable)
+        finally:
+            self.seconds = time.monotonic() - self._start
+        return True
 
     async def propose(self, count: int = 1, now: str = prompts.STEP) -> list[Action]:
         """Asks the LLM for up to `count` next steps. It must use a tool before it finishes."""

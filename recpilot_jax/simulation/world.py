@@ -91,7 +91,6 @@ class World:
     """The items' prices with `--shopper shop`, and otherwise None."""
     utc_offset: int = 0
     layout: LogFormat = dataclasses.field(default_factory=LogFormat)
-    is_mirrored: bool = False
 
     @functools.cached_property
     def item_numbers(self) -> dict[str, int]:
@@ -111,15 +110,13 @@ class World:
             places = splits.by_one_time(user, self.days(time), rng)
         else:
             places = splits.by_own_time(user, time, rng)
-        order = list(Part)
-        numbers = np.searchsorted([part.value for part in order], places, side="right")[unit]
-        if self.is_mirrored:
-            order[:2] = Part.SHOPPER, Part.RECOMMENDER
-        return {part: self.pairs.only(numbers == number) for number, part in enumerate(order)}
+        numbers = np.searchsorted([part.value for part in Part], places, side="right")[unit]
+        return {part: self.pairs.only(numbers == number) for number, part in enumerate(Part)}
 
     def mirrored(self) -> "World":
         """Returns a copy in which the recommenders' part and the shoppers' part are swapped."""
-        other = dataclasses.replace(self, is_mirrored=not self.is_mirrored)
+        other, one, two = dataclasses.replace(self), Part.RECOMMENDER, Part.SHOPPER
+        vars(other)["parts"] = self.parts | {one: self.parts[two], two: self.parts[one]}
         vars(other)["tagged"] = self.tagged  # The tags are slow to compute, and do not change.
         return other
 

@@ -27,18 +27,18 @@ from recpilot_jax.simulation.environment import Layout
 from recpilot_jax.simulation.shoppers.base import EMPTY, Played
 
 SHORTLIST = 3
-"""A ranking is sampled from the policy's top items: this many for each slot of a visit's pages."""
+"""A ranking is sampled from the policy's top items: this many for each slot of a visit."""
 
 
 class ShopperBatch(NamedTuple):
-    """A batch of simulated shoppers: their rows, their histories and bit masks of excluded items."""
+    """A batch of shoppers: their rows, their histories and bit masks of the excluded items."""
 
     rows: Int[Any, "B"]
     history: OrderedHistory
     barred: Int[Any, "words tokens"]
 
 
-class FrozenInputs(NamedTuple):
+class Frozen(NamedTuple):
     """The arrays that training never changes, such as the KL term's reference weights."""
 
     reference: Params
@@ -67,16 +67,14 @@ class VisitGrpo:
     def _head(self, params: Params, batch: ShopperBatch) -> Head:
         return list_head(self.spec.bind(params), batch.history).without(batch.barred)
 
-    def _shortlist(
-        self, head: Head, fixed: FrozenInputs
-    ) -> tuple[Int[Array, "B K"], Int[Array, "B K"]]:
+    def _shortlist(self, head: Head, fixed: Frozen) -> tuple[Int[Array, "B K"], Int[Array, "B K"]]:
         """Returns the likeliest tokens and their items. An excluded token has the item `EMPTY`."""
         count = max(SHORTLIST * self._slots, 10)
         scores, tokens = by_purchase_head(self.spec, lax.stop_gradient(head), count)
         return tokens, jnp.where(scores > MASKED / 2, fixed.items[tokens], EMPTY)
 
     def _played(
-        self, fixed: FrozenInputs, rows: Array, ranked: Int[Array, "B G K"], key: Array
+        self, fixed: Frozen, rows: Array, ranked: Int[Array, "B G K"], key: Array
     ) -> Played:
         room = (0, 0), (0, 0), (0, max(self._slots - ranked.shape[-1], 0))
         plans = jnp.pad(ranked, room, constant_values=EMPTY)[..., : self._slots]
@@ -89,7 +87,7 @@ class VisitGrpo:
         return (token_logits(head, tokens[:, None])[:, 0] - normaliser).clip(-100)
 
     def _loss(
-        self, params: Params, fixed: FrozenInputs, batch: ShopperBatch, key: Array, kl_weight: float
+        self, params: Params, fixed: Frozen, batch: ShopperBatch, key: Array, kl_weight: float
     ) -> Float[Array, ""]:
         config, keys = self.config, jax.random.split(key)
         head = self._head(fixed.reference | params, batch)
@@ -122,7 +120,7 @@ class VisitGrpo:
         self,
         params: Params,
         state: Any,
-        fixed: FrozenInputs,
+        fixed: Frozen,
         batch: ShopperBatch,
         key: Array,
         kl_weight: float,
@@ -134,7 +132,7 @@ class VisitGrpo:
 
     @functools.partial(jax.jit, static_argnums=0)
     def validate(
-        self, params: Params, fixed: FrozenInputs, batch: ShopperBatch, keys: Array
+        self, params: Params, fixed: Frozen, batch: ShopperBatch, keys: Array
     ) -> tuple[Float[Array, "B"], Int[Array, "B K"]]:
         """Returns each shopper's mean reward for the list that would be served, and the list."""
         _, items = self._shortlist(self._head(fixed.reference | params, batch), fixed)

@@ -1,12 +1,15 @@
-"""The GRPO loop in the simulator, which keeps the best reward that costs little accuracy."""
+"""Trains the retention study's model: first supervised, and then by GRPO in the simulator."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from recpilot_jax.data.inputs import DataInput
+from recpilot_jax.data.reading.options import ReadOptions
 from recpilot_jax.errors import Diverged
 from recpilot_jax.evaluation.metrics import ndcg
 from recpilot_jax.kernels.head import WORD
@@ -20,14 +23,23 @@ from recpilot_jax.policy.batch import OrderedHistory
 from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
 from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.steering import REWARD_VALUES
+from recpilot_jax.run.fit import fit
 from recpilot_jax.run.rewards.user_rewards import steering_by
 from recpilot_jax.simulation.context import StudyContext
 from recpilot_jax.simulation.recommenders.outside import ExportedPolicy
-from recpilot_jax.simulation.retention.step import FrozenInputs, ShopperBatch, VisitGrpo
+from recpilot_jax.simulation.retention.step import Frozen, ShopperBatch, VisitGrpo
 from recpilot_jax.simulation.shoppers.base import EMPTY, Compiled
 from recpilot_jax.simulation.studies import measures
 from recpilot_jax.simulation.world import Part, World
+from recpilot_jax.storage.paths import Location
 
+_SETTINGS = {
+    "RunConfig.refit": False,
+    "DataConfig.split": "last_purchase",
+    # The run's own test is kept small, since the study tests the model itself.
+    "EvaluationConfig.test_users": 64,
+    "EvaluationConfig.ease_items": 0,
+}
 RECIPE = GrpoConfig(
     steps=200,
     learning_rate=3e-4,
@@ -44,6 +56,37 @@ ALLOWED_LOSS = 0.015
 """The share of validation NDCG@10 that training may lose. It may lose more on the test."""
 TIGHTER, LOOSER = 2.0, 0.6
 """The factors on the KL weight after a validation over `ALLOWED_LOSS`, and after one within it."""
+
+
+def supervised_export(context: StudyContext) -> Location:
+    """Trains the default network on the recommenders' part of the log, resuming any earlier run."""
+    world, history, layout = context.world, context.history, context.world.layout
+    sessions = "day" if context.is_shop or layout.sessions == "column" else layout.sessions
+    options: dict[str, Any] = {"sessions": sessions, "time_zone": layout.time_zone}
+    options |= {} if layout.action else {"columns": {"action": ""}}
+    key = hashlib.sha256(repr((options, world.seed, world.user_ids, world.item_ids)).encode())
+    key.update(np.concatenate(history[:4]).tobytes())
+    folder = context.out / f"cache/supervised-{key.hexdigest()[:16]}"
+    context.say("Training the supervised policy.")
+    context.write_log(log := folder.with_suffix(".parquet"), history)
+    run = fit(
+        DataInput(log, options=ReadOptions.from_keywords(options)),
+        folder,
+        gin_files=["sl.gin"],
+        settings=_SETTINGS | {"SEED": world.seed},
+        data_settings={},
+        rewards={},
+        init_from=None,
+        progress=False,
+    )
+    return run.folder / "export"
+
+
+def with_original_format(model: Model, world: World) -> Model:
+    """Makes a model that was trained on the study's copy of the log read the original's format."""
+    layout = dataclasses.replace(world.layout, features=(), sessions=model.card.format.sessions)
+    card = dataclasses.replace(model.card, format=layout, made_up_data=world.is_made_up)
+    return model._replace(card=card)
 
 
 class ValidationPoint(NamedTuple):
@@ -68,7 +111,7 @@ def train_on_visits(
     reference = as_params(model.weights, card.candidates.follower_weight)
     numbers = [world.item_numbers.get(item, EMPTY) for item in model.item_ids]
     items = [EMPTY] * card.tokens.first_item + numbers
-    fixed = jax.device_put(FrozenInputs(reference, shoppers.people, np.array(items)))
+    fixed = jax.device_put(Frozen(reference, shoppers.people, np.array(items)))
     grpo = VisitGrpo(spec, config, context.layout, shoppers.play)
     batches = _batches(context, policy)
     truth = measures.truth(context, world.parts[Part.VALIDATION], context.history)

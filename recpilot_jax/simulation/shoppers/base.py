@@ -20,6 +20,7 @@ Pages = Int[np.ndarray, "members slots"]
 Flags = Bool[np.ndarray, "members"]
 Answers = Float[np.ndarray, "members slots"]
 """Each shopper's answer about each item, with NaN for an empty slot or an invalid LLM reply."""
+
 SECONDS_FOR_A_PAGE = 10
 SECONDS = {"click": 15, "watch": 120, "like": 2, "share": 10, "comment": 30, "buy": 30}
 FOR_A_MINUTE, FOR_A_PAGE, FOR_COMING_BACK, FOR_A_USUAL_BASKET = 0.1, 0.2, 1.0, 1.0

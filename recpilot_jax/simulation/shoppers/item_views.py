@@ -58,7 +58,7 @@ class ItemView:
         """Adapts a prompt that was written for items shown as text."""
         if self.semantic_ids is not None:
             return prompts.for_semantic_ids(prompt)
-        return prompts.for_pictures(prompt) if self.pictures else prompt
+        return (prompt[0] + prompts.OF_PICTURES, *prompt[1:]) if self.pictures else prompt
 
     def profile(self, rated: Mapping[str, Numbers]) -> dict[str, Any]:
         """Returns a shopper's extra profile fields: with semantic ids, their rated items' ids."""

@@ -18,11 +18,12 @@ from recpilot_jax.simulation.findings import (
     figure,
 )
 from recpilot_jax.simulation.recommenders.outside import ExportedPolicy
-from recpilot_jax.simulation.retention.start import supervised_export, with_original_format
 from recpilot_jax.simulation.retention.training import (
     ALLOWED_LOSS,
     ValidationPoint,
+    supervised_export,
     train_on_visits,
+    with_original_format,
 )
 from recpilot_jax.simulation.studies import measures
 from recpilot_jax.storage.files import write_text
