@@ -77,8 +77,7 @@ class Shoppers(Protocol):
     def depart(self, came: Flags) -> ExitSurvey:
         """Ends the visit of the shoppers who came."""
 
-    def close(self) -> None:
-        """Closes any connection to a server."""
+    def close(self) -> None: ...
 
 
 class Played(NamedTuple):
@@ -108,6 +107,9 @@ class Compiled(Shoppers):
         self._visits, self._turns = self._visits + 1, 0
         rng = np.random.default_rng([self._seed, self._visits])
         self._return_draws = rng.random(len(self.members))
+
+    def close(self) -> None:
+        """Does nothing, since these shoppers hold no connection."""
 
     def _next_key(self) -> UInt32[Array, "2"]:
         self._turns += 1
