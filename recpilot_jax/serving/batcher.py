@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import jax
 
 from recpilot_jax.model.queries import Query
 from recpilot_jax.model.runner import Outputs, ProgramPlan, Runner
+from recpilot_jax.serving.metrics import Metrics
 
 LEAST_FILL_ON_CPU = 7 / 8
 """On a CPU, a batch is padded up to a compiled size only if it would be at least this full.
@@ -44,9 +45,8 @@ class Batcher:
     There is no batching delay: a batch is whatever arrived while the previous one ran.
     """
 
-    def __init__(self, ran: Callable[[int, int, float], None]) -> None:
-        """Makes an empty queue. `ran` is called with each batch's requests, rows and seconds."""
-        self._ran = ran
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._waiting: list[_Job] = []
         self._arrived = asyncio.Event()
         self._least_fill = LEAST_FILL_ON_CPU if jax.default_backend() == "cpu" else 0
@@ -89,7 +89,8 @@ class Batcher:
                 if not job.result.cancelled():
                     job.result.set_exception(error)
             return
-        self._ran(len(jobs), len(outputs), time.perf_counter() - began)
+        self._metrics.histories.inc(len(jobs))
+        self._metrics.batches.labels(len(outputs)).observe(time.perf_counter() - began)
         for job, row in zip(jobs, outputs, strict=False):
             if not job.result.cancelled():
                 job.result.set_result(row)

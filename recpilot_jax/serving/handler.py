@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
+import json
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Response
 
 from recpilot_jax.errors import require
 from recpilot_jax.model.api_types import Json
@@ -64,12 +65,13 @@ class RequestHandler:
     ) -> None:
         self._deployment, self._reports, self._shown = deployment, reports, shown
         self.metrics, self._most_waiting = Metrics(), most_waiting
-        self.batcher = Batcher(self.metrics.batch_ran)
+        self.batcher = Batcher(self.metrics)
         self._compiler, self._paths, self._items, self._conditions = (
             _Worker(name, most_waiting) for name in ("compiler", "paths", "items", "conditions")
         )
 
-    async def recommend(self, request: RecommendRequest) -> Json:
+    async def recommend(self, request: RecommendRequest) -> Response:
+        """Returns ranked items for one history, and the simulated sessions that lead to them."""
         served = self._deployment.current
         predictor, filters = served.predictor, await self._filters(served, request)
         has_sessions = not filters.lists_only and predictor.runner.samples
@@ -87,7 +89,8 @@ class RequestHandler:
             self.metrics.reports.labels("yes" if "id" in record["report"] else "no").inc()
         return self._list_response("recommend", request.user, predictor, filters, record)
 
-    async def score(self, request: ScoreRequest) -> Json:
+    async def score(self, request: ScoreRequest) -> Response:
+        """Re-ranks items for one history. Every item comes back, and no filter applies."""
         predictor, base, _ = self._deployment.current
         in_session = base.context.in_session or request.in_session
         filters = predictor.resolver.for_scoring(request.items, in_session, request.now)
@@ -96,7 +99,24 @@ class RequestHandler:
         items += ({"item": item, "score": None} for item in filters.unknown)
         return self._list_response("score", request.user, predictor, filters, {"candidates": items})
 
-    async def related(self, kind: str, request: ItemRequest) -> Json:
+    async def similar(self, request: ItemRequest) -> Response:
+        """Returns the items that are most similar to an item."""
+        return await self._related("similar", request)
+
+    async def bought_with(self, request: ItemRequest) -> Response:
+        """Returns the items that were most often bought together with an item."""
+        return await self._related("bought_with", request)
+
+    async def user_vector(self, request: HistoryRequest) -> Response:
+        """Returns a user's vector, for retrieval among the item vectors of the same model."""
+        predictor, base, _ = self._deployment.current
+        predictor.runner.require_head("A user's vector")
+        in_session = base.context.in_session or request.in_session
+        requested = Filters(1, in_session=in_session, now=request.now, lists_only=True)
+        _, outputs = await self._run(predictor, request, predictor.resolver.resolve(requested))
+        return _as_json(_with_ids(predictor, {"vector": outputs["vector"].tolist()}))
+
+    async def _related(self, kind: str, request: ItemRequest) -> Response:
         served = self._deployment.current
         predictor, filters = served.predictor, await self._filters(served, request)
         # The request has no history, so the service's --only_seen does not apply.
@@ -105,14 +125,6 @@ class RequestHandler:
         ranked = await self._items.run(lambda: predictor.related.ranked(kind, request.item, own))
         body = {"candidates": ranked.as_candidates(predictor.index.ids)}
         return self._list_response(kind, request.user, predictor, filters, body)
-
-    async def user_vector(self, request: HistoryRequest) -> Json:
-        predictor, base, _ = self._deployment.current
-        predictor.runner.require_head("A user's vector")
-        in_session = base.context.in_session or request.in_session
-        requested = Filters(1, in_session=in_session, now=request.now, lists_only=True)
-        _, outputs = await self._run(predictor, request, predictor.resolver.resolve(requested))
-        return _with_ids(predictor, {"vector": outputs["vector"].tolist()})
 
     async def _run(
         self, predictor: Predictor, request: HistoryRequest, filters: ResolvedFilters
@@ -124,7 +136,8 @@ class RequestHandler:
         for_paths = self._paths.waiting if _needs_more_paths(predictor, filters) else 0
         _require_room(len(self.batcher) + for_paths, self._most_waiting)
         query = predictor.queries.from_request(request.history, filters, request.user)
-        self.metrics.events(len(query.events), int((query.past.items < 0).sum()))
+        self.metrics.events.inc(len(query.events))
+        self.metrics.unknown_events.inc(int((query.past.items < 0).sum()))
         outputs = await self.batcher.submit(runner, plan, query)
         if not is_finite(outputs):
             raise HTTPException(500, "For this history, the model's scores are not numbers.")
@@ -132,22 +145,23 @@ class RequestHandler:
 
     def _list_response(
         self, route: str, user: object, predictor: Predictor, filters: ResolvedFilters, body: Json
-    ) -> Json:
+    ) -> Response:
         """Completes a response that lists items, and adds it to the metrics and the shown log."""
         body = _with_ids(predictor, body)
         if filters.unknown:
             body["unknown_listed"] = filters.unknown
         self.metrics.unknown_listed.inc(len(filters.unknown))
-        self.metrics.answers(1, not body["candidates"])
+        self.metrics.answers.inc()
+        self.metrics.empty_answers.inc(not body["candidates"])
         if self._shown and not self._shown.write(route, as_id(user), body):
             self.metrics.unlogged.inc()
-        return body
+        return _as_json(body)
 
     async def _send_for_report(self, record: Json) -> dict[str, str]:
         if self._reports is None:
             return {"status": "not_sent", "detail": "This service has no --report_url."}
         try:
-            return (await self._reports.send_or_fail_fast(record, SECONDS_FOR_REPORTS))._asdict()
+            return await self._reports.send_or_fail_fast(record, SECONDS_FOR_REPORTS)
         except NotAccepted as error:
             return {"status": "not_sent", "detail": str(error)}
 
@@ -168,3 +182,7 @@ def _needs_more_paths(predictor: Predictor, filters: ResolvedFilters) -> bool:
 
 def _with_ids(predictor: Predictor, body: Json) -> Json:
     return body | {"id": uuid.uuid4().hex, "model": predictor.bundle.digest}
+
+
+def _as_json(body: Json) -> Response:
+    return Response(json.dumps(body, separators=(",", ":")), media_type="application/json")

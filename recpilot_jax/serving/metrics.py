@@ -1,5 +1,6 @@
 """The recommendation service's Prometheus metrics."""
 
+import functools
 import time
 from collections.abc import Callable
 
@@ -23,42 +24,31 @@ class Metrics:
             return Histogram(f"recpilot_{name}", about, labels, registry=registry, buckets=_SECONDS)
 
         self.requests = timer("request_seconds", "Latency, errors included.", "route", "status")
-        self._batches = timer("batch_seconds", "Model time, by compiled batch size.", "rows")
-        self._histories = counter("histories", "Histories answered.")
+        self.batches = timer("batch_seconds", "Model time, by compiled batch size.", "rows")
+        self.histories = counter("histories", "Histories answered.")
         self.unknown_listed = counter("unknown_listed_items", "Ids in lists that the model lacks.")
         self.reports = counter("reports", "Records offered to the report service.", "taken")
         self.unlogged = counter("shown_log_failures", "Answers missing from the shown log.")
         self.failed_reloads = counter("failed_reloads", "Reloads that failed.")
-        self.events = self._share("history_events", "unknown", "Events", "on an unknown item")
-        self.answers = self._share("answers", "empty", "Lists answered", "with no item")
-
-    def _share(self, name: str, kind: str, about: str, of_kind: str) -> Callable[[int, int], None]:
-        """Registers counters for a total and for a part of it, and a gauge of their ratio.
-
-        The returned function adds to the two counters.
-        """
-        totals, registry = [0, 0], self.registry
-        counters = (
-            Counter(f"recpilot_{name}", f"{about}.", registry=registry),
-            Counter(f"recpilot_{kind}_{name}", f"{about} {of_kind}.", registry=registry),
-        )
-        about_share = f"{about} {of_kind}, as a share of all since the start."
-        self.watch(f"{kind}_{name}_share", about_share, lambda: totals[1] / max(totals[0], 1))
-
-        def count(*added: int) -> None:
-            for place, number in enumerate(added):
-                totals[place] += number
-                counters[place].inc(number)
-
-        return count
+        self.events = counter("history_events", "Events.")
+        self.unknown_events = counter("unknown_history_events", "Events on an unknown item.")
+        self.answers = counter("answers", "Lists answered.")
+        self.empty_answers = counter("empty_answers", "Lists answered with no item.")
+        for name, part, total in (
+            ("unknown_history_events", self.unknown_events, self.events),
+            ("empty_answers", self.empty_answers, self.answers),
+        ):
+            about = f"The counter {name}, as a share of all since the start."
+            self.watch(f"{name}_share", about, functools.partial(_share, part, total))
 
     def watch(self, name: str, about: str, value: Callable[[], float]) -> None:
         """Registers a gauge that calls `value` at each scrape."""
         Gauge(f"recpilot_{name}", about, registry=self.registry).set_function(value)
 
-    def batch_ran(self, histories: int, rows: int, seconds: float) -> None:
-        self._histories.inc(histories)
-        self._batches.labels(rows).observe(seconds)
+
+def _share(*counters: Counter) -> float:
+    part, total = (next(iter(counter.collect())).samples[0].value for counter in counters)
+    return part / max(total, 1)
 
 
 class RequestTimer:

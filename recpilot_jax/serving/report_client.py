@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import ssl
-from typing import NamedTuple
 
 import httpx
 import pydantic
@@ -14,6 +13,8 @@ from recpilot_jax.model.records import RecordDict
 from recpilot_jax.web.circuit_breaker import CircuitBreaker
 
 LONGEST_PAUSE = 60.0
+Receipt = dict[str, str]
+"""The report service's confirmation of a record: the report's `id`, `status` and page `url`."""
 
 
 class NotAccepted(RecPilotError):
@@ -34,15 +35,6 @@ class _Reply(pydantic.BaseModel):
     id: str = pydantic.Field(pattern=r"^[A-Za-z0-9_-]{1,200}$")
     status: str = pydantic.Field(pattern=r"^[a-z_]{1,40}$")
     link: str | None = pydantic.Field(default=None, pattern=r"^(/|https?://)[!-~]{1,2000}$")
-
-
-class Receipt(NamedTuple):
-    """The report service's confirmation that it has a record."""
-
-    id: str
-    status: str
-    url: str
-    """The address of the report's page."""
 
 
 class ReportClient:
@@ -98,7 +90,8 @@ class ReportClient:
         except pydantic.ValidationError as error:
             raise NotAccepted("The report service's reply has no id and status.", code) from error
         link = found.link or f"/v1/reports/{found.id}.html"
-        return Receipt(found.id, found.status, self._base + link if link[0] == "/" else link)
+        url = self._base + link if link[0] == "/" else link
+        return {"id": found.id, "status": found.status, "url": url}
 
     async def send_or_fail_fast(self, record: RecordDict, seconds: float) -> Receipt:
         """Calls `send`, but fails at once if the service has just failed or been full."""

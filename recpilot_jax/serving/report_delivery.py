@@ -31,7 +31,7 @@ async def deliver(
     with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
         for done, record in enumerate(records, 1):
             try:
-                receipt = (await _send_with_retries(client, record))._asdict()
+                receipt = await _send_with_retries(client, record)
                 taken += 1
             except NotAccepted as error:
                 if not error.is_bad_record:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import json
+import functools
 import math
 import time
 from collections.abc import AsyncIterator
@@ -12,30 +12,13 @@ import numpy as np
 import prometheus_client
 from fastapi import FastAPI, Response
 
-from recpilot_jax.model.api_types import Json
-from recpilot_jax.serving.bodies import (
-    MOST_BYTES,
-    ErrorResponse,
-    Health,
-    HistoryRequest,
-    ItemList,
-    ItemRequest,
-    RecommendRequest,
-    RecommendResponse,
-    ScoreRequest,
-    UserVector,
-)
+from recpilot_jax.serving import bodies
 from recpilot_jax.serving.deployment import Deployment, ServedModel
 from recpilot_jax.serving.handler import RequestHandler
 from recpilot_jax.serving.metrics import RequestTimer
 from recpilot_jax.serving.report_client import ReportClient
 from recpilot_jax.serving.shown_log import ShownLog
 from recpilot_jax.web.app import make_app, overloaded
-
-_MODEL_ROUTES = "recommend", "score", "similar", "bought_with", "user_vector"
-_ROUTES = frozenset(
-    {"/health", "/metrics", "/v1/reload", *(f"/v1/{name}" for name in _MODEL_ROUTES)}
-)
 
 
 def make_service(
@@ -62,43 +45,19 @@ def make_service(
         if reports:
             await reports.close()
 
-    app = make_app("RecPilot", token, MOST_BYTES, lifespan=lifespan)
-    app.add_middleware(RequestTimer, metrics=metrics, routes=_ROUTES)
-
+    app = make_app("RecPilot", token, bodies.MOST_BYTES, lifespan=lifespan)
     errors = _error_responses({413: "Too large a body", 422: "A bad request", 429: "A full queue"})
+    post = functools.partial(app.post, responses=errors)
+    post("/v1/recommend", response_model=bodies.RecommendResponse)(handler.recommend)
+    post("/v1/score", response_model=bodies.ItemList)(handler.score)
+    post("/v1/similar", response_model=bodies.ItemList)(handler.similar)
+    post("/v1/bought_with", response_model=bodies.ItemList)(handler.bought_with)
+    post("/v1/user_vector", response_model=bodies.UserVector)(handler.user_vector)
 
-    @app.post("/v1/recommend", response_model=RecommendResponse, responses=errors)
-    async def recommend(request: RecommendRequest) -> Response:
-        """Returns ranked items for one history, and the simulated sessions that lead to them."""
-        return _as_json(await handler.recommend(request))
+    failures = _error_responses({422: "A bad export or list", 429: "Another reload is under way"})
 
-    @app.post("/v1/score", response_model=ItemList, responses=errors)
-    async def score(request: ScoreRequest) -> Response:
-        """Re-ranks items for one history. Every item comes back, and no filter applies."""
-        return _as_json(await handler.score(request))
-
-    @app.post("/v1/similar", response_model=ItemList, responses=errors)
-    async def similar(request: ItemRequest) -> Response:
-        """Returns the items that are most similar to an item."""
-        return _as_json(await handler.related("similar", request))
-
-    @app.post("/v1/bought_with", response_model=ItemList, responses=errors)
-    async def bought_with(request: ItemRequest) -> Response:
-        """Returns the items that were most often bought together with an item."""
-        return _as_json(await handler.related("bought_with", request))
-
-    @app.post("/v1/user_vector", response_model=UserVector, responses=errors)
-    async def user_vector(request: HistoryRequest) -> Response:
-        """Returns a user's vector, for retrieval among the item vectors of the same model."""
-        return _as_json(await handler.user_vector(request))
-
-    @app.post(
-        "/v1/reload",
-        responses=_error_responses(
-            {422: "A bad export or list", 429: "Another reload is under way"}
-        ),
-    )
-    def reload() -> Health:
+    @app.post("/v1/reload", responses=failures)
+    def reload() -> bodies.Health:
         """Reloads the export, the catalogue and the lists from their paths, losing no request."""
         if deployment.is_reloading:
             raise overloaded("A reload is under way.", 5)
@@ -106,7 +65,7 @@ def make_service(
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
-    async def health() -> Health:
+    async def health() -> bodies.Health:
         """Describes the export that is being served."""
         return _health(deployment.current)
 
@@ -116,11 +75,8 @@ def make_service(
         text = prometheus_client.generate_latest(metrics.registry)
         return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
+    app.add_middleware(RequestTimer, metrics=metrics, routes=frozenset(app.openapi()["paths"]))
     return app
-
-
-def _as_json(body: Json) -> Response:
-    return Response(json.dumps(body, separators=(",", ":")), media_type="application/json")
 
 
 def _age(served: ServedModel) -> float:
@@ -131,9 +87,9 @@ def _age(served: ServedModel) -> float:
     return time.time() - float(ended.astype("datetime64[s]").astype(int))
 
 
-def _health(served: ServedModel) -> Health:
+def _health(served: ServedModel) -> bodies.Health:
     card, digest = served.predictor.card, served.predictor.bundle.digest
-    return Health(
+    return bodies.Health(
         model=digest,
         generation=served.generation,
         stage=card.stage,
@@ -143,4 +99,7 @@ def _health(served: ServedModel) -> Health:
 
 
 def _error_responses(causes: dict[int, str]) -> dict[int | str, dict[str, Any]]:
-    return {code: {"model": ErrorResponse, "description": cause} for code, cause in causes.items()}
+    return {
+        code: {"model": bodies.ErrorResponse, "description": cause}
+        for code, cause in causes.items()
+    }
