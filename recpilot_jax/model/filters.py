@@ -65,7 +65,7 @@ class ResolvedFilters(NamedTuple):
     def unknown_warning(self) -> str:
         """A warning that counts the unknown ids, and shows the first few."""
         examples = ", ".join(f"{item!r:.80}" for item in self.unknown[:3])
-        return f"ListedItems ids that the model does not know: {len(self.unknown):,} ({examples})."
+        return f"Listed ids that the model does not know: {len(self.unknown):,} ({examples})."
 
     @property
     def is_by_user(self) -> bool:
