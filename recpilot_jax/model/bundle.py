@@ -63,21 +63,31 @@ class Model(NamedTuple):
     """The items' descriptions and what was bought with each, as `model/related.py` stores them."""
 
 
-class Bundle(NamedTuple):
+class Bundle:
     """An export as it stood when it was opened, with its weights on the device."""
 
-    folder: Location
-    card: Card
-    item_ids: list[str]
-    weights: dict[str, jax.Array]
-    artefacts: dict[str, bytes]
-    """The stored programs, by file name."""
-    stock: Stock
-    related: dict[str, np.ndarray] | None
-    digest: str
-    """A hash of the config, the ids and the weights, which names the model wherever it is."""
-    table: jax.Array
-    """The item table that lists are ranked by, with any columns that steering adds."""
+    def __init__(self, folder: Location) -> None:
+        with whole(folder) as source:
+            model = _read_model(source)
+            stored = (source / name for name in (*ARTEFACTS.values(), HEAD))
+            self.artefacts = {path.name: path.read_bytes() for path in stored if path.exists()}
+            """The stored programs, by file name."""
+            digest = hashlib.sha256((source / CARD).read_bytes())
+        digest.update((json.dumps(model.item_ids) + "\n".join(model.stock.barred)).encode())
+        for name, values in sorted(model.weights.items()):
+            digest.update(values.data)
+            message = f"The export in {folder} is damaged: {name} is not all finite numbers."
+            require(np.isfinite(values).all(), message)
+        self.digest = digest.hexdigest()[:16]
+        """A hash of the config, the ids and the weights, which names the model wherever it is."""
+        self.folder, self.card, self.item_ids = folder, model.card, model.item_ids
+        self.stock, self.related = model.stock, model.related
+        self.weights: dict[str, jax.Array] = jax.device_put(model.weights)
+        self.table = self.weights[TABLE]
+        """The item table that lists are ranked by, with any columns that steering adds."""
+        if model.card.rewards:
+            rewards = RewardValues(*(self.weights[name] for name in (VALUES, SCORES, SCALES)))
+            self.table = wide_table(self.table, rewards, Shards(), model.card.policy.arithmetic)
 
 
 def require_room(folder: Location) -> None:
@@ -170,23 +180,3 @@ def read_added(folder: Location) -> dict[str, Description]:
         return {}
     except ValueError as error:
         raise RecPilotError(f"{folder / ADDED} is damaged: it must map ids to texts.") from error
-
-
-def read_bundle(folder: Location) -> Bundle:
-    with whole(folder) as source:
-        model = _read_model(source)
-        stored = (source / name for name in (*ARTEFACTS.values(), HEAD))
-        artefacts = {path.name: path.read_bytes() for path in stored if path.exists()}
-        digest = hashlib.sha256((source / CARD).read_bytes() + json.dumps(model.item_ids).encode())
-    digest.update("\n".join(model.stock.barred).encode())
-    for name, values in sorted(model.weights.items()):
-        digest.update(values.data)
-        message = f"The export in {folder} is damaged: {name} is not all finite numbers."
-        require(np.isfinite(values).all(), message)
-    weights = jax.device_put(model.weights)
-    kept = model.stock, model.related, digest.hexdigest()[:16]
-    table = weights[TABLE]
-    if model.card.rewards:
-        rewards = RewardValues(weights[VALUES], weights[SCORES], weights[SCALES])
-        table = wide_table(table, rewards, Shards(), model.card.policy.arithmetic)
-    return Bundle(folder, model.card, model.item_ids, weights, artefacts, *kept, table)

@@ -1,7 +1,7 @@
 """Reads a catalogue that is newer than the model, and matches its items to the model's."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from recpilot_jax.catalogue.columns import Columns
 from recpilot_jax.data.id_match import MOST_RESPELT
@@ -13,16 +13,6 @@ from recpilot_jax.model.bundle import Bundle
 from recpilot_jax.model.card import Card
 from recpilot_jax.model.item_index import ItemIndex, Items
 from recpilot_jax.model.stock import with_model_ids
-
-
-class MatchedCatalogue(NamedTuple):
-    """What a catalogue says about a model's items."""
-
-    columns: Columns
-    unlisted: Items
-    """The items that are no longer on sale."""
-    warnings: list[str]
-    """Sentences that count the items which only the catalogue or only the model has."""
 
 
 def read_any_catalogue(
@@ -42,8 +32,11 @@ def read_any_catalogue(
 
 def match_catalogue(
     items: Any, options: ReadOptions, bundle: Bundle, index: ItemIndex
-) -> MatchedCatalogue:
-    """Reads a catalogue, and refuses one whose ids are not the model's or that looks partial."""
+) -> tuple[Columns, Items, list[str]]:
+    """Returns a catalogue's columns, the model's items that are no longer on sale, and warnings.
+
+    It refuses a catalogue whose ids are not the model's, or that looks partial.
+    """
     listing = read_any_catalogue(items, bundle.card, index.ids, options)
     is_partial = bundle.card.format.unlisted_items == "keep"
     choice = options.overrides.get("unlisted_items") or "keep" * is_partial
@@ -58,4 +51,4 @@ def match_catalogue(
         "The model lacks {:,} of the catalogue's items. `add_items` adds them.": len(new.ids),
     }
     warnings = [sentence.format(count) for sentence, count in counts.items() if count]
-    return MatchedCatalogue(columns, index.numbers(barred), warnings)
+    return columns, index.numbers(barred), warnings

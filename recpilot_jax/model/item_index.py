@@ -96,10 +96,8 @@ class ItemIndex:
         if self._layout.merge_ids:
             respelt = self.known.unknown(collections.Counter(items)).respelt
             items = [respelt.get(item, item) for item in items]
-        rows, source = (
-            collections.Counter(items),
-            "the histories" if histories > 1 else "the history",
-        )
+        rows = collections.Counter(items)
+        source = "the histories" if histories > 1 else "the history"
         if histories < FEW_IDS:  # So few may hold nothing but new items.
             unknown = self.known.check(rows, source, least_known=None)
         else:

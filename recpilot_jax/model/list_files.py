@@ -56,7 +56,7 @@ def write_lists(
     """Writes a row for each listed item: its list's id, named `owner`, and its score and rank."""
     select = f"""owner AS {identifier(owner)}, unnest(items) AS item, unnest(scores) AS score,
         generate_subscripts(items, 1) AS rank {", unnest(reasons) AS reason" * reasons}"""
-    types = {"items": "VARCHAR[]", "scores": "DOUBLE[]", "reasons": "VARCHAR[]"}
+    types = {"owner": "VARCHAR", "items": "VARCHAR[]", "scores": "DOUBLE[]", "reasons": "VARCHAR[]"}
     _write(out, lines, types, select, memory_limit)
 
 
@@ -67,29 +67,22 @@ def write_vectors(
     memory_limit: str,
 ) -> None:
     """Writes a row for each pair of an id and a vector. `owner` names the column of ids."""
-    lines = ({"owner": name, "vector": vector.tolist()} for name, vector in pairs)
-    select = f"owner AS {identifier(owner)}, vector"
-    _write(out, lines, {"vector": "FLOAT[]"}, select, memory_limit)
+    lines = ({owner: name, "vector": vector.tolist()} for name, vector in pairs)
+    _write(out, lines, {owner: "VARCHAR", "vector": "FLOAT[]"}, "*", memory_limit)
 
 
 def write_semantic_ids(out: Location, ids: SemanticIds, memory_limit: str = MEMORY_LIMIT) -> None:
     """Writes a row of item, semantic_id, codes, suffix and version for each item."""
     columns = ids.columns()
-    names = ["owner", *list(columns)[1:]]
-    lines = (dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    types = {
-        "semantic_id": "VARCHAR",
-        "codes": "INTEGER[]",
-        "suffix": "INTEGER",
-        "version": "INTEGER",
-    }
-    _write(out, lines, types, "owner AS item, * EXCLUDE (owner)", memory_limit)
+    lines = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    types = "VARCHAR", "VARCHAR", "INTEGER[]", "INTEGER", "INTEGER"
+    _write(out, lines, dict(zip(columns, types, strict=True)), "*", memory_limit)
 
 
 def _write(
     out: Location, lines: Iterable[Line], types: dict[str, str], select: str, memory_limit: str
 ) -> None:
-    suffix, types = out.suffix.lower(), {"owner": "VARCHAR"} | types
+    suffix = out.suffix.lower()
     lines = _escape_formulas(lines) if suffix == ".csv" else lines
     with replacing(out) as draft:
         write_table(draft, lines, types, select, FORMATS[suffix], memory_limit)

@@ -104,24 +104,18 @@ class LogLists:
 
     def _of_group(self, group: _Group, histories: UserHistories) -> TopLists:
         predictor, lists = self._predictor, self._blank(group.ids)
-        # The next batch is dispatched before this one's outputs are fetched.
-        calls = itertools.chain(self._started(group, histories), [None])
-        for call, _ in itertools.pairwise(calls):
-            assert call is not None
-            for place, outputs in zip(call[0], predictor.runner.finish(call[1]), strict=False):
-                require(is_finite(outputs), "The model gives scores that are not numbers.")
-                own = predictor.queries.for_user(
-                    self._filters, group.ids[place], group.pasts[place]
-                )
-                items, scores = predictor.runner.ranked(outputs, own)
-                lists.items[place, : len(items)], lists.scores[place, : len(items)] = items, scores
-                lists.vectors[place] = outputs.get("vector", 0)
+        for place, outputs in predictor.runner.finish_all(self._started(group, histories)):
+            require(is_finite(outputs), "The model gives scores that are not numbers.")
+            own = predictor.queries.for_user(self._filters, group.ids[place], group.pasts[place])
+            items, scores = predictor.runner.ranked(outputs, own)
+            lists.items[place, : len(items)], lists.scores[place, : len(items)] = items, scores
+            lists.vectors[place] = outputs.get("vector", 0)
         if lists.reasons is not None:
             for items, past in zip(lists.items, group.pasts, strict=True):
                 reasons = predictor.records.reasons.of(
                     items[items >= 0], past, self._filters.context.now
                 )
-                lists.reasons.append([reason.text for reason in reasons])
+                lists.reasons.append([reason["reason"] for reason in reasons])
         return lists
 
     def _started(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
-from recpilot_jax.model.bundle import read_bundle
+from recpilot_jax.model.bundle import Bundle
 from recpilot_jax.model.catalogue_reading import match_catalogue
 from recpilot_jax.model.filter_resolver import FilterResolver
 from recpilot_jax.model.item_index import ItemIndex
@@ -22,7 +22,7 @@ class Predictor:
     def __init__(
         self, folder: Location, batch_sizes: Sequence[int] = (), network: type | None = None
     ) -> None:
-        self.bundle = bundle = read_bundle(folder)
+        self.bundle = bundle = Bundle(folder)
         self.card = card = bundle.card
         self.index = index = ItemIndex(bundle.item_ids, card.format, bundle.stock.aliases)
         self.related = RelatedItems(bundle, index)
@@ -33,8 +33,8 @@ class Predictor:
 
     def read_catalogue(self, items: Any, options: ReadOptions = DEFAULT_OPTIONS) -> list[str]:
         """Makes the filters and the reasons use a newer catalogue, and returns any warnings."""
-        catalogue = match_catalogue(items, options, self.bundle, self.index)
-        self.resolver = FilterResolver(self.card, self.index, catalogue.unlisted, catalogue.columns)
-        reasons = Reasons(self.bundle, self.related, catalogue.columns.titles)
+        columns, unlisted, warnings = match_catalogue(items, options, self.bundle, self.index)
+        self.resolver = FilterResolver(self.card, self.index, unlisted, columns)
+        reasons = Reasons(self.bundle, self.related, columns.titles)
         self.records = RecordBuilder(self.bundle, self.runner, reasons)
-        return catalogue.warnings
+        return warnings

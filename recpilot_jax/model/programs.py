@@ -45,8 +45,7 @@ class Programs:
         """`network` is the class of a network that is not built in, if the user passed it."""
         self._bundle, self._card, self._network = bundle, bundle.card, network
         self.sessions = functools.cache(self._sessions)
-        self.lists = functools.cache(self._lists)
-        self.scores = functools.cache(self._scores)
+        self.head = functools.cache(self._of_the_head)
 
     def _sessions(self, rows: int, k: int) -> Program:
         """Returns the program that samples sessions and ranks k items, for that many rows."""
@@ -68,19 +67,11 @@ class Programs:
         name = ARTEFACTS.get(rows, "") if k == card.most_k else ""
         return self._from_artefact(name, build, compiled)
 
-    def _lists(self, rows: int, length: int, k: int) -> Program:
-        """Returns the program that ranks k items by the purchase head, for histories that long."""
-        ranked = functools.partial(self._ranked, min(k, len(self._bundle.item_ids)))
-        return self._of_the_head(ranked, rows, length)
+    def _of_the_head(self, rows: int, length: int, k: int) -> Program:
+        """Returns the program that gives the purchase head's `vector`, and ranks k items by it.
 
-    def _scores(self, rows: int, length: int) -> Program:
-        """Returns the program that gives `all_scores`, a log-probability for every token."""
-        return self._of_the_head(_all_scores, rows, length)
-
-    def _of_the_head(
-        self, finish: Callable[[Head, Bits], dict[str, Array]], rows: int, length: int
-    ) -> Program:
-        """Returns a program that applies `finish` to the purchase head, and adds its `vector`."""
+        With a k of 0 it gives `all_scores` instead of a list: a log-probability for every token.
+        """
         bundle, card = self._bundle, self._card
 
         def build() -> jax.export.Exported:
@@ -90,8 +81,11 @@ class Programs:
 
         def compiled(exported: jax.export.Exported) -> Program:
             def program(weights: Any, table: Array, history: Any, barred: Bits) -> dict[str, Array]:
-                head = self._head(exported, weights, table, history).without(barred)
-                return finish(head, barred) | {"vector": head.hidden[:, 0].astype(jnp.float32)}
+                hidden, ids, logits = _in_turns(functools.partial(exported.call, weights), history)
+                hidden, is_open = hidden.astype(card.policy.arithmetic), jnp.ones((rows, 1), bool)
+                head = Head(hidden, table, is_open, ids, logits).without(barred)
+                found = self._ranked(k, head, barred) if k else _all_scores(head, barred)
+                return found | {"vector": head.hidden[:, 0].astype(jnp.float32)}
 
             fixed = bundle.weights, bundle.table
             call = quick_jit(program).lower(*fixed, *self._examples(rows, length)).compile()
@@ -99,22 +93,8 @@ class Programs:
 
         return self._from_artefact(HEAD, build, compiled)
 
-    def _head(
-        self,
-        exported: jax.export.Exported,
-        weights: dict[str, Array],
-        table: Array,
-        history: tuple[Array, ...],
-    ) -> Head:
-        rows, length = history[0].shape
-        turns = rows // np.gcd(rows, CPU_STEPS // length or 1) if _platform() == "cpu" else 1
-        in_turns = jax.tree.map(lambda x: x.reshape(turns, rows // turns, *x.shape[1:]), history)
-        found = lax.map(lambda some: exported.call(weights, some), in_turns)
-        hidden, ids, logits = (lax.collapse(x, 0, 2) for x in found)
-        hidden, is_open = hidden.astype(self._card.policy.arithmetic), jnp.ones((rows, 1), bool)
-        return Head(hidden, table, is_open, ids, logits)
-
     def _ranked(self, k: int, head: Head, barred: Bits) -> dict[str, Array]:
+        k = min(k, len(self._bundle.item_ids))
         scores, items = ranking = likeliest(head, k, _backend(head))
         is_left = is_listed(ranking, barred, self._card.tokens.first_item)
         return {"items": jnp.where(is_left, items, -1), "scores": scores}
@@ -147,6 +127,14 @@ class Programs:
             return compiled(build())
         except ValueError as error:
             raise RecPilotError(f"The weights in {folder} do not fit its {CARD}.") from error
+
+
+def _in_turns(call: Callable[..., tuple[Array, ...]], history: tuple[Array, ...]) -> list[Array]:
+    """Applies `call` to the rows of a history, which on a CPU it does a few rows at a time."""
+    rows, length = history[0].shape
+    turns = rows // np.gcd(rows, CPU_STEPS // length or 1) if _platform() == "cpu" else 1
+    split = jax.tree.map(lambda x: x.reshape(turns, rows // turns, *x.shape[1:]), history)
+    return [lax.collapse(x, 0, 2) for x in lax.map(call, split)]
 
 
 def _all_scores(head: Head, barred: Bits) -> dict[str, Array]:

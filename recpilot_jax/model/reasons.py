@@ -25,6 +25,8 @@ _VERBS = {
     "cart": "put in the cart",
     "purchase": "bought",
 }
+Reason = dict[str, str]
+"""A candidate's `reason` in English, and as `because_of` any item of the history that it names."""
 
 
 class UserEvents(NamedTuple):
@@ -35,13 +37,6 @@ class UserEvents(NamedTuple):
     times: Int[np.ndarray, "_"]
     layout: LogFormat
     """The log format, which says whether the times are real and gives their time zone."""
-
-
-class Reason(NamedTuple):
-    """Why an item is on a list, in English, and the item of the history that it names."""
-
-    text: str
-    because_of: str | None = None
 
 
 class Reasons:
@@ -71,13 +66,13 @@ class Reasons:
         times, name = past.times[is_own & (past.actions == action)], self._card.actions[action]
         text = f"{_VERBS.get(name, f'{name}:')} {_times(len(times))}"
         if past.layout.sequences:
-            return Reason(text)
+            return {"reason": text}
         clock = Clock(past.layout.time_zone)
         last, today = clock.days_and_hours(np.array([times.max(), now or 0]))[0].tolist()
         when = f"on {np.datetime64(last, 'D')}"
         if now is not None:
             when = {0: "today", 1: "yesterday"}.get(today - last, f"{today - last} days ago")
-        return Reason(f"{text}, {'last ' * (len(times) > 1)}{when}")
+        return {"reason": f"{text}, {'last ' * (len(times) > 1)}{when}"}
 
     def _goes_with(self, item: int, latest: Items) -> Reason | None:
         """Names the history's item with the most similar embedding, if it is similar enough."""
@@ -92,12 +87,12 @@ class Reasons:
         text = f"goes with {(self._titles and self._titles[other]) or other_id}"
         if together > 1:
             text += f": shoppers bought them together {_times(together)}"
-        return Reason(text, other_id)
+        return {"reason": text, "because_of": other_id}
 
     def _general(self, item: int) -> Reason:
         if item < self._card.num_items and self._is_popular[item]:
-            return Reason(f"among the {POPULAR_SHARE:.0%} most popular items")
-        return Reason("a general suggestion")
+            return {"reason": f"among the {POPULAR_SHARE:.0%} most popular items"}
+        return {"reason": "a general suggestion"}
 
     @functools.cached_property
     def _is_popular(self) -> np.ndarray:

@@ -33,7 +33,7 @@ from recpilot_jax.model.log_predictions import LogPredictions
 from recpilot_jax.model.log_reading import read_any_log
 from recpilot_jax.model.offline_test import OfflineScores, evaluate_offline, read_prices
 from recpilot_jax.model.predictor import Predictor
-from recpilot_jax.model.release_gate import MAX_LOSS, default_test_days, side_by_side
+from recpilot_jax.model.release_gate import MAX_LOSS, side_by_side
 from recpilot_jax.model.tables import id_types, lists_table, table_library, vectors_table
 from recpilot_jax.storage.paths import locate
 
@@ -387,7 +387,9 @@ class Recommender:
         require(test is None or test_days is None, "Give a test table or test days, not both.")
         is_share = isinstance(max_loss, int | float) and 0 <= max_loss <= 1
         require(is_share, f"max_loss is a share from 0 to 1, such as 0.05, not {max_loss!r:.40}.")
-        days = default_test_days(self._predictor.card) if test_days is None else test_days
+        if (days := test_days) is None:
+            card = self._predictor.card
+            days = card.data.holdout_days or (card.learnt_from.test_days if card.learnt_from else 0)
 
         def scores(model: Recommender) -> OfflineScores:
             filters, reading = model._resolve_for_lists(k, options, format)

@@ -61,9 +61,7 @@ class RecordBuilder:
         if filters.reasons:
             reasons = self.reasons.of(ranked.items, query.past, filters.context.now)
             for candidate, reason in zip(candidates, reasons, strict=True):
-                candidate["reason"] = reason.text
-                if reason.because_of:
-                    candidate["because_of"] = reason.because_of
+                candidate |= reason
         return record
 
     def path_to(self, query: Query, item: int) -> Json:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from recpilot_jax.catalogue.semantic_ids import SemanticIds
 from recpilot_jax.catalogue.text import Pieces
-from recpilot_jax.errors import require
+from recpilot_jax.errors import RecPilotError
 from recpilot_jax.model.bundle import RELATED, Bundle
 from recpilot_jax.model.filters import ResolvedFilters, as_mask
 from recpilot_jax.model.item_index import ItemIndex, Items
@@ -69,12 +69,11 @@ class RelatedItems:
         return ScoredItems(items, scores[items])
 
     def _bought_with(self, number: int) -> ScoredItems:
-        require(
-            self.baskets is not None,
-            f"{self._bundle.folder} has no {RELATED}, which holds the counts. Write it again "
-            "from its run with `recpilot export`.",
-        )
-        assert self.baskets is not None
+        if self.baskets is None:
+            raise RecPilotError(
+                f"{self._bundle.folder} has no {RELATED}, which holds the counts. Write it again "
+                "from its run with `recpilot export`."
+            )
         row = self.baskets[[number]]
         order = np.argsort(-self._in_baskets[row.indices], kind="stable")
         return ScoredItems(row.indices, row.data).at(order)

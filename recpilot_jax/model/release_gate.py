@@ -4,17 +4,11 @@ from typing import Any
 
 from recpilot_jax.errors import require
 from recpilot_jax.evaluation.metrics import FEWEST_USERS, paired
-from recpilot_jax.model.card import Card
 from recpilot_jax.model.offline_test import OfflineScores
 
 PASSES = "better", "level"
 MAX_LOSS = 0.05
 """A model passes only if a loss of more than this share of the other's NDCG is ruled out."""
-
-
-def default_test_days(card: Card) -> int:
-    """Returns the number of days in the model's own test, or 0 if it was not split by time."""
-    return card.data.holdout_days or (card.learnt_from.test_days if card.learnt_from else 0)
 
 
 def side_by_side(

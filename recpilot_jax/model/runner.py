@@ -3,8 +3,8 @@
 import functools
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -24,6 +24,7 @@ SHORT_HISTORY = 128
 """A history with fewer events than this can use a faster program, with less padding."""
 Outputs = dict[str, np.ndarray]
 """One user's row of a program's outputs."""
+T = TypeVar("T")
 
 
 class ProgramPlan(NamedTuple):
@@ -95,13 +96,11 @@ class Runner:
         """Returns a plan's program. `k` sets the list's length if the plan ranks on the device."""
         programs, length = self._programs, plan.length or self._card.policy.history_length
         if plan.sampled_k and plan.scores_all:
-            both = programs.sessions(rows, plan.sampled_k), programs.scores(rows, length)
+            both = programs.sessions(rows, plan.sampled_k), programs.head(rows, length, 0)
             return lambda *inputs: both[0](*inputs) | both[1](*inputs)
         if plan.sampled_k:
             return programs.sessions(rows, plan.sampled_k)
-        if plan.scores_all:
-            return programs.scores(rows, length)
-        return programs.lists(rows, length, k or self._card.most_k)
+        return programs.head(rows, length, 0 if plan.scores_all else k or self._card.most_k)
 
     def compile(self, plan: ProgramPlan) -> None:
         """Compiles a plan's programs for every batch size, and for short and long histories."""
@@ -139,10 +138,15 @@ class Runner:
         return self.finish(self.start([query]))[0]
 
     def run_all(self, queries: Iterator[Query], count: int) -> Iterator[tuple[Query, Outputs]]:
-        """Yields each of `count` queries with its outputs. The device works one batch ahead."""
+        """Yields each of `count` queries with its outputs."""
         rows = min(count, self.sizes[-1])  # The last batch takes the same program as the others.
         batches = iter(lambda: list(itertools.islice(queries, rows)), [])
-        started = ((batch, self.start(batch, rows)) for batch in batches)
+        yield from self.finish_all((batch, self.start(batch, rows)) for batch in batches)
+
+    def finish_all(
+        self, started: Iterator[tuple[Iterable[T], dict[str, jax.Array]]]
+    ) -> Iterator[tuple[T, Outputs]]:
+        """Pairs each batch's members with their outputs. The device works one batch ahead."""
         for (batch, outputs), _ in itertools.pairwise(itertools.chain(started, [([], {})])):
             yield from zip(batch, self.finish(outputs), strict=False)
 
