@@ -27,7 +27,20 @@ def compare_runs(folders: Sequence[Location], k: int | None = None) -> list[dict
     k = first.results["protocol"]["k"] if k is None else k
     require_list_length(k)
     for run in runs:
-        _require_comparable(run, first, k)
+        require(
+            run.ranks.test_digest == first.ranks.test_digest,
+            f"{run.folder} and {first.folder} were tested on different users or purchases, so they "
+            "cannot be paired. Train them on one log with one split.",
+        )
+        require(
+            run.results["protocol"]["deny_seen"] == first.results["protocol"]["deny_seen"],
+            f"Only one of {run.folder} and {first.folder} has EvaluationConfig.deny_seen.",
+        )
+        require(
+            k <= run.ranks.depth,
+            f"{run.folder} ranked {run.ranks.depth} items, and k is {k}. To test it again, repeat "
+            f"its `train` command with --gin.EvaluationConfig.k={k}.",
+        )
 
     ndcg = f"ndcg@{k}"
     reference = first.ranks.score(first.results["best"], k)[ndcg]
@@ -59,20 +72,3 @@ def _read(folder: Location) -> _Tested:
         f"{folder} has no {RANKS_FILE}. Run `evaluate --run_dir {folder}` to write it.",
     )
     return _Tested(folder, results, StoredRanks.read(folder / RANKS_FILE))
-
-
-def _require_comparable(run: _Tested, first: _Tested, k: int) -> None:
-    require(
-        run.ranks.test_digest == first.ranks.test_digest,
-        f"{run.folder} and {first.folder} were tested on different users or purchases, so they "
-        "cannot be paired. Train them on one log with one split.",
-    )
-    require(
-        run.results["protocol"]["deny_seen"] == first.results["protocol"]["deny_seen"],
-        f"Only one of {run.folder} and {first.folder} has EvaluationConfig.deny_seen.",
-    )
-    require(
-        k <= run.ranks.depth,
-        f"{run.folder} ranked {run.ranks.depth} items, and k is {k}. To test it again, repeat "
-        f"its `train` command with --gin.EvaluationConfig.k={k}.",
-    )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
@@ -27,13 +27,6 @@ GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
     "popularity": {"drops_seen": _EITHER},
 }
 """The values that are tried for each setting of each baseline. The search starts at the first."""
-
-
-class Tuned(NamedTuple):
-    """A baseline's hyperparameters, and the validation NDCG@10 that they reach."""
-
-    settings: dict[str, Any]
-    ndcg: float
 
 
 class TunedBaselines:
@@ -70,22 +63,23 @@ class TunedBaselines:
         return lists, chosen
 
 
-def tune(baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool) -> Tuned:
-    """Tunes a baseline by coordinate ascent over its grid, on validation NDCG@10."""
+def tune(
+    baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool
+) -> tuple[dict[str, Any], float]:
+    """Returns a baseline's best settings by coordinate ascent, and their validation NDCG@10."""
     grid = GRIDS[name] | ({"drops_seen": (True,)} if deny_seen else {})
 
     @functools.cache
-    def tried(**settings: Any) -> Tuned:
+    def ndcg(**settings: Any) -> float:
         ranked = baselines.rank(name, validation.sessions, **settings)
-        return Tuned(settings, float(validation.score(ranked)["ndcg@10"].mean()))
+        return float(validation.score(ranked)["ndcg@10"].mean())
 
-    best, before = tried(**{setting: values[0] for setting, values in grid.items()}), None
+    best, before = {setting: values[0] for setting, values in grid.items()}, None
     while best != before:
         before = best
         for setting, values in grid.items():
-            others = [tried(**best.settings | {setting: value}) for value in values]
-            best = max([best, *others], key=lambda tuned: tuned.ndcg)
-    return best
+            best = max([best, *(best | {setting: x} for x in values)], key=lambda own: ndcg(**own))
+    return best, ndcg(**best)
 
 
 def why_no_ease(baselines: Baselines) -> str | None:

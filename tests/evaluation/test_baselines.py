@@ -51,8 +51,9 @@ def test_validation_chooses_how_long_recent_remembers(prepared, again, is_long):
     rows = [("u", "staple", "click", day * DAY) for day in range(20)]
     rows += [("u", "latest", "click", 60 * DAY), ("u", again, "purchase", 61 * DAY)]
     dataset = prepared([*rows, ("u", ({"staple", "latest"} - {again}).pop(), "purchase", 62 * DAY)])
-    tuned = tune(Baselines(dataset), "recent", HeldOut(dataset, Role.VALIDATION), deny_seen=False)
-    assert (tuned.settings["half_life"] > 7) == is_long and tuned.ndcg == 1
+    validation = HeldOut(dataset, Role.VALIDATION)
+    settings, ndcg = tune(Baselines(dataset), "recent", validation, deny_seen=False)
+    assert (settings["half_life"] > 7) == is_long and ndcg == 1
 
 
 def test_ease_is_left_out_where_its_items_have_few_of_the_purchases(shop_data):
