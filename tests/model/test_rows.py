@@ -49,7 +49,7 @@ def test_a_score_is_the_lists_and_no_other_item_changes_it(model, histories, ids
         assert scores[candidate["item"]] == pytest.approx(candidate["score"], abs=2e-4)
     few = model.score(history, iter([ids[5], "typo", ids[0]]))
     assert few == {ids[5]: scores[ids[5]], "typo": -math.inf, ids[0]: scores[ids[0]]}
-    assert "'typo'" in caplog.text
+    assert "Listed ids that the model does not know: 1 ('typo')." in caplog.text
     assert (model.score(history, []), list(model.score([], ["typo"]))) == ({}, ["typo"])
     with pytest.raises(RecPilotError, match="At most 5,000"):
         model.score(history, range(5001))
