@@ -162,9 +162,11 @@ def test_on_a_sharded_table_steering_learns_and_all_but_the_decoder_stays_as_it_
 
 
 @pytest.mark.slow
-def test_a_reward_moves_both_the_sessions_and_the_list_if_every_weight_is_trained():
-    spec, params = tiny_policy(items=10)
-    config = dataclasses.replace(CONFIG, steps=40, learning_rate=1e-2, table_epsilon=1e-8)
+def test_a_reward_moves_both_the_sessions_and_the_list_of_a_network_without_steering():
+    spec, params = tiny_policy(items=10, network="copy")
+    config = dataclasses.replace(
+        WHOLE_NETWORK, steps=40, learning_rate=1e-2, table_epsilon=1e-8, group_size=4
+    )
     batch, mesh, params = random_batch(spec, 8), make_mesh(jax.devices()[:1]), ending_early(params)
     first = UserReward(SteeredBy("first", 10.0, "item"), lambda s: s.last_item == 0)
     step = make_grpo_step(spec, config, mesh, OwnRewards((first,), spec.grammar))

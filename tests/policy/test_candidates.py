@@ -12,7 +12,7 @@ from tests.fixtures import FIRST_ITEM, ending_early, random_batch, tiny_policy
 
 @pytest.mark.slow
 def test_both_scorings_equal_rescoring_every_trajectory_with_every_ending():
-    spec, params = tiny_policy(items=30)
+    spec, params = tiny_policy(items=30, network="copy")
     params = ending_early(params)
     history, config = random_batch(spec, 2, rare=True).history, CandidateConfig(samples=5, k=6)
     found = jax.device_get(jax.jit(functools.partial(explore, spec, config))(params, history, 0))

@@ -177,4 +177,4 @@ def test_a_bad_catalogue_or_a_model_with_no_text_changes_nothing(run_copy, tmp_p
     (model / "pieces.model").write_bytes(b"cut off")
     assert "is damaged" in refusal(add_items, *flags)
     (model / "pieces.model").unlink()
-    assert "Train the default policy with --items" in refusal(add_items, *flags)
+    assert "Train the default network with --items" in refusal(add_items, *flags)

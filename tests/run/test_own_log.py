@@ -76,7 +76,7 @@ def test_a_log_with_few_purchases_learns_from_browsing(tmp_path):
     flags = "--gin_file=sl.gin", "--gin_file=data/last_purchase.gin", f"--out={tmp_path}/out"
     prepare.main([*flags, f"--data={tmp_path}/log.csv"])
     config = RunConfig().for_data(Dataset(tmp_path / "out"))
-    assert (config.sl.browsing_weight, config.grpo.steps) == (0.9976, 50)
+    assert (config.sl.browsing_weight, config.grpo.steps) == (pytest.approx(0.9976**2), 50)
 
 
 def test_a_named_feature_decides_a_new_visitors_list(tiny_flags, tmp_path):

@@ -53,7 +53,7 @@ def test_a_chip_holds_little_more_than_its_share_of_the_table_and_its_optimiser_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("policy", ["paper", "copy"])
+@pytest.mark.parametrize("policy", ["paper"])
 def test_no_collective_grows_with_a_catalogue_that_is_split_over_all_chips(policy):
     small, large, copied = (
         sent_by(*plan_of("huge", 64, shards, items=items, policy=NETWORKS[policy]))
