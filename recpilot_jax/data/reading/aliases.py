@@ -32,7 +32,7 @@ class Aliases:
         return Aliases({**self.by_id, **newer.by_id}, {**self.by_name, **newer.by_name})
 
     def item_of(self, id: str, name: str | None = None) -> str:
-        """Returns the item that an id means, or the id itself. `name` resolves a shared SKU."""
+        """Returns the item that an alias means, or `id` itself. `name` settles a shared SKU."""
         if not self:
             return id
         with_id, named = self.by_id.get(id, ()), self._named(_key(name or id))
@@ -58,7 +58,7 @@ def _grouped(pairs: Pairs) -> dict[str, list[str]]:
 
 
 def join_items(database: Database, layout: LogFormat, listed: Aliases) -> Aliases:
-    """Gives each product in `events` one id, and returns aliases that repeat this for later logs.
+    """Gives each product in the loaded log one id, and returns the aliases to use on later logs.
 
     A checkout often reports other ids than the product page does. So a bare name, or an id that is
     never viewed and not in the catalogue, maps to the most viewed id with the same name. The
@@ -88,7 +88,7 @@ def join_items(database: Database, layout: LogFormat, listed: Aliases) -> Aliase
 
 
 def rename_items(database: Database, layout: LogFormat, aliases: Aliases) -> None:
-    """Replaces the item ids in `events` with a model's ids, by the model's stored aliases."""
+    """Replaces the loaded log's item ids with a model's ids, by the model's stored aliases."""
     if aliases:
         name = "item_name" if layout.item_name else "NULL"
         pairs = database.rows(f"SELECT DISTINCT item, {name} FROM events")
@@ -96,7 +96,7 @@ def rename_items(database: Database, layout: LogFormat, aliases: Aliases) -> Non
 
 
 def _rename(database: Database, items: Mapping[tuple[str, str | None], str]) -> None:
-    """Updates the item ids in the table `read` by a map from (id, name) to the new id."""
+    """Updates the loaded log's item ids by a map from (id, product name) to the new id."""
     has_names = any(name for _, name in items)
     database.execute(
         f"""UPDATE read SET item = own[3] FROM (SELECT unnest($1::JSON::VARCHAR[][]) AS own)

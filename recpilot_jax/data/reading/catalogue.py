@@ -43,7 +43,8 @@ def read_catalogue(
 ) -> tuple[Listing, dict[str, int]]:
     """Loads a catalogue into the DuckDB table `catalogue`, dropping exact duplicates.
 
-    Returns a `Listing` whose `fields` are empty, and the number of rows dropped for each cause.
+    Returns the items' aliases and withdrawn ids, as a `Listing` with no `fields`, and the number of
+    rows dropped for each cause.
     """
     columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
     encoding, header = layout.catalogue_encoding, layout.catalogue_header

@@ -1,4 +1,4 @@
-"""Parses time stamps in plain Python, for requests, where starting DuckDB would be too slow."""
+"""Parses the time stamps of serving requests in plain Python, as DuckDB is too slow to start."""
 
 import datetime
 import re

@@ -1,4 +1,4 @@
-"""Parses the conditions of `where` and --keep into comparisons. They are never run as code."""
+"""Parses item and log filters, such as `price<=500`, into comparisons. None is run as code."""
 
 import numbers
 import re

@@ -14,7 +14,7 @@ from recpilot_jax.data.reading.database import Database, file_literal, literal
 from recpilot_jax.data.reading.table import LONGEST_LINE, ColumnSpec
 
 HEAD_LINES = 30
-"""The header is looked for in this many lines."""
+"""A CSV file's header is looked for in this many of its first lines."""
 TOTAL = r"(?i)((grand |sub)?totals?|totale|totaal|sum|summe|gesamt(ergebnis)?|合计):?"
 """Matches the labels that spreadsheets give to a last row of totals."""
 _DELIMITERS = ",", ";", "\t", "|", "::"
@@ -28,7 +28,7 @@ class Header(NamedTuple):
     names: list[str]
     delimiter: str
     lines: int
-    """The number of lines before the data."""
+    """The number of lines in the CSV file before its first row of data."""
     title_lines: int = 0
 
     def reader(self, lines: Iterable[str], **dialect: Any) -> Any:
@@ -46,7 +46,7 @@ def numbered_lines(path: Path) -> str:
 
 
 def find_header(head: list[str], wanted: ColumnSpec) -> Header:
-    """Finds the delimiter and the line that names the required columns, or uses --header."""
+    """Finds a CSV file's delimiter and header in its first lines, `head`, or uses --header."""
     # In a list of ids each line is one id, which may contain `::`.
     usual = _DELIMITERS if len(wanted.columns) > 1 else _DELIMITERS[:-1]
     delimiters = (wanted.delimiter,) if wanted.delimiter else usual
@@ -95,7 +95,7 @@ def _escaping(text: mmap.mmap) -> Iterator[bytes]:
 
 
 def footer_start(text: mmap.mmap, header: Header, wanted: ColumnSpec) -> int | None:
-    """Returns the offset of the last line if it is a total, a row count or a code fence."""
+    """Returns the offset of a CSV file's last line, if it is a total, row count or code fence."""
     tail = max(len(text) - 2**16, 0)
     end = tail + len(text[tail:].rstrip(b"\n \t,;|"))
     start = text.rfind(b"\n", 0, end) + 1

@@ -25,12 +25,12 @@ _TABLE_FORMATS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an 
 
 
 def files_of(data: Any) -> list[Location]:
-    """Returns a source's files, or none if it is not a file, a glob or a folder."""
+    """Returns the files that a path, glob or folder names. A dataframe has none."""
     return list(partitioned_files(data))
 
 
 def partitioned_files(data: Any) -> dict[Location, Partition]:
-    """Returns a source's files in order of name, each with its partition's columns."""
+    """Returns the sorted files of a path, glob or folder, each with its Hive partition's values."""
     if not isinstance(data, str | os.PathLike) or str(data).startswith(TFDS):
         return {}
     path, files = locate(data), dict[Location, Partition]()

@@ -15,7 +15,7 @@ MOST_FEATURES = 16
 OTHER_ACTIONS = "*"
 """The key in `action_names` that matches every action with no entry of its own."""
 LEFT_OUT = "returns", "guests", "missing_items", "fees", "bots", "far_off_times", "test_repeats"
-"""The kinds of rows that are left out unless `--include_rows` names them."""
+"""The kinds of log rows that are dropped, unless `--include_rows` names them."""
 DATE_COLUMNS = "date|day"
 _EVENT_FIELDS = "user", "item", "action", "time", "session"
 _GAP = re.compile(r"([1-9]\d{0,5})([smh])")
@@ -65,41 +65,44 @@ class LogFormat:
     name: str = "default"
     """The name of the built-in format that this one started from."""
     split: str = ""
-    """A column that says train, validation or test. If there is none, `DataConfig` splits."""
+    """The log's column that says train, validation or test. If empty, `DataConfig` decides."""
     sequences: bool = False
     """Whether a text file's lines are `user item item ...`, in order and with no times."""
     features: tuple[str, ...] = ()
     """Extra columns, such as device or country, that the causal network takes as inputs."""
     delimiter: str = ""
-    """The log's delimiter, if it is not one of the usual ones."""
+    """The log's field delimiter, if it is not a comma, semicolon, tab, `|` or `::`."""
     catalogue_header: tuple[str, ...] = ()
     grouped: tuple[str, ...] = ()
-    """The order id column, followed by the columns that only an order's first row fills."""
+    """The order id column, then the columns that are filled in only on each order's first row."""
     catalogue_grouped: tuple[str, ...] = ()
     missing_values: tuple[str, ...] = ()
-    """Texts that mean no value. If there are any, a row with no user or item is left out."""
+    """Cell values that mean missing, such as NA. If set, rows with no user or item are dropped."""
     keep: tuple[Comparison, ...] = ()
-    """The conditions from --keep, which a row must meet to be read."""
+    """The filters from --keep, such as `quantity>0`, which a log row must pass to be read."""
     rules: tuple[Comparison, ...] = ()
-    """Conditions from the built-in format or the training log, skipped if the column is absent."""
+    """Row filters from a built-in format or from training, ignored if their column is absent."""
     merge_ids: bool = False
     drop_repeated_rows: bool = False
     max_user_events: int = 0
     leaves_out: tuple[str, ...] = _later(LEFT_OUT)
     fees: tuple[str, ...] = _later(())
-    """The item ids that mean fees or adjustments in this format, besides the common ones."""
+    """Item ids that mean fees or adjustments in this format, besides ones such as `postage`."""
     whole_visits: bool = _later(True)
     """Whether a daily session continues past midnight while its events are minutes apart."""
     own_offsets: bool = _later(True)
     """Whether a time stamp's UTC offset, rather than `time_zone`, sets its local day and hour."""
     date: str = _later(DATE_COLUMNS)
-    """The column that has the date, for a `time` that is only a time of day."""
+    """The log's date column, for when its time column holds only the time of day."""
     item_name: str = _later("")
     """A column of product names, which is used to merge the several ids of one product."""
     catalogue_variants: bool = _later(False)
     """Whether the catalogue is Shopify's, with a row for each variant of a product."""
     unlisted_items: str = _later("")
-    """`bar` or `keep` items that the catalogue lacks. Empty bars them only if they sell little."""
+    """Whether to recommend items that the catalogue lacks: `keep` allows it, and `bar` does not.
+
+    If empty, they are barred, but it is an error if they have a large share of recent sales.
+    """
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():  # JSON gives lists.
@@ -142,14 +145,14 @@ class LogFormat:
 
     @property
     def columns(self) -> dict[str, str]:
-        """Maps each field that is read to its column."""
+        """Maps each event field that is read, such as `user` or `time`, to its log column."""
         fields = {"user": self.user, "item": self.item, "action": self.action, "time": self.time}
         fields["session"] = self.session if self.sessions == "column" else ""
         fields["split"] = self.split
         return {field: column for field, column in fields.items() if column}
 
     def as_stored(self) -> dict[str, Any]:
-        """Returns the fields to store. Newer ones are omitted if empty, to keep stored hashes."""
+        """Returns the fields to save, less newer ones that are empty, so that old hashes match."""
         fields = dataclasses.asdict(self)
         later = list(fields)[list(fields).index("split") :]
         return {name: value for name, value in fields.items() if name not in later or value}
@@ -164,17 +167,17 @@ class LogFormat:
         return next((x for x in fields if name_key(column) in (x, name_key(self.columns[x]))), None)
 
     def remembered(self, options: Mapping[str, Any]) -> "LogFormat":
-        """Returns this training layout adapted for an inference log, before `options` apply.
+        """Adapts a training log's format to read an inference log. `options` are the user's flags.
 
-        It omits limits on time and on events per user, which would drop the newest rows and the
-        best customers.
+        The result omits training's limits on time and on events per user, which would drop the
+        newest rows and the best customers. A `keep` in `options` replaces training's row filters.
         """
         kept = () if "keep" in options else self.keep
         rules = self.rules + tuple(x for x in kept if self.field_of(x.column) != "time")
         return dataclasses.replace(self, keep=(), rules=rules, max_user_events=0)
 
     def with_options(self, **options: Any) -> "LogFormat":
-        """Applies the user's overrides, which `ReadKeywords` describes. None changes nothing."""
+        """Returns this format with the user's read options applied. Options of None are ignored."""
         given = {name: x for name, x in options.items() if x is not None and x is not False}
         columns, item_columns = given.pop("columns", {}), given.pop("item_columns", {})
         for flag, named, known in (

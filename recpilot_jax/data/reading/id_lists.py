@@ -15,17 +15,17 @@ _USER_COLUMNS = "user|user_id|customer|customer_id"
 
 
 class IdList(NamedTuple):
-    """Item ids that apply to all users, and item ids that apply to particular users."""
+    """An item list, such as an allow or deny list: ids for all users, and ids for single users."""
 
     shared: list[str]
     by_user: dict[str, list[str]] | None = None
-    """Each user's item ids, or None if no source has a user column."""
+    """Each user's own item ids, or None if none of the list's files has a user column."""
 
 
 def read_ids(
     sources: list[Any], layout: LogFormat, encoding: str = "utf-8", user_column: str = "user"
 ) -> IdList:
-    """Reads item ids, per user if a source has a user column. `layout` may name the columns."""
+    """Reads item ids from files or tables, by user if there is a user column (see `layout`)."""
     user = f"{user_column}|{layout.user}|{_USER_COLUMNS}"
     names = "|".join(dict.fromkeys(["item", layout.catalogue_item, layout.item]))
     wanted, shared = ColumnSpec((names,), encoding, "--list_", quotes=layout.quotes), list[str]()
@@ -49,7 +49,7 @@ def is_user_column(name: str, layout: LogFormat) -> bool:
 
 
 def _one_by_one(data: Any) -> list[Any]:
-    """Splits an unpartitioned source into its files, since only some of them may have a header."""
+    """Splits an unpartitioned folder or glob into files, since only some may have a header."""
     files = partitioned_files(data)
     return [data] if not files or any(files.values()) else list(files)
 
@@ -75,7 +75,7 @@ def _shared_ids(database: Database, source: Any, table: Table, wanted: ColumnSpe
 
 
 def _rows(database: Database, table: Table, texts: list[str]) -> list[list[str]]:
-    """Returns the values of the SQL `texts`, whose first is the item, for rows with an item."""
+    """Selects the SQL expressions `texts` from rows with an item id, which is the first of them."""
     with reading(table.name):
         values = ", ".join(map(cleaned, texts))
         rows = database.rows(f"SELECT {table.fault}, {values} FROM {table.relation}")

@@ -1,7 +1,7 @@
 """Reads a log into the DuckDB table `read`, whose valid rows form the view `events`.
 
-Its columns are row, user, item, action, time, session, split and the features. Ids stay text, an
-action is its index in the funnel, and time is microseconds since 1970.
+The view's columns are row, user, item, action, time, session, split and the features. Ids stay
+text, an action is its index in `DataConfig.actions`, and time is microseconds since 1970.
 """
 
 import collections
@@ -45,14 +45,14 @@ class LeftOut:
     def __init__(self, layout: LogFormat) -> None:
         self.layout, self.rows = layout, collections.Counter[str]()
         self.details = {parsing.FILTERED: " and ".join(map(str, layout.conditions)) or "--keep"}
-        """Text to append to a cause's explanation, such as the first malformed row."""
+        """Extra text for each reason for dropping log rows, such as the first malformed row."""
 
     @property
     def bad_rows(self) -> int:
         return self.rows["bad_rows"]
 
     def reasons(self) -> dict[str, dict[str, Any]]:
-        """Returns the number of rows and an explanation for each cause, as a summary has them."""
+        """Returns each reason for dropping log rows, with its row count and an explanation."""
         found = {}
         for kind, why in _REASONS.items():
             remedy = f"; --include_rows {kind} keeps them" if kind in LEFT_OUT else ""
@@ -72,7 +72,7 @@ def read_log(
     for_training: bool = False,
     amount: str = "",
 ) -> LeftOut:
-    """Reads a log into the view `events`, and raises if it has none. Returns the dropped counts.
+    """Loads a log as the DuckDB view `events`, or raises if it is empty. Counts the dropped rows.
 
     If `rating` or `amount` names a column, events get its value, or NULL if it is absent. Only a
     log `for_training` may have a split column, and it must have every feature column.
@@ -117,7 +117,7 @@ def read_tables(
     rating: str = "",
     amount: str = "",
 ) -> LeftOut:
-    """Reads tables into the view `events`. It may call `sources` several times.
+    """Loads the log tables that `sources()` yields as the DuckDB view `events`, maybe rereading.
 
     `options` is None if the user cannot give any, so that errors suggest no flags.
     """
@@ -160,7 +160,7 @@ def _read(
     sources: Iterable[tuple[Table, str | None]],
     options: ReadOptions | None,
 ) -> LeftOut | None:
-    """Fills the table `read`. Each source comes with its order of day, month and year, or None.
+    """Parses log tables into the DuckDB table `read`. Each has a date order (`dmy`, say) or None.
 
     None selects the fast path, which gives up and returns None on a list of items, or on a time
     that is neither an epoch nor ISO 8601.

@@ -38,7 +38,7 @@ def is_among(id: str, spellings: Iterable[str]) -> str:
 
 
 def tests(layout: LogFormat, purchase: int) -> dict[str, str]:
-    """Maps each kind of row that the layout drops, such as `returns`, to its SQL condition."""
+    """Maps each kind of log row to drop, such as `returns`, to the SQL condition that finds it."""
     is_fee = is_among("item", [*FEES, *layout.fees])
     found = {
         "returns": f"is_return AND coalesce(place = {purchase}, true)",

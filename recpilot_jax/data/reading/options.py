@@ -102,9 +102,9 @@ class ReadOptions:
     """How the user asked for a log or a catalogue to be read."""
 
     format: str | None = None
-    """A built-in format's name. None means a model's or a dataset's own, or else the default."""
+    """A built-in log format's name. None means the model's or dataset's, or else the default."""
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """The changes to that format, as arguments of `LogFormat.with_options`."""
+    """The user's changes to the log format, as arguments of `LogFormat.with_options`."""
     skip_bad_rows: bool = False
     memory_limit: str = MEMORY_LIMIT
 
@@ -117,7 +117,7 @@ class ReadOptions:
         return cls(overrides=overrides, **own)
 
     def layout(self, base: LogFormat | None = None) -> LogFormat:
-        """Returns `base`, or else the named format, with the overrides applied."""
+        """Returns the log format `base`, or else the built-in one, with the user's overrides."""
         checked = {name: _checked(name, value) for name, value in self.overrides.items()}
         return (base or named_format(self.format or "default")).with_options(**checked)
 

@@ -18,7 +18,7 @@ FEW_USERS, FEW_ROWS, SHORTEST_GAP, YEAR = 10, 0.005, 14, 365
 
 
 def leave_out_outliers(database: Database, left_out: LeftOut) -> None:
-    """Deletes from `events` the outliers that the layout drops, and counts them in `left_out`."""
+    """Drops bots, shared guest ids and outlying dates from the log, counting them in `left_out`."""
     layout = left_out.layout
     if {"guests", "bots"} & {*layout.leaves_out}:
         _leave_out_users(database, left_out)
@@ -58,7 +58,7 @@ def _leave_out_users(database: Database, left_out: LeftOut) -> None:
 
 
 def _leave_out_times(database: Database, left_out: LeftOut) -> None:
-    """Deletes events far from the log's main period, unless many follow a gap of under a year."""
+    """Deletes events dated far from the rest of the log, unless many lie under a year away."""
     days, events = events_by_day(database, "events")
     for least_gap in (SHORTEST_GAP, YEAR):
         if (usual := _usual_days(days, events, least_gap)) == (days[0], days[-1]):

@@ -1,4 +1,4 @@
-"""Builds the SQL that parses a table into events, with a `fault` for each row to be dropped."""
+"""Builds the SQL that parses a log into events. Its column `fault` says why a row is dropped."""
 
 import dataclasses
 import logging
@@ -25,7 +25,7 @@ from recpilot_jax.data.reading.written_times import with_plain_numbers, with_wri
 from recpilot_jax.errors import LONGEST_ID, RecPilotError, require
 
 EMPTY, SKIPPED, FILTERED, NO_ID = "empty_rows", "skipped_actions", "filtered_rows", "missing_ids"
-"""The values of `fault` for rows that are dropped on purpose, and are not malformed."""
+"""The reasons recorded for log rows that are dropped on purpose, and are not malformed."""
 UNKNOWN_ACTION, BAD_TIME, LISTED = "unknown action ", "cannot read the time ", "the item is a list"
 _AS_MONEY = r"""try_cast(replace(
     regexp_replace(amount, '[\p{Sc}\p{Z}]|,(\d{3})\b|\.(\d{3},)', '\1\2', 'g'), ',', '.'
@@ -47,7 +47,7 @@ def column_spec(layout: LogFormat) -> ColumnSpec:
 
 
 def feature_fields(layout: LogFormat) -> list[str]:
-    """Returns the names that the feature columns have in `events`."""
+    """Returns the SQL names that the --features columns get in the parsed log."""
     return [f"feature_{number}" for number in range(len(layout.features))]
 
 
@@ -76,7 +76,7 @@ class Parser:
     amount: str = ""
 
     def texts(self, table: Table) -> str:
-        """Returns a query of the columns that are read, as trimmed text under standard names."""
+        """Returns SQL for a log's columns as trimmed text, named `user`, `item` and so on."""
         layout, tested = self.layout, self._tested_columns()
         table = with_fields(table, [*layout.features, *tested.values()])
         table.find(column_spec(layout))
@@ -116,7 +116,7 @@ class Parser:
         return names if has_day and others else ""
 
     def events(self, database: Database, table: Table, date_order: str | None) -> str:
-        """Returns the query of parsed events. With a `date_order` it parses free-form dates too."""
+        """Returns SQL that parses a log into events. Free-form dates need a `date_order`."""
         layout, texts, earliest = self.layout, self.texts(table), times.EARLIEST
         is_free_form = date_order and not layout.time_formats
         texts = with_plain_numbers(texts) if is_free_form else texts
@@ -147,7 +147,7 @@ class Parser:
         return f"SELECT {', '.join(columns)} FROM {texts}"
 
     def _faults(self, table: Table, earliest: int, stars: str) -> list[str]:
-        """Returns the SQL `WHEN` clauses that validate a row. The first match is its `fault`."""
+        """Returns SQL `WHEN` clauses that check a log row. The first match says why to drop it."""
         layout, fields = self.layout, list(map(identifier, self.layout.columns))
         cases = {
             "fault NOTNULL": "fault",
@@ -196,7 +196,7 @@ class Parser:
         }
 
     def _tests(self, table: Table) -> dict[str, str]:
-        """Maps each row condition's SQL to the SQL of its error for an incomparable value."""
+        """Maps each row filter's SQL to the SQL of its error message for an incomparable value."""
         layout, tests = self.layout, {}
         for number, comparison in enumerate(layout.conditions):
             if field := layout.field_of(comparison.column):
@@ -220,7 +220,7 @@ class Parser:
         return False
 
     def _action_index(self) -> str:
-        """Returns SQL for an action's index in the funnel: -1 if skipped, and NULL if unknown."""
+        """Returns SQL for a row's index in `actions`: -1 if skipped, and NULL if unknown."""
         places = action_indices(self.layout, self.actions)
         by_key = {name_key(name): place for name, place in places.items()}
         exact = " ".join(f"WHEN {literal(name)} THEN {place}" for name, place in places.items())

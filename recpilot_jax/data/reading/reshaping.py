@@ -43,7 +43,7 @@ def _parameter(text: str, key: str) -> str:
 
 
 def with_groups_filled(table: Table, grouped: Sequence[str]) -> Table:
-    """Fills columns that an export sets only in the first row of each order or product.
+    """Forward-fills columns that a shop's export sets only in each order's or product's first row.
 
     `grouped` names the column that identifies the group, followed by the columns to fill.
     """

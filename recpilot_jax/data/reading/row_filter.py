@@ -1,4 +1,4 @@
-"""Translates --keep conditions, and those built into a format, to SQL."""
+"""Translates filters on a log's rows, from --keep or from a built-in log format, to SQL."""
 
 import re
 from collections.abc import Mapping

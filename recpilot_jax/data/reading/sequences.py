@@ -8,9 +8,9 @@ from recpilot_jax.data.reading.dialect import numbered_lines
 from recpilot_jax.data.reading.table import OtherLayout, Table
 
 FIRST_DAY = "2000-01-01"
-"""The format has no times, so each user's items get consecutive days, starting on this one."""
+"""The `sequences` format has no times, so each user's items get consecutive days from this one."""
 MOST_ITEMS = 70_000
-"""The most items for one user, so that their made-up days stay before the year 2200."""
+"""The most items per user in a log with no times, so that made-up dates stay before 2200."""
 _SEPARATORS = "[,;|]"
 _HEADER = r"(?i)\s*user(_?id)?\s+item(s|_?ids?)?\s*"
 

@@ -21,7 +21,10 @@ from recpilot_jax.storage.files import local_copy
 
 
 def tables(database: Database, data: Any, wanted: ColumnSpec) -> Iterator[Table]:
-    """Yields a source's tables. Each is valid only until the next, as they share scratch files."""
+    """Yields a `Table` for each file, sheet or dataframe in `data`, valid only until the next one.
+
+    The tables share scratch files. `wanted` has the required columns and the parsing options.
+    """
     if files := partitioned_files(data):
         if wanted.sequences and len(files) > 1:
             raise OtherLayout("The format sequences takes one file, as it has no times to sort by.")

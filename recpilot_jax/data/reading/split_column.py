@@ -11,16 +11,16 @@ if TYPE_CHECKING:
     from recpilot_jax.data.reading.log import LeftOut
 
 PARTS = ("train", "validation", "test")
-"""A row's split is stored as its index here, which equals its value in `Role`."""
+"""The names of the splits. A log row stores its split as an index here, which matches `Role`."""
 _SPELLINGS = (("train", "training"), ("validation", "valid", "val"), ("test", "testing"))
 PART = "CASE {} END".format(
     " ".join(f"WHEN lower(split) IN {names} THEN {n}" for n, names in enumerate(_SPELLINGS))
 )
-"""The SQL for a row's index in `PARTS`, or NULL if the split column has an unknown value."""
+"""SQL for a log row's split (0 train, 1 validation, 2 test), or NULL for an unknown value."""
 
 
 def count_parts(database: Database, left_out: "LeftOut", purchase: int) -> dict[str, int]:
-    """Checks the split column, drops leaked test purchases, and counts each split's rows."""
+    """Checks the log's train/test column, drops leaked test purchases, and counts rows by split."""
     column = left_out.layout.split
     query = f"SELECT split, count(*), count(*) FILTER (action = {purchase}) FROM events GROUP BY 1"
     found = {PARTS[part]: (rows, purchases) for part, rows, purchases in database.rows(query)}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from recpilot_jax.errors import RecPilotError, require
 
 SEPARATORS = r"[\s_]|\b-"
-"""The characters ignored when names are compared. A leading hyphen stays, as in the action -1."""
+"""The characters ignored in column and action names. A leading hyphen stays, as in action -1."""
 SPACES = " \t\u00a0"
 """The characters that are trimmed from both ends of a value."""
 LONGEST_LINE = 2_000_000
@@ -21,7 +21,7 @@ _WITH_NO_HEADER = {x: f" (and {x}header if it has no header)." for x in ("--", "
 
 
 class OtherLayout(RecPilotError):
-    """The error for a source that lacks the expected columns or has another encoding."""
+    """The error for a file or table that lacks the expected columns or has another encoding."""
 
 
 class EmptyFile(RecPilotError):
@@ -30,7 +30,7 @@ class EmptyFile(RecPilotError):
 
 @dataclasses.dataclass(frozen=True)
 class ColumnSpec:
-    """The columns that a reader requires from a source, and the options for parsing it."""
+    """The columns that a log, catalogue or id list must have, and the options for parsing it."""
 
     columns: tuple[str, ...]
     encoding: str
@@ -41,9 +41,9 @@ class ColumnSpec:
     quotes: bool = True
     sequences: bool = False
     delimiter: str = ""
-    """The field delimiter. If it is empty, the usual ones are tried."""
+    """The field delimiter. If it is empty, comma, semicolon, tab, `|` and `::` are tried."""
     is_catalogue: bool = False
-    """Whether the source is a catalogue, whose other columns are all read as attributes."""
+    """Whether the file is a catalogue, in which every further column is read as an attribute."""
 
     def is_nested(self, name: str) -> bool:
         return bool(self.nested) and name_key(name) == name_key(self.nested)
@@ -59,9 +59,9 @@ class Table:
 
     name: str
     relation: str
-    """SQL for the rows, in the source's own order."""
+    """A SQL relation of the table's rows, in the order of the file or dataframe."""
     columns: list[tuple[str, str]]
-    """Each column's name, and SQL for its text."""
+    """Each column's name, and the SQL expression that gives its value as text."""
     locate: Callable[[int], str]
     """Maps a row's index, from 0, to its location for an error message, such as `line 7`."""
     fault: str = "NULL"
@@ -92,7 +92,7 @@ class Table:
         return [self._find_one(column) for column in wanted.columns]
 
     def find_any(self, column: str) -> list[str]:
-        """Returns the SQL for those of the alternative columns `a|b` that the table has."""
+        """Returns the SQL for each name in `column`, written as `a|b`, that the table has."""
         keys = set(map(name_key, self.names))
         return [self._find_one(name) for name in column.split("|") if name_key(name) in keys]
 
@@ -113,7 +113,7 @@ def is_vector(text: str | None) -> bool:
 
 
 def broken_rows(bad: int, rows: int) -> str:
-    """Returns a sentence with the number of malformed rows. It suggests skipping only a few."""
+    """Returns a sentence that counts malformed rows, and suggests skipping them if they are few."""
     count = f"Broken rows: {bad:,} of {rows:,}"
     return count + ("; --skip_bad_rows leaves them out." if bad <= max(2, rows / 100) else ".")
 

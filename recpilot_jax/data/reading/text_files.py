@@ -30,7 +30,7 @@ from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.storage.full_disk import NO_ROOM
 
 SPARE_COLUMNS = 8
-"""A row with more extra fields than this cannot be skipped: it may hide any number of rows."""
+"""A CSV row with more extra fields than this cannot be skipped: it may be many merged rows."""
 JSON_SAMPLE = 10_000
 """A JSON file's columns are the keys found in this many first lines."""
 _END = "\x04"

@@ -24,7 +24,7 @@ def spelling_key(text: str) -> str:
 
 
 def spelling_variants(counted: str) -> str:
-    """Returns a query of each `id` with a `better` spelling, and its number of events `n`.
+    """Returns SQL that lists each variant spelling of an id, its event count and a better spelling.
 
     `counted` is a query of `id` and `n`. The better spelling is the commonest one, or the plain
     number if all the ids are integers.

@@ -50,7 +50,7 @@ def set_zone(database: Database, zone: str) -> None:
 
 
 def microseconds(database: Database, layout: LogFormat) -> str:
-    """Returns SQL for `time` in microseconds, which gives NULL where it cannot be read."""
+    """Returns SQL that parses the log's `time` column into microseconds, or NULL if unreadable."""
     if layout.time_formats in ((), ("epoch",)):
         return f"CASE WHEN try_cast(time AS DOUBLE) NOTNULL THEN {_EPOCH} ELSE {_ISO} END"
     if layout.time_formats == ("excel",):

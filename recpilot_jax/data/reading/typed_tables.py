@@ -48,7 +48,7 @@ def _register(database: Database, data: Any) -> str:
 
 
 def _with_index(data: Any, wanted: ColumnSpec) -> Any:
-    """Turns a pandas index into columns, except for a catalogue that has its columns already."""
+    """Turns a pandas index into columns, unless a catalogue has its required columns without it."""
     names = [str(name) for name in data.columns]
     if wanted.is_catalogue and not wanted.missing_from(names):
         return data

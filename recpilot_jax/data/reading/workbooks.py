@@ -17,7 +17,7 @@ from recpilot_jax.errors import RecPilotError
 
 SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 EXACT_BELOW = 10**15
-"""A spreadsheet keeps 15 digits of a number."""
+"""Integers below this are exact in a spreadsheet, which keeps 15 digits of a number."""
 
 
 def sheet_tables(database: Database, path: Path, name: str, wanted: ColumnSpec) -> Iterator[Table]:

@@ -45,7 +45,7 @@ class DateOrders(NamedTuple):
     orders: frozenset[str]
     """The orders, such as `dmy`, in which every date of the table is valid."""
     ambiguous: str | None
-    """An example of a time stamp that means different dates in those orders, if there is one."""
+    """A time stamp of the table whose date depends on the day-month-year order, if there is one."""
 
 
 def _with_parts(texts: str, when: str = "true") -> str:
@@ -123,7 +123,7 @@ def with_plain_numbers(texts: str) -> str:
 
 
 def with_written_times(texts: str, order: str, zone: str) -> str:
-    """Wraps a query so that rows with no `micros` get it by parsing `time` as a free-form date."""
+    """Wraps the query `texts` to parse `time` as a free-form date where earlier parsing failed."""
     date = f"""CASE WHEN {_HAS_SEVERAL_READINGS} THEN {_date(order)}
         WHEN length(parts.a) = 4 AND ascii(parts.a) < 65 THEN {_date("ymd")}
         WHEN ascii(parts.a) < 65 THEN {_date("dmy")} ELSE {_date("mdy")} END"""
