@@ -1,4 +1,4 @@
-"""The `Loader` interface, and the loader whose rows are single examples."""
+"""The `Loader` interface for training batches, and a loader with one example in each row."""
 
 import copy
 import dataclasses
@@ -19,35 +19,35 @@ from recpilot_jax.policy.batch import AnyHistory, Batch, PackedBatch, rows_of
 from recpilot_jax.policy.config import PolicyConfig
 
 SESSION_ITEMS = 64
-"""The rewards see at most this many steps of a true session."""
+"""The GRPO rewards see at most this many (action, item) pairs of a ground-truth session."""
 MOST_REPEATS = 8
 BLOCK = 512
-"""At least this many examples are made at once, since NumPy's overhead outweighs a small batch."""
+"""Training examples are built at least this many at a time, to amortise NumPy's overhead."""
 
 
 class FoldBatch(NamedTuple):
-    """A training batch, with the fold that all of its users belong to."""
+    """A training batch, with the cross-validation fold that all of its users belong to."""
 
     fold: int
     batch: Batch | PackedBatch
 
 
 class Loader(Protocol):
-    """A source of training batches in a seeded order. Every batch reaches a step through one."""
+    """A source of training batches in a seeded order, which every training loop reads from."""
 
     @property
     def rows(self) -> int:
         """The number of rows in a batch, over all hosts."""
 
     def batches(self, start: int, folds: int, places: Rows) -> Iterator[FoldBatch]:
-        """Yields batches without end, from batch number `start`, with only the rows at `places`.
+        """Yields batches for ever, from batch number `start`. `places` are this host's rows.
 
-        Users are dealt into that many folds, and consecutive batches take the folds in turn.
+        Users are split into `folds` cross-validation folds, which the batches take in turn.
         """
 
 
 class Examples:
-    """Builds the network's arrays for given sessions. Histories are as wide as `sessions` need."""
+    """Builds sessions' history and target arrays, padded to the longest history of `sessions`."""
 
     def __init__(self, dataset: Dataset, config: PolicyConfig, sessions: Rows) -> None:
         self._format, self._config = HISTORY_FORMATS[config.traits.history], config
@@ -56,12 +56,12 @@ class Examples:
         self._length = min(config.history_length, longest + -longest % 8)
 
     def steps(self, sessions: Rows) -> Rows:
-        """Returns the number of steps before each session."""
+        """Returns the length of the user's history before each session, in merged events."""
         start, end = self._dataset.history_span(sessions)
         return end - start
 
     def cut_to(self, length: int) -> "Examples":
-        """Returns a builder whose histories are at most that wide."""
+        """Returns a copy of this example builder whose histories have at most `length` tokens."""
         narrower = copy.copy(self)
         narrower._length = min(length, self._length)
         return narrower
@@ -70,7 +70,7 @@ class Examples:
         return self._format.before(self._dataset, sessions, self._length)
 
     def batch(self, sessions: Rows) -> Batch:
-        """Builds a batch. A target keeps only the items of the vocabulary or of its history."""
+        """Batches sessions. Targets omit out-of-vocabulary items that are not in their history."""
         data, history = self._dataset, self.history(sessions)
         row, step = spread(*data.target_span(sessions))
         token = data.timeline.item[step] + data.tokens.first_item
@@ -83,9 +83,10 @@ class Examples:
 
 
 def balanced_sessions(dataset: Dataset, browsing: bool) -> Rows:
-    """Returns the training sessions, with those that buy repeated until they are about half.
+    """Returns training session indices, repeating those with a purchase to make up about half.
 
-    Only sessions with a purchase are tested, so they must not be drowned out.
+    Only sessions with a purchase are tested, so they must not be drowned out. Sessions with no
+    purchase are included only if `browsing` is true.
     """
     sessions, buying = (dataset.training_sessions(browsing=b) for b in (browsing, False))
     repeats = min(round(len(sessions) / len(buying)) - 2, MOST_REPEATS)

@@ -10,7 +10,7 @@ from recpilot_jax.errors import RecPilotError
 
 
 def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[str]) -> list[str]:
-    """Returns the log's items that the catalogue lacks, or raises if their ids do not match."""
+    """Returns the log's items that the catalogue lacks. Raises if their ids do not match."""
     logged = dict(database.rows("SELECT item, n FROM items ORDER BY n DESC, item"))
     if layout.merge_ids:
         respelt = KnownIds(logged, "the log").unknown(rows_by_id(database, "catalogue")).respelt

@@ -1,7 +1,7 @@
 """The clickstream: each user's events in time order, which is the causal network's input.
 
-The steps in `sessions.py` merge all of a session's repeats of an (action, item), so their counts
-leak later events. The clickstream merges only consecutive repeats.
+`sessions.py` merges all of a session's repeats of an (action, item), so its repeat counts leak
+later events. The clickstream merges only consecutive repeats.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _THURSDAY = 3
 
 
 class Clickstream(NamedTuple):
-    """Events by user and time. Consecutive events with one action and item form one step."""
+    """Events by user and time. Consecutive events with the same action and item are merged."""
 
     item: Column
     action: Column
@@ -30,9 +30,9 @@ class Clickstream(NamedTuple):
     day: Column
     session: Column
     hour: Column
-    """The local hour, or `NO_HOUR` if the log has no real times, which hides the weekday too."""
+    """The event's local hour. `NO_HOUR`, for a log with no real times, also hides the weekday."""
     features: Float[np.ndarray, "N C"]
-    """The --features of each step's first event, as indices into their embedding tables."""
+    """Embedding indices of the log's --features columns. Merged repeats use the first event's."""
 
     @staticmethod
     def empty(features: int) -> "Clickstream":
@@ -43,7 +43,7 @@ class Clickstream(NamedTuple):
 
 
 def make_clickstream(events: Events, layout: LogFormat) -> tuple[Column, Clickstream]:
-    """Merges consecutive repeats of events. Returns each step's user, and the steps."""
+    """Merges consecutive repeats of an event. Returns each merged event's user, and the events."""
     opens = session_starts(events, layout)
     (first,) = (opens | run_starts(events.item) | run_starts(events.action)).nonzero()
     return events.user[first], Clickstream(
@@ -65,7 +65,7 @@ def calendar(day: Column, hour: Column) -> tuple[Column, Column]:
 def ordered_histories(
     stream: Clickstream, start: Rows, end: Rows, first_item: int, length: int
 ) -> OrderedHistory:
-    """Batches each history's last `length` steps, starting with BOS if the whole history fits."""
+    """Batches the last `length` events of each `stream[start:end]`, after BOS if all of it fits."""
     first = np.maximum(start - 1, end - length)
     row, step = spread(first, end)
     steps = np.zeros((len(start), length), int)
@@ -85,8 +85,8 @@ def gathered(
 ) -> OrderedHistory:
     """Gathers a batch of histories from the clickstream at the indices `steps`.
 
-    `is_step` marks the positions that hold a step, and `is_marker` those that hold BOS. All other
-    positions are padding.
+    `is_step` marks the positions that hold an event, and `is_marker` those that hold BOS. All other
+    positions are padding. `first_item` is the token id of item 0.
     """
     own = stream.only(steps[is_step])
 

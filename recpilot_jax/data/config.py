@@ -8,23 +8,23 @@ from recpilot_jax.policy.tokens import ACTIONS
 
 MOST_ACTIONS = 32
 SKIP = "skip"
-"""Mapping a log's action to this name drops its rows."""
+"""Mapping one of a log's actions to this name drops the events with that action."""
 
 
 @dataclasses.dataclass(frozen=True)
 class DataConfig:
     actions: tuple[str, ...] = ACTIONS
-    """The actions in funnel order. The last is treated as the purchase."""
+    """The action names in funnel order, such as click, cart, purchase. The last is the purchase."""
     min_item_events: int = 5
-    """Items with fewer training events get no token."""
+    """Items with fewer training events than this are left out of the model's vocabulary."""
     holds_out: bool = True
     """False trains on every session, which leaves none for validation or the test."""
     holdout_days: int = 0
-    """If above 0, the test is that many last days, and validation as many days before them."""
+    """If above 0, the test set is the log's last N days, and validation the N days before them."""
     keep_file_order: bool = False
-    """Whether events with one time stamp keep the file's order, rather than funnel order."""
+    """Whether simultaneous events keep the file's order, instead of the order of `actions`."""
     seed: int = 0
-    """Seeds item numbering and tie-breaking. Runs with different seeds can share a dataset."""
+    """Seeds item numbering and the order of simultaneous events. The training seed is separate."""
     in_session: bool = False
     """Whether evaluation predicts a session's purchases from its earlier events, split by time."""
     split: Literal["time", "last_purchase"] | None = None
@@ -46,6 +46,6 @@ class DataConfig:
         require_range(self, "seed", 0)
 
     def as_stored(self) -> dict[str, Any]:
-        """Returns the fields to store. Newer ones are omitted at their defaults, to keep hashes."""
+        """Returns the fields to save, less newer ones at their defaults, so old hashes match."""
         unused = {"in_session": not self.in_session, "split": self.split != "time"}
         return {name: x for name, x in dataclasses.asdict(self).items() if not unused.get(name)}

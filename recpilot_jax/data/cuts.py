@@ -12,19 +12,19 @@ from recpilot_jax.data.reading.times import DAY
 SHARES = 0.8, 0.9
 """The shares of the events that should lie before the validation cutoff and the test cutoff."""
 LEAST_PURCHASES = 0.05
-"""A cutoff moves earlier if a held-out part would have a smaller share of the purchases."""
+"""A split's cutoff time moves earlier if validation or test gets a lower share of purchases."""
 NEAR = (0.78, 0.85), (0.86, 0.95)
-"""A cutoff moves to the start of a day if the share of events before it stays in its range."""
+"""For the validation and test cutoffs, the share of events that may precede one at midnight."""
 
 
 def by_days(database: Database, events: str, days: int) -> tuple[int, int]:
-    """Returns the first day of validation and of the test, if each has that many last days."""
+    """Returns the first days of validation and test, which split the log's last 2 * `days` days."""
     (last,) = database.row(f"SELECT max(day) FROM {events}")
     return last + 1 - 2 * days, last + 1 - days
 
 
 def between_days(database: Database, events: str, purchase: int) -> tuple[int, int] | None:
-    """Returns cutoffs at the starts of days, which few sessions straddle, or None if none fit."""
+    """Returns validation and test cutoffs at midnights, which split few sessions, or else None."""
     query = f"""SELECT min(time), count(*), count(*) FILTER (action = {purchase})
         FROM {events} GROUP BY day ORDER BY day"""
     begins, *counts = np.array(database.rows(query), np.int64).T
@@ -43,7 +43,7 @@ def by_events(database: Database, events: str) -> tuple[int, int]:
 
 
 def with_purchases(database: Database, events: str, purchase: int) -> tuple[int, int]:
-    """Returns the cutoffs of `by_events`, moved just far enough for each part to have purchases."""
+    """Returns 80% and 90% time cutoffs, moved so that train, validation and test have purchases."""
     bought = f"(SELECT time FROM {events} WHERE action = {purchase})"
     first, second = by_events(database, events)
     earliest, latest = database.row(f"SELECT min(time), max(time) FROM {bought}")

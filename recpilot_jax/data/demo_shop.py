@@ -18,12 +18,12 @@ class ApplianceKind(NamedTuple):
     """A kind of appliance, with the two attributes in which its models differ."""
 
     price: int
-    """The price of a mid-range model."""
+    """The price of a mid-range appliance of this kind."""
     size: str
     sizes: tuple[float, ...]
     feature: str
     features: tuple[Any, ...]
-    """The feature's values. These and the sizes are ordered from basic to premium."""
+    """The values of the attribute that `feature` names, from basic to premium, as `sizes` are."""
 
 
 KINDS = {
@@ -58,7 +58,7 @@ class Appliance(NamedTuple):
 
 
 def write_demo_shop(folder: Path, seed: int = 0, shoppers: int = SHOPPERS) -> Source:
-    """Writes the made-up shop's `log.csv` and `items.csv`, and returns them as a source."""
+    """Writes a made-up shop's `log.csv` and `items.csv`, and returns a `Source` that names them."""
     random = np.random.default_rng(seed)
     shelves = [
         [_product(random, name, 100 * (shelf + 1) + model) for model in range(MODELS_OF_A_KIND)]

@@ -21,7 +21,7 @@ class Finding(NamedTuple):
 
 
 def in_rows(database: Database, layout: LogFormat, left_out: LeftOut) -> Iterator[Finding]:
-    """Warns if many rows were skipped as malformed, or if --keep filtered out nothing."""
+    """Warns if many of the log's rows were malformed, or if the --keep filter dropped no row."""
     (rows,) = database.row("SELECT count(*) FROM read")
     if left_out.bad_rows > max(2, rows / 20):
         problem = f"{left_out.bad_rows / rows:.0%} of the rows are broken, and were skipped."
@@ -33,7 +33,7 @@ def in_rows(database: Database, layout: LogFormat, left_out: LeftOut) -> Iterato
 
 
 def in_events(database: Database, counts: Mapping[Any, int]) -> Iterator[Finding]:
-    """Warns of duplicate rows and of ids with several spellings. `counts` are the `Writer`'s."""
+    """Warns of duplicate log rows and of ids spelt several ways. `counts` is `Writer.counts`."""
     # With coarse time stamps duplicates are natural, unless nearly every row has one.
     rows, events = counts["repeated rows"], counts["events read"]
     is_doubled = counts["rows that stand alone"] < events / 20
@@ -63,7 +63,7 @@ def _spellings(database: Database, field: str) -> Iterator[Finding]:
 
 
 def in_catalogue(database: Database) -> Iterator[Finding]:
-    """Warns of vectors, totals, NULL markers and garbled text in the table `catalogue`."""
+    """Warns of embedding columns, total rows, NULL markers and garbled text in the catalogue."""
     for column in database.connection.table("catalogue").columns[2:]:
         is_vector = f"regexp_matches({identifier(column)}, {literal(VECTOR)})"
         if rows := database.row(f"SELECT count(*) FROM catalogue WHERE {is_vector}")[0]:
@@ -97,5 +97,5 @@ def in_catalogue(database: Database) -> Iterator[Finding]:
 
 
 def described(summary: Mapping[str, Any]) -> list[str]:
-    """Returns the warnings in a dataset's summary, which may have none, as sentences."""
+    """Returns any data-quality warnings in a prepared dataset's `summary.json`, as sentences."""
     return [f"{x['problem']} {x['remedy']}" for x in summary.get("warnings", ())]

@@ -16,14 +16,14 @@ from recpilot_jax.policy.batch import FEATURE_ROWS
 
 MISSING = 0.0
 NUMBER_ROWS = 127
-"""Numbers use this many first rows of a table, on a log scale with zero in the middle."""
+"""Numeric values use this many rows of a feature's embedding table: a log scale centred on 0."""
 ROWS_FOR_A_DOUBLING = 2
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
 
 
 @functools.lru_cache(2**16)
 def feature_place(text: str | None) -> float:
-    """Returns a value's embedding index: a hash for text, or a fraction to interpolate a number."""
+    """Returns a feature value's embedding row: hashed for text, interpolated for a number."""
     if not text or text.lower() == "nan":
         return MISSING
     if _NUMBER.fullmatch(text):

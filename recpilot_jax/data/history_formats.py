@@ -1,4 +1,4 @@
-"""How a history is built in each of the formats that a network can ask for in its traits."""
+"""Builds users' histories as token arrays, in each input format that a network can ask for."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,24 +12,24 @@ from recpilot_jax.policy.batch import History, OrderedHistory
 
 
 class ClickstreamFormat:
-    """Histories of events in their true order."""
+    """The history format that lists a user's events in their true time order."""
 
     def view(self, dataset: Dataset) -> Dataset:
-        """Returns the dataset with the steps that this format reads."""
+        """Returns a view of the dataset whose events are in their true time order."""
         return dataset.in_order()
 
     def most_tokens(self, steps: int) -> int:
         return steps + 1  # A marker stands before the first step.
 
     def before(self, dataset: Dataset, sessions: Rows, length: int) -> OrderedHistory:
-        """Returns the history before each session of a `view`."""
+        """Returns the user's history before each session. `dataset` must come from `self.view`."""
         (start, end), first_item = dataset.history_span(sessions), dataset.tokens.first_item
         history = ordered_histories(dataset.clickstream, start, end, first_item, length)
         return history._replace(in_session=(end > dataset.span(sessions)[0]).astype(np.int32))
 
 
 class TimelineFormat(NamedTuple):
-    """Histories in which a session has one step for each distinct action and item."""
+    """The history format that merges a session's events with the same action and item into one."""
 
     build: Callable[[Timeline, Rows, Rows, int, int], History]
     tokens_for_a_step: int

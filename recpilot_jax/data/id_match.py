@@ -9,7 +9,7 @@ from typing import NamedTuple
 from recpilot_jax.errors import RecPilotError
 
 MOST_RESPELT, LEAST_KNOWN = 0.05, 0.1
-"""The largest share of rows with misspelt ids, and the least with known ids, that is accepted."""
+"""Two sources' ids match if at most 5% of rows misspell an id, and over 10% have a known id."""
 FEW_IDS = 10
 """With fewer ids or histories than this, it is no error if all of them are unknown."""
 MERGE_THEM = ", or give --merge_ids to match them"
@@ -29,7 +29,7 @@ def spelling_key(id: str) -> str:
 
 
 class Unknown(NamedTuple):
-    """The ids that a `KnownIds` does not contain, and the number of rows that have them."""
+    """The user or item ids that are missing from a set of known ids, and how many rows use them."""
 
     ids: list[str]
     rows: int
@@ -50,7 +50,7 @@ class KnownIds:
         self._ids, self._owner, self._kind = ids, owner, kind
 
     def unknown(self, rows: Mapping[str, int]) -> Unknown:
-        """Finds the unknown ids in `rows`. Two spellings that both occur there count as two ids."""
+        """Finds unknown ids in `rows` (id -> row count). Two spellings in it count as two ids."""
         ids = [id for id in rows if id not in self._ids]
         meant = ((id, self._by_spelling.get(spelling_key(id))) for id in ids)
         respelt = {id: own for id, own in meant if own is not None and own not in rows}
@@ -65,7 +65,7 @@ class KnownIds:
         most_respelt: float = MOST_RESPELT,
         remedy: str = "",
     ) -> Unknown:
-        """Returns the ids in `source` that are unknown, or raises if there are too many.
+        """Returns the unknown ids in `rows`, or raises an error naming `source` if too many are.
 
         `rows` maps each id to its number of rows. More than the share `least_known` of the rows
         must have known ids, unless it is None, and at most the share `most_respelt` may have

@@ -1,4 +1,4 @@
-"""The data that a user gives to a run: a log with its options, or a prepared dataset."""
+"""The data given for training: an event log with its read options, or a prepared dataset."""
 
 import dataclasses
 import os
@@ -31,11 +31,11 @@ class DataInput:
         return is_folder and not FILES.isdisjoint(names_in(locate(self.log)) - _ORDINARY_NAMES)
 
     def source(self) -> Source:
-        """Returns the log with its layout resolved, ready for `prepare`."""
+        """Returns the log and catalogue as a `Source`, with the format options applied."""
         return Source(self.log, self.options.layout(), self.items, options=self.options)
 
     def open(self) -> Source | Dataset:
-        """Opens the dataset if `log` is already prepared, and otherwise returns `source()`."""
+        """Opens `log` as a `Dataset` if it is already prepared, or else as a `Source`."""
         if not self.is_prepared:
             return self.source()
         dataset = Dataset(locate(self.log))
@@ -52,7 +52,7 @@ class DataInput:
 def separate_options(
     keywords: Mapping[str, Any], format: str | None
 ) -> tuple[ReadOptions, dict[str, Any]]:
-    """Splits `PrepareKeywords` into the options for reading and the fields of `DataConfig`."""
+    """Splits a Python call's keywords into options for reading a log, and `DataConfig` fields."""
     reading = dict(keywords)
     fields = [field.name for field in dataclasses.fields(DataConfig)]
     settings = {name: reading.pop(name) for name in fields if name in reading}

@@ -18,7 +18,7 @@ from recpilot_jax.data.reading.parsing import feature_fields
 from recpilot_jax.data.timeline import Column
 
 BYTES_FOR_AN_EVENT = 1000
-"""The memory budget of one event in a partition. Making sessions uses about a fifth of it."""
+"""The memory budgeted per event when the log is partitioned. Sessionising uses about a fifth."""
 _PRIME = 2**31 - 1
 
 
@@ -31,11 +31,11 @@ class Events(NamedTuple):
     time: Column
     day: Column
     session: Column
-    """A hash of the log's own session id."""
+    """A hash of each event's session id, as the log's session column gives it."""
     hour: Column
     features: Float[np.ndarray, "N C"]
     split: Column | None = None
-    """Each event's `Role` by the log's own split column, if it has one."""
+    """Each event's split (train, validation or test), if the log has a column that gives it."""
 
 
 def never_earlier(events: Events) -> Events:
@@ -115,7 +115,7 @@ class OrderedLog:
             yield never_earlier(Events._make([*map(np.asarray, found.values()), places, split]))
 
     def relation(self, part: int | str = "*") -> str:
-        """Returns the SQL relation of one partition's events, or by default of all events."""
+        """Returns SQL that reads the events of one partition of users, or by default all events."""
         pattern = f"{glob.escape(str(self._folder))}/part={part}/*"
         return f"read_parquet({literal(pattern)}, hive_partitioning = false)"
 

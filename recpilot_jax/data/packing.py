@@ -1,7 +1,7 @@
-"""Packed training batches, in which users' steps stand end to end and every step has targets.
+"""Packed training batches: users' events are concatenated, and every position has targets.
 
-A session's last step predicts what the next session will buy. Any other step predicts what the rest
-of its own session will buy.
+A session's last event predicts the next session's purchases. Any other event predicts the
+purchases in the rest of its own session.
 """
 
 import dataclasses
@@ -25,24 +25,24 @@ from recpilot_jax.policy.tokens import BOS
 
 SHORTEST_ROW = 128
 IN_SESSION_WEIGHT = 0.15
-"""The weight of a target within a step's own session: its next purchase, or else its next step."""
+"""The loss weight of predicting the same session's next purchase, or else its next event."""
 AFTER_NEXT_WEIGHT = 0.3
-"""The weight of the purchase after next, if the next session is one purchase and nothing else."""
+"""The loss weight of predicting the purchase after next, if the next session is one purchase."""
 HEAVY_USER_STEPS = 32
-"""Past this many steps, a user's total weight grows only with the square root of their steps.
+"""Past this many events, a user's total loss weight grows as the square root of their events.
 
 The test weighs every user the same, so heavy users must not dominate training.
 """
 RECENCY = 4
-"""A user's first steps count 1 / sqrt(1 + this) times as much as their last."""
+"""A user's oldest events have 1 / sqrt(1 + RECENCY) times the loss weight of their newest."""
 BROWSING_CHANCE = 0.2
-"""A session that buys nothing is this many times as likely to be drawn as a decoder target."""
+"""The relative chance that a session with no purchase is sampled as a target for the decoder."""
 
 Grid = Int[np.ndarray, "B L"]
 
 
 def training_spans(dataset: Dataset) -> tuple[Rows, Rows, Rows]:
-    """Returns the users who have training sessions, and the span of those in the clickstream."""
+    """Returns the users with training sessions, and each one's start and end in the clickstream."""
     sessions = dataset.sessions(Role.TRAIN)
     last = sessions[np.roll(run_starts(dataset.user[sessions]), -1)]
     ordered = dataset.in_order()
@@ -50,13 +50,13 @@ def training_spans(dataset: Dataset) -> tuple[Rows, Rows, Rows]:
 
 
 def packed_tokens(dataset: Dataset) -> int:
-    """Returns the tokens in one epoch: every training step, and a marker for each user."""
+    """Returns the number of tokens in an epoch: one per training event, and a BOS for each user."""
     _, start, end = training_spans(dataset)
     return int((end - start + 1).sum())
 
 
 def packed_shape(dataset: Dataset, config: PolicyConfig, batch_size: int) -> PackedShape:
-    """Returns the shape of a batch, with rows just long enough that few users are cut in two."""
+    """Returns a packed batch's shape, with rows just long enough that few histories are split."""
     _, start, end = training_spans(dataset)
     wanted = max(2 * np.quantile(end - start, 0.99), SHORTEST_ROW)
     return PackedShape.of(
@@ -66,13 +66,13 @@ def packed_shape(dataset: Dataset, config: PolicyConfig, batch_size: int) -> Pac
 
 @dataclasses.dataclass(frozen=True)
 class PackedLoader:
-    """A `Loader` of `PackedBatch`es, with the users shuffled for each epoch."""
+    """A loader of batches whose rows pack several users' histories, shuffled for each epoch."""
 
     dataset: Dataset
     shape: PackedShape
     session_length: int
     browsing_weight: float
-    """The weight of a session that buys nothing, whose items then count as its purchases."""
+    """The loss weight of a session with no purchase, all of whose items then become targets."""
     seed: int
 
     @property
@@ -101,7 +101,7 @@ class PackedLoader:
 
 
 class _Tape:
-    """An endless sequence of positions. In each epoch, every user has a marker and then steps."""
+    """An endless token stream to cut packed rows from: each user's BOS and events, every epoch."""
 
     def __init__(self, start: Rows, end: Rows, seed: int) -> None:
         self._start, self._sizes, self._seed = start, end - start + 1, seed
@@ -113,7 +113,7 @@ class _Tape:
         return order, self._sizes[order].cumsum() - self._sizes[order]
 
     def read(self, positions: Grid) -> tuple[Grid, Bool[np.ndarray, "B L"], Grid, Grid]:
-        """Returns each position's step, whether it is a marker, its user's size and steps left."""
+        """Returns each position's event index, BOS flag, user's token count and events to come."""
         epoch, place = np.divmod(positions, self._size)
         user, offset = np.zeros_like(positions), np.zeros_like(positions)
         for number in np.unique(epoch).tolist():
@@ -125,7 +125,7 @@ class _Tape:
 
 
 class _Layout:
-    """The positions of sessions and purchases in packed rows. The row's length stands for none."""
+    """Where sessions and purchases lie in packed rows. An index of the row's length means none."""
 
     def __init__(self, history: OrderedHistory, purchase: int) -> None:
         opens, self.length = np.asarray(history.opens) > 0, history.tokens.shape[1]
@@ -138,11 +138,11 @@ class _Layout:
         self.user_end = self._next(~self.is_step)
         self.session = opens.cumsum().reshape(opens.shape)
         self.goes_on = self.place + 1 < self.user_end
-        """Whether the row holds a later step of the same user."""
+        """Whether each position's packed row holds a later event of the same user."""
         self.is_within = self.place + 1 < self.session_end
-        """Whether the step's own session goes on after it."""
+        """Whether each position is followed by another event of the same session."""
         self.until = self.at(self.session_end, self.place + 1)
-        """The end of the session that each step predicts."""
+        """For each position, the index at which the session that it predicts ends."""
 
     def at(self, values: np.ndarray, places: Grid) -> np.ndarray:
         return np.take_along_axis(values, np.minimum(places, self.length - 1), 1)
@@ -159,10 +159,11 @@ class _Layout:
 def _pairs(
     at: _Layout, user_steps: Grid, steps_left: Grid, browsing: float, within: float
 ) -> Pairs:
-    """Returns two pairs for each step.
+    """Returns two weighted (query position, target position) pairs for each packed event.
 
-    In the first, the step is a target for the end of the previous session. In the second, it
-    predicts one later step.
+    In the first, the previous session's last position predicts the event. In the second, the event
+    predicts one later event. `browsing` weights sessions with no purchase, and `within` weights
+    targets in the query's own session.
     """
     buys = at.in_each_session(at.bought) > 0
     counted = at.is_step & (at.bought | ~buys) & (at.session_start > 0)
@@ -192,9 +193,9 @@ def _pairs(
 def _decoder_targets(
     loader: PackedLoader, history: OrderedHistory, at: _Layout, noise: Float[np.ndarray, "B L"]
 ) -> tuple[Int[np.ndarray, "B G"], Int[np.ndarray, "B G T"]]:
-    """Draws a few positions of each row, and returns them with the session that follows each.
+    """Samples positions in each packed row. Returns them and the next session's tokens for each.
 
-    Whole sessions that buy are the likeliest, since those are what the decoder has to generate.
+    Whole sessions with a purchase are likeliest, since those are what the decoder must generate.
     """
     dataset, shape, browsing = loader.dataset, loader.shape, loader.browsing_weight
     will_buy, is_within = at.next_purchase < at.until, at.is_within

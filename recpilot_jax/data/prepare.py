@@ -30,7 +30,7 @@ from recpilot_jax.storage.files import replacing, require_replaceable, write_jso
 from recpilot_jax.storage.paths import Location
 
 POSITIONS = 10**5 * 10**6
-"""In microseconds. Time stamps that are all below this are sequence numbers, not real times."""
+"""If a log's time stamps are all below this many microseconds, they are sequence numbers."""
 ProgressCallback = Callable[[str, float], None]
 """A callback that receives the current stage's name and the approximate share of work done."""
 
@@ -155,7 +155,7 @@ def _require_one_split(layout: LogFormat, config: DataConfig) -> None:
 
 
 def _with_split(config: DataConfig, layout: LogFormat, last_time: int) -> DataConfig:
-    """Fills in the default split: by time if the log has real times and no split column."""
+    """Sets the default train/test split: by time if the log has real times and no split column."""
     is_by_user = layout.split or layout.sequences or 0 <= last_time < POSITIONS
     split = config.split or ("last_purchase" if is_by_user else "time")
     return dataclasses.replace(config, split=split)

@@ -1,4 +1,4 @@
-"""Groups events into sessions, in which each distinct (action, item) pair is one step."""
+"""Groups events into sessions, and merges a session's events with the same action and item."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from recpilot_jax.data.reading.times import MINUTE
 from recpilot_jax.data.timeline import Column, run_starts
 
 LONGEST_PAUSE = 30 * MINUTE
-"""With daily sessions, one continues past midnight if its events are at most this far apart."""
+"""A daily session continues past midnight if its events are at most this far apart."""
 
 
 class SessionSteps(NamedTuple):
@@ -20,7 +20,7 @@ class SessionSteps(NamedTuple):
 
     user: Column
     session: Column
-    """Sessions are numbered in order, from 0."""
+    """The index of the session that each (action, item) pair is in, counted in order from 0."""
     item: Column
     action: Column
     repeats: Column
@@ -43,7 +43,7 @@ def make_steps(events: Events, layout: LogFormat) -> SessionSteps:
 
 
 def session_starts(events: Events, layout: LogFormat) -> Bool[np.ndarray, "N"]:
-    """Marks each session's first event. A change in the log's split column starts a session."""
+    """Marks each session's first event. A change of split (train, test) also starts a session."""
     starts = _starts_by_rule(events, layout)
     return starts if events.split is None else starts | run_starts(events.split)
 

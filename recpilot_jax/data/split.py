@@ -19,12 +19,13 @@ class Role(enum.IntEnum):
     CONTEXT = 3
     """A session that is neither trained on nor evaluated, but may serve as history for the test.
 
-    With a split column, its purchases count towards the held-out session before it.
+    If the log has a split column, the session's purchases join the ground truth of the held-out
+    session before it.
     """
 
 
 def by_last_purchases(user: Column, buys: Flags) -> Column:
-    """Holds out each user's last session with a purchase to test, and the previous to validate."""
+    """Assigns each user's last session with a purchase to test, and the previous to validation."""
     so_far, total = _count_in_user(user, buys)
     later = total - so_far
     flags = [later >= np.minimum(total, 2), buys & (later == 1), buys & (later == 0)]
@@ -34,10 +35,11 @@ def by_last_purchases(user: Column, buys: Flags) -> Column:
 def by_time(
     user: Column, eligible: Flags, span: tuple[Column, Column], cuts: tuple[int, int]
 ) -> Column:
-    """Trains on sessions before the first cutoff, and holds out a user's first after each cutoff.
+    """Splits sessions by two cutoff times, `cuts`, which start validation and the test.
 
-    Only `eligible` sessions are held out. `span` has each session's start and end, in the unit of
-    the cutoffs. A session that straddles a cutoff is used only as history.
+    Sessions before the first cutoff are for training. Each user's first `eligible` session after
+    each cutoff is held out. `span` has each session's start and end, in the unit of the cutoffs. A
+    session that straddles a cutoff is used only as history.
     """
     (begins, ends), (first, second) = span, cuts
     parts = eligible & (begins >= first) & (ends < second), eligible & (begins >= second)
@@ -51,9 +53,9 @@ def without_new_visitors(user: Column, role: Column) -> Column:
 
 
 def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) -> Column:
-    """Assigns roles by the log's split column, whose value for each session is `part`.
+    """Assigns sessions to train, validation or test by the log's split column, given as `part`.
 
-    All of a user's purchases in a held-out part are predicted at once, at its first session, even
+    All of a user's purchases in a held-out split are predicted at once, at its first session, even
     with no history. If the log has no validation rows, each user's last training session with a
     purchase is used for validation, unless it is their first session.
     """
@@ -69,6 +71,6 @@ def by_column(user: Column, buys: Flags, part: Column, *, has_validation: bool) 
 
 
 def _count_in_user(user: Column, flags: Flags) -> tuple[Column, Column]:
-    """Counts each user's flagged sessions: up to and including each one, and in all."""
+    """For each session, counts its user's sessions with `flags` set: so far, and in total."""
     totals = np.bincount(user - user[0], flags).astype(int)
     return flags.cumsum() - (totals.cumsum() - totals)[user - user[0]], totals[user - user[0]]

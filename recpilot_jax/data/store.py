@@ -47,7 +47,7 @@ CLICKSTREAM_ARRAYS = {
     "click_features": "<f4",
     "session_first_click": "<i8",
 }
-"""The dtypes of the clickstream's arrays. Datasets from the first release lack these arrays."""
+"""The dtypes of the arrays of events in true order, which the first release did not store."""
 STEPS_IN_A_PART = 2**22
 CATALOGUE, ALIASES = "catalogue.parquet", "aliases.json"
 FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE, ALIASES} | {
@@ -62,7 +62,8 @@ def _manifest(folder: Location) -> dict[str, Any]:
 class Dataset:
     """A prepared log, opened from its folder. Sessions are numbered by user and then by time.
 
-    A span is a pair of arrays that give, for each session, a start and an end index in `timeline`.
+    `timeline` holds all users' events. A span is a pair of arrays that give, for each session, a
+    start and an end index in `timeline`.
     """
 
     def __init__(self, folder: Location | str) -> None:
@@ -72,7 +73,7 @@ class Dataset:
             if isinstance(folder, Path)
             else staged(folder, FILES, lambda source: _manifest(source)["fingerprint"])
         )
-        """The folder itself, or this machine's copy of one in a bucket."""
+        """The dataset's folder on a local disk: a cached copy, if the dataset is in a bucket."""
         manifest = _manifest(self.local)
         self.config = DataConfig(**migrations.data_config(manifest["config"]))
         self.format = LogFormat(**migrations.log_format(manifest["format"]))
@@ -80,9 +81,9 @@ class Dataset:
         self.purchase = len(self.actions) - 1
         """The index of the purchase action. Its token is `tokens.purchase`."""
         self.fingerprint: str = manifest["fingerprint"]
-        """A hash of the steps, split and ids. It does not depend on the log's file format."""
+        """A hash of the dataset's events, split and ids, whatever the log's file format was."""
         self.source: str | None = manifest["source"]
-        """A hash of the log's bytes and the settings, to detect a change without preparing."""
+        """A hash of the raw log and the data settings, to detect a change without parsing it."""
         self.made_up: bool = manifest["made_up"]
         self.opens_with_purchase: bool = manifest["opens_with_purchase"]
         self.summary: dict[str, Any] = read_json(self.local / "summary.json")
@@ -94,13 +95,13 @@ class Dataset:
         self._start, self._user_start = self._array("session_start"), self._array("user_start")
         self.clickstream, self._first_click = self._clickstream()
         self.in_session = False
-        """Whether a session's own steps before its first purchase count as its history."""
+        """Whether a session's own events before its first purchase count as its history."""
         self._history_end = self._start
         if self.config.in_session:
             vars(self).update(vars(self.before_checkout()), opens_with_purchase=True)
 
     def _clickstream(self) -> tuple[Clickstream, Rows]:
-        """Returns the clickstream, and each session's first index in it."""
+        """Returns all events in true time order, and the index of each session's first event."""
         if not (self.local / "session_first_click.npy").exists():
             return Clickstream._make(migrations.clickstream(self.timeline, NO_HOUR)), self._start
         *columns, features = (self._array(f"click_{name}") for name in Clickstream._fields)
@@ -108,7 +109,7 @@ class Dataset:
         return Clickstream._make([*columns, features]), self._array("session_first_click")
 
     def in_order(self) -> "Dataset":
-        """Returns a view of the dataset whose `timeline` is the clickstream, in true order."""
+        """Returns a view of the dataset whose `timeline` has all events in true time order."""
         return self if self._start is self._first_click else self._in_order
 
     @functools.cached_property
@@ -121,7 +122,7 @@ class Dataset:
         return view
 
     def before_checkout(self) -> "Dataset":
-        """Returns a view in which a session's steps before its first purchase are history."""
+        """Returns a dataset view where a session's events before its first purchase are history."""
         if self.in_session:
             return self
         view = copy.copy(self.in_order())
@@ -134,7 +135,7 @@ class Dataset:
         return view
 
     def with_everything(self) -> "Dataset":
-        """Returns a view that trains on all sessions, with the vocabulary extended to match."""
+        """Returns a dataset view with all sessions in training, and a vocabulary grown to match."""
         view, timeline, known = copy.copy(self), self.timeline, self.tokens.num_items
         vars(view).pop("_in_order", None)
         events = np.bincount(timeline.item, timeline.repeats, len(self.item_ids))
@@ -158,7 +159,7 @@ class Dataset:
 
     @functools.cached_property
     def item_ids(self) -> list[str]:
-        """The ids of the vocabulary's items, and after them those of the rare items."""
+        """All item ids: first those in the vocabulary, then those too rare to be in it."""
         return read_json(self.local / "items.json")
 
     @functools.cached_property
@@ -194,7 +195,7 @@ class Dataset:
         return np.flatnonzero(self.role == role)
 
     def training_sessions(self, *, browsing: bool) -> Rows:
-        """Returns the training sessions that buy a vocabulary item, or if `browsing` have one."""
+        """Returns training sessions that buy a vocabulary item, or with `browsing` contain one."""
         sessions = self.sessions(Role.TRAIN)
         if not browsing:
             return sessions[self.buys[sessions]]
@@ -205,13 +206,14 @@ class Dataset:
         return self._start[sessions], self._start[sessions + 1]
 
     def target_span(self, sessions: Rows) -> tuple[Rows, Rows]:
-        """Returns the span of each session's steps to predict: those after its history."""
+        """Returns each session's start and end in `timeline`, less any events used as history."""
         return self._history_end[sessions], self._start[sessions + 1]
 
     def truth_span(self, sessions: Rows) -> tuple[Rows, Rows]:
-        """Returns the span of steps whose purchases are each held-out session's ground truth.
+        """Returns the range of `timeline` whose purchases are each held-out session's labels.
 
-        It is the session itself, or with a split column all of the user's sessions in that part.
+        The range is the session itself. If the log has a split column, it covers all of the user's
+        sessions in that split.
         """
         if not self.format.split:
             return self.target_span(sessions)
@@ -220,7 +222,7 @@ class Dataset:
         return self._history_end[sessions], end
 
     def history_span(self, sessions: Rows) -> tuple[Rows, Rows]:
-        """Returns the span of all of the user's steps before each session."""
+        """Returns the start and end in `timeline` of the user's history before each session."""
         return self._user_start[self.user[sessions]], self._history_end[sessions]
 
     def _array(self, name: str) -> np.ndarray:

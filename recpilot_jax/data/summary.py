@@ -24,7 +24,7 @@ def _iso(microseconds: int) -> str:
 def summarise(
     writer: Writer, actions: tuple[str, ...], left_out: LeftOut, span: list[int]
 ) -> dict[str, Any]:
-    """Returns the statistics of a log that `writer` has written. `span` is its time range."""
+    """Returns a prepared log's counts for `summary.json`. `span` is its first and last time."""
     counts, config = writer.counts, writer.config
     kept = {name: counts[name] for name in ("events", "users", "items")}
     read = {

@@ -1,4 +1,4 @@
-"""Builds the decoder's target sequences, and the lists of true items that rewards use."""
+"""Builds the decoder's target sequences, and the ground-truth item lists for GRPO's rewards."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,13 @@ _NONE = np.iinfo(np.int64).max
 
 
 class TargetSteps(NamedTuple):
-    """The steps of B non-empty sessions, concatenated. `row` is each step's session."""
+    """The events of B non-empty target sessions, concatenated. `row` is each event's session."""
 
     row: Column
     action: Column
     token: Column
     purchase: int
-    """The number of the purchase action."""
+    """The index of the purchase among the actions."""
 
     @property
     def size(self) -> int:
@@ -26,7 +26,7 @@ class TargetSteps(NamedTuple):
 
 
 def distinct(steps: TargetSteps) -> TargetSteps:
-    """Keeps only the first of a session's steps with each action and item."""
+    """Keeps only the first of a session's events with each (action, item) pair."""
     keys = (steps.row * 2**32 + steps.token) * (steps.purchase + 1) + steps.action
     first = np.sort(np.unique(keys, return_index=True)[1])
     return TargetSteps(steps.row[first], steps.action[first], steps.token[first], steps.purchase)
@@ -35,9 +35,9 @@ def distinct(steps: TargetSteps) -> TargetSteps:
 def targets(steps: TargetSteps, length: int) -> Int[np.ndarray, "B length"]:
     """Tokenises each session up to its last purchase, followed by EOS if it has a purchase.
 
-    Each run of items with the same action follows one action token. If a session is too long, steps
-    are kept in this order: the last purchase, the first step, the steps on each bought item (latest
-    item first), and then the latest of the rest.
+    Each run of items with the same action follows one action token. If a session exceeds `length`,
+    events are kept in this order: the last purchase, the first event, the events on each bought
+    item (latest item first), and then the latest of the rest.
     """
     by_priority = _by_priority(steps, length - 2)
     chosen = np.sort(by_priority)
@@ -60,7 +60,7 @@ def targets(steps: TargetSteps, length: int) -> Int[np.ndarray, "B length"]:
 
 
 def _by_priority(steps: TargetSteps, most: int) -> Int[np.ndarray, "B most"]:
-    """Returns the indices of each session's `most` steps with the highest priority, in order."""
+    """Returns indices of the `most` events to keep when each session is truncated, best first."""
     row, step, opening = steps.row, np.arange(len(steps.row)), run_starts(steps.row)
     (purchases,) = (steps.action == steps.purchase).nonzero()
     last = np.flatnonzero(np.roll(opening, -1))
@@ -93,7 +93,7 @@ def session_items(
 def _first_of_each_row(
     row: Column, values: np.ndarray, rows: int, width: int, fill: int
 ) -> np.ndarray:
-    """Returns the first `width` values of each row, padded with `fill`. `row` must be sorted."""
+    """Groups `values` by their sorted `row` index, cut or padded with `fill` to [rows, width]."""
     edges = np.searchsorted(row, np.arange(rows + 1))
     place = edges[:-1, None] + np.arange(width)
     return np.where(place < edges[1:, None], values.take(place, mode="clip"), fill)

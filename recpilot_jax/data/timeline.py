@@ -1,4 +1,4 @@
-"""All users' steps in one set of arrays, and the histories that are cut from them."""
+"""All users' events in one set of flat arrays, and the padded histories that are cut from them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,9 +14,10 @@ Rows = Int[np.ndarray, "B"]
 
 
 class Timeline(NamedTuple):
-    """All steps, sorted by user and then by time. A span is a half-open range of positions in it.
+    """All users' steps (merged events), sorted by user and then by time.
 
-    A step stands for all the events of one session that have the same action and item.
+    A step stands for all the events of one session that have the same action and item. A span is a
+    half-open range of indices into these arrays.
     """
 
     item: Column
@@ -25,20 +26,20 @@ class Timeline(NamedTuple):
     day: Column
     session: Column
     known: Int[np.ndarray, "K"]
-    """The positions of the steps whose item is in the vocabulary."""
+    """The indices of the timeline's events whose item is in the vocabulary."""
 
     def known_span(self, start: Rows, end: Rows) -> tuple[Rows, Rows]:
-        """Converts spans of steps into spans of `known`."""
+        """Converts index ranges over all events to ranges over the events on vocabulary items."""
         return np.searchsorted(self.known, start), np.searchsorted(self.known, end)
 
     def known_steps(self, start: Rows, end: Rows) -> tuple[Column, Column]:
-        """Returns each step in the spans whose item is in the vocabulary: its span and position."""
+        """Lists events on vocabulary items in the ranges [start, end), as (range, event index)."""
         row, place = spread(*self.known_span(start, end))
         return row, self.known[place]
 
 
 def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
-    """Returns two columns: the number of its span, and every position in the spans."""
+    """Expands the ranges [start, end) into two flat arrays: each index's range, and the index."""
     sizes = end - start
     row = np.repeat(np.arange(len(sizes)), sizes)
     return row, np.arange(len(row)) + (start - sizes.cumsum() + sizes)[row]
@@ -47,7 +48,10 @@ def spread(start: Rows, end: Rows) -> tuple[Column, Column]:
 def step_histories(
     timeline: Timeline, start: Rows, end: Rows, first_item: int, length: int
 ) -> History:
-    """Returns the last steps of each span, one token each. A rare item's is past the vocabulary."""
+    """Batches the last `length` events of each range [start, end) of `timeline`, one token each.
+
+    `first_item` is the token id of item 0. Rare items get token ids beyond the vocabulary.
+    """
     row, steps, grid = _last_steps(start, end, length)
     items, action = grid(timeline.item[steps] + first_item), grid(timeline.action[steps])
     age = timeline.day[end[row] - 1] - timeline.day[steps]
@@ -57,9 +61,9 @@ def step_histories(
 def action_run_histories(
     timeline: Timeline, start: Rows, end: Rows, first_item: int, length: int
 ) -> History:
-    """Returns the end of each span as the paper writes it, as in `click A B purchase A`.
+    """Tokenises the end of each event range in the RecPilot paper's form: `click A B purchase A`.
 
-    Rare items are left out, and only the field `tokens` is filled.
+    Out-of-vocabulary items are left out, and only the `History`'s field `tokens` is filled.
     """
     _, places, grid = _last_steps(*timeline.known_span(start, end), length)
     steps = timeline.known[places]
@@ -76,7 +80,10 @@ def action_run_histories(
 def _last_steps(
     start: Rows, end: Rows, length: int
 ) -> tuple[Column, Column, Callable[[Column], Int[np.ndarray, "B L"]]]:
-    """Returns the last positions of each span with their rows, and a function that pads values."""
+    """Selects the last `length` indices of each range [start, end).
+
+    Returns their batch rows, the indices, and a function that pads one value for each to [B, L].
+    """
     first = np.maximum(start, end - length)
     row, place = spread(first, end)
     flat = row * length + place - first[row]
@@ -103,7 +110,7 @@ def as_runs(
     opens: Bool[np.ndarray, "B S"],
     length: int,
 ) -> Int[np.ndarray, "B length"]:
-    """Writes the kept steps' item tokens, with an action token before each that opens a run."""
+    """Lays out the `kept` item tokens, inserting the action's token wherever `opens` is true."""
     opens = opens & kept
     column = (kept.astype(int) + opens).cumsum(1) - 1
     written = np.full((len(items), length), PAD, np.int32)

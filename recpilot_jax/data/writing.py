@@ -26,7 +26,7 @@ from recpilot_jax.data.split import Flags, Role
 from recpilot_jax.data.timeline import Column, run_starts
 
 QUARTER_HOUR = 900 * 10**6
-"""In microseconds. Time stamps that are all multiples of this are only dates or whole hours."""
+"""15 minutes in microseconds. Time stamps that are all multiples of it are dates or hours."""
 FEWEST_VISITS = 20
 MOST_SESSIONS_OF_A_VISITOR = 1.25
 """A log with at most this many sessions per user is treated as one of anonymous visitors."""
@@ -55,7 +55,7 @@ class Writer:
     log: OrderedLog
     layout: LogFormat
     config: DataConfig
-    """The data settings. `write` turns on `in_session` if users hardly ever come back."""
+    """The data settings. If few users return, `write` switches them to in-session evaluation."""
     purchase: int
     has_validation: bool
     """Whether the log's own split column has validation rows."""
@@ -68,7 +68,7 @@ class Writer:
         """The statistics that go into the dataset's summary and warnings, by name."""
 
     def write(self, folder: Path, advance: Callable[[int], None]) -> None:
-        """Writes the arrays into `folder`, and reports the number of events done to `advance`."""
+        """Writes the dataset's arrays to `folder`. `advance` gets the number of events done."""
         training_events = self._split_all(folder, advance)
         if self._has_only_visitors():
             self.config = dataclasses.replace(self.config, in_session=True)
@@ -90,7 +90,7 @@ class Writer:
             arrays["session_first_click"].extend(np.array([arrays["click_item"].length]))
 
     def _split_all(self, folder: Path, advance: Callable[[int], None]) -> np.ndarray:
-        """Splits all sessions, writes the user ids, and counts each item's training events."""
+        """Assigns all sessions to splits, saves user ids, and counts items' training events."""
         self._parts.clear()
         self.counts.clear()
         self.last_training_time = EARLIEST
@@ -157,7 +157,7 @@ class Writer:
         return role if tests_visitors else split.without_new_visitors(user, role)
 
     def _split(self, events: Events) -> np.ndarray:
-        """Splits one partition into a scratch file, and counts each item's training events."""
+        """Saves some users' sessions and splits to disk, and counts items' training events."""
         steps = make_steps(events, self.layout)
         user, bought = steps.user, steps.action == self.purchase
         opens = session_starts(events, self.layout)
