@@ -17,14 +17,14 @@ Described = Mapping[str, str | None]
 """An item's catalogue fields, by column."""
 
 KNOTS = 8
-"""A number is interpolated between this many quantiles of its column, each with an embedding."""
+"""A numeric attribute interpolates between embeddings at this many quantiles of its column."""
 MOST_VALUES = 20_000
 MOST_FOR_AN_ITEM = 24
 
 
 @dataclasses.dataclass(frozen=True)
 class AttributeColumn:
-    """A column with an embedding for each category (`choices`) or numeric quantile (`knots`)."""
+    """A catalogue column with an embedding per category (`choices`) or per quantile (`knots`)."""
 
     attribute: Attribute
     choices: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class AttributeColumn:
         return {choice: place for place, choice in enumerate(self.choices)}
 
     def weights(self, text: str | None) -> Iterator[tuple[int, float]]:
-        """Yields a cell's (embedding index, weight) pairs. An unknown value yields none."""
+        """Yields (embedding index, weight) pairs for an attribute value, or none if unseen."""
         if self.choices:
             places = (self._places.get(choice) for choice in _choices(self.attribute, text))
             yield from ((place, 1.0) for place in places if place is not None)
@@ -51,13 +51,13 @@ class AttributeColumn:
 
 @dataclasses.dataclass(frozen=True)
 class AttributeCodes:
-    """The catalogue's informative columns, whose embeddings are numbered consecutively."""
+    """The catalogue columns that get attribute embeddings, which share one embedding table."""
 
     columns: tuple[AttributeColumn, ...]
 
     @staticmethod
     def learn(items: Sequence[Described]) -> "AttributeCodes":
-        """Chooses the columns to encode. Values that only one item has get no embedding."""
+        """Chooses the catalogue columns to embed. Values of only one item are not embedded."""
         names = sorted({name for fields in items for name in fields} - {"title"})
         cells = {name: [text for own in items if (text := own.get(name))] for name in names}
         names = [name for name in names if not any(map(is_vector, cells[name][:SAMPLE]))]
@@ -72,7 +72,7 @@ class AttributeCodes:
         return AttributeCodes(tuple(column for column in self.columns if column.knots))
 
     def matrix(self, items: Sequence[Described]) -> sparse.csr_array:
-        """Returns [items, size] weights. Each row is divided by the square root of its sum."""
+        """Returns sparse [items, attribute embeddings] weights, each row over sqrt(its sum)."""
         starts = np.cumsum([0, *map(len, self.columns)]).tolist()
         read = [functools.cache(lambda x, own=own: list(own.weights(x))) for own in self.columns]
         bags = [
@@ -89,7 +89,7 @@ class AttributeCodes:
         return sparse.diags_array(1 / np.sqrt(np.maximum(found.sum(1), 1))) @ found
 
     def bags(self, items: Sequence[Described]) -> Float[np.ndarray, "items 2K"]:
-        """Returns `matrix` padded: each item's K embedding indices, then their K weights."""
+        """Returns each item's K attribute embedding indices and then their K weights, padded."""
         matrix = self.matrix(items)
         sizes = np.diff(matrix.indptr)
         is_used = np.arange(sizes.max(initial=1)) < sizes[:, None]
@@ -99,7 +99,7 @@ class AttributeCodes:
 
 
 def _column(name: str, cells: list[str], most: int) -> AttributeColumn | None:
-    """Builds a column's numeric or categorical encoding, or returns None if it says nothing."""
+    """Encodes a catalogue column as numbers or up to `most` categories. None: uninformative."""
     attribute = infer_attribute(name, cells[:: len(cells) // SAMPLE + 1]) if cells else None
     is_label = attribute is None or attribute.scale == "choice" or _lists_labels(cells)
     if attribute and not is_label:

@@ -41,7 +41,7 @@ class Value(NamedTuple):
     """One item's value for one attribute."""
 
     text: str
-    """The value as a report shows it."""
+    """The attribute value as text, as a shopper's report displays it."""
     number: float | None = None
     unit: str = ""
     """The unit written with the value. Only numbers of the same unit are compared."""
@@ -59,7 +59,7 @@ class Value(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Attribute:
-    """A column of the catalogue, with the scale on which its values are compared."""
+    """A catalogue column, with the type by which items are compared, such as number or grade."""
 
     name: str
     scale: Scale
@@ -90,7 +90,7 @@ class Attribute:
         return self.is_price and not _OTHER_CHARGES & set(self.words)
 
     def read(self, text: str | None) -> Value | None:
-        """Parses a cell. A value that does not fit the scale keeps its text, and has no number."""
+        """Parses a catalogue cell. Text that does not fit the column's type gets no number."""
         if not text or not _is_short(text) or text.lower() in MISSING:
             return None
         if self.scale == "yes_no" and (has := _yes_or_no(text)) is not None:
@@ -121,10 +121,10 @@ def to_number(digits: str, decimal_comma: bool = False) -> float | None:
 def infer_attribute(
     name: str, values: Sequence[str], way: str | None = None, decimal_comma: bool = False
 ) -> Attribute | None:
-    """Infers a column's scale from its non-empty values, or returns None if it is not comparable.
+    """Infers a catalogue column's type (number, grade, yes/no or category), or None if none fits.
 
-    `way` is the user's --attributes override, such as `low` or `match`. `decimal_comma` says
-    whether the file's other columns use decimal commas.
+    `values` are the column's non-empty cells. `way` is the user's --attributes override, such as
+    `low` (lower is better). `decimal_comma` says whether the file's other columns write 12,50.
     """
     values = [value for value in values if value.lower() not in MISSING]
     short = [value for value in values if _is_short(value)]
@@ -152,13 +152,13 @@ def name_words(name: str) -> list[str]:
 
 
 def category_rank(name: str) -> int | None:
-    """Returns a column's priority as the product category, 0 first, or None if it is not one."""
+    """Ranks how likely a column is to hold the product category: 0 is best, None is no match."""
     key = "".join(name_words(name))
     return next((n for n, x in enumerate(_KIND_COLUMNS) if x.replace(" ", "") == key), None)
 
 
 def _is_short(text: str) -> bool:
-    """Returns whether text can be compared. Long text, nested fields and links cannot."""
+    """Returns whether a cell can be an attribute value: not long text, a nested field or a link."""
     return len(text) <= LONGEST_VALUE and not text.startswith(("[", "{", "http://", "https://"))
 
 
@@ -167,7 +167,7 @@ def _yes_or_no(text: str) -> int | None:
 
 
 def _without_zero_decimals(text: str) -> str:
-    """Drops the trailing zero that a dataframe adds in 410.0, or that reading adds in 1.1250."""
+    """Drops the trailing zero that a dataframe adds in 410.0, or our file reader adds in 1.1250."""
     return re.sub(r"[.,]0$|(?<=\.\d{3})0$", "", text)
 
 

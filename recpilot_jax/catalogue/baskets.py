@@ -12,15 +12,15 @@ KEPT = 100
 LARGEST_BASKET = 200
 """A session that buys more items is a reseller's or a robot's, and is not counted."""
 REACH, HALF = 4, 10
-"""Purchases up to `REACH` apart in different sessions add n / (n + `HALF`) for n such pairs."""
+"""Items bought within `REACH` purchases but in different sessions, n times, add n / (n + HALF)."""
 _ROWS_AT_ONCE = 2048
 
 
 def bought_together(dataset: Dataset) -> sparse.csr_array:
     """Returns [item, other item] counts of the training sessions that bought both.
 
-    Each item keeps its top `KEPT`, with ties broken by sales. Purchases in nearby sessions add a
-    fraction below 1, which breaks ties and covers items that are always bought alone.
+    Each item keeps its top `KEPT` others, with ties broken by sales. A user's purchases in nearby
+    sessions add a fraction below 1, which breaks ties and covers items always bought alone.
     """
     timeline, items = dataset.timeline, len(dataset.item_ids)
     (step,) = (timeline.action == dataset.purchase).nonzero()

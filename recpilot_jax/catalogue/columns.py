@@ -52,12 +52,12 @@ class CatalogueColumn:
         return np.append(holds, False)[self.codes]
 
     def by_item(self, user: str) -> Float[np.ndarray, "items"]:
-        """Returns each item's value as a number, or 0. Errors name `user` as what needed it."""
+        """Returns each item's value as a number, or 0. `user` is the option named in errors."""
         return np.nan_to_num(np.append(self._required_numbers(user), 0))[self.codes]
 
     @functools.cached_property
     def boost(self) -> Float[np.ndarray, "items"]:
-        """What a boost of weight 1 adds to each item's score."""
+        """Each item's log value in this column, which a ranking boost scales and adds to scores."""
         return boost_of(self.by_item("boost")).astype(np.float32)
 
     def _required_numbers(self, user: str) -> Float[np.ndarray, "values"]:
@@ -69,7 +69,7 @@ class CatalogueColumn:
         return self._numbers
 
     def _require_one_value(self, operator: str, text: str) -> None:
-        """Raises if a value that no item has looks like several values, such as `red or blue`."""
+        """Raises if a filter's unmatched value looks like several values, such as `red or blue`."""
         parts = [part for part in map(str.strip, _SEVERAL.split(text)) if part]
         require(
             not _SEVERAL.search(text) or (operator == "=" and not any(map(self._equal, parts))),
@@ -78,7 +78,7 @@ class CatalogueColumn:
         )
 
     def _equal(self, text: str) -> list[int]:
-        """Returns the indices of values equal to `text`, as text, a number or a label in `a|b`."""
+        """Returns the indices of column values that equal `text`, or list it as in `red|blue`."""
         places = self._places.get(_label(text), [])
         number = _label(text) if text.lower() in YES_NO else text
         if not _PLAIN_NUMBER.fullmatch(number) or self._numbers is None:
@@ -101,7 +101,7 @@ class CatalogueColumn:
 
     @functools.cached_property
     def _numbers(self) -> Float[np.ndarray, "values"] | None:
-        """Each value as a number or NaN, if the column holds numbers that can be compared."""
+        """The column's distinct values as numbers or NaN. None unless it is numeric in one unit."""
         if self._attribute is None:
             return None
         read = [self._attribute.read(text.upper()) or Value("") for text in self.values]
@@ -120,7 +120,7 @@ class CatalogueColumn:
 
 
 def boost_of(values: Float[np.ndarray, "items"]) -> Float[np.ndarray, "items"]:
-    """Returns the values' logarithms. Values up to 0 count as half the least positive value."""
+    """Returns log(values), to add to item scores. Values <= 0 count as half the least positive."""
     return np.log(np.maximum(values, values[values > 0].min(initial=values.max(initial=1)) / 2))
 
 

@@ -1,4 +1,4 @@
-"""Counts pairs of items that one user interacts with within a few steps of each other."""
+"""Counts pairs of items that one user interacts with within a few events of each other."""
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -10,26 +10,26 @@ from recpilot_jax.data.timeline import Column, Rows
 from recpilot_jax.policy import covisitation
 
 REACH = 16
-"""The co-occurrence window, in steps on vocabulary items. It spans a user's sessions."""
+"""The co-occurrence window, in a user's events on vocabulary items. It crosses sessions."""
 MOST_PAIRS = 24_000_000
-"""The window shrinks for a long log, so that at most this many pairs are counted."""
+"""The co-occurrence window shrinks for a long log, so that at most this many item pairs count."""
 MOST_STEPS = MOST_PAIRS // covisitation.REACH
-"""In a log with more steps than this, pairs are counted over a sample of the users."""
+"""In a log with more events than this, co-occurrences are counted over a sample of the users."""
 FULL_COUNT = 100
 """An item's co-visitation counts are scaled down so that they sum to less than this."""
 _MOST_TWELFTHS = 2**15 - 1
-"""Counts are rounded to twelfths and capped here, to fit an int64 sort key for 16M items."""
+"""Co-visitation counts, in twelfths, are capped here to fit an int64 sort key for 16M items."""
 
 
 def sampled_users(dataset: Dataset, random: np.random.Generator) -> Bool[np.ndarray, "users"]:
-    """Returns a mask of the users whose pairs are counted: all, unless the log is very long."""
+    """Returns a mask of the users to count co-occurrences over: all, unless the log is huge."""
     return random.random(dataset.user[-1] + 1) < MOST_STEPS / len(dataset.timeline.known)
 
 
 def cooccurrence(dataset: Dataset, sessions: Rows) -> sparse.csr_array:
-    """Returns the symmetric [items, items] counts, in which a pair adds 1 / sqrt(distance).
+    """Returns symmetric [items, items] co-occurrences. Two events d apart add 1 / sqrt(d).
 
-    `sessions` must be in order.
+    `sessions` are the indices of the sessions to count over, and must be sorted.
     """
     reach = min(MOST_PAIRS // min(len(dataset.timeline.known), MOST_STEPS), REACH)
     user, item = _steps(dataset, sessions)
@@ -41,7 +41,7 @@ def cooccurrence(dataset: Dataset, sessions: Rows) -> sparse.csr_array:
 def covisitation_table(dataset: Dataset) -> Float[np.ndarray, "V 2K"]:
     """Returns each item's co-visitation counts: the K items that most often come soon after it.
 
-    A row has their K tokens and then their K counts. A pair in training adds 1 / distance.
+    An item's row has those K tokens and then their K counts. Two training events d apart add 1 / d.
     """
     sessions = dataset.sessions(Role.TRAIN)
     items, first = dataset.tokens.num_items, dataset.tokens.first_item
@@ -68,7 +68,7 @@ def covisitation_table(dataset: Dataset) -> Float[np.ndarray, "V 2K"]:
 
 
 def _steps(dataset: Dataset, sessions: Rows) -> tuple[Column, Column]:
-    """Returns the user and the item of each of the sessions' steps on a vocabulary item."""
+    """Returns the user and the item of each event in `sessions` whose item is in the vocabulary."""
     row, step = dataset.timeline.known_steps(*dataset.span(sessions))
     return dataset.user[sessions[row]], dataset.timeline.item[step]
 
@@ -80,7 +80,7 @@ def _pairs(
     weights: Float[np.ndarray, "reach"],
     items: int,
 ) -> sparse.csr_array:
-    """Counts ordered pairs as [earlier item, later item], weighting each by its distance."""
+    """Counts [earlier item, later item] pairs in users' events, with `weights` by distance."""
     found = []
     for distance, weight in enumerate(weights, 1):
         earlier, later = item[:-distance], item[distance:]

@@ -20,14 +20,14 @@ from recpilot_jax.data.timeline import Rows, run_starts
 from recpilot_jax.policy.item_rows import LOG_TOTAL, STATISTICS, ItemRows
 
 WEAKEST_AXIS = 0.1
-"""The floor on eigenvalues, as a share of the largest one that is kept.
+"""The floor on the item similarity matrix's eigenvalues, as a share of the largest one kept.
 
 A small catalogue has eigenvalues near zero, and dividing by those would amplify noise.
 """
 PSEUDO_COUNT = 5
-"""The strength of the smoothing: counts from this many users weigh as much as the prior."""
+"""The smoothing of item statistics: counts from this many users weigh as much as the prior."""
 _Totals = Float[np.ndarray, "4 items"]
-"""Each item's numbers of users who were sampled for co-occurrence, users, buyers and sales."""
+"""Four counts per item: users in the co-occurrence sample, all users, buyers, and purchases."""
 
 
 class _Cosines:
@@ -60,7 +60,7 @@ class FoldCounts:
         )
 
     def embeddings(self, text: PieceRegression | None, left_out: int | None = None) -> ItemRows:
-        """Returns the embeddings from all training users, or from those outside one fold."""
+        """Returns item embeddings from the co-occurrences of all user folds except `left_out`."""
         kept = [fold for fold in range(len(self._cooccurrences)) if fold != left_out]
         cosines = _Cosines([self._cooccurrences[fold] for fold in kept], len(self._basis))
         return _embeddings(cosines @ self._basis, self._totals[kept].sum(0), text)
@@ -78,7 +78,7 @@ def _totals(dataset: Dataset, sessions: Rows, sampled: Bool[np.ndarray, "users"]
 
 
 def _basis(cosines: _Cosines, items: int, width: int, random: np.random.Generator) -> ItemRows:
-    """Finds the top eigenvectors by subspace iteration, without the first, which is popularity."""
+    """Finds the item similarities' top eigenvectors, less the first, which is only popularity."""
     span = random.standard_normal((items, width + 17), np.float32)
     for _ in range(5):
         span = np.ascontiguousarray(linalg.qr(cosines @ span, mode="economic")[0])
@@ -103,6 +103,6 @@ def _embeddings(direction: ItemRows, totals: _Totals, text: PieceRegression | No
 def _log_lift(
     successes: Float[np.ndarray, "items"], trials: Float[np.ndarray, "items"]
 ) -> Float[np.ndarray, "items"]:
-    """Returns the log of each item's smoothed rate over the whole catalogue's rate."""
+    """Returns log(each item's smoothed successes per trial / the whole catalogue's rate)."""
     usual = (successes.sum() + 1) / (trials.sum() + 1)
     return np.log((successes / usual + PSEUDO_COUNT) / (trials + PSEUDO_COUNT))

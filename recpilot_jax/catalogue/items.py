@@ -1,4 +1,4 @@
-"""The catalogue as typed attributes, which are a report's only source of facts about items."""
+"""The catalogue as typed attributes: the only source of item facts for shoppers' reports."""
 
 import collections
 import dataclasses
@@ -29,7 +29,7 @@ from recpilot_jax.errors import RecPilotError
 
 LONGEST_TITLE = 120
 SAMPLE = 5000
-"""A column's scale is inferred from at most this many of its values."""
+"""A catalogue column's type is inferred from at most this many of its values."""
 _CUT_OFF_TAG = re.compile(r"<[A-Za-z][^>]*")
 
 
@@ -56,7 +56,7 @@ class Catalogue:
         aliases: Aliases | None = None,
         ranks_items: bool = True,
     ) -> None:
-        """Infers each column's role, unless `ways` gives it one of `roles.WAYS`.
+        """Infers each column's use, unless `ways` maps it to one, such as `low`, `link` or `skip`.
 
         `only` restricts the columns. If `ranks_items` is true, a numeric column with no known
         better direction is displayed but not used for ranking.
@@ -72,11 +72,11 @@ class Catalogue:
         self.fields, self.known = fields, KnownIds(fields, "the catalogue")
         self.attributes: dict[str, Attribute] = {}
         self.only_shown: set[str] = set()
-        """The ordered columns that are only displayed, since neither high nor low is better."""
+        """The numeric or graded columns not used to rank, as neither high nor low is better."""
         self.uncompared: dict[str, str] = {}
-        """The role of each column that holds links, pictures or descriptions."""
+        """Maps each column that is not an attribute to what it holds: link, picture or text."""
         self.unread: dict[str, list[str]] = {}
-        """Each column's values that do not fit its scale."""
+        """Each column's values that could not be parsed as its type, such as text among numbers."""
         self._spellings: dict[str, dict[str, str]] = {}
         self._infer(columns, ways)
         kinds = [name for name in ways if ways[name] == "kind"]
@@ -127,11 +127,11 @@ class Catalogue:
         return id if id in self.fields else self.aliases.item_of(id)
 
     def check(self, ids: Iterable[str], source: str) -> None:
-        """Raises if ids from `source` are the catalogue's ids in another spelling."""
+        """Raises if `ids` misspell the catalogue's item ids. `source` names them in the error."""
         self.known.check(collections.Counter(map(self.own_id, ids)), source, least_known=None)
 
     def match_events(self, database: Database, layout: LogFormat) -> None:
-        """Maps the item ids in `events` to the catalogue's, and raises if they do not match."""
+        """Rewrites a loaded log's item ids as the catalogue's, and raises if they do not match."""
         join_items(database, layout, self.aliases)
         if layout.merge_ids:
             unknown = self.known.unknown(rows_by_id(database, "events"))
@@ -158,7 +158,7 @@ class Catalogue:
         return self.items(ids[:: len(ids) // 500 + 1])
 
     def _shares(self, kind: str | None, name: str) -> dict[str, float]:
-        """Returns the share of a category's items with each value of a categorical attribute."""
+        """Returns the share of items in category `kind` with each value of the attribute `name`."""
         shelf = self.shelf(kind)
         counts = collections.Counter(c for item in shelf for c in choices_of(item, name))
         return {choice: count / len(shelf) for choice, count in counts.items()}
@@ -189,7 +189,10 @@ class Catalogue:
 
 
 def _with_one_price(fields: Fields, named: Collection[str]) -> tuple[Fields, str | None]:
-    """Merges sale and regular prices unless `named` has one. Also returns the price column."""
+    """Merges the sale and regular price columns, unless the user listed either in `named`.
+
+    Returns the catalogue's fields, and the name of the price column.
+    """
     columns = PriceColumns.among(filled_columns(fields))
     if not columns or not columns.sale or {*columns} & {*named}:
         return fields, columns and next((x for x in columns[::-1] if x in named), columns.regular)

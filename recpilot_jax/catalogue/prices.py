@@ -48,7 +48,7 @@ class PriceColumns(NamedTuple):
         return PriceColumns(regular, sale) if regular else PriceColumns(sale) if sale else None
 
     def paid(self, fields: dict[str, str | None]) -> str | None:
-        """Returns an item's sale price, or its regular one if that is empty or 0."""
+        """Returns an item's sale price, or its regular price if the sale price is empty or 0."""
         sale = fields[self.sale] if self.sale else None
         return sale if sale and re.search("[1-9]", sale) else fields[self.regular]
 

@@ -10,7 +10,7 @@ Codes = Int[np.ndarray, "items levels"]
 
 LARGEST_CODEBOOK, MOST_LEVELS = 256, 8
 UNIQUE_SHARE = 0.99
-"""Levels are added until this share of the distinct vectors have a unique code sequence."""
+"""Quantisation levels are added until this share of distinct vectors have unique codes."""
 ITERATIONS, SAMPLES_FOR_A_CODE = 12, 64
 _CHUNK = 4096
 """The number of vectors whose distances are computed at once, to stay in the CPU's cache."""
@@ -22,7 +22,7 @@ def codebook_size(items: int) -> int:
 
 
 def quantise(vectors: Vectors) -> Codes:
-    """Returns each vector's codes, by running k-means at each level on the previous residuals.
+    """Returns each vector's residual k-means codes, one for each level of quantisation.
 
     Equal vectors get equal codes, and the codes do not depend on the order of the vectors.
     """

@@ -55,7 +55,10 @@ def has_better_direction(attribute: Attribute) -> bool:
 def usable(
     columns: Sequence[str], ways: Mapping[str, str], only: Collection[str] | None, price: str | None
 ) -> tuple[list[str], list[str]]:
-    """Returns the columns that shoppers may see, and those hidden for having unrecognised names."""
+    """Returns the catalogue columns that shoppers may see, and those hidden as unrecognised.
+
+    `ways` and `only` come from --attributes and --only_attributes. `price` names the price column.
+    """
     for flag, names in (("--attributes", ways), ("--only_attributes", only or ())):
         for name in names:
             require(name in columns, f"{flag}: {name!r} is none of: {', '.join(columns)}.")
@@ -70,7 +73,7 @@ def usable(
 
 
 def likely_role(column: str, values: Sequence[str]) -> str | None:
-    """Returns `picture`, `link`, `text` or `code` for a column that is no attribute to compare.
+    """Guesses if a catalogue column is a `picture`, `link`, `text` or `code`. None: an attribute.
 
     Dates and the names of files count as codes.
     """

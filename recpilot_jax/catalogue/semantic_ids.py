@@ -25,7 +25,7 @@ class Uniqueness:
     own_id: float
     """The share of the items whose codes no other item has."""
     own_vector: float
-    """The share of the items whose vector no other item has, which `own_id` cannot exceed."""
+    """The share of items with a unique embedding, which bounds the share with unique codes."""
 
     def __str__(self) -> str:
         said = (

@@ -19,9 +19,9 @@ from recpilot_jax.policy.item_rows import ItemRows
 
 PIECES = 3000
 MOST_TEXTS = 100_000
-"""In a catalogue larger than this, the pieces are learned from evenly spaced items."""
+"""In a catalogue with more items than this, the tokeniser is trained on evenly spaced items."""
 FIELD_CHARACTERS = 200
-"""Only this many characters of a field are read, or a description would outweigh the title."""
+"""Catalogue fields are cut to this many characters, or a description would outweigh the title."""
 
 Description = Described | str
 """An item's catalogue fields, or their joined text, as the first release stored it."""
@@ -84,7 +84,7 @@ class Pieces(NamedTuple):
         return sum(not _word().search(text) for text in read)
 
     def bags(self, texts: Sequence[str]) -> sparse.csr_array:
-        """Returns [texts, pieces + 1]: unit-length IDF-weighted bags, and a 1 for the intercept."""
+        """Returns each text's unit-length IDF-weighted bag of tokens, and a 1 for the intercept."""
         bags = _contains(self.model, texts) * self.weights
         bags = sparse.diags_array(1 / np.maximum(sparse.linalg.norm(bags, axis=1), 1e-9)) @ bags
         return sparse.hstack([bags, np.ones((len(texts), 1))], "csr")
@@ -116,7 +116,7 @@ class PieceRegression:
 def described_bags(
     pieces: Pieces, numbers: AttributeCodes, items: Sequence[Description]
 ) -> sparse.csr_array:
-    """Returns the regression's inputs: each item's bag of tokens, then its numeric attributes."""
+    """Returns the inputs that predict item embeddings: a bag of tokens, then numeric attributes."""
     bags = pieces.bags(list(map(item_text, items)))
     if not numbers.columns:
         return bags
@@ -130,7 +130,7 @@ class TextModel(NamedTuple):
     pieces: Pieces
     vectors: Float[np.ndarray, "inputs E"]
     numbers: AttributeCodes = AttributeCodes(())
-    """The catalogue's numeric columns, which are inputs as well as the text."""
+    """The catalogue's numeric columns, which the regression reads along with an item's text."""
 
     def rows(self, items: Sequence[Description]) -> ItemRows:
         return (described_bags(self.pieces, self.numbers, items) @ self.vectors).astype(np.float32)
