@@ -1,4 +1,4 @@
-"""The flags that name the catalogue and say how its columns are compared."""
+"""The flags that name the catalogue, and say how reports compare items by its columns."""
 
 import argparse
 import sys
@@ -49,7 +49,7 @@ def add_language_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def catalogue_of(flags: argparse.Namespace, ranks_items: bool = True) -> Catalogue:
-    """Reads the catalogue that the flags name, and prints the columns that it skips by default."""
+    """Reads the catalogue that the flags name, and prints the columns hidden from shoppers."""
     columns = flags.attributes, flags.only_attributes, ranks_items
     catalogue = read_attributes(flags.items, layout_of(flags), read_options_of(flags), *columns)
     if names := printable(", ".join(catalogue.unknown_columns)):
@@ -59,6 +59,6 @@ def catalogue_of(flags: argparse.Namespace, ranks_items: bool = True) -> Catalog
 
 
 def existing_memory(path: Path) -> Memory:
-    """Opens the report agent's memory, and refuses to create a new one."""
+    """Opens the SQLite file of shoppers' remembered preferences, which must already exist."""
     require(path.is_file(), f"There is no memory {path}. `report --out DIR` makes DIR.{MEMORY}.")
     return Memory(path)

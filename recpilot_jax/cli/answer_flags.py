@@ -1,4 +1,4 @@
-"""The flags that `infer` and `serve` share: the filters on lists, and the report service."""
+"""The flags that `infer` and `serve` share: recommendation filters, and the report service URL."""
 
 import argparse
 import dataclasses
@@ -52,7 +52,7 @@ def add_answer_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def read_catalogue_of(flags: argparse.Namespace, predictor: Predictor) -> None:
-    """Reads any --items into the predictor, and warns of items that only one of them has."""
+    """Loads any --items catalogue into the model, and warns of items that only one of them has."""
     options = format_options(flags)
     own = {name: options[name] for name in options if name.startswith(("item_", "unlisted_"))}
     if flags.items is None:
@@ -73,7 +73,7 @@ def ids_of(flags: argparse.Namespace, files: list[str], predictor: Predictor) ->
 def filters_of(
     flags: argparse.Namespace, predictor: Predictor, now: Time | None = None
 ) -> ResolvedFilters:
-    """Resolves the filters that the flags give, and warns of ids that the model does not know."""
+    """Builds recommendation filters from flags such as --deny, and warns of unknown ids."""
     given: dict[str, Any] = {name: vars(flags).get(name) for name in Filters._fields} | {"now": now}
     given |= {x: ids_of(flags, given[x], predictor) for x in ("allow", "deny") if given[x]}
     if flags.cap:

@@ -76,7 +76,7 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 def add_catalogue_flags(
     parser: argparse.ArgumentParser, *, required: bool = False, bars: bool = False
 ) -> None:
-    """Adds the catalogue's flags. `bars` adds --unlisted_items, for commands that make lists."""
+    """Adds the flags for reading a catalogue. `bars` adds --unlisted_items, for recommending."""
     add = Flags(parser.add_argument_group("reading the catalogue"))
     add("--items", "CATALOGUE", "a table with the columns item and title", required=required)
     add(
@@ -98,7 +98,7 @@ def format_options(flags: argparse.Namespace) -> dict[str, Any]:
 
 
 def read_keywords(flags: argparse.Namespace) -> dict[str, Any]:
-    """Returns all of a command's flags for reading, as the keywords of a public call."""
+    """Returns the flags for reading a log or catalogue, as keyword arguments of the Python API."""
     names = {"format", *ReadKeywords.__annotations__}
     return {name: value for name, value in vars(flags).items() if name in names and value}
 

@@ -28,7 +28,7 @@ TABLES = {
     "item_vectors": (),
     "semantic_ids": (),
 }
-"""Maps each flag that selects another kind of output to the flags that may accompany it."""
+"""Maps each `infer` flag that selects another output, such as --similar, to the flags it allows."""
 _OF_A_LIST = "item", "score", "rank"
 _OUTPUT_COLUMNS = {
     *((owner, *_OF_A_LIST) for owner in ("user", "source")),
@@ -48,7 +48,7 @@ def _part(text: str) -> tuple[int, int]:
 
 
 def parse(argv: Sequence[str] | None, description: str | None = None) -> argparse.Namespace:
-    """Parses and checks the flags. `table` is then one of `TABLES`, or None."""
+    """Parses `infer`'s flags. The result's `table` names any special output, such as `similar`."""
     parser = make_parser("infer", description)
     add = Flags(parser)
     add.path("--model", "MODEL", "an export folder")

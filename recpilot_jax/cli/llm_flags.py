@@ -58,7 +58,7 @@ def llm_of(
 
 
 def embedder_of(flags: argparse.Namespace, llm: Llm | None, cache: Callable[[], Cache]) -> Embedder:
-    """Returns the embedding model that the flags name, by default hashed words."""
+    """Returns the text embedder that the flags name, by default a hashed bag of words."""
     require(flags.embed_model or not flags.embed_url, "--embed_url needs --embed_model.")
     if not flags.embed_model:
         return LocalModel(flags.embed_local) if flags.embed_local else HashedWords()

@@ -1,4 +1,4 @@
-"""The flags that name a file of reviews, and set the research agent's planner and budget."""
+"""The flags that name a file of product reviews, and configure the agent that searches them."""
 
 import argparse
 

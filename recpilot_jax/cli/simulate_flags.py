@@ -15,10 +15,10 @@ from recpilot_jax.errors import require
 from recpilot_jax.storage.paths import locate, resolved
 
 FOR_VIEWERS = "fidelity", "causal", "instructions", "report"
-"""The studies that need ratings, instructions or an LLM, and so refuse `--shopper shop`."""
+"""The simulations that need ratings, instructions or an LLM, and so refuse `--shopper shop`."""
 STUDIES = ("compare", "realism", "retention", "retrain", "bubble", *FOR_VIEWERS)
 LLM_USERS = 10
-"""The default number of shoppers when an LLM plays them."""
+"""The default number of simulated shoppers when an LLM plays them."""
 
 
 def parse(argv: Sequence[str] | None, description: str | None = None) -> argparse.Namespace:
@@ -83,7 +83,7 @@ def _require_compatible(flags: argparse.Namespace) -> None:
 
 
 def _require_safe_out(flags: argparse.Namespace) -> None:
-    """Refuses an `--out` in which the study would overwrite a file that no study wrote."""
+    """Refuses an `--out` folder where `simulate` would overwrite a file that it did not write."""
     require(isinstance(flags.out, Path), "--out must be on a local disk.")
     require(not flags.out.is_file(), f"--out {flags.out} is a file. Name a folder.")
     if flags.study == "retention" and (export := flags.out / "export").exists():

@@ -12,7 +12,7 @@ _LIBRARIES = str(Path(__file__).parents[1]), str(Path(traceback.__file__).parent
 
 @contextlib.contextmanager
 def blaming(what: str) -> Iterator[None]:
-    """Turns any error in the block into one that names `what`, and the user's line that failed."""
+    """Rewords any error in the block to name `what` (a custom reward, say) and the failing line."""
     try:
         yield
     except RecPilotError as error:

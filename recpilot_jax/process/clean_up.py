@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 _actions: dict[object, Callable[[], object]] = {}
 _gate = threading.RLock()
-"""The lock that `uninterrupted` blocks hold. `clean_up` takes it, and never releases it."""
+"""Held by blocks that a signal must not interrupt. `clean_up` takes it and never releases it."""
 _is_ending = False
 
 
@@ -42,7 +42,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 def halt() -> None:
-    """Blocks this thread for good, now or as soon as it leaves its `uninterrupted` blocks."""
+    """Parks this thread until the process exits, once it is outside any `uninterrupted` block."""
     global _is_ending
     _is_ending = True
     if not _thread.depth:

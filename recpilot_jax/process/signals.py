@@ -22,7 +22,7 @@ CLEAN_UP_SECONDS = 5
 """The process exits this long after a signal, even if a slow disk or bucket delays the clean-up."""
 _SHOW_CURSOR = b"\x1b[?25h"
 _handlers: list[object] = [signal.SIG_DFL]
-"""The handlers that would end the process, which `instead_of_ending` may replace."""
+"""The signal handlers that would end the process, which `instead_of_ending` may replace."""
 
 
 def exit_on_signals() -> None:

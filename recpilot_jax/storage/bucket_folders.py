@@ -110,9 +110,10 @@ def _generations(files: buckets.Listing) -> dict[str, str | None]:
 def staged(
     folder: epath.Path, names: Collection[str], fingerprint: Callable[[epath.Path], str]
 ) -> Path:
-    """Returns a cached local copy of the named files, downloading them if need be.
+    """Returns a cached local copy of a bucket folder's files `names`, downloading it if need be.
 
-    If several processes ask at once, one downloads and the others wait for it.
+    `fingerprint` reads a hash of the folder's data, for the cache key. If several processes ask at
+    once, one downloads and the others wait for it.
     """
     root = cache_folder() / "data"
     root.mkdir(exist_ok=True)

@@ -18,7 +18,7 @@ _LOCK = "lock"
 
 
 def is_draft(name: str) -> bool:
-    """Returns whether a name is that of a draft folder, such as `.out.0.draft`."""
+    """Returns whether `name` is an atomic write's temporary folder, such as `.out.0.draft`."""
     return bool(_DRAFT.fullmatch(name))
 
 
@@ -47,7 +47,7 @@ def drafting(path: Path) -> Iterator[Path]:
 
 
 def clear_drafts(path: Path) -> None:
-    """Deletes every unfinished draft of `path`. No other process may be writing `path` now."""
+    """Deletes the temporary files of unfinished writes to `path`. No writer may be running now."""
     path = path.resolve()
     for folder in path.parent.glob(".*.draft"):
         if (found := _DRAFT.fullmatch(folder.name)) and found[1] == path.name:
@@ -79,7 +79,7 @@ def _draft_folder(path: Path, parent: Path) -> Iterator[Path]:
 
 
 def _try_to_lock(folder: Path, held: contextlib.ExitStack) -> bool:
-    """Locks a draft folder until `held` closes. Returns False if that name cannot be used.
+    """Locks an atomic write's temporary folder until `held` closes. Returns False if unusable.
 
     If another writer holds the folder, this raises `BlockingIOError`.
     """
@@ -100,7 +100,7 @@ def _try_to_lock(folder: Path, held: contextlib.ExitStack) -> bool:
 
 
 def _empty(folder: Path, path: Path) -> None:
-    """Empties a draft folder. If a kill came between the renames, it restores the old `path`."""
+    """Empties an atomic write's temporary folder, restoring `path` if a killed write moved it."""
     if (folder / "old").exists() and not path.exists():
         (folder / "old").rename(path)
     for child in set(folder.iterdir()) - {folder / _LOCK}:

@@ -39,7 +39,7 @@ def replacing(path: Location, manifest: str = "") -> Iterator[Path]:
 
 
 def recover(path: Location) -> None:
-    """Cleans up after a process that was killed while it wrote `path` through `replacing`.
+    """Cleans up after a process that was killed during an atomic write to `path`.
 
     No other process may be writing `path` now.
     """
@@ -51,7 +51,7 @@ def recover(path: Location) -> None:
 
 @contextlib.contextmanager
 def whole(folder: Location) -> Iterator[Location]:
-    """Yields the path from which to read a complete version of a folder that `replacing` wrote."""
+    """Yields the path at which to read `folder` whole, even while a bucket's copy is replaced."""
     if isinstance(folder, Path):
         yield folder
     else:

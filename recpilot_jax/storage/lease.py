@@ -23,7 +23,7 @@ from recpilot_jax.storage.paths import Location
 LOCK = ".lock"
 RENEW_SECONDS = 5.0
 TRUST_SECONDS = 10.0
-"""A process starts no write to the folder if it last renewed its lease longer ago than this."""
+"""A process starts no write to a bucket folder whose lock it last renewed longer ago than this."""
 TAKEOVER_SECONDS = 30.0
 """Another process may take a lease that has not changed for this long.
 
@@ -117,7 +117,7 @@ class _Lease:
                 )
 
     def _stored(self) -> tuple[int, bool]:
-        """Returns the lock object's generation, or 0 if it is absent, and whether it is ours."""
+        """Returns the lock object's GCS generation (0 if absent), and whether we hold the lock."""
         try:
             with buckets.explained(self.folder):
                 entry = buckets.client().info(self._path)
@@ -126,7 +126,7 @@ class _Lease:
         return int(entry["generation"]), entry.get("metadata", {}).get("id") == self._holder["id"]
 
     def _write(self, replaces: int) -> bool:
-        """Writes the lock object if its generation is `replaces`. Returns whether it is ours."""
+        """Writes the lock object if its generation is `replaces`. Returns whether we hold it."""
         from gcsfs.retry import GenerationMismatchError
 
         sent, text = time.monotonic(), json.dumps(self._holder).encode()

@@ -1,7 +1,7 @@
 """Migrations of older stored formats. Each function gives what the current release would store.
 
-In version 1 of the run folder and the export, two flags named the network. A file of that version
-may also lack fields, which get the values under which it was written.
+In version 1 of the run folder and the export, the booleans `causal` and `copy_head` chose the
+network. A file of that version may also lack fields, which get the values that applied then.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ def data_config(stored: Fields) -> dict[str, Any]:
 
 
 def policy_config(stored: Fields) -> dict[str, Any]:
-    """Migrates the fields of a `PolicyConfig`."""
+    """Replaces an old `PolicyConfig`'s booleans `causal` and `copy_head` with a `network` name."""
     fields = dict(stored)
     causal, copy_head = (fields.pop(name, None) for name in ("causal", "copy_head"))
     if causal is None and copy_head is None:
@@ -52,7 +52,10 @@ def policy_config(stored: Fields) -> dict[str, Any]:
 
 
 def gin_bindings(stored: Fields) -> dict[str, Any]:
-    """Migrates a run's `config.gin`, which is known by listing even the undocumented settings."""
+    """Replaces the old network booleans in a training run's saved gin bindings with `network`.
+
+    Only a saved `config.gin` is changed. It is recognised by listing undocumented settings too.
+    """
     if "PolicyConfig.item_dropout" not in stored or "PolicyConfig.copy_head" not in stored:
         return dict(stored)
     fields = dict(stored)
@@ -81,7 +84,10 @@ def run_manifest(stored: Fields) -> dict[str, Any]:
 
 
 def refit_recipe(text: str) -> str:
-    """Rewrites the settings' `repr` in its old form, to match the hash in `refit/plan.json`."""
+    """Rewrites a training config's `repr` in its old form, to match the hash an old run stored.
+
+    The hash is in `refit/plan.json`, the plan for retraining the model on all of the data.
+    """
     now, then = (
         "grammar={}, network='causal', options={{}})",
         "copy_head=True, grammar={}, causal=True)",
@@ -92,9 +98,9 @@ def refit_recipe(text: str) -> str:
 
 
 def kept_by_a_run(stored: Fields) -> tuple[str, ...]:
-    """Names the fields of a run's stored `LogFormat` whose defaults have changed since.
+    """Names the `LogFormat` fields whose defaults have changed since a training run was saved.
 
-    The run keeps its stored values of those, or the same command would read its log differently.
+    A resumed run keeps its stored values of those, or it would read its log differently.
     """
     changed = "item", "time_zone", "rules", "catalogue_item", "catalogue_grouped"
     added = *_LOG_FORMAT, "fees", "item_name", "catalogue_variants"
@@ -121,7 +127,10 @@ def clickstream(timeline: Sequence[np.ndarray], no_hour: int) -> list[np.ndarray
 
 
 def move_memory(inside: Path, beside: Path) -> None:
-    """Moves the shoppers' memory database and its cache out of the published reports' folder."""
+    """Moves the database of shoppers' preferences from `inside` the reports' folder to `beside`.
+
+    Its cache moves too. The reports' folder gets published, and the database is private.
+    """
     require(
         not beside.exists(),
         f"{inside} would be published with the pages, and {beside} is taken. Move it away.",

@@ -24,7 +24,7 @@ def temporary_folder(prefix: str, parent: Path | None = None) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """Yields a temporary folder in the user's cache, after deleting those of killed processes.
+    """Yields a temporary folder in the user's cache, after deleting any that killed processes left.
 
     Each such folder is locked while in use, so one that can be locked has been abandoned.
     """
