@@ -14,9 +14,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax import add_items, train
 from recpilot_jax.data.clickstream import ordered_histories
+from recpilot_jax.data.history_formats import HISTORY_FORMATS, TIMELINE_FORMATS
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import CATALOGUE, Dataset
-from recpilot_jax.data.timeline import spread
+from recpilot_jax.data.timeline import Timeline, spread
 from recpilot_jax.evaluation.metrics import DEPTH, interval
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.model.artefact import as_params
@@ -111,17 +112,22 @@ def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Rank
         logits = head.hidden[:, 0] @ head.table[theirs + first_item].T
         return by_purchase_head(policy.spec, head, DEPTH)[1] - first_item, logits
 
-    dataset = dataset.in_order()
+    form, length = card.policy.traits.history, card.policy.history_length
+    dataset = HISTORY_FORMATS[form].view(dataset)
     read = np.flatnonzero(ours[dataset.timeline.item] >= 0)
-    stream = dataset.clickstream.only(read)
-    stream, length = stream._replace(item=ours[stream.item]), card.policy.history_length
-    history_of = partial(ordered_histories, stream, first_item=first_item, length=length)
+    item, *others = (column[read] for column in dataset.timeline[:-1])
+    timeline = Timeline(ours[item], *others, np.flatnonzero(ours[item] < card.num_items))
+    if form in TIMELINE_FORMATS:
+        history_of = partial(TIMELINE_FORMATS[form].build, timeline)
+    else:
+        stream = dataset.clickstream.only(read)._replace(item=timeline.item)
+        history_of = partial(ordered_histories, stream)
     params, of_all, of_hidden = as_params(model.weights, card.candidates.follower_weight), [], []
     for first in range(0, len(test.sessions), USERS_AT_ONCE):
         sessions = test.sessions[first : first + USERS_AT_ONCE]
         spans = np.searchsorted(read, dataset.history_span(sessions))
-        best, logits = score(params, history_of(*spans))
-        seen = [np.isin(theirs, stream.item[start:end]) for start, end in spans.T]
+        best, logits = score(params, history_of(*spans, first_item, length))
+        seen = [np.isin(theirs, timeline.item[start:end]) for start, end in spans.T]
         of_all.append(best)
         of_hidden.append(theirs[np.argsort(np.where(seen, np.inf, -logits))[:, :DEPTH]])
     back = _numbers(model.item_ids, dataset.item_ids)

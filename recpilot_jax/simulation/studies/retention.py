@@ -75,7 +75,7 @@ def study(context: StudyContext) -> Findings:
         "policy's own half of the log. Validation keeps the best checkpoint that loses at most "
         f"{ALLOWED_LOSS:.1%} of NDCG@10. Other shoppers, fitted to the other half, then visit the "
         f"export up to {visits} time(s), before and after. A shopper's figures are means over "
-        f"{replays} play(s) of those visits, each with its own luck.",
+        f"{replays} play(s) of those visits, each with another random seed.",
         {"visits": visits, "replays": replays}
         | {"gain": gains["reward"], "gains": gains, "relative_gains": shares}
         | {"policies": rows, "step": kept.step, "checkpoints": [x._asdict() for x in points]},
@@ -130,8 +130,8 @@ def _verdict(
             )
             if key in gains
         ),
-        f"The shoppers who trained it give {shares['in_training']:+.1%} for one visit. What the "
-        "others do not confirm of that is the policy's fit to its trainers.",
+        f"The shoppers used in training give {shares['in_training']:+.1%} for one visit. Any part "
+        "of that which the other shoppers do not confirm is overfitting.",
     ]
 
 
