@@ -1,1 +1,1 @@
-"""Simulated shoppers, the environment in which a recommender meets them, and the studies."""
+"""Simulated shoppers, their Gymnasium environment, and experiments (studies) on recommenders."""

@@ -1,4 +1,4 @@
-"""The study context, which gives every study its shoppers, recommenders and output folder."""
+"""The state that every simulated experiment (study) gets: shoppers, recommenders and a folder."""
 
 import dataclasses
 import functools
@@ -46,7 +46,7 @@ def is_endpoint(name: str) -> bool:
 
 @dataclasses.dataclass
 class StudyContext:
-    """The settings and shared state of one simulated study.
+    """The settings and shared state of one experiment (study) with simulated shoppers.
 
     `members` are the users who are simulated. An arm is one condition of the study, such as one
     recommender, and has its own log.
@@ -60,10 +60,10 @@ class StudyContext:
     player: RolePlayer | None = None
     model: Location | None = None
     chosen: Sequence[str] = ()
-    """The recommenders that the user named."""
+    """The names of the recommenders to study, as given on the command line."""
     visits: int | None = None
     source: str = ""
-    """The log's path, as the user gave it."""
+    """The path of the real interaction log, as given on the command line."""
     steps: int | None = None
     logs: list[str] = dataclasses.field(default_factory=list)
     lost_visits: int = 0
@@ -101,7 +101,7 @@ class StudyContext:
 
     @property
     def liked(self) -> str:
-        """The word for a positive reaction to an item: "clicked" in a shop, else "watched"."""
+        """The word for a positive reaction: "clicked" with `--shopper shop`, else "watched"."""
         return "clicked" if self.is_shop else "watched"
 
     @functools.cached_property
@@ -111,7 +111,7 @@ class StudyContext:
         return outside.ExportedPolicy(self.model, self.world)
 
     def names(self, *defaults: str, retrained: bool = False) -> list[str]:
-        """Returns the recommenders to study: those that the user named, or else the defaults."""
+        """Returns the names of the recommenders to study: the command line's, else `defaults`."""
         policy = ["policy"] if self.model and not retrained else []
         names = list(dict.fromkeys(self.chosen or [*defaults, *policy]))
         for name in names if retrained else ():
@@ -124,7 +124,7 @@ class StudyContext:
         return self.visits or (1 if self.player else default)
 
     def viewers(self, arm: str) -> FastShoppers | LlmShoppers:
-        """Makes the viewers of one arm. LLM viewers get a memory file for that arm alone."""
+        """Makes simulated viewers for one experimental arm. LLM ones get a memory file per arm."""
         if not self.player:
             return FastShoppers(self.world, self.members, self.tastes)
         return LlmShoppers(self.player, Memory(self.out / f"memories/{arm}.sqlite"), self.embedder)
@@ -154,10 +154,10 @@ class StudyContext:
         shoppers: Shoppers | None = None,
         afresh: bool = False,
     ) -> Visits:
-        """Simulates one arm's visits to a recommender, and writes its events and comments.
+        """Simulates shoppers' visits to a recommender, and writes the logs under the name `arm`.
 
-        Viewers ignore the items in `seen`, by default those of the history. Arms with the same
-        `round` share their random numbers.
+        Simulated viewers ignore the items in `seen`, by default those in `history`. Calls with the
+        same `round` share their random numbers.
         """
         self.say(f"Simulating visits to {arm}.")
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", arm).strip("-")[:100]
@@ -175,7 +175,7 @@ class StudyContext:
         return done
 
     def write_log(self, path: Path, events: Interactions) -> None:
-        """Writes events as a log for `train`. Those after the real log are marked `simulated`."""
+        """Writes events as a Parquet log. Those later than the real log are marked `simulated`."""
         tables = {"users": self.world.user_ids, "items": self.world.item_ids, "actions": ACTIONS}
         with connect() as database, replacing(path) as draft:
             database.connection.register("events", events._asdict())

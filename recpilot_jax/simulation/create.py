@@ -26,7 +26,11 @@ from recpilot_jax.simulation.world_reading import Setting, read_world
 
 
 def fitted_shoppers(world: World, members: Numbers, *, knows_whole_past: bool = True) -> Compiled:
-    """Fits shoppers who need no LLM. `knows_whole_past` is as for `fit_habits`."""
+    """Fits simulated shoppers who need no LLM, one for each user index in `members`.
+
+    With `knows_whole_past`, those of `--shopper shop` are also fitted to the part of the log that
+    recommenders train on.
+    """
     if not world.price_list:
         return FastShoppers(world, members, fit_tastes(world))
     return ShopShoppers(members, fit_habits(world, knows_whole_past=knows_whole_past), world.seed)
@@ -43,10 +47,10 @@ def create_shop(
     view_name: str,
     setting: Setting,
 ) -> Shop:
-    """Reads a log, and returns an environment of shoppers made from it.
+    """Reads an interaction log, and returns a Gymnasium environment that simulates its users.
 
     `llm` holds the server's URL, the model and the file for the shoppers' memory. If all three are
-    None, the fast shoppers are used.
+    None, the shoppers are statistical models fitted to the log.
     """
     url, model, memory_file = llm
     require(all(llm) or not any(llm), "llm_url, llm_model and memory go together.")

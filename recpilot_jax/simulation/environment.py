@@ -144,11 +144,11 @@ class Shop(gymnasium.Env[Observation, Pages]):
         return observation, reward, True, False, info | visit
 
     def close(self) -> None:
-        """Closes the connection to the LLM's server, if there is one."""
+        """Closes the connection to the server of the LLM that plays the shoppers, if any."""
         self._shoppers.close()
 
     def _unseen(self, action: Pages) -> Pages:
-        """Returns the pages without the items already seen, and marks the rest as seen."""
+        """Blanks the items that each shopper has already seen, and marks the rest as seen."""
         pages = np.full(action.shape, EMPTY)
         for row in np.flatnonzero(self._present).tolist():
             for slot, item in enumerate(action[row].tolist()):
@@ -158,7 +158,7 @@ class Shop(gymnasium.Env[Observation, Pages]):
         return pages
 
     def _close_visit(self) -> dict[str, Any]:
-        """Ends the visit, and returns each shopper's reward and its components."""
+        """Ends the shoppers' visit, and returns each one's reward and its components."""
         came, self._is_open, shoppers = self._came, False, self._shoppers
         survey = shoppers.depart(came & ~self._lost)
         finished = came & ~self._lost & ~np.isnan(survey.satisfaction)

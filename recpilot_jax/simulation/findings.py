@@ -1,4 +1,4 @@
-"""The results of a study: figures for `results.json`, and tables and plots for its page."""
+"""A simulated study's results: numbers for `results.json`, and tables and plots for its page."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ from recpilot_jax.evaluation.metrics import PerUser, interval
 from recpilot_jax.pages.charts import Chart
 
 Estimate = dict[str, Any]
-"""A `mean` over `users`, with a 95% interval from `low` to `high`, or None if no two users differ.
+"""A dict of a metric's `mean`, its number of `users`, and its 95% interval, `low` to `high`.
+
+The interval's ends are None if all users have the same value.
 """
 
 
@@ -42,7 +44,7 @@ def with_interval(gap: Estimate) -> str:
 
 
 def effect(cause: str, measure: str, gap: Estimate) -> str:
-    """Returns a sentence that says whether `cause` raises or lowers `measure`, and by how much."""
+    """Words the estimated difference `gap` as a sentence: "`cause` raises `measure`: +0.3"."""
     verb = ("makes no clear difference to", "raises", "lowers")[direction(gap)]
     return f"{cause} {verb} {measure}: {with_interval(gap)}."
 
@@ -51,7 +53,7 @@ class ResultTable(NamedTuple):
     title: str
     note: str
     rows: Mapping[str, Mapping[str, Estimate | float | str | None]]
-    """The cells, by the row's name and then the column's."""
+    """The result table's cells, by row name and then by column name."""
 
 
 class Bars(NamedTuple):
@@ -77,11 +79,11 @@ class Graph(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """A study's results, in the order in which its page shows them."""
+    """A simulated study's results, in the order in which its HTML page shows them."""
 
     question: str
     finding: Sequence[str]
-    """The answer to the question in one sentence, followed by sentences of detail."""
+    """The answer to the study's `question` in one sentence, and then sentences of detail."""
     method: str
     results: dict[str, Any]
     tables: Sequence[ResultTable]

@@ -15,12 +15,12 @@ class NegativeSampler:
         self._order = np.lexsort((rng.random(world.logged_items), self._counts))
 
     def at_random(self, user: int, count: int) -> Numbers:
-        """Draws `count` different negatives uniformly, or all of them if there are fewer."""
+        """Draws up to `count` distinct items that the user never interacted with, uniformly."""
         negatives = self._negatives(user)
         return self._rng.choice(negatives, min(count, len(negatives)), replace=False)
 
     def as_popular(self, user: int, items: Numbers) -> Numbers:
-        """Draws one negative for each item, among those nearest to it in popularity."""
+        """Draws for each of `items` an item of similar popularity that the user never touched."""
         negatives = self._negatives(user)
         if not len(negatives):
             return negatives

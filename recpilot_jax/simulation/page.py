@@ -28,7 +28,7 @@ _SHARED_PAST = (
 
 
 def write_findings(context: StudyContext, study: str, findings: Findings) -> Findings:
-    """Writes a study's page and figures. Returns the findings, with no verdict if data leaked."""
+    """Writes a study's HTML and JSON. The findings returned have no verdict if test data leaked."""
     if leak := _leak(context):
         findings = findings._replace(finding=["This study gives no verdict.", leak])
     run = {
@@ -68,7 +68,7 @@ def write_findings(context: StudyContext, study: str, findings: Findings) -> Fin
 
 
 def _leak(context: StudyContext) -> str | None:
-    """Returns a warning if the policy may have been trained on the shoppers' or the test data."""
+    """Returns a warning if the exported model may have trained on data hidden from recommenders."""
     if "policy" not in vars(context):
         return None
     world, parts = context.world, context.world.parts
@@ -84,7 +84,7 @@ def _leak(context: StudyContext) -> str | None:
 
 
 def _basis(context: StudyContext, study: str) -> list[str]:
-    """Returns the sentences that say how the simulated shoppers were made."""
+    """Returns sentences for a study's page that say how its simulated shoppers were made."""
     if context.player:
         model = context.player.llm.config.model
         return [

@@ -12,7 +12,7 @@ from recpilot_jax.simulation.world import PURCHASE, Interactions, Numbers, Part,
 
 
 class RealVisits(NamedTuple):
-    """A table with a row for each real visit, sorted by user and day."""
+    """A table with a row for each real visit (one user's events on one day), by user and day."""
 
     user: Numbers
     day: Numbers
@@ -20,7 +20,7 @@ class RealVisits(NamedTuple):
     """The number of different items that the visit looked at or bought."""
     bought: Numbers
     bought_again: Numbers
-    """The number of bought items that the user also bought outside validation and the test."""
+    """How many of the visit's purchases the user also made in the log's non-held-out part."""
     spend: Float[np.ndarray, "_"]
 
     def only(self, rows: Any) -> "RealVisits":
@@ -39,7 +39,7 @@ def visits_of(world: World, pairs: Interactions) -> RealVisits:
 
 
 def were_bought(world: World, user: Numbers, item: Numbers) -> Bool[np.ndarray, "_"]:
-    """Says whether each user had bought the item in the part of the log that is not held out."""
+    """Returns whether each `user[i]` bought `item[i]` in the log's part that is not held out."""
     bought, items = world.past.only(world.past.action == PURCHASE), len(world.item_ids)
     return np.isin(user * items + item, bought.user * items + bought.item)
 
@@ -55,7 +55,11 @@ def return_window(world: World) -> int:
 def coming_back(
     world: World, visits: RealVisits, *, before_the_test: bool = False
 ) -> Float[np.ndarray, "_"]:
-    """Returns 1 for each visit with a return after it, 0 for none, or NaN if the log ends first."""
+    """Returns 1 for each visit whose user is back within the median gap between visits, else 0.
+
+    It is NaN if the log ends too soon to tell. With `before_the_test`, a log that is split by time
+    is taken to end where its test days begin.
+    """
     (user, day), days = _all_visits(world), return_window(world)
     last = day.max()
     if before_the_test and world.by_time:

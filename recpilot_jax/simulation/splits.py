@@ -1,4 +1,4 @@
-"""Splits a log's interactions into a simulation's four parts, at random or by time."""
+"""Splits a log into recommender training, shopper fitting, validation and test parts."""
 
 import enum
 
@@ -22,21 +22,21 @@ class Part(enum.Enum):
 
 
 Places = Float[np.ndarray, "N"]
-"""A position from 0 to 1 for each unit (an item, or a shop visit), which selects its `Part`."""
+"""A number from 0 to 1 for each interaction or visit, which decides its `Part` of the split."""
 
 
 def at_random(user: Column, rng: np.random.Generator) -> Places:
-    """Holds out a random share of each user's units."""
+    """Gives each user's interactions or visits random positions from 0 to 1, to split them by."""
     return _within_user(user, rng.random(len(user)))
 
 
 def by_own_time(user: Column, time: Column, rng: np.random.Generator) -> Places:
-    """Holds out each user's latest items."""
+    """Gives interactions split positions from 0 to 1, such that each user's latest are held out."""
     return _with_past_shuffled(user, _within_user(user, time + rng.random(len(user))), rng)
 
 
 def by_one_time(user: Column, day: Column, rng: np.random.Generator) -> Places:
-    """Holds out the log's last days: at least two, with about a fifth of the visits."""
+    """Gives visits split positions from 0 to 1, holding out the last 2+ days, about a fifth."""
     days, number, visits = np.unique(day, return_inverse=True, return_counts=True)
     middles = (visits.cumsum() - visits / 2) / len(day)
     test = min(int(middles.searchsorted(Part.VALIDATION.value)), len(days) - 1)
@@ -47,7 +47,7 @@ def by_one_time(user: Column, day: Column, rng: np.random.Generator) -> Places:
 
 
 def _with_past_shuffled(user: Column, places: Places, rng: np.random.Generator) -> Places:
-    """Shuffles the units that are not held out, so that both training parts have recent ones."""
+    """Shuffles the split positions not held out, so that both training parts get recent data."""
     is_past, places = places < Part.SHOPPER.value, places.astype(float)
     # The jitter sends the middle one of an odd number of units to either part at random.
     jitter = rng.uniform(-1e-9, 1e-9, is_past.sum())
@@ -56,12 +56,12 @@ def _with_past_shuffled(user: Column, places: Places, rng: np.random.Generator) 
 
 
 def _within_user(user: Column, keys: Float[np.ndarray, "N"]) -> Places:
-    """Spaces each user's units evenly from 0 to 1, in order of `keys`. `user` must be sorted."""
+    """Spaces each user's entries evenly from 0 to 1, in order of `keys`. `user` must be sorted."""
     places, rank = np.empty(len(user)), np.arange(len(user)) - user.searchsorted(user)
     places[np.lexsort((keys, user))] = (rank + 0.5) / np.bincount(user)[user]
     return places
 
 
 def visit_numbers(user: Column, day: Column) -> Column:
-    """Numbers the visits of rows that are sorted by user and day."""
+    """Returns each event's visit index, where a visit is one user's day. Events must be sorted."""
     return (run_starts(user) | run_starts(day)).cumsum() - 1

@@ -19,7 +19,7 @@ from recpilot_jax.simulation.world import CLICK, DAY, FAVORITE, PURCHASE, Intera
 
 NOON = 43_200
 LOGGED = {CLICKED: CLICK, LIKED: FAVORITE, BOUGHT: PURCHASE}
-"""The action that the simulated log records for each kind of reaction. Others are not logged."""
+"""Maps a shopper's reaction to the action written to the simulated log. Others are not logged."""
 
 
 class Impressions(NamedTuple):
@@ -34,19 +34,19 @@ class Impressions(NamedTuple):
 
 @dataclasses.dataclass
 class Visits:
-    """The record of all simulated visits to one recommender."""
+    """The impressions, metrics and events of all simulated visits to one recommender."""
 
     members: Numbers
     shown: Impressions
     measures: dict[str, Float[np.ndarray, "visits members"]]
-    """Each measure by visit and shopper, with 0 where the shopper did not finish that visit."""
+    """Each metric, such as reward, by visit and shopper. It is 0 for a visit not finished."""
     words: list[dict[str, Any]]
-    """The shoppers' instructions, comments and summaries."""
+    """The text that simulated shoppers wrote: instructions, comments and visit summaries."""
     events: list[Interactions]
-    """The clicks, likes and purchases, including purchases of items that no page showed."""
+    """The simulated clicks, likes and purchases, including purchases of unrecommended items."""
 
     def pairs(self, rows: Bool[np.ndarray, "_"] | slice = slice(None)) -> Interactions:
-        """Returns rows of `shown`, by default all, as interactions to train on."""
+        """Returns the impressions that `rows` selects, by default all, as training interactions."""
         member, item, time, did, rating = (column[rows] for column in self.shown)
         action = (did[:, list(LOGGED)] * list(LOGGED.values())).max(1, initial=CLICK)
         return Interactions(self.members[member], item, action, time, rating.clip(1), rating > 0)
@@ -57,7 +57,7 @@ class Visits:
 
 
 class VisitRunner:
-    """Runs a recommender in the environment, one visit a day, and records what happens.
+    """Runs a recommender against simulated shoppers, one visit a day, and records what happens.
 
     The recommender may read `history`. The simulated days follow both that and the real log.
     """
@@ -74,7 +74,7 @@ class VisitRunner:
     def run(
         self, name: str, recommender: PageRecommender, visits: int, seed: int, afresh: bool = False
     ) -> Visits:
-        """Runs the visits. With `afresh` each is a first visit, so no shopper stays away."""
+        """Simulates `visits` visits. With `afresh` each is a first visit, so no shopper churns."""
         seeds = [seed + n if afresh or not n else None for n in range(visits)]
         ends = [self._visit(name, recommender, n, own) for n, own in enumerate(seeds)]
         shown = Impressions(*map(np.concatenate, zip(*self._shown, strict=True)))
@@ -83,7 +83,7 @@ class VisitRunner:
         return Visits(self._members, shown, measures, self._words, self._events)
 
     def _visit(self, name: str, recommender: PageRecommender, visit: int, seed: int | None) -> Any:
-        """Runs one visit, and returns the environment's last info dict."""
+        """Simulates one visit by all shoppers, and returns the environment's last info dict."""
         observation, info = self._shop.reset(seed=seed, options={"next_visit": seed is None})
         time, is_over, ids = (self._first_day + visit) * DAY + NOON, False, self._world.item_ids
         said: dict[int, tuple[str, list[int]]] = {}

@@ -1,4 +1,4 @@
-"""The data that a simulation is built from: a log split into four parts, and its catalogue."""
+"""A simulation's data: a catalogue, and a log split into four parts for fitting and testing."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ MOST_TAGS, FEWEST_ITEMS, DAY = 64, 5, 86_400
 CLICK, FAVORITE, _, PURCHASE = range(len(ACTIONS))
 
 Numbers = Int[np.ndarray, "_"]
-"""An integer vector, usually of indices into the world's user ids or item ids."""
+"""An integer vector, usually of indices into a simulation's lists of user ids or item ids."""
 
 
 class Interactions(NamedTuple):
@@ -36,9 +36,9 @@ class Interactions(NamedTuple):
     action: Numbers
     """The action furthest down the purchase funnel, as an index into `ACTIONS`."""
     time: Numbers
-    """The time of the row's latest event, in seconds since 1970."""
+    """The time of the user's latest event on the item, in seconds since 1970."""
     rating: Numbers
-    """The rating, from 1 to 5."""
+    """The user's rating of the item, from 1 to 5, which is imputed if they gave none."""
     is_rated: Bool[np.ndarray, "_"]
     """Whether the user gave the rating. If not, it is imputed."""
 
@@ -46,11 +46,11 @@ class Interactions(NamedTuple):
         return Interactions(*(column[rows] for column in self))
 
     def of(self, user: int) -> "Interactions":
-        """Returns the rows of one user."""
+        """Returns the interactions of the user with this index."""
         return self.only(slice(*np.searchsorted(self.user, [user, user + 1])))
 
     def distinct(self) -> "Interactions":
-        """Returns one row for each user and item, in order of both."""
+        """Returns one interaction for each (user, item) pair, sorted by user and then item."""
         keys = self.user * (self.item.max(initial=0) + 1) + self.item
         return self.only(np.unique(keys, return_index=True)[1])
 
@@ -64,7 +64,7 @@ class PriceList(NamedTuple):
 
     prices: Float[np.ndarray, "items"]
     source: str
-    """`catalogue`, `log`, or empty if there are no prices and every item counts as 1."""
+    """Where the prices came from: `catalogue`, `log`, or "" if none were found and all are 1."""
 
 
 class Tag(NamedTuple):
@@ -80,13 +80,13 @@ class World:
 
     user_ids: list[str]
     item_ids: list[str]
-    """The ids of the log's `logged_items` items, and then of those only in the catalogue."""
+    """All item ids: first the `logged_items` ids in the log, then those only in the catalogue."""
     logged_items: int
     pairs: Interactions
     catalogue: Catalogue | None
     seed: int
     by_time: bool = False
-    """Whether validation and the test hold the latest interactions, instead of random ones."""
+    """Whether the validation and test splits hold the latest interactions, not random ones."""
     price_list: PriceList | None = None
     """The items' prices with `--shopper shop`, and otherwise None."""
     utc_offset: int = 0
@@ -98,7 +98,7 @@ class World:
 
     @functools.cached_property
     def parts(self) -> dict[Part, Interactions]:
-        """The interactions of each part of the split. A shop visit stays within one part."""
+        """The log's interactions by split. With `--shopper shop`, a user's day is never divided."""
         user, time, rng = self.pairs.user, self.pairs.time, np.random.default_rng(self.seed)
         unit = (
             splits.visit_numbers(user, self.days(time)) if self.price_list else np.arange(len(user))
@@ -114,7 +114,7 @@ class World:
         return {part: self.pairs.only(numbers == number) for number, part in enumerate(Part)}
 
     def mirrored(self) -> "World":
-        """Returns a copy in which the recommenders' part and the shoppers' part are swapped."""
+        """Returns a copy that swaps the splits for training recommenders and fitting shoppers."""
         other, one, two = dataclasses.replace(self), Part.RECOMMENDER, Part.SHOPPER
         vars(other)["parts"] = self.parts | {one: self.parts[two], two: self.parts[one]}
         vars(other)["tagged"] = self.tagged  # The tags are slow to compute, and do not change.
@@ -122,7 +122,7 @@ class World:
 
     @functools.cached_property
     def past(self) -> Interactions:
-        """The interactions outside validation and the test, sorted by user and time."""
+        """The interactions outside the validation and test splits, sorted by user and time."""
         both = self.parts[Part.RECOMMENDER].plus(self.parts[Part.SHOPPER])
         return both.only(np.lexsort((both.time, both.user)))
 
@@ -134,7 +134,7 @@ class World:
         return all(user.startswith(USER_PREFIX) for user in self.user_ids)
 
     def members(self, count: int | None) -> Numbers:
-        """Samples the users to simulate. For one seed, a larger sample contains a smaller."""
+        """Samples `count` user indices to simulate. A larger sample contains any smaller one."""
         eligible = np.flatnonzero(np.bincount(self.pairs.user) >= FEWEST_ITEMS)
         require(len(eligible) > 0, f"No user of the log has {FEWEST_ITEMS} different items.")
         if self.price_list:
@@ -146,13 +146,13 @@ class World:
         return np.sort(np.random.default_rng(self.seed).permutation(eligible)[:count])
 
     def matrix(self, pairs: Interactions, values: Any = 1) -> sparse.csr_array:
-        """Returns the sparse user-by-item matrix that holds `values` at the interactions."""
+        """Returns the sparse user-by-item matrix with `values` at the (user, item) `pairs`."""
         data = np.broadcast_to(values, len(pairs.user)).astype(np.float32)
         places = pairs.user.astype(np.int32), pairs.item.astype(np.int32)
         return sparse.csr_array((data, places), (len(self.user_ids), len(self.item_ids)))
 
     def by_user(self, user: Numbers, weights: Any = None) -> Float[np.ndarray, "users"]:
-        """Sums `weights` by user, or with no weights counts each user's rows."""
+        """Sums `weights` by the user indices in `user`, or with no weights counts each index."""
         return np.bincount(user, weights, len(self.user_ids))
 
     def counts(self, pairs: Interactions) -> Numbers:
@@ -160,13 +160,13 @@ class World:
         return np.bincount(pairs.item, minlength=len(self.item_ids))
 
     def listed_items(self) -> dict[int, Item]:
-        """Returns the catalogue's entries by item number."""
+        """Returns the catalogue's entries, keyed by their index in `item_ids`."""
         listed = self.catalogue.items(self.item_ids) if self.catalogue else []
         return {self.item_numbers[item.id]: item for item in listed}
 
     @functools.cached_property
     def tagged(self) -> dict[Tag, Numbers]:
-        """The items that have each tag, in descending order of the tags' items in the log."""
+        """The item indices with each tag (a genre, say), from the log's commonest tag down."""
         found: dict[Tag, list[int]] = {}
         attributes = self.catalogue.attributes if self.catalogue else {}
         for number, item in self.listed_items().items():
@@ -179,7 +179,7 @@ class World:
 
     @functools.cached_property
     def tags(self) -> list[Tag]:
-        """The most common tags. Shoppers have preferences for these alone."""
+        """The commonest categorical values, such as genres: the only ones shoppers can prefer."""
         return list(self.tagged)[:MOST_TAGS]
 
     @functools.cached_property

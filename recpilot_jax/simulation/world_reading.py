@@ -1,4 +1,4 @@
-"""Reads a log and its catalogue into a `World`."""
+"""Reads an interaction log and its catalogue into a `World`, the data of a simulation."""
 
 import datetime
 import zoneinfo
@@ -30,7 +30,7 @@ class Setting(NamedTuple):
 
     shopper: str = "fast"
     split: str | None = None
-    """`random` or `time`. None means `time` for the shopper `shop`, and otherwise `random`."""
+    """How the log is split: `random` or `time`. None means `time` only with `--shopper shop`."""
     price_column: str = ""
 
 
@@ -42,7 +42,7 @@ def read_world(
     options: ReadOptions = DEFAULT_OPTIONS,
     setting: Setting | None = None,
 ) -> World:
-    """Reads a log into a row for each user and item, and for a shop for each day too."""
+    """Reads a log for simulation: an entry per (user, item), and per day with `--shopper shop`."""
     shopper, split, price_column = setting or Setting()
     require(0 <= seed < 2**31, f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     require(shopper in ("fast", "shop"), f"shopper must be fast or shop, not {shopper!r:.40}.")
@@ -113,7 +113,7 @@ def _utc_offset(database: Database, zone: str) -> int:
 
 
 def _stars(user: Numbers, action: Numbers, given: Float[np.ndarray, "_"]) -> Numbers:
-    """Fills in missing ratings (0) with the user's mean, or by action if the log has no ratings."""
+    """Fills the 0s in the ratings `given` with the user's mean, or by action if all are 0."""
     if not given.any():
         return _IMPLIED_RATINGS[action]
     usual = given[given > 0].mean()

@@ -19,7 +19,7 @@ SCORES_AT_ONCE = 2**22
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Request:
-    """A request for one shopper's next page.
+    """A request to a recommender for the items on one simulated shopper's next page.
 
     A user's own recommender may read `user`, `k`, `history`, `allow`, `deny` and `instruction`.
     """
@@ -34,7 +34,7 @@ class Request:
     """This shopper's simulated events so far."""
     instruction: str | None = None
     complained_of: Sequence[int] = ()
-    """The items on the page after which the shopper gave the instruction."""
+    """The item indices of the page that the shopper saw just before giving `instruction`."""
     permitted: Bool[np.ndarray, "items"] | None = None
 
     @property
@@ -70,7 +70,7 @@ class Scoring:
     """Recommends the highest-scoring items. An item that scores minus infinity is never listed."""
 
     def __init__(self, scores: Callable[[Numbers], Float[np.ndarray, "users items"]]) -> None:
-        """Takes a function from users to a new array of scores. A subclass may have its own."""
+        """Takes a function from user indices to a new score matrix, which a subclass may define."""
         self.scores = scores
 
     def recommend(self, requests: Sequence[Request]) -> list[list[str]]:
@@ -89,7 +89,7 @@ class Scoring:
 
 
 def ask(name: str, recommender: PageRecommender, requests: Sequence[Request]) -> Pages:
-    """Calls a recommender, checks its lists, and returns them as pages. Errors give its name."""
+    """Calls the recommender `name`, and returns its checked lists as a matrix of item indices."""
     numbers, pages = requests[0].world.item_numbers, np.full((len(requests), requests[0].k), EMPTY)
     try:
         lists = list(recommender.recommend(requests))

@@ -28,12 +28,12 @@ def item_knn(world: World, history: Interactions) -> Scoring:
 
 
 def nothing(world: World, history: Interactions) -> Scoring:
-    """Shows empty pages, so that a shop's shoppers buy only what they came for."""
+    """Recommends no items: a control in which simulated shoppers buy only what they came for."""
     return Scoring(lambda users: np.full((len(users), len(world.item_ids)), -np.inf, np.float32))
 
 
 def buy_again(world: World, history: Interactions) -> Scoring:
-    """Ranks the user's own items first, by frequency and recency, and then the popular ones."""
+    """Ranks each user's past items first, by frequency and recency, and then popular items."""
     counts = _popularity(world, history)
     age = (history.time.max() - history.time) / max(np.ptp(history.time), 1)
     own = world.matrix(history, np.exp2(-3 * age) * (counts.max() + 1) * 8)

@@ -1,4 +1,4 @@
-"""Parses an instruction, such as "less horror, under $20", and makes a recommender follow it."""
+"""Parses a shopper's instruction, such as "less horror", and makes a recommender follow it."""
 
 import dataclasses
 import functools
@@ -32,11 +32,11 @@ _BARE = re.compile(r"(?:<\d+>|or|please|\W)*")
 _BELOW, _ABOVE = "under|below|(?:less|fewer|cheaper) than", "over|above|more than"
 _LOWER, _HIGHER = "lower|less|fewer|smaller", "higher|more|larger|bigger|better"
 DEEPEST = 100
-"""The number of items asked for under an instruction, in case a recommender ignores `allow`."""
+"""The list length requested under a shopper's instruction, in case `allow` is ignored."""
 
 
 class Constraints:
-    """A rule-based parser of instructions, which knows the catalogue's tags and attributes."""
+    """Parses shoppers' instructions, such as "less horror, under $20", into item masks by rules."""
 
     def __init__(self, world: World) -> None:
         self._world, self._tagged = world, dict[str, Numbers]()
@@ -59,7 +59,7 @@ class Constraints:
         self._numbers = functools.cache(self._read_numbers)
 
     def read(self, instruction: str, page: Sequence[int]) -> Mask | None:
-        """Returns the items that meet an instruction, or None if none does or it is not understood.
+        """Masks the items that meet an instruction. None means none does, or it cannot be parsed.
 
         `page` is what the shopper last saw, which "cheaper" and the like are measured against.
         """
@@ -75,7 +75,7 @@ class Constraints:
         return meeting if meeting is not None and meeting.any() else None
 
     def _named(self, text: str) -> list[Mask]:
-        """Returns masks for the tags and yes-or-no attributes that the text asks for or against."""
+        """Returns item masks for the tags and yes/no attributes that `text` wants or rejects."""
         names, places = self._names.findall(text), iter(range(len(text)))
         clauses = _CLAUSE_START.split(self._names.sub(lambda _: f"<{next(places)}>", text))
         wanted, unwanted = np.zeros((2, len(self._world.item_ids)), bool)
@@ -93,7 +93,7 @@ class Constraints:
         return masks + [(wanted | ~wanted.any()) & ~unwanted] * bool((wanted | unwanted).any())
 
     def _bounded(self, said: re.Match[str]) -> Mask | None:
-        """Returns the mask for a bound such as "under 20", which by default is on the price."""
+        """Returns the item mask for a regex match such as "under 20", by default on the price."""
         attribute = self._ordered.get(said["before"] or said["after"] or "price")
         if not attribute or (figure := to_number(said["figure"])) is None:
             return None
@@ -101,7 +101,7 @@ class Constraints:
         return excess <= 0 if said["denied"] else excess > 0
 
     def _beyond(self, said: re.Match[str], page: Sequence[int]) -> Mask | None:
-        """Returns the mask for a comparison such as "lower price", against the page's median."""
+        """Returns the item mask for a match such as "lower price", against `page`'s median."""
         numbers = self._numbers(self._ordered[said["label"]])
         if said["label"] in self._features:
             return numbers == (not said["lower"])
@@ -123,14 +123,14 @@ def _any_of(names: list[str]) -> str:
 
 
 def _spellings(value: str) -> list[str]:
-    """Returns a tag's singular and plural spellings, except those of a single letter."""
+    """Returns the singular and plural spellings of a tag such as a genre, if over one letter."""
     forms = value, f"{value}s", value.removesuffix("s"), re.sub("y$", "ies", value)
     return [form for form in (*forms, value.replace("-", " ")) if len(form) > 1]
 
 
 @dataclasses.dataclass(frozen=True)
 class Following:
-    """Wraps a recommender, and restricts its lists to the items that meet each instruction.
+    """Wraps a recommender, and filters its lists by shoppers' instructions such as "less horror".
 
     If no unseen item meets an instruction, the recommender's own list is kept.
     """
@@ -152,7 +152,7 @@ class Following:
 
 
 def _meeting(request: Request, items: Sequence[str]) -> list[str]:
-    """Filters a list by the request's mask. Unknown ids are kept, so that `ask` reports them."""
+    """Keeps the ids that `request.permitted` allows, and unknown ones, to be reported later."""
     if (permitted := request.permitted) is None:
         return list(items)
     numbers = request.world.item_numbers

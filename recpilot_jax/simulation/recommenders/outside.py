@@ -30,7 +30,7 @@ CLIENTS, SECONDS_FOR_AN_ANSWER, MOST_EVENTS = 16, 60, 10_000
 
 
 class ExportedPolicy:
-    """Recommends with an exported policy, among the items that the simulation knows."""
+    """Recommends with an exported model, among the items of the simulation's log and catalogue."""
 
     def __init__(self, folder: Location, world: World) -> None:
         self._predictor = predictor = Predictor(folder, [BATCH])
@@ -80,7 +80,7 @@ class ExportedPolicy:
         return self._predictor.runner.inputs(self._queries(requests, True), len(requests), length)
 
     def share_learnt(self, world: World, pairs: Interactions) -> float | None:
-        """Returns the share of these purchases that the model trained on, or None if unknown."""
+        """Returns the share of the purchases in `pairs` that the model trained on, if known."""
         learnt = read_learnt(self._predictor.bundle.folder, self.card).purchases
         bought = pairs.only(pairs.action == PURCHASE)
         if learnt is None or not len(bought.user):
@@ -93,9 +93,9 @@ class ExportedPolicy:
 
 
 class HttpRecommender:
-    """Recommends through an HTTP endpoint that takes the requests of `serve`.
+    """Recommends through an HTTP endpoint with the same API as this package's `serve` command.
 
-    An instruction goes in the query string. It uses no proxy and follows no redirect.
+    A shopper's instruction goes in the query string. It uses no proxy and follows no redirect.
     """
 
     def __init__(self, url: str, token: str) -> None:
@@ -124,7 +124,7 @@ class HttpRecommender:
 
 
 def own_class(name: str, world: World, history: Interactions) -> PageRecommender:
-    """Instantiates the user's `module:Class` with the events that it may learn from."""
+    """Instantiates the custom recommender `name`, a `module:Class`, with `history`'s events."""
     users = ({"user": world.user_ids[user]} for user in history.user)
     rows = zip(users, events_of(world, history), history.rating.tolist(), strict=True)
     return pkgutil.resolve_name(name)([u | e | {"rating": rating} for u, e, rating in rows])

@@ -39,7 +39,10 @@ class Factors(Scoring):
 
 
 def best_of(tries: Iterator[Factors], met: sparse.csr_array, held: sparse.csr_array) -> Factors:
-    """Returns the model with the best Recall@20 on held-out events, with early stopping."""
+    """Returns the model among `tries` with the best Recall@20 on `held`, with early stopping.
+
+    `met` and `held` are the user-by-item matrices of training and validation interactions.
+    """
     best, most, since = next(tries), -1.0, 0
     for factors in itertools.islice(itertools.chain([best], tries), MOST_TRIES):
         since += 1
@@ -62,7 +65,7 @@ def _recall(factors: Factors, met: sparse.csr_array, held: sparse.csr_array) -> 
 
 
 def mf(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
-    """Yields a matrix factorisation by `implicit`'s ALS for each of a few L2 penalties."""
+    """Factorises the user-by-item matrix `met` by ALS, and yields a model for each L2 penalty."""
     for penalty in (120, 60, 30, 10):
         with threadpool_limits(1, "blas"):
             model = AlternatingLeastSquares(32, penalty, alpha=8, iterations=10, random_state=seed)
@@ -71,7 +74,7 @@ def mf(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
 
 
 def multvae(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
-    """Trains MultVAE, and yields it every 30 steps or 5 epochs, whichever is longer."""
+    """Trains MultVAE on the user-item matrix `met`, yielding it every max(30 steps, 5 epochs)."""
     (users, items), chance = met.shape, np.random.default_rng(seed)
     sizes = (items, VAE_HIDDEN), (VAE_HIDDEN, 2 * WIDTH), (WIDTH, VAE_HIDDEN), (VAE_HIDDEN, items)
     layers = [
@@ -98,7 +101,7 @@ _VAE_ADAM, _GCN_ADAM = optax.adam(3e-3), optax.adam(3e-2)
 def _vae_hidden(
     layers: Any, met: Float[Any, "B items"], kept: Float[Any, "B items"], noise: Any
 ) -> tuple[Float[Array, "B hidden"], Float[Array, "B"]]:
-    """Returns the decoder's hidden layer and the KL term. `kept` is `met` after dropout of 0.5."""
+    """Returns MultVAE's last hidden layer and KL. `kept` is the input `met` after 0.5 dropout."""
     (w0, b0), (w1, b1), (w2, b2), _ = layers
     inputs = 2 * kept / jnp.sqrt(met.sum(1, keepdims=True).clip(1))
     mean, log_variance = jnp.split(jnp.tanh(inputs @ w0 + b0) @ w1 + b1, 2, 1)
@@ -118,14 +121,17 @@ def _vae_step(layers: Any, state: Any, met: Array, kept: Array, noise: Array) ->
 
 
 def lightgcn(met: sparse.csr_array, seed: int) -> Iterator[Factors]:
-    """Trains LightGCN with BPR, and yields it every 20 steps or 5 epochs, whichever is longer."""
+    """Trains LightGCN by BPR on the user-item matrix `met`, yielding models as it goes.
+
+    It yields every 20 steps or 5 epochs, whichever is longer.
+    """
     (users, items), chance, (user, item) = met.shape, np.random.default_rng(seed), met.nonzero()
     graph = sparse.block_array([[None, met], [met.T, None]], format="csr")
     scale = sparse.diags_array(graph.sum(0).clip(1) ** -0.5)
     graph = (scale @ graph @ scale).astype(np.float32).tocsr()
 
     def spread(vectors: Any) -> Float[np.ndarray, "nodes width"]:
-        """Propagates over the graph. The map is linear and symmetric, so it is its own VJP."""
+        """Applies LightGCN's propagation, which is linear and symmetric, and so its own VJP."""
         layers = itertools.accumulate(
             range(GCN_LAYERS), lambda v, _: graph @ v, initial=np.asarray(vectors)
         )

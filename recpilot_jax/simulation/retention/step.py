@@ -27,11 +27,11 @@ from recpilot_jax.simulation.environment import Layout
 from recpilot_jax.simulation.shoppers.base import EMPTY, Played
 
 SHORTLIST = 3
-"""A ranking is sampled from the policy's top items: this many for each slot of a visit."""
+"""GRPO samples a ranking from the model's top items: this many per item that a visit shows."""
 
 
 class ShopperBatch(NamedTuple):
-    """A batch of shoppers: their rows, their histories and bit masks of the excluded items."""
+    """A batch of simulated shoppers: their indices, histories and bit masks of excluded items."""
 
     rows: Int[Any, "B"]
     history: OrderedHistory
@@ -39,12 +39,12 @@ class ShopperBatch(NamedTuple):
 
 
 class Frozen(NamedTuple):
-    """The arrays that training never changes, such as the KL term's reference weights."""
+    """The arrays that GRPO on simulated visits never changes, such as the KL reference weights."""
 
     reference: Params
     people: Any
     items: Int[Any, "tokens"]
-    """Each token's index in `World.item_ids`, or `EMPTY` if it is no item of the simulation."""
+    """For each model token, its index in `World.item_ids`, or -1 if the simulation lacks it."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class VisitGrpo:
         return list_head(self.spec.bind(params), batch.history).without(batch.barred)
 
     def _shortlist(self, head: Head, fixed: Frozen) -> tuple[Int[Array, "B K"], Int[Array, "B K"]]:
-        """Returns the likeliest tokens and their items. An excluded token has the item `EMPTY`."""
+        """Returns the model's top item tokens and their simulator item indices, -1 if excluded."""
         count = max(SHORTLIST * self._slots, 10)
         scores, tokens = by_purchase_head(self.spec, lax.stop_gradient(head), count)
         return tokens, jnp.where(scores > MASKED / 2, fixed.items[tokens], EMPTY)
@@ -125,7 +125,7 @@ class VisitGrpo:
         key: Array,
         kl_weight: float,
     ) -> tuple[Params, Any]:
-        """Samples a group of rankings for each shopper, and updates the trained weights."""
+        """Takes one GRPO step, on a group of rankings sampled for each simulated shopper."""
         grads = jax.grad(self._loss)(params, fixed, batch, key, kl_weight)
         updates, state = self.optimiser.update(grads, state, params)
         return optax.apply_updates(params, updates), state
@@ -134,7 +134,7 @@ class VisitGrpo:
     def validate(
         self, params: Params, fixed: Frozen, batch: ShopperBatch, keys: Array
     ) -> tuple[Float[Array, "B"], Int[Array, "B K"]]:
-        """Returns each shopper's mean reward for the list that would be served, and the list."""
+        """Returns each shopper's mean visit reward under the greedy ranking, and that ranking."""
         _, items = self._shortlist(self._head(fixed.reference | params, batch), fixed)
         visits = jax.vmap(lambda key: self._played(fixed, batch.rows, items[:, None], key))(keys)
         return visits.reward.mean((0, 2)), items

@@ -1,4 +1,4 @@
-"""Trains the retention study's model: first supervised, and then by GRPO in the simulator."""
+"""Trains a model for shopper retention: first supervised, and then by GRPO in the simulator."""
 
 import dataclasses
 import hashlib
@@ -50,16 +50,16 @@ RECIPE = GrpoConfig(
     scales_advantages=False,
 )
 UNTRAINED = TABLE, COVISITS, COVISIT_WEIGHT, REWARD_VALUES
-"""These weights stay fixed, and so do the decoder's, which play no part in a list."""
+"""The weights that GRPO on visits leaves fixed, besides the decoder's, which ranking never uses."""
 MOST_MEMBERS, VALIDATIONS, VISITS_TO_VALIDATE = 4096, 10, 8
 ALLOWED_LOSS = 0.015
-"""The share of validation NDCG@10 that training may lose. It may lose more on the test."""
+"""The relative drop in validation NDCG@10 that GRPO may cause. The test's drop may be larger."""
 TIGHTER, LOOSER = 2.0, 0.6
-"""The factors on the KL weight after a validation over `ALLOWED_LOSS`, and after one within it."""
+"""KL weight multipliers: after validation NDCG drops more than `ALLOWED_LOSS`, and otherwise."""
 
 
 def supervised_export(context: StudyContext) -> Location:
-    """Trains the default network on the recommenders' part of the log, resuming any earlier run."""
+    """Trains a supervised model on the recommenders' split, or resumes, and returns its export."""
     world, history, layout = context.world, context.history, context.world.layout
     sessions = "day" if context.is_shop or layout.sessions == "column" else layout.sessions
     options: dict[str, Any] = {"sessions": sessions, "time_zone": layout.time_zone}
@@ -83,14 +83,14 @@ def supervised_export(context: StudyContext) -> Location:
 
 
 def with_original_format(model: Model, world: World) -> Model:
-    """Makes a model that was trained on the study's copy of the log read the original's format."""
+    """Relabels a model trained on the study's rewritten log to read the original log's columns."""
     layout = dataclasses.replace(world.layout, features=(), sessions=model.card.format.sessions)
     card = dataclasses.replace(model.card, format=layout, made_up_data=world.is_made_up)
     return model._replace(card=card)
 
 
 class ValidationPoint(NamedTuple):
-    """The mean reward of a training shopper's visit, and the validation NDCG@10, at one step."""
+    """The mean simulated visit reward and the validation NDCG@10 at one GRPO step."""
 
     step: int
     reward: float
@@ -100,8 +100,9 @@ class ValidationPoint(NamedTuple):
 def train_on_visits(
     context: StudyContext, start: Model, policy: ExportedPolicy, shoppers: Compiled
 ) -> tuple[Model, list[ValidationPoint]]:
-    """Fine-tunes `start`, and returns the best model within `ALLOWED_LOSS` and all validations.
+    """Fine-tunes `start` by GRPO on visits, and returns the best model and every validation.
 
+    The best has the highest reward among those that lose at most `ALLOWED_LOSS` of NDCG@10.
     `policy` is the same model as `start`, loaded as a recommender, and builds the inputs.
     """
     world, card = context.world, start.card
@@ -150,7 +151,7 @@ def train_on_visits(
 
 
 def _batches(context: StudyContext, policy: ExportedPolicy) -> Sequence[ShopperBatch]:
-    """Splits a sample of the shoppers into batches. The last is padded by repeating the first."""
+    """Batches a sample of the simulated shoppers, padding the last batch with the first ones."""
     requests = measures.requests(context, 10, context.history, context.history)
     rows = np.random.default_rng(context.world.seed).permutation(len(requests))[:MOST_MEMBERS]
     is_short = np.bincount(context.history.user).max() < SHORT_HISTORY

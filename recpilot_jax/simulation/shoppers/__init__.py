@@ -1,1 +1,1 @@
-"""The simulated shoppers: fitted viewers, a shop's fitted customers, and LLM-played viewers."""
+"""Simulated users: viewers (fitted to a log, or played by an LLM) and a shop's customers."""

@@ -11,38 +11,38 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from recpilot_jax.simulation.world import Numbers
 
 REACTION_KINDS = ("click", "watch", "like", "share", "comment", "buy")
-"""The reactions to an item. With none it was skipped, and the last four need a watch."""
+"""A shopper's possible reactions to an item. None means a skip. The last four need a "watch"."""
 CLICKED, WATCHED, LIKED, SHARED, COMMENTED, BOUGHT = range(len(REACTION_KINDS))
 EMPTY = -1
 
 Pages = Int[np.ndarray, "members slots"]
-"""The item in each slot of each shopper's page, or `EMPTY`."""
+"""The item index in each slot of each simulated shopper's page, or -1 for an empty slot."""
 Flags = Bool[np.ndarray, "members"]
 Answers = Float[np.ndarray, "members slots"]
-"""Each shopper's answer about each item, with NaN for an empty slot or an invalid LLM reply."""
+"""Each shopper's rating or yes/no for each item, with NaN for an empty slot or a bad LLM reply."""
 
 SECONDS_FOR_A_PAGE = 10
 SECONDS = {"click": 15, "watch": 120, "like": 2, "share": 10, "comment": 30, "buy": 30}
 FOR_A_MINUTE, FOR_A_PAGE, FOR_COMING_BACK, FOR_A_USUAL_BASKET = 0.1, 0.2, 1.0, 1.0
 
 PerMember = Float[Any, "members"]
-"""A NumPy or JAX array, so that the environment and the training step share one reward."""
+"""One value per simulated shopper, in NumPy or JAX, so the environment and GRPO share a reward."""
 
 
 @dataclasses.dataclass
 class Reactions:
-    """Each shopper's reactions to one page."""
+    """Each simulated shopper's reactions to one page of recommended items."""
 
     did: Bool[np.ndarray, "members slots kinds"]
     rating: Int[np.ndarray, "members slots"]
     """The rating from 1 to 5, or 0 for an item that was not watched."""
     leaves: Flags
     lost: Flags
-    """Whether the LLM gave no valid reply, so that this shopper's visit is left out."""
+    """For each shopper, whether the LLM playing them gave no valid reply, voiding their visit."""
     instructions: dict[int, str] = dataclasses.field(default_factory=dict)
-    """What shoppers who are about to leave ask of the recommender, by row."""
+    """Requests such as "less horror" from shoppers who are about to leave, by shopper index."""
     comments: dict[tuple[int, int], str] = dataclasses.field(default_factory=dict)
-    """The text of each comment, by row and slot."""
+    """The text of each comment on an item, by shopper index and position on the page."""
 
     @staticmethod
     def none(pages: Pages) -> "Reactions":
@@ -54,7 +54,7 @@ class ExitSurvey(NamedTuple):
     """Each shopper's satisfaction, decision to come back and summary, at the end of a visit."""
 
     satisfaction: Float[np.ndarray, "members"]
-    """The satisfaction from 1 to 10, or NaN where an LLM gave no valid reply."""
+    """Each shopper's satisfaction from 1 to 10, or NaN if the LLM playing them gave no reply."""
     comes_back: Flags
     summaries: dict[int, str]
 
@@ -63,28 +63,28 @@ class Shoppers(Protocol):
     """A population of simulated shoppers, which the environment shows one page at a time."""
 
     members: Numbers
-    """The number of the real user that each row simulates."""
+    """For each simulated shopper, the index of the real user whom they imitate."""
 
     def start(self, seed: int) -> None:
-        """Forgets every earlier visit."""
+        """Resets the simulated shoppers, who forget every earlier visit."""
 
     def arrive(self) -> None:
-        """Begins a visit."""
+        """Begins the simulated shoppers' next visit to the recommender."""
 
     def look(self, present: Flags, pages: Pages) -> Reactions:
         """Shows a page to each shopper who is present, and returns their reactions."""
 
     def depart(self, came: Flags) -> ExitSurvey:
-        """Ends the visit of the shoppers who came."""
+        """Ends the visit of the shoppers in the mask `came`, and returns their exit survey."""
 
     def close(self) -> None: ...
 
 
 class Played(NamedTuple):
-    """The reward and the pages seen, for B shoppers who each visit G planned sequences of pages."""
+    """The reward and the number of pages seen, for B shoppers who are each shown G rankings."""
 
     reward: Float[Array, "B G"]
-    """The visit's reward, with purchases and the return counted by their probabilities."""
+    """Each visit's reward, in expectation over the shopper's purchases and their coming back."""
     pages: Float[Array, "B G"]
 
 
@@ -96,9 +96,9 @@ class Compiled(Shoppers):
     """
 
     people: Any
-    """The shoppers' fitted arrays, which `play` takes."""
+    """A pytree of the simulated shoppers' fitted parameters, the first argument of `play`."""
     play: Callable[[Any, Int[Array, "B"], Int[Array, "B G P S"], Array], Played]
-    """Simulates, from `people`, B shoppers' visits to G plans of P pages, with a random key."""
+    """Simulates visits from `people`, B shopper indices, G rankings each (P pages of S), a key."""
 
     def start(self, seed: int) -> None:
         self._seed, self._visits, self._turns = seed, 0, 0
@@ -117,7 +117,7 @@ class Compiled(Shoppers):
 
 
 def seconds_on(pages: PerMember, did: Bool[Any, "members slots kinds"]) -> PerMember:
-    """Returns the seconds that viewers are assumed to spend on their pages and reactions."""
+    """Returns each viewer's assumed seconds for a count of `pages` and the reactions in `did`."""
     return pages * SECONDS_FOR_A_PAGE + did.sum(1) @ np.array([SECONDS[x] for x in REACTION_KINDS])
 
 
@@ -126,5 +126,5 @@ def viewer_reward(minutes: PerMember, pages: PerMember, comes_back: PerMember) -
 
 
 def shop_reward(baskets: PerMember, pages: PerMember, comes_back: PerMember) -> PerMember:
-    """Returns a shop visit's reward. `baskets` is its spend divided by the log's mean spend."""
+    """Returns a visit's reward for spend, pages and returning. `baskets` is spend / mean spend."""
     return FOR_A_USUAL_BASKET * baskets + FOR_A_PAGE * pages + FOR_COMING_BACK * comes_back

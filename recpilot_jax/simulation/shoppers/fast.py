@@ -28,11 +28,11 @@ from recpilot_jax.simulation.world import Numbers, World
 THRESHOLDS = {"click": 0.5, "watch": 1.5}
 """The log-odds that an item's appeal plus logistic noise must exceed for each reaction."""
 LIKES, SHARES = 0.6, 0.1
-"""The probabilities of a like and of a share, after a rating of 4 or 5."""
+"""The probabilities that a simulated viewer likes, and shares, an item that they rated 4 or 5."""
 COMMENTS, INSTRUCTS = 0.05, 0.7
-"""The probabilities of a comment after a watch, and of an instruction before leaving."""
+"""The chances that a viewer comments after watching, and asks for more or less of a tag on exit."""
 MOOD = 1.0
-"""On each visit, one random tag gains this much appeal, in log-odds, and another loses it."""
+"""The log-odds of appeal that one random tag (a genre, say) gains in a visit, and another loses."""
 PATIENCE = np.array([2.0, 2.5, 3.0], np.float32)
 """The fatigue at which a viewer leaves with probability 0.5, by their level of activity.
 
@@ -49,13 +49,13 @@ ASSUMED = (
 
 
 class _ViewerState(NamedTuple):
-    """The viewers' state in a visit. `wanted` and `unwanted` are their mood, as one-hot tags."""
+    """Viewers' state in a visit. `wanted` and `unwanted` are one-hot tags, such as genres."""
 
     wanted: Float[Array, "members tags"]
     unwanted: Float[Array, "members tags"]
     fatigue: Float[Array, "members"]
     joy: Float[Array, "members"]
-    """The enjoyment of each page, from 0 to 1, summed over the pages so far."""
+    """Each viewer's enjoyment of a page, from 0 to 1, summed over the visit's pages so far."""
     pages: Float[Array, "members"]
 
 
@@ -68,7 +68,7 @@ class _Viewers(NamedTuple):
 
 @jax.jit
 def _arrive(people: _Viewers, key: Array) -> _ViewerState:
-    """Draws the tag that each viewer favours on a new visit, and the one that they avoid."""
+    """Draws the tag (a genre, say) that each viewer favours on a new visit, and one they avoid."""
     leaning = people.tastes.leaning[people.members]
     nothing, moods = jnp.zeros(len(leaning)), [leaning, leaning]
     if tags := leaning.shape[1]:
@@ -121,7 +121,7 @@ def _return_chance(joy: Float[Any, "members"]) -> Float[Any, "members"]:
 
 
 class FastShoppers(Compiled):
-    """Viewers who click, watch, rate and leave at random, by preferences fitted to the log."""
+    """Simulated viewers who click, watch, rate and leave by preferences fitted to the log."""
 
     def __init__(self, world: World, members: Numbers, tastes: Preferences) -> None:
         self.members, self._world, self._tastes = members, world, tastes
@@ -151,7 +151,7 @@ class FastShoppers(Compiled):
         return ExitSurvey(1 + 9 * joy, came & comes_back, {})
 
     def recognise(self, items: Pages) -> Answers:
-        """Returns 1 for each item that the viewer would choose, and 0 for any other."""
+        """Returns 1 where a simulated viewer would choose the item, 0 if not, NaN for padding."""
         wanted = self._tastes.want.at(self.members[:, None], items) > 0
         return np.where(items >= 0, wanted, np.nan)
 

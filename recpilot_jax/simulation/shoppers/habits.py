@@ -1,4 +1,4 @@
-"""Fits a shop's simulated shoppers: their repeat purchases, first purchases and returns.
+"""Fits how a shop's simulated customers buy items again, buy new items and come back.
 
 An item's rate is its expected count in one basket. Rates are Poisson regressions on counts from the
 user's history, with the validation part as the target.
@@ -17,7 +17,7 @@ from recpilot_jax.simulation.shoppers.tastes import SHRINK, DotProduct
 from recpilot_jax.simulation.world import PURCHASE, Interactions, Numbers, Part, World
 
 MOST_OWN, MOST_CELLS = 1024, 2**25
-"""The most history items that are kept for one user, and for all users. The likeliest stay."""
+"""Caps on the history items kept per user, and over all users. The likeliest rebuys are kept."""
 NO_ITEM = 2**30
 
 PerUser = Float[Any, "users"]
@@ -32,21 +32,24 @@ class Habits(NamedTuple):
     popularity: Float[Any, "items"]
     """The share of first purchases that goes to each item."""
     taste: DotProduct
-    """The log of a new item's rate for a user, divided by its `popularity`."""
+    """For a user and an item new to them, log(expected purchases per basket / `popularity`)."""
     basket: PerUser
-    """The mean number of items in a basket that is not empty."""
+    """Each user's mean number of items bought in a visit with a purchase."""
     dispersion: float
     """The shape of the negative binomial of basket sizes. A smaller one gives more variance."""
     conversion: PerUser
     browsing: PerUser
-    """The mean number of items that a visit looks at and does not buy."""
+    """Each user's mean number of items that they look at in a visit and do not buy."""
     comes_back: PerUser
     prices: Float[Any, "items"]
     usual_spend: float
 
 
 def fit_habits(world: World, *, knows_whole_past: bool = True) -> Habits:
-    """Fits habits to the shoppers' part, and with `knows_whole_past` to the recommenders' too."""
+    """Fits each user's buying habits to the split of the log that is reserved for the simulator.
+
+    With `knows_whole_past`, the split that recommenders train on is used too.
+    """
     assert world.price_list
     past = world.past if knows_whole_past else world.parts[Part.SHOPPER]
     held = world.parts[Part.VALIDATION]
@@ -93,7 +96,7 @@ def _shrunk_mean(world: World, user: Numbers, values: Any) -> PerUser:
 
 
 def _places(world: World, own: Interactions, pairs: Interactions) -> Numbers:
-    """Returns the row of `own` that has each pair's user and item, or -1."""
+    """Returns for each (user, item) in `pairs` its index in the sorted table `own`, or -1."""
     keys, wanted = (x.user * len(world.item_ids) + x.item for x in (own, pairs))
     places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
     return np.where(keys[places] == wanted, places, -1)
@@ -128,7 +131,7 @@ def _own_features(
 def _poisson(
     features: Float[np.ndarray, "N F"], counts: Float[np.ndarray, "N"], baskets: Any
 ) -> Float[np.ndarray, "N"]:
-    """Fits a Poisson regression of counts per basket, and returns each row's predicted rate."""
+    """Fits a Poisson regression of `counts` per basket, and returns each example's fitted rate."""
     if not counts.any():
         return np.full(len(counts), 1e-6)
     rows, centred = baskets > 0, features - features.mean(0)
@@ -139,7 +142,11 @@ def _poisson(
 def _new_items(
     world: World, own: Interactions, new: Interactions, new_rate: PerUser
 ) -> tuple[Float[np.ndarray, "items"], DotProduct]:
-    """Fits rates of new items, by contrasting held-out first purchases with popular negatives."""
+    """Fits first purchases: each item's popularity, and each user's log-rate relative to that.
+
+    `own` has the users' past items, `new` their held-out first purchases, which are contrasted with
+    negatives drawn by popularity, and `new_rate` each user's new items per basket.
+    """
     rng, users = np.random.default_rng(world.seed), np.arange(len(world.user_ids))
     counts = world.counts(own) + 0.2 * (np.arange(len(world.item_ids)) < world.logged_items)
     popularity = counts / counts.sum()
@@ -156,7 +163,7 @@ def _new_items(
 def _by_rows(
     world: World, own: Interactions, rates: Float[np.ndarray, "pairs"]
 ) -> tuple[Int[np.ndarray, "users M"], Float[np.ndarray, "users M"]]:
-    """Returns each user's likeliest history items in a padded, sorted row, and their rates."""
+    """Returns padded arrays of each user's past items likeliest to be rebought, and their rates."""
     users = len(world.user_ids)
     width = int(min(np.bincount(own.user).max(), MOST_OWN, max(MOST_CELLS // users, 16)))
     rank = np.arange(len(rates)) - own.user.searchsorted(own.user)
@@ -175,7 +182,7 @@ def _dispersion(counts: Numbers, means: Float[np.ndarray, "_"]) -> float:
 
 
 def _return_chances(world: World, visits: RealVisits, held: RealVisits) -> PerUser:
-    """Returns each user's smoothed share of visits with a return, without reading the test."""
+    """Returns each user's smoothed chance of coming back after a visit, without the test split."""
     both = RealVisits._make(map(np.concatenate, zip(visits, held, strict=True)))
     came_back = coming_back(world, both, before_the_test=True)
     known = ~np.isnan(came_back)

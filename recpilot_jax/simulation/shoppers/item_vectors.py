@@ -1,6 +1,6 @@
-"""Item vectors for semantic ids, made from the catalogue and the shoppers' part of the log.
+"""Item vectors for semantic ids, from the catalogue and the log's split that fits the simulator.
 
-No other part is read, so an id leaks no held-out interaction and favours no recommender.
+No other split is read, so an id leaks no held-out interaction and favours no recommender.
 """
 
 import itertools
@@ -16,14 +16,16 @@ from recpilot_jax.catalogue.text import item_text
 from recpilot_jax.simulation.world import Part, World
 
 WIDTH, RANK = 64, 16
-"""The width of a description's random projection, and the rank of the interactions' SVD."""
+"""The width of the random projection of items' text, and the rank of the interactions' SVD."""
 WORDS_WEIGHT, USERS_WEIGHT = 0.5, 0.5
-"""The weights of words and interactions. Tags weigh 1, so an id's first code is mostly a category.
+"""The weights of an item's words and of its users in its vector, where category tags weigh 1.
+
+The first code of a semantic id is therefore mostly a category.
 """
 
 
 def item_vectors(world: World) -> Vectors:
-    """Returns a vector for each of the world's items, from its tags, its words and its users."""
+    """Returns a vector for each item, from its category tags, its text and its users in the log."""
     tags: list[list[Hashable]] = [[] for _ in world.item_ids]
     for tag, items in world.tagged.items():
         for item in items.tolist():
@@ -45,7 +47,7 @@ def _words(world: World) -> Iterable[list[str]]:
 
 
 def _projected(bags: Iterable[Iterable[Hashable]], rng: np.random.Generator) -> Vectors:
-    """Returns a random projection of each bag's TF-IDF vector, at unit length.
+    """Returns a unit-length random projection of the TF-IDF vector of each item's bag of terms.
 
     A truncated SVD would drop the rare words, which are all that tells many items apart.
     """

@@ -1,4 +1,4 @@
-"""RecoWorld's three ways to show an item to an LLM shopper: text, picture or semantic id."""
+"""RecoWorld's three ways to show an item to an LLM-played shopper: text, picture or semantic id."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
@@ -19,34 +19,34 @@ VIEWS = "text", "picture", "semantic_id"
 
 @dataclasses.dataclass
 class ViewTally:
-    """How items were shown to LLM shoppers, and how often one fell back to text."""
+    """Counts the items shown to LLM shoppers, and those that lacked a picture or semantic id."""
 
     view: str = "text"
     note: str = ""
-    """A description of the view for the study's page. It is empty for text."""
+    """A note for the study's page on how items were shown. It is empty if they were plain text."""
     items_as_text: int = 0
-    """The number of the world's items that have no picture, or no semantic id."""
+    """The number of items shown as text because they have no picture, or no semantic id."""
     shown: int = 0
-    """The number of times that any item was shown to a shopper."""
+    """The number of impressions: times that any item was shown to an LLM-played shopper."""
     shown_as_text: int = 0
-    """How many of those fell back to text."""
+    """The number of impressions shown as text, for lack of a picture or a semantic id."""
     semantic_ids: Uniqueness | None = None
 
 
 @dataclasses.dataclass
 class ItemView:
-    """Presents items to LLM shoppers. An item with no label is shown by its text description."""
+    """Shows items to LLM-played shoppers as text, as a title and picture, or as a semantic id."""
 
     world: World
     tally: ViewTally = dataclasses.field(default_factory=ViewTally)
     labels: Mapping[int, str] = dataclasses.field(default_factory=dict)
-    """The title or semantic id that replaces an item's description."""
+    """By item index, the title or semantic id that an LLM shopper sees in place of the text."""
     pictures: Mapping[int, str] = dataclasses.field(default_factory=dict)
     """The web address of an item's picture, which only the LLM's server fetches."""
     semantic_ids: SemanticIds | None = None
 
     def show(self, items: Iterable[int]) -> tuple[dict[str, str], dict[str, str]]:
-        """Returns the texts of a prompt's items, and their pictures' addresses, by JSON key."""
+        """Returns the items' texts and picture URLs for a prompt, each keyed `item_1` and so on."""
         slots = {prompts.slot(number): item for number, item in enumerate(items)}
         self.tally.shown += len(slots)
         if self.tally.view != "text":
@@ -55,19 +55,19 @@ class ItemView:
         return {slot: self._text(item) for slot, item in slots.items()}, pictures
 
     def prompt(self, prompt: prompts.Prompt) -> prompts.Prompt:
-        """Adapts a prompt that was written for items shown as text."""
+        """Adapts an LLM shopper's prompt to items that are shown as pictures or semantic ids."""
         if self.semantic_ids is not None:
             return prompts.for_semantic_ids(prompt)
         return (prompt[0] + prompts.OF_PICTURES, *prompt[1:]) if self.pictures else prompt
 
     def profile(self, rated: Mapping[str, Numbers]) -> dict[str, Any]:
-        """Returns a shopper's extra profile fields: with semantic ids, their rated items' ids."""
+        """Returns extra fields for an LLM shopper's profile: any semantic ids of `rated` items."""
         if self.semantic_ids is None:
             return {}
         return {"history": {kind: list(map(self._text, items)) for kind, items in rated.items()}}
 
     def publish(self, out: Path, say: Callable[[str], None]) -> None:
-        """Writes any semantic ids to a study's folder, and prints the view's description."""
+        """Writes any semantic ids into `out`, and tells `say` how shoppers are shown items."""
         if self.semantic_ids is not None:
             write_semantic_ids(out / "semantic_ids.parquet", self.semantic_ids)
         if self.tally.note:
@@ -78,7 +78,10 @@ class ItemView:
 
 
 def item_view(name: str, world: World, model: Location | None = None) -> ItemView:
-    """Makes one of `VIEWS`. Semantic ids come from the item vectors of `model`, if it is given."""
+    """Builds the presenter of items to LLM shoppers. `name` is text, picture or semantic_id.
+
+    Semantic ids come from the item vectors of the exported `model`, if it is given.
+    """
     view, numbers = ItemView(world, ViewTally(name)), world.item_numbers
     if name == "text":
         return view

@@ -120,7 +120,7 @@ class LlmShoppers:
             self._memory.learn(str(self._written[row]), Outcome(user=user, experience=known))
 
     async def _recall(self, row: int, page: str) -> list[str]:
-        """Returns the shopper's memories whose embeddings are nearest to that of a page's text."""
+        """Returns the memories of shopper number `row` nearest in embedding to the text `page`."""
         account = self._player.account(row)
         texts = [known.text for known in self._memory.recall(account.owner).experiences]
         if len(texts) <= RETRIEVED:

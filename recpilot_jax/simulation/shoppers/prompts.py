@@ -118,7 +118,7 @@ _OF_SEMANTIC_IDS = (
 )
 _PREFIXES = {_WAR: "<a_3><b_1>", _JOKE: "<a_0><b_6>", _GHOST: "<a_5><b_2>", _LOVE: "<a_7><b_4>"}
 _RATED_ENDING, _SHOWN_ENDING = "<c_2>", "<c_5>"
-"""The last codes of the examples' ids, so that a page's item is near one of the history."""
+"""The last codes of few-shot semantic ids, so a shown item differs from a rated one only there."""
 
 
 # A docstring on these models would enter their JSON Schema, and so the prompts and the cache keys.
@@ -140,7 +140,7 @@ class Exit(pydantic.BaseModel):
 
 @functools.cache
 def for_each(count: int, kind: Any, **more: Any) -> Any:
-    """Returns the type of a reply with a field of type `kind` for each of `count` items."""
+    """Returns a pydantic model of an LLM reply with a `kind` field for each of `count` items."""
     return pydantic.create_model("Reply", **dict.fromkeys(map(slot, range(count)), kind), **more)
 
 
@@ -154,7 +154,7 @@ def decision(count: int) -> Any:
 
 
 def for_semantic_ids(prompt: Prompt) -> Prompt:
-    """Returns a prompt that explains semantic ids, and whose examples are written in them."""
+    """Rewrites an LLM shopper's prompt to explain semantic ids and use them in its examples."""
     task, *examples = prompt
     histories = dict(zip(_TASTES, TASTES[1::2], strict=True))
     for at in range(0, len(examples), 2):
@@ -165,7 +165,7 @@ def for_semantic_ids(prompt: Prompt) -> Prompt:
 
 
 def _in_ids(example: dict[str, Any], ending: str) -> dict[str, Any]:
-    """Replaces each item of an example, whether described or only named, by a semantic id."""
+    """Replaces each item in a few-shot example by a semantic id whose last code is `ending`."""
     text = json.dumps(example)
     for item, prefix in _PREFIXES.items():
         text = text.replace(item, prefix + ending).replace(item.partition("; ")[0], prefix + ending)

@@ -29,19 +29,19 @@ _ABOUT_PICTURES = (
 
 @dataclasses.dataclass
 class LlmCosts:
-    """The LLM usage of a study, and the questions that failed."""
+    """A simulated study's LLM calls and tokens, and the prompts that got no valid reply."""
 
     usage: Usage = dataclasses.field(default_factory=Usage)
     unanswered: int = 0
-    """The number of questions with no valid reply, even when asked again."""
+    """The number of prompts to which the LLM gave no valid reply, even when asked again."""
     faults: list[str] = dataclasses.field(default_factory=list)
     items: ViewTally = dataclasses.field(default_factory=ViewTally)
 
 
 class RolePlayer:
-    """Asks the LLM questions in the role of one shopper, who is given by their row in `members`.
+    """Prompts the LLM to answer as a simulated shopper, who is given by an index into `members`.
 
-    A study has only one, since the client's connections belong to one event loop.
+    A study has only one `RolePlayer`, since the LLM client's connections belong to one event loop.
     """
 
     def __init__(self, world: World, members: Numbers, llm: Llm, view: ItemView) -> None:
@@ -52,7 +52,7 @@ class RolePlayer:
         self._profiles: dict[int, dict[str, Any] | None] = {}
         self._has_answered_pictures = False
         self._failed_with_pictures: list[tuple[str, str, str]] = []
-        """The user, cache key and error of each failed question that had pictures."""
+        """The user, cache key and error of each prompt with pictures that got no valid reply."""
 
     def close(self) -> None:
         if self._is_open:
@@ -63,7 +63,7 @@ class RolePlayer:
     def each(
         self, rows: Iterable[int], do: Callable[[int], Awaitable[Result]]
     ) -> dict[int, Result]:
-        """Runs `do` for all the rows concurrently, and returns the results by row.
+        """Runs `do` concurrently for each shopper index in `rows`, and returns results by index.
 
         If one raises, the others finish first, so that their replies are cached.
         """
@@ -80,7 +80,7 @@ class RolePlayer:
         return dict(zip(listed, results, strict=True))
 
     def _require_an_answer_to_pictures(self) -> None:
-        """Raises an error if questions with pictures have been asked and none got a valid reply."""
+        """Raises an error if the LLM was sent prompts with pictures and validly answered none."""
         if self._has_answered_pictures or not self._failed_with_pictures:
             return
         if self.llm.cache:  # Forget the failures, so that a rerun asks a repaired server again.
@@ -95,7 +95,7 @@ class RolePlayer:
     async def ask(
         self, row: int, prompt: Prompt, data: dict[str, Any], schema: Any, pictures: Pictures = None
     ) -> Any:
-        """Asks a question with the shopper's profile. Returns None if there is no valid reply."""
+        """Prompts the LLM with shopper `row`'s profile. Returns None if no reply is valid."""
         if row not in self._profiles:
             self._profiles[row] = await self._profile(row)
         profile, prompt = self._profiles[row], self.view.prompt(prompt)
@@ -104,7 +104,7 @@ class RolePlayer:
     async def _ask(
         self, row: int, prompt: Prompt, data: dict[str, Any], schema: Any, pictures: Pictures = None
     ) -> Any:
-        """Asks one question. Failures are cached too, so that a rerun is free and identical."""
+        """Sends the LLM one prompt. Failures are cached too, so a rerun is free and identical."""
         account, tokens = self.account(row), 80 + 50 * len(schema.model_fields)
         messages = prompts.messages(prompt, data, pictures)
         config, cache = self.llm.config, self.llm.cache
@@ -136,7 +136,7 @@ class RolePlayer:
     async def _profile(self, row: int) -> dict[str, Any] | None:
         """Describes a shopper by their traits and the LLM's summary of the items that they rated.
 
-        The summary is always made from text, so that item views differ only in what pages show.
+        The summary always uses items' text, so runs with pictures or ids differ only in the pages.
         """
         world, user = self.world, self.members[row]
         own = world.parts[Part.SHOPPER].of(user)

@@ -30,9 +30,9 @@ from recpilot_jax.simulation.shoppers.habits import Habits
 from recpilot_jax.simulation.world import Numbers, World
 
 LIFT = 2.0
-"""Showing an item multiplies the rate at which it is bought by this."""
+"""The factor by which recommending an item multiplies a simulated shopper's rate of buying it."""
 CLICK_TO_STAY, TO_COME_BACK = 1.0, 1.0
-"""The log-odds that a click adds to staying, and that clicks on all pages add to a return."""
+"""The log-odds that a click adds to seeing another page, and clicks on all pages to coming back."""
 LONGEST_LIST = 128
 ASSUMED = (
     f"Showing an item multiplies the rate at which it is bought by {LIFT:g}, and takes nothing "
@@ -53,11 +53,11 @@ class _BuyerState(NamedTuple):
     """The shoppers' state during a visit."""
 
     listed: Int[Array, "members N"]
-    """The shopping list: the items that each would buy with no recommender, padded with `EMPTY`."""
+    """Each shopper's list: the items they would buy with no recommender, padded with -1."""
     browsed: Int[Array, "members"]
-    """The number of other items that they would look at."""
+    """The number of items that each shopper would look at without buying, with no recommender."""
     keys: Array
-    """A random key for each shopper. An item gets the same draw from it on whichever page."""
+    """A PRNG key per shopper, so that their random draw for an item is the same on any page."""
     pages: Float[Array, "members"]
     pages_clicked: Float[Array, "members"]
 
@@ -142,7 +142,7 @@ def _return_chance(people: _Buyers, visit: _BuyerState) -> Float[Array, "members
 
 
 class ShopShoppers(Compiled):
-    """A shop's simulated customers, who buy and come back at random by their fitted `Habits`."""
+    """A shop's simulated customers, who buy and come back at rates fitted to the real log."""
 
     def __init__(self, members: Numbers, habits: Habits, seed: int) -> None:
         self.members, self.habits = members, habits
@@ -168,7 +168,7 @@ class ShopShoppers(Compiled):
     def checkout(
         self, world: World, pages: Pages, did: Bool[np.ndarray, "members slots kinds"]
     ) -> tuple[dict[str, Any], Pages]:
-        """Returns a visit's basket measures, and the planned purchases that no page showed."""
+        """Returns each shopper's spend and basket counts, and planned purchases not recommended."""
         from_pages = np.where(did[..., BOUGHT], pages, EMPTY)
         listed = np.asarray(self._visit.listed)
         elsewhere = np.where((listed[..., None] == from_pages[:, None]).any(-1), EMPTY, listed)

@@ -1,4 +1,4 @@
-"""Fits the simulated viewers' preferences, ratings and traits to the shoppers' part of the log.
+"""Fits simulated viewers' preferences, ratings and traits to their own split of the log.
 
 Each model is a sum of a few features, weighted by a regression on the validation part. Each feature
 is a dot product of a user's vector and an item's, so the sum is one too.
@@ -34,13 +34,13 @@ class Preferences(NamedTuple):
     """The fitted preferences of every user."""
 
     want: DotProduct
-    """The log-odds that the user interacted with an item, against equally many negatives."""
+    """The log-odds that a user interacts with an item, fitted with one negative per positive."""
     rating: DotProduct
     rating_noise: float
     leaning: Float[Any, "users tags"]
-    """The log of a tag's share of the user's items, divided by its share of everyone's."""
+    """For each user and tag (a genre, say), log(its share of their items / its overall share)."""
     buys: Float[Any, "users"]
-    """The share of the user's items that they bought."""
+    """For each user, the share of the items that they interacted with that they bought."""
 
 
 def fit_tastes(world: World, by_popularity_alone: bool = False) -> Preferences:
@@ -58,7 +58,7 @@ def fit_tastes(world: World, by_popularity_alone: bool = False) -> Preferences:
 
 
 def taste_features(world: World, pairs: Interactions) -> list[DotProduct]:
-    """Returns the features that predict a user's items. The first two ignore the user."""
+    """Returns user-item features that predict interactions. The first two ignore the user."""
     seen, sizes = world.matrix(pairs), world.by_user(pairs.user)
     popularity = np.log1p(seen.sum(0))
     mainstream = (seen @ popularity + SHRINK * popularity[pairs.item].mean()) / (sizes + SHRINK)
@@ -70,7 +70,7 @@ def taste_features(world: World, pairs: Interactions) -> list[DotProduct]:
 
 
 def _by_tag(world: World, pairs: Interactions) -> DotProduct:
-    """Returns the feature that is a user's mean `leaning` to the tags of an item."""
+    """Returns a user-item feature: the user's mean log-lift for the item's tags, such as genres."""
     seen, sizes = world.matrix(pairs), world.by_user(pairs.user)
     usual = (seen.sum(0) @ world.has_tag + 1) / (len(pairs.user) + 1)
     leaning = np.log((seen @ world.has_tag + SHRINK * usual) / (sizes[:, None] + SHRINK) / usual)
@@ -78,7 +78,7 @@ def _by_tag(world: World, pairs: Interactions) -> DotProduct:
 
 
 def _scalars(world: World, users: Any = 1, items: Any = 1) -> DotProduct:
-    """Returns the feature that is one scalar per user times one scalar per item."""
+    """Returns the user-item feature `users[u] * items[i]`, as a dot product of width 1."""
     of_users = np.broadcast_to(users, len(world.user_ids))
     return DotProduct(of_users[:, None], np.broadcast_to(items, len(world.item_ids))[:, None])
 
@@ -119,7 +119,7 @@ def _want(
 def contrast(
     features: list[DotProduct], held: Interactions, users: Numbers, items: Numbers
 ) -> DotProduct:
-    """Fits a logistic regression with `held` as positives, and `users` and `items` as negatives."""
+    """Fits a logistic regression with `held` as positives and (`users`, `items`) as negatives."""
     table = _table(features, np.r_[held.user, users], np.r_[held.item, items])
     is_own = np.arange(len(table)) < len(held.user)
 

@@ -1,1 +1,1 @@
-"""The studies. Each module's `study` takes a `StudyContext` and returns `Findings`."""
+"""Experiments with simulated shoppers. Each `study` takes a `StudyContext` and gives `Findings`."""

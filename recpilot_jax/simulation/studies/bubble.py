@@ -1,4 +1,4 @@
-"""The filter bubble study, which asks whether lists narrow as a recommender is retrained."""
+"""The filter bubble study: do recommendations narrow as a model retrains on simulated feedback?"""
 
 from recpilot_jax.evaluation.metrics import share
 from recpilot_jax.pages.charts import line_chart
@@ -71,7 +71,7 @@ def study(context: StudyContext) -> Findings:
 
 
 def _diversity(context: StudyContext, attribute: str, lists: Pages) -> measures.Measures:
-    """Returns each list's number of values of an attribute, and the commonest one's share."""
+    """Returns how many values of `attribute` each top-k list has, and the commonest one's share."""
     columns = [tag.attribute == attribute for tag in context.world.tags]
     counts = (context.world.has_tag[:, columns][lists] * (lists >= 0)[..., None]).sum(1)
     return {

@@ -13,7 +13,7 @@ from recpilot_jax.simulation.visits import Visits
 
 VARIABLES = ("quality", "popularity", "exposure", "views", "simulated rating")
 REAL = 2
-"""The number of leading variables that come from the real log, which no simulated one can cause."""
+"""How many of the first `VARIABLES` come from the real log, so no simulated one can cause them."""
 RESAMPLES, FEWEST_ITEMS, WEAKEST = 100, 20, 0.05
 
 
@@ -97,7 +97,7 @@ def discover(
 
 
 def _by_item(context: StudyContext, visits: Visits) -> Float[np.ndarray, "items variables"]:
-    """Returns the `VARIABLES` of each item that is in the real log and was watched."""
+    """Returns each watched item's real quality and popularity, and simulated counts and rating."""
     real, shown, items = context.world.pairs, visits.shown, len(context.world.item_ids)
     users, stars = (np.bincount(real.item, weights, items) for weights in (None, real.rating))
     exposure, views, given = (

@@ -1,4 +1,4 @@
-"""The comparison study, in which the same shoppers visit each recommender."""
+"""The study that compares recommenders by having the same simulated shoppers visit each."""
 
 from recpilot_jax.simulation.context import BUILT_IN, StudyContext
 from recpilot_jax.simulation.findings import (

@@ -27,7 +27,7 @@ from recpilot_jax.simulation.world import Part
 
 LISTED, RATED = 20, 10
 TESTS = {"1:1": (1, False), "1:3": (3, False), "1:9": (9, False), "1:1 matched": (1, True)}
-"""Each test's number of negatives for each own item, and whether they match it in popularity."""
+"""For each fidelity test, the negatives per held-out item, and if they match it in popularity."""
 
 
 def study(context: StudyContext) -> Findings:
@@ -105,7 +105,7 @@ def _scores(answers: Answers, is_own: np.ndarray) -> Measures:
 def _with_ratings(
     findings: Findings, context: StudyContext, rate: Any, rng: np.random.Generator
 ) -> Findings:
-    """Adds the errors and the distribution of the shoppers' ratings, if the log has ratings."""
+    """Adds to `findings` how simulated ratings compare with the real held-out ones, if any."""
     members, parts = context.members, context.world.parts
     items, real = np.full((len(members), RATED), EMPTY), np.full((len(members), RATED), np.nan)
     for row, user in enumerate(members):

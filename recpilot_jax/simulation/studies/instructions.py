@@ -1,4 +1,4 @@
-"""The instructions study, which asks whether following shoppers' requests retains them."""
+"""The study of whether following simulated shoppers' requests, such as "less war", retains them."""
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def _retention(visits: Visits) -> list[float]:
 def _instructions(
     context: StudyContext, visits: Visits, constraints: Constraints
 ) -> dict[str, int]:
-    """Counts the instructions that shoppers gave, and those that the parser understood."""
+    """Counts shoppers' instructions, such as "less horror", and those that could be parsed."""
     given, numbers = [w for w in visits.words if "instruction" in w], context.world.item_numbers
     masks = (constraints.read(w["instruction"], [numbers[x] for x in w["page"]]) for w in given)
     return {"given": len(given), "understood": sum(mask is not None for mask in masks)}

@@ -56,24 +56,24 @@ def of_visits(visits: Visits) -> Measures:
 
 
 def ranked(rows: Mapping[str, Mapping[str, Estimate]], measure: str) -> dict[str, Estimate]:
-    """Returns each row's estimate of one measure, the highest first."""
+    """Returns each recommender's estimate of the metric `measure`, from the highest mean down."""
     estimates = ((name, row[measure]) for name, row in rows.items())
     return dict(sorted(estimates, key=lambda pair: -(pair[1]["mean"] or 0)))
 
 
 def without(measures: Measures, *earlier: Visits) -> Measures:
-    """Sets the measures to NaN for shoppers whose LLM gave no valid reply in any of the visits."""
+    """Sets to NaN the metrics of shoppers whose LLM failed to reply in any `earlier` visit."""
     is_lost = np.any([visits.measures["lost"].any(0) for visits in earlier], 0)
     return {name: np.where(is_lost, np.nan, own) for name, own in measures.items()}
 
 
 def estimates(measures: Measures, less: Mapping[str, PerUser] | None = None) -> dict[str, Estimate]:
-    """Estimates each measure's mean, or its mean paired difference from `less`."""
+    """Returns each per-shopper metric's mean and interval, after subtracting a baseline `less`."""
     return {name: estimate(own - (less[name] if less else 0)) for name, own in measures.items()}
 
 
 def truth(context: StudyContext, held: Interactions, seen: Interactions) -> list[Numbers]:
-    """Returns each shopper's real held-out items: purchases in a shop, or else those not `seen`."""
+    """Returns each shopper's relevant items in `held`: purchases in a shop, else the unseen."""
     if context.is_shop:
         bought = held.only(held.action == PURCHASE)
         return [np.unique(bought.of(user).item) for user in context.members]
@@ -83,7 +83,7 @@ def truth(context: StudyContext, held: Interactions, seen: Interactions) -> list
 def scored(
     metric: Callable[..., PerUser], ranked: Pages, wanted: Sequence[Numbers], k: int
 ) -> PerUser:
-    """Applies a metric of `evaluation.metrics` at k. A shopper with no wanted item gets NaN."""
+    """Returns each shopper's `metric`@k of `ranked` against `wanted`, or NaN with none wanted."""
     sizes, scores = np.array(list(map(len, wanted))), np.full(len(wanted), np.nan)
     if (has_items := sizes > 0).any():
         own = Truth(np.arange(has_items.sum()).repeat(sizes[has_items]), np.concatenate(wanted))
@@ -94,7 +94,7 @@ def scored(
 def requests(
     context: StudyContext, k: int, history: Interactions, seen: Interactions
 ) -> list[Request]:
-    """Returns a request for `k` items for each shopper. A viewer's excludes the items `seen`."""
+    """Returns a top-`k` request per simulated shopper. Outside a shop, `seen` items are barred."""
     seen = seen.only(slice(0)) if context.is_shop else seen
     return [
         Request(context.world, user, k, history, seen.of(user).item.tolist())

@@ -14,7 +14,7 @@ from recpilot_jax.simulation.studies.measures import Measures, estimates
 from recpilot_jax.simulation.world import Part
 
 CLOSE = 0.2
-"""A simulated mean is called close if it is within this share of the real one."""
+"""The realism study calls a simulated mean close if its relative error is at most this."""
 MEASURES = {
     "length": ("Length", "The items that a visit looks at or buys."),
     "conversion": ("Conversion", "The share of visits that buy."),
@@ -88,7 +88,7 @@ def _compared(simulated: PerUser, real: PerUser) -> dict[str, Any]:
 
 
 def _means(total: Callable[[Any], PerUser], visits: Mapping[str, Any]) -> Measures:
-    """Returns the `MEASURES` from columns with a value for each visit. `total` sums one by user."""
+    """Returns each user's conversion, basket size and so on. `total` sums visit values by user."""
     baskets, items = total(visits["basket"] > 0), total(visits["basket"])
     return {
         "length": share(total(visits["length"]), total(visits["finished"])),

@@ -1,4 +1,4 @@
-"""The report study, in which LLM shoppers judge the same candidates as a list and as a report."""
+"""The study in which LLM shoppers judge the same items as a plain list and as a buying report."""
 
 import numpy as np
 

@@ -30,7 +30,7 @@ from recpilot_jax.storage.files import write_text
 
 BEFORE, AFTER = "before", "after"
 MOST_REPLAYS, JUDGED_SHOPPERS = 8, 5000
-"""Test visits are rerun with new seeds up to MOST_REPLAYS times, to total JUDGED_SHOPPERS."""
+"""Test visits are rerun with new seeds, up to MOST_REPLAYS times, to reach JUDGED_SHOPPERS."""
 
 
 def study(context: StudyContext) -> Findings:
@@ -95,7 +95,7 @@ def study(context: StudyContext) -> Findings:
 
 
 def _mean(played: list[measures.PerUser]) -> measures.PerUser:
-    """Returns each shopper's mean of a measure over the replays, ignoring NaN."""
+    """Returns each shopper's mean of a metric over reruns with different seeds, ignoring NaN."""
     return np.ma.masked_invalid(played).mean(0).filled(np.nan)
 
 
@@ -138,7 +138,7 @@ def _verdict(
 def _curve(
     title: str, field: str, points: list[ValidationPoint], kept: ValidationPoint
 ) -> Chart | None:
-    """Plots a validation metric's change since step 0, in per cent, and marks the exported step."""
+    """Plots the per cent change in the validation metric `field` by step, marking step `kept`."""
     first = getattr(points[0], field) or 1
     changes = {point.step: 100 * (getattr(point, field) / first - 1) for point in points}
     mark = Mark(f"exported: step {kept.step}", kept.step, changes[kept.step])
