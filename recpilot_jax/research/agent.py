@@ -1,4 +1,4 @@
-"""The research agent's main loop: it gathers rows with tools, and then asks the LLM to answer.
+"""The research agent's main loop: an LLM queries a shop's data with tools, and then answers.
 
 It returns what it has found even if a budget runs out or the LLM fails.
 """
@@ -36,7 +36,7 @@ class AnswerFormat(NamedTuple):
 
     now: str
     fields: Callable[[Sequence[str], Mapping[str, Row]], Mapping[str, Any]]
-    """Builds the reply's field types from the items that it may name and the rows found."""
+    """Builds the LLM reply's field types from the allowed item ids and the tools' result rows."""
     tokens: int
 
 
@@ -53,7 +53,7 @@ PROSE = AnswerFormat(
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """A question to research, optionally for one user and about the items in `among`."""
+    """A question for the research agent, optionally for one user and about the item ids `among`."""
 
     text: str
     user: str | None = None
@@ -62,12 +62,12 @@ class Question:
     examples: Sequence[str] = ()
     """Few-shot examples of this kind of question, with their answers."""
     first_action: Action | None = None
-    """A fixed first step, which is taken before the LLM plans any."""
+    """A fixed first tool call, which the research agent makes before the LLM plans any."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Researcher:
-    """The research agent for one shop. `watch` is called with each finished step."""
+    """An LLM agent that answers questions from a shop's data. `watch` gets each finished step."""
 
     shop: ShopDatabase
     llm: Llm
@@ -79,7 +79,7 @@ class Researcher:
     watch: Callable[[ResearchStep], None] = lambda step: None
 
     async def research(self, question: Question) -> Inquiry:
-        """Returns the steps and the LLM's reply for a question, before the grounding check."""
+        """Researches a question, and returns the tool calls and the LLM's unverified reply."""
         shop, among, account = self.shop, question.among, Account(question.user or "")
         lacking = shop.catalogue.lacks(among)
         require(not lacking, f"The catalogue lacks {', '.join(f'{i!r:.40}' for i in lacking[:5])}.")
@@ -106,7 +106,7 @@ class Researcher:
         return inquiry
 
     def allowed_items(self, question: Question, rows: Mapping[str, Row]) -> Sequence[str]:
-        """Returns the items that an answer may pick: those asked about, or else those found."""
+        """Returns the item ids an answer may pick: those asked about, else those in `rows`."""
         found = self.shop.catalogue.items(row["item"] for row in rows.values() if "item" in row)
         return question.among or [item.id for item in found]
 

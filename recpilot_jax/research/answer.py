@@ -42,12 +42,12 @@ class Answer(BaseModel):
 
     @property
     def evidence(self) -> dict[str, Row]:
-        """The cited rows that the answer's sentences use."""
+        """The query result rows that the answer both cites and uses, by label, such as r7."""
         return {label: row for label, row in self.rows.items() if label not in self.unused}
 
     @property
     def found_by(self) -> dict[str, int]:
-        """The number of the step that found each row."""
+        """For each query result row's label, the number of the agent's step that found it."""
         return {label: step.number for step in self.steps for label in step.rows}
 
     @property

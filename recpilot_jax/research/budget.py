@@ -35,7 +35,7 @@ class Budget:
 
 
 def tokens_in(text: str) -> int:
-    """Estimates a text's tokens, a little above what most tokenisers give."""
+    """Estimates a text's number of LLM tokens, a little above what most tokenisers give."""
     return len(_TOKEN.findall(text))
 
 
@@ -45,7 +45,7 @@ def size_of(messages: Sequence[Message]) -> int:
 
 
 def size_of_call(messages: Sequence[Message], fields: Mapping[str, Any], tokens: int) -> int:
-    """Estimates the tokens of a whole call: the prompt, the format reminder and the reply."""
+    """Estimates an LLM call's tokens: prompt, description of reply `fields`, and reply `tokens`."""
     return size_of(messages) + tokens_in(reminder(reply_model("reply", fields))) + tokens
 
 
@@ -62,7 +62,7 @@ class BudgetedLlm:
     async def ask(
         self, name: str, messages: Sequence[Message], fields: Mapping[str, Any], tokens: int
     ) -> dict[str, Any]:
-        """Returns the LLM's reply with these fields, or raises `BudgetSpent` if over budget."""
+        """Returns the LLM's JSON reply, with `fields` as keys, or raises `BudgetSpent`."""
         size, usage = size_of_call(messages, fields, tokens), self.account.usage
         kept = min(2 * size, self.budget.context) * self.saves_for_the_answer
         if self._used + size + kept > self.budget.tokens:

@@ -1,4 +1,4 @@
-"""Runs the grounding check on the research agent's reply, and builds the final answer."""
+"""Verifies the research agent's reply against the shop's data, and builds the final answer."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -31,11 +31,11 @@ _OF_ALL = "lowest", "highest", "best", "worst"
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?")
 _TEXTS = "text", "summary", "content"
 LONGEST_VALUE = 40
-"""A cell with more characters than this is shown as a quotation, not as a value."""
+"""A query result cell with more characters than this is cited as a quotation, not as a value."""
 
 
 def checked_answer(researcher: Researcher, question: Question, inquiry: Inquiry) -> Answer:
-    """Builds the answer from a step's finding, the LLM's checked reply, or else the rows found."""
+    """Builds the research answer from a tool's sentence, the LLM's verified reply, or raw data."""
     catalogue, rows = researcher.shop.catalogue, rows_of(inquiry.seen)
     answer = Answer(
         question=question.text,
@@ -69,7 +69,7 @@ def checked_answer(researcher: Researcher, question: Question, inquiry: Inquiry)
 def _add_reply(
     answer: Answer, reply: Mapping[str, Any], picks: list[Item], sheet: FactSheet
 ) -> None:
-    """Fills an answer with the reply's sentences that pass the check, and their items and rows."""
+    """Fills `answer` with the LLM's sentences that `sheet` supports, and what they cite."""
     rows, sentences = answer.rows, list(map(Sentence.model_validate, reply["answer"]))
     cited, notes = _existing(reply["rows"], rows, MOST_CITED, "rows")
     verdicts = list(_without_dangling(sentences, judge(sheet, sentences, sheet.top)))
@@ -94,7 +94,7 @@ def _add_reply(
 def _existing(
     given: Sequence[Any], known: Collection[str], most: int, kind: str
 ) -> tuple[list[str], list[str]]:
-    """Returns the first `most` of the LLM's names that exist, and notes on the names left out."""
+    """Returns the first `most` ids in the LLM's `given` that are `known`, and notes on the rest."""
     names = list(dict.fromkeys(given))
     real = [name for name in names if name in known]
     invented = [f"{printable(name):.20}" for name in names if name not in known]
@@ -108,7 +108,7 @@ def _existing(
 def _without_dangling(
     sentences: Sequence[Sentence], verdicts: Sequence[SentenceVerdict]
 ) -> Iterator[SentenceVerdict]:
-    """Also drops a sentence that depends on a dropped one, as "It is the one to buy" would."""
+    """Yields the verdicts, also rejecting a sentence like "It is best" after a rejected one."""
     follows_a_drop = False
     for sentence, verdict in zip(sentences, verdicts, strict=False):
         opening, reference, _ = sentence.text.partition("{")
@@ -120,7 +120,7 @@ def _without_dangling(
 
 
 def _spoken_of(kept: Sequence[Sentence], sheet: FactSheet) -> tuple[set[str], set[str]]:
-    """Returns the ids that sentences refer to, and those that their claims compare them with."""
+    """Returns the ids of the items that sentences are about, and of those compared with them."""
     references = (ref for each in kept for ref in masked(each.text, sheet).references.values())
     claims = [claim for each in kept for claim in each.claims]
     subjects = {sheet.entries[c.item].id for c in claims if c.item in sheet.entries}
@@ -131,7 +131,7 @@ def _spoken_of(kept: Sequence[Sentence], sheet: FactSheet) -> tuple[set[str], se
 
 
 def _labels(kept: Sequence[Sentence], rows: Mapping[str, Row]) -> list[str]:
-    """Returns the rows that sentences refer to by label, whether or not they were cited."""
+    """Returns the labels, such as r7, of the query result rows that `kept` sentences mention."""
     braces = (text for each in kept for text in re.findall(r"\{([^{}.]*)", each.text))
     return [label for text in braces for label in re.findall(r"r\d+", text) if label in rows]
 
@@ -139,7 +139,11 @@ def _labels(kept: Sequence[Sentence], rows: Mapping[str, Row]) -> list[str]:
 def sheet_of(
     catalogue: Catalogue, rows: Mapping[str, Row], picks: Sequence[Item], among: Sequence[str]
 ) -> FactSheet:
-    """Builds an answer's facts. Superlatives cover `among`, or else the category's items found."""
+    """Builds the facts against which the LLM's answer is verified, from query `rows` and items.
+
+    A superlative is checked over the item ids `among`, or else over the items found that are in the
+    first pick's category.
+    """
     language, entries, found = Language(), {}, list[Item]()
     titles = {row["title"] for row in rows.values() if "title" in row and "item" not in row}
     by_title = {row["title"]: id for id, row in catalogue.fields.items() if row["title"] in titles}
@@ -163,7 +167,7 @@ def sheet_of(
 
 
 def _row_facts(row: Row, label: str, language: Language) -> dict[str, Fact]:
-    """Turns a row's cells into facts: numbers, short values, and long texts that can be quoted."""
+    """Turns a query result row into citable facts: numbers, short values and quotable texts."""
     numbers, texts = {}, {}
     quoted = REVIEW if "review" in row or "rating" in row else DESCRIPTION
     for name, text in row.items():

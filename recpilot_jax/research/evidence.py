@@ -1,4 +1,4 @@
-"""Finds reviews to quote for a report's picks. The LLM chooses them, and code quotes them.
+"""Finds reviews to quote for a report's recommended items. The LLM chooses, and code quotes.
 
 No check could tell whether a paraphrase keeps a review's sense, so a shopper is shown none.
 """
@@ -28,7 +28,7 @@ _CITED_REVIEWS = AnswerFormat(
 
 
 class ReviewEvidence:
-    """The report agent's source of reviews, backed by the research agent.
+    """Finds reviews for a shopper's report to quote, by running the research agent on each item.
 
     It is told nothing about the shopper, so its result for an item is reused in every report.
     """
@@ -89,7 +89,7 @@ class ReviewEvidence:
             self._found[item.id] = sample.model_copy(update={"quotes": quotes})
 
     def _quotes(self, item: Item, cited: Sequence[Row]) -> list[Quote]:
-        """Reads the cited reviews of an item from the database again.
+        """Re-reads from the database those reviews of `item` that the LLM cited.
 
         A query can make up any row, so only a review's number is trusted, and only for this item.
         """

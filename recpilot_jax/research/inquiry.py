@@ -20,7 +20,7 @@ TOKENS_A_STEP, TOKENS_A_VERDICT = 160, 20
 MOST_REPEATS = 2
 """The agent stops searching once this many of its steps have repeated an earlier one."""
 OBSERVATIONS_IN_A_CONTEXT = 6
-"""One step's rows may fill the LLM's context window divided by this number."""
+"""One tool result may fill the LLM's context window divided by this number."""
 
 
 class Action(NamedTuple):
@@ -52,9 +52,9 @@ class Inquiry:
         self.sees_every_branch = False
         self.reply: dict[str, Any] | None = None
         self.answering: ResearchStep | None = None
-        """The step whose result the LLM chose as the answer, in place of writing one."""
+        """The step whose one-sentence tool result the LLM chose as the answer, if it chose one."""
         self.partial: str | None = None
-        """Why the search, or the reply, was cut short."""
+        """Why the research was cut short, such as a spent budget, or None if it was not."""
         self.failure: str | None = None
         """The error message, if the LLM failed."""
         self.assumed: list[str] = []
@@ -62,7 +62,7 @@ class Inquiry:
 
     @property
     def seen(self) -> list[ResearchStep]:
-        """The steps that the LLM is shown: the current branch, or else every branch."""
+        """The agent's steps that the LLM's prompt shows: the current branch, or every branch."""
         return self.tree.steps if self.sees_every_branch else self.tree.path()
 
     async def within(self, share: float, work: Awaitable[None]) -> bool:
@@ -86,7 +86,10 @@ class Inquiry:
         return True
 
     async def propose(self, count: int = 1, now: str = prompts.STEP) -> list[Action]:
-        """Asks the LLM for up to `count` next steps. It must use a tool before it finishes."""
+        """Asks the LLM, by the instruction `now`, for up to `count` alternative next tool calls.
+
+        It may propose to finish only after it has used a tool.
+        """
         count = min(count, self._steps_left())
         if await self._has_enough():
             return [Action("", FINISH)]
@@ -103,7 +106,7 @@ class Inquiry:
         return list({(m["tool"], m["input"]): Action(**m) for m in reply["steps"]}.values())
 
     async def act(self, after: int, action: Action) -> ResearchStep:
-        """Runs a tool call, and adds it to the tree as a child of step `after` and as the tip."""
+        """Runs a tool call, and records it as a child of step `after` and as the current step."""
         self._steps_left()
         self.tree.tip = after
         step = ResearchStep(number=len(self.tree.steps) + 1, after=after, tool=action.tool)
@@ -123,7 +126,7 @@ class Inquiry:
         return step
 
     async def vote(self, steps: Sequence[ResearchStep]) -> ResearchStep:
-        """Asks the LLM which of several sibling steps is best, and continues from that one."""
+        """Asks the LLM which of several alternative tool calls is best, and continues from it."""
         numbers = tuple(step.number for step in sorted(steps, key=lambda step: step.failed))
         self.tree.tip = numbers[0]
         if numbers[1:]:
@@ -133,11 +136,11 @@ class Inquiry:
         return self.tree.steps[self.tree.tip - 1]
 
     async def is_promising(self) -> bool:
-        """Asks the LLM whether the last step helps to answer the question."""
+        """Asks the LLM whether the latest tool call helps to answer the question."""
         return bool(await self._verdict("judge", prompts.JUDGE, "helps", (True, False)))
 
     async def wants_alternative(self) -> bool:
-        """Asks the LLM whether another line of thought would beat the last step."""
+        """Asks the LLM whether another line of thought would beat its latest tool call."""
         self._steps_left()
         if await self._has_enough():
             return False
@@ -174,7 +177,7 @@ class Inquiry:
         tokens: int,
         seen: Sequence[ResearchStep] | None = None,
     ) -> dict[str, Any]:
-        """Shows the LLM the steps and the instruction `now`, and returns its reply.
+        """Prompts the LLM with the agent's steps and the instruction `now`, and returns its reply.
 
         Steps are summarised until the prompt fits the context: abandoned ones first, oldest first.
         """
@@ -202,7 +205,7 @@ class Inquiry:
         options: tuple[int, ...],
         seen: Sequence[ResearchStep] | None = None,
     ) -> int:
-        """Asks the LLM to choose an option. An invalid reply counts as the first option."""
+        """Asks the LLM to pick one of `options` for the question `now`. Invalid means the first."""
         kind = bool if isinstance(options[0], bool) else Literal[options]
         try:
             return (await self.ask(name, now, {field: kind}, TOKENS_A_VERDICT, seen))[field]
@@ -212,7 +215,7 @@ class Inquiry:
             return options[0]
 
     async def _observe(self, step: ResearchStep) -> None:
-        """Runs a step's tool, and stores in the step as many of the rows as fit."""
+        """Runs a step's tool, and stores in the step as many result rows as fit in the prompt."""
         if step.tool == FINISH:
             return
         self._refuse_a_repeat(step)
@@ -231,7 +234,7 @@ class Inquiry:
         step.query, step.stated = found.query, list(step.rows)[:stated]
 
     def _refuse_a_repeat(self, step: ResearchStep) -> None:
-        """Raises an error with advice for the LLM, if it has already seen this call's result."""
+        """Raises an error with advice for the LLM if `step` repeats a tool call that it can see."""
         for earlier in self.seen:
             is_same = (earlier.tool, earlier.input) == (step.tool, step.input)
             if is_same and (earlier.failed or earlier.summary is None):
@@ -241,7 +244,7 @@ class Inquiry:
                 raise RecPilotError(f"Step {earlier.number} did just that{advice}")
 
     def _open_tools(self) -> list[str]:
-        """Returns the tools that the LLM may call. One that was just repeated is left out once."""
+        """Returns the tools that the LLM may call next: all but one that it just repeated."""
         resting = [step.tool for step in self.tree.steps[-1:] if step.number in self._repeats]
         return [name for name in self._tools if name not in resting]
 

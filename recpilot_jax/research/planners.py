@@ -1,4 +1,4 @@
-"""RecMind's four planners, which decide the order in which the research agent explores steps.
+"""The RecMind paper's four planners, which order the research agent's tool calls.
 
 Each returns with `tree.tip` at the last step of the branch that it chose.
 """
@@ -15,13 +15,13 @@ WIDTH = 2
 
 
 async def chain_of_thought(inquiry: Inquiry) -> None:
-    """Takes one step after another, until the LLM chooses to finish."""
+    """Makes one tool call after another, until the LLM chooses to finish."""
     while (await _next_step(inquiry)).tool != FINISH:
         pass
 
 
 async def breadth_first(inquiry: Inquiry) -> None:
-    """Takes every proposed step, and continues from the one that wins the LLM's vote."""
+    """Runs all the tool calls that the LLM proposes, and continues from the one it votes best."""
     while True:
         after = inquiry.tree.tip
         steps = [await inquiry.act(after, action) for action in await inquiry.propose(WIDTH)]
@@ -30,7 +30,7 @@ async def breadth_first(inquiry: Inquiry) -> None:
 
 
 async def depth_first(inquiry: Inquiry) -> None:
-    """Follows each step that the LLM finds helpful, and backtracks if no next step is."""
+    """Follows each tool call that the LLM finds helpful, and backtracks if no next one is."""
 
     async def finishes_from(after: int) -> bool:
         for action in await inquiry.propose(WIDTH):
@@ -48,7 +48,7 @@ async def depth_first(inquiry: Inquiry) -> None:
 
 
 async def self_inspiring(inquiry: Inquiry) -> None:
-    """Lets the LLM try an alternative after each step, with every branch kept in the prompt."""
+    """Lets the LLM try an alternative after each tool call, with all branches in the prompt."""
     inquiry.sees_every_branch = True
     while (step := await _next_step(inquiry)).tool != FINISH:
         if await inquiry.wants_alternative():

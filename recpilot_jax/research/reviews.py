@@ -14,7 +14,7 @@ from recpilot_jax.errors import RecPilotError, require
 
 @dataclasses.dataclass(frozen=True)
 class Reviews:
-    """A source of reviews, with the names of its columns where they are not the usual ones."""
+    """A file or table of product reviews, with its column names if they are not the usual ones."""
 
     data: Any
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -24,7 +24,7 @@ class Reviews:
 def read_reviews(
     database: Database, reviews: Reviews | None, layout: LogFormat, options: ReadOptions
 ) -> int:
-    """Loads reviews into the table `written`, without empty ones, and counts the broken rows."""
+    """Loads non-empty reviews into the SQL table `written`, and returns the count of bad rows."""
     database.execute("""CREATE TABLE written (
         "user" VARCHAR, item VARCHAR, rating FLOAT, summary VARCHAR, text VARCHAR, row BIGINT)""")
     if not reviews:

@@ -21,7 +21,7 @@ LONGEST_QUERY = 4000
 
 @dataclasses.dataclass(frozen=True)
 class SqlLimits:
-    """The most time, memory and result rows that one query may have."""
+    """The most time, memory and result rows that one of the LLM's SQL queries may have."""
 
     seconds: float = 10
     megabytes: int = 1000
@@ -34,7 +34,7 @@ class SqlLimits:
 
 
 async def run_query(query: str, tables: Tables, limits: SqlLimits) -> list[Row]:
-    """Returns a query's rows, with one row past the limit if there are more."""
+    """Runs SQL in a sandbox, and returns up to `limits.rows` + 1 rows, so that a cut shows."""
     require(len(query) <= LONGEST_QUERY, f"A query may have {LONGEST_QUERY:,} characters.")
     order = {
         "query": re.sub(r"^```(sql)?|```$", "", query),
@@ -80,7 +80,7 @@ def _with_advice(error: str, tables: Tables) -> str:
 
 
 def cells_of(names: Sequence[str], values: Sequence[object]) -> Row:
-    """Turns a row into text cells by column, each on one line and cut to length, without nulls."""
+    """Turns a query result row into one-line, truncated texts by column name, without nulls."""
     cells: Row = {}
     for place, (name, value) in enumerate(zip(names, values, strict=True)):
         if value is not None:

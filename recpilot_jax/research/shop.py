@@ -32,15 +32,15 @@ MOST_COLUMNS = 40
 
 
 class Tables(NamedTuple):
-    """The database files that a query may read, and a description of their tables."""
+    """The DuckDB files that the LLM's SQL may read, and a description of their tables."""
 
     files: Sequence[Path]
     columns: Mapping[str, Mapping[str, str]]
-    """Each table's columns, with their types."""
+    """For each SQL table that the LLM may query, its columns' names and SQL types."""
     units: Mapping[str, str]
     """The unit of each column of the table `items` that has one."""
     described: Mapping[str, Mapping[str, TableColumn]]
-    """For each table, the kinds and values of its non-empty columns, for the `lookup` tool."""
+    """For each SQL table, the kinds and values of its non-empty columns, to build filters from."""
 
 
 def read_sources(
@@ -50,7 +50,7 @@ def read_sources(
     layout: LogFormat,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> int:
-    """Loads any log into `events` and the reviews into `written`, and counts the broken rows."""
+    """Loads any log and reviews into the SQL tables `events` and `written`. Counts bad rows."""
     broken = 0
     if log is not None:
         broken = read_log(database, log, layout, ACTIONS, options, RATING_COLUMNS).bad_rows
@@ -58,7 +58,7 @@ def read_sources(
 
 
 class ShopDatabase:
-    """The research agent's view of a shop, built on the tables that `read_sources` has loaded."""
+    """A shop's catalogue, events and reviews, as SQL tables that the research agent may query."""
 
     def __init__(self, database: Database, catalogue: Catalogue) -> None:
         self.database, self.catalogue, self._numbers = database, catalogue, itertools.count()
@@ -83,7 +83,7 @@ class ShopDatabase:
 
     @functools.cached_property
     def shared(self) -> Tables:
-        """The tables that every question may read, which name no user."""
+        """The SQL tables that name no user, which any question may read, such as `items`."""
         queries = {"items": "FROM items"}
         if self.database.rows("FROM duckdb_views WHERE view_name = 'events'"):
             queries["popularity"] = f"""SELECT item, any_value(title) AS title,
@@ -97,7 +97,7 @@ class ShopDatabase:
 
     @contextlib.contextmanager
     def tables(self, user: str | None, among: Sequence[str] = ()) -> Iterator[Tables]:
-        """Yields the tables for one question: the shared ones, the user's and the candidates."""
+        """Yields a question's SQL tables: the public ones, `user`'s, and the items in `among`."""
         queries = {}
         if user is not None:
             where = f'WHERE "user" = {literal(user)}'
@@ -184,7 +184,7 @@ def _columns(catalogue: Catalogue) -> Iterator[_SqlColumn]:
 
 
 def _compared(catalogue: Catalogue, items: Sequence[Item], name: str) -> Iterator[_SqlColumn]:
-    """Yields the column of a comparable attribute.
+    """Yields the SQL column for the catalogue attribute `name`, as numbers where it is numeric.
 
     Values such as "from 349", or those in a rarer unit, are kept as text in a second column.
     """

@@ -25,11 +25,11 @@ SETTINGS: dict[str, Any] = {
 
 
 class Refused(Exception):
-    """A SQL query is not allowed. The message is shown to the LLM."""
+    """The LLM's SQL query is not allowed. The message is shown to the LLM."""
 
 
 def locked_connection(files: list[str], memory: int) -> duckdb.DuckDBPyConnection:
-    """Attaches the files read-only, and then disables external access and locks the settings."""
+    """Opens DuckDB `files` read-only, and then disables external access and locks the settings."""
     connection = duckdb.connect(config=SETTINGS | {"memory_limit": f"{memory // 2}B"})
     for number, file in enumerate(files):
         quoted = file.replace("'", "''")
@@ -76,7 +76,7 @@ def _checked(connection: duckdb.DuckDBPyConnection, query: str, tables: list[str
 def run(
     query: str, files: list[str], tables: list[str], rows: int, memory: int, seconds: float
 ) -> dict[str, Any]:
-    """Limits this process and runs the query. Returns its columns and rows, or else an error."""
+    """Limits this process's memory and CPU, and runs the SQL. Returns its result or an error."""
     import resource  # The parent imports this file too, and Windows has no such module.
 
     # DuckDB's own memory limit does not count strings and lists. The CPU limit ends a worker whose

@@ -14,7 +14,7 @@ MOST_PARTS, ROWS_A_PART, LONGEST_SUMMARY = 3, 3, 300
 
 
 def first_rows(rows: Mapping[str, Row], tokens: int) -> dict[str, Row]:
-    """Returns the first rows that fit in `tokens`. A first row that is too long loses cells."""
+    """Returns the first query result rows that fit in `tokens`. A long first one loses cells."""
     kept: dict[str, Row] = {}
     for label, row in rows.items():
         while not kept and tokens_in(line(label, row)) > tokens:
@@ -29,7 +29,7 @@ def first_rows(rows: Mapping[str, Row], tokens: int) -> dict[str, Row]:
 async def of_rows(
     llm: BudgetedLlm, question: str, rows: Mapping[str, Row]
 ) -> tuple[str, dict[str, Row], int]:
-    """Summarises rows. Returns the summary, the rows that it cites, and how many were read."""
+    """Has the LLM summarise query results. Returns the text, the rows cited and the count read."""
     left, summaries, cited = dict(rows), list[str](), dict[str, Row]()
     while left and len(summaries) < MOST_PARTS:
         part = first_rows(left, (llm.budget.context - tokens_in(question)) * 2 // 3)
@@ -43,7 +43,7 @@ async def of_rows(
 
 
 async def of_step(llm: BudgetedLlm, question: str, step: ResearchStep) -> str:
-    """Has the LLM summarise an old step. With no rows or no valid reply, it is truncated."""
+    """Has the LLM summarise an old tool result, or truncates it if it has no rows or that fails."""
     shown = prompts.shown(step)
     summary = " ".join(shown["observation"])
     if step.rows:

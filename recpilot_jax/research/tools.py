@@ -1,4 +1,4 @@
-"""The research agent's tools. Each takes text and returns rows, or raises `RecPilotError`."""
+"""The research agent's tools. Each takes text and returns result rows, or raises an error."""
 
 import asyncio
 import dataclasses
@@ -28,13 +28,13 @@ class Search(Protocol):
 
 
 class ToolResult(NamedTuple):
-    """The rows that one of the research agent's tools returned."""
+    """The result of one of the research agent's tool calls, as rows of a table."""
 
     rows: list[Row]
     query: str = ""
-    """The SQL that the `lookup` tool generated and ran."""
+    """The SQL that was generated and run, if the tool was `lookup`, and otherwise ""."""
     finding: Callable[[int], tuple[str, int]] = lambda count: ("", 0)
-    """Maps the number of rows kept to a sentence on them, and the number that it covers."""
+    """Given how many result rows are kept, returns a sentence on them and how many it covers."""
     note: str = ""
 
 
@@ -45,13 +45,13 @@ class Tool(NamedTuple):
     find: Callable[[str], Awaitable[ToolResult]]
     most_rows: int
     fix: Callable[[str], str] = lambda input: "Give it other words, or use another tool."
-    """Given an input that failed, returns advice for the LLM on what to do instead."""
+    """Given a tool input that failed, returns advice for the LLM on what to do instead."""
     is_summarised: bool = False
-    """Whether the LLM sees a summary and the rows that it cites, in place of all the rows."""
+    """Whether the LLM sees a summary of this tool's result and the rows cited, not every row."""
 
 
 def table_tools(tables: Tables, limits: SqlLimits, search: Search) -> dict[str, Tool]:
-    """Returns the tools `sql`, `search` and `summarise`."""
+    """Returns the research agent's tools `sql`, `search` and `summarise`, by name."""
     many = dataclasses.replace(limits, rows=max(limits.rows, SUMMARISED_ROWS))
 
     async def sql(query: str, limits: SqlLimits = limits) -> ToolResult:

@@ -1,11 +1,11 @@
-"""The tree of steps that the research agent took, and the rows that they found."""
+"""The tree of tool calls (steps) that the research agent made, and their result rows."""
 
 from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
 Row = dict[str, str]
-"""One row of a tool's result, as text by column name."""
+"""One row of the result of a research agent's tool, as text by column name."""
 ROOT, FINISH = 0, "finish"
 
 
@@ -34,10 +34,10 @@ class Tree:
     def __init__(self) -> None:
         self.steps: list[ResearchStep] = []
         self.tip = ROOT
-        """The number of the last step on the branch that is being followed."""
+        """The number of the agent's current step: the last on the branch that it is following."""
 
     def path(self) -> list[ResearchStep]:
-        """Returns the steps on the current branch, from the first to `tip`."""
+        """Returns the agent's steps on the current branch, from the first to the current one."""
         path, number = [], self.tip
         while number != ROOT:
             path.append(self.steps[number - 1])
@@ -45,7 +45,7 @@ class Tree:
         return path[::-1]
 
     def labelled(self, rows: list[Row]) -> dict[str, Row]:
-        """Gives new rows labels such as r7, continuing from those that earlier steps used."""
+        """Labels a tool's result rows r7, r8 and so on, continuing from earlier steps' labels."""
         used = [int(label[1:]) for step in self.steps for label in step.rows]
         return {f"r{number}": row for number, row in enumerate(rows, max(used, default=0) + 1)}
 
@@ -55,5 +55,5 @@ def rows_of(steps: Sequence[ResearchStep]) -> dict[str, Row]:
 
 
 def line(label: str, row: Row) -> str:
-    """Formats a labelled row as one line, for the LLM's prompt and the terminal."""
+    """Formats a tool's result row, with its label such as r7, as one line of text."""
     return f"{label}: " + "; ".join(f"{name}={text}" for name, text in row.items())

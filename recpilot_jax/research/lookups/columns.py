@@ -1,4 +1,4 @@
-"""Describes the tables and columns that the `lookup` tool can query."""
+"""Describes the tables and columns that the research agent's `lookup` tool can query."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -12,16 +12,16 @@ SPLIT = r"string_split_regex({}, '\s*[|;]\s*')"
 """SQL for the values of a cell that may hold several, such as a film's genres."""
 _POPULARITY = """(SELECT item, coalesce(buyers, 0) AS buyers, coalesce(ratings, 0) AS ratings,
     mean_rating FROM (SELECT item FROM items) LEFT JOIN popularity USING (item))"""
-"""The table `popularity`, with zeros for the items that have no events."""
+"""SQL for the table of each item's buyers and ratings, with zeros for items that have no events."""
 
 
 class TableColumn(NamedTuple):
-    """A non-empty column that the `lookup` tool can filter, sort or show."""
+    """A non-empty SQL column that the research agent's `lookup` tool can filter, sort or show."""
 
     name: str
     kind: Kind
     values: Sequence[str] = ()
-    """The distinct values of a categorical or graded column."""
+    """The distinct values of a categorical column, or of one with grades such as A to G."""
     span: tuple[float, float] = (0, 0)
     """The minimum and the maximum of a numeric column."""
 
@@ -35,7 +35,7 @@ class TableColumn(NamedTuple):
 
 
 class JoinedTable(NamedTuple):
-    """A table that the `lookup` tool can query, joined with the catalogue's columns."""
+    """A SQL table that the research agent can look things up in, joined with the catalogue."""
 
     name: str
     sql: str
@@ -66,7 +66,7 @@ def described(
 
 
 def sources_of(tables: Mapping[str, Mapping[str, TableColumn]]) -> dict[str, JoinedTable]:
-    """Joins each table to `items`, and `popularity` to the items. A table's own column wins."""
+    """Joins catalogue columns to each table, and popularity to item tables. Its own columns win."""
     sources = {}
     for name, columns in tables.items():
         other = "popularity" if name in ("items", "candidates") else "items"

@@ -1,4 +1,4 @@
-"""Narrows the `lookup` tool's options by the English keywords in a question.
+"""Uses a question's English keywords to narrow the SQL options from which an LLM chooses.
 
 A small LLM mostly copies its last example, so it needs few options. Where no keyword applies, every
 option stays. The patterns for comparatives and attributes come from the grounding check.
@@ -60,7 +60,7 @@ _AGGREGATES = {
 
 
 class Cues:
-    """The keywords of one question, which say which table, sort order and output it wants."""
+    """The keywords of a shopper's question, which hint at the SQL table, order and output."""
 
     def __init__(self, question: str, catalogue: Catalogue) -> None:
         self._text, self._catalogue = question.replace("\u2019", "'"), catalogue
@@ -73,7 +73,7 @@ class Cues:
         return bool(pattern(words).search(self._text))
 
     def tables(self, names: Collection[str]) -> list[str]:
-        """Returns the tables that the question can mean. Any `candidates` replaces `items`."""
+        """Returns the SQL tables the question can mean. A `candidates` table replaces `items`."""
         is_mine, of_reviews = self._says(_MINE), self._says(_REVIEWS)
         called = {
             "candidates": self._says(_THESE),
@@ -85,7 +85,7 @@ class Cues:
         return [name for name in known if called.get(name)] or known
 
     def readings(self, mention: Mention, columns: Sequence[TableColumn]) -> Mention:
-        """Narrows a phrase's possible filters: an action by the verb, a number by nearby words."""
+        """Narrows the SQL filters a phrase can mean: an action by verb, a number by its context."""
         if mention[0].column == "action":
             verbs = [action for action, words in _ACTIONS.items() if self._says(words)][:1]
             return [f for f in mention if f.option.split()[-1] in verbs] or mention
@@ -106,7 +106,7 @@ class Cues:
         columns: Sequence[TableColumn],
         filtered: Collection[str],
     ) -> Mapping[str, SortOrder | None]:
-        """Returns the sort orders that the question can mean, given the `filtered` columns."""
+        """Narrows the ORDER BY `options` by the question's words and the `filtered` columns."""
         columns = [c for c in columns if c.kind == "number" or c.name not in filtered]
         ends = [end for end, words in _TIMES.items() if self._says(words)]
         wanted = [x for x, o in options.items() if o and o.end in ends]
@@ -127,7 +127,7 @@ class Cues:
         filtered: Collection[str],
         is_ordered: bool,
     ) -> Mapping[str, Projection]:
-        """Returns the outputs that the question can mean, by words such as "total"."""
+        """Narrows the `options` for what a query selects, by question words such as "total"."""
         every = self._named(columns)
         named = [name for name in every if name not in filtered]
         by_kind = [f"count by {name}" for name in named if f"count by {name}" in options]
@@ -146,7 +146,7 @@ class Cues:
         return _only(options, named)
 
     def _degrees(self) -> list[Degree]:
-        """Returns the question's comparing words. Of two that overlap, the longer is kept."""
+        """Finds words such as "cheaper" in the question. Of two that overlap, the longer wins."""
         found = [
             (match.span(), degree)
             for degree in vocabulary("en").degrees
@@ -193,5 +193,5 @@ class Cues:
 
 
 def _only(options: Mapping[str, Option], wanted: Iterable[str]) -> Mapping[str, Option]:
-    """Returns the wanted options, or all if none of those exists."""
+    """Returns the entries of `options` whose keys are in `wanted`, or all of them if none is."""
     return {name: options[name] for name in wanted if name in options} or options

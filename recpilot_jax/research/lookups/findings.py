@@ -1,6 +1,6 @@
-"""States the result of a `lookup` query in a sentence, which also says what was looked up.
+"""States a SQL query's result in a sentence, which also says what was looked up.
 
-Code writes it from the rows, so it is true of them even if the query misread the question.
+Code writes it from the result rows, so it is true even if the query misread the question.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,13 +24,13 @@ _LABELS = {"time": "date", "buyers": "number of buyers", "ratings": "number of r
 
 
 class FindingWriter:
-    """Words the result of one `lookup` query. `units` has the unit of each catalogue column."""
+    """States one SQL query's result in a sentence. `units` has each catalogue column's unit."""
 
     def __init__(self, look_up: LookUp, units: Mapping[str, str]) -> None:
         self._look_up, self._units, self._language = look_up, units, Language()
 
     def __call__(self, rows: Sequence[Row]) -> tuple[str, int]:
-        """Returns a sentence on the rows, which may be empty, and how many of them it covers."""
+        """Returns a sentence (or "") on a query's result rows, and how many of them it covers."""
         (column, aggregate), subject = self._look_up.show, self._subject()
         if not rows:
             return f"Nothing is among {subject}.", 0
@@ -79,7 +79,7 @@ class FindingWriter:
         return self._look_up.source.name == "items" and [g[0].column for g in groups] == ["item"]
 
     def _subject(self) -> str:
-        """Says which rows were read, as in "the items with the brand Brulo and price under 500"."""
+        """Words the query's table and filters, as in "the items with price under 500"."""
         rows, groups = _ROWS[self._look_up.source.name], self._look_up.conditions
         if self._is_of_named_items() and groups[0][1:]:
             return "the items that you name"

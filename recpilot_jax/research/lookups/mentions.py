@@ -15,7 +15,7 @@ from recpilot_jax.research.lookups.columns import SPLIT, JoinedTable, TableColum
 
 MOST_MENTIONS, LONGEST_NAME, MOST_NAMESAKES, MOST_NUMBER_COLUMNS = 6, 24, 20, 8
 MARGIN = 3
-"""A number in a question can refer to a column if it is within this factor of its range."""
+"""A question's number may filter a column if it is within this factor of the column's range."""
 _WORD = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?[^\W_]*|[^\W_]+")
 _NEGATION = re.compile(r"(?i)\b(?:no[nt]?|without|except|besides|other than|apart from)\b|n't")
 _SMALL_NUMBERS = "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"
@@ -30,11 +30,11 @@ class Filter(NamedTuple):
     column: str = ""
     sql: str = ""
     words: str = ""
-    """The filter as the result's sentence words it, as in `price under 500`."""
+    """The SQL filter in plain words, for the answer's sentence, as in `price under 500`."""
     is_alternative: bool = False
-    """Whether two such filters on one column are joined by OR, as two brands are."""
+    """Whether this filter is ORed with others on its column, as two brands are, and not ANDed."""
     limit: int = 0
-    """If not 0, the phrase asks for this many rows, as in "top 3", and filters nothing."""
+    """The SQL LIMIT if the question's phrase is one like "top 3", which filters nothing, or 0."""
     sign: str = ""
     written: str = ""
     """For a numeric filter, the number as the question writes it. `sign` is its operator."""
@@ -42,11 +42,11 @@ class Filter(NamedTuple):
 
 NO_FILTER = Filter("none")
 Mention = Sequence[Filter]
-"""The filters that one phrase of a question can mean, of which the LLM chooses one."""
+"""The SQL filters that one phrase of a shopper's question can mean. The LLM chooses one."""
 
 
 class _QuestionWords:
-    """A question's words. Each is used by at most one filter phrase."""
+    """A question's words, tracking which are already matched to a SQL filter, so none is reused."""
 
     def __init__(self, text: str) -> None:
         self.words: list[str] = _WORD.findall(text)
@@ -55,7 +55,7 @@ class _QuestionWords:
         self._free = [True] * len(self.words)
 
     def spans(self, longest: int) -> Iterator[slice]:
-        """Yields the runs of words that are not yet taken, the longest first."""
+        """Yields slices of up to `longest` words not yet matched to a filter, the longest first."""
         for length in range(min(longest, len(self.words)), 0, -1):
             for start in range(len(self.words) - length + 1):
                 if all(self._free[start : start + length]):
@@ -66,7 +66,7 @@ class _QuestionWords:
 
 
 def mentions_in(text: str, source: JoinedTable, catalogue: Catalogue) -> list[Mention]:
-    """Returns the possible filters for each phrase of a question that names a value or an item."""
+    """Returns the possible SQL filters for each phrase of `text` that names a value or an item."""
     question = _QuestionWords(text)
     values = _values_by_stems(source, catalogue)
     items = list(_items(question, catalogue, values))
@@ -90,7 +90,7 @@ def stems(text: str) -> tuple[str, ...]:
 def _values_by_stems(
     source: JoinedTable, catalogue: Catalogue
 ) -> dict[tuple[str, ...], list[tuple[TableColumn, str]]]:
-    """Indexes the columns' values by stems. A category is also found by one word, as "washer"."""
+    """Indexes a table's values by word stems. A category is also found by one word, as "washer"."""
     index: dict[tuple[str, ...], list[tuple[TableColumn, str]]] = {}
     for column in source.columns.values():
         for value in column.values:
@@ -109,7 +109,7 @@ def _values_by_stems(
 def _items(
     question: _QuestionWords, catalogue: Catalogue, values: Container[tuple[str, ...]]
 ) -> Iterator[Mention]:
-    """Finds items by their ids, and by words of their titles that look like a name."""
+    """Yields a SQL filter for each item that the question names, by id or by words of its title."""
 
     def is_name(place: int) -> bool:
         word = question.words[place]
@@ -152,7 +152,7 @@ def _values(
     columns: Sequence[TableColumn],
     values: dict[tuple[str, ...], list[tuple[TableColumn, str]]],
 ) -> Iterator[Mention]:
-    """Finds values such as brands, and the names of yes-or-no columns."""
+    """Yields SQL filters for the values, such as brands, and yes/no columns named in a question."""
     features = {stems(c.words): c for c in columns if c.kind == "yes_no"}
     features |= {(key[-1][:-3],): c for key, c in features.items() if key[-1].endswith("ing")}
     usable = {column.name for column in columns}
@@ -196,7 +196,7 @@ def _dates(question: _QuestionWords, columns: Sequence[TableColumn]) -> Iterator
 
 
 def _numbers(question: _QuestionWords, columns: Sequence[TableColumn]) -> Iterator[Mention]:
-    """Finds numeric filters: on the column named after a number, or else on any that it fits."""
+    """Yields SQL filters for a question's numbers, on the column named next or any in range."""
     numeric = [column for column in columns if column.kind == "number"]
     for span in question.spans(1):
         word, before = question.words[span.start].casefold(), question.words[span.start - 1]

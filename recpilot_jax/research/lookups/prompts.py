@@ -1,4 +1,4 @@
-"""The prompts of the `lookup` tool's two LLM calls, which choose the table and then the options.
+"""The prompts by which an LLM builds a SQL query: it picks a table, and then filters and output.
 
 Their examples are of an imaginary camping shop and never change, so a server can cache them.
 """

@@ -1,4 +1,4 @@
-"""The `lookup` tool's options for sorting and output, and the SQL that they generate."""
+"""The ORDER BY and SELECT options that an LLM may choose for a query, and the resulting SQL."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from recpilot_jax.research.lookups.columns import SPLIT, JoinedTable, TableColum
 from recpilot_jax.research.lookups.mentions import Filter
 
 MATCHES, TIES = "look-up matches", "look-up ties"
-"""Extra result columns that count the matching and the tied rows. The LLM is not shown them."""
+"""The names of extra result columns, hidden from the LLM, that count matching and tied rows."""
 _ENDS = {"number": ("lowest", "highest"), "grade": ("best", "worst"), "time": ("first", "last")}
 
 
@@ -29,11 +29,11 @@ class SortOrder(NamedTuple):
 
 
 class Projection(NamedTuple):
-    """What a `lookup` query returns: the rows' titles, a column, or an aggregate."""
+    """What a SQL query built by the LLM selects: item titles, one column, or an aggregate."""
 
     column: TableColumn | None = None
     aggregate: str = ""
-    """The aggregate, if any: `count`, `average`, `total` or `count by`."""
+    """The query's aggregate: `count`, `average`, `total`, `count by` (a GROUP BY), or ""."""
 
 
 def orders(columns: Iterable[TableColumn]) -> dict[str, SortOrder | None]:
@@ -51,7 +51,7 @@ def shows(columns: Sequence[TableColumn]) -> dict[str, Projection]:
 
 
 class LookUp(NamedTuple):
-    """A query as the LLM chose it: a table, filters, a sort order and an output."""
+    """A SQL query as the LLM chose it: a table, filters, a sort order and what to select."""
 
     source: JoinedTable
     filters: Sequence[Filter]
@@ -60,7 +60,7 @@ class LookUp(NamedTuple):
 
     @property
     def limit(self) -> int:
-        """The number of rows that the question asks for, or 0."""
+        """The number of result rows that the question asks for, as in "top 3", or else 0."""
         return max((f.limit for f in self.filters), default=0)
 
     @property

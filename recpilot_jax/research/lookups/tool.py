@@ -1,4 +1,4 @@
-"""The `lookup` tool, which has the LLM choose a table and then options that are valid for it."""
+"""The research agent's `lookup` tool: an LLM picks a table and options, and code writes the SQL."""
 
 import dataclasses
 import re
@@ -19,13 +19,13 @@ from recpilot_jax.research.shop import ShopDatabase, Tables
 from recpilot_jax.research.tools import Tool, ToolResult
 
 MOST_ROWS, FIRST_ROWS = 10, 3
-"""A look-up returns up to MOST_ROWS rows. A sorted one returns FIRST_ROWS, and any ties."""
+"""A `lookup` query returns up to MOST_ROWS rows, or if sorted the FIRST_ROWS and any ties."""
 TOKENS_A_TABLE, TOKENS_A_MENTION, TOKENS_AN_ENDING = 20, 60, 60
 
 
 @dataclasses.dataclass(frozen=True)
 class LookUps:
-    """Runs the `lookup` tool for one question."""
+    """The research agent's `lookup` tool, which builds SQL from an LLM's choices and runs it."""
 
     shop: ShopDatabase
     tables: Tables
