@@ -1,1 +1,1 @@
-"""Writes shoppers' decision reports from a model's recommendations. Nothing here imports JAX."""
+"""Writes pages of buying advice (reports) from a model's recommendations. It imports no JAX."""

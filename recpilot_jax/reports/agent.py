@@ -30,11 +30,11 @@ from recpilot_jax.reports.scoring import Aspect, Rubric
 RETRIEVED = 3
 """How many of a user's remembered preferences (experiences) one report retrieves."""
 REVISION = 2
-"""The version of the agent's steps and prompts. Raising it changes every report's id."""
+"""The version of the report agent's logic and prompts. Raising it changes every report's id."""
 
 
 class ReportRequest(NamedTuple):
-    """A request for one report. Its id is a hash of everything that the report depends on."""
+    """A request for a shopper's report. Its id hashes everything that the report depends on."""
 
     id: str
     case: Case
@@ -43,7 +43,7 @@ class ReportRequest(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
-    """Writes reports. Built-in rules do each step if there is no LLM, or if its call fails."""
+    """Writes shoppers' reports of buying advice, by an LLM or, if none answers, by fixed rules."""
 
     catalogue: Catalogue
     memory: Memory
@@ -52,14 +52,14 @@ class Agent:
     rubric: Rubric = dataclasses.field(default_factory=Rubric)
     notice: str = ""
     observer: Callable[[SentenceVerdict], None] = lambda verdict: None
-    """A callback that gets the grounding check's verdict on each sentence that the LLM writes."""
+    """A callback that is told whether each LLM-written sentence passed the fact check, and why."""
     reviews: ReviewSource | None = None
     language: Language = dataclasses.field(default_factory=Language)
     context: int = 4096
     """The LLM's context window, in tokens, which bounds how much text it is given to read."""
 
     def order(self, record: RecordToReport) -> ReportRequest:
-        """Joins a user's recommendations with the catalogue and memory. No server is called."""
+        """Builds a report request from a user's recommendations, catalogue and memory, offline."""
         case = make_case(record, self.catalogue, self.language)
         known = self.memory.recall(record.user)
         writer = self.llm and [self.llm.config.model, self.llm.config.options, self.context]
@@ -69,12 +69,12 @@ class Agent:
         return ReportRequest(digest(inputs), case, known)
 
     def finished(self, order: ReportRequest) -> Report | None:
-        """Returns a request's stored report, or None if there is none or a step of it failed."""
+        """Returns a request's stored report, or None if it has none or a server call failed."""
         report = self.memory.report(order.id)
         return report if report and not report.writing.failures else None
 
     async def write(self, order: ReportRequest, failure: str | None = None) -> Report:
-        """Writes the requested report and stores it in the memory file.
+        """Writes the requested report, and stores it in the SQLite file of shoppers' data.
 
         If a `failure` is given, no server is called, and the report records that as the cause.
         """
@@ -102,7 +102,7 @@ class Agent:
         return report
 
     async def _prose(self, decision: Decision, llm: LlmSteps) -> tuple[list[str], list[Evidence]]:
-        """Asks the LLM for the report's passages, and meanwhile finds reviews of the winners."""
+        """Asks the LLM for a report's prose, and meanwhile finds reviews of its picks."""
         passages = llm.passages(decision, fact_sheet(decision, self.reviews, self.context))
         if not self.reviews:
             return await passages, []
@@ -111,7 +111,7 @@ class Agent:
 
 
 async def _retrieve(order: ReportRequest, embedder: Embedder, writing: Writing) -> list[Experience]:
-    """Returns the user's remembered preferences whose embeddings are nearest to their intent.
+    """Returns the user's stored preferences nearest in embedding to what they are shopping for.
 
     Only those about an attribute in which the compared items differ are considered.
     """

@@ -17,7 +17,7 @@ from recpilot_jax.reports.scoring import ranked
 def assemble(
     decision: Decision, id: str, notice: str, passages: Sequence[str], writing: document.Writing
 ) -> document.Report:
-    """Builds a report. `passages` has any text by the LLM: the intent's, then each winner's."""
+    """Builds a report. `passages` is any LLM text: on the shopper's intent, then on each pick."""
     case, language = decision.case, decision.case.language
     of_intent, *of_winners = passages or [""] * (1 + len(decision.winners))
     top, *bests = map(functools.partial(_pick, decision), decision.winners, of_winners)
@@ -77,7 +77,7 @@ def _details(case: Case, item: Item) -> document.ItemDetails:
 
 
 def _ranking(decision: Decision) -> list[RankingRow]:
-    """Lists the candidates, top pick first. Only the compared items are reordered by score."""
+    """Lists a report's candidates, top pick first. Only those it compares are sorted by score."""
     case, order, rows = decision.case, iter(ranked(decision.overall)), []
     for item in case.candidates:
         score, ratings = None, {}

@@ -1,4 +1,4 @@
-"""Writes a report's files for each record of a file. A rerun does only what is missing."""
+"""Writes a report for each user in a file of recommendations. A rerun does only what is missing."""
 
 import asyncio
 import dataclasses
@@ -33,7 +33,7 @@ class BatchWriter:
     usage: Usage = dataclasses.field(default_factory=Usage)
 
     async def run(self, records: Iterable[tuple[str, RecordToReport | str]], workers: int) -> None:
-        """Reports on the output of `read_records`, `workers` at once, and names bad records."""
+        """Writes a report per recommendation record, `workers` at once, and warns of bad ones."""
         waiting = iter(records)
 
         async def work() -> None:

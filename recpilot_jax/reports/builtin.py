@@ -1,4 +1,4 @@
-"""The rules that rate the compared items and choose a report's aspects when no LLM does."""
+"""The rules that rate a report's items and choose its criteria, such as price, when no LLM does."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,7 +16,7 @@ INTEREST = {"purchase": 3.0, "cart": 2.0, "favorite": 2.0}
 
 
 def preferences(case: Case, name: str, experiences: Sequence[Experience] = ()) -> list[Preference]:
-    """Returns the values of an attribute that the shopper prefers: from feedback, then history."""
+    """Returns the shopper's preferred values of attribute `name`: from feedback, then history."""
     taught = [e.choice for e in experiences if e.attribute == name and e.choice]
     return [*(Preference(value, 1.0, 0) for value in taught), *case.preferences.get(name, [])]
 
@@ -26,7 +26,7 @@ def preference_met(item: Item, name: str, among: Sequence[Preference]) -> Prefer
 
 
 def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Scores]:
-    """Rates the compared items from 0 to 1 in each attribute, and in the model's probability.
+    """Rates a report's items from 0 to 1 in each attribute, and in the recommender's probability.
 
     An ordered attribute is min-max scaled, and a missing value gets 0. A categorical one, such as a
     brand, is rated by the shopper's preferences.
@@ -44,7 +44,7 @@ def ratings(case: Case, experiences: Sequence[Experience] = ()) -> dict[str, Sco
 
 
 def by_choice(case: Case, name: str, liking: Mapping[str, float]) -> Scores:
-    """Rates each compared item by the highest `liking` among its values of attribute `name`."""
+    """Rates each item in a report by the highest `liking` among its values of attribute `name`."""
     choices = [choices_of(item, name) for item in case.compared]
     best = np.array([max((liking.get(c, 0.0) for c in values), default=0.0) for values in choices])
     return best / (best.max() or 1)
@@ -66,10 +66,10 @@ def leanings(case: Case) -> dict[str, float]:
 
 
 def aspects(case: Case, rubric: Rubric, experiences: Sequence[Experience]) -> list[Aspect]:
-    """Chooses up to three attributes as a report's aspects, by weight, `leanings` and memory.
+    """Chooses up to three attributes as a report's criteria (aspects), such as price or noise.
 
-    The price gets a bonus. An attribute whose best item already wins an aspect gets an equal
-    penalty, so that the picks vary.
+    They rank by the user's weights and preferences, and by what the model favours. The price gets a
+    bonus. One whose best item already wins an aspect gets an equal penalty, so that the picks vary.
     """
     lean, recalled = leanings(case), {experience.attribute for experience in experiences}
 

@@ -23,9 +23,9 @@ BROWSING = "cart", "favorite", "click"
 PURCHASE = "purchase"
 RECENT_EVENTS = 30
 LEAST_SHARE, LEAST_LIFT = 0.2, 0.1
-"""The least share of a history's items with a preferred value, and its least excess over usual."""
+"""A preferred brand's least share of a user's items, and least excess over its catalogue share."""
 MOST_USUAL = 0.4
-"""A value that more than this share of the catalogue has is too common to be a preference."""
+"""A value (a brand, say) on more than this share of the catalogue never counts as a preference."""
 MOST_PREFERENCES = 3
 MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
 
@@ -36,7 +36,7 @@ class Preference(NamedTuple):
     value: str
     lift: float
     items: int
-    """How many items in the history have the value, or 0 if it was learnt from feedback."""
+    """How many of the shopper's past items have the preferred value, or 0 if feedback taught it."""
 
 
 class HistorySummary:
@@ -56,12 +56,12 @@ class HistorySummary:
         return self._counts[item, action]
 
     def shares(self, name: str) -> dict[str, float]:
-        """Returns the share of the history's items that have each value of an attribute."""
+        """Returns the share of the shopper's past items with each value of the attribute `name`."""
         counts = Counter(value for item in self.items.values() for value in choices_of(item, name))
         return {value: count / len(self.items) for value, count in counts.items()}
 
     def preferences(self, name: str) -> list[Preference]:
-        """Returns the shopper's favourite value of an attribute, or a few if items have several."""
+        """Returns the shopper's favourite value of attribute `name`, or a few if multi-valued."""
         shares, usual = self.shares(name), self._catalogue.shares(None, name)
         found = [
             Preference(value, share - usual.get(value, 0), round(share * len(self.items)))
@@ -85,13 +85,13 @@ class Case:
     candidates: list[Item]
     """The recommended items that are in the catalogue, in the model's order."""
     compared: list[Item]
-    """The candidates that the report compares, all of one category. A repeat shop has only one."""
+    """The candidates that the report compares, all of one category. For a reorder, only one."""
     listed: Mapping[str, CandidateToReport]
-    """The record's candidates by id, with their scores and reasons."""
+    """The recommender's candidates by item id, with their scores and reasons."""
 
     @functools.cached_property
     def numbers(self) -> dict[str, Scores]:
-        """The compared items' values of each ordered attribute, with NaN where an item has none."""
+        """Each numeric, graded or yes/no attribute's values for the report's items, or NaN."""
         ordered = (a for a in self.catalogue.attributes.values() if a.scale != "choice")
         return {attribute.name: as_shown(self.compared, attribute) for attribute in ordered}
 
@@ -110,7 +110,7 @@ class Case:
 
     @property
     def ordered(self) -> list[Attribute]:
-        """Those of `attributes` in which one value is better than another, unlike a brand."""
+        """The differing attributes in which one value beats another, as in price but not brand."""
         return [attribute for attribute in self.attributes if attribute.scale != "choice"]
 
     @functools.cached_property
@@ -134,7 +134,7 @@ class Case:
 
     @property
     def likelihood(self) -> Scores:
-        """Each compared item's probability under the model, divided by that of the first."""
+        """The recommender's probability of each item that the report compares, over the first's."""
         score = np.array([self.listed[item.id].score for item in self.compared]).clip(-1e6, 1e6)
         # The model's order stands even if a record's scores disagree with it.
         return np.minimum.accumulate(np.exp(np.minimum(score - score[0], 0)))
@@ -145,7 +145,7 @@ class Case:
 
     @property
     def missing(self) -> list[str]:
-        """The ids of candidates that the catalogue lacks."""
+        """The ids of the recommended items that the catalogue lacks."""
         return self.catalogue.lacks(self.listed)
 
     def attribute(self, name: str) -> Attribute:
@@ -156,7 +156,7 @@ class Case:
         return self.numbers[attribute.name] * (-1 if attribute.low_is_better else 1)
 
     def path_to(self, item: Item) -> list[Step]:
-        """Returns a simulated session that buys only this item, without other categories' events.
+        """Returns a model-generated session that buys only `item`, cut to its category's events.
 
         The candidate's own trajectory is used if it qualifies, or else the likeliest that does.
         """
@@ -173,7 +173,7 @@ class Case:
         return []
 
     def inputs(self) -> list[Any]:
-        """Returns what a report's id hashes besides the record, such as its catalogue rows."""
+        """Returns what a report's id hashes besides the recommendations, such as catalogue rows."""
         reasons = [[c.reason, c.because_of] for c in self.listed.values()]
         others = [*(step.item for step in self.simulated), *(cause or "" for _, cause in reasons)]
         items = [vars(item) for item in (*self.candidates, *self.catalogue.items(others))]
@@ -185,7 +185,7 @@ class Case:
 
 
 def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) -> Case:
-    """Joins a record with the catalogue. Raises `RecPilotError` if no candidate is in it."""
+    """Joins a user's recommendations with the catalogue. Raises an error if none is in it."""
     require(bool(record.candidates), "The record has no candidates.")
     record = record.with_items(catalogue.own_id) if catalogue.aliases else record
     catalogue.check((candidate.item for candidate in record.candidates), "the record")
@@ -233,7 +233,7 @@ def comparable(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray,
 
 
 def as_shown(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
-    """Returns the items' values rounded as a page shows them, so that any difference is visible."""
+    """Returns the items' values of an attribute, rounded as a report shows them, for comparing."""
     return np.array([rounded(number) for number in comparable(items, attribute).tolist()])
 
 

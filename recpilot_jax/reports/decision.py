@@ -1,4 +1,4 @@
-"""Ranks a report's compared items overall and in each aspect, and finds the winners."""
+"""Ranks a report's items overall and by each criterion (aspect), such as price, to find winners."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -19,17 +19,17 @@ class Winner(NamedTuple):
     """A compared item that the report recommends, overall or in one aspect such as price."""
 
     place: int
-    """The item's index among the compared items."""
+    """The winning item's index in the list of items that the report compares."""
     title: str
-    """The heading of the aspect that the item wins. It is empty for the overall top pick."""
+    """The heading of the criterion, such as price, that the item wins, or "" for the top pick."""
     why: list[str]
     """Sentences on why the item is recommended, from the history and the ranking. Always shown."""
     strengths: list[str]
-    """Sentences on the item's attribute values, which the LLM's passage may replace."""
+    """Template sentences on the item's attribute values, which an LLM's text may replace."""
 
 
 class Decision:
-    """Ranks the compared items overall and in each aspect. `winners` starts with the top pick."""
+    """Ranks a report's items overall and by criteria like price. `winners[0]` is the top pick."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Decision:
         self.winners = [top, *map(self._winner, self.aspects, (order[0] for order in self.orders))]
 
     def _order(self, aspect: Aspect, scores: Scores) -> list[int]:
-        """Ranks the items by an aspect's scores. Among ties, a Pareto-dominated item comes last.
+        """Ranks a report's items by their `scores` in one criterion. Pareto-dominated ties go last.
 
         In an aspect of categorical attributes only, such as brand, the top pick wins any tie.
         """
@@ -72,7 +72,7 @@ class Decision:
         return sorted(everyone, key=place)
 
     def _has_a_winner(self, aspect: Aspect) -> bool:
-        """Returns whether some items beat the rest, and any winning brand is a preferred one."""
+        """Returns whether a criterion separates the items, and any winning brand is preferred."""
         scores = aspect_scores(aspect, self.rubric, self.ratings).round(9)
         best = np.flatnonzero(scores == scores.max())
         unordered = [name for name in aspect if self.case.attribute(name).scale == "choice"]

@@ -144,7 +144,7 @@ class Report(BaseModel):
 
     @property
     def compared(self) -> list[RankingRow]:
-        """The ranking's entries for the items that were compared, which are those with a score."""
+        """The ranking's entries for the items that the report compares: those with a score."""
         return [row for row in self.ranking if row.score is not None]
 
     @property

@@ -1,4 +1,4 @@
-"""Learns a shopper's preferences from what they did after a report (the paper's self-evolution).
+"""Learns a shopper's preferences from what they did after a report (RecPilot's self-evolution).
 
 A purchase raises the user's attribute weights. Any session may also leave an experience: a sentence
 about a preference, which later reports retrieve.
@@ -28,14 +28,14 @@ from recpilot_jax.reports.memory import Experience, Memory, Outcome
 from recpilot_jax.reports.scoring import POLICY, ndcg
 
 STANDS_OUT = 0.75
-"""A session reveals a preference if each of its items beats this share of its category."""
+"""A session shows a liking for an attribute if all its items beat this share of their category."""
 LEAST_LEAD = 0.25
-"""A value, such as a brand, is preferred if its share in a session exceeds its usual by this."""
+"""A value (a brand, say) is preferred if its share of a session exceeds its category's by this."""
 MOST_ITEMS = 1000
 
 
 class Lesson(NamedTuple):
-    """A preference that feedback revealed, with the items that show it."""
+    """A preference in one attribute, learnt from a shopper's feedback, and the items behind it."""
 
     attribute: Attribute
     item: Item
@@ -63,7 +63,11 @@ class Lesson(NamedTuple):
 def _from_a_rejection(
     bought: Item, pick: Item, report: Report, attributes: Sequence[Attribute], shelf: Sequence[Item]
 ) -> Lesson | None:
-    """Finds the attribute in which a bought item most beats the top pick. Aspects come first."""
+    """Finds the attribute in which `bought` most beats the report's top `pick`, if there is one.
+
+    Attributes among the report's criteria come first. `shelf` has the category's items, which set
+    each attribute's scale.
+    """
     # The paper takes the aspect with the best NDCG, in which the purchase may in fact be worse.
     rated = {row.item: row.ratings for row in report.compared}
     in_aspects = {name for aspect in report.aspects for name in aspect.attributes}
@@ -111,7 +115,7 @@ def _signed_values(items: Sequence[Item], attribute: Attribute) -> Float[np.ndar
 
 
 class NoSuchReport(RecPilotError):
-    """The memory has no report with the id that was asked for."""
+    """No stored report has the id that was asked for."""
 
 
 class Feedback(BaseModel, extra="forbid"):
@@ -125,7 +129,7 @@ class Feedback(BaseModel, extra="forbid"):
 
 
 async def learn(agent: Agent, feedback: Feedback) -> Outcome:
-    """Updates the user's memory from feedback. Repeated feedback returns its earlier outcome."""
+    """Learns a user's preferences from what they bought or viewed. A repeat changes nothing."""
     memory, catalogue = agent.memory, agent.catalogue
     require(bool(feedback.bought or feedback.viewed), "Name an item that was bought or viewed.")
     user, report = await asyncio.to_thread(subject, memory, feedback)
@@ -165,7 +169,7 @@ def subject(memory: Memory, feedback: Feedback) -> tuple[str, Report | None]:
 def _lesson(
     agent: Agent, report: Report | None, seen: list[Item], is_purchase: bool, outcome: Outcome
 ) -> Lesson | None:
-    """Returns the preference that a session reveals, and notes raised weights in `outcome`."""
+    """Returns the preference that the `seen` items reveal, and notes weight gains in `outcome`."""
     catalogue, language = agent.catalogue, agent.language
     attributes = [a for a in catalogue.attributes.values() if a.name != catalogue.kind_column]
     if report:  # A column that the report left out stays out, whatever flags the feedback has.
@@ -200,7 +204,10 @@ def _listed_first(report: Report) -> str:
 
 
 def _confirm(agent: Agent, report: Report, outcome: Outcome) -> None:
-    """After the top pick is bought, raises the weight of the model's order or its best aspect."""
+    """After a report's top pick is bought, raises the weight of what put it first.
+
+    That is the recommender's own score, or else the criterion, such as price, that promoted it.
+    """
     top, first = report.top_pick.item, _listed_first(report)
     if top == first:
         _raise_the_policy(agent, outcome)

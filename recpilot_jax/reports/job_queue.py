@@ -1,4 +1,4 @@
-"""The report service's bounded queue of reports to write, and its feedback in progress."""
+"""The report service's bounded queue of reports to write, and its tasks that process feedback."""
 
 import asyncio
 import dataclasses
@@ -47,7 +47,7 @@ class JobQueue:
         return self.jobs.get(order.id)
 
     async def wait_for(self, id: str, seconds: float) -> None:
-        """Waits until a job ends, `seconds` pass, or the service begins to stop."""
+        """Waits until the report `id` is written, `seconds` pass, or the service begins to stop."""
         if (job := self.jobs.get(id)) and job.task and seconds:
             ends = [job.task, self._stopping]
             await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -67,7 +67,7 @@ class JobQueue:
             lesson.cancel()
 
     async def drop(self, user: str) -> None:
-        """Cancels a user's jobs and feedback, so that nothing is stored after their deletion."""
+        """Cancels a user's pending reports and feedback, so none is stored after their deletion."""
         tasks = [job.task for job in self.jobs.values() if job.order.case.record.user == user]
         await _cancel([*tasks, *(task for task, whose in self._lessons.items() if whose == user)])
         self.failed = {i: j for i, j in self.failed.items() if j.order.case.record.user != user}

@@ -37,7 +37,7 @@ class Language:
         require(is_known, f"--currency is a code such as EUR, and not {currency!r:.20}.")
 
     def say(self, key: str, /, **names: Any) -> str:
-        """Formats the message with a key such as `why.cart`. `count` selects the plural form."""
+        """Formats the translation with a key like `why.cart`. `count` selects the plural form."""
         message: Any = functools.reduce(operator.getitem, key.split("."), self.messages)
         if "count" in names:
             if isinstance(message, dict):
@@ -60,7 +60,7 @@ class Language:
         return str(self.messages["labels"].get(attribute.label.replace(" ", "_"), attribute.label))
 
     def value(self, attribute: Attribute, value: Value) -> str:
-        """Formats an item's value. One that cannot be compared stays as it was written."""
+        """Formats an item's attribute value for the locale. An unparsed one stays as written."""
         if attribute.scale == "choice":
             return ", ".join(value.choices)
         if value.number is None or attribute.scale == "grade":
@@ -97,7 +97,7 @@ class Language:
 
 
 def rounded(number: float) -> float:
-    """Rounds a number as reports show and compare it: to two decimals, if it has over three."""
+    """Rounds a number that has over three decimals to two (two significant digits if under 1)."""
     if not abs(round(number, 3) - number) > 1e-9:
         return number
     return round(number, 2) if abs(number) >= 1 else float(f"{number:.2g}")

@@ -1,4 +1,4 @@
-"""Signed links, each of which opens one report's page with no token."""
+"""Signed links, each of which opens one report's page without the service's API token."""
 
 import hashlib
 import hmac
@@ -11,7 +11,7 @@ PAGES = "/pages/"
 
 
 class Links:
-    """Signs and checks links to reports with the service's token. A new token voids them all."""
+    """Signs and checks report links with the service's API token. A new token voids them all."""
 
     def __init__(self, token: str, public_url: str = "") -> None:
         self._key, self._base = token.encode(), public_url.rstrip("/")

@@ -37,7 +37,7 @@ from recpilot_jax.reports.scoring import Aspect, Rubric, Scores
 MOST_RATED, TOKENS_A_SENTENCE = 24, 120
 MOST_VALUES, MOST_EXCERPTS, EXCERPTS_OF_A_REVIEW = 12, 12, 2
 CHARACTERS_FOR_A_TOKEN = 0.6
-"""The characters of quotable text per token of the LLM's context: about a sixth of it."""
+"""The characters of reviews and descriptions in a prompt, per token of context: about a sixth."""
 
 
 @dataclasses.dataclass
@@ -47,14 +47,14 @@ class LlmSteps:
     llm: Llm
     user: str
     writing: Writing
-    """The report's record of token usage and failed steps, which each call updates."""
+    """The report's tally of LLM tokens and failures, which each LLM call updates."""
     observer: Callable[[SentenceVerdict], None] = lambda verdict: None
     _outage: Unreachable | None = None
 
     async def aspects(
         self, case: Case, experiences: Sequence[Experience], rubric: Rubric
     ) -> list[Aspect]:
-        """Asks the LLM to split the shopper's intent into aspects of one or two attributes each."""
+        """Asks the LLM for the shopper's decision criteria, each of one or two item attributes."""
         names = tuple(attribute.name for attribute in case.attributes)
         if len(names) < 2:
             return []
@@ -94,7 +94,7 @@ class LlmSteps:
         }
 
     async def passages(self, decision: Decision, sheet: FactSheet) -> list[str]:
-        """Asks for a passage on the intent, and one on each winner. A failed passage is empty."""
+        """Asks the LLM for text on the shopper's intent and on each pick. A failed one is ""."""
         case, (top, *others) = decision.case, decision.winners
         wanted = {"intent": (top, 1), "top_pick": (top, 3)}
         wanted |= {f"priority_{number}": (other, 2) for number, other in enumerate(others, 1)}
@@ -136,7 +136,7 @@ class LlmSteps:
         return reply.model_dump(by_alias=True)
 
     def _grounded(self, sheet: FactSheet, reply: Sequence[Any], about: str, most: int) -> str:
-        """Joins the first `most` sentences that pass the grounding check, with their values."""
+        """Joins the first `most` LLM sentences that pass the fact check, placeholders filled in."""
         verdicts = judge(sheet, list(map(Sentence.model_validate, reply)), about)
         kept = [verdict.sentence for verdict in verdicts if not verdict.fault][:most]
         self.writing.sentences += len(verdicts)
@@ -163,7 +163,7 @@ class ReviewSource(Protocol):
 
 
 def fact_sheet(decision: Decision, reviews: ReviewSource | None, context: int) -> FactSheet:
-    """Builds the facts that the LLM may cite. The top pick is A, and the aspects' winners follow.
+    """Builds the facts that the LLM may cite. The top pick is labelled A, and other picks follow.
 
     `context` is the LLM's context window in tokens, which bounds the quotable text.
     """
@@ -185,7 +185,7 @@ def fact_sheet(decision: Decision, reviews: ReviewSource | None, context: int) -
 
 
 def _values(case: Case, item: Item, sample: Evidence | None) -> dict[str, Fact]:
-    """Returns an item's attribute values, the shopper's counts for it, and its review counts."""
+    """Returns an item's citable facts: attributes, the shopper's buys and views, review counts."""
     facts = facts_of(item, case.catalogue.attributes, case.language).items()
     kept = (pair for pair in facts if pair[1].attribute.name != case.catalogue.kind_column)
     ordered = sorted(kept, key=lambda pair: pair[1].attribute not in case.attributes)
@@ -203,7 +203,7 @@ def _values(case: Case, item: Item, sample: Evidence | None) -> dict[str, Fact]:
 
 
 def _excerpts(case: Case, item: Item, sample: Evidence | None) -> Iterator[tuple[str, Fact]]:
-    """Yields quotable sentences from an item's description and reviews by turns: d1, r1, d2..."""
+    """Yields quotable sentences from an item's description (d1, d2) and reviews (r1) by turns."""
     described = [
         Fact(DESCRIPTION, text, source=case.language.say("page.description"))
         for text in case.catalogue.description(item.id)

@@ -82,7 +82,7 @@ class Memory:
         return Cache(self._cache_path)
 
     def recall(self, user: str) -> LearntMemory:
-        """Returns a user's learnt weights and newest experiences."""
+        """Returns a user's learnt attribute weights and newest remembered preferences."""
         with self._file.reading() as database:
             return _learnt(database, user, MOST_RECALLED)
 
@@ -103,7 +103,7 @@ class Memory:
             database.execute("REPLACE INTO pages VALUES (?, ?, ?)", row)
 
     def _files_of(self, user: str) -> list[Location]:
-        """Finds a user's report files, in the recorded folders and the memory's default folder."""
+        """Finds a user's report files, in their recorded folders and the default output one."""
         with self._file.reading() as database:
             noted = list(database.execute("SELECT folder, stem FROM pages WHERE user = ?", (user,)))
         path = self._file.path.resolve()
@@ -121,7 +121,7 @@ class Memory:
         return sorted({file for file in files if file.exists()}, key=str)
 
     def forget(self, user: str) -> int:
-        """Deletes a user's data, cached replies and pages, and counts the rows and files."""
+        """Deletes a user's data, cached LLM replies and report files, and counts rows and files."""
         for file in (files := self._files_of(user)):
             file.unlink(missing_ok=True)
         if self._cache_path.exists():
@@ -151,12 +151,12 @@ class Memory:
         return self._report("user = ? ORDER BY written DESC", user)
 
     def outcome(self, user: str, key: str) -> Outcome | None:
-        """Returns the stored outcome of the feedback with this key, if it was seen before."""
+        """Returns what was learnt from the user's feedback with the hash `key`, if seen before."""
         with self._file.reading() as database:
             return _earlier(database, user, key)
 
     def learn(self, key: str, outcome: Outcome) -> Outcome:
-        """Stores what feedback taught, in one transaction. A repeated key changes nothing."""
+        """Stores what a user's feedback taught, atomically. A repeated `key` changes nothing."""
         user = outcome.user
         with self._file.writing() as database:
             if earlier := _earlier(database, user, key):

@@ -18,7 +18,10 @@ def memory_beside(out: Path) -> Path:
 
 
 def memory_outside(out: Location, named: Path | None, say: Callable[[str], None]) -> Path:
-    """Returns a memory file's path outside `out`, and moves out any memory that lies in it."""
+    """Returns the path of the shoppers' private SQLite file: `named`, or else beside `out`.
+
+    The report folder `out` may be published, so such a file inside it is moved out.
+    """
     if not isinstance(out, Path):
         if named is None:
             raise RecPilotError("With --out in a bucket, name a local --memory.")

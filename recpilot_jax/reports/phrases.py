@@ -15,7 +15,7 @@ from recpilot_jax.reports.scoring import Scores
 
 
 def phrase(language: Language, attribute: Attribute, form: str) -> str:
-    """Words an attribute's good end as a `title`, `best` or `better`, as in "a lower price"."""
+    """Words an attribute's good direction, as "a lower price". `form` is title, best or better."""
     wording = language.messages[_style(attribute)][form][attribute.low_is_better]
     return str(wording.format(label=isolated(language.label(attribute))))
 
@@ -25,19 +25,19 @@ def shown(language: Language, item: Item, attribute: Attribute) -> str:
 
 
 def leads(case: Case, index: int, attribute: Attribute) -> bool:
-    """Returns whether no other compared item beats this one in an ordered attribute."""
+    """Returns whether no item in the report beats item `index` in an attribute such as price."""
     values = case.signed(attribute)
     return bool(values[index] == np.nanmax(values))
 
 
 def stands_out(case: Case, index: int, attribute: Attribute) -> bool:
-    """Returns whether an item is best in an attribute, and at most half of the items tie there."""
+    """Returns whether item `index` is best in an attribute, with at most half of the items tied."""
     values = case.signed(attribute)
     return leads(case, index, attribute) and bool((values == values[index]).mean() <= 0.5)
 
 
 def strong_points(case: Case, index: int, attributes: Sequence[Attribute]) -> list[str]:
-    """Returns one sentence on an item's values of some attributes, or [] if it has none."""
+    """Returns a list of one sentence on item `index`'s `attributes`, or [] if it has no values."""
     listed = [a for a in attributes if not np.isnan(case.numbers[a.name][index])]
     facts = case.language.listed([_standing(case, index, attribute) for attribute in listed])
     return [case.language.say("sentence.has", facts=facts)] * bool(listed)
@@ -60,7 +60,7 @@ def _standing(case: Case, index: int, attribute: Attribute) -> str:
 
 
 def trade_off(case: Case, index: int, top: int) -> str:
-    """Writes a sentence on where another item beats this one, or "" if the catalogue shows none.
+    """Writes a sentence on where another item beats item `index`, or "" if none is known to.
 
     The other item is the top pick if possible, or else one that dominates this one, or else any.
     """
@@ -81,7 +81,7 @@ def trade_off(case: Case, index: int, top: int) -> str:
 
 
 def dominates(case: Case, one: int, other: int) -> bool:
-    """Returns whether `one` is at least as good as `other` in every value, and better in some."""
+    """Returns whether item `one` Pareto-dominates item `other` in the report's attributes."""
     columns = map(case.signed, case.ordered)
     gaps = np.array([c[one] - c[other] for c in columns if not np.isnan(c[other])])
     return bool((gaps >= 0).all() and (gaps > 0).any())
@@ -105,7 +105,7 @@ def _style(attribute: Attribute) -> str:
 
 
 def opening(case: Case, part: str) -> str:
-    """Returns a report's `heading` or `intent`, the sentence on what the shopper is choosing."""
+    """Returns a report's heading, or its sentence on what the shopper wants, as `part` says."""
     key, kind = str(case.situation), case.kind_in_words
     bought = sum(bool(case.history.times(item.id)) for item in case.candidates)
     if key == "regular" and part == "intent" and bought == len(case.candidates):
@@ -115,7 +115,7 @@ def opening(case: Case, part: str) -> str:
 
 
 def why_listed(case: Case, item: Item) -> str:
-    """Says why an item is listed: the shopper's events, the model's reason or a preference."""
+    """Says why an item is recommended: the shopper's events, the model's reason or a preference."""
     language, listed = case.language, case.listed[item.id]
     for action in (PURCHASE, *BROWSING):
         if times := case.history.times(item.id, action):

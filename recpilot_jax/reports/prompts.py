@@ -84,7 +84,7 @@ _EXAMPLES = {
 
 
 def passages(language: Language) -> Prompt:
-    """Returns the prompt for a report's prose."""
+    """Returns the LLM prompt, with a few-shot example, for the prose of a shopper's report."""
     intent, roomiest, quoted, cheaper, _ = _EXAMPLES[language.base]
     task = (
         "Write the passages that `about` names, each under the item that it gives, as a good shop "

@@ -87,7 +87,10 @@ def _facts(report: Report) -> dict[str, str]:
 
 
 def _cards(report: Report) -> dict[str, list[Priority]]:
-    """Groups the aspects by winner, other than the top pick. A tie with it shows only if alone."""
+    """Groups a report's criteria, such as price, by their best item, if that is not the top pick.
+
+    A criterion in which the item only ties with the top pick is kept only if it wins no other.
+    """
     top, cards = report.top_pick.item, dict[str, list[Priority]]()
 
     def beats_the_pick(aspect: Priority) -> bool:

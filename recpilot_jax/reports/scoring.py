@@ -11,7 +11,7 @@ from recpilot_jax.evaluation.metrics import discounts
 POLICY = "_policy"
 """The attribute name under which the model's own probability counts in a report's ranking.
 
-It is an extra aspect of every report, which the paper does not have.
+It is an extra ranking criterion (aspect) in every report, which the RecPilot paper does not have.
 """
 
 Scores = Float[np.ndarray, "compared"]
@@ -23,12 +23,12 @@ Aspect = tuple[str, ...]
 class Rubric:
     """A user's weight for each attribute: a starting weight, plus what feedback added.
 
-    An attribute's weight gains `delta` inside its aspect, and for good after a purchase favours it.
+    A weight gains `delta` while its criterion is scored, and for good after a purchase favours it.
     """
 
     learnt: Mapping[str, float] = dataclasses.field(default_factory=dict)
     policy_weight: float = 16.0
-    """The weight of the model's probability, without which a report would discard what it knows."""
+    """The weight of the recommender's probability in a report, so its knowledge is not lost."""
     delta: float = 0.25
 
     def weight(self, attribute: str) -> float:
@@ -36,17 +36,17 @@ class Rubric:
 
 
 def aspect_scores(aspect: Aspect, rubric: Rubric, ratings: Mapping[str, Scores]) -> Scores:
-    """Scores each item by the mean of (weight + delta) * rating over an aspect's attributes."""
+    """Scores items in one criterion: the mean over its attributes of (weight + delta) * rating."""
     return np.mean([(rubric.weight(a) + rubric.delta) * ratings[a] for a in aspect], axis=0)
 
 
 def overall_scores(by_aspect: Sequence[Scores]) -> Scores:
-    """Scores each item by the sum of its scores in every aspect."""
+    """Scores each item in a report by the sum of its scores in every criterion, such as price."""
     return np.sum(by_aspect, axis=0)
 
 
 def ranked(scores: Scores) -> Int[np.ndarray, "compared"]:
-    """Returns the items' indices from the highest score down. Ties keep the model's order."""
+    """Returns item indices from the highest score down. Ties keep the recommender's order."""
     return np.argsort(-scores.round(9), kind="stable")
 
 

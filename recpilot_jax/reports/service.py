@@ -22,7 +22,7 @@ from recpilot_jax.storage.sqlite import StoreError
 from recpilot_jax.web.app import make_app, overloaded
 
 MOST_AT_ONCE = 64
-"""The most requests that may be reading a record or learning from feedback at one time."""
+"""The most HTTP requests that may be preparing a report or learning from feedback at one time."""
 _PRIVATE = {"Cache-Control": "private, no-store"}
 Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the report.")]
 
@@ -171,7 +171,7 @@ def report_service(
 
 
 def _examples(agent: Agent) -> tuple[RecordToReport, dict[str, Any]]:
-    """Returns a record and feedback for `/docs`, which name items of this catalogue."""
+    """Returns example request bodies for the OpenAPI page, which name items of this catalogue."""
     (first,) = agent.catalogue.items(agent.catalogue.ids[:1])
     ids, user = [item.id for item in agent.catalogue.shelf(first.kind)[:3]], "example-shopper"
     looks = [{"action": "click", "item": id} for id in ids]

@@ -1,4 +1,4 @@
-"""Verifies the comparisons that an LLM declares with a sentence against the items' values."""
+"""Verifies the comparisons (claims) that an LLM lists with a sentence against the items' values."""
 
 import itertools
 from collections.abc import Collection
@@ -13,7 +13,7 @@ _SIGNS |= dict.fromkeys(("lower", "lowest", "worse", "worst"), -1)
 
 
 class VerifiedClaim(NamedTuple):
-    """A comparison that is true, with its items' ids. `other` is None for a superlative."""
+    """An LLM's comparison that proved true, with item ids. `other` is None for a superlative."""
 
     attribute: Attribute
     item: str
@@ -21,7 +21,7 @@ class VerifiedClaim(NamedTuple):
 
 
 def verify_claim(claim: Claim, sheet: FactSheet) -> VerifiedClaim:
-    """Resolves the names in an LLM's claim, or raises `Unsupported` unless the claim is true."""
+    """Checks an LLM's claim, such as "A costs less than B", and raises `Unsupported` if false."""
     handle, than, key = (name.strip("{} ") for name in (claim.item, claim.than, claim.attribute))
     fault = f"a wrong claim: {handle} {key} {claim.relation} {than}"[:80].strip()
     is_known = key in sheet.attributes and {handle, than or handle} <= sheet.entries.keys()
@@ -44,7 +44,7 @@ def verify_claim(claim: Claim, sheet: FactSheet) -> VerifiedClaim:
 
 
 def others_of(sheet: FactSheet, ids: Collection[str]) -> list[str]:
-    """Returns the compared items other than `ids`, or none unless all of `ids` are compared."""
+    """Returns the ids that `sheet` compares besides `ids`, or [] unless it compares all `ids`."""
     is_compared = all(id in sheet.compared for id in ids)
     return [id for id in sheet.compared if id not in ids and is_compared]
 
@@ -57,9 +57,9 @@ def holds(
     sign: int,
     may_tie: bool = False,
 ) -> bool:
-    """Returns whether all of `ones` have more (sign 1), less (-1) or the same (0) as `others`.
+    """Returns whether items `ones` all exceed (sign 1), trail (-1) or equal (0) `others`.
 
-    It raises `Unsupported` if a value is missing, or is in another unit.
+    They are compared in `attribute`. It raises `Unsupported` for a missing value or another unit.
     """
     check(ones and others and not set(ones) & set(others), "a comparison with nothing")
     found = []

@@ -28,7 +28,7 @@ class Comparative(NamedTuple):
 
 
 def check_comparisons(parsed: ParsedSentence, claims: Sequence[VerifiedClaim]) -> None:
-    """Raises `Unsupported` for a comparison that is false, undeclared or cannot be parsed."""
+    """Raises `Unsupported` if an LLM's sentence compares falsely, unclearly or outside `claims`."""
     text, words = parsed.text, parsed.words
     for praise in words["praise"].finditer(text):
         check(parsed.subject(praise.start()) == parsed.passage, "praise of another item")
@@ -48,7 +48,7 @@ def check_comparisons(parsed: ParsedSentence, claims: Sequence[VerifiedClaim]) -
 def _require_no_hidden_comparison(
     parsed: ParsedSentence, claims: Sequence[VerifiedClaim], compared: set[Attribute]
 ) -> None:
-    """Rejects a sentence that may compare in words that the check does not know, such as an idiom.
+    """Rejects an LLM's sentence that may compare items in unrecognised words, such as an idiom.
 
     An ordered attribute may be named only with its value, in a comparison, or as a shopper's wish.
     """
@@ -77,7 +77,7 @@ def _require_no_hidden_comparison(
 def _check_differences(
     parsed: ParsedSentence, cues: Sequence[Comparative], claims: Sequence[VerifiedClaim]
 ) -> None:
-    """Rejects a value used as a difference, as in "{A.price} cheaper", and the reverse."""
+    """Rejects an LLM's use of a value as a difference ("{A.price} cheaper"), and the reverse."""
     text, words = parsed.text, parsed.words
     degrees = [cue for cue in cues if cue.degree.level == "more"]
     for place, ref in parsed.references.items():
@@ -96,7 +96,7 @@ def _check_differences(
 
 
 def _comparatives(parsed: ParsedSentence, text: str) -> list[Comparative]:
-    """Finds a sentence's comparing words. Of two matches that overlap, the longer is kept."""
+    """Finds words such as "cheaper" in a sentence. Of two that overlap, the longer is kept."""
     found = [
         Comparative(*match.span(), degree)
         for degree in parsed.words.degrees
@@ -111,7 +111,7 @@ def _comparatives(parsed: ParsedSentence, text: str) -> list[Comparative]:
 
 
 class _ComparisonCheck:
-    """Works out which items and attribute one comparing word refers to, and verifies it."""
+    """Works out which items and attribute a word such as "cheaper" refers to, and verifies it."""
 
     def __init__(
         self, parsed: ParsedSentence, cue: Comparative, claims: Sequence[VerifiedClaim]
@@ -181,7 +181,7 @@ class _ComparisonCheck:
         return is_most or (is_graded and words.ends("definite", before))
 
     def _objects(self) -> Ids:
-        """Returns the items that follow as in "than B", or all others for "than the rest"."""
+        """Returns the ids compared against: B's in "than B", or all others in "than the rest"."""
         parsed, cue = self._parsed, self._cue
         mark = _PUNCTUATION.search(parsed.text, cue.end + 1)
         end = mark.start() if mark else len(parsed.text)
@@ -255,7 +255,7 @@ class _ComparisonCheck:
     def _nearest(
         self, near: Sequence[Topic], topics: Sequence[Topic]
     ) -> tuple[str, frozenset[Attribute]]:
-        """Returns the attribute named nearest to the comparing word, preferring its own clause."""
+        """Returns the attribute named nearest to a word such as "higher", preferring its clause."""
         figures = [
             Topic(place, place + 1, "", frozenset([ref.attribute]))
             for place, ref in self._parsed.references.items()

@@ -1,4 +1,4 @@
-"""Runs the grounding check on an LLM's sentences, and fills in the placeholders of those kept."""
+"""Fact-checks an LLM's sentences, and fills in placeholders such as `{A.price}` in those kept."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,11 +29,11 @@ RULES = (
     "State nothing that the data does not. A sentence is dropped if it has a digit, a number in "
     "words, a name or a quotation mark of its own, or a comparison that is false or unclaimed."
 )
-"""The prompt that explains the check. `a` and `b` are item labels, and `quote` names an excerpt."""
+"""The prompt on how to write checkable sentences. `a` and `b` label items, and `quote` a text."""
 
 
 class SentenceVerdict(NamedTuple):
-    """The result of the grounding check on one sentence."""
+    """Whether one of an LLM's sentences passed the check against the shop's data, and why not."""
 
     sentence: str
     """The sentence with its placeholders filled in if it is kept, or as written if dropped."""
@@ -44,7 +44,7 @@ class SentenceVerdict(NamedTuple):
 def judge(
     sheet: FactSheet, sentences: Sequence[Sentence], about: str | None = None
 ) -> list[SentenceVerdict]:
-    """Checks each sentence of a passage. `about` is the id of the item that the passage is on."""
+    """Checks an LLM's sentences against the facts in `sheet`. `about` is their main item's id."""
     words, verdicts = vocabulary(sheet.language.base), list[SentenceVerdict]()
     passage: Ids = (about,) if about else ()
     previous = passage

@@ -13,7 +13,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 
 
 def check_no_literals(text: str, sheet: FactSheet, words: Vocabulary) -> None:
-    """Raises `Unsupported` unless a sentence, placeholders aside, has only ordinary words."""
+    """Raises `Unsupported` if an LLM typed a figure, name or quotation instead of a placeholder."""
     for sign in set(text) - {ITEM, VALUE, LABEL}:
         kind = unicodedata.category(sign)
         check(kind[0] != "N" and kind != "Sc", f"a bare figure: {sign}")

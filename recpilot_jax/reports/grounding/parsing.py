@@ -20,7 +20,7 @@ class ItemMention(NamedTuple):
     end: int
     ids: Ids
     role: str
-    """The mention's role: `subject`; `object`, as after "than"; or `owner`, as in "€5 for B"."""
+    """The item's role in the sentence: `subject`, `object` ("than B") or `owner` ("€5 for B")."""
 
 
 class Topic(NamedTuple):
@@ -33,7 +33,7 @@ class Topic(NamedTuple):
 
 
 class ParsedSentence:
-    """A sentence with its clauses, and its mentions of items and attributes, located.
+    """An LLM's sentence, with the positions of its clauses and of the items and attributes named.
 
     `passage` is the item that the passage is about. `previous` is the last sentence's subject,
     which "it" means until this sentence names an item.
@@ -60,7 +60,7 @@ class ParsedSentence:
         return start, min((edge for edge in self._edges if edge > place), default=len(self.text))
 
     def says(self, name: str, start: int = 0, end: int = sys.maxsize) -> bool:
-        """Returns whether a span has words of a class, such as "negation", outside any topic."""
+        """Returns whether a span has words of a class like "negation", outside attribute names."""
         found = self.words[name].finditer(self.text, start, end)
         return any(not any(t.start <= m.start() < t.end for t in self.topics) for m in found)
 
@@ -69,7 +69,7 @@ class ParsedSentence:
         return any(start < last and first < end for first, last in self._harmless)
 
     def follows(self, topic: Topic, place: int) -> bool:
-        """Returns whether a topic directly follows the figure at a position, as in "5 litres"."""
+        """Returns whether an attribute word directly follows the figure at `place`: "5 litres"."""
         between = self.text[place + 1 : topic.start]
         return topic.start > place and between in (" ", "-", " of ", " de ")
 
@@ -110,12 +110,12 @@ class ParsedSentence:
         return not any(self.text.rfind(",", 0, subject) < turn < subject for turn in self._joins)
 
     def _is_aside(self, mention: ItemMention, place: int) -> bool:
-        """Returns whether a mention is in an aside, as in "since B costs less, but ..."."""
+        """Returns whether an item is named in an aside, as in "since B costs less, but ..."."""
         is_cause = self.words.ends("cause", self.text[: mention.start])
         return is_cause and self.says("contrast", mention.end, place)
 
     def _is_relative(self, mention: ItemMention, place: int) -> bool:
-        """Returns whether a place is in a clause such as "than B, which costs more"."""
+        """Returns whether position `place` is in a relative clause on an item: "B, which costs"."""
         rest = self.text[mention.end : place].lstrip(", ")
         found = self.words["relative"].match(rest)
         if not found or mention.role == "subject":

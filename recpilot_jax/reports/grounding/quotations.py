@@ -7,17 +7,17 @@ from recpilot_jax.reports.grounding.references import check
 from recpilot_jax.reports.grounding.sheet import DESCRIPTION, REVIEW
 
 RETOLD = 3
-"""A sentence that shares this many words with a source text is dropped, as it may be injected."""
+"""A sentence copying this many words of a review or description may be injected, so is dropped."""
 STEM, LEAST_SHARED = 5, 2
-"""A sentence draws on a text if they share LEAST_SHARED words, each cut to STEM letters.
+"""An LLM's sentence draws on a review or description if they share LEAST_SHARED word stems.
 
-One word is enough for a sentence that names no attribute, or after words such as "has a".
+A stem has STEM letters. One is enough if no attribute is named, or after words such as "has a".
 """
 _SOURCES = {"review": REVIEW, "reviews": REVIEW, "description": DESCRIPTION}
 
 
 def check_quotations(parsed: ParsedSentence) -> None:
-    """Raises `Unsupported` for reported speech with no quotation, or text from another item."""
+    """Raises `Unsupported` if an LLM paraphrases a review or description, or credits it wrongly."""
     sources = [topic for topic in parsed.topics if topic.name in _SOURCES]
     quotes = {at: ref for at, ref in parsed.references.items() if ref.kind == "quote"}
     for place, quote in quotes.items():

@@ -32,11 +32,11 @@ class Reference(NamedTuple):
 
 
 class Masked(NamedTuple):
-    """A sentence with a single marker character in place of each placeholder."""
+    """An LLM's sentence with one marker character in place of each placeholder like `{A.price}`."""
 
     text: str
     references: dict[int, Reference]
-    """The placeholders, by their character position in `text`."""
+    """What each placeholder, such as `{A.price}`, stands for, by character position in `text`."""
 
     def filled(self) -> str:
         parts = list(self.text)
@@ -49,7 +49,7 @@ class Masked(NamedTuple):
 
 
 def masked(text: str, sheet: FactSheet) -> Masked:
-    """Replaces a sentence's placeholders by markers. Raises `Unsupported` for an unknown one."""
+    """Replaces placeholders like `{A.price}` by marker characters. An unknown one is an error."""
     check(not re.search("[\ue000-\uf8ff]", text), "a private character")
     first, *parts = _REFERENCE.split(printable(text).replace("\u2019", "'"))
     found = Masked(first, {})

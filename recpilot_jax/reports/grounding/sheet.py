@@ -16,7 +16,7 @@ REVIEW, DESCRIPTION = Attribute("review", "choice"), Attribute("description", "c
 
 
 def _asked(default: Any = ..., **limits: Any) -> Any:
-    """Returns a field whose limits are only in its JSON Schema, so a breach loses no reply."""
+    """Returns a pydantic field whose limits are in its JSON Schema but not enforced on a reply."""
     return Field(default, json_schema_extra=limits)
 
 
@@ -43,7 +43,7 @@ class Sentence(BaseModel):
 
 
 class Fact(NamedTuple):
-    """One value of an item or of a query's row, or one excerpt that the LLM may quote."""
+    """A fact that an LLM may cite: one attribute value or query result cell, or a quotable text."""
 
     attribute: Attribute
     text: str
@@ -54,7 +54,7 @@ class Fact(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """The facts of one item, or of one row of a query. Entries about one item share its id."""
+    """The citable facts of one item or query result row. Entries about one item share its id."""
 
     id: str
     title: str
@@ -63,14 +63,14 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FactSheet:
-    """All that an LLM may cite, by the labels that it uses in placeholders, such as `A` or `r7`."""
+    """The facts that an LLM may cite, keyed by the item or row labels it writes, such as `A`."""
 
     language: Language
     entries: Mapping[str, Entry]
     compared: Collection[str]
     """The ids of the items over which a superlative such as "cheapest" is checked."""
     top: str | None = None
-    """The id of the item that the report or the answer recommends first."""
+    """The id of the item that a report, or the research agent's answer, recommends first."""
     kind: str | None = None
     computed: Collection[Attribute] = ()
     """The columns that a SQL query computed, whose names may not describe their contents."""
@@ -85,7 +85,7 @@ class FactSheet:
         return next((fact for fact in facts if fact.attribute == attribute), None)
 
     def as_data(self) -> dict[str, dict[str, str]]:
-        """Returns the titles and values as the JSON that the LLM's prompt shows."""
+        """Returns each item's title and values by its label, as JSON for the LLM's prompt."""
         return {
             handle: {"title": entry.title} | {key: fact.text for key, fact in entry.facts.items()}
             for handle, entry in self.entries.items()

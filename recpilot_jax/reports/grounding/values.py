@@ -13,7 +13,7 @@ _OF_HISTORY = "bought", "viewed"
 
 
 def check_values(parsed: ParsedSentence) -> None:
-    """Raises `Unsupported` for a misattributed value, or a feature that an item lacks."""
+    """Raises `Unsupported` if an LLM's sentence gives an item a value or feature that it lacks."""
     for place, ref in parsed.references.items():
         if ref.kind == "gap":
             spoken = {*parsed.subject(place), *parsed.named, *parsed.passage}
@@ -68,7 +68,7 @@ def _is_owners(parsed: ParsedSentence, place: int, value: Reference) -> bool:
 
 
 def _paired(parsed: ParsedSentence, place: int) -> str | None:
-    """For a value in "from X to Y", returns `own` if it is the subject's and `other` if not."""
+    """For a value in "from X to Y", returns `own` if it is the sentence subject's, else `other`."""
     alike = [at for at, ref in parsed.references.items() if ref.kind == "value"]
     for first, second in itertools.pairwise(alike):
         is_pair = parsed.words["to"].fullmatch(parsed.text, first + 2, second - 1)
@@ -104,7 +104,7 @@ def _is_named_rightly(parsed: ParsedSentence, place: int, value: Reference) -> b
 
 
 def _check_feature(parsed: ParsedSentence, topic: Topic, attribute: Attribute) -> None:
-    """Checks a yes-or-no attribute for a clause's subject, and for items contrasted with it."""
+    """Verifies that items have or lack a yes-or-no attribute, as an LLM's clause says they do."""
 
     def has(id: str) -> bool | None:
         fact = parsed.sheet.fact(id, attribute)

@@ -1,4 +1,4 @@
-"""The word patterns by which the grounding check spots figures, comparisons and attributes.
+"""The word patterns that spot figures, comparisons and attributes when an LLM is fact-checked.
 
 Each language's patterns are in a TOML file in this folder. The LLM may use any other word freely.
 """
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from recpilot_jax.catalogue.attributes import Attribute
 
 ITEM, VALUE, LABEL = "\ue000", "\ue001", "\ue002"
-"""The marker characters that replace placeholders. Patterns write <item>, <value> or <label>."""
+"""The characters that replace an LLM's placeholders. Regexes write <item>, <value> or <label>."""
 _COLUMNS = {
     "running": "kwh consumption running yearly annual energy efficiency consumo",
     "energy": "energy efficiency kwh consumption energética",
@@ -42,7 +42,7 @@ class Degree(NamedTuple):
 
     pattern: re.Pattern[str]
     level: str
-    """The degree of comparison: `plain`, `more`, `most`, `as`, `same` or `only`."""
+    """The degree: `plain` (cheap), `more` (cheaper), `most`, `as` (as cheap), `same` or `only`."""
     sign: int
     topic: str
     is_quality: bool
@@ -67,12 +67,12 @@ class Vocabulary:
         return pattern(self._sources[name])
 
     def knows(self, word: str) -> bool:
-        """Returns whether a word is a function word, an attribute's name or a comparing word."""
+        """Returns whether a word is a function word, an attribute's name or one like "cheaper"."""
         known = self["common"], *self.topics.values(), *(degree.pattern for degree in self.degrees)
         return any(words.fullmatch(word) for words in known)
 
     def ends(self, name: str, text: str) -> bool:
-        """Returns whether a text ends in words of the class `name`, and then perhaps an article."""
+        """Returns whether `text` ends in words of the class `name`, ignoring a final article."""
         words = f"(?:{self._sources[name]})(?: (?:{self._sources['article']}))?"
         return bool(pattern(rf"{words}\s*$").search(text))
 
@@ -100,7 +100,7 @@ def of_topic(topic: str, attributes: Iterable[Attribute]) -> set[Attribute]:
 
 
 def _forms(degree: dict[str, Any], adverbs: dict[str, str]) -> list[tuple[str, str, int]]:
-    """Returns the level, the pattern and the sign of each form of a comparing word."""
+    """Returns (degree, regex, sign) for each form of an adjective: cheap, cheaper, cheapest."""
     sign, levels = degree.get("sign", 1), ("more", "most", "same", "only")
     forms = [(level, degree[level], sign) for level in levels if level in degree]
     if plain := degree.get("plain"):
