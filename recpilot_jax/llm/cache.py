@@ -18,7 +18,7 @@ def digest(value: Any) -> str:
 
 
 class Cache:
-    """Stores LLM replies by user and request hash, so that all of a user's can be deleted."""
+    """Stores LLM replies by user and request hash, so that one user's replies can be deleted."""
 
     def __init__(self, path: Path) -> None:
         self._file = SqliteFile(path, "a cache of replies", b"RPlc", VERSION, [_TABLE])

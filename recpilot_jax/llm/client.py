@@ -39,7 +39,7 @@ class _Completion(pydantic.BaseModel):
 
     @property
     def was_cut_off_by_reasoning(self) -> bool:
-        """Whether the reply hit its token cap after the model spent tokens on reasoning."""
+        """Whether the LLM's reply hit its token limit after spending tokens on reasoning."""
         choice = self.choices[0]
         text = (choice.message.content or "").strip()
         has_thought = not text or "<think>" in text or (self.usage and self.usage.has_reasoning)
@@ -58,7 +58,7 @@ def conversation(task: str, turns: Sequence[Any]) -> list[Message]:
 
 
 def with_pictures(message: Message, pictures: Mapping[str, str]) -> Message:
-    """Adds images to a text message, each as its name followed by its URL.
+    """Adds images to a chat message, each as its name followed by its URL.
 
     Only the URL is sent: the LLM's server fetches the image.
     """
@@ -122,7 +122,7 @@ class Llm:
     async def _complete(
         self, messages: list[Message], schema: dict[str, Any], tokens: int, account: Account
     ) -> _Choice:
-        """Sends a chat request, and resends it whenever the response shows how to correct it."""
+        """Sends a chat request, and resends it adjusted if a field or the token limit failed."""
         dialect, request = self._dialect, dict[str, Any]()
 
         def build() -> dict[str, Any]:

@@ -27,12 +27,12 @@ class Unreachable(LlmError):
 
 
 class CapReached(RecPilotError):
-    """The connection has made as many calls as `LlmConfig.most_calls` allows."""
+    """An LLM connection has made as many calls as `LlmConfig.most_calls` allows."""
 
 
 @dataclasses.dataclass(frozen=True)
 class LlmConfig:
-    """The server and model to call, and the limits on those calls."""
+    """The LLM server and model to call, and the limits on those calls."""
 
     url: str
     model: str
@@ -43,7 +43,7 @@ class LlmConfig:
     """JSON fields that override the client's in every chat request. None removes a field."""
     key_variable: str = KEY_VARIABLE
     most_calls: float = math.inf
-    """The cap on calls to the server. A call and its retries count as one."""
+    """The most calls that may be made to the LLM server. A call and its retries count as one."""
     seed: int | None = None
     """The sampling seed, which is sent with every chat request unless the server rejects it."""
 
@@ -68,7 +68,7 @@ class LlmConfig:
 
     @property
     def key(self) -> str:
-        """The API key, or an empty string if there is none."""
+        """The LLM server's API key, from the environment, or "" if there is none."""
         names = self.key_variable, *[OPENAI_KEY_VARIABLE] * self.is_openai
         name = next(filter(os.environ.get, names), "")
         key = os.environ.get(name, "").strip()
@@ -97,9 +97,9 @@ class Usage:
     """Running totals of LLM calls and their tokens."""
 
     calls: int = 0
-    """The number of requests that got a response, whether or not it was usable."""
+    """The number of LLM requests that got a response, whether or not it was usable."""
     failed_calls: int = 0
-    """The number of requests that got no response. A request and its retries count as one."""
+    """The number of LLM requests that got no response. A request and its retries count as one."""
     invalid_replies: int = 0
     cached: int = 0
     prompt_tokens: int = 0
@@ -112,7 +112,7 @@ class Usage:
 
 @dataclasses.dataclass
 class Account:
-    """The user under whom LLM replies are cached, and the totals to which calls are added."""
+    """The user for whom LLM calls are made: the owner of their cached replies, and usage totals."""
 
     owner: str = ""
     usage: Usage = dataclasses.field(default_factory=Usage)

@@ -53,7 +53,7 @@ class Connection:
         usage: Usage,
         adapt: Callable[[str], bool] = lambda message: False,
     ) -> Body:
-        """Posts the JSON that `request` builds, adds the call to `usage`, and parses it as `body`.
+        """Posts the JSON that `request` builds, updates `usage`, and parses the reply as `body`.
 
         After an HTTP 400, `adapt` gets the server's message. If it returns True, the request is
         built and sent again.

@@ -7,7 +7,7 @@ from typing import Any
 
 TEMPERATURE = 0.2
 REASONING_TOKENS = 0, 4096, 16_384
-"""The extra tokens for reasoning. Each time a reply runs out, the next value is used."""
+"""Allowances for an LLM's reasoning, added to `max_tokens`. A cut-off reply moves to the next."""
 _CAPS = "max_tokens", "max_completion_tokens"
 _TOO_LARGE = re.compile("too large|maximum context length|greater than|exceeds")
 _OF_THE_CAP = re.compile("max_(completion_)?tokens|in the completion|output tokens")
@@ -17,7 +17,7 @@ _LIMITS = "maxItems", "minItems", "maxLength", "minLength", "maximum", "minimum"
 
 
 class Dialect:
-    """Builds the chat request fields that one server accepts. The user's `options` always win."""
+    """Learns which chat request fields one LLM server accepts. The user's `options` always win."""
 
     def __init__(self, options: Mapping[str, Any], seed: int | None = None) -> None:
         self._options, self._seed, self._reasoning = options, seed, 0
@@ -61,7 +61,7 @@ class Dialect:
         return True
 
     def raise_cap(self, request: Mapping[str, Any], tokens: int) -> bool:
-        """Raises the token cap after reasoning used it up. Returns whether to send again."""
+        """Raises `max_tokens` after the LLM's reasoning used it up. Returns whether to resend."""
         if not self._cap or not (cap := next(filter(None, map(request.get, _CAPS)), 0)):
             return False
         more = next((extra for extra in REASONING_TOKENS if extra > cap - tokens), 0)

@@ -30,7 +30,7 @@ class Embedder(Protocol):
 
 
 def nearest(query: Float[np.ndarray, "width"], others: Vectors, count: int) -> list[int]:
-    """Returns the indices of the `count` rows nearest by cosine. The earlier row wins a tie."""
+    """Returns the indices of the `count` vectors nearest to `query` by cosine, ties in order."""
     cosines = others @ query / np.maximum(np.linalg.norm(others, axis=1), 1e-12)
     return np.argsort(-cosines, kind="stable")[:count].tolist()
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 MOST_OPTIONS = 20
-"""The prompt lists a field's allowed values only if there are at most this many."""
+"""An LLM's prompt lists a reply field's allowed values only if there are at most this many."""
 
 
 def reply_model(name: str, fields: Mapping[str, Any]) -> type[pydantic.BaseModel]:
@@ -57,7 +57,7 @@ def asked_among(options: Iterable[str], most: int, least: int = 0) -> Any:
 
 
 def strict_schema(shape: type[pydantic.BaseModel]) -> dict[str, Any]:
-    """Returns a model's JSON Schema with no `$ref`, no defaults and every field required.
+    """Returns a pydantic model's JSON Schema with no `$ref`, no defaults and all fields required.
 
     OpenAI's strict mode needs required fields, and some servers resolve no references. Validation
     is looser: a reply may lack a field that has a default, or have extra ones.
@@ -81,12 +81,12 @@ def strict_schema(shape: type[pydantic.BaseModel]) -> dict[str, Any]:
 
 
 def reminder(shape: type[pydantic.BaseModel]) -> str:
-    """Returns the line that ends every prompt, since some servers ignore `response_format`."""
+    """Returns a prompt line that describes the JSON wanted, as some servers ignore the schema."""
     return f"Reply with JSON in this shape: {_outline(strict_schema(shape))}"
 
 
 def _outline(schema: dict[str, Any]) -> str:
-    """Describes a strict schema in few tokens, as in `{"best": 1 or 2}`."""
+    """Describes a JSON Schema to an LLM in few tokens, as in `{"best": 1 or 2}`."""
     options = schema.get("enum", [schema["const"]] if "const" in schema else [])
     if 0 < len(options) <= MOST_OPTIONS:
         return " or ".join(json.dumps(option, ensure_ascii=False) for option in options)

@@ -67,7 +67,7 @@ def line_chart(
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Returns round numbers that enclose the range."""
+    """Returns round axis tick values that enclose the range from `low` to `high`."""
     high = high if low or high else 1
     rough = max(high - low, abs(high) / 100, 1e-4) / 5
     power = 10 ** math.floor(math.log10(rough))
