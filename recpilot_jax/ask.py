@@ -1,4 +1,4 @@
-"""Answers a question from the shop's log, reviews and catalogue, and cites the rows."""
+"""Has an LLM answer a question from a shop's log, reviews and catalogue, citing its evidence."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

@@ -1,4 +1,4 @@
-"""Compares finished runs that share a test set, by paired differences from the first run."""
+"""Compares training runs' test metrics, by per-user paired differences from the first run."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

@@ -1,4 +1,4 @@
-"""Converts the paper's network to T5X or transformers and back, or prepared data to TFDS."""
+"""Converts a plain-T5 model to T5X, or to and from transformers, or prepared data to TFDS."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

@@ -1,4 +1,4 @@
-"""Re-tests a run against the baselines, or scores an exported model on a test of your own."""
+"""Re-tests a training run against the baselines, or scores an exported model on your test data."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

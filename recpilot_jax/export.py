@@ -1,4 +1,4 @@
-"""Writes a run's best checkpoint, of either stage, as a self-contained model folder."""
+"""Writes a training run's best checkpoint, supervised or GRPO, as a self-contained model folder."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

@@ -1,4 +1,4 @@
-"""Records what a shopper bought or viewed, so that their later reports reflect it."""
+"""Records what a shopper bought or viewed, so that their later buying guides reflect it."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

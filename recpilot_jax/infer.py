@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass
 class OutputSummary:
-    """The counts and warnings that the command prints when it ends."""
+    """The user counts and the warnings that the `infer` command prints when it ends."""
 
     users: int = 0
     empty_lists: int = 0
@@ -88,7 +88,7 @@ def _open_log(
 
 
 def _warnings(database: Database, predictor: Predictor, filters: ResolvedFilters) -> Iterator[str]:
-    """Counts the log's unknown items, and the users of per-user lists who are not in the log."""
+    """Yields warnings of items the model lacks, and of allow- or deny-list users not in the log."""
     rows = rows_by_id(database, "events")
     if unknown := [item for item in rows if item not in predictor.index]:
         query = """SELECT count(*) FROM (SELECT 1 FROM events GROUP BY "user"
@@ -114,7 +114,7 @@ def _filters(predictor: Predictor, flags: argparse.Namespace) -> ResolvedFilters
 
 
 def write_table(predictor: Predictor, flags: argparse.Namespace) -> OutputSummary:
-    """Reads the log, and writes a table of its users' lists, scores or vectors."""
+    """Reads the event log, and writes a table of each user's top items, item scores or vector."""
     filters, out, summary = _filters(predictor, flags), resolved(flags.out), OutputSummary()
 
     def groups() -> Iterator[TopLists]:
@@ -137,7 +137,7 @@ def write_table(predictor: Predictor, flags: argparse.Namespace) -> OutputSummar
 
 
 def write_related(predictor: Predictor, flags: argparse.Namespace) -> int:
-    """Writes the --similar or --bought_with list of each given item, and returns their number."""
+    """Writes the --similar or --bought_with list of each given item, and returns the list count."""
     index, filters = predictor.index, filters_of(flags, predictor)
     asked = index.listed(flags.table, ids_of(flags, [getattr(flags, flags.table)], predictor))
     require(
@@ -161,7 +161,7 @@ def write_related(predictor: Predictor, flags: argparse.Namespace) -> int:
 def write(
     predictor: Predictor, flags: argparse.Namespace, copy: IO[str] | None = None
 ) -> OutputSummary:
-    """Reads the log, and writes its users' records. Any `copy` also gets them, as JSON lines."""
+    """Writes a recommendation record per user of the log to --out, and as JSON to any `copy`."""
     filters, summary = _filters(predictor, flags), OutputSummary()
 
     def records() -> Iterator[RecordDict]:

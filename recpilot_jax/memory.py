@@ -1,4 +1,4 @@
-"""Shows or deletes what the report agent remembers about a user."""
+"""Shows or deletes what the agent that writes buying guides remembers about a user."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

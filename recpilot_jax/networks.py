@@ -1,4 +1,4 @@
-"""The public interface for writing a network. docs/changing_the_model.md shows how to use it."""
+"""The public interface for writing a custom neural network. See docs/changing_the_model.md."""
 
 from recpilot_jax.kernels.head import Head
 from recpilot_jax.policy.batch import OrderedHistory, PackedBatch

@@ -1,4 +1,4 @@
-"""Turns an event log into prepared data, which `train --data` takes in place of the log."""
+"""Turns an event log into sessions, a split and an item vocabulary, for `train --data` to read."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

@@ -1,4 +1,4 @@
-"""Writes a page of buying advice for each shopper from `infer`'s records, or serves such pages."""
+"""Writes or serves a page of buying advice per shopper, from `infer`'s recommendation records."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch
@@ -80,7 +80,7 @@ def _review_evidence(
 
 
 def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | None) -> Agent:
-    """Builds the report agent from the flags. `database` is given only if there are reviews."""
+    """Builds the agent that writes buying guides. `database` is for product reviews, or is None."""
     language = Language(flags.language, flags.currency)
     catalogue, memory = catalogue_of(flags), Memory(memory_file)
     llm = llm_of(flags, memory.cache)

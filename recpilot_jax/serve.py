@@ -60,7 +60,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
 
 def _reload_when(asked: threading.Event, deployment: Deployment) -> None:
-    """Reloads the export whenever the event is set, which SIGHUP does."""
+    """Reloads the served model whenever the threading event `asked` is set, which SIGHUP does."""
     while asked.wait():
         asked.clear()
         with contextlib.suppress(RecPilotError):  # `reload` has printed the error.

@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from recpilot_jax.simulation.context import StudyContext
 
 AT_THE_CAP = 3
-"""The exit status when `--max_llm_calls` stops a study."""
+"""The exit status when a simulation stops because it reached `--max_llm_calls`."""
 
 
 @contextlib.contextmanager
 def _study_context(flags: argparse.Namespace) -> Iterator["StudyContext"]:
-    """Reads the log, makes the shoppers, and holds the lock on the output folder."""
+    """Reads the event log, builds the simulated shoppers from it, and locks the output folder."""
     from recpilot_jax.simulation.context import StudyContext
     from recpilot_jax.simulation.environment import Layout
     from recpilot_jax.simulation.shoppers.item_views import item_view

@@ -1,4 +1,4 @@
-"""Compiles a run for GPUs or TPUs that need not be present, and says whether it fits in memory."""
+"""Compiles training for GPUs or TPUs that need not be present, and says if it fits in memory."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

@@ -1,4 +1,4 @@
-"""Trains GRPO at several weights of one reward, and draws the reward against the accuracy."""
+"""Trains GRPO at several weights of one reward, and plots that reward against accuracy."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch

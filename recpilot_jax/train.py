@@ -1,4 +1,4 @@
-"""Prepares a log, trains, tests, exports and refits a model. The same command resumes a run."""
+"""Trains, tests and exports a model, then refits it on all the log. Run it again to resume."""
 
 if __name__ == "__main__":  # `launch` handles signals before the slow imports below.
     from recpilot_jax.cli import launch
