@@ -1,4 +1,4 @@
-"""Builds an export's `jax.export` programs. Building them needs Flax, and running them does not."""
+"""Builds an exported model's `jax.export` programs. Building needs Flax, and running does not."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ def flatten(params: Params) -> dict[str, np.ndarray]:
 
 
 def as_params(weights: dict[str, Any], follower_weight: float | None) -> Params:
-    """Nests an export's flat weights, and adds the weight of any co-visitation counts."""
+    """Nests flat weights as Flax params, and adds `follower_weight`, the co-visitation weight."""
     params = traverse_util.unflatten_dict(weights, sep="/")
     return params | ({COVISIT_WEIGHT: np.float32(follower_weight)} if follower_weight else {})
 
@@ -49,7 +49,7 @@ def weight_shapes(
 
 
 def any_history(spec: PolicySpec) -> tuple[jax.ShapeDtypeStruct, ...]:
-    """Returns the shapes of a history with a symbolic number of rows, and perhaps of steps."""
+    """Returns history arrays' shapes with a symbolic batch size, and length if that may vary."""
     rows, length = jax.export.symbolic_shape("rows, length")
     length = length if spec.traits.any_length else spec.config.history_length
     return tuple(
@@ -66,10 +66,10 @@ def build(
 ) -> jax.export.Exported:
     """Exports the program that samples sessions for `rows` users, and ranks `card.most_k` items.
 
-    The program takes the flat weights, a history's arrays, a seed and a mask of barred items. If
-    the network finds paths, it also takes the tokens that they are to end in, where PAD asks for
-    the item ranked at that place. `items` includes the rare ones. The program runs on any device,
-    but its tiles and its dtype suit the `platform`.
+    The program takes the flat weights, the histories' arrays, a seed and a mask of excluded items.
+    If the network can force a session's last item, it also takes the item tokens to end in, where
+    PAD stands for the item ranked at that position. `items` counts all items, even those too rare
+    for an embedding. The program runs on any device, but its tile sizes and dtype suit `platform`.
     """
     candidates = dataclasses.replace(card.candidates, k=card.most_k)
     return _traced(spec_of(card, platform, network), candidates, items, len(card.rewards), rows)
@@ -78,16 +78,17 @@ def build(
 def build_head(
     card: Card, items: int, platform: str = "cpu", network: type[Network] | None = None
 ) -> jax.export.Exported:
-    """Exports the program that gives the purchase head of any number of users' histories.
+    """Exports the program that encodes a batch of histories for the purchase-prediction head.
 
-    The pass over the item table is left to the loader, which knows the device.
+    It returns each user's vector, and the tokens and logits of the items that are scored apart from
+    the item table. Multiplying by that table is left to the loader, which knows the device.
     """
     spec, rewards = spec_of(card, platform, network), len(card.rewards)
     return traced_head(spec, card.candidates.follower_weight, items * bool(rewards), rewards)
 
 
 def spec_of(card: Card, platform: str = "cpu", network: type[Network] | None = None) -> PolicySpec:
-    """Returns an export's spec for a platform. A network that is not built in must be passed."""
+    """Returns an exported model's `PolicySpec` for a platform. `network` is any custom class."""
     policy, features = card.policy, len(card.format.features)
     if policy.dtype == "auto":
         policy = dataclasses.replace(policy, dtype="float32" if platform == "cpu" else "bfloat16")

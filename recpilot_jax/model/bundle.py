@@ -1,4 +1,4 @@
-"""Reads and writes an export folder. Its programs can be rebuilt from its config and weights."""
+"""Reads and writes an exported model: its config, weights, and JAX programs built from them."""
 
 import dataclasses
 import hashlib
@@ -36,42 +36,42 @@ if TYPE_CHECKING:
 VERSION = 2
 CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
 ARTEFACTS = {1: "explore-1.jaxexport", 4: "explore-4.jaxexport", 16: "explore.jaxexport"}
-"""The file of each program that samples sessions, by the number of rows that it takes."""
+"""Maps a batch size to the file of the exported program that samples sessions at that size."""
 HEAD = "head.jaxexport"
-"""The file of the program that gives the purchase head, from which lists are made."""
+"""The file of the exported program that encodes histories to score items for purchase."""
 PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
 ADDED, NUMBERS, STOCK = "added.json", "numbers.json", "stock.json"
 LEARNT = "learnt.safetensors"
-"""The record of learnt purchases, which an earlier release put in the export itself."""
+"""The file of hashed training purchases, which only exports of an earlier release contain."""
 RELATED = "related.safetensors"
 TABLE = "token_embedder/embedding"
 VALUES, SCORES, SCALES = (f"{REWARD_VALUES}/{name}" for name in RewardValues._fields)
 
 
 class Model(NamedTuple):
-    """Everything in an export except its programs."""
+    """Everything in an exported model's folder except its serialised `jax.export` programs."""
 
     card: Card
     item_ids: list[str]
-    """The ids of the vocabulary, and then of the rare items that a history may hold."""
+    """The ids of the items that have an embedding, and then of those too rare to have one."""
     weights: dict[str, np.ndarray]
     text: TextModel | None = None
     added: Mapping[str, Description] = {}
-    """The description of each item that `add_items` gave a row."""
+    """The catalogue text of each item that the `add_items` command added after training, by id."""
     stock: Stock = Stock()
     related: dict[str, np.ndarray] | None = None
-    """The items' descriptions and what was bought with each, as `model/related.py` stores them."""
+    """Sparse matrices of the items' text tokens and co-purchase counts, as flat arrays."""
 
 
 class Bundle:
-    """An export as it stood when it was opened, with its weights on the device."""
+    """An exported model, read from its folder into memory, with its weights on the device."""
 
     def __init__(self, folder: Location) -> None:
         with whole(folder) as source:
             model = _read_model(source)
             stored = (source / name for name in (*ARTEFACTS.values(), HEAD))
             self.artefacts = {path.name: path.read_bytes() for path in stored if path.exists()}
-            """The stored programs, by file name."""
+            """The serialised `jax.export` programs of the exported model, by file name."""
             digest = hashlib.sha256((source / CARD).read_bytes())
         digest.update((json.dumps(model.item_ids) + "\n".join(model.stock.barred)).encode())
         for name, values in sorted(model.weights.items()):
@@ -79,12 +79,12 @@ class Bundle:
             message = f"The export in {folder} is damaged: {name} is not all finite numbers."
             require(np.isfinite(values).all(), message)
         self.digest = digest.hexdigest()[:16]
-        """A hash of the config, the ids and the weights, which names the model wherever it is."""
+        """A hash of the config, item ids and weights, which identifies the model in any folder."""
         self.folder, self.card, self.item_ids = folder, model.card, model.item_ids
         self.stock, self.related = model.stock, model.related
         self.weights: dict[str, jax.Array] = jax.device_put(model.weights)
         self.table = self.weights[TABLE]
-        """The item table that lists are ranked by, with any columns that steering adds."""
+        """The item embeddings used for ranking, plus any columns for custom GRPO rewards."""
         if model.card.rewards:
             rewards = RewardValues(*(self.weights[name] for name in (VALUES, SCORES, SCALES)))
             self.table = wide_table(self.table, rewards, Shards(), model.card.policy.arithmetic)
@@ -98,7 +98,7 @@ def require_room(folder: Location) -> None:
 
 
 def write_bundle(folder: Location, model: Model, network: "type[Network] | None" = None) -> None:
-    """Writes an export. `network` is the class of a network that is not built in."""
+    """Writes an exported model to `folder`. `network` is the class of a custom network, if any."""
     from recpilot_jax.model import artefact
 
     require_room(folder)
@@ -129,7 +129,7 @@ def write_bundle(folder: Location, model: Model, network: "type[Network] | None"
 
 
 def save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Saves arrays row-major, since safetensors would take any array's memory to be so."""
+    """Saves arrays as safetensors, made row-major first since that library assumes they are."""
     path.write_bytes(safetensors.numpy.save(jax.tree.map(np.ascontiguousarray, arrays)))
 
 

@@ -1,4 +1,4 @@
-"""An export's `config.json`, which defines the model except for its weights and item ids."""
+"""An exported model's `config.json`, which defines it except for its weights and item ids."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -15,9 +15,9 @@ from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.storage import migrations
 
 MOST_K = 100
-"""The number of items that an export's sampler ranks."""
+"""The number of top items that an exported model's session-sampling program ranks per user."""
 PATHS = 10
-"""The number of items for which the sampler finds a session that ends in them, in one call."""
+"""The number of target items for which one sampler call generates a session ending in each."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,17 +25,17 @@ class LearntFrom:
     """A description of the sessions that a model was trained on."""
 
     all_sessions: bool
-    """Whether nothing was held out, so that the model has not been tested."""
+    """Whether the model was trained on every session, so that no held-out test was run on it."""
     sessions: int
     events: int
     first_day: str
     last_day: str
     last_time: str = ""
-    """The time of the last event, or empty if only its day was stored."""
+    """The ISO 8601 time of the last training event, or empty if only its day was stored."""
     record: str = ""
-    """The digest of the run's record of the purchases, as `model/learnt.py` stores it."""
+    """The digest that names the file of hashed training purchases in the training run's folder."""
     test_days: int = 0
-    """The number of whole days that the test had, under a split by time."""
+    """The number of whole days in the test period, if the data was split by time."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,26 +46,26 @@ class Card:
     candidates: CandidateConfig
     data: DataConfig
     format: LogFormat
-    """The format of the log that it was trained on."""
+    """The columns and reading rules of the event log that the model was trained on."""
     actions: tuple[str, ...]
     num_items: int
     opens_with_purchase: bool
     seed: int
     made_up_data: bool
     stage: str
-    """`sl`, `grpo` or `imported`."""
+    """Where the weights came from: `sl` (supervised training), `grpo`, or `imported` from a T5."""
     step: int
     validation_ndcg: float | None
     described_items: int = 0
-    """The number of items, at the vocabulary's end, whose embeddings came from text alone."""
+    """The number of items, at the vocabulary's end, embedded from their catalogue text alone."""
     learnt_from: LearntFrom | None = None
     """The part of the log that the model was trained on, if that was stored."""
     rewards: tuple[SteeredBy, ...] = ()
-    """The user's rewards, if GRPO gave the network weights that steer by them."""
+    """The custom rewards that GRPO trained the model to favour, if it has weights for them."""
 
     @staticmethod
     def from_stored(fields: Mapping[str, Any]) -> "Card":
-        """Checks a stored card's fields, and raises `ValueError` if they are damaged."""
+        """Parses an exported model's `config.json`, and raises `ValueError` if it is damaged."""
         return pydantic.TypeAdapter(Card).validate_python(migrations.export_card(fields))
 
     @property
@@ -77,11 +77,11 @@ class Card:
         return Tokens(self.num_items, len(self.actions))
 
     def empty_history(self, rows: int, length: int = 0) -> AnyHistory:
-        """Returns rows with no steps, by default as long as a history can be."""
+        """Returns a batch of `rows` empty histories, padded to `length` or else the maximum."""
         length = length or self.policy.history_length
         return self.policy.traits.empty_history(rows, length, len(self.format.features))
 
     @property
     def most_k(self) -> int:
-        """The number of items that the program ranks. Any shorter list is cut from those."""
+        """The number of top items that the exported program ranks. Shorter lists are prefixes."""
         return max(MOST_K, self.candidates.k)

@@ -18,7 +18,7 @@ from recpilot_jax.model.stock import with_model_ids
 def read_any_catalogue(
     items: Any, card: Card, item_ids: Sequence[str], options: ReadOptions
 ) -> Listing:
-    """Reads a catalogue in the layout of the training catalogue, or else in the default one."""
+    """Reads a catalogue with the training catalogue's column names, or else the default ones."""
     layout = options.layout(card.format)
     try:
         listing = read_listing(items, layout, options)

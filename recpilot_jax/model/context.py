@@ -1,4 +1,4 @@
-"""The context of a request: whether it is about the current session or the next, and its time."""
+"""A recommendation request's context: its time, and whether it is for this session or the next."""
 
 import datetime
 from typing import NamedTuple
@@ -17,13 +17,13 @@ from recpilot_jax.policy.batch import OrderedHistory
 
 
 class RequestContext(NamedTuple):
-    """A request's `in_session` and `now`, parsed for one model."""
+    """Whether a request is for the user's current session rather than the next, and its time."""
 
     in_session: bool = False
     now: int | None = None
     """The time of the request, in microseconds since 1970."""
     now_offset: int = 0
-    """The UTC offset that was written with that time, in microseconds."""
+    """The UTC offset that was written in the request's time, `now`, in microseconds."""
 
     @staticmethod
     def parse(card: Card, in_session: bool, now: Time | None) -> "RequestContext":
@@ -61,9 +61,9 @@ class RequestContext(NamedTuple):
         last_session: Rows,
         length: int,
     ) -> OrderedHistory:
-        """Builds an `OrderedHistory` from each user's span of events on known items.
+        """Builds the network's input from each user's events on known items, `stream[start:end]`.
 
-        `in_session` applies to a user only if their `last_session` has such an event.
+        A user counts as mid-session only if one of those events is in their `last_session`.
         """
         history = ordered_histories(stream, start, end, card.tokens.first_item, length)
         if card.format.sequences:  # The model was trained with no times, so it gets none.

@@ -24,7 +24,7 @@ _SWITCHES = "deny_bought", "deny_seen", "only_seen", "lists_only", "reasons"
 
 @dataclasses.dataclass(frozen=True)
 class FilterResolver:
-    """Turns `Filters` into `ResolvedFilters`, for one model and any catalogue."""
+    """Turns a request's filters, given as ids and conditions, into one model's item indices."""
 
     card: Card
     index: ItemIndex
@@ -35,7 +35,10 @@ class FilterResolver:
     def resolve(
         self, requested: Filters, base: ResolvedFilters | None = None, most_k: int = 0
     ) -> ResolvedFilters:
-        """Adds a request's filters to any `base`. An item must pass both, but k is replaced."""
+        """Resolves a request's filters on top of any `base`, such as a service's own filters.
+
+        An item must pass both. The request's k, at most `most_k`, replaces that of `base`.
+        """
         base = base or ResolvedFilters(self.card.candidates.k, unlisted=self.unlisted)
         in_session = base.context.in_session or requested.in_session
         context = RequestContext.parse(self.card, in_session, requested.now)
@@ -61,7 +64,7 @@ class FilterResolver:
     def for_scoring(
         self, items: object, in_session: bool = False, now: Time | None = None
     ) -> ResolvedFilters:
-        """Returns filters that list just these items, with the scores of an unfiltered list."""
+        """Returns filters that rank only `items`, without renormalising their scores."""
         listed = self.index.listed("items", items)
         longest = max(len(listed.of(user)) for user in listed.by_user or [""])
         require(longest <= MOST_SCORED, f"At most {MOST_SCORED:,} items are scored for a user.")

@@ -1,4 +1,4 @@
-"""A request's filters: the length of its list, the items that it may hold, and its options."""
+"""A recommendation request's filters: the list's length, the items allowed on it, and options."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Filters(NamedTuple):
 
 
 class ResolvedFilters(NamedTuple):
-    """A request's filters, with item ids turned into one model's item numbers."""
+    """A recommendation request's filters, with item ids turned into one model's item indices."""
 
     k: int
     allowed: Mask | None = None
@@ -50,26 +50,26 @@ class ResolvedFilters(NamedTuple):
     deny_by_user: ListedItems | None = None
     caps: tuple[Cap, ...] = ()
     unknown: tuple[str, ...] = ()
-    """The ids in the latest request's lists that the model does not know."""
+    """The item ids in the request's allow, deny or to-score lists that the model does not know."""
     context: RequestContext = RequestContext()
     lists_only: bool = False
     reasons: bool = False
     rescales: bool = True
     """Whether scores are renormalised over the allowed items. In re-ranking they are not."""
     boost: Float[np.ndarray, "items"] | None = None
-    """The amount that the request's `boost` adds to each item's score."""
+    """The amount added to each item's score by the request's `boost` on catalogue columns."""
     unlisted: Items = NO_ITEMS
-    """The items that are not on sale. A re-rank gives them the lowest score."""
+    """The items that are not on sale. If a caller asks to score one, it gets the lowest score."""
 
     @property
     def unknown_warning(self) -> str:
-        """A warning that counts the unknown ids, and shows the first few."""
+        """A warning that counts the filters' item ids that the model lacks, and shows a few."""
         examples = ", ".join(f"{item!r:.80}" for item in self.unknown[:3])
         return f"Listed ids that the model does not know: {len(self.unknown):,} ({examples})."
 
     @property
     def is_by_user(self) -> bool:
-        """Whether some user has a list of their own."""
+        """Whether an allow or deny list was given per user, and not as one list for everyone."""
         return any(listed and listed.by_user for listed in (self.allow_by_user, self.deny_by_user))
 
     @property
@@ -78,7 +78,10 @@ class ResolvedFilters(NamedTuple):
         return {user for listed in lists for user in listed.by_user or ()}
 
     def check_users(self, users: Collection[str], *, is_a_log: bool = False) -> None:
-        """Refuses a per-user list that misspells these users, or that shares no user with a log."""
+        """Refuses a per-user allow or deny list that spells the ids of `users` differently.
+
+        If `users` are those of an event log, it also refuses a list that has none of them.
+        """
         for listed in filter(None, (self.allow_by_user, self.deny_by_user)):
             if listed.users and listed.by_user:
                 rows = dict.fromkeys(users, 1)
@@ -89,7 +92,7 @@ class ResolvedFilters(NamedTuple):
                 )
 
     def check_log(self, database: Database) -> None:
-        """Checks the per-user lists against the users of the log in `events`."""
+        """Checks the user ids of per-user allow and deny lists against the table `events`."""
         if self.is_by_user:
             self.check_users(rows_by_id(database, "events", "user"), is_a_log=True)
 
@@ -97,7 +100,7 @@ class ResolvedFilters(NamedTuple):
         return self._replace(allowed=allowed if self.allowed is None else allowed & self.allowed)
 
     def for_user(self, user: str, seen: Items, bought: Items, items: int) -> "ResolvedFilters":
-        """Adds the filters that depend on one user: their own lists, and their history's items."""
+        """Adds one user's own allow and deny lists, and the filters on their past items."""
         filters = self.within(as_mask(seen, items)) if self.only_seen else self
         if self.allow_by_user:
             filters = filters.within(as_mask(self.allow_by_user.of(user), items))
@@ -127,7 +130,7 @@ def as_mask(some: Items, items: int) -> Mask:
 def barred_bits(
     filters: Sequence[ResolvedFilters], rows: int, first_item: int, items: int
 ) -> Int[np.ndarray, "words tokens"]:
-    """Packs the filters into the kernels' `Bits`, in which a set bit bars a token for a row."""
+    """Packs each request's filters into a bit mask: bit r of a token excludes it for request r."""
     bits = np.zeros((ceil_div(rows, WORD), first_item + items), np.uint32)
     for row, own in enumerate(filters):
         word, bit = bits[row // WORD, first_item:], np.uint32(1 << row % WORD)

@@ -32,15 +32,15 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+", re.ASCII)
 _LIST_OR_OBJECT = re.compile(r'\[.*\]|\{(".*|[\d,]+)\}', re.DOTALL)
 _Row = list[str]
-"""An event as text: the history's number, the item, action, time and session, and the features."""
+"""An event as strings: its history's index, its item, action, time, session and features."""
 
 
 class ParsedHistories(NamedTuple):
-    """The events of some histories, in which a user's number is their history's position."""
+    """The parsed events of a request's histories. A user's index is their history's position."""
 
     events: Events
     ids: list[str]
-    """The id of each item, at the number that `events` gives it."""
+    """The item ids, indexed by the integers that stand for the items in `events`."""
     layout: LogFormat
 
 
@@ -55,7 +55,7 @@ class _Event(NamedTuple):
 
 
 class _NeedsLogReader(RecPilotError):
-    """An event has a value that only the reader of logs may understand, such as `4 Mar 2025`."""
+    """An event has a value, such as `4 Mar 2025`, that needs the slower DuckDB log reader."""
 
 
 class HistoryReader:
@@ -69,9 +69,10 @@ class HistoryReader:
         self._session_layout = dataclasses.replace(self._layout, sessions=card.format.sessions)
 
     def read(self, histories: Sequence[object], strict: bool = False) -> ParsedHistories | None:
-        """Validates and sorts the histories' events. Returns None if no event is left.
+        """Validates and sorts the histories' events. Returns None if there are no usable events.
 
-        Written dates and lists of items go through DuckDB. `strict` refuses them instead.
+        A date such as `4 Mar 2025`, or several items in one event, needs the slower DuckDB log
+        reader. With `strict`, that reader is never used, and such a date is refused.
         """
         rows: list[_Row] = []
         for user, history in enumerate(histories):
@@ -172,7 +173,7 @@ class HistoryReader:
         return list(map(_Event._make, events))
 
     def _sorted(self, events: list[_Event], layout: LogFormat, histories: int) -> ParsedHistories:
-        """Sorts events by user and time, and breaks ties as `OrderedLog` does."""
+        """Sorts events by user and time, and breaks ties as training does when it reads a log."""
         users, given, actions, times, offsets, sessions, features = zip(*events, strict=True)
         items, config = self._index.match_histories(given, histories), self._card.data
         ids = sorted(set(items), key=lambda item: item_rank(config.seed, item))

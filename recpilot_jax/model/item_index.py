@@ -1,4 +1,4 @@
-"""Maps the item ids that callers give to a model's item numbers."""
+"""Maps the item ids that callers give to their indices in a model's list of items."""
 
 import collections
 import logging
@@ -25,14 +25,14 @@ _LISTS = "{} holds lists. Give a dict from users to their ids, or a row for each
 
 
 class ListedItems(NamedTuple):
-    """A caller's list of ids, such as an allow list, as the model's item numbers."""
+    """A caller's list of item ids, such as an allow list, as indices of the model's items."""
 
     shared: Items
-    """The items that are listed for every user."""
+    """The indices of the items that are on this allow, deny or to-score list for every user."""
     by_user: Mapping[str, Items] | None
     unknown: list[str]
     users: KnownIds | None = None
-    """The users who have a list of their own."""
+    """The ids of the users who have their own items on this list, for checking their spelling."""
 
     @property
     def has_items(self) -> bool:
@@ -43,7 +43,7 @@ class ListedItems(NamedTuple):
 
 
 class ItemIndex:
-    """Gives the item number of each id that a model knows, and of its aliases, such as SKUs."""
+    """Maps each item id that a model knows, and its aliases such as SKUs, to the item's index."""
 
     def __init__(self, ids: Sequence[str], layout: LogFormat, aliases: Aliases) -> None:
         self.ids, self._layout, self._aliases = ids, layout, aliases
@@ -57,30 +57,30 @@ class ItemIndex:
         return self.own_id(item) in self._numbers
 
     def own_id(self, item: str) -> str:
-        """Returns the model's id for an alias or another spelling of it, or else the given id."""
+        """Returns the model's id for an item's alias or variant spelling, or else `item` itself."""
         if item in self._numbers:
             return item
         own = self._aliases.item_of(item)
         return self.known.unknown({own: 1}).respelt.get(own, own) if self._layout.merge_ids else own
 
     def numbers(self, ids: Iterable[str]) -> Items:
-        """Returns each id's number, or -1 for an item that the model does not know."""
+        """Returns each item id's index in the model, or -1 for an item that it does not know."""
         own = map(self.own_id, ids) if self._aliases or self._layout.merge_ids else ids
         return np.array([self._numbers.get(item, -1) for item in own], np.int32)
 
     def number(self, item: object) -> int:
-        """Returns one item's number, and refuses an unknown one."""
+        """Returns an item id's index in the model, and raises an error for an unknown id."""
         self.check([text := as_id(item)], "the request")
         require(text in self, f"The model does not know the item {text!r:.80}.")
         return self._numbers[self.own_id(text)]
 
     def check(self, ids: Iterable[str], source: str, most_respelt: float = MOST_RESPELT) -> None:
-        """Refuses ids that are misspelt forms of the model's. Other unknown ids are allowed."""
+        """Refuses item ids that respell the model's, as `7` for `007`. Other unknown ids pass."""
         rows = collections.Counter(map(self.own_id, ids))
         self.known.check(rows, source, least_known=None, most_respelt=most_respelt)
 
     def match_events(self, database: Database, layout: LogFormat, source: str) -> Unknown:
-        """Renames the items of `events` to the model's ids, and returns the unknown ones."""
+        """Renames the items in the table `events` to the model's ids. Returns the unknown ids."""
         rename_items(database, layout, self._aliases)
         rows = rows_by_id(database, "events")
         merges = layout.merge_ids or self._layout.merge_ids
@@ -90,7 +90,7 @@ class ItemIndex:
         return self.known.check(rows, source, remedy=MERGE_THEM)
 
     def match_histories(self, items: Sequence[str], histories: int) -> Sequence[str]:
-        """Returns the model's id for each event's item, in a request with that many histories."""
+        """Maps the item ids in a request's events to the model's. `histories` counts its users."""
         if self._aliases:
             items = list(map(self._aliases.item_of, items))
         if self._layout.merge_ids:
@@ -107,7 +107,7 @@ class ItemIndex:
         return items
 
     def listed(self, name: str, given: Any) -> ListedItems:
-        """Looks up a list of ids, a mapping from users to ids, or a table of items and users."""
+        """Converts item ids to indices. `given` is a list, a dict by user, or a dataframe."""
         unknown: dict[str, None] = {}
 
         def known(ids: list[str]) -> Items:
@@ -162,7 +162,7 @@ def _is_one_id(value: object) -> bool:
 
 
 def as_id(value: object) -> str:
-    """Returns an id as text, as a log's reader would: 7.0 is "7", and None or NaN is empty."""
+    """Returns an id as text, as when a log is read: 7.0 is "7", and None or NaN is empty."""
     if type(value) is not str:
         if isinstance(value, float | np.floating):
             return "" if math.isnan(value) else str(value).removesuffix(".0")

@@ -1,4 +1,4 @@
-"""Refuses an offline test whose purchases leak, through the past events or through training."""
+"""Refuses an offline test whose purchases leak into the input histories or the training data."""
 
 from recpilot_jax.data.clickstream import NO_HOUR
 from recpilot_jax.data.reading import times
@@ -21,7 +21,7 @@ from recpilot_jax.model.learnt import (
 from recpilot_jax.model.log_reading import warn_of_left_out
 
 MOST_REPEATS = 0.9
-"""A test with no times is refused if more than this share of it repeats training purchases."""
+"""A test without times is refused if over this share of its user-item pairs were in training."""
 _ADVICE = (
     "Test it on later events, with their times, or test a model that was trained without these. "
     "RUN/final learns from every session of its log."
@@ -30,7 +30,7 @@ _ITS_RUN = "In its run folder, an export is checked purchase by purchase instead
 
 
 def require_no_leak(database: Database, bundle: Bundle, layout: LogFormat) -> None:
-    """Checks the table `test` against the past in `events`, and against the training data."""
+    """Refuses a `test` table that overlaps the histories in `events` or the training data."""
     bought = f"FROM events WHERE action = {len(bundle.card.actions) - 1}"
     _require_past_first(database)
     left_out = LeftOut(layout)
@@ -82,7 +82,10 @@ def _require_not_in_record(
 
 
 def _require_after_training(database: Database, bundle: Bundle, until: int, bought: str) -> None:
-    """Checks by time alone, for an export that has no record of its training purchases."""
+    """Checks for test leakage when only `until`, the time of the last training event, is known.
+
+    `bought` is the SQL query for the purchases in the input histories.
+    """
     card = bundle.card
     assert card.learnt_from is not None
     purchases, timed, early = database.row(

@@ -1,8 +1,8 @@
-"""A hashed record of a model's training purchases, used to refuse a test that overlaps them.
+"""Stores a model's training purchases as hashes, to refuse an offline test that overlaps them.
 
-The record stays in the run folder, since it reveals who bought what. The export holds only the
-record's digest and the time span of training. Each purchase is a 64-bit key, whose high bits hash
-the user and the item, and whose low bits count the hours since 1970.
+The file stays in the training run's folder, since it reveals who bought what. The exported model
+holds only the file's digest and the time span of training. Each purchase is a 64-bit key, whose
+high bits hash the user and the item, and whose low bits count the hours since 1970.
 """
 
 import datetime
@@ -25,9 +25,9 @@ from recpilot_jax.storage.paths import Location, resolved
 PurchaseKeys = UInt64[np.ndarray, "N"]
 VERSION = 1
 RECORDS = "learnt"
-"""The run's subfolder for records of training purchases, each named by its digest."""
+"""The subfolder of a training run for files of hashed training purchases, named by digest."""
 NEAR_HOURS = 26
-"""A purchase's time may be off by this much, if it is a date or was written in another zone."""
+"""The hours by which two logs' times for one purchase may differ, by time zone or a bare date."""
 _HOUR_BITS = 22
 _ANY_HOUR = np.uint64(2**_HOUR_BITS - 1)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -37,7 +37,7 @@ class Learnt(NamedTuple):
     """What is known about a model's training data. Both fields are None if nothing was stored."""
 
     purchases: PurchaseKeys | None = None
-    """The sorted keys of the training purchases, if the export is still in its run folder."""
+    """The sorted hashes of the training purchases, if the model is still in its run's folder."""
     until: int | None = None
     """The time of the last training event, in microseconds since 1970."""
 
@@ -63,7 +63,7 @@ def _read_record(path: Location) -> PurchaseKeys:
 
 
 def write_record(run_folder: Location, purchases: PurchaseKeys) -> str:
-    """Stores sorted purchase keys in a run folder, and returns the digest that names the file."""
+    """Stores hashed training purchases in a run's folder, and returns the file's digest."""
     digest = hashlib.sha256(purchases.data).hexdigest()[:32]
     if not (path := run_folder / RECORDS / f"{digest}.safetensors").exists():
         with replacing(path) as draft:
@@ -84,7 +84,7 @@ def id_hashes(ids: Sequence[str]) -> UInt64[np.ndarray, "ids"]:
 def purchase_keys(
     user: UInt64[np.ndarray, "N"], item: UInt64[np.ndarray, "N"], day: Column, hour: Column
 ) -> PurchaseKeys:
-    """Builds purchases' keys from hashed ids and times. A negative hour means an unknown time."""
+    """Packs each purchase's user hash, item hash and time into 64 bits. An hour < 0 is unknown."""
     hours = (24 * day.astype(np.int64) + hour).astype(np.uint64) & _ANY_HOUR
     return (user * _ODD + item) & ~_ANY_HOUR | np.where(hour < 0, _ANY_HOUR, hours)
 
@@ -92,9 +92,9 @@ def purchase_keys(
 def were_learnt(
     learnt: PurchaseKeys, asked: PurchaseKeys, others: PurchaseKeys
 ) -> Bool[np.ndarray, "N"]:
-    """Says which of the `asked` purchases are among the `learnt` ones, at about the same time.
+    """Says which test purchases, `asked`, match a training one, `learnt`, at about the same time.
 
-    A learnt purchase at a slightly different time may be a separate purchase of the same item. It
+    A training purchase at a slightly different time may be a separate purchase of the same item. It
     does not count as a match if it is among `others`, the same users' other known purchases.
     """
     is_timed = asked != asked | _ANY_HOUR
@@ -104,7 +104,10 @@ def were_learnt(
 
 
 def count_near(keys: PurchaseKeys, asked: PurchaseKeys, hours: int) -> Column:
-    """For each asked purchase, counts the sorted keys of its user and item within `hours` of it."""
+    """For each purchase in `asked`, counts those in `keys` of its user and item within `hours`.
+
+    Both hold hashed purchases, and `keys` is sorted.
+    """
 
     def between(low: PurchaseKeys, high: PurchaseKeys) -> Column:
         return np.searchsorted(keys, high, "right") - np.searchsorted(keys, low)

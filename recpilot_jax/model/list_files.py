@@ -1,4 +1,4 @@
-"""Writes lists and vectors to a file, as a table in the format that its suffix names."""
+"""Writes ranked lists and embeddings to a Parquet, CSV or JSON lines file, by its suffix."""
 
 import logging
 import re
@@ -37,7 +37,7 @@ def require_table_name(out: Location) -> None:
 def list_line(
     owner: str, items: list[int], scores: Float[np.ndarray, "K"], item_ids: Sequence[str]
 ) -> Line:
-    """Returns one user's or item's list as `write_lists` takes it, without the padding of -1."""
+    """Returns the ranked list for `owner`, a user or item, as a dict of item ids and scores."""
     ids = [item_ids[item] for item in items if item >= 0]
     rounded = scores[: len(ids)].astype(float).round(4).tolist()
     return {"owner": owner, "items": ids, "scores": rounded}
@@ -53,7 +53,7 @@ def user_lines(lists: Iterable[TopLists], item_ids: Sequence[str]) -> Iterator[L
 def write_lists(
     out: Location, owner: str, lines: Iterable[Line], memory_limit: str, reasons: bool = False
 ) -> None:
-    """Writes a row for each listed item: its list's id, named `owner`, and its score and rank."""
+    """Writes a row per ranked item. `owner` names the column for the list's user or source item."""
     select = f"""owner AS {identifier(owner)}, unnest(items) AS item, unnest(scores) AS score,
         generate_subscripts(items, 1) AS rank {", unnest(reasons) AS reason" * reasons}"""
     types = {"owner": "VARCHAR", "items": "VARCHAR[]", "scores": "DOUBLE[]", "reasons": "VARCHAR[]"}

@@ -22,25 +22,25 @@ from recpilot_jax.model.user_histories import UserHistories, spans
 
 CPU_ROWS, ACCELERATOR_ROWS = 128, 1024
 CALLS_IN_A_GROUP = 32
-"""Users are sorted by history length only within this many batches, so that lists can stream."""
+"""Users are sorted by history length only within this many batches, so that output can stream."""
 SHORT_LIST = 10
-"""Lists up to this length get their own program, since top-k is faster for a small k."""
+"""Top-k lists up to this length get their own compiled program, since a small k is faster."""
 
 
 class TopLists(NamedTuple):
-    """Some users' lists, best item first."""
+    """The top-k recommendations of some users, best item first."""
 
     users: list[str]
     items: Int[np.ndarray, "users K"]
-    """Item numbers. A list that runs out of items is padded with -1."""
+    """The recommended items' indices. A list that runs out of items is padded with -1."""
     scores: Float[np.ndarray, "users K"]
     vectors: Float[np.ndarray, "users E"]
-    """Each user's vector from the purchase head. E is 0 for a model that ranks by sampling."""
+    """Each user's embedding for scoring items. E is 0 if the model ranks by sampling sessions."""
     reasons: list[list[str]] | None = None
 
 
 class _Group(NamedTuple):
-    """The users of a few batches, whose histories are grouped by length."""
+    """A chunk of users, a few batches' worth, who are batched together by history length."""
 
     ids: list[str]
     numbers: Column
@@ -48,7 +48,7 @@ class _Group(NamedTuple):
 
 
 class LogLists:
-    """Yields the lists of the users of the database's `events`, in groups and in order of id."""
+    """Yields the top-k lists of the users in the table `events`, in chunks, in order of user id."""
 
     def __init__(
         self, predictor: Predictor, database: Database, layout: LogFormat, filters: ResolvedFilters
@@ -83,7 +83,7 @@ class LogLists:
                 yield self._of_group(_Group(some, users, pasts), histories)
 
     def whole(self) -> TopLists:
-        """Returns all the users' lists at once."""
+        """Returns the top-k lists of all the log's users at once, and not in chunks."""
         users, items, scores, vectors, reasons = zip(self._blank([]), *self, strict=True)
         return TopLists(
             list(itertools.chain(*users)),
@@ -121,7 +121,7 @@ class LogLists:
     def _started(
         self, group: _Group, histories: UserHistories
     ) -> Iterator[tuple[Column, dict[str, jax.Array]]]:
-        """Dispatches each batch, and yields its users' positions in the group and its outputs."""
+        """Dispatches batches of users, and yields their positions in `group` with the outputs."""
         predictor, rows, lengths = self._predictor, self._rows, histories.lengths(group.numbers)
         k = SHORT_LIST if self._k <= SHORT_LIST else max(self._k, predictor.card.most_k)
         if self._plan.sampled_k:

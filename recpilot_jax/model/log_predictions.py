@@ -1,4 +1,4 @@
-"""Makes a trajectory record for each user of a log."""
+"""Makes a recommendation record (ranked items and simulated sessions) for each user of a log."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from recpilot_jax.model.records import RecordDict
 
 
 class LogPredictions:
-    """Yields a record for each user of the database's `events`, in order of their ids."""
+    """Yields a recommendation record for each user in the table `events`, in order of user id."""
 
     def __init__(
         self, predictor: Predictor, database: Database, layout: LogFormat, filters: ResolvedFilters

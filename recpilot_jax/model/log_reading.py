@@ -1,4 +1,4 @@
-"""Reads a log for inference into DuckDB's `events`, by the model's own reading rules."""
+"""Reads an event log for inference into the DuckDB table `events`, as the training log was read."""
 
 import dataclasses
 import logging
@@ -14,7 +14,7 @@ from recpilot_jax.model.card import Card
 
 
 def read_any_log(database: Database, log: Any, card: Card, options: ReadOptions) -> LogFormat:
-    """Reads a log into `events` with the first of `likely_layouts` that fits, and returns it."""
+    """Reads a log into the table `events` by the first log format that fits. Returns the format."""
     errors = []
     for layout in likely_layouts(card, options):
         try:
@@ -28,7 +28,7 @@ def read_any_log(database: Database, log: Any, card: Card, options: ReadOptions)
 
 
 def likely_layouts(card: Card, options: ReadOptions) -> list[LogFormat]:
-    """Returns the layouts to try: the named format, or else the training log's and the default."""
+    """Returns the log formats to try: the one in `options`, else training's and the default."""
     layouts = [card.format.remembered(options.overrides), default_layout(card.format)]
     if not card.format.action:
         layouts.append(dataclasses.replace(layouts[-1], action=""))
@@ -55,7 +55,7 @@ def warn_of_left_out(left_out: LeftOut) -> None:
 
 
 def default_layout(trained: LogFormat) -> LogFormat:
-    """Returns the default layout, with the training log's time zone, sessions and action names."""
+    """Returns the default log format, with training's time zone, session rule and action names."""
     return LogFormat(
         action_names=trained.action_names,
         time_zone=trained.time_zone,

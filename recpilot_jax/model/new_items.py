@@ -1,4 +1,4 @@
-"""Adds new items to an export without training, with embeddings predicted from their text."""
+"""Adds new items to an exported model without training, predicting embeddings from their text."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -14,11 +14,14 @@ from recpilot_jax.policy.item_rows import POPULARITY, ItemRows
 from recpilot_jax.policy.tokens import PAD
 
 NEW_SHARE = 0.1
-"""The items added in one call share at most this fraction of the other items' popularity."""
+"""The most popularity that items added together may have, as a share of the older items' total."""
 
 
 def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
-    """Appends these items and their embeddings to the vocabulary. Any may have been a rare item."""
+    """Appends the items `ids` to the model's vocabulary, with `rows` as their embeddings.
+
+    The model may already know some of them as items that were too rare to get an embedding.
+    """
     if ids and model.card.policy.traits.item_statistics:
         others = logsumexp(model.weights[TABLE][model.card.tokens.first_item :, POPULARITY])
         rows = rows.copy()
@@ -36,7 +39,7 @@ def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
 
 
 def _reward_values(model: Model, item_ids: Sequence[str]) -> dict[str, np.ndarray]:
-    """Reorders the per-item reward values to match `item_ids`. A new item gets zeros."""
+    """Reorders the per-item values of custom GRPO rewards to match `item_ids`. New items get 0."""
     first_item = model.card.tokens.first_item
     tokens = {item: token for token, item in enumerate(model.item_ids, first_item)}
     order = [*range(first_item), *(tokens.get(item, PAD) for item in item_ids)]
@@ -44,7 +47,7 @@ def _reward_values(model: Model, item_ids: Sequence[str]) -> dict[str, np.ndarra
 
 
 def with_described_items(model: Model, texts: Mapping[str, Description]) -> Model:
-    """Gives each of these items that has no embedding one that is predicted from its text."""
+    """Gives each item of `texts` that has no embedding one that is predicted from its text."""
     known = set(model.item_ids[: model.card.num_items])
     ids = [item for item in texts if item not in known]
     if not ids or model.text is None:
@@ -57,7 +60,7 @@ def with_described_items(model: Model, texts: Mapping[str, Description]) -> Mode
 def with_added_items(model: Model, texts: Mapping[str, Description]) -> Model:
     """Adds items from their text, and stores the text so that a later export can add them again.
 
-    Any of these items that was barred is put back on sale.
+    An item of `texts` that had been marked as not on sale can be recommended again.
     """
     grown = with_described_items(model, texts)
     ids = grown.item_ids[model.card.num_items : grown.card.num_items]

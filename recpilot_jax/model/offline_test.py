@@ -1,4 +1,4 @@
-"""Evaluates an export offline, on a table of test purchases or on the last days of a log."""
+"""Evaluates an exported model offline, on a table of test purchases or on a log's last days."""
 
 import dataclasses
 import functools
@@ -37,7 +37,7 @@ from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.model.stock import with_model_ids
 
 _NO_TIME = "2000-01-01"
-"""A placeholder that lets a test table with no times be read. It is dropped afterwards."""
+"""A placeholder date for reading test purchases that have no times. It is dropped afterwards."""
 
 
 class OfflineScores(NamedTuple):
@@ -57,7 +57,7 @@ def evaluate_offline(
     options: ReadOptions,
     prices: Prices | None,
 ) -> OfflineScores:
-    """Scores lists made from `log` against `test`, or if that is None against its last days."""
+    """Scores recommendations made from `log` against `test`, or else the log's last `test_days`."""
     with connect(options.memory_limit) as database:
         if test is not None:
             _read_test(database, test, predictor, options)
@@ -71,7 +71,7 @@ def evaluate_offline(
 def read_prices(
     predictor: Predictor, items: Any, column: str, options: ReadOptions
 ) -> Prices | None:
-    """Reads the prices for the revenue metric from any catalogue, under the model's item ids."""
+    """Reads prices for the revenue metric from the catalogue `items`, by the model's item ids."""
     catalogue: Fields = {}
     if items is not None:
         layout = likely_layouts(predictor.card, options)[0]
@@ -121,9 +121,10 @@ def _hold_out_last_days(database: Database, layout: LogFormat, days: int, bundle
 
 
 def _read_test(database: Database, test: Any, predictor: Predictor, options: ReadOptions) -> None:
-    """Creates the table `test` of user, item, time and `bought`, by the first layout that fits.
+    """Reads the test data into the DuckDB table `test`, with the first log format that fits.
 
-    Only users and items are needed. With no column of actions, every row is a purchase.
+    Its columns are user, item, time and `bought`. The data needs only users and items. With no
+    column of actions, every row is a purchase.
     """
     errors, lacking, actions = [], set[str](), predictor.card.actions
     layouts = likely_layouts(predictor.card, options)
@@ -157,9 +158,10 @@ def _with_constants(
     actions: Sequence[str],
     lacking: set[str],
 ) -> Iterator[Table]:
-    """Yields the test's tables, with a constant column in place of a missing time or action.
+    """Yields the test data's tables, with a constant column in place of a missing time or action.
 
-    A field is missing only if no layout finds a column for it. Its name is added to `lacking`.
+    A field is missing only if none of the log formats in `layouts` finds a column for it. The
+    field's name is then added to `lacking`.
     """
     needed = dataclasses.replace(column_spec(layout), columns=(layout.user, layout.item))
     for table in tables(database, test, needed):
@@ -201,7 +203,7 @@ def _score(
     filters: ResolvedFilters,
     prices: Prices | None,
 ) -> OfflineScores:
-    """Makes a list from `events` for each user who buys in `test`, and scores the lists."""
+    """Ranks items for each buyer in the table `test` from their `events`, and computes metrics."""
     buyers = rows_by_id(database, "test WHERE bought", "user")
     in_the_past = KnownIds(rows_by_id(database, "events", "user"), "the past", "user")
     if 2 * len(new := in_the_past.check(buyers, "the test", least_known=0).ids) > len(buyers):
@@ -240,7 +242,7 @@ def _lists(
     filters: ResolvedFilters,
     row_of: dict[str, int],
 ) -> tuple[Ranked, int]:
-    """Returns each test user's list, and the number of those users who have past events."""
+    """Returns each test user's ranked items, and the number of test users who have past events."""
     database.execute('DELETE FROM read WHERE "user" NOT IN (SELECT "user" FROM test WHERE bought)')
     lists = LogLists(predictor, database, layout, filters).whole()
     ranked = np.full((len(row_of), lists.items.shape[1]), -1)

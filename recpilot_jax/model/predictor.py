@@ -1,4 +1,4 @@
-"""Loads an export, and assembles the objects that each do one step of a prediction."""
+"""Loads an exported model, and assembles the objects that each do one step of a prediction."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +17,11 @@ from recpilot_jax.storage.paths import Location
 
 
 class Predictor:
-    """A loaded export. A request passes through `resolver`, `queries`, `runner` and `records`."""
+    """An exported model, loaded for inference.
+
+    For a request, `resolver` checks the filters, `queries` builds the network's input, `runner`
+    runs the network, and `records` builds the recommendation record.
+    """
 
     def __init__(
         self, folder: Location, batch_sizes: Sequence[int] = (), network: type | None = None
@@ -32,7 +36,7 @@ class Predictor:
         self.records = RecordBuilder(bundle, runner, Reasons(bundle, self.related))
 
     def read_catalogue(self, items: Any, options: ReadOptions = DEFAULT_OPTIONS) -> list[str]:
-        """Makes the filters and the reasons use a newer catalogue, and returns any warnings."""
+        """Uses the newer catalogue `items` for filters and explanations. Returns any warnings."""
         columns, unlisted, warnings = match_catalogue(items, options, self.bundle, self.index)
         self.resolver = FilterResolver(self.card, self.index, unlisted, columns)
         reasons = Reasons(self.bundle, self.related, columns.titles)

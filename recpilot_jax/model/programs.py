@@ -1,4 +1,4 @@
-"""An export's programs, each of which is compiled when it is first asked for."""
+"""An exported model's JAX inference programs, each of which is compiled on first use."""
 
 import contextlib
 import dataclasses
@@ -27,28 +27,28 @@ from recpilot_jax.policy.networks.traits import BUILT_IN
 from recpilot_jax.policy.tokens import PAD
 
 Program = Callable[..., dict[str, Array]]
-"""A function from a history's arrays and barred bits to `items`, `scores` and perhaps sessions.
+"""A compiled function from histories and a bit mask of excluded items to `items` and `scores`.
 
-A sampler that finds paths may also be given the tokens that they are to end in.
+One that samples also returns sessions, and may take item tokens that sessions must end in.
 """
 ACCELERATOR_BATCH = 128
 CPU_STEPS = 2048
-"""A CPU encodes about this many steps at a time, so that they stay in its cache."""
+"""A CPU encodes about this many history tokens at a time, so that they stay in its cache."""
 LEAST_NATIVE_WORK = 2**18
-"""With fewer scores than this in a call, compiling the C++ top-k kernel does not pay."""
+"""Below this many user-item scores in a batch, compiling the C++ top-k kernel does not pay."""
 
 
 class Programs:
-    """An export's compiled programs: for sampling sessions, for top-k lists, and for all scores."""
+    """An exported model's compiled programs, which sample sessions, rank or score all items."""
 
     def __init__(self, bundle: Bundle, network: type | None = None) -> None:
-        """`network` is the class of a network that is not built in, if the user passed it."""
+        """`network` is the class of a custom network, if the caller of `load` passed one."""
         self._bundle, self._card, self._network = bundle, bundle.card, network
         self.sessions = functools.cache(self._sessions)
         self.head = functools.cache(self._of_the_head)
 
     def _sessions(self, rows: int, k: int) -> Program:
-        """Returns the program that samples sessions and ranks k items, for that many rows."""
+        """Returns the program that samples sessions and ranks k items, for `rows` users at once."""
         bundle, card = self._bundle, self._card
 
         def build() -> jax.export.Exported:
@@ -68,9 +68,10 @@ class Programs:
         return self._from_artefact(name, build, compiled)
 
     def _of_the_head(self, rows: int, length: int, k: int) -> Program:
-        """Returns the program that gives the purchase head's `vector`, and ranks k items by it.
+        """Returns the program that ranks k items by the purchase head, with no sampling.
 
-        With a k of 0 it gives `all_scores` instead of a list: a log-probability for every token.
+        It takes `rows` histories padded to `length`, and also gives each user's `vector`. With a k
+        of 0 it gives `all_scores` instead of a list: a log-probability for every token.
         """
         bundle, card = self._bundle, self._card
 
@@ -110,9 +111,10 @@ class Programs:
         build: Callable[[], jax.export.Exported],
         compiled: Callable[[jax.export.Exported], Program],
     ) -> Program:
-        """Compiles the stored program of that name, or else one that is built in memory, with Flax.
+        """Compiles the `jax.export` program in the file `name`, or else a new one from `build`.
 
-        Stored programs suit a CPU, so an accelerator builds its own if the network's code is known.
+        Stored programs are tuned for a CPU, so an accelerator builds its own, with Flax, if the
+        network's code is available.
         """
         folder, stored = self._bundle.folder, self._bundle.artefacts
         can_build = self._network is not None or self._card.policy.network in BUILT_IN
@@ -130,7 +132,7 @@ class Programs:
 
 
 def _in_turns(call: Callable[..., tuple[Array, ...]], history: tuple[Array, ...]) -> list[Array]:
-    """Applies `call` to the rows of a history, which on a CPU it does a few rows at a time."""
+    """Applies `call` to a batch of histories, in small chunks on a CPU and otherwise at once."""
     rows, length = history[0].shape
     turns = rows // np.gcd(rows, CPU_STEPS // length or 1) if _platform() == "cpu" else 1
     split = jax.tree.map(lambda x: x.reshape(turns, rows // turns, *x.shape[1:]), history)
@@ -138,7 +140,7 @@ def _in_turns(call: Callable[..., tuple[Array, ...]], history: tuple[Array, ...]
 
 
 def _all_scores(head: Head, barred: Bits) -> dict[str, Array]:
-    """A token that is barred, or that has neither a row nor a logit, gets `RARE_SCORE`."""
+    """Returns every token's log-probability, or `RARE_SCORE` if it is excluded or has no logit."""
     (rows, _), tokens = head.extra_ids.shape, barred.shape[1]
     logits = matmul(head.hidden[:, 0], head.table.astype(head.hidden.dtype).T)
     logits = jnp.pad(logits, ((0, 0), (0, tokens - len(head.table))), constant_values=MASKED)
@@ -154,12 +156,12 @@ def _platform() -> str:
 
 
 def batch_sizes() -> list[int]:
-    """Returns the numbers of rows that suit this device, for programs that answer requests."""
+    """Returns the batch sizes at which to compile inference programs on this kind of device."""
     return [*ARTEFACTS, *[ACCELERATOR_BATCH] * (_platform() != "cpu")]
 
 
 def _backend(head: Head) -> Ranks:
-    """Returns the native back end if it can run and gains, and otherwise XLA's."""
+    """Returns the C++ top-k kernel if it can run and the batch is large enough, or else XLA's."""
     if len(head.hidden) > 1 and len(head.hidden) * len(head.table) >= LEAST_NATIVE_WORK:
         with contextlib.suppress(RecPilotError):
             Native().require_usable(head.hidden.dtype)

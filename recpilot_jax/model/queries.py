@@ -30,7 +30,7 @@ class Query(NamedTuple):
 
 
 class QueryBuilder:
-    """Turns histories into queries for one model."""
+    """Turns users' histories into a `Query` each: the network's input, and the user's filters."""
 
     def __init__(self, card: Card, index: ItemIndex) -> None:
         self._card, self._index, self._reader = card, index, HistoryReader(card, index)
@@ -42,14 +42,14 @@ class QueryBuilder:
         filters: ResolvedFilters,
         strict: bool = False,
     ) -> Iterator[Query]:
-        """Parses a request's histories, and returns a query for each. See `HistoryReader.read`."""
+        """Returns the model's input for each history. `strict` parses without ever using DuckDB."""
         filters.check_users(list(map(as_id, users)))
         if parsed := self._reader.read(histories, strict):
             return self.from_events(users, parsed, filters)
         return (self.new_visitor(filters, user) for user in users)
 
     def from_request(self, history: object, filters: ResolvedFilters, user: object = "") -> Query:
-        """Returns the query for one history of JSON events, without ever opening a database."""
+        """Returns the model's input for one history of JSON events, without opening DuckDB."""
         return next(self.from_histories([user], [history], filters, strict=True))
 
     def from_events(
@@ -59,7 +59,7 @@ class QueryBuilder:
         filters: ResolvedFilters,
         first_user: int = 0,
     ) -> Iterator[Query]:
-        """Yields a query for each of `users`, whom the events number from `first_user` up."""
+        """Yields the model's input for each user. Indices in `parsed` start at `first_user`."""
         (events, ids, layout), card = parsed, self._card
         numbers = self._index.numbers(ids)
         histories = UserHistories(card, events, numbers, layout, filters.context)
@@ -79,7 +79,7 @@ class QueryBuilder:
                 )
 
     def new_visitor(self, filters: ResolvedFilters, user: object = "") -> Query:
-        """Returns the query for a user with no history."""
+        """Returns the model's input for a user with no history."""
         card, zero = self._card, np.zeros(1, int)
         history, past = card.empty_history(1), UserEvents(NO_ITEMS, NO_ITEMS, NO_ITEMS, card.format)
         if isinstance(history, OrderedHistory):

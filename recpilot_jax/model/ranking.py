@@ -1,4 +1,4 @@
-"""Top-k selection on the host, with optional caps on the items that share a column's value."""
+"""Top-k selection on the host, with optional caps such as at most two items of each brand."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ RARE_SCORE = -50.0
 
 
 class Cap(NamedTuple):
-    """The most items of a list that may have one value in a column."""
+    """A limit on a ranked list's items that share a value in a catalogue column, such as brand."""
 
     column: CatalogueColumn
     most: int
@@ -35,7 +35,7 @@ class ScoredItems(NamedTuple):
         return [{"item": item_ids[item], "score": round(score, 4)} for item, score in pairs]
 
     def best(self, k: int, caps: Sequence[Cap] = ()) -> "ScoredItems":
-        """Returns the best k items in order, skipping any that would exceed a cap."""
+        """Returns the best k items in order, skipping any that break a cap, such as 2 per brand."""
         if not caps:
             return self.at(highest(self.scores, k))
         left, taken = np.arange(len(self.items)), list[int]()

@@ -1,4 +1,4 @@
-"""A reason for each listed item: a fact about the history or the model that can be checked."""
+"""Explains each recommended item by a checkable fact about the user's history or the model."""
 
 import functools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from recpilot_jax.model.related import RelatedItems
 from recpilot_jax.policy.item_rows import POPULARITY
 
 LEAST_COSINE = 0.5
-"""The least cosine between two embeddings for the reason `goes with X`."""
+"""The least embedding cosine at which a recommendation is explained as `goes with` a past item."""
 LATEST_ITEMS = 100
 POPULAR_SHARE = 0.05
 _VERBS = {
@@ -26,11 +26,11 @@ _VERBS = {
     "purchase": "bought",
 }
 Reason = dict[str, str]
-"""A candidate's `reason` in English, and as `because_of` any item of the history that it names."""
+"""An item's explanation: `reason` in English, and `because_of`, the id of any past item cited."""
 
 
 class UserEvents(NamedTuple):
-    """One user's events, oldest first. An unknown item is -1."""
+    """One user's events, oldest first. An item that the model does not know has the index -1."""
 
     items: Items
     actions: Column
@@ -40,7 +40,7 @@ class UserEvents(NamedTuple):
 
 
 class Reasons:
-    """Explains listed items. A reason names an item by its entry in `titles`, or else by its id."""
+    """Explains recommended items, naming an item by its entry in `titles`, or else by its id."""
 
     def __init__(
         self, bundle: Bundle, related: RelatedItems, titles: Sequence[str | None] = ()
@@ -59,7 +59,7 @@ class Reasons:
         ]
 
     def _from_history(self, item: int, past: UserEvents, now: int | None) -> Reason | None:
-        """Says how often and when the user last took their furthest funnel action on the item."""
+        """Explains an item by the user's strongest past action on it, as in `bought twice`."""
         if not (is_own := past.items == item).any():
             return None
         action = past.actions[is_own].max()
@@ -75,7 +75,7 @@ class Reasons:
         return {"reason": f"{text}, {'last ' * (len(times) > 1)}{when}"}
 
     def _goes_with(self, item: int, latest: Items) -> Reason | None:
-        """Names the history's item with the most similar embedding, if it is similar enough."""
+        """Explains an item by the closest in embedding of the user's `latest`, if close enough."""
         directions = self._related.directions
         if item >= len(directions) or not len(latest):
             return None
@@ -96,7 +96,10 @@ class Reasons:
 
     @functools.cached_property
     def _is_popular(self) -> np.ndarray:
-        """Marks the most popular items. Only packed training leaves counted popularity as it is."""
+        """Marks the most popular items, by the popularity column of the item table.
+
+        It marks none unless training used packed sequences, as other training alters that column.
+        """
         card, is_popular = self._card, np.zeros(self._card.num_items, bool)
         if card.policy.traits.item_statistics and card.policy.traits.packed:
             counted = self._related.table[: card.num_items - card.described_items, POPULARITY]

@@ -1,4 +1,4 @@
-"""The public calls of an exported model, which turn histories and logs into records and tables."""
+"""The Python API of an exported model, which turns histories and logs into recommendations."""
 
 import contextlib
 import logging
@@ -404,7 +404,7 @@ class Recommender:
     def _resolve_for_lists(
         self, k: int, options: Mapping[str, Any], format: str | None
     ) -> tuple[ResolvedFilters, ReadOptions]:
-        """Returns filters for lists of any length with no sessions, and the options for reading."""
+        """Returns filters for top-k lists with no sampled sessions, and log-reading options."""
         require_list_length(k)
         requested, reading = _split_keywords(k, options, format)
         return self._resolve(requested._replace(lists_only=True), int(k)), reading
@@ -423,7 +423,7 @@ class Recommender:
     def _lists(
         self, log: TableSource, filters: ResolvedFilters, reading: ReadOptions
     ) -> tuple[TopLists, list[str | None]]:
-        """Returns every user's list, and the dtypes of the log's user and item ids."""
+        """Returns every user's top-k items, and the dtypes of the log's user and item ids."""
         table_library(log)  # It refuses an unknown kind of table before any work is done.
         with self._open_log(log, filters, reading) as (database, layout):
             types = id_types(database, log, layout)
@@ -446,7 +446,7 @@ def _require_keywords(given: Mapping[str, object], keywords: type) -> None:
 def _split_keywords(
     k: int | None, options: Mapping[str, Any], format: str | None
 ) -> tuple[Filters, ReadOptions]:
-    """Splits a call's keywords into its filters and its options for reading a log."""
+    """Splits a public method's keywords into recommendation filters and log-reading options."""
     filters = {name: options[name] for name in Filters._fields if name in options}
     reading = {name: value for name, value in options.items() if name not in filters}
     return Filters(k, **filters), ReadOptions.from_keywords(reading, format)

@@ -1,4 +1,4 @@
-"""Turns a program's outputs into the trajectory record that `records/schema.py` defines."""
+"""Turns the model's outputs for a user into a recommendation record (see `records/schema.py`)."""
 
 import dataclasses
 from typing import NamedTuple
@@ -14,9 +14,10 @@ from recpilot_jax.policy.baskets import suggested_basket
 from recpilot_jax.records.schema import VERSION
 
 RecordDict = Json
-"""A `FullRecord` as plain JSON values, which is how callers receive it.
+"""A recommendation record (`FullRecord`) as plain JSON values, which is how callers receive it.
 
-It is built without pydantic, which would slow every request and apply a reader's size limits.
+It is built without pydantic, which would slow every request and apply size limits that are meant
+only for reading records.
 """
 
 
@@ -27,7 +28,7 @@ class _Session(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RecordBuilder:
-    """Builds records: a user's history, their ranked items, and the simulated sessions."""
+    """Builds recommendation records: a user's history, ranked items and simulated sessions."""
 
     bundle: Bundle
     runner: Runner
@@ -65,13 +66,13 @@ class RecordBuilder:
         return record
 
     def path_to(self, query: Query, item: int) -> Json:
-        """Returns the trajectory of a session that ends in buying the item."""
+        """Returns a simulated session that ends in buying `item`: its steps and log-probability."""
         policy, token = self.bundle.card.policy, item + self.bundle.card.tokens.first_item
         policy.require(policy.traits.paths, "path_to", "can end a session in a given item")
         return self._trajectory(self.paths(query, self.runner.run(query), [token])[token])
 
     def paths(self, query: Query, outputs: Outputs, tokens: list[int]) -> dict[int, _Session]:
-        """Maps each item token to a session that ends in it, if the network can force an ending."""
+        """Maps item tokens to simulated sessions that end in them, if endings can be forced."""
         if "paths" not in outputs:
             return {}
         paths = _paths_in(outputs)
@@ -82,10 +83,10 @@ class RecordBuilder:
     def _sessions(
         self, query: Query, outputs: Outputs, tokens: list[int]
     ) -> tuple[list[_Session], list[int]]:
-        """Returns a record's sessions, and for each item token the index of one that ends in it.
+        """Returns simulated sessions, and the index of one for each recommended item in `tokens`.
 
-        Freely sampled sessions come first. If the network cannot force a session's last item, an
-        item gets the freely sampled session that supports it most.
+        Freely sampled sessions come first, and then those forced to end in an item. If the network
+        cannot force an ending, an item gets the free sample that adds most to its score.
         """
         sessions = list(map(_Session, outputs["log_prob"].tolist(), outputs["tokens"].tolist()))
         if not (paths := self.paths(query, outputs, tokens)):

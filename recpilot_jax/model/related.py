@@ -26,7 +26,7 @@ _PARTS = "data", "indices", "indptr"
 
 
 def related_arrays(ids: Sequence[str], **tables: sparse.csr_array) -> dict[str, np.ndarray]:
-    """Flattens sparse matrices into the arrays that an export stores. Row i belongs to `ids[i]`."""
+    """Flattens sparse matrices into arrays for an exported model. Row i is the item `ids[i]`."""
     arrays = {"ids": np.frombuffer(json.dumps(list(ids)).encode(), np.uint8)}
     for name, table in tables.items():
         kinds = zip(_PARTS, (np.float32, np.int32, np.int64), strict=True)
@@ -37,7 +37,7 @@ def related_arrays(ids: Sequence[str], **tables: sparse.csr_array) -> dict[str, 
 def with_descriptions(
     arrays: dict[str, np.ndarray], texts: Mapping[str, str], pieces: Pieces
 ) -> dict[str, np.ndarray]:
-    """Adds a bag of SentencePiece tokens for each of these items that the stored arrays lack."""
+    """Adds a bag of SentencePiece tokens to the stored `arrays` for each new item of `texts`."""
     ids, data, columns, edges = (arrays[x] for x in ("ids", *(f"descriptions/{x}" for x in _PARTS)))
     stored = json.loads(ids.tobytes())
     new = sorted(texts.keys() - set(stored))
@@ -53,7 +53,7 @@ class RelatedItems:
         self._bundle, self._index = bundle, index
 
     def ranked(self, kind: str, item: object, filters: ResolvedFilters) -> ScoredItems:
-        """Returns the best `similar` or `bought_with` items that pass the filters."""
+        """Returns an item's top related items after filters. `kind` is similar or bought_with."""
         number = self._index.number(item)
         scored = self._similar(number) if kind == "similar" else self._bought_with(number)
         is_open = filters.open_items(len(self._index))[scored.items] & (scored.items != number)
@@ -85,7 +85,7 @@ class RelatedItems:
         return int(max(self.baskets[item, other], self.baskets[other, item]))
 
     def vectors(self, unlisted: Items) -> tuple[list[str], Float[np.ndarray, "items E"]]:
-        """Returns the ids and the rows of the item table, without the `unlisted` items."""
+        """Returns the items' ids and embeddings, except for `unlisted`, those not on sale."""
         (listed,) = (~as_mask(unlisted, len(self._index))[: len(self.table)]).nonzero()
         return [self._index.ids[item] for item in listed.tolist()], self.table[listed]
 
@@ -103,7 +103,7 @@ class RelatedItems:
 
     @functools.cached_property
     def semantic_ids(self) -> SemanticIds:
-        """The items' semantic ids. They quantise `directions`, so popularity plays no part."""
+        """The items' semantic ids, which quantise unit-length embeddings without popularity."""
         return SemanticIds(self._bundle.item_ids[: len(self.table)], self.directions)
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class RelatedItems:
 
     @functools.cached_property
     def _in_baskets(self) -> Float[np.ndarray, "items"]:
-        """How often each item is bought with any other, which breaks ties."""
+        """How often each item was bought with any other, to break ties in co-purchase counts."""
         assert self.baskets is not None
         return self.baskets.sum(1)
 
@@ -126,7 +126,7 @@ class RelatedItems:
         return None if stored is None else stored.tocsr()
 
     def _stored(self, name: str) -> sparse.coo_array | None:
-        """Returns a stored sparse matrix, with its rows in the order of the model's items."""
+        """Returns the export's sparse matrix `name`, with a row for each of the model's items."""
         if f"{name}/data" not in (arrays := self._bundle.related or {}):
             return None
         data, column, edges = (arrays[f"{name}/{part}"] for part in _PARTS)
@@ -136,6 +136,6 @@ class RelatedItems:
 
     @functools.cached_property
     def _numbers(self) -> Items:
-        """The model's number for each stored id. `add_items` can change those numbers."""
+        """The model's item index for each row of the stored matrices. `add_items` may move it."""
         assert self._bundle.related is not None
         return self._index.numbers(json.loads(self._bundle.related["ids"].tobytes()))

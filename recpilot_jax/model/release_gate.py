@@ -8,13 +8,13 @@ from recpilot_jax.model.offline_test import OfflineScores
 
 PASSES = "better", "level"
 MAX_LOSS = 0.05
-"""A model passes only if a loss of more than this share of the other's NDCG is ruled out."""
+"""A new model passes only if losing more than this share of the old one's NDCG is ruled out."""
 
 
 def side_by_side(
     ours: OfflineScores, theirs: OfflineScores, digests: tuple[str, str], k: int, max_loss: float
 ) -> dict[str, Any]:
-    """Compares two models user by user. The verdict follows the 95% interval of the NDCG gain."""
+    """Compares two models user by user, with a verdict from the 95% interval of the NDCG gain."""
     require(ours.users == theirs.users, "The two models read the log's purchases differently.")
     gain = {name: paired(own, theirs.per_user[name]) for name, own in ours.per_user.items()}
     ndcg = gain[f"ndcg@{k}"]

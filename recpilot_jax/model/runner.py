@@ -1,4 +1,4 @@
-"""Chooses the compiled program that a request needs, and runs batches of queries through it."""
+"""Chooses the compiled program that a recommendation request needs, and runs users in batches."""
 
 import functools
 import itertools
@@ -19,19 +19,19 @@ from recpilot_jax.model.queries import Query
 from recpilot_jax.model.ranking import RARE_SCORE, ScoredItems
 
 BATCH = max(ARTEFACTS)
-"""The batch size for offline work. It is fixed, since other sizes round scores differently."""
+"""The batch size for offline inference. It is fixed, since other sizes round scores differently."""
 SHORT_HISTORY = 128
 """A history with fewer events than this can use a faster program, with less padding."""
 Outputs = dict[str, np.ndarray]
-"""One user's row of a program's outputs."""
+"""One user's slice of the model's batched outputs, such as `items` and `scores`."""
 T = TypeVar("T")
 
 
 class ProgramPlan(NamedTuple):
-    """Which programs a request needs. Requests with the same plan can share a batch."""
+    """Which compiled programs a request needs. Requests that need the same can share a batch."""
 
     sampled_k: int
-    """The number of items that the sampler ranks, or 0 if no sessions are sampled."""
+    """The number of items that the session-sampling program ranks, or 0 if it is not run."""
     scores_all: bool
     """Whether every item's score is fetched, so that the list can be ranked on the host."""
     length: int = 0
@@ -39,13 +39,13 @@ class ProgramPlan(NamedTuple):
 
 
 def is_finite(outputs: Outputs) -> bool:
-    """Says whether the trajectories' log-probabilities are finite and no score is NaN."""
+    """Says whether a user's sampled sessions have finite log-probabilities and no score is NaN."""
     scores = outputs["all_scores" if "all_scores" in outputs else "scores"]
     return bool(np.isfinite(outputs.get("log_prob", 0)).all() and not np.isnan(scores).any())
 
 
 class Runner:
-    """Runs an export's programs on queries, in batches of the given sizes."""
+    """Runs an exported model's compiled programs on users' histories, in batches of `sizes`."""
 
     def __init__(
         self, bundle: Bundle, sizes: Sequence[int] = (), network: type | None = None
@@ -54,9 +54,9 @@ class Runner:
         self._programs = Programs(bundle, network)
         self.sizes = sorted(sizes or {1, BATCH, max(batch_sizes())})
         self.has_head = bundle.card.candidates.scoring == "intent"
-        """Whether the model ranks by its purchase head, which needs no sampled sessions."""
+        """Whether the model scores items directly with a purchase head, and not by sampling."""
         self.compiled: frozenset[ProgramPlan] = frozenset()
-        """The plans that `compile` has made ready."""
+        """The kinds of request (`ProgramPlan`) whose programs have already been compiled."""
 
     def require_head(self, what: str) -> None:
         require(
@@ -80,20 +80,20 @@ class Runner:
 
     @functools.cached_property
     def samples(self) -> bool:
-        """Whether the network generates sessions. If not, the first request for any is told so."""
+        """Whether the network can generate sessions. If not, the first check logs a warning."""
         if not (policy := self._card.policy).traits.decoder:
             message = "The %s network generates no sessions, so records hold lists alone."
             logging.getLogger(__name__).warning(message, policy.network)
         return policy.traits.decoder
 
     def shortened(self, plan: ProgramPlan, events: int = 0) -> ProgramPlan:
-        """Returns the plan with less padding, if the history is short and nothing is sampled."""
+        """Returns `plan` with less padding, if a history has few `events` and needs no sampling."""
         policy = self._card.policy
         is_short = policy.traits.any_length and events < SHORT_HISTORY < policy.history_length
         return plan._replace(length=SHORT_HISTORY) if is_short and not plan.sampled_k else plan
 
     def program(self, plan: ProgramPlan, rows: int, k: int = 0) -> Program:
-        """Returns a plan's program. `k` sets the list's length if the plan ranks on the device."""
+        """Returns the compiled function for `plan` at batch size `rows`. `k` is its top-k size."""
         programs, length = self._programs, plan.length or self._card.policy.history_length
         if plan.sampled_k and plan.scores_all:
             both = programs.sessions(rows, plan.sampled_k), programs.head(rows, length, 0)
@@ -103,7 +103,7 @@ class Runner:
         return programs.head(rows, length, 0 if plan.scores_all else k or self._card.most_k)
 
     def compile(self, plan: ProgramPlan) -> None:
-        """Compiles a plan's programs for every batch size, and for short and long histories."""
+        """Compiles the programs that `plan` names, at every batch size and history padding."""
         plans = {plan._replace(length=0), self.shortened(plan)}
         for variant, size in itertools.product(plans, self.sizes):
             self.program(variant, size)
@@ -112,7 +112,7 @@ class Runner:
     def inputs(
         self, queries: Sequence[Query], rows: int, length: int = 0
     ) -> tuple[tuple[Any, ...], np.ndarray]:
-        """Returns a program's inputs, the histories and the barred bits, padded to `rows` rows."""
+        """Returns the users' histories and bit mask of excluded items, padded to `rows` users."""
         card, filters = self._card, [query.filters for query in queries]
         columns = tuple(card.empty_history(rows, length))
         for row, query in enumerate(queries):
@@ -123,14 +123,14 @@ class Runner:
     def start(
         self, queries: Sequence[Query], least_rows: int = 0, plan: ProgramPlan | None = None
     ) -> dict[str, jax.Array]:
-        """Dispatches queries that share a plan, in the smallest batch size that holds them."""
+        """Dispatches users who need the same program, at the smallest batch size that fits them."""
         rows = next(size for size in self.sizes if size >= max(len(queries), least_rows))
         plan = plan or self.plan(queries[0].filters)
         return self.program(plan, rows)(*self.inputs(queries, rows, plan.length))
 
     @staticmethod
     def finish(started: dict[str, jax.Array]) -> list[Outputs]:
-        """Waits for a batch, and returns each row's outputs. The rows of padding come last."""
+        """Waits for a dispatched batch, and splits its outputs by user. Padding rows come last."""
         batch = jax.device_get(started)
         return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
 
@@ -138,7 +138,7 @@ class Runner:
         return self.finish(self.start([query]))[0]
 
     def run_all(self, queries: Iterator[Query], count: int) -> Iterator[tuple[Query, Outputs]]:
-        """Yields each of `count` queries with its outputs."""
+        """Runs the inputs of `count` users in batches, and yields each with the model's outputs."""
         rows = min(count, self.sizes[-1])  # The last batch takes the same program as the others.
         batches = iter(lambda: list(itertools.islice(queries, rows)), [])
         yield from self.finish_all((batch, self.start(batch, rows)) for batch in batches)
@@ -146,7 +146,7 @@ class Runner:
     def finish_all(
         self, started: Iterator[tuple[Iterable[T], dict[str, jax.Array]]]
     ) -> Iterator[tuple[T, Outputs]]:
-        """Pairs each batch's members with their outputs. The device works one batch ahead."""
+        """Yields each user of the `started` batches with their outputs, dispatching one ahead."""
         for (batch, outputs), _ in itertools.pairwise(itertools.chain(started, [([], {})])):
             yield from zip(batch, self.finish(outputs), strict=False)
 
@@ -160,7 +160,7 @@ class Runner:
             yield self.finish(program(*self.inputs([query], rows), ends))[0]
 
     def ranked(self, outputs: Outputs, filters: ResolvedFilters) -> ScoredItems:
-        """Returns a user's list from their outputs. Rare items fill a list that runs short."""
+        """Returns a user's top-k items. If too few are left, items with no embedding fill it up."""
         first_item = self._card.tokens.first_item
         if "all_scores" in outputs:
             (left,) = filters.open_items(self._items).nonzero()

@@ -11,7 +11,7 @@ from recpilot_jax.data.unlisted import require_whole_catalogue
 
 @dataclasses.dataclass(frozen=True)
 class Stock:
-    """The contents of an export's `stock.json`: barred items, recent sales and aliases of ids."""
+    """An exported model's `stock.json`: items not on sale, recent sales, and item id aliases."""
 
     barred: Sequence[str] = ()
     """The items that are never recommended, since the catalogue no longer lists them."""
@@ -19,10 +19,11 @@ class Stock:
     aliases: Aliases = dataclasses.field(default_factory=Aliases)
 
     def barred_by(self, listing: Listing, item_ids: Sequence[str], choice: str) -> list[str]:
-        """Returns the items to bar, given a newer catalogue that uses the model's ids.
+        """Returns the items to stop recommending, given the newer catalogue `listing`.
 
-        `choice` is the value of `--unlisted_items`. Without one, a catalogue that lacks many of the
-        recent sales is refused. If the export stores no sales, every item counts as one.
+        `choice` is the value of `--unlisted_items`: `keep` still recommends items that are merely
+        absent. With no choice, a catalogue that lacks many recently sold items is refused as
+        partial. If the export stores no sales, every item counts as sold once.
         """
         unlisted, gone = [x for x in item_ids if x not in listing.fields], {*self.barred}
         in_doubt = dict.fromkeys(

@@ -1,4 +1,4 @@
-"""Returns lists and vectors in the log's kind of dataframe, with the log's types of id."""
+"""Returns recommendations and embeddings as dataframes, in the input log's library and id types."""
 
 import importlib
 import os
@@ -40,7 +40,7 @@ def table_library(log: Any) -> Any:
 
 
 def id_types(database: Database, log: Any, layout: LogFormat) -> list[str | None]:
-    """Returns the dtypes of the user and item ids of the log that was just read. None is text."""
+    """Returns the dtypes of a dataframe log's user ids and item ids, with None for text ids."""
     if isinstance(log, str | os.PathLike):
         return [None, None]
     types = {
@@ -51,7 +51,7 @@ def id_types(database: Database, log: Any, layout: LogFormat) -> list[str | None
 
 
 def lists_table(lists: TopLists, item_ids: Sequence[str], log: Any, types: list[str | None]) -> Any:
-    """Returns a row of user, item, score, rank and any reason for each listed item."""
+    """Returns a dataframe of user, item, score, rank and any reason, for each recommended item."""
     row, place = np.nonzero(lists.items >= 0)
     listed, item = np.unique(lists.items[row, place], return_inverse=True)
     columns: dict[str, Any] = {
@@ -68,7 +68,7 @@ def lists_table(lists: TopLists, item_ids: Sequence[str], log: Any, types: list[
 def vectors_table(
     name: str, ids: list[str], vectors: Float[np.ndarray, "N E"], like: Any, id_type: str | None
 ) -> Any:
-    """Returns a row of an id and a `vector`, as a list of numbers, for each user or item."""
+    """Returns a dataframe, of the same library as `like`, with the columns `name` and `vector`."""
     return _as_kind_of(like, {name: _typed(ids, id_type), "vector": vectors.tolist()})
 
 
@@ -81,7 +81,7 @@ def _as_kind_of(log: Any, columns: dict[str, Any]) -> Any:
 
 
 def _typed(ids: list[str], number_type: str | None) -> np.ndarray:
-    """Returns ids as numbers of the log's type, or as text if any would not survive as a number."""
+    """Returns ids as `number_type`, or as text if a number would change one, as it would `007`."""
     for kind in (number_type, "i8") if number_type else ():
         try:
             numbers = np.array([int(text) for text in ids], kind)

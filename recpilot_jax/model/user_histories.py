@@ -1,4 +1,4 @@
-"""Turns users' ordered events into the input of an export's network, in that network's format."""
+"""Turns users' time-ordered events into the input arrays of an exported model's network."""
 
 import numpy as np
 
@@ -14,16 +14,16 @@ from recpilot_jax.model.item_index import Items
 from recpilot_jax.policy.batch import AnyHistory
 
 LENGTHS = 32, 128, 256, 512, 1024, 2048, 4096
-"""For a list with no sessions, a history is padded to the first of these lengths that holds it."""
+"""When no sessions are sampled, a history is padded to the first of these lengths that holds it."""
 
 
 class UserHistories:
-    """The steps of some users, on the items that a model knows."""
+    """Builds network inputs from some users' events, without items that the model does not know."""
 
     def __init__(
         self, card: Card, events: Events, numbers: Items, layout: LogFormat, context: RequestContext
     ) -> None:
-        """`numbers` has the model's number for each item as `events` numbers them, or -1."""
+        """`numbers` maps each item index in `events` to the model's item index, or to -1."""
         context.require_after(int(events.time.max()))
         self._card, self._context = card, context
         self._format = TIMELINE_FORMATS.get(card.policy.traits.history)
@@ -42,7 +42,7 @@ class UserHistories:
             self._any_user, self._any_session = user, whole.session
 
     def lengths(self, users: Column) -> Rows:
-        """Returns the length to which each user's history is padded, for a list alone."""
+        """Returns the length to which each user's history is padded if no sessions are sampled."""
         policy, (start, end) = self._card.policy, spans(self._user, users)
         holding = np.array(LENGTHS)[np.searchsorted(LENGTHS[:-1], end - start, "right")]
         least = 0 if policy.traits.any_length else policy.history_length
@@ -57,6 +57,6 @@ class UserHistories:
 
 
 def spans(owner: Column, users: Column) -> tuple[Rows, Rows]:
-    """Returns where each user's entries start and end, in a column that is sorted by user."""
+    """Returns where each of `users` starts and ends in `owner`, a sorted array of user indices."""
     users = users.astype(owner.dtype)  # Otherwise NumPy would convert the whole column.
     return np.searchsorted(owner, users), np.searchsorted(owner, users, "right")
