@@ -1,1 +1,1 @@
-"""The trajectory record: its one definition, and the files that hold records."""
+"""The schema and files of recommendation records: a user's history, top items and sessions."""

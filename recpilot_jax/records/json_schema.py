@@ -1,4 +1,4 @@
-"""Generates the record's JSON Schema. After a change to the record, publish it again with:
+"""Generates the recommendation record's JSON Schema. After a change, publish it again with:
 
 python -m recpilot_jax.records.json_schema > recpilot_jax/serving/trajectory.schema.json
 """
@@ -12,7 +12,7 @@ from recpilot_jax.records.schema import FullRecord
 
 
 def json_schema() -> dict[str, Any]:
-    """Returns the JSON Schema of the records that a model writes."""
+    """Returns the JSON Schema of the recommendation records that a model writes."""
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
         **FullRecord.model_json_schema(mode="serialization"),

@@ -1,4 +1,4 @@
-"""Reads trajectory records from JSON lines or Parquet."""
+"""Reads recommendation records, as the `infer` command writes them, from JSON lines or Parquet."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +14,7 @@ from recpilot_jax.storage.paths import Location
 
 
 def read_records(path: Location) -> Iterator[tuple[str, RecordToReport | str]]:
-    """Yields each record with its location in the file, such as `records.jsonl, line 3`.
+    """Yields each recommendation record with its location, such as `records.jsonl, line 3`.
 
     An invalid record is yielded as its error message, so that the caller can go on to the rest.
     """

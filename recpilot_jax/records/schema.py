@@ -1,4 +1,4 @@
-"""The trajectory record, which holds one user's history, ranked items and simulated sessions.
+"""The recommendation (or trajectory) record: a user's history, top items and simulated sessions.
 
 This is its only definition. The service's response, the Parquet columns and the published JSON
 Schema are derived from it.
@@ -27,7 +27,7 @@ class _LimitedWhenRead(pydantic.BaseModel):
     def __get_pydantic_json_schema__(
         cls, core_schema: Any, handler: pydantic.GetJsonSchemaHandler
     ) -> dict[str, Any]:
-        """Leaves the size limits out of schemas of output, since a writer does not enforce them."""
+        """Omits length limits from the JSON Schema of output, since only reading enforces them."""
         schema = handler(core_schema)
         if handler.mode == "serialization":
             for field in handler.resolve_ref_schema(schema)["properties"].values():
@@ -118,9 +118,9 @@ class Record(_LimitedWhenRead):
         return self
 
     def digest(self) -> str:
-        """Hashes the fields of `Record`, but none that a subclass adds.
+        """Hashes the recommendation record's fields, but none that a subclass of `Record` adds.
 
-        Stored reports name their record by this hash, so it must never change.
+        Stored buying guides refer to their record by this hash, so it must never change.
         """
         fields = pydantic.TypeAdapter(Record).dump_python(self)
         return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:32]
@@ -146,7 +146,7 @@ class RecordToReport(Record):
     )
 
     def with_items(self, own_id: Callable[[str], str]) -> "RecordToReport":
-        """Returns a copy with each item under the id that a catalogue has for it."""
+        """Returns a copy with each item id replaced by `own_id(id)`, the catalogue's id for it."""
         record = self.model_copy(deep=True)
         steps = (step for trajectory in record.trajectories for step in trajectory.steps)
         for step in (*record.history, *steps):

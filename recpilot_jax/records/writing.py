@@ -1,4 +1,4 @@
-"""Writes trajectory records to a file: JSON lines, or Parquet with a row for each record."""
+"""Writes recommendation records to a file: JSON lines, or Parquet with a row for each user."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -12,11 +12,11 @@ from recpilot_jax.storage.paths import Location
 
 _DUCKDB_TYPES = {"string": "VARCHAR", "integer": "INTEGER", "number": "DOUBLE"}
 _FIRST_COLUMNS = ("version", "user", "history", "unknown_items")
-"""Columns keep the order of version 1, since some readers combine files by position."""
+"""The first Parquet columns. Their order is fixed, since some tools combine files by position."""
 _OF_REASONS, _OF_BASKETS = ("reason", "because_of"), ("basket",)
-"""Optional fields, which a Parquet file has only if its records can hold them."""
+"""The fields for explanations and suggested baskets, which Parquet files have only if in use."""
 _PARQUET = "parquet, COMPRESSION zstd, ROW_GROUP_SIZE 4096"
-"""Row groups are small because each is held in memory, and a row has a whole history."""
+"""DuckDB's Parquet options. Row groups are small: each is held in memory, with whole histories."""
 
 
 def write_records(
@@ -26,7 +26,7 @@ def write_records(
     reasons: bool = False,
     baskets: bool = False,
 ) -> None:
-    """Writes the records in the format that the suffix names, replacing any file atomically."""
+    """Writes recommendation records atomically: as Parquet if `out` says so, else as JSON lines."""
     with replacing(out) as draft:
         if out.suffix.lower() in (".parquet", ".pq"):
             without = (() if reasons else _OF_REASONS) + (() if baskets else _OF_BASKETS)
@@ -61,7 +61,7 @@ def _write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
 
 
 def _columns(without: tuple[str, ...]) -> dict[str, str]:
-    """Derives the name and DuckDB type of each Parquet column from the record's JSON Schema."""
+    """Maps each field of a recommendation record to its DuckDB type, except those in `without`."""
     schema = json_schema()
 
     def duckdb_type(field: dict[str, Any]) -> str:

@@ -1,1 +1,1 @@
-"""The HTTP service over an exported model, and the client of the report service."""
+"""The HTTP recommendation service, and its client of the service that writes buying guides."""

@@ -28,9 +28,10 @@ class _Job(NamedTuple):
 
 
 def rows_to_take(waiting: int, sizes: Sequence[int], least_fill: float) -> int:
-    """Returns how many of the waiting requests go into the next batch.
+    """Returns how many of the `waiting` requests go into the next batch.
 
-    It takes them all, unless that would mean much padding and a smaller size can be filled.
+    It takes them all, unless they fill under `least_fill` of a compiled batch size in `sizes` and a
+    smaller size can be filled completely.
     """
     holding = min((size for size in sizes if size >= waiting), default=None)
     filled = max((size for size in sizes if size <= waiting), default=None)
@@ -55,13 +56,13 @@ class Batcher:
         return len(self._waiting)
 
     def submit(self, runner: Runner, plan: ProgramPlan, query: Query) -> asyncio.Future[Outputs]:
-        """Queues a query, and returns a future for its row of the model's outputs."""
+        """Queues one user's input for batching, and returns a future for that user's outputs."""
         self._waiting.append(job := _Job(runner, plan, query, asyncio.Future()))
         self._arrived.set()
         return job.result
 
     async def run(self) -> None:
-        """Runs batches until cancelled. Only the wait for the device leaves the event loop."""
+        """Runs batches until cancelled, on the event loop. A thread waits for the device."""
         with ThreadPoolExecutor(1, "device") as waiter:
             while await self._arrived.wait():
                 while self._waiting:
@@ -69,7 +70,7 @@ class Batcher:
                 self._arrived.clear()
 
     def _take(self) -> list[_Job]:
-        """Dequeues the oldest request, together with others for the same export and plan."""
+        """Dequeues the oldest request, with others for the same model and compiled program."""
         first = self._waiting[0]
         alike = [x for x in self._waiting if x.runner is first.runner and x.plan == first.plan]
         sizes = first.runner.sizes

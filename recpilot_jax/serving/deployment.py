@@ -1,4 +1,4 @@
-"""Holds the export that the service is serving, and replaces it without downtime."""
+"""Holds the exported model that is being served, and replaces it without downtime."""
 
 import sys
 import threading
@@ -13,17 +13,17 @@ from recpilot_jax.storage.buckets import explained
 
 
 class ServedModel(NamedTuple):
-    """One load of an export. A request uses just one, since item numbers differ by export."""
+    """One loaded version of the served model. A request uses one, as item indices may differ."""
 
     predictor: Predictor
     filters: ResolvedFilters
-    """The filters that apply to every request, from the service's flags."""
+    """The item filters that apply to every request, from the `serve` command's flags."""
     generation: int
-    """The number of this load: 1 at the start, and one more for each reload."""
+    """A count of the service's model loads up to this one: 1 at the start, plus 1 per reload."""
 
 
 class Deployment:
-    """Owns the current export. `load` is called at the start and for each reload."""
+    """Holds the model that is being served. `load` reads it, at the start and for each reload."""
 
     def __init__(self, load: Callable[[], tuple[Predictor, ResolvedFilters]]) -> None:
         self._load, self._lock = load, threading.Lock()
@@ -35,7 +35,7 @@ class Deployment:
         return self._lock.locked()
 
     def reload(self) -> ServedModel:
-        """Loads the export again. The old one serves until the new one has passed a trial query."""
+        """Reloads the model. The old one serves until the new one has passed a trial request."""
         with self._lock:
             try:
                 with explained():
@@ -51,7 +51,7 @@ class Deployment:
             return self.current
 
     def _warmed(self, generation: int, in_use: frozenset[ProgramPlan]) -> ServedModel:
-        """Loads the export, compiles the usual programs and those in use, and runs one query."""
+        """Loads the model, compiles its usual programs and those `in_use`, and tries a request."""
         predictor, filters = self._load()
         runner = predictor.runner
         for kind in (filters, filters._replace(lists_only=True)):

@@ -1,4 +1,4 @@
-"""Handles the service's requests, from a validated request body to the body of its response."""
+"""Handles the recommendation service's requests, from a validated body to the response."""
 
 import asyncio
 import functools
@@ -27,7 +27,7 @@ from recpilot_jax.serving.shown_log import ShownLog
 from recpilot_jax.web.app import overloaded
 
 SECONDS_FOR_REPORTS = 0.5
-"""The longest time that a response waits for the report service's receipt."""
+"""The longest that a response waits for the buying-guide service to accept its recommendations."""
 Result = TypeVar("Result")
 
 
@@ -37,7 +37,7 @@ def _require_room(waiting: int, most_waiting: int) -> None:
 
 
 class _Worker:
-    """A thread with a bounded queue. Each kind of slow work has one, so it delays no other kind."""
+    """A thread with a bounded queue, for one kind of slow task, so that it delays no other kind."""
 
     def __init__(self, name: str, most_waiting: int) -> None:
         self._thread, self._most_waiting = ThreadPoolExecutor(1, name), most_waiting
@@ -54,7 +54,7 @@ class _Worker:
 
 
 class RequestHandler:
-    """Handles each request with the export that was current when the request arrived."""
+    """Handles each HTTP request with the model that was being served when the request arrived."""
 
     def __init__(
         self,
@@ -146,7 +146,7 @@ class RequestHandler:
     def _list_response(
         self, route: str, user: object, predictor: Predictor, filters: ResolvedFilters, body: Json
     ) -> Response:
-        """Completes a response that lists items, and adds it to the metrics and the shown log."""
+        """Adds a response id and model digest to `body`, and logs its metrics and impressions."""
         body = _with_ids(predictor, body)
         if filters.unknown:
             body["unknown_listed"] = filters.unknown
@@ -175,7 +175,7 @@ class RequestHandler:
 
 
 def _needs_more_paths(predictor: Predictor, filters: ResolvedFilters) -> bool:
-    """Says whether finding a path to each listed item will take further calls of the sampler."""
+    """Says whether simulating a session that ends in each ranked item takes more sampler calls."""
     is_ranked_apart = filters.k > PATHS or predictor.runner.plan(filters).scores_all
     return is_ranked_apart and not filters.lists_only
 

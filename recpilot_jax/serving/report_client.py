@@ -1,4 +1,4 @@
-"""The HTTP client that hands trajectory records to the report service."""
+"""The HTTP client that sends recommendation records to the service that writes buying guides."""
 
 import asyncio
 import json
@@ -14,11 +14,11 @@ from recpilot_jax.web.circuit_breaker import CircuitBreaker
 
 LONGEST_PAUSE = 60.0
 Receipt = dict[str, str]
-"""The report service's confirmation of a record: the report's `id`, `status` and page `url`."""
+"""The report service's reply to a recommendation record: the guide's `id`, `status` and `url`."""
 
 
 class NotAccepted(RecPilotError):
-    """The report service did not confirm that it has the record."""
+    """The report service, which writes buying guides, did not accept a recommendation record."""
 
     def __init__(self, cause: str, code: int | None = None, pause: float = 1) -> None:
         super().__init__(cause)
@@ -27,7 +27,7 @@ class NotAccepted(RecPilotError):
 
     @property
     def is_bad_record(self) -> bool:
-        """Whether this record was refused, as opposed to the service being unavailable."""
+        """Whether the service refused the recommendation record itself, and is not just down."""
         return self.code in (400, 413, 422)
 
 
@@ -38,7 +38,7 @@ class _Reply(pydantic.BaseModel):
 
 
 class ReportClient:
-    """Posts records to the report service at `url`. It uses no proxy and follows no redirect."""
+    """Posts recommendation records to the report service at `url`, with no proxy or redirects."""
 
     def __init__(self, url: str, token: str) -> None:
         try:
@@ -71,7 +71,7 @@ class ReportClient:
         await self._http.aclose()
 
     async def send(self, record: RecordDict, seconds: float) -> Receipt:
-        """Posts a record once, and raises `NotAccepted` unless a receipt comes within `seconds`."""
+        """Posts a recommendation record once. Raises `NotAccepted` unless confirmed in time."""
         try:
             async with asyncio.timeout(seconds):
                 reply = await self._http.post(self._url, content=json.dumps(record))
@@ -94,7 +94,7 @@ class ReportClient:
         return {"id": found.id, "status": found.status, "url": url}
 
     async def send_or_fail_fast(self, record: RecordDict, seconds: float) -> Receipt:
-        """Calls `send`, but fails at once if the service has just failed or been full."""
+        """Posts a recommendation record, but fails at once if the service was just down or full."""
         if self._breaker.is_open:
             raise NotAccepted(self._breaker.cause)
         try:

@@ -1,4 +1,4 @@
-"""Sends a whole file's records to the report service, at the pace at which it accepts them."""
+"""Sends `infer`'s recommendation records to the buying-guide service, as fast as it takes them."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from recpilot_jax.storage.paths import Location
 VERSION = 1
 TRIES, SECONDS_FOR_A_TRY = 3, 30
 SECONDS_WHILE_FULL = 1800
-"""How long to keep retrying a service whose queue is full.
+"""How long to keep retrying the report service, which writes buying guides, if its queue is full.
 
 A place in the queue opens when a report is finished, which can take a slow LLM minutes.
 """
@@ -23,9 +23,9 @@ A place in the queue opens when a report is finished, which can take a slow LLM 
 async def deliver(
     client: ReportClient, records: Iterable[RecordDict], out: Location, sent: Callable[[int], None]
 ) -> None:
-    """Sends the records in order, and writes a receipt to `out` for each, accepted or not.
+    """Sends recommendation records to the report service, and writes each outcome to `out`.
 
-    The receipts so far are kept even if the service then fails. `sent` is called with their count.
+    The outcomes so far are kept even if the service then fails. `sent` is called with their count.
     """
     taken, refusals, stop = 0, [], ""
     with replacing(out) as draft, draft.open("w", encoding="utf-8") as file:
@@ -52,7 +52,7 @@ async def deliver(
 
 
 async def _send_with_retries(client: ReportClient, record: RecordDict) -> Receipt:
-    """Sends one record, retrying while the service is full and after a transient failure."""
+    """Sends one recommendation record, retrying on a full queue or a transient failure."""
     failures, deadline = 0, time.monotonic() + SECONDS_WHILE_FULL
     while True:
         try:

@@ -28,7 +28,7 @@ def make_service(
     reports: ReportClient | None,
     shown: ShownLog | None = None,
 ) -> FastAPI:
-    """Builds the app. With a `reports` client, it hands each record to the report service."""
+    """Builds the FastAPI app. Any `reports` client sends recommendations on for buying guides."""
     handler = RequestHandler(deployment, most_waiting, reports, shown)
     metrics, batcher = handler.metrics, handler.batcher
     metrics.watch("waiting", "Requests that wait for a batch.", lambda: len(batcher))

@@ -28,7 +28,7 @@ class ShownLog:
             raise RecPilotError(f"{path} holds something other than a shown log.")
 
     def write(self, route: str, user: str, answer: dict[str, Any]) -> bool:
-        """Appends a response's line. If that fails, it returns False and does not raise."""
+        """Appends a line for the items in the response `answer`. Returns False if writing fails."""
         line = {"version": VERSION, "id": answer["id"], "time": round(time.time(), 3)}
         line |= {"model": answer["model"], "route": route, "user": user}
         line["items"] = [candidate["item"] for candidate in answer["candidates"]]

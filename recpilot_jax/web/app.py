@@ -35,7 +35,7 @@ class Guard:
     open_folders: tuple[str, ...]
     """The path prefixes that need no token."""
     refusal_page: str
-    """Any HTML to answer with when a request for a `.html` path lacks the token."""
+    """The HTML page, if any, that answers a request for a `.html` path without the bearer token."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -97,7 +97,7 @@ def make_app(
     refusal_page: str = "",
     **options: Any,
 ) -> FastAPI:
-    """Returns a FastAPI app with no routes, behind `Guard`. An empty token lets anyone call it."""
+    """Returns a FastAPI app that checks the bearer `token`, unless it is empty, and body sizes."""
     options |= {"title": title, "version": version("recpilot-jax"), "static_url": DOCS_FILES}
     # By default the page would send the service's address to an online validator.
     app = FastAPIOffline(redoc_url=None, swagger_ui_parameters={"validatorUrl": None}, **options)

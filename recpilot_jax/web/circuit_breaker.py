@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 class CircuitBreaker:
-    """Refuses calls after `threshold` failures in a row, for the pause that the last one set.
+    """Refuses calls to a server after `threshold` failures in a row, for a pause set by the last.
 
     When that pause is over, calls go through again. One more failure then reopens the breaker,
     until a success resets the count. It is meant for one event loop, and takes no lock.

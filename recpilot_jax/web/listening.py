@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 READ_SECONDS = 20.0
 """The seconds that a client has to send a request's headers, and again to send its body."""
 SHUTDOWN_SECONDS = 5
-"""The seconds that open requests get to finish after a signal. Docker kills after 10 s."""
+"""The seconds that open requests get to finish after a stop signal. Docker kills after 10 s."""
 
 
 def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variable: str) -> None:
@@ -35,7 +35,7 @@ def add_listening_flags(parser: argparse.ArgumentParser, port: int, token_variab
 
 
 def bind(flags: argparse.Namespace, token_variable: str) -> tuple[socket.socket, str]:
-    """Opens the listening socket and reads the token. Call it early, so a bad port fails fast."""
+    """Returns a listening socket and the bearer token. Call it early, so a bad port fails fast."""
     host, port, token = flags.host, flags.port, os.environ.get(token_variable, "").strip()
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
