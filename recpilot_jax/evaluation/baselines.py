@@ -1,6 +1,6 @@
 """The baselines: recent items, item-kNN, EASE and popularity, fitted to the training sessions.
 
-Like the default policy, they can recommend any item of the vocabulary or of the user's history.
+Like the default model, they can recommend any item of the vocabulary or of the user's history.
 """
 
 import functools
@@ -19,14 +19,16 @@ from recpilot_jax.evaluation.protocol import Ranked
 
 NAMES = ("recent", "item_knn", "ease", "popularity")
 IN_SESSION_NAMES = ("latest", "recent")
-"""The baselines for the test just before checkout, where repeating the last items is hard to beat.
+"""The baselines for predicting a session's purchases from its own earlier events.
+
+There, repeating the last items that the user touched is hard to beat.
 """
 ACTION_WEIGHTS = {"favorite": 2.0, "cart": 3.0, "purchase": 2.0}
-"""An event's weight in a history, by its action. Any other action weighs 1."""
+"""The weight that the baselines give a past event, by its action. Any other action weighs 1."""
 MOST_PAIRS, MOST_PAIRS_OF_MANY_ITEMS, MANY_ITEMS = 10**9, 2 * 10**8, 50_000
-"""Item-kNN and EASE are fitted to a sample of users if all would give more item pairs than this.
+"""Item-kNN and EASE fit a sample of users if all users' item pairs would exceed `MOST_PAIRS`.
 
-A large catalogue has a lower limit, since more of its pairs are distinct and so take memory.
+From `MANY_ITEMS` items up the limit is lower, since more pairs are distinct and so take memory.
 """
 
 
@@ -102,7 +104,7 @@ class Baselines:
         return ranked
 
     def _recent(self, sessions: Rows, half_life: float) -> sparse.csr_array:
-        """Scores each item of a history by its events' weights, which decay with age."""
+        """Scores the items in the history before each session by time-decayed event weights."""
         timeline, (start, end) = self._dataset.timeline, self._dataset.history_span(sessions)
         row, step = spread(start, end)
         age = timeline.day[end[row] - 1] - timeline.day[step]
@@ -113,14 +115,14 @@ class Baselines:
         return sparse.csr_array((scores, (row, timeline.item[step])), shape)
 
     def _latest(self, sessions: Rows) -> sparse.csr_array:
-        """Scores each item of a history by the position of its last event."""
+        """Scores the items in the history before each session by recency: the latest is highest."""
         row, step = (x[::-1] for x in spread(*self._dataset.history_span(sessions)))
         item, items = self._dataset.timeline.item[step], len(self._sales)
         _, last = np.unique(row * items + item, return_index=True)
         return sparse.csr_array((step[last] + 1.0, (row[last], item[last])), (len(sessions), items))
 
     def _ease(self, own: sparse.csr_array, l2: float) -> sparse.csr_array:
-        """Scores items by EASE. The history's weights are capped at 1, the value in training."""
+        """Scores items by EASE from `own`, each user's item weights, capped at 1 as in fitting."""
         inputs = own[:, self.ease_items].minimum(1).astype(np.float32)
         inputs.data[inputs.data < 1e-6] = 0  # They change nothing, and denormal floats are slow.
         inputs.eliminate_zeros()
@@ -130,7 +132,7 @@ class Baselines:
         )
 
     def _fill(self, ranked: Ranked, scores: sparse.csr_array, banned: sparse.csr_array) -> None:
-        """Fills `ranked` with each row's top items and then best sellers, skipping banned ones."""
+        """Fills `ranked` with each user's top-scored items, then best sellers, except `banned`."""
         depth, is_out = ranked.shape[1], np.zeros(len(self._sales), bool)
         for row, listed in enumerate(ranked):
             span = slice(scores.indptr[row], scores.indptr[row + 1])

@@ -42,10 +42,11 @@ def beyond_accuracy(
     audience: Audience,
     prices: Float[np.ndarray, "purchases"] | None,
 ) -> dict[str, float]:
-    """Returns the lists' coverage, novelty and revenue at k.
+    """Returns the coverage, novelty and revenue of the users' top-k lists.
 
-    Coverage is the share of items on any list, and novelty the mean of a list's `Audience.bits`.
-    Revenue is the price of a user's listed purchases. It needs a price or NaN for each purchase.
+    Coverage is the share of items on any list. Novelty is the listed items' mean -log2 popularity.
+    Revenue is the mean, over users, of the total price of the test purchases that are on their
+    list. `prices` has a price or NaN for each test purchase.
     """
     top = ranked[:, :k]
     is_item = top >= 0

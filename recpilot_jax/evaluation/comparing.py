@@ -1,4 +1,4 @@
-"""Compares finished runs on their shared test set, by paired differences from the first run."""
+"""Compares training runs on their shared test set, by paired differences from the first run."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from recpilot_jax.storage.paths import Location
 
 
 class _Tested(NamedTuple):
-    """A run's folder, with the test results and ranks that are stored in it."""
+    """A training run's folder, with its stored test metrics and the ranks of the test purchases."""
 
     folder: Location
     results: dict[str, Any]
@@ -20,7 +20,7 @@ class _Tested(NamedTuple):
 
 
 def compare_runs(folders: Sequence[Location], k: int | None = None) -> list[dict[str, Any]]:
-    """Returns a row of metrics for each run's exported model, and a last for the best baseline."""
+    """Returns a dict of test metrics for each run's exported model, then for the best baseline."""
     require(len(folders) > 1, "Name at least two runs to compare.")
     runs = [_read(folder) for folder in folders]
     first = runs[0]

@@ -1,4 +1,4 @@
-"""The settings of a run's test."""
+"""The settings of the held-out test that follows training."""
 
 import dataclasses
 
@@ -6,17 +6,17 @@ from recpilot_jax.errors import require_positive, require_range
 from recpilot_jax.evaluation.metrics import CUTOFFS
 
 MOST_TEST_SCORES, FEWEST_TEST_USERS = 10**9, 5000
-"""By default the test samples users, to score at most 10**9 user-item pairs, but keeps 5,000."""
+"""By default the test scores at most 10**9 user-item pairs, but samples at least 5,000 users."""
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationConfig:
-    """The settings of a run's test, which apply to the policy and the baselines alike."""
+    """The settings of the held-out test, which apply to the model and the baselines alike."""
 
     k: int = 10
     """The cutoff at which methods are compared. Recall and NDCG are also given at 5 and 10."""
     deny_seen: bool = False
-    """Whether lists leave out every item of the user's history, in validation too."""
+    """Whether recommendations leave out the user's past items, in both validation and the test."""
     price_column: str = ""
     """The catalogue's price column, for revenue. If empty, it is guessed from the columns' names.
     """
@@ -42,5 +42,5 @@ class EvaluationConfig:
 
     @property
     def depth(self) -> int:
-        """The number of items that each method must rank."""
+        """The length of the list that the model and each baseline must rank: the largest cutoff."""
         return self.cutoffs[-1]

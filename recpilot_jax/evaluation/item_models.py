@@ -11,11 +11,11 @@ from recpilot_jax.data.timeline import Rows
 
 MOST_NEIGHBOURS = 200
 MOST_SCORES = 2**24
-"""The number of scores that may be in memory at once. Sparse rows of scores can be nearly dense."""
+"""The most item scores that a baseline holds in memory at once. Sparse rows can be nearly dense."""
 
 
 def in_parts(scores_per_row: Rows) -> list[Rows]:
-    """Splits row numbers into consecutive chunks, each with about `MOST_SCORES` scores in all."""
+    """Splits a score matrix's row indices into consecutive chunks of about `MOST_SCORES` scores."""
     part = scores_per_row.cumsum() // MOST_SCORES
     return np.split(np.arange(len(scores_per_row)), np.flatnonzero(np.diff(part)) + 1)
 
@@ -24,18 +24,18 @@ class ItemKnn:
     """Item-kNN, which scores an item by its summed cosines with the items of a history."""
 
     def __init__(self, seen: sparse.csr_array) -> None:
-        """Fits to a binary user-by-item matrix."""
+        """Fits item-kNN to `seen`, a binary user-by-item matrix of interactions."""
         self._columns = seen.multiply(np.maximum(seen.sum(0), 1) ** -0.5).tocsr()
         self.nearest = functools.cache(self._nearest)
 
     def scores(self, histories: sparse.csr_array, neighbours: int | None) -> sparse.csr_array:
-        """Scores items for each row of weights, from each item's nearest `neighbours`, or all."""
+        """Scores items from users' weighted histories, by each item's top `neighbours`, or all."""
         if neighbours is None:  # In this order, the item-by-item matrix is never formed.
             return histories @ self._columns.T @ self._columns
         return histories @ self.nearest(neighbours)
 
     def _nearest(self, neighbours: int) -> sparse.csr_array:
-        """Returns the item-by-item matrix of each item's highest cosines, its own included."""
+        """Returns a sparse matrix of each item's cosines with itself and its nearest items."""
         if neighbours < MOST_NEIGHBOURS:  # Cosines are slow to compute, so prune the cached ones.
             most = self.nearest(MOST_NEIGHBOURS)
             parts = (most[some] for some in in_parts(np.diff(most.indptr)))

@@ -16,7 +16,7 @@ FEWEST_USERS = 30
 Z_95 = 1.96
 """The half-width of a normal 95% confidence interval, in standard errors."""
 MISSED = -1
-"""The rank of a purchase that is not on its user's list."""
+"""The placeholder rank of a held-out purchase that is not among its user's recommendations."""
 
 PerUser = Float[np.ndarray, "users"]
 PerPurchase = Int[np.ndarray, "purchases"]

@@ -1,4 +1,4 @@
-"""The test protocol, which gives every method the same users, histories and ground truth."""
+"""The test protocol: the model and the baselines get the same users, histories and ground truth."""
 
 import copy
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation.metrics import CUTOFFS, MISSED, PerPurchase, PerUser, accuracy
 
 Ranked = Int[np.ndarray, "users K"]
-"""Item numbers, best first. A list that runs out of items ends in -1."""
+"""Each user's recommended item indices, best first. A list that runs out is padded with -1."""
 
 
 class Truth:
-    """The ground truth: distinct pairs of a user's row and a purchased item. Every row has one."""
+    """The ground truth: distinct (user index, purchased item) pairs, at least one for each user."""
 
     def __init__(self, rows: PerPurchase, items: PerPurchase) -> None:
         self.rows, self.items = rows, items
@@ -42,7 +42,7 @@ class Truth:
 
 
 class HeldOut(Truth):
-    """The validation or test sessions and their purchases, in the vocabulary or not."""
+    """The validation or test sessions and their purchases, even of out-of-vocabulary items."""
 
     def __init__(self, dataset: Dataset, role: Role, most_users: int = 0) -> None:
         self.dataset, self.sessions = dataset, dataset.sessions(role)
@@ -60,7 +60,7 @@ class HeldOut(Truth):
         return self._only(self._kinds()["new"])
 
     def before_checkout(self) -> "HeldOut":
-        """Moves each session's events before its first purchase into the history.
+        """Returns an in-session test: each session's events before its first purchase are history.
 
         Sessions that open with a purchase are dropped.
         """
@@ -71,7 +71,7 @@ class HeldOut(Truth):
         return live
 
     def in_view(self, view: Dataset) -> "HeldOut":
-        """Returns the same test for `view`, a copy of the dataset with other item numbers."""
+        """Returns this held-out set for `view`, a copy of the dataset with other item indices."""
         other, numbers = copy.copy(self), {item: n for n, item in enumerate(view.item_ids)}
         other.dataset = view
         other.items = np.array([numbers[self.dataset.item_ids[item]] for item in self.items], int)
@@ -79,7 +79,7 @@ class HeldOut(Truth):
 
     @property
     def is_new_visitor(self) -> Bool[np.ndarray, "users"]:
-        """Whether each user's history is empty."""
+        """Whether each held-out user has no events before their validation or test session."""
         start, end = self.dataset.history_span(self.sessions)
         return start == end
 
@@ -91,7 +91,7 @@ class HeldOut(Truth):
         return some
 
     def recall_by_kind(self, ranked: Ranked) -> dict[str, PerUser]:
-        """Returns recall apart for items that the user had bought, had only seen, or had not."""
+        """Returns recall separately for items the user had bought, only seen, or never seen."""
         kinds = self._kinds()
         return {name: self.recall_of(ranked, kind) for name, kind in kinds.items() if kind.any()}
 

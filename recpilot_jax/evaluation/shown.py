@@ -1,6 +1,6 @@
 """Compares served models by what users did after their recommendations, as in an A/B test.
 
-It joins the event log with the shown log, in which `serve` writes a line for each answer.
+It joins the event log with the impression log (`serve --shown_log`), a line for each response.
 """
 
 import contextlib
@@ -25,15 +25,19 @@ OUTCOMES = "acted", "bought"
 
 
 class Rate(NamedTuple):
-    """The share of a model's users with a hit, and each user's term in its standard error."""
+    """The share of a model's users who acted on a shown item, and each one's influence on it.
+
+    The norm of `influence` is the share's standard error.
+    """
 
     value: float
     influence: Float[np.ndarray, "users"]
 
     @staticmethod
     def of(hits: Float[np.ndarray, "users"], answers: Float[np.ndarray, "users"]) -> "Rate":
-        """Computes the rate from each user's numbers of hits and of answers.
+        """Computes the share of served users who acted on a shown item at least once.
 
+        `answers` counts the lists served to each user, and `hits` those that the user acted on.
         Each user counts once, since a model can change how many requests a user makes.
         """
         has_hit, was_answered = hits > 0, answers > 0
@@ -51,7 +55,7 @@ class Rate(NamedTuple):
 
 
 def read_shown(database: Database, sources: list[str]) -> int:
-    """Loads shown logs into the table `answers`, and returns the number of malformed lines."""
+    """Loads impression logs into the table `answers`, and returns the number of malformed lines."""
     with contextlib.ExitStack() as stack, reading(", ".join(sources)):
         files = (stack.enter_context(local_copy(x)) for own in sources for x in files_of(own))
         database.execute(f"""CREATE TABLE lines AS FROM read_json(
@@ -74,10 +78,11 @@ def read_shown(database: Database, sources: list[str]) -> int:
 def outcomes(
     database: Database, purchase: int, hours: float, baseline: str | None
 ) -> dict[str, Any]:
-    """Returns each route's and model's rates of users who acted on, or bought, a shown item.
+    """Returns the share of users who acted on, or bought, a shown item, by HTTP route and model.
 
-    It reads the tables `answers` and `events`. An event is credited to the last answer that showed
-    the item to its user, if that was at most `hours` earlier.
+    It reads the tables `answers` (the served lists) and `events`. An event is credited to the last
+    list that showed the item to its user, if that was at most `hours` earlier. `purchase` is the
+    index of the purchase action, and `baseline` the digest of the control model.
     """
     first, last = database.row("SELECT min(time), max(time) FROM events")
     require(last is not None, "The event log has no events.")
@@ -115,7 +120,7 @@ def outcomes(
 def _id_mismatches(database: Database) -> dict[str, str]:
     """Returns a warning for each model none of whose users, or items, are in the event log.
 
-    Raises an error if the two logs spell the same ids differently, such as `07` and `7`.
+    Raises an error if the event and impression logs spell an id differently, as `07` and `7`.
     """
     warnings: dict[str, str] = {}
     for kind in ("user", "item"):
@@ -132,9 +137,10 @@ def _id_mismatches(database: Database) -> dict[str, str]:
 def _compare_models(
     rows: list[tuple[Any, ...]], baseline: str | None, warnings: dict[str, str]
 ) -> dict[str, dict[str, Any]]:
-    """Returns the rates of one route's models, and their gains over the baseline model.
+    """Returns each model's action and purchase rates on one HTTP route, and gains over `baseline`.
 
-    The baseline comes first. By default it is the model that served first.
+    `rows` has counts for each model and user. The baseline model comes first in the result, and by
+    default is the one that served first.
     """
     users, rates, spans = 1 + max(row[1] for row in rows), {}, {}
     found: dict[str, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""The rank that each method gave each test purchase, stored for paired comparisons of runs."""
+"""Stores the rank that the model and each baseline gave each test purchase, to compare runs."""
 
 import hashlib
 import json
@@ -20,12 +20,12 @@ RESULTS_VERSION = 1
 
 
 class StoredRanks(NamedTuple):
-    """The rank of every test purchase on each method's lists."""
+    """The rank of every test purchase in the recommendations of the model and of each baseline."""
 
     test_digest: bytes
     """A hash of the test's user and item ids. Two runs share a test set if theirs are equal."""
     depth: int
-    """The length of the lists."""
+    """The length of the ranked lists, which is the largest k at which metrics can be computed."""
     user: PerPurchase
     ranks: dict[str, PerPurchase]
 

@@ -23,7 +23,7 @@ def real_sessions(held_out: HeldOut) -> TargetSteps:
 
 
 def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:
-    """Returns the real sessions' mean length and mix of actions, cut to the decoder's length."""
+    """Returns held-out sessions' mean length and action shares, cut to the decoder's length."""
     dataset, sessions = held_out.dataset, targets(real_sessions(held_out), grammar.length).tolist()
     return _length_and_actions(
         [list(dataset.tokens.steps(tokens)) for tokens in sessions], dataset.actions
@@ -62,7 +62,10 @@ def simulated_measures(
 def _well_formed(
     grammar: Grammar, samples: Int[np.ndarray, "users N T"], sessions: list[Steps]
 ) -> float:
-    """Returns the share of sessions that obey the grammar and repeat no item under one action."""
+    """Returns the share of sampled sessions that are valid token sequences.
+
+    A valid one obeys the session grammar, ends in EOS, and repeats no item after one action token.
+    """
     flat = samples.reshape(len(sessions), -1)
     allowed = quick_jit(dataclasses.replace(grammar, enforced=True).along)(flat)
     is_item = flat >= grammar.tokens.first_item

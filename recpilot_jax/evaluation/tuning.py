@@ -13,7 +13,7 @@ from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 TUNING_USERS = 2000
 """Baselines are tuned on at most this many validation users."""
 LEAST_EASE_SHARE = 0.5
-"""EASE is left out if the items that it is limited to have a smaller share of the purchases."""
+"""The EASE baseline is skipped if its top items cover less than this share of the purchases."""
 _EITHER = (False, True)
 GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
     "latest": {},
@@ -26,11 +26,11 @@ GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
     "ease": {"drops_seen": _EITHER, "half_life": (14, 3, 60, 365), "l2": (300, 50, 2000)},
     "popularity": {"drops_seen": _EITHER},
 }
-"""The values that are tried for each setting of each baseline. The search starts at the first."""
+"""Each baseline's hyperparameter grid. The search starts from each one's first value."""
 
 
 class TunedBaselines:
-    """The baselines that a run is compared with, tuned on validation anew for each test."""
+    """The baselines that a trained model is compared with, each tuned on the validation users."""
 
     def __init__(
         self, dataset: Dataset, config: EvaluationConfig, names: Sequence[str] = NAMES

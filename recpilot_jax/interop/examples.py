@@ -1,4 +1,4 @@
-"""Prepared data as single examples with no padding, which is how TFDS and SeqIO hold them."""
+"""Turns prepared sessions into unpadded (history, next session) examples for TFDS and SeqIO."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -20,7 +20,10 @@ Example = dict[str, np.ndarray]
 
 
 def splits(dataset: Dataset, browsing: bool) -> dict[str, Rows]:
-    """Returns each split's sessions, less held-out ones that buy no item of the vocabulary."""
+    """Returns each split's session indices. Held-out ones must buy an in-vocabulary item.
+
+    `browsing` says whether training includes sessions with no purchase.
+    """
     found = {"train": dataset.training_sessions(browsing=browsing)}
     for role in (Role.VALIDATION, Role.TEST):
         sessions = dataset.sessions(role)
@@ -29,7 +32,7 @@ def splits(dataset: Dataset, browsing: bool) -> dict[str, Rows]:
 
 
 def for_single_examples(config: PolicyConfig) -> PolicyConfig:
-    """Replaces a network that trains on packed rows, which single examples cannot hold."""
+    """Returns `config` with a network that takes single examples, if its own needs packed ones."""
     return (
         dataclasses.replace(config, network=default_network(True))
         if config.traits.packed
@@ -38,7 +41,7 @@ def for_single_examples(config: PolicyConfig) -> PolicyConfig:
 
 
 def item_ids(dataset: Dataset, config: PolicyConfig) -> list[str]:
-    """Returns the ids of all the items that can occur in the examples."""
+    """Returns the ids of all the items that can occur in the TFDS or SeqIO examples."""
     return dataset.item_ids[: None if config.traits.rare_items else dataset.tokens.num_items]
 
 

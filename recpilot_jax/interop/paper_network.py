@@ -1,4 +1,4 @@
-"""Reading an export of the paper's network, the plain T5 that other libraries can run."""
+"""Reads an exported model of the RecPilot paper's network, a plain T5 that other libraries run."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from recpilot_jax.storage.paths import Location
 
 
 def read_plain_t5(folder: Location) -> tuple[Card, list[str], dict[str, np.ndarray]]:
-    """Returns an export's model card, its vocabulary as words, and its flat weights."""
+    """Returns an exported T5's settings, a word for each of its tokens, and its flat weights."""
     card, item_ids, weights, *_ = read_model(folder)
     require(
         card.policy.network == "paper",

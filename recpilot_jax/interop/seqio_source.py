@@ -1,4 +1,4 @@
-"""Training batches from a user's SeqIO Task or Mixture, whose examples are in our tokens."""
+"""Reads training batches from a custom SeqIO Task or Mixture that uses this package's token ids."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -21,11 +21,14 @@ tf = import_extra("tensorflow", "seqio")
 tf.config.set_visible_devices([], "GPU")  # The GPU's memory is left to JAX.
 
 LOOK_AHEAD = 10_000
-"""A Task with no purchase among this many examples is taken to have none."""
+"""A SeqIO Task is refused if no target among this many of its examples ends in a purchase."""
 
 
 class TaskLoader(NamedTuple):
-    """A `Loader` over a SeqIO Task. It has no folds, and resumes by reading from the start."""
+    """Loads training batches from a SeqIO Task. To resume, it rereads and skips earlier examples.
+
+    It does not split users into cross-validation folds: every batch is in fold 0.
+    """
 
     name: str
     spec: PolicySpec
@@ -136,7 +139,7 @@ def _batch(
 
 @jax.jit(static_argnums=0)
 def _parse(grammar: Grammar, target: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Returns whether the grammar allows each token where it stands, and whether it is bought."""
+    """Returns two masks over target sessions' tokens: valid at its position, and a bought item."""
     allowed, is_item = grammar.in_training(target), target >= grammar.tokens.first_item
     special = allowed.specials & (target[..., None] == np.arange(grammar.tokens.first_item))
     is_bought = is_item & (grammar.runs(target) == grammar.tokens.purchase)

@@ -1,4 +1,4 @@
-"""Prepared data as a SeqIO Task."""
+"""Registers a prepared event log as a SeqIO Task of (history, next session) examples."""
 
 import os
 from typing import Any

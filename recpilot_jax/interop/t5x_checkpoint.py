@@ -1,4 +1,4 @@
-"""The paper's network as a T5X model folder."""
+"""Writes an exported model of the RecPilot paper's plain T5 network as a T5X model folder."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ T5X_VERSION = 3
 
 
 def write(model: Location, out: Path) -> None:
-    """Writes an export in both of T5X's checkpoint layouts, since not every reader takes both."""
+    """Writes a T5X checkpoint in both layouts, Orbax and msgpack, as some readers take only one."""
     card, words, weights = read_plain_t5(model)
     state = {
         "target": traverse_util.unflatten_dict(weights, sep="/"),

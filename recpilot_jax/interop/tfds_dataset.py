@@ -1,4 +1,4 @@
-"""Prepared data as a TFDS dataset in ArrayRecord files, which need no TensorFlow."""
+"""Writes a prepared event log as a TFDS dataset in ArrayRecord files, which need no TensorFlow."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ VERSION = "1.0.0"
 
 
 def write_dataset(dataset: Dataset, config: PolicyConfig, browsing: bool, out: Path) -> None:
-    """Writes the prepared data as the dataset `recpilot`, in the TFDS data folder `out`."""
+    """Writes (history, next session) examples as the TFDS dataset `recpilot`, under `out`."""
     config = for_single_examples(config)
 
     def keyed(sessions: Rows) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -44,7 +44,7 @@ def build(
     description: str,
     file_format: str = "array_record",
 ) -> Path:
-    """Writes each split in the order of its keys, and returns the dataset's own folder."""
+    """Writes a TFDS dataset from each split's (key, example) pairs, and returns its folder."""
 
     # TFDS's ready-made builder for data in hand imports TensorFlow.
     class Recpilot(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore

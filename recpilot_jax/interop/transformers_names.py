@@ -65,7 +65,7 @@ def weight_names(policy: PolicyConfig) -> dict[str, str]:
 
 
 def transposed(our_name: str, weight: Any) -> np.ndarray:
-    """Converts a weight from either layout to the other: all but the table are transposed."""
+    """Converts a weight between T5X and transformers, by transposing all but the embeddings."""
     weight = np.asarray(weight, np.float32)
     return np.array(weight if our_name == "token_embedder/embedding" else weight.T, order="C")
 

@@ -1,4 +1,4 @@
-"""The paper's network as a transformers T5 folder, and back. Neither needs torch."""
+"""Converts an exported plain-T5 model to a Hugging Face T5 folder and back, without torch."""
 
 import dataclasses
 from pathlib import Path
@@ -26,7 +26,7 @@ from recpilot_jax.storage.paths import Location
 
 
 def write(model: Location, out: Path) -> None:
-    """Writes an export as a folder that transformers can load."""
+    """Writes the exported model in `model` as a T5 folder that transformers can load."""
     card, words, weights = read_plain_t5(model)
     config = names.t5_config(card.policy, len(words)) | {
         "architectures": ["T5ForConditionalGeneration"],
@@ -65,7 +65,7 @@ def write(model: Location, out: Path) -> None:
 
 
 def read(folder: Path, out: Path) -> None:
-    """Converts a transformers T5 folder into an export."""
+    """Converts a Hugging Face transformers T5 folder into an exported RecPilot model in `out`."""
     for name in ("config.json", "tokenizer.json"):
         require((folder / name).is_file(), f"{folder} has no {name}, which a T5 folder needs.")
     try:
@@ -84,7 +84,7 @@ def read(folder: Path, out: Path) -> None:
 
 
 def _card(config: dict[str, Any], actions: tuple[str, ...], items: int) -> Card:
-    """Builds the model card. Settings that the folder lacks are those of `models/paper.gin`."""
+    """Builds a model's settings from a T5's `config.json`, with `models/paper.gin` as defaults."""
     defaults = {
         "version": bundle.VERSION,
         "policy": {"history_length": 128, "dropout": 0.1, "grammar": False},

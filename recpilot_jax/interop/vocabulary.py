@@ -1,4 +1,4 @@
-"""Tokens as words, for tools that want a vocabulary of text."""
+"""Converts the model's action and item tokens to and from words, for tools that expect text."""
 
 import urllib.parse
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ MARKERS = ("<pad>", "</s>", "<unk>", "<s>")
 
 
 def to_words(actions: Sequence[str], item_ids: Sequence[str]) -> list[str]:
-    """Returns a word for each token, in order.
+    """Returns a word for each token, in order: the special tokens, the actions and the items.
 
     Names are percent-encoded, so that none has a space or looks like an action.
     """
@@ -18,7 +18,7 @@ def to_words(actions: Sequence[str], item_ids: Sequence[str]) -> list[str]:
 
 
 def from_words(words: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
-    """Returns the actions and the item ids that `to_words` made these words from."""
+    """Returns the action names and item ids in a vocabulary that `to_words` wrote."""
     rest, unquote = words[len(MARKERS) :], urllib.parse.unquote
     actions = tuple(unquote(word[1:-1]) for word in rest if word.startswith("<"))
     require(

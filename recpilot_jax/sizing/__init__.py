@@ -1,1 +1,1 @@
-"""Estimates of a run's memory and traffic on a pod, from compiling it for absent devices."""
+"""Estimates training's memory and inter-chip traffic on a pod, by compiling for absent devices."""

@@ -1,4 +1,4 @@
-"""The programs of a run, traced from shapes alone, and what each needs of a device."""
+"""Traces the training and ranking programs from shapes, and measures their memory and traffic."""
 
 import math
 from typing import Any, NamedTuple
@@ -23,18 +23,18 @@ from recpilot_jax.sizing.traffic import Collective, collectives
 
 
 class Program(NamedTuple):
-    """A traced program of a run, which is a training step or ranking."""
+    """A traced JAX program whose memory is to be estimated: a training step, or item ranking."""
 
     traced: jax.stages.Traced
     idle_bytes: int
-    """The bytes that `train` keeps on each device besides this program's own."""
+    """The bytes of other arrays that training keeps on each device while this program runs."""
 
 
 class Needs(NamedTuple):
     """The memory and the collectives that a program needs on each device."""
 
     memory_bytes: int | None
-    """The peak memory, or None if the compiler gave up for lack of it."""
+    """The peak bytes on each device, or None if compiling failed as the program does not fit."""
     collectives: list[Collective]
 
     @property
@@ -46,7 +46,7 @@ class Needs(NamedTuple):
 
 
 class Plan:
-    """A policy laid out on a mesh, from which a run's programs can be traced and measured."""
+    """A model's shapes sharded over a mesh, for tracing and measuring training and ranking."""
 
     def __init__(self, spec: PolicySpec, mesh: Mesh) -> None:
         self.spec, self.mesh = spec, mesh
@@ -56,7 +56,7 @@ class Plan:
         self._covisits = [table.update(shape=(len(table), 2 * KEPT))] * spec.traits.covisitation
 
     def table_bytes(self) -> tuple[int, float]:
-        """Returns one device's bytes of the table and its Adam moments: padded, and unpadded."""
+        """Returns a device's bytes of item embeddings and their Adam moments, padded and not."""
         adam = self._state(StageConfig())
         tables = [x for path, x in jax.tree.leaves_with_path(adam) if TABLE in str(path)]
         whole = len(tables) * self.spec.tokens.size * self.spec.config.width * 4
@@ -87,7 +87,7 @@ class Plan:
         return Program(traced, _bytes([[self._params] * 4, [self._offset] * FOLDS, self._covisits]))
 
     def needs(self, program: Program) -> Needs:
-        """Compiles a program, and returns what it needs on each device."""
+        """Compiles a traced program, and returns its peak memory and collectives on each device."""
         sent = collectives(program.traced, self.mesh, self.spec.config.session_length)
         try:
             memory: Any = program.traced.lower().compile().memory_analysis()

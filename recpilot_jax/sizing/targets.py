@@ -1,4 +1,4 @@
-"""Named device topologies, which can be compiled for but not run on."""
+"""Device topologies such as `v5e:8x8`, which can be compiled for without having the devices."""
 
 import dataclasses
 import importlib.util
@@ -26,7 +26,7 @@ CHIPS = {
     "h100": ("gpu", 60 * GIB),  # JAX takes three quarters of an H100's 80 GiB.
     "cpu": ("cpu", None),
 }
-"""Each chip's platform, and the memory that a run can use on it."""
+"""Each chip's JAX platform, and the bytes of its memory that training can use."""
 MOST_CHIPS = 1024
 _H100 = """
 platform_name: "CUDA"  device_description_str: "NVIDIA H100 80GB HBM3"
@@ -50,7 +50,10 @@ class Target(NamedTuple):
     """The memory of each device, in bytes."""
 
     def plan(self, spec: PolicySpec, kernels: str = "auto") -> Plan:
-        """Plans a policy with the dtype and back ends it would get there if all checks passed."""
+        """Shards a model over these devices, with the dtype and kernels that training would pick.
+
+        It assumes that the kernels would pass their start-up checks there.
+        """
         policy, tiled = spec.config, Xla.for_backend(self.platform)
         if policy.dtype == "auto" and self.platform != "cpu":
             policy = dataclasses.replace(policy, dtype="bfloat16")
@@ -66,7 +69,7 @@ class Target(NamedTuple):
 
 
 def target_named(name: str) -> Target:
-    """Returns the target for a topology such as `v5e:8x8`.
+    """Returns compile-only devices, and the memory of each, for a topology such as `v5e:8x8`.
 
     It must be called before JAX first uses a device, and keeps JAX on the CPU from then on.
     """

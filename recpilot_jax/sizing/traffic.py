@@ -1,4 +1,4 @@
-"""What a program's collectives send, counted from its trace, and so the same for every compiler."""
+"""Counts the bytes that a program's collectives send, from its jaxpr and so for any compiler."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _SENT = {
     "psum": lambda n: 2 * (n - 1) / n,
     "pmax": lambda n: 2 * (n - 1) / n,
 }
-"""The bytes that each device of a ring of n sends, as a multiple of its own operand."""
+"""For each collective, the bytes that a device in a ring of n sends, per byte of its operand."""
 
 
 class Collective(NamedTuple):
@@ -28,7 +28,11 @@ class Collective(NamedTuple):
 
 
 def collectives(traced: jax.stages.Traced, mesh: Mesh, session_length: int) -> list[Collective]:
-    """Lists one call's collectives, assuming full-length sessions and one round a top-p draw."""
+    """Lists the collectives in one call of a traced program, with how often each runs.
+
+    It assumes that sampling runs for all `session_length` tokens, and that the loop which draws
+    each token by top-p runs once.
+    """
     whole = traced.jaxpr.jaxpr
     needed, _ = partial_eval.dce_jaxpr(whole, [True] * len(whole.outvars))
     return list(_within(needed, mesh, 1, session_length))

@@ -1,1 +1,1 @@
-"""A sweep of one reward's weight from a supervised checkpoint, beside the simple re-ranks."""
+"""Trains GRPO at several weights of one reward, and compares it with re-ranking for that reward."""

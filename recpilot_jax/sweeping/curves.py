@@ -1,4 +1,4 @@
-"""A sweep's curves: the reward against accuracy on validation, for GRPO and for re-ranking."""
+"""Measures reward against accuracy on validation users, for GRPO and for re-ranking baselines."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ BOOSTS = 0.0, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0
 BASKET_BOOSTS = -0.5, 0.0, 0.25, 0.5, 1.0, 2.0
 BASKET_SIZES = 2, 4, 8
 CANDIDATES = 32
-"""A simple basket is filled from this many items of the supervised list."""
+"""The re-ranking baselines fill a basket from this many of the supervised model's top items."""
 
 
 class Curves:
-    """Measures one reward and the accuracy on the validation users, for any weights."""
+    """Measures a custom reward and the accuracy on validation users, for GRPO and re-ranking."""
 
     def __init__(self, run: Run, own: OwnRewards, trained: Checkpoint) -> None:
         (self._reward,), self._own, self._run = own.rewards, own, run
@@ -46,7 +46,7 @@ class Curves:
         self._steering, self._sl = first_steering(own, run.spec), trained.best["sl"]
 
     def spread(self) -> float:
-        """Returns the reward's standard deviation over the supervised lists or sessions."""
+        """Returns the reward's standard deviation over the supervised model's items or sessions."""
         if self.on_lists:
             listed = self._lists(self._boosted(0))
             return float(np.std(np.asarray(self._reward.values)[listed[listed >= 0]]))
@@ -55,7 +55,10 @@ class Curves:
         return float(self._own.parts(jnp.asarray(tokens), batch)[self._reward.about.name].std())
 
     def of_policy(self, weight: float, params: Params | None = None) -> Point:
-        """Measures the lists or suggested baskets of `params`, or else of the supervised policy."""
+        """Measures reward and accuracy for `params`, which GRPO trained at this reward `weight`.
+
+        With no `params`, it measures the supervised model.
+        """
         params = params or self._boosted(0)
         if self.on_lists:
             return self._of_lists(weight, self._lists(params))
@@ -65,7 +68,7 @@ class Curves:
         return point | {"sessions": float(sampled[self._reward.about.name].mean())}
 
     def re_ranks(self) -> dict[str, list[Point]]:
-        """Measures the simple ways to earn the reward with the supervised policy's list."""
+        """Returns the reward-accuracy curve of each way to re-rank the supervised model's list."""
         if self.on_lists:
             return {
                 "boost": [self._of_lists(x, self._lists(self._boosted(x))) for x in self._boosts()]
@@ -90,7 +93,7 @@ class Curves:
         return (x / (values.std() if values.min() < 0 else 1) for x in BOOSTS)
 
     def _boosted(self, boost: float) -> Params:
-        """Returns the supervised weights, with steering that adds just what `boost=` would."""
+        """Returns the supervised params, set to add `boost` * log(reward) to each item's score."""
         spread = boost_scores(np.asarray(self._reward.values, float)).std()
         gates = {"list": np.array([boost * spread / GAIN, 0], np.float32)}
         steering = self._steering | {STEERING: self._steering[STEERING] | gates}
@@ -110,14 +113,14 @@ class Curves:
         return _point(setting, earned[self._reward.about.name], f1) | {"items": float(size.mean())}
 
     def _best_top(self, boost: float, ranked: Ranked) -> Point:
-        """Uses the top n items as everyone's basket, with whichever n earns the most reward."""
+        """Measures baskets of each user's top n items, at the n with the highest mean reward."""
         tops = (
             [row[row >= 0].tolist() for row in ranked[:, :n]] for n in range(1, self._largest + 1)
         )
         return max((self._of_baskets(boost, top) for top in tops), key=lambda x: x["reward"])
 
     def _filled(self, ranked: Ranked, most: int) -> list[list[int]]:
-        """Fills baskets greedily: each listed item is added unless that would lower the reward."""
+        """Fills baskets of up to `most` items by rank, skipping any that lowers the reward."""
         grammar, name = self._own.grammar, self._reward.about.name
         batch = held_out.real_batch(self.users, grammar)
         batch = batch._replace(bought=np.zeros_like(batch.bought))

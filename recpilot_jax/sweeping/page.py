@@ -1,4 +1,4 @@
-"""A sweep's finding, table and page."""
+"""Presents a sweep over a GRPO reward's weight as summary sentences, a table and an HTML page."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _SETTINGS |= {"boosted_greedy": "boost {:.3g}"}
 
 
 def earned_at(curve: list[Point], accuracy: float) -> float | None:
-    """Returns the most that a curve earns at that accuracy or more, between its points too."""
+    """Returns a curve's highest reward at `accuracy` or above, interpolating between its points."""
     points = sorted((point["accuracy"], point["reward"]) for point in curve)
     as_accurate = [reward for own, reward in points if own >= accuracy]
     if not as_accurate:
@@ -30,7 +30,7 @@ def earned_at(curve: list[Point], accuracy: float) -> float | None:
 
 
 def findings(results: Results) -> list[str]:
-    """Says, for each re-rank, at which weights GRPO clearly earns more or less than it does."""
+    """Says at which reward weights GRPO earns clearly more or less than each re-ranking method."""
     (_, *steered), curves = results["curves"]["grpo"], results["curves"].items()
     return [_finding(METHODS[name], curve, steered) for name, curve in curves if name != "grpo"]
 
@@ -57,7 +57,7 @@ def _at(points: list[Point]) -> str:
 
 
 def table(results: Results) -> tuple[list[str], list[list[str]]]:
-    """Returns the headings and the rows. A figure has the half-width of its 95% interval."""
+    """Returns the headings and rows of a table of reward and accuracy, with ± 95% margins."""
 
     def cells(method: str, point: Point) -> list[str]:
         is_supervised = method == "grpo" and not point["setting"]

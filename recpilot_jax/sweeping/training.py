@@ -1,4 +1,4 @@
-"""A sweep's GRPO stages, which all start from one run's supervised checkpoint."""
+"""Trains GRPO once for each weight of a reward, always from the same supervised checkpoint."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -21,13 +21,16 @@ from recpilot_jax.sweeping.curves import Curves
 
 VERSION = 1
 WEIGHTS_ON_LISTS, WEIGHTS_ON_BASKETS = (0.05, 0.1, 0.15, 0.2), (0.3, 1.0, 3.0, 10.0)
-"""The default weights, for a reward whose standard deviation is 1."""
+"""The reward weights to sweep by default, per item and per basket, if the reward's std is 1."""
 
 
 def sweep(
     run: Run, reward: str, weights: Sequence[float], steps: int | None, console: Console
 ) -> Iterator[dict[str, Any]]:
-    """Yields the results so far, after each weight. It writes nothing in the run's folder."""
+    """Trains GRPO at each of a reward's `weights`, and yields all results so far after each.
+
+    It writes nothing in the training run's folder.
+    """
     run.stopwatch.begin("validate")
     trained = _supervised(run)
     first = _with_reward(run, reward, 1.0, steps)
@@ -60,7 +63,7 @@ def sweep(
 
 
 def _supervised(run: Run) -> Checkpoint:
-    """Returns the run's last checkpoint without what GRPO added to it."""
+    """Returns the run's last checkpoint, keeping only supervised training's best weights."""
     config = run.config
     config.policy.require(config.policy.traits.steering, "A sweep", "can be steered by rewards")
     require(
@@ -77,7 +80,7 @@ def _supervised(run: Run) -> Checkpoint:
 
 
 def _with_reward(run: Run, reward: str, weight: float, steps: int | None) -> Run:
-    """Returns the run with that reward as its only one. `steps` overrides its GRPO steps."""
+    """Returns `run` with `reward` as its only custom reward, and any `steps` as its GRPO steps."""
     steps = steps or run.config.grpo.steps or None
     grpo = dataclasses.replace(run.config.grpo, own_rewards={reward: weight}, steps=steps)
     config = dataclasses.replace(run.config, grpo=grpo).for_data(run.dataset)
@@ -85,7 +88,7 @@ def _with_reward(run: Run, reward: str, weight: float, steps: int | None) -> Run
 
 
 def _trained(run: Run, trained: Checkpoint, console: Console) -> Params:
-    """Takes the steps that `train` would, with no validation and no checkpoint."""
+    """Runs GRPO from the best supervised weights as `train` would, without validating or saving."""
     config, reference = run.config.grpo, trained.best["sl"]
     step = make_grpo_step(run.spec, config, run.mesh, run.own_rewards)
     start = Progress(best=trained.progress.best)
