@@ -130,7 +130,7 @@ class TextModel(NamedTuple):
     pieces: Pieces
     vectors: Float[np.ndarray, "inputs E"]
     numbers: AttributeCodes = AttributeCodes(())
-    """The catalogue's numeric columns, which the regression reads along with an item's text."""
+    """The catalogue's numeric columns, from which a new item's embedding is predicted too."""
 
     def rows(self, items: Sequence[Description]) -> ItemRows:
         return (described_bags(self.pieces, self.numbers, items) @ self.vectors).astype(np.float32)

@@ -11,7 +11,7 @@ from recpilot_jax.data.timeline import Rows
 
 MOST_NEIGHBOURS = 200
 MOST_SCORES = 2**24
-"""The most item scores that a baseline holds in memory at once. Sparse rows can be nearly dense."""
+"""The most (user, item) scores that a baseline holds in memory at once, zeros included."""
 
 
 def in_parts(scores_per_row: Rows) -> list[Rows]:

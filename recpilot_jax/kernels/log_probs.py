@@ -86,7 +86,7 @@ def table_pass(
     by_segment: bool,
     with_entropy: bool,
 ) -> TablePass:
-    """Computes each softmax's normaliser, and how its probability is spread over all the tokens."""
+    """Reads the item table once, for each position's log-sum-exp, mass by span and entropy."""
     gathered = head.gathered()
     packing = Packing(gathered.table_open)
     with jax.named_scope("table totals"):

@@ -201,7 +201,7 @@ def _is_transient(error: BaseException | None) -> bool:
 
 
 def _by_name(state: TrainState) -> dict[str, Any]:
-    """Returns the training state as a dict with our own keys, so checkpoints outlive Optax's."""
+    """Returns the training state under our own keys, so that it loads with any Optax version."""
     adam = optax.tree.get(state.opt_state, ADAM_STATE)
     return {
         "params": state.params,

@@ -28,7 +28,7 @@ class PolicyConfig:
     """The dtype of the arithmetic: `auto` is float32 on a CPU, and bfloat16 elsewhere."""
     history_length: int = 512
     memory_slots: int = 64
-    """How many of a history's distinct items the decoder scores for a repeat (by copying)."""
+    """How many of a history's distinct items the decoder's pointer (copy) head scores."""
     encoder_slots: int = 32
     """The encoder's attention window, or for the `copy` network how many items it reads."""
     session_length: int = 16

@@ -103,7 +103,7 @@ class LookUps:
         options: Mapping[str, Collection[str]],
         tokens: int,
     ) -> dict[str, Any]:
-        """Asks the LLM to pick one option for each field, with as many examples as fit."""
+        """Has the LLM fill each field of a JSON reply from `options`, given few-shot `examples`."""
         if all(len(choices) == 1 for choices in options.values()):
             return {field: next(iter(choices)) for field, choices in options.items()}
         fields = {field: Literal[tuple(choices)] for field, choices in options.items()}

@@ -1,4 +1,4 @@
-"""Puts the inputs of supervised training and GRPO on the mesh: the first state and the batches."""
+"""Puts a training stage's initial weights, optimiser state and batches on the device mesh."""
 
 import math
 from collections.abc import Iterator
@@ -63,10 +63,10 @@ def loader_for(run: Run, stage: str) -> Loader:
 def step_inputs(
     run: Run, stage: str, progress: Progress, start: InitialWeights, bags: Array | None
 ) -> Iterator[tuple[Any, ItemInputs]]:
-    """Yields a training stage's remaining batches on the mesh, each with its per-item arrays.
+    """Yields a training stage's remaining batches on the mesh, each with its `ItemInputs`.
 
-    Those arrays depend on the batch's fold of users. `bags` has the items' attributes. The initial
-    weights `start` may be changed in place, since they are too large to copy.
+    Those make the batch see item embeddings that were counted without its own users, so that no
+    target leaks. The initial weights `start` are too large to copy, so they are scaled in place.
     """
     config, of_negatives = run.config, None
     if stage == "grpo":
