@@ -71,7 +71,7 @@ class SparseTable(NamedTuple):
     traits: Traits
 
     def shrunk(self, rows: Float[Array, "U E"], decay: Float[Array, "*U"]) -> Float[Array, "U E"]:
-        """Multiplies item embeddings by exp(-decay), except any columns of fixed item statistics."""
+        """Multiplies item embeddings by exp(-decay), except any columns of fixed statistics."""
         return rows * jnp.exp(-decay[..., None] * self._is_trained(rows))
 
     def current_rows(self, state: TrainState, touched: TouchedRows) -> Float[Array, "U E"]:

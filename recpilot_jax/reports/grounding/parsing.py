@@ -110,7 +110,7 @@ class ParsedSentence:
         return not any(self.text.rfind(",", 0, subject) < turn < subject for turn in self._joins)
 
     def _is_aside(self, mention: ItemMention, place: int) -> bool:
-        """Returns whether an item is in a subordinate clause, as in "since B costs less, but ..."."""
+        """Says if an item is in a subordinate clause, as in "since B costs less, but ..."."""
         is_cause = self.words.ends("cause", self.text[: mention.start])
         return is_cause and self.says("contrast", mention.end, place)
 
