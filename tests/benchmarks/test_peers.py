@@ -104,7 +104,10 @@ def test_transformers_has_our_loss_and_gradient(ours):
 
 def test_all_implementations_have_the_same_supervised_loss():
     batch, keys = WORKLOAD.full_batch(), jax.random.split(jax.random.key(0), 3)
-    own_loss = functools.partial(supervised_loss, WORKLOAD.spec, PAPER_SUPERVISED)
+
+    def own_loss(params, batch, keys):
+        return supervised_loss(PAPER_SUPERVISED, lambda: WORKLOAD.spec.bind(params), batch, keys)
+
     on_one = on_each_device(own_loss, make_mesh(jax.devices()[:1]), (WHOLE,) * 3, WHOLE)
     expected = pytest.approx(float(jax.jit(on_one)(PARAMS, batch, keys)[0]), rel=1e-5)
     peer = jax.jit(functools.partial(plain_jax.supervised_loss, WORKLOAD))

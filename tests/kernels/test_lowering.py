@@ -39,8 +39,8 @@ def test_each_kernel_lowers_for_its_platform(backend, platform, call, kernel, si
         ("default", "pallas_tpu", "tpu", ["tpu_custom_call"]),
         ("default", "mosaic_gpu", "cuda", ["mosaic_gpu"]),
         ("paper", "pallas_tpu", "tpu", ["tpu_custom_call"]),
-        ("copy", "mosaic_gpu", "cuda", ["mosaic_gpu"]),
-        ("copy", "xla", "tpu", []),
+        ("paper", "mosaic_gpu", "cuda", ["mosaic_gpu"]),
+        ("default", "xla", "tpu", []),
         ("paper", "xla", "cuda", []),
     ],
 )

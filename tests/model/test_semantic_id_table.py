@@ -36,8 +36,8 @@ def test_a_simulation_shows_the_models_ids_and_text_for_other_items(
     world = read_world(shop.log, LogFormat(), read_attributes(items, LogFormat()), 0)
     view, table = item_view("semantic_id", world, finished_run / "export"), model.semantic_ids()
     known = table[table.item.isin(world.item_ids)].iloc[0]
-    shown = view.show([world.item_numbers[known["item"]], world.item_numbers["new"]])
-    assert list(shown.texts.values()) == [known.semantic_id, "A new kettle"]
+    texts, _ = view.show([world.item_numbers[known["item"]], world.item_numbers["new"]])
+    assert list(texts.values()) == [known.semantic_id, "A new kettle"]
     assert (view.tally.shown, view.tally.shown_as_text) == (2, 1)
     assert view.tally.items_as_text == len(set(world.item_ids) - set(table.item))
     view.publish(tmp_path, print)
