@@ -39,6 +39,7 @@ def fit(
     run_dir: PathName,
     *,
     items: TableSource | None = None,
+    text_model: PathName | None = None,
     format: str = "default",
     gin_files: Sequence[PathName] = ("grpo.gin",),
     settings: Mapping[str, object] | None = None,
@@ -55,7 +56,11 @@ def fit(
         log: The events, by default with the columns `user`, `item`, `action` and `time`. It may
             also be a folder that `prepare_log` wrote, whose catalogue and data settings are fixed.
         run_dir: The folder for the run's checkpoints, results and exported models.
-        items: The catalogue, with the columns `item` and `title` and any attributes.
+        items: The catalogue, with the columns `item` and `title`, any attributes, and optionally
+            each item's vector as `embedding`.
+        text_model: A pretrained sentence encoder, by its Hugging Face name or its folder, that
+            makes each item's vector from its title. It needs the `embed` extra, and a catalogue
+            with no `embedding` column.
         format: The name of a built-in layout of the log and the catalogue, such as `"shopify"`.
         gin_files: The gin files that configure the run. A later file overrides an earlier one.
         settings: Gin bindings with Python values, as in `{"SL_STEPS": 200}`. They override the
@@ -76,7 +81,7 @@ def fit(
     named = None if format == "default" else format  # Prepared data stores its own format.
     reading, data_settings = separate_options(options, named)
     return fitting.fit(
-        DataInput(log, items, reading),
+        DataInput(log, items, reading, text_model),
         run_dir,
         gin_files=gin_files,
         settings={} if settings is None else settings,
@@ -143,6 +148,7 @@ def prepare_log(
     format: str = "default",
     *,
     items: TableSource | None = None,
+    text_model: PathName | None = None,
     **options: Unpack[PrepareKeywords],
 ) -> Json:
     """Turns a log into sessions, a split and a vocabulary, as the `prepare` command does.
@@ -152,7 +158,11 @@ def prepare_log(
         out: The folder to write, which `fit` can take as its log. It replaces an earlier prepared
             folder, and no other.
         format: The name of a built-in layout of the log and the catalogue, such as `"shopify"`.
-        items: The catalogue, with the columns `item` and `title` and any attributes.
+        items: The catalogue, with the columns `item` and `title`, any attributes, and optionally
+            each item's vector as `embedding`.
+        text_model: A pretrained sentence encoder, by its Hugging Face name or its folder, that
+            makes each item's vector from its title. It needs the `embed` extra, and a catalogue
+            with no `embedding` column.
         **options: How to read the log (`ReadKeywords`), and how to split it (`DataKeywords`).
 
     Returns:
@@ -167,7 +177,7 @@ def prepare_log(
     from recpilot_jax.storage.paths import locate
 
     reading, settings = separate_options(options, format)
-    source = DataInput(log, items, reading).source()
+    source = DataInput(log, items, reading, text_model).source()
     try:
         config = pydantic.TypeAdapter(DataConfig).validate_python(settings)
     except pydantic.ValidationError as error:

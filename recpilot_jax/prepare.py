@@ -8,7 +8,7 @@ if __name__ == "__main__":  # `launch` handles signals before the slow imports b
 import contextlib
 
 from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_source_flags, read_options_of
+from recpilot_jax.cli.data_flags import add_source_flags, add_text_model_flag, read_options_of
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.data.inputs import DataInput
 from recpilot_jax.data.prepare import prepare
@@ -22,10 +22,12 @@ def main(argv: list[str] | None = None) -> None:
     add = Flags(parser)
     add("--data", "LOG", "a file, folder, glob or tfds:NAME", required=True)
     add.path("--out", "DIR", "the folder to write")
+    add_text_model_flag(add)
     add_source_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
     config = gin_settings(flags, "sl.gin").config()
-    source = DataInput(flags.data, flags.items or None, read_options_of(flags)).source()
+    options = read_options_of(flags)
+    source = DataInput(flags.data, flags.items or None, options, flags.text_model).source()
 
     console = make_console()
     with contextlib.closing(PreparingDisplay(console)) as display:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from recpilot_jax.cli.cluster_flags import add_cluster_flags, membership_of
 from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
-from recpilot_jax.cli.data_flags import add_source_flags, read_options_of
+from recpilot_jax.cli.data_flags import add_source_flags, add_text_model_flag, read_options_of
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.data.inputs import DataInput
 from recpilot_jax.errors import require
@@ -30,14 +30,16 @@ def main(argv: list[str] | None = None) -> None:
     add("--run_dir", "RUN", "the folder to write; default: runs/<data's name>", type=locate)
     add("--init_from", "MODEL", "an export to warm-start from")
     add.switch("--profile", "trace five steps of each stage, into RUN/profile")
+    add_text_model_flag(add)
     add_source_flags(parser)
     add_cluster_flags(parser)
     flags = parse_with_gin_flags(parser, argv)
     settings = gin_settings(flags, "grpo.gin")
     settings.config()  # A mistake in them is reported before any host waits for another.
     options = read_options_of(flags)
-    data = None if flags.data is None else DataInput(flags.data, flags.items or None, options)
-    described = not data and (flags.format or flags.items or options.overrides)
+    given = DataInput(flags.data, flags.items or None, options, flags.text_model)
+    data = None if flags.data is None else given
+    described = not data and (flags.format or flags.items or flags.text_model or options.overrides)
     require(not described, "The flags that describe a log or a catalogue need --data.")
     folder = flags.run_dir or Path("runs", _run_name(flags.data))
     request = RunRequest(folder, data, settings, flags.init_from, profile=flags.profile)

@@ -73,6 +73,15 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add_catalogue_flags(parser, bars=True)
 
 
+def add_text_model_flag(add: Flags) -> None:
+    about = "a sentence encoder that makes item vectors from the titles: a Hugging Face name"
+    add(
+        "--text_model",
+        "NAME",
+        f"{about}, such as sentence-transformers/all-MiniLM-L6-v2, or a folder",
+    )
+
+
 def add_catalogue_flags(
     parser: argparse.ArgumentParser, *, required: bool = False, bars: bool = False
 ) -> None:
@@ -80,7 +89,10 @@ def add_catalogue_flags(
     add = Flags(parser.add_argument_group("reading the catalogue"))
     add("--items", "CATALOGUE", "a table with the columns item and title", required=required)
     add(
-        "--item_columns", "FIELD=COLUMN,...", "the catalogue's columns of item and title", **MAPPING
+        "--item_columns",
+        "FIELD=COLUMN,...",
+        "the catalogue's columns of item, title and embedding",
+        **MAPPING,
     )
     add("--item_header", "NAME,...", "column names for a catalogue with no header", type=_names)
     add("--item_encoding", "NAME", "the catalogue's encoding, if it is not UTF-8")

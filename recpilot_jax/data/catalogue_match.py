@@ -15,7 +15,8 @@ def match_catalogue(database: Database, layout: LogFormat, withdrawn: frozenset[
     if layout.merge_ids:
         respelt = KnownIds(logged, "the log").unknown(rows_by_id(database, "catalogue")).respelt
         one_each = {new: old for old, new in respelt.items()}  # No two rows may get one id.
-        respell_items(database, "catalogue", {old: new for new, old in one_each.items()})
+        for table in ("catalogue", "vectors"):
+            respell_items(database, table, {old: new for new, old in one_each.items()})
     listed = rows_by_id(database, "catalogue")
     known = KnownIds(listed | dict.fromkeys(withdrawn, 1), "the catalogue")
     # An id that is only spelt differently would be barred as unlisted. So none is allowed, unless

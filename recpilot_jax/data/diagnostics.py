@@ -1,6 +1,7 @@
 """Warnings about a log or a catalogue that was read but looks wrong, each with its remedy."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -63,12 +64,13 @@ def _spellings(database: Database, field: str) -> Iterator[Finding]:
 
 
 def in_catalogue(database: Database) -> Iterator[Finding]:
-    """Warns of embedding columns, total rows, NULL markers and garbled text in the catalogue."""
+    """Warns of unused vectors, total rows, NULL markers and garbled text in the catalogue."""
     for column in database.connection.table("catalogue").columns[2:]:
         is_vector = f"regexp_matches({identifier(column)}, {literal(VECTOR)})"
         if rows := database.row(f"SELECT count(*) FROM catalogue WHERE {is_vector}")[0]:
             problem = f"The catalogue's column {column!r:.50} holds vectors."
-            yield Finding("vectors", rows, problem, "They are stored, and no network reads them.")
+            remedy = f"--item_columns {shlex.quote(f'embedding={column:.50}')} would use them."
+            yield Finding("vectors", rows, problem, f"No network reads them. {remedy}")
     texts = "concat_ws(chr(9), *COLUMNS(*))"
     for kind, test, what, remedy in (
         (

@@ -9,12 +9,14 @@ from typing import Any
 
 from recpilot_jax.data import diagnostics, store
 from recpilot_jax.data.catalogue_match import match_catalogue
+from recpilot_jax.data.catalogue_vectors import lasting_name, loaded_vectors, title_encoder
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.item_vectors import write_vectors
 from recpilot_jax.data.ordering import OrderedLog
 from recpilot_jax.data.reading import times
 from recpilot_jax.data.reading.aliases import join_items
 from recpilot_jax.data.reading.catalogue import Listing, read_catalogue
-from recpilot_jax.data.reading.database import connect
+from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.file_lists import partitioned_files
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.log import read_log
@@ -22,6 +24,7 @@ from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.outliers import leave_out_outliers
 from recpilot_jax.data.reading.split_column import count_parts
 from recpilot_jax.data.summary import require_usable, summarise
+from recpilot_jax.data.text_model import TextModel, model_files
 from recpilot_jax.data.unlisted import recent_sales, require_whole_catalogue
 from recpilot_jax.data.writing import Writer
 from recpilot_jax.errors import require
@@ -48,6 +51,8 @@ class Source:
     catalogue: Any = None
     made_up: bool = False
     options: ReadOptions = DEFAULT_OPTIONS
+    text_model: str = ""
+    """The name or folder of a pretrained model that makes item vectors from the titles."""
 
     def digest(self, config: DataConfig) -> str | None:
         """Hashes the input files and the settings, or returns None if the data is not in files."""
@@ -56,6 +61,9 @@ class Source:
         settings = [self.layout.as_stored(), any_split.as_stored(), self.options.skip_bad_rows]
         settings += [partition for group in groups for partition in group.values() if partition]
         files = [path for group in groups for path in group]
+        if self.text_model:
+            settings.append(lasting_name(self.text_model))
+            files += model_files(Path(self.text_model))
         return _digest(files, json.dumps(settings)) if all(groups) else None
 
 
@@ -65,6 +73,10 @@ def prepare(
     """Reads, splits and stores a log as a dataset. The folder is written atomically."""
     require_replaceable(folder, store.FILES, store.MANIFEST, "prepared data")
     _require_one_split(source.layout, config)
+    require(
+        source.catalogue is not None or not source.text_model,
+        "--text_model encodes the items' titles, so it needs a catalogue (--items).",
+    )
     report("Reading", 0)
     layout, digest = source.layout, source.digest(config)
     actions = config.actions if layout.action else config.actions[-1:]
@@ -76,7 +88,10 @@ def prepare(
         extra: dict[str, Any] = {}
         listing = Listing({})
         if source.catalogue is not None:
-            listing, dropped = read_catalogue(database, source.catalogue, layout, source.options)
+            listing, dropped = read_catalogue(
+                database, source.catalogue, layout, source.options, with_vectors=True
+            )
+        encoder = title_encoder(database, layout, source.text_model)
         left_out = read_log(
             database, source.log, layout, actions, source.options, for_training=True
         )
@@ -115,6 +130,8 @@ def prepare(
 
         summary = summarise(writer, actions, left_out, span) | extra
         require_usable(summary, writer, actions)
+        if source.catalogue is not None:
+            summary |= _store_vectors(database, encoder, draft, writer.item_ids, report)
         contents = [f"{name}.npy" for name in store.ARRAYS] + ["items.json", "users.json"]
         contents += ["click_features.npy"] * bool(layout.features)
         manifest = {
@@ -133,6 +150,31 @@ def prepare(
             in_doubt = [item for item in unlisted if item not in listing.withdrawn]
             require_whole_catalogue(in_doubt, recent_sales(store.Dataset(draft)))
     return store.Dataset(folder)
+
+
+def _store_vectors(
+    database: Database,
+    encoder: TextModel | None,
+    folder: Path,
+    logged: Sequence[str],
+    report: ProgressCallback,
+) -> dict[str, Any]:
+    """Writes the catalogue's item vectors, if it has any, and returns their part of the summary."""
+    titles = database.row("SELECT count(title) FROM catalogue")[0]
+
+    def advance(done: int) -> None:
+        report(f"Encoding titles, {done:,} of {titles:,}", 0.95)
+
+    if (vectors := loaded_vectors(database, encoder, advance)) is None:
+        return {}
+    write_vectors(folder, vectors)
+    about = {
+        "items": len(vectors.ids),
+        "log_items": len(set(logged).intersection(vectors.ids)),
+        "width": vectors.values.shape[1],
+        "text_model": vectors.text_model,
+    }
+    return {"vectors": about}
 
 
 def _require_one_split(layout: LogFormat, config: DataConfig) -> None:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from recpilot_jax.data.clickstream import NO_HOUR, Clickstream
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.item_vectors import INDEX, VECTOR_FILES, ItemVectors, stored_vectors
 from recpilot_jax.data.reading.aliases import Aliases
 from recpilot_jax.data.reading.catalogue import Fields, stored_fields
 from recpilot_jax.data.reading.formats import LogFormat
@@ -50,9 +52,15 @@ CLICKSTREAM_ARRAYS = {
 """The dtypes of the arrays of events in true order, which the first release did not store."""
 STEPS_IN_A_PART = 2**22
 CATALOGUE, ALIASES = "catalogue.parquet", "aliases.json"
-FILES = {MANIFEST, "summary.json", "items.json", "users.json", CATALOGUE, ALIASES} | {
-    f"{name}.npy" for name in ARRAYS | CLICKSTREAM_ARRAYS
-}
+FILES = {
+    MANIFEST,
+    "summary.json",
+    "items.json",
+    "users.json",
+    CATALOGUE,
+    ALIASES,
+    *VECTOR_FILES,
+} | {f"{name}.npy" for name in ARRAYS | CLICKSTREAM_ARRAYS}
 
 
 def _manifest(folder: Location) -> dict[str, Any]:
@@ -169,6 +177,15 @@ class Dataset:
     def catalogue(self) -> Fields:
         """Reads the catalogue, which is empty if none was given."""
         return stored_fields(self.local / CATALOGUE)
+
+    def vectors(self) -> ItemVectors | None:
+        """Reads the items' pretrained vectors, or returns None if the catalogue gave none."""
+        return stored_vectors(self.local)
+
+    def vectors_digest(self) -> bytes:
+        """Hashes the item vectors, their ids and their text model. With none, it is empty."""
+        path = self.local / INDEX
+        return hashlib.sha256(path.read_bytes()).digest() if path.exists() else b""
 
     def aliases(self) -> Aliases:
         """Reads the items' alternative ids and names, such as SKUs. Most formats have none."""

@@ -5,15 +5,13 @@ import functools
 import re
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import pydantic
 from jaxtyping import Float
 
-from recpilot_jax.errors import RecPilotError
-from recpilot_jax.errors.extras import import_extra
+from recpilot_jax.data.text_model import TextModel
 from recpilot_jax.llm.cache import Cache, digest
 from recpilot_jax.llm.config import Account, LlmError, TokenCounts
 from recpilot_jax.llm.connection import Connection
@@ -49,36 +47,14 @@ class HashedWords:
 
 
 class LocalModel:
-    """Runs a sentence-transformers model as ONNX, from a folder or the Hugging Face hub."""
-
-    FILES, LONGEST = ("tokenizer.json", "onnx/model.onnx"), 128
+    """Embeds texts with a sentence-transformers model, from a folder or the Hugging Face hub."""
 
     def __init__(self, name: str) -> None:
-        hub, onnx, tokenizers = (
-            import_extra(module, "embed")
-            for module in ("huggingface_hub", "onnxruntime", "tokenizers")
-        )
-        self.name, folder = name, Path(name)
-        try:
-            if not folder.is_dir():
-                folder = Path(hub.snapshot_download(name, allow_patterns=list(self.FILES)))
-            tokenizer = tokenizers.Tokenizer.from_file(str(folder / self.FILES[0]))
-            self._model = onnx.InferenceSession(folder / self.FILES[1])
-        except Exception as error:  # Each of the three libraries has its own error types.
-            files = " and ".join(self.FILES)
-            raise RecPilotError(f"Cannot load {files} of {name}: {error!s:.300}") from error
-        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(self.LONGEST)
-        self._tokenizer = tokenizer.compile()
-        self._vector = functools.lru_cache(4096)(self._mean_of_tokens)
+        self.name, model = name, TextModel(name)
+        self._vector = functools.lru_cache(4096)(lambda text: model.encode([text])[0])
 
     async def embed(self, texts: Sequence[str], account: Account) -> Vectors:
         return await asyncio.to_thread(lambda: np.stack(list(map(self._vector, texts))))
-
-    def _mean_of_tokens(self, text: str) -> Float[np.ndarray, "width"]:
-        ids = np.array([self._tokenizer.encode(text).ids], np.int64)
-        given = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        inputs = {port.name: given[port.name] for port in self._model.get_inputs()}
-        return self._model.run(None, inputs)[0][0].mean(0)
 
 
 class _Vector(pydantic.BaseModel):

@@ -1,4 +1,4 @@
-"""Reads a catalogue: each item's title and any other attributes, all as text."""
+"""Reads a catalogue: each item's title and other attributes as text, and its vector."""
 
 import glob
 from pathlib import Path
@@ -9,6 +9,13 @@ import duckdb
 from recpilot_jax.data.reading import shopify
 from recpilot_jax.data.reading.aliases import Aliases
 from recpilot_jax.data.reading.database import Database, connect, identifier, unless_missing
+from recpilot_jax.data.reading.embedding_column import (
+    CREATE_VECTORS,
+    EMBEDDING,
+    NO_VECTOR,
+    require_valid_vectors,
+    vector_columns,
+)
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.reshaping import with_groups_filled
@@ -39,21 +46,31 @@ class Listing(NamedTuple):
 
 
 def read_catalogue(
-    database: Database, data: Any, layout: LogFormat, options: ReadOptions = DEFAULT_OPTIONS
+    database: Database,
+    data: Any,
+    layout: LogFormat,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    *,
+    with_vectors: bool = False,
 ) -> tuple[Listing, dict[str, int]]:
     """Loads a catalogue into the DuckDB table `catalogue`, dropping exact duplicates.
 
+    The embedding column is never in that table. `with_vectors` loads it into the table `vectors`.
     Returns the items' aliases and withdrawn ids, as a `Listing` with no `fields`, and the number of
     rows dropped for each cause.
     """
-    columns = layout.catalogue_item, layout.catalogue_title or layout.catalogue_item
+    columns = [layout.catalogue_item, layout.catalogue_title or layout.catalogue_item]
+    # A column that the model only remembers from training may be absent.
+    if layout.catalogue_embedding and EMBEDDING in (options.overrides.get("item_columns") or {}):
+        columns.append(layout.catalogue_embedding)
     encoding, header = layout.catalogue_encoding, layout.catalogue_header
     wanted = ColumnSpec(
-        columns, encoding, "--item_", header, quotes=layout.quotes, is_catalogue=True
+        tuple(columns), encoding, "--item_", header, quotes=layout.quotes, is_catalogue=True
     )
     parts, aliases, withdrawn = list[str](), Aliases(), set[str]()
     counts = {"title_lines": 0, "empty_rows": 0, "repeated_rows": 0, "bad_rows": 0}
     database.execute("CREATE TABLE listed_so_far (item VARCHAR)")
+    database.execute(CREATE_VECTORS)
     for table in tables(database, data, wanted):
         parts.append(part := f"listed_{len(parts)}")
         with reading(table.name):
@@ -61,7 +78,7 @@ def read_catalogue(
             if layout.catalogue_variants and layout.item_name and table.find_any(shopify.HANDLE):
                 aliases |= shopify.aliases(database, table, table.find(wanted)[0])
                 table = shopify.as_products(database, table)
-            _load(database, table, wanted, layout, part)
+            _load(database, table, wanted, layout, part, with_vectors)
         for kind, rows, row, fault in database.rows(
             f"SELECT _kind, count(*), min(_row), arg_min(_fault, _row) FROM {part} "
             "WHERE _kind NOTNULL GROUP BY _kind"
@@ -77,6 +94,7 @@ def read_catalogue(
     database.execute(f"CREATE TABLE catalogue AS {' UNION ALL BY NAME '.join(kept)} ORDER BY item")
     on_sale = " on sale: all are drafts, archived or unpublished" * bool(withdrawn)
     require(bool(database.rows("FROM catalogue LIMIT 1")), f"The catalogue has no items{on_sale}.")
+    require_valid_vectors(database)
     if layout.item_name and not aliases:
         rows = database.rows("SELECT item, title FROM catalogue")
         aliases = Aliases.of(((x, x) for x, _ in rows), ((title, x) for x, title in rows))
@@ -84,14 +102,24 @@ def read_catalogue(
 
 
 def _load(
-    database: Database, table: Table, wanted: ColumnSpec, layout: LogFormat, part: str
+    database: Database,
+    table: Table,
+    wanted: ColumnSpec,
+    layout: LogFormat,
+    part: str,
+    with_vectors: bool,
 ) -> None:
-    item, title = table.find(wanted)
+    item, title, *_ = table.find(wanted)
+    embeddings = table.find_any("|".join(filter(None, [layout.catalogue_embedding, EMBEDDING])))
+    vector = NO_VECTOR
+    is_ignored = EMBEDDING in layout.catalogue_unread and not layout.catalogue_embedding
+    if with_vectors and embeddings and not is_ignored:
+        vector = vector_columns(table, embeddings[0], layout.missing_values)
     named = [("item", item), ("title", title)]
     named += [
         (_attribute(name), text)
         for name, text in table.columns
-        if text not in (item, title) and name.lower() not in layout.catalogue_unread
+        if text not in (item, title, *embeddings) and name.lower() not in layout.catalogue_unread
     ]
     values = ", ".join(
         f"{unless_missing(cleaned(text), layout.missing_values)} AS {identifier(name)}"
@@ -103,13 +131,14 @@ def _load(
     limits.update(case for _, text in named for case in too_long(text, "a value").items())
     faults = " ".join(f"WHEN {test} THEN {fault}" for test, fault in limits.items())
     is_withdrawn = shopify.is_withdrawn(table) if layout.catalogue_variants else "false"
-    database.execute(f"""CREATE OR REPLACE TABLE listed AS SELECT {values},
+    database.execute(f"""CREATE OR REPLACE TABLE listed AS SELECT COLUMNS(lambda x: x != '_bare')
+        FROM (SELECT {values}, {vector},
         coalesce({table.fault}::VARCHAR, CASE {faults} END) AS _shape, {is_withdrawn} AS _withdrawn
-        FROM {table.relation}""")
-    fields = ", ".join(map(identifier, database.connection.table("listed").columns[:-2]))
+        FROM {table.relation})""")
+    fields = ", ".join(map(identifier, database.connection.table("listed").columns[:-4]))
     database.execute(f"""CREATE TABLE {part} AS
         WITH hashed AS (
-            SELECT rowid AS _row, item, _shape, hash({fields}) AS content,
+            SELECT rowid AS _row, item, _shape, hash({fields}, _vector) AS content,
                 coalesce({"item" if layout.missing_values else fields}) ISNULL AS empty FROM listed
         ), judged AS (
             SELECT _row, CASE
@@ -121,13 +150,16 @@ def _load(
             END AS _fault, empty, _row != first(_row) OVER same AS repeated
             FROM hashed WINDOW same AS (PARTITION BY item ORDER BY _shape NOTNULL, _row)
         )
-        SELECT listed.* EXCLUDE (_shape, _withdrawn), _row, _fault, CASE
+        SELECT listed.* EXCLUDE (_vector, _is_cut, _shape, _withdrawn), _row, _fault, CASE
             WHEN _fault NOTNULL THEN 'bad_rows'
             WHEN judged.empty THEN 'empty_rows'
             WHEN judged.repeated THEN 'repeated_rows'
             WHEN _withdrawn THEN '{_WITHDRAWN}'
         END AS _kind
         FROM listed JOIN judged ON listed.rowid = _row""")
+    database.execute(f"""INSERT INTO vectors SELECT item, _vector, _is_cut FROM listed
+        WHERE len(_vector) > 0 AND rowid IN (SELECT _row FROM {part} WHERE _kind ISNULL)""")
+    database.execute("DROP TABLE listed")
 
 
 def _attribute(column: str) -> str:

@@ -103,6 +103,8 @@ class LogFormat:
 
     If empty, they are barred, but it is an error if they have a large share of recent sales.
     """
+    catalogue_embedding: str = _later("")
+    """The catalogue's column of item vectors, if it is not named `embedding`."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():  # JSON gives lists.
@@ -182,11 +184,12 @@ class LogFormat:
         columns, item_columns = given.pop("columns", {}), given.pop("item_columns", {})
         for flag, named, known in (
             ("--columns", columns, (*_EVENT_FIELDS, "split", "date")),
-            ("--item_columns", item_columns, ("item", "title")),
+            ("--item_columns", item_columns, ("item", "title", "embedding")),
         ):
             for field, column in named.items():
                 require(field in known, f"{flag} has no {field!r}. It maps {', '.join(known)}.")
-                require(bool(column) or field in ("action", "title"), f"{flag} needs a {field}.")
+                is_optional = field in ("action", "title", "embedding")
+                require(bool(column) or is_optional, f"{flag} needs a {field}.")
         for kind in (included := given.pop("include_rows", ())):
             require(
                 kind in LEFT_OUT,
@@ -196,6 +199,7 @@ class LogFormat:
         has_own_ids = "item" in (item_columns if self.catalogue_variants else columns)
         time_format, keep = given.pop("time_format", ""), given.pop("keep", None)
         missing_values = [*self.missing_values, *given.pop("missing_values", ())]
+        unread = [*self.catalogue_unread, *["embedding"] * (item_columns.get("embedding") == "")]
         by_column = "column" if "session" in columns else self.sessions
         changed: dict[str, Any] = {
             **columns,
@@ -203,6 +207,7 @@ class LogFormat:
             "action_names": {**self.action_names, **given.pop("action_names", {})},
             "time_formats": [time_format] if time_format else self.time_formats,
             "catalogue_encoding": given.pop("item_encoding", self.catalogue_encoding),
+            "catalogue_unread": list(dict.fromkeys(unread)),
             "catalogue_header": given.pop("item_header", self.catalogue_header),
             "sessions": given.pop("sessions", "") or by_column,
             "delimiter": given.pop("delimiter", self.delimiter).replace("\\t", "\t"),

@@ -36,7 +36,8 @@ class ReadKeywords(TypedDict, total=False):
         drop_repeated_rows: Whether identical rows count once.
         max_user_events: Users with more events are left out. It replaces the check for bots.
         include_rows: Kinds of rows to read that are otherwise left out, such as `returns`.
-        item_columns: The catalogue's column for `item` or `title`.
+        item_columns: The catalogue's column for `item`, `title` or `embedding`. An empty
+            `embedding` ignores the column of that name.
         item_header: The column names of a catalogue that has no header line.
         item_encoding: The encoding of a catalogue that is not UTF-8.
         unlisted_items: Whether to `bar` or `keep` in lists the items that the catalogue lacks.

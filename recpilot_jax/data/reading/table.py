@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from recpilot_jax.errors import RecPilotError, require
 
@@ -68,6 +68,8 @@ class Table:
     """SQL for a row's structural error, such as too many fields, or NULL if it has none."""
     title_lines: int = 0
     has_empty_rows: bool = True
+    lists: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Maps the SQL for the text of a typed column of number lists to the SQL for those lists."""
 
     @property
     def names(self) -> list[str]:

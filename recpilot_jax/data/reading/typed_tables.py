@@ -87,15 +87,17 @@ def typed_table(
             relation = (
                 f"(SELECT * EXCLUDE ({events}), unnest({events}, max_depth := 2) FROM {relation})"
             )
-    columns = []
+    columns, lists = [], {}
     for column, kind in described(relation):
         text = _as_text(identifier(column), kind)
         if wanted.is_catalogue and kind.startswith(("FLOAT", "DOUBLE", "DECIMAL")):
             text = decimal(text)
         if column in zones:
             text = _with_offset(database, identifier(column), zones[column]) or text
+        if re.fullmatch(r"(FLOAT|DOUBLE)\[\d*\]", kind):
+            lists[text] = identifier(column)
         columns.append((column, text))
-    return Table(name, relation, columns, lambda row: f"{unit} {row + 1}")
+    return Table(name, relation, columns, lambda row: f"{unit} {row + 1}", lists=lists)
 
 
 def _with_offset(database: Database, column: str, zone: str) -> str | None:

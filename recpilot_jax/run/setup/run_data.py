@@ -6,6 +6,7 @@ from pathlib import Path
 
 from recpilot_jax.data import diagnostics, store
 from recpilot_jax.data.demo_shop import write_demo_shop
+from recpilot_jax.data.item_vectors import VECTOR_FILES
 from recpilot_jax.data.prepare import ProgressCallback, Source, prepare
 from recpilot_jax.data.reading.formats import LogFormat, named_format
 from recpilot_jax.data.split import Role
@@ -92,7 +93,8 @@ def moved_in(run: Run, scratch: Path) -> Run:
                 # Otherwise a kill could leave the new data beside results that pass for its own.
                 dataclasses.replace(run, dataset=earlier).write_manifest()
                 if (earlier.local / store.CATALOGUE).exists() > (fresh / store.CATALOGUE).exists():
-                    shutil.copy(earlier.local / store.CATALOGUE, fresh)
+                    for name in names_in(earlier.local) & {store.CATALOGUE, *VECTOR_FILES}:
+                        shutil.copy(earlier.local / name, fresh)
             with replacing(data, store.MANIFEST) as draft:
                 shutil.move(fresh, draft)
         run = dataclasses.replace(run, dataset=Dataset(data))
@@ -117,8 +119,12 @@ def _earlier_data(run: Run, data: Location) -> Dataset | None:
 
 
 def _is_outdated(earlier: Dataset, fresh: Dataset) -> bool:
-    """Says whether the same events now come with another log format or another catalogue."""
+    """Says whether the same events now come with another log format, catalogue or item vectors."""
     if earlier.format != fresh.format or not (fresh.local / store.CATALOGUE).exists():
         return earlier.format != fresh.format
     # A table in memory is prepared again at every call, so only its contents can tell.
-    return fresh.source is not None or earlier.catalogue() != fresh.catalogue()
+    return (
+        fresh.source is not None
+        or earlier.vectors_digest() != fresh.vectors_digest()
+        or earlier.catalogue() != fresh.catalogue()
+    )

@@ -77,6 +77,10 @@ def print_data(console: Console, dataset: Dataset) -> None:
             barred = ", and so never recommended" if listed.get("bars_unlisted") else ""
             notes.append(f"{unlisted:,} of the log's items not listed{barred}")
         lines.append(("Catalogue", ", ".join([f"{listed['items']:,} items", *notes])))
+    if vectors := summary.get("vectors"):
+        counted = "{items:,} items have one of width {width:,}, {log_items:,} of them in the log"
+        origin = vectors["text_model"] or "the catalogue's embedding column"
+        lines.append(("Vectors", f"{counted.format(**vectors)}; from {origin}"))
     lines += [("Warning", sentence) for sentence in diagnostics.described(summary)]
     if dataset.made_up:
         console.print("This is the demo shop: all of its data is made up. --data names a real log.")

@@ -87,12 +87,12 @@ def test_a_feed_in_xml_is_refused_as_xml(stored):
 
 
 @pytest.mark.parametrize("written", [list, str, lambda row: str(list(map(float, row)))])
-def test_a_column_of_vectors_is_stored_and_never_read_as_text(tmp_path, written):
+def test_another_column_of_vectors_is_stored_and_never_read_as_text(tmp_path, written):
     vectors = list(map(written, np.random.default_rng(0).normal(size=(2, 64))))
-    items = pd.DataFrame({"item": ["007", "7"], "title": "Tea", "embedding": vectors})
+    items = pd.DataFrame({"item": ["007", "7"], "title": "Tea", "vector": vectors})
     (warning,) = prepare_log(LOG, tmp_path, items=items)["warnings"]
     listed = list(Dataset(tmp_path).catalogue().values())
-    assert warning["kind"] == "vectors" and all(row["embedding"] for row in listed)
+    assert warning["kind"] == "vectors" and all(row["vector"] for row in listed)
     assert {item_text(row) for row in listed} == {"Tea"} and not AttributeCodes.learn(
         listed * 2
     ).size
