@@ -72,8 +72,9 @@ test-tfds test-seqio: USE = tests/interop/test_$*.py
 # Their tests would skip if these failed. The tests themselves download nothing.
 test-tfds: FIRST := import tensorflow_datasets
 test-seqio: FIRST := import seqio
-test-embed: FIRST = from recpilot_jax.llm.embeddings import LocalModel; LocalModel('$(RECPILOT_TEST_EMBEDDER)')
+test-embed: FIRST = from recpilot_jax.llm.embeddings import LocalModel; LocalModel('$(RECPILOT_TEST_EMBEDDER)'); LocalModel('$(RECPILOT_TEST_BERT)')
 test-embed: export RECPILOT_TEST_EMBEDDER := Xenova/all-MiniLM-L6-v2
+test-embed: export RECPILOT_TEST_BERT := sentence-transformers/all-MiniLM-L6-v2
 test-embed: export HF_HOME := $(CURDIR)/.venv/hub
 
 $(EXTRAS): test-%: $(UV)

@@ -3,45 +3,55 @@
 import functools
 import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from jaxtyping import Float, Int
 
+from recpilot_jax.data.bert import Bert, States
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.errors.extras import import_extra
+from recpilot_jax.storage.files import read_json
 
-FILES = TOKENIZER, ONNX = "tokenizer.json", "onnx/model.onnx"
+TOKENIZER, POOLING, ONNX = "tokenizer.json", "1_Pooling/config.json", "onnx/model.onnx"
+BERT_FILES = CONFIG, WEIGHTS = "config.json", "model.safetensors"
 LONGEST = 128
 """A text is truncated to this many tokens."""
-TOKENS_IN_A_BATCH = 1024
+TOKENS_IN_A_BATCH = 512
 
 
 def model_files(folder: Path) -> list[Path]:
     """Returns the files in a model's folder that its vectors depend on."""
-    return [folder / name for name in FILES if (folder / name).is_file()]
+    names = TOKENIZER, POOLING, *([ONNX] if (folder / ONNX).is_file() else BERT_FILES)
+    return [folder / name for name in names if (folder / name).is_file()]
 
 
 class TextModel:
-    """Runs a sentence-transformers model as ONNX. It needs the `embed` extra."""
+    """Runs a sentence-transformers model from its ONNX file, or else from its BERT weights."""
 
     def __init__(self, name: str) -> None:
         hub, onnx, tokenizers = (
             import_extra(module, "embed")
             for module in ("huggingface_hub", "onnxruntime", "tokenizers")
         )
-        self.name, self._folder = name, Path(name)
+        self.name = name
         try:
-            if not self._folder.is_dir():
-                self._folder = Path(hub.snapshot_download(name, allow_patterns=list(FILES)))
-            tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / TOKENIZER))
-            self._model = onnx.InferenceSession(self._folder / ONNX)
-        except Exception as error:  # Each of the three libraries has its own error types.
-            files = " and ".join(FILES)
-            raise RecPilotError(f"Cannot load {files} of {name}: {error!s:.300}") from error
-        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(LONGEST)
-        self._tokenizer = tokenizer.compile()
+            self._folder = folder = Path(name) if Path(name).is_dir() else _downloaded(hub, name)
+            tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
+            tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(LONGEST)
+            self._tokenizer, self._states = tokenizer.compile(), _network(onnx, folder)
+            pooling = read_json(folder / POOLING) if (folder / POOLING).is_file() else {}
+            self._pooled_tokens = slice(1 if pooling.get("pooling_mode_cls_token") else None)
+            self.encode(["A model that is no text encoder fails here."])
+        except Exception as error:  # Each of the libraries has its own error types.
+            raise RecPilotError(
+                f"Cannot load {TOKENIZER} and the weights of {name}: {error!s:.300}\nName a "
+                f"Hugging Face model or a folder that has {ONNX}, or a BERT's {WEIGHTS}, such "
+                "as sentence-transformers/all-MiniLM-L6-v2."
+            ) from error
 
     @functools.cached_property
     def digest(self) -> str:
@@ -64,6 +74,27 @@ class TextModel:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     def _pooled(self, ids: Int[np.ndarray, "B L"]) -> Float[np.ndarray, "B D"]:
+        return self._states(ids)[:, self._pooled_tokens].mean(1)
+
+
+def _downloaded(hub: Any, name: str) -> Path:
+    """Returns a hub model's cached folder. Its safetensors are fetched only if it has no ONNX."""
+    folder = Path(hub.snapshot_download(name, allow_patterns=[TOKENIZER, POOLING, ONNX]))
+    if not (folder / ONNX).is_file():
+        folder = Path(hub.snapshot_download(name, allow_patterns=list(BERT_FILES)))
+    return folder
+
+
+def _network(onnx: Any, folder: Path) -> Callable[[Int[np.ndarray, "B L"]], States]:
+    if not (folder / ONNX).is_file():
+        return Bert(read_json(folder / CONFIG), safetensors.numpy.load_file(folder / WEIGHTS))
+    options = onnx.SessionOptions()
+    # On a busy machine, threads that spin while they wait take the cores from those at work.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnx.InferenceSession(folder / ONNX, options)
+
+    def states(ids: Int[np.ndarray, "B L"]) -> States:
         given = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        inputs = {port.name: given[port.name] for port in self._model.get_inputs()}
-        return self._model.run(None, inputs)[0].mean(1)
+        return session.run(None, {port.name: given[port.name] for port in session.get_inputs()})[0]
+
+    return states

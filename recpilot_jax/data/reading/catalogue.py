@@ -158,7 +158,7 @@ def _load(
         END AS _kind
         FROM listed JOIN judged ON listed.rowid = _row""")
     database.execute(f"""INSERT INTO vectors SELECT item, _vector, _is_cut FROM listed
-        WHERE len(_vector) > 0 AND rowid IN (SELECT _row FROM {part} WHERE _kind ISNULL)""")
+        WHERE len(_vector) > 0 AND rowid NOT IN (SELECT _row FROM {part} WHERE _kind NOTNULL)""")
     database.execute("DROP TABLE listed")
 
 
