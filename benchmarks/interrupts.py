@@ -19,7 +19,7 @@ from typing import NamedTuple
 import psutil
 from faults import outcome
 
-from recpilot_jax.data.demo_shop import write_demo_shop
+from tests.appliance_shop import write_appliance_shop
 
 SETTINGS = {
     "SL_STEPS": 100,
@@ -125,7 +125,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        shop = write_demo_shop(work / "shop", shoppers=200)
+        shop = write_appliance_shop(work / "shop", shoppers=200)
         train = ["recpilot_jax.train", "--gin_file=grpo.gin", f"--data={shop.log}"]
         train += [f"--items={shop.catalogue}", *(f"--gin.{k}={v}" for k, v in SETTINGS.items())]
         whole, broken = ([*train, *others, f"--run_dir={work / x}"] for x in ("whole", "broken"))

@@ -1,4 +1,4 @@
-"""Puts factual questions about the made-up demo shop to `ask`, and marks its answers by code.
+"""Puts factual questions about the made-up appliance shop to `ask`, and marks its answers.
 
 Flags that it does not know, such as --llm_url and --llm_model, go to `ask`.
 """
@@ -16,9 +16,9 @@ from studies.tables import table
 
 from recpilot_jax import ask
 from recpilot_jax.cli.command import errors_as_messages
-from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.research.tree import FINISH
 from recpilot_jax.storage.files import read_json
+from tests.appliance_shop import write_appliance_shop
 
 
 def asked(question: Factual, shop: Path, out: Path, flags: Sequence[str]) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser.add_argument("--only", type=int, nargs="+", metavar="N", help="questions, from 1")
     parser.add_argument("--work", type=Path, default="runs/questions", help="for shop and pages")
     flags, for_ask = parser.parse_known_args(argv)
-    write_demo_shop(shop := flags.work / "demo_shop")
+    write_appliance_shop(shop := flags.work / "shop")
     marker, answers, lines = Marker(shop), [], []
     for number, question in enumerate(questions(flags.split), 1):
         if not flags.only or number in flags.only:

@@ -28,9 +28,9 @@ import pytest
 import recpilot_jax
 from recpilot_jax import train
 from recpilot_jax.data.config import DataConfig
-from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.data.prepare import Source, prepare
 from tests import programs, stand_ins
+from tests.appliance_shop import write_appliance_shop
 from tests.fixtures import TINY_GIN
 from tests.model.answers import with_rare_items
 
@@ -98,7 +98,7 @@ def prepared(tmp_path):
 
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
-    return write_demo_shop(tmp_path_factory.mktemp("shop"), shoppers=60)
+    return write_appliance_shop(tmp_path_factory.mktemp("shop"), shoppers=60)
 
 
 @pytest.fixture(scope="session")

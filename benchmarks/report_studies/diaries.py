@@ -12,13 +12,13 @@ import duckdb
 
 import recpilot_jax
 from recpilot_jax import train
-from recpilot_jax.data.demo_shop import SHOPPERS, write_demo_shop
 from recpilot_jax.data.reading.database import file_literal
 from recpilot_jax.errors import require
 from recpilot_jax.records.schema import RecordToReport
 from recpilot_jax.storage.files import replacing
+from tests.appliance_shop import SHOPPERS, write_appliance_shop
 
-SETS = {"demo": "The made-up shop", "completejourney": "Complete Journey"}
+SETS = {"demo": "The made-up appliance shop", "completejourney": "Complete Journey"}
 CUT = "2017-09-01"
 """Complete Journey's policy is trained on the days before this date."""
 
@@ -40,9 +40,11 @@ def create_shop(name: str, data: Path | None, work: Path, shoppers: int, days: i
     work.mkdir(parents=True, exist_ok=True)
     database = duckdb.connect()
     if name == "demo":
-        # The same seed gives the same products, and the first shoppers are those of the demo run.
-        source = write_demo_shop(work / "shop", shoppers=SHOPPERS + 20 * shoppers)
-        catalogue, layout, flags = source.catalogue, "default", []
+        # The same seed gives the same products, and the first shoppers are those trained on.
+        trained_on = write_appliance_shop(work / "training_shop")
+        source = write_appliance_shop(work / "shop", shoppers=SHOPPERS + 20 * shoppers)
+        catalogue, layout = source.catalogue, "default"
+        flags = [f"--data={trained_on.log}", f"--items={trained_on.catalogue}"]
         database.execute(f"""CREATE TABLE log AS SELECT user, item, action, time::BIGINT AS time,
             true AS is_later FROM read_csv({file_literal(source.log)}, all_varchar=true)
             WHERE user >= 'made-up-{SHOPPERS:04}'""")
@@ -62,7 +64,7 @@ def create_shop(name: str, data: Path | None, work: Path, shoppers: int, days: i
         ORDER BY md5(user) LIMIT {shoppers})""")
     kept = work / f"days-{shoppers}x{days}.jsonl"
     if not kept.exists():
-        if flags:
+        if name != "demo":
             before = "SELECT * EXCLUDE is_later FROM chosen WHERE NOT is_later ORDER BY ALL"
             database.execute(f"COPY ({before}) TO {file_literal(work / 'before.parquet')}")
         run = work / f"run-{shoppers}x{days}"

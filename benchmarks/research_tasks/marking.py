@@ -1,4 +1,4 @@
-"""Marks the text of an answer to a factual question against the demo shop's own files.
+"""Marks the text of an answer to a factual question against the appliance shop's own files.
 
 A right answer gives the true value and no other, so listing everything earns nothing.
 """

@@ -15,7 +15,7 @@ from report_audit.page import check_report
 from report_audit.rounds import audit, check_feedback, play
 from report_audit.shop import Shop
 
-from recpilot_jax.data.demo_shop import write_demo_shop
+from tests.appliance_shop import write_appliance_shop
 
 
 def histories_of(log, columns, users):
@@ -76,7 +76,7 @@ def visit(item, other, n):
 
 def demo(folder, shoppers):
     """Writes the made-up shop with a margin for each item, and returns records and catalogue."""
-    source = write_demo_shop(folder, shoppers=shoppers)
+    source = write_appliance_shop(folder, shoppers=shoppers)
     header, *rows = source.catalogue.read_text().splitlines()
     lines = [f"{header},margin", *(f"{row},{n * 7 % 40 / 100}" for n, row in enumerate(rows))]
     source.catalogue.write_text("\n".join(lines) + "\n")
@@ -98,7 +98,7 @@ def assert_no_findings_on_purchases(log, user_item_time, items, format_name):
 
 
 @pytest.mark.slow
-def test_the_demo_shops_reports_are_true(tmp_path):
+def test_the_appliance_shops_reports_are_true(tmp_path):
     assert_no_findings(*demo(tmp_path, 600), "default", feedback_every=1)
 
 

@@ -8,12 +8,12 @@ import pytest
 
 from recpilot_jax import RecPilotError
 from recpilot_jax.data.config import DataConfig
-from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.data.prepare import Source, prepare
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.policy.tokens import ACTIONS
+from tests.appliance_shop import write_appliance_shop
 from tests.fixtures import DAY, contents
 
 LAST = [("z", "z", "click", 0), ("z", "z", "purchase", DAY)]
@@ -150,8 +150,8 @@ def test_arrays_are_mapped_and_an_unknown_version_is_refused(prepared):
         Dataset(dataset.folder)
 
 
-def test_the_demo_shop_is_seeded_labelled_and_describes_its_fridges(shop, shop_data, tmp_path):
-    write_demo_shop(tmp_path, shoppers=60)
+def test_the_appliance_shop_is_seeded_labelled_and_describes_its_fridges(shop, shop_data, tmp_path):
+    write_appliance_shop(tmp_path, shoppers=60)
     assert contents(tmp_path) == contents(shop.log.parent)
     assert shop_data.made_up and shop_data.summary["catalogue"]["log_items_not_listed"] == 0
     fridge = next(csv.DictReader(shop.catalogue.read_text().splitlines()))

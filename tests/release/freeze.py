@@ -47,10 +47,10 @@ made-up-0014,unlisted,click,1736000000,1
 
 
 def write_inputs():
-    from recpilot_jax.data.demo_shop import write_demo_shop
+    from tests.appliance_shop import write_appliance_shop
     from tests.fixtures import TINY_GIN
 
-    write_demo_shop(Path(), shoppers=60)
+    write_appliance_shop(Path(), shoppers=60)
     Path("tiny.gin").write_text(TINY_GIN.lstrip())
     header, *rows = Path("log.csv").read_text().splitlines()
     asked = [row for row in rows if int(row.partition(",")[0][-4:]) < ASKED_USERS]
@@ -61,9 +61,8 @@ def write_inputs():
 
 
 def write_runs():
-    from recpilot_jax.run.stopping import StopNotice
-
     from recpilot_jax import add_items, prepare, train
+    from recpilot_jax.run.training.stopping import StopNotice
 
     for folder, flags in SPLITS.items():
         prepare.main([*TRAIN, *flags, f"--out={folder}"])

@@ -12,11 +12,11 @@ import pytest
 from hosts import TRAIN, finish, running
 
 from recpilot_jax import evaluate, load, train
-from recpilot_jax.data.demo_shop import write_demo_shop
 from recpilot_jax.learner import cluster
 from recpilot_jax.model.bundle import read_model
 from recpilot_jax.run.training.metric_log import read_metrics
 from tests import stand_ins
+from tests.appliance_shop import write_appliance_shop
 from tests.fixtures import assert_trees_close, refusal
 from tests.run.sameness import untimed_metrics
 
@@ -26,7 +26,7 @@ LOCAL = Path(__file__).parents[2] / "launch/local.py"
 @pytest.fixture(scope="module")
 def flags(tiny_flags, tmp_path_factory):
     """Of a shop whose items fill more than one shard, and a batch with dead rows on one host."""
-    shop = write_demo_shop(tmp_path_factory.mktemp("shop"), shoppers=150)
+    shop = write_appliance_shop(tmp_path_factory.mktemp("shop"), shoppers=150)
     steps = ["--gin.SL_STEPS=24", "--gin.GRPO_STEPS=12", "--gin.MIN_ITEM_EVENTS=1"]
     return [tiny_flags[0], f"--data={shop.log}", *steps]
 

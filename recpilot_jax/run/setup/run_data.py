@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from recpilot_jax.data import diagnostics, store
-from recpilot_jax.data.demo_shop import write_demo_shop
+from recpilot_jax.data.demo_shop import FILES, demo_source, write_demo_shop
 from recpilot_jax.data.item_vectors import VECTOR_FILES
 from recpilot_jax.data.prepare import ProgressCallback, Source, prepare
 from recpilot_jax.data.reading.formats import LogFormat, named_format
@@ -37,7 +37,7 @@ def prepared(
             "`prepare` too, or give `train` the log.",
         )
         return _trainable(data)
-    source, asked = data or write_demo_shop(scratch / "demo_shop"), config.data
+    source, asked = data or _demo_shop(folder, scratch / "demo_shop"), config.data
     if store.MANIFEST in names_in(folder / "data"):
         earlier = Dataset(folder / "data")
         if (folder / MANIFEST).exists():
@@ -48,6 +48,18 @@ def prepared(
         if is_alike and earlier.source and earlier.source == source.digest(asked):
             return _trainable(earlier)
     return _trainable(prepare(source, scratch / "data", asked, report))
+
+
+def _demo_shop(folder: Location, copy: Path) -> Source:
+    """Writes the demo shop in `copy`. A run keeps its own, which another release may have made."""
+    stored = folder / "demo_shop"
+    is_kept = set(FILES) <= set(names_in(stored)) and store.MANIFEST in names_in(folder / "data")
+    if not (is_kept and Dataset(folder / "data").made_up):
+        return write_demo_shop(copy)
+    copy.mkdir()
+    for name in FILES:  # A file in a bucket would have another digest than its local copy.
+        (copy / name).write_bytes((stored / name).read_bytes())
+    return demo_source(copy)
 
 
 def _as_first_read(layout: LogFormat, stored: LogFormat) -> LogFormat:

@@ -1,7 +1,9 @@
-"""A made-up appliance shop. Its brands, products and shoppers do not exist.
+"""A small made-up shop that sells only appliances. Its brands, products and shoppers do not exist.
 
 A shopper has a budget, a favourite brand and some care for energy use. They shop for one kind of
 appliance at a time: they compare a shortlist over a few days, and mostly buy their favourite.
+
+Tests and benchmarks store answers about this shop, so its files must never change.
 """
 
 import csv
@@ -57,7 +59,7 @@ class Appliance(NamedTuple):
     appeal: float
 
 
-def write_demo_shop(folder: Path, seed: int = 0, shoppers: int = SHOPPERS) -> Source:
+def write_appliance_shop(folder: Path, seed: int = 0, shoppers: int = SHOPPERS) -> Source:
     """Writes a made-up shop's `log.csv` and `items.csv`, and returns a `Source` that names them."""
     random = np.random.default_rng(seed)
     shelves = [
