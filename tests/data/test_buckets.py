@@ -6,6 +6,7 @@ import pytest
 
 from recpilot_jax import prepare, prepare_log
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.item_vectors import VECTOR_FILES
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.data.store import ALIASES, FILES, Dataset
 from recpilot_jax.storage import buckets
@@ -42,7 +43,7 @@ def test_a_glob_of_any_files_in_a_bucket_is_prepared_into_it(bucket, shop, shop_
     items = f"{bucket}/items.csv"
     prepare_log(f"{bucket}/log/*/*", f"{bucket}/data", items=items, min_item_events=2)
     dataset = Dataset(bucket / "data")
-    assert set(stored(bucket / "data")) == FILES - {ALIASES}
+    assert set(stored(bucket / "data")) == FILES - {ALIASES, *VECTOR_FILES}
     assert dataset.fingerprint == shop_data.fingerprint
     assert dataset.catalogue() == shop_data.catalogue()
 
@@ -69,7 +70,7 @@ def test_a_log_is_known_again_without_being_downloaded(bucket, downloads):
 def test_data_is_downloaded_once_however_many_ask_at_once(uploaded, shop_data, downloads):
     with ThreadPoolExecutor(3) as pool:
         (local,) = {dataset.local for dataset in pool.map(Dataset, [uploaded] * 4)}
-    assert sorted(downloads) == sorted(FILES - {ALIASES})
+    assert sorted(downloads) == sorted(FILES - {ALIASES, *VECTOR_FILES})
     assert contents(local) == contents(shop_data.folder)
 
 
