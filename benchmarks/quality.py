@@ -8,17 +8,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from peers import sasrec
-from studies import ablation, comparison, hidden_items
+from studies import ablation, against_counting, comparison, hidden_items
 from studies.sets import SETS
 
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.errors import require
 
 STUDIES = {
-    "comparison": [name for name in SETS if not SETS[name].published],
-    "published": [name for name in SETS if SETS[name].published],
+    "comparison": ["tmall2014", "tmall2014-time", "completejourney", "movielens"],
+    "published": ["beauty", "beauty-attributes", "beauty-titles", "sports"],
     "ablation": ["tmall2014"],
-    "hidden_items": ["completejourney"],
+    "hidden_items": ["beauty-titles"],
+    "counting": [
+        *("tmall2014-time", "merch-store", "tafeng", "diginetica", "beauty", "beauty-titles"),
+        *("taobao", "online-retail", "completejourney", "sports"),
+    ],
 }
 """The studies, each with the data sets that it runs on by default."""
 
@@ -44,19 +48,20 @@ def main(argv: Sequence[str] | None = None) -> None:
     names = flags.sets or STUDIES[flags.study]
     datasets = {name: SETS[name].prepared(flags.data, flags.out / name / "data") for name in names}
     for name, dataset in datasets.items():
-        folder = flags.out / name
+        folder, own = flags.out / name, [*SETS[name].flags, *gin_flags]
         if flags.study == "comparison":
             comparison.measure(dataset, folder, flags.methods, flags.seeds, gin_flags)
             text = comparison.report(dataset, folder)
         elif flags.study == "published":
-            own = [*SETS[name].flags, *gin_flags]
             comparison.measure(dataset, folder, ["policy"], flags.seeds, own)
             text = comparison.beside_published(dataset, folder, SETS[name].published)
+        elif flags.study == "counting":
+            text = against_counting.run(dataset, folder / flags.study, own)
         elif flags.study == "ablation":
             text = ablation.run(dataset, folder / flags.study, gin_flags)
         else:
             require(SETS[name].catalogue is not None, f"{name} has no catalogue.")
-            text = hidden_items.run(dataset, folder / flags.study, gin_flags)
+            text = hidden_items.run(dataset, folder / flags.study, own)
         print(f"\n### {SETS[name].title}\n\n{text}\n", flush=True)
 
 

@@ -1,5 +1,6 @@
 import copy
 import csv
+import dataclasses
 import os
 import shutil
 from importlib.metadata import version
@@ -23,6 +24,8 @@ os.environ.update(emulator.ENVIRONMENT)
 
 import hypothesis
 import jax
+import numpy as np
+import pandas as pd
 import pytest
 
 import recpilot_jax
@@ -104,6 +107,16 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shop_data(shop, tmp_path_factory):
     return prepare(shop, tmp_path_factory.mktemp("shop_data"), DataConfig(min_item_events=2))
+
+
+@pytest.fixture(scope="session")
+def shop_with_vectors(shop, tmp_path_factory):
+    """The shop, with a random vector for each item but the first."""
+    items = pd.read_csv(shop.catalogue, dtype=str)
+    vectors = np.random.default_rng(0).normal(size=(len(items) - 1, 12)).round(3).tolist()
+    path = tmp_path_factory.mktemp("shop_with_vectors") / "items.csv"
+    items.assign(embedding=[None, *map(str, vectors)]).to_csv(path, index=False)
+    return dataclasses.replace(shop, catalogue=path)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ MAKERS = (
     (trainer, "make_grpo_step"),
     (trainer, "make_current_weights"),
     (ranker, "ranking_programs"),
+    (ranker, "shortlist_program"),
 )
 
 

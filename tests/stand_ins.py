@@ -48,11 +48,12 @@ from recpilot_jax.model import artefact
 from recpilot_jax.model.card import PATHS
 from recpilot_jax.model.runner import BATCH
 from recpilot_jax.policy.batch import PackedBatch
+from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
 from recpilot_jax.policy.losses import Mean
 from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
-from recpilot_jax.run.results import ranker
+from recpilot_jax.run.results import evaluator, ranker
 from recpilot_jax.run.training import trainer
 from tests.programs import remembering
 
@@ -85,7 +86,7 @@ def _bag(spec, params, tokens):
     """The mean of each row's embeddings, scaled by a number that depends on all other weights."""
     rows = spec.shards.take(params[TABLE]["embedding"], tokens, jnp.float32)
     others = jax.tree.leaves(
-        {name: params[name] for name in params if name not in (TABLE, COVISITS)}
+        {name: params[name] for name in params if name not in (TABLE, COUNTS, COVISITS)}
     )
     return rows.mean(1) * (1 + sum(leaf.mean() for leaf in others))
 
@@ -155,7 +156,7 @@ def _explore(spec, samples, k, params, tokens):
 
 @remembering
 def _ranking_programs(spec, config, mesh, seed, every_scoring):
-    """They ignore barred items and followers."""
+    """They ignore barred items and counts."""
 
     def program(params, history):
         ranking, sampled = _explore(spec, config.samples, DEPTH, params, history.tokens)
@@ -166,7 +167,7 @@ def _ranking_programs(spec, config, mesh, seed, every_scoring):
     jitted = jax.jit(on_each_device(program, mesh, (layout(spec.shapes()), SPLIT), WHOLE))
 
     def ranking(params, history, barred=None):
-        own = {name: params[name] for name in params.keys() - {COVISITS, COVISIT_WEIGHT}}
+        own = {name: params[name] for name in params.keys() - {COUNTS, COVISITS, COVISIT_WEIGHT}}
         return jitted(own, history)
 
     return ranking, ranking
@@ -185,7 +186,7 @@ def _artefact(card, items, rows):
             ranking |= {"path_ends": wanted, "paths": paths, "path_log_prob": 0.0 * wanted}
         return ranking | sampled
 
-    weights = artefact.weight_shapes(spec, card.candidates.follower_weight)
+    weights = artefact.weight_shapes(spec, artefact.Additions.of(card, items))
     history = tuple(card.empty_history(rows))
     barred = np.zeros((ceil_div(rows, WORD), card.tokens.first_item + items), np.int32)
     ends = [np.zeros((rows, PATHS), np.int32)] * card.policy.traits.paths
@@ -201,7 +202,7 @@ def _head_artefact(card, items, network=None):
         specials = jnp.tile(jnp.arange(card.tokens.first_item), (hidden.shape[0], 1))
         return hidden, specials, jnp.full(specials.shape, MASKED)[:, None]
 
-    weights = artefact.weight_shapes(spec, card.candidates.follower_weight)
+    weights = artefact.weight_shapes(spec, artefact.Additions.of(card, items))
     return jax.export.export(jax.jit(program))(weights, artefact.any_history(spec))
 
 
@@ -223,6 +224,7 @@ def training():
     with (
         mock.patch.multiple(trainer, **{f"make_{step}_step": _make_step for step in _STEPS}),
         mock.patch.object(ranker, "ranking_programs", _ranking_programs),
+        mock.patch.object(evaluator, "fitting_sets", lambda dataset: ()),
         mock.patch.object(PolicySpec, "init", _init),
         artefacts(real_rows=[1, BATCH]),
     ):

@@ -20,11 +20,14 @@ from recpilot_jax.data.store import CATALOGUE, Dataset
 from recpilot_jax.data.timeline import Timeline, spread
 from recpilot_jax.evaluation.metrics import DEPTH, interval
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
+from recpilot_jax.kernels.head import whole_logits
 from recpilot_jax.model.artefact import as_params
 from recpilot_jax.model.bundle import Model, read_model
+from recpilot_jax.model.ranking import highest
 from recpilot_jax.policy.batch import AnyHistory
-from recpilot_jax.policy.candidates import by_purchase_head, list_head
+from recpilot_jax.policy.candidates import list_head
 from recpilot_jax.policy.spec import Params, PolicySpec
+from studies.policy import configured
 from studies.tables import table
 
 SHARE = 0.1
@@ -36,6 +39,7 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
     hidden = np.random.default_rng(0).choice(listed, round(SHARE * len(listed)), False)
     is_hidden = np.isin(dataset.item_ids, hidden)
     if not (folder / "grown").exists():
+        vectors = dataset.vectors()
         _write_files(dataset, hidden, is_hidden, folder)
         train.main(
             [
@@ -43,27 +47,29 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
                 *(f"--data={folder}/log.parquet", f"--items={folder}/known.parquet"),
                 *(f"--sessions={dataset.format.sessions}", f"--run_dir={folder}/run"),
                 *["--columns=action="] * (len(dataset.actions) == 1),
+                *([f"--text_model={vectors.text_model}"] if vectors else []),
             ]
         )
         export, items = f"--model={folder}/run/export", f"--items={folder}/hidden.parquet"
         add_items.main([export, items, f"--out={folder}/grown"])
 
     model, test = read_model(folder / "grown"), HeldOut(dataset, Role.TEST)
-    of_all, of_hidden = _rank(model, test, hidden)
+    of_all, of_hidden = _rank(model, test, hidden, configured(flags).evaluation.deny_seen)
     row, step = spread(*dataset.history_span(test.sessions))
     size, bought = len(dataset.item_ids), is_hidden[test.items]
     is_new = ~np.isin(test.rows * size + test.items, row * size + dataset.timeline.item[step])
     rows = []
     for which, counted, ranked, among in (
-        ("All", bought, of_all, model.card.num_items),
-        ("New to the user", bought & is_new, of_all, model.card.num_items),
-        ("New to the user", bought & is_new, of_hidden, len(hidden)),
+        ("Hidden", bought, of_all, model.card.num_items),
+        ("Others", ~bought, of_all, model.card.num_items),
+        ("Hidden, and new to the user", bought & is_new, of_all, model.card.num_items),
+        ("Hidden, and new to the user", bought & is_new, of_hidden, len(hidden)),
     ):
         if len(recall := test.recall_of(ranked, counted)):
             found = "{:.4f} ({:.4f} to {:.4f})".format(recall.mean(), *interval(recall))
             candidates = f"{'all' if ranked is of_all else 'the hidden'} {among:,}"
             rows.append([which, f"{len(recall):,}", candidates, found, f"{DEPTH / among:.4f}"])
-    return table(["Hidden items bought", "Users", "Ranked among", "Recall@10", "Chance"], rows)
+    return table(["Items bought", "Users", "Ranked among", "Recall@10", "Chance"], rows)
 
 
 def _write_files(
@@ -99,18 +105,17 @@ def _write_files(
             database.sql(query).write_parquet(str(folder / f"{name}.parquet"))
 
 
-def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Ranked]:
+def _rank(
+    model: Model, test: HeldOut, hidden: np.ndarray, deny_seen: bool
+) -> tuple[Ranked, Ranked]:
     """Ranks for each test user all items, and then only the hidden ones outside their history."""
     dataset, card, first_item = test.dataset, model.card, model.card.tokens.first_item
     spec = PolicySpec(card.policy, card.tokens, card.opens_with_purchase)
     ours, theirs = _numbers(dataset.item_ids, model.item_ids), _numbers(hidden, model.item_ids)
 
     @jax.jit
-    def score(params: Params, history: AnyHistory) -> tuple[Int[Array, "B K"], Float[Array, "B H"]]:
-        policy = spec.bind(params)
-        head = list_head(policy, history)
-        logits = head.hidden[:, 0] @ head.table[theirs + first_item].T
-        return by_purchase_head(policy.spec, head, DEPTH)[1] - first_item, logits
+    def score(params: Params, history: AnyHistory) -> Float[Array, "B items"]:
+        return whole_logits(list_head(spec.bind(params), history))[:, 0, first_item:]
 
     form, length = card.policy.traits.history, card.policy.history_length
     dataset = HISTORY_FORMATS[form].view(dataset)
@@ -126,12 +131,14 @@ def _rank(model: Model, test: HeldOut, hidden: np.ndarray) -> tuple[Ranked, Rank
     for first in range(0, len(test.sessions), USERS_AT_ONCE):
         sessions = test.sessions[first : first + USERS_AT_ONCE]
         spans = np.searchsorted(read, dataset.history_span(sessions))
-        best, logits = score(params, history_of(*spans, first_item, length))
-        seen = [np.isin(theirs, timeline.item[start:end]) for start, end in spans.T]
-        of_all.append(best)
-        of_hidden.append(theirs[np.argsort(np.where(seen, np.inf, -logits))[:, :DEPTH]])
+        scores = np.array(score(params, history_of(*spans, first_item, length)))
+        for logits, (start, end) in zip(scores, spans.T, strict=True):
+            unseen, seen = logits.copy(), timeline.item[start:end]
+            unseen[seen[seen < len(logits)]] = -np.inf
+            of_all.append(highest(unseen if deny_seen else logits, DEPTH))
+            of_hidden.append(theirs[highest(unseen[theirs], DEPTH)])
     back = _numbers(model.item_ids, dataset.item_ids)
-    return back[np.concatenate(of_all)], back[np.concatenate(of_hidden)]
+    return back[np.array(of_all)], back[np.array(of_hidden)]
 
 
 def _numbers(ids: list[str] | np.ndarray, among: list[str]) -> Int[np.ndarray, "ids"]:

@@ -34,7 +34,7 @@ def cooccurrence(dataset: Dataset, sessions: Rows) -> sparse.csr_array:
     reach = min(MOST_PAIRS // min(len(dataset.timeline.known), MOST_STEPS), REACH)
     user, item = _steps(dataset, sessions)
     weights = np.arange(1, reach + 1) ** -0.5
-    pairs = _pairs(user, item, np.ones(len(item), bool), weights, dataset.tokens.num_items)
+    pairs = item_pairs(user, item, np.ones(len(item), bool), weights, dataset.tokens.num_items)
     return (pairs + pairs.T).tocsr()
 
 
@@ -49,7 +49,7 @@ def covisitation_table(dataset: Dataset) -> Float[np.ndarray, "V 2K"]:
     user, item = _steps(dataset, sessions[sampled[dataset.user[sessions]]])
     is_new = np.zeros(len(item), bool)
     is_new[np.unique(user.astype(np.int64) * items + item, return_index=True)[1]] = True
-    pairs = _pairs(user, item, is_new, 1 / np.arange(1, covisitation.REACH + 1), items)
+    pairs = item_pairs(user, item, is_new, 1 / np.arange(1, covisitation.REACH + 1), items)
 
     # One integer sort orders the pairs by earlier item, count, and the later item's popularity.
     by_users = np.argsort(-np.bincount(item[is_new], minlength=items), kind="stable")
@@ -73,7 +73,7 @@ def _steps(dataset: Dataset, sessions: Rows) -> tuple[Column, Column]:
     return dataset.user[sessions[row]], dataset.timeline.item[step]
 
 
-def _pairs(
+def item_pairs(
     user: Column,
     item: Column,
     may_be_later: Bool[np.ndarray, "N"],

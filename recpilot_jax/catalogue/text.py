@@ -109,6 +109,14 @@ class PieceRegression:
         self.bags = bags
         self._factor = linalg.cho_factor((bags.T @ bags).toarray() + np.eye(bags.shape[1]))
 
+    @staticmethod
+    def with_vectors(
+        vectors: Float[np.ndarray, "items D"], text: "PieceRegression | None" = None
+    ) -> "PieceRegression":
+        """Returns a regression from items' pretrained vectors, and from any `text` too."""
+        others = text.bags if text else np.ones((len(vectors), 1))
+        return PieceRegression(sparse.hstack([sparse.csr_array(vectors), others], "csr"))
+
     def fit(self, rows: ItemRows) -> Float[np.ndarray, "pieces E"]:
         return linalg.cho_solve(self._factor, self.bags.T @ rows).astype(np.float32)
 

@@ -66,6 +66,12 @@ class Examples:
         narrower._length = min(length, self._length)
         return narrower
 
+    def as_long_as(self, other: "Examples") -> "Examples":
+        """Returns a copy that pads histories at least as far as `other`, to share its programs."""
+        longer = copy.copy(self)
+        longer._length = max(other._length, self._length)
+        return longer
+
     def history(self, sessions: Rows) -> AnyHistory:
         return self._format.before(self._dataset, sessions, self._length)
 

@@ -24,6 +24,9 @@ class ItemVectors(NamedTuple):
     text_model: str
     """The model that encoded the titles, or "" for the catalogue's own `embedding` column."""
 
+    def by_id(self) -> dict[str, Float[np.ndarray, "D"]]:
+        return dict(zip(self.ids, self.values, strict=True))
+
     def of(self, ids: Sequence[str]) -> Float[np.ndarray, "ids D"]:
         """Returns the vectors of `ids`, with zeros for an item that has none."""
         row_of = {item: row for row, item in enumerate(self.ids)}

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from recpilot_jax.data.item_vectors import INDEX, VECTOR_FILES, ItemVectors, sto
 from recpilot_jax.data.reading.aliases import Aliases
 from recpilot_jax.data.reading.catalogue import Fields, stored_fields
 from recpilot_jax.data.reading.formats import LogFormat
-from recpilot_jax.data.split import Role
+from recpilot_jax.data.split import Role, by_column, by_time
 from recpilot_jax.data.timeline import Rows, Timeline, run_starts, spread
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.policy.tokens import Tokens
@@ -51,6 +52,8 @@ CLICKSTREAM_ARRAYS = {
 }
 """The dtypes of the arrays of events in true order, which the first release did not store."""
 STEPS_IN_A_PART = 2**22
+LATEST_SHARE = 0.15
+"""The share of the training sessions that `with_latest_held_out` takes, in a split by time."""
 CATALOGUE, ALIASES = "catalogue.parquet", "aliases.json"
 FILES = {
     MANIFEST,
@@ -133,13 +136,39 @@ class Dataset:
         """Returns a dataset view where a session's events before its first purchase are history."""
         if self.in_session:
             return self
+        return self._cut_at_a_purchase(lambda purchases: 0)
+
+    def in_progress(self) -> "Dataset":
+        """Returns a dataset view where a session's events before any one purchase are history."""
+        return self._cut_at_a_purchase(np.random.default_rng(self.config.seed).integers)
+
+    def _cut_at_a_purchase(self, choose: Callable[[Rows], Rows | int]) -> "Dataset":
+        """Ends each session's history at the purchase that `choose` picks, given their numbers."""
         view = copy.copy(self.in_order())
         purchases = np.append(
             np.flatnonzero(view.timeline.action == self.purchase), view._start[-1]
         )
-        first = purchases[np.searchsorted(purchases, view._start[:-1])]
+        edges = np.searchsorted(purchases, view._start)
+        cuts = purchases[edges[:-1] + choose(np.maximum(np.diff(edges), 1))]
         view.in_session = True
-        view._history_end = np.where(first < view._start[1:], first, view._start[:-1])
+        view._history_end = np.where(np.diff(edges), cuts, view._start[:-1])
+        return view
+
+    def with_latest_held_out(self) -> "Dataset":
+        """Returns a dataset view whose validation set is the latest part of the training sessions.
+
+        The cut is in time if the dataset's is, and otherwise before each user's last purchases.
+        """
+        view, is_trained = copy.copy(self), self.role == Role.TRAIN
+        vars(view).pop("_in_order", None)
+        first, last = self.timeline.day[self._start[:-1]], self.timeline.day[self._start[1:] - 1]
+        cut = int(np.quantile(first[is_trained], 1 - LATEST_SHARE))
+        if self.config.split == "time" and (last[is_trained] < cut).any():
+            role = by_time(self.user, self.buys & is_trained, (first, last), (cut, last.max() + 1))
+        else:
+            part = np.where(is_trained, Role.TRAIN, Role.TEST)
+            role = by_column(self.user, self.buys, part, has_validation=False)
+        view.role = np.where(is_trained, role, Role.TEST).astype(np.int8)
         return view
 
     def with_everything(self) -> "Dataset":

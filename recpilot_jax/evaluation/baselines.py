@@ -1,6 +1,6 @@
-"""The baselines: recent items, item-kNN, EASE and popularity, fitted to the training sessions.
+"""The baselines: counting, recent items, item-kNN, EASE and popularity, from the training sessions.
 
-Like the default model, they can recommend any item of the vocabulary or of the user's history.
+Each can recommend any item of the vocabulary or of the user's history, and counting a rare one too.
 """
 
 import functools
@@ -9,16 +9,20 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
+from recpilot_jax.catalogue.item_counts import ItemCounts, count_items
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows, spread
 from recpilot_jax.evaluation.config import EvaluationConfig
+from recpilot_jax.evaluation.count_fitting import NamedWeights, as_weights
+from recpilot_jax.evaluation.counting import Counting, first_guess
 from recpilot_jax.evaluation.item_models import MOST_NEIGHBOURS, ItemKnn, ease_weights, in_parts
 from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
+from recpilot_jax.policy.counted_logits import SHORTLIST_NEW
 
-NAMES = ("recent", "item_knn", "ease", "popularity")
-IN_SESSION_NAMES = ("latest", "recent")
+NAMES = ("counting", "recent", "item_knn", "ease", "popularity")
+IN_SESSION_NAMES = ("counting", "latest", "recent")
 """The baselines for predicting a session's purchases from its own earlier events.
 
 There, repeating the last items that the user touched is hard to beat.
@@ -35,7 +39,14 @@ From `MANY_ITEMS` items up the limit is lower, since more pairs are distinct and
 class Baselines:
     """Ranks items by any baseline. The best sellers break ties and fill up a short list."""
 
-    def __init__(self, dataset: Dataset, ease_items: int = EvaluationConfig.ease_items) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        ease_items: int = EvaluationConfig.ease_items,
+        counted: ItemCounts | None = None,
+    ) -> None:
+        """`counted` are the dataset's counts, if they have been made already."""
+        self.counting = functools.cache(lambda: Counting(counted or count_items(dataset)))
         self._dataset, timeline, items = dataset, dataset.timeline, len(dataset.item_ids)
         known, self._sales, parts = dataset.tokens.num_items, np.zeros(items), []
         for sessions in dataset.in_parts(dataset.sessions(Role.TRAIN)):
@@ -76,22 +87,28 @@ class Baselines:
         neighbours: int = MOST_NEIGHBOURS,
         l2: float = 300,
         drops_seen: bool = False,
+        weights: NamedWeights | None = None,
     ) -> Ranked:
         """Returns the named baseline's top `depth` items for the history before each session.
 
         An event's weight halves for every `half_life` days of its age. Item-kNN keeps `neighbours`
         for each item, `l2` is EASE's penalty, and `drops_seen` excludes the history's items.
+        `weights` are counting's, which otherwise ranks by its first guess.
         """
         ranked = np.full((len(sessions), min(depth, len(self._sales))), -1)
         start, end = self._dataset.history_span(sessions)
         widths = {
             "item_knn": np.minimum((end - start) * neighbours, len(self._sales)),
+            "counting": end - start + 2 * max(depth, SHORTLIST_NEW),
             "ease": np.full(len(sessions), len(self.ease_items)),
         }
         for rows in in_parts(widths.get(name, end - start)):
             scores = own = self._recent(sessions[rows], half_life)
             if name == "latest":
                 scores = self._latest(sessions[rows])
+            elif name == "counting":
+                fitted = as_weights(weights) if weights else first_guess()
+                scores = self.counting().scores(self._dataset, sessions[rows], fitted, depth)
             elif name == "popularity":
                 scores = sparse.csr_array(own.shape)
             elif name == "item_knn":  # A rare item is its own only neighbour.

@@ -64,11 +64,16 @@ class HeldOut(Truth):
 
         Sessions that open with a purchase are dropped.
         """
-        dataset = self.dataset.before_checkout()
-        browses = dataset.history_span(self.sessions)[1] > dataset.span(self.sessions)[0]
-        live = self._only(browses[self.rows])
-        live.dataset = dataset
-        return live
+        live = copy.copy(self)
+        live.dataset = self.dataset.before_checkout()
+        return live.under_way()
+
+    def under_way(self) -> "HeldOut":
+        """Restricts the test to the sessions of which some events are already history."""
+        dataset, sessions = self.dataset, self.sessions
+        return self._only(
+            (dataset.history_span(sessions)[1] > dataset.span(sessions)[0])[self.rows]
+        )
 
     def in_view(self, view: Dataset) -> "HeldOut":
         """Returns this held-out set for `view`, a copy of the dataset with other item indices."""

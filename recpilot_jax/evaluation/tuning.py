@@ -4,10 +4,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from recpilot_jax.catalogue.item_counts import ItemCounts
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.baselines import IN_SESSION_NAMES, NAMES, Baselines
 from recpilot_jax.evaluation.config import EvaluationConfig
+from recpilot_jax.evaluation.count_fitting import FITTED_USERS, NamedWeights, by_name
+from recpilot_jax.evaluation.counting import BASELINE_FEATURES, tied_spread
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 
 TUNING_USERS = 2000
@@ -16,6 +19,7 @@ LEAST_EASE_SHARE = 0.5
 """The EASE baseline is skipped if its top items cover less than this share of the purchases."""
 _EITHER = (False, True)
 GRIDS: dict[str, dict[str, tuple[Any, ...]]] = {
+    "counting": {"drops_seen": _EITHER},
     "latest": {},
     "recent": {"half_life": (3, 0.5, 1, 7, 14, 30, 60, 120, 365)},
     "item_knn": {
@@ -33,10 +37,14 @@ class TunedBaselines:
     """The baselines that a trained model is compared with, each tuned on the validation users."""
 
     def __init__(
-        self, dataset: Dataset, config: EvaluationConfig, names: Sequence[str] = NAMES
+        self,
+        dataset: Dataset,
+        config: EvaluationConfig,
+        names: Sequence[str] = NAMES,
+        counted: ItemCounts | None = None,
     ) -> None:
         self._names = dict.fromkeys([*IN_SESSION_NAMES, *names] if dataset.in_session else names)
-        self._baselines, self._config = Baselines(dataset, config.ease_items), config
+        self._baselines, self._config = Baselines(dataset, config.ease_items, counted), config
         self.validation = HeldOut(dataset, Role.VALIDATION, TUNING_USERS)
         self.left_out = {"ease": why} if (why := why_no_ease(self._baselines)) else {}
 
@@ -49,29 +57,38 @@ class TunedBaselines:
         `recent` and `latest` are then left out, since they would equal popularity.
         """
         validation = self.validation.only_new() if only_new else self.validation
-        left_out = {*self.left_out, *IN_SESSION_NAMES} if only_new else {*self.left_out}
+        left_out = {*self.left_out, "latest", "recent"} if only_new else {*self.left_out}
         deny_seen = only_new or self._config.deny_seen
         lists, chosen = {}, dict[str, dict[str, Any]]()
         for name in (name for name in self._names if name not in left_out):
-            settings, ndcg = tune(self._baselines, name, validation, deny_seen)
-            lists[name] = self._baselines.rank(name, test.sessions, self._config.depth, **settings)
-            chosen[name] = {"settings": settings, "validation_ndcg@10": ndcg}
+            fitted: dict[str, Any] = {}
+            if name == "counting":
+                fitted["weights"] = self._counting_weights(only_new)
+            settings, ndcg = tune(self._baselines, name, validation, deny_seen, **fitted)
+            depth = self._config.depth
+            lists[name] = self._baselines.rank(name, test.sessions, depth, **settings, **fitted)
+            chosen[name] = {"settings": settings, "validation_ndcg@10": ndcg, **fitted}
             if name in ("item_knn", "ease") and self._baselines.fitted_share < 1:
                 chosen[name]["fitted_share"] = self._baselines.fitted_share
         if "ease" in chosen:
             chosen["ease"]["items"] = len(self._baselines.ease_items)
         return lists, chosen
 
+    def _counting_weights(self, only_new: bool) -> NamedWeights:
+        users = HeldOut(self.validation.dataset, Role.VALIDATION, FITTED_USERS)
+        users = users.only_new() if only_new else users
+        return by_name(self._baselines.counting().fit([users], tied_spread(BASELINE_FEATURES)))
+
 
 def tune(
-    baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool
+    baselines: Baselines, name: str, validation: HeldOut, deny_seen: bool, **fixed: Any
 ) -> tuple[dict[str, Any], float]:
     """Returns a baseline's best settings by coordinate ascent, and their validation NDCG@10."""
     grid = GRIDS[name] | ({"drops_seen": (True,)} if deny_seen else {})
 
     @functools.cache
     def ndcg(**settings: Any) -> float:
-        ranked = baselines.rank(name, validation.sessions, **settings)
+        ranked = baselines.rank(name, validation.sessions, **settings, **fixed)
         return float(validation.score(ranked)["ndcg@10"].mean())
 
     best, before = {setting: values[0] for setting, values in grid.items()}, None

@@ -32,7 +32,7 @@ from recpilot_jax.policy.steering import steering_shapes
 from recpilot_jax.storage.buckets import CLIENT_PACKAGES
 from recpilot_jax.storage.paths import Location, resolved
 
-VERSION = 1
+VERSION = 2
 Found = TypeVar("Found")
 _TRANSIENT = re.compile(
     r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED|RESOURCE_EXHAUSTED|PERMISSION_DENIED"
@@ -139,9 +139,9 @@ class Checkpoints:
             raise _Damaged("it has no record of progress")
         version, checksum = fields.pop("version", None), fields.pop("checksum", None)
         require(
-            version in (VERSION, None),
+            version in (*range(1, VERSION + 1), None),
             f"The checkpoints in {self.folder} have format version {version}, "
-            f"and this release of recpilot-jax reads {VERSION}.",
+            f"and this release of recpilot-jax reads up to {VERSION}.",
         )
         try:
             progress = Progress(**fields)

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float, Key
 
 from recpilot_jax.errors import require
 from recpilot_jax.kernels.shards import ITEMS, Shards
+from recpilot_jax.policy.count_tables import BY_TOKEN
 from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.sampling import fold_each
 from recpilot_jax.policy.spec import Params
@@ -52,7 +53,7 @@ def platform_of(mesh: Mesh | AbstractMesh) -> str:
 
 def layout(tree: Any) -> Any:
     """Returns the `PartitionSpec` of each leaf of a tree of weights, or of a training state."""
-    tables = set(map(jax.tree_util.DictKey, (TABLE, COVISITS)))
+    tables = set(map(jax.tree_util.DictKey, (TABLE, COVISITS, BY_TOKEN)))
     return jax.tree.map_with_path(lambda path, _: BY_ITEM if tables & {*path} else WHOLE, tree)
 
 

@@ -22,6 +22,7 @@ from recpilot_jax.policy.batch import (
     PackedBatch,
     Pairs,
 )
+from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.losses import Losses, Mean
@@ -100,7 +101,8 @@ def _checked_weights(spec: PolicySpec) -> Params:
             f"{name} is not a float32 nnx.Param, and a network can hold no other state. For "
             "random masks, use the `dropout` that supervised_loss is given.",
         )
-        require(path[0] not in (ATTRIBUTES, COVISITS, STEERING), f"The name {path[0]} is reserved.")
+        reserved = ATTRIBUTES, COUNTS, COVISITS, STEERING
+        require(path[0] not in reserved, f"The name {path[0]} is reserved.")
     return spec.init(jax.random.key(0))
 
 

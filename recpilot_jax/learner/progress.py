@@ -19,6 +19,8 @@ class Progress:
     """The best supervised (`sl`) and `grpo` checkpoints: each `step`, and `ndcg@10` or None."""
     follower_weight: float | None = None
     """The weight of co-visitation counts that validation chose after the supervised stage."""
+    count_weights: dict[str, list[float]] | None = None
+    """The weights of the network and the counts, as fitted on validation after that stage."""
     validated_by: dict[str, Any] | None = None
     """The ranking and validation settings under which the scores in `best` were measured."""
     between_validations: bool = False

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,8 @@ from recpilot_jax.model.card import PATHS, Card
 from recpilot_jax.policy.batch import REQUEST_FIELDS
 from recpilot_jax.policy.candidates import explore, list_head
 from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.count_features import WEIGHTS
+from recpilot_jax.policy.count_tables import COUNTS, CountedCatalogue
 from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS, KEPT
 from recpilot_jax.policy.networks.base import Network
 from recpilot_jax.policy.paths import paths_to
@@ -39,12 +41,27 @@ def as_params(weights: dict[str, Any], follower_weight: float | None) -> Params:
     return params | ({COVISIT_WEIGHT: np.float32(follower_weight)} if follower_weight else {})
 
 
-def weight_shapes(
-    spec: PolicySpec, follower_weight: float | None, items: int = 0, rewards: int = 0
-) -> dict[str, jax.ShapeDtypeStruct]:
-    covisits = {COVISITS: jax.ShapeDtypeStruct((spec.tokens.size, 2 * KEPT), jnp.float32)}
-    shapes = spec.shapes() | (covisits if follower_weight else {})
-    shapes |= steering_shapes(spec.tokens, items, rewards, spec.config.width)
+class Additions(NamedTuple):
+    """The sizes of what an exported model has beside its network's own weights."""
+
+    follower_weight: float | None = None
+    counts: CountedCatalogue | None = None
+    rewards: int = 0
+    items: int = 0
+    """The number of all items, even those too rare for an embedding."""
+
+    @staticmethod
+    def of(card: Card, items: int) -> "Additions":
+        return Additions(card.candidates.follower_weight, card.counts, len(card.rewards), items)
+
+
+def weight_shapes(spec: PolicySpec, added: Additions) -> dict[str, jax.ShapeDtypeStruct]:
+    tokens = spec.tokens
+    shapes = spec.shapes() | steering_shapes(tokens, added.items, added.rewards, spec.config.width)
+    if added.follower_weight:
+        shapes[COVISITS] = jax.ShapeDtypeStruct((tokens.size, 2 * KEPT), jnp.float32)
+    if added.counts:
+        shapes[COUNTS] = added.counts.shapes(tokens.first_item + added.items, len(WEIGHTS))
     return traverse_util.flatten_dict(shapes, sep="/")
 
 
@@ -72,7 +89,7 @@ def build(
     for an embedding. The program runs on any device, but its tile sizes and dtype suit `platform`.
     """
     candidates = dataclasses.replace(card.candidates, k=card.most_k)
-    return _traced(spec_of(card, platform, network), candidates, items, len(card.rewards), rows)
+    return _traced(spec_of(card, platform, network), candidates, Additions.of(card, items), rows)
 
 
 def build_head(
@@ -83,8 +100,7 @@ def build_head(
     It returns each user's vector, and the tokens and logits of the items that are scored apart from
     the item table. Multiplying by that table is left to the loader, which knows the device.
     """
-    spec, rewards = spec_of(card, platform, network), len(card.rewards)
-    return traced_head(spec, card.candidates.follower_weight, items * bool(rewards), rewards)
+    return traced_head(spec_of(card, platform, network), Additions.of(card, items))
 
 
 def spec_of(card: Card, platform: str = "cpu", network: type[Network] | None = None) -> PolicySpec:
@@ -98,13 +114,11 @@ def spec_of(card: Card, platform: str = "cpu", network: type[Network] | None = N
 
 
 @functools.lru_cache(8)
-def traced_head(
-    spec: PolicySpec, follower_weight: float | None, items: int, rewards: int
-) -> jax.export.Exported:
+def traced_head(spec: PolicySpec, added: Additions) -> jax.export.Exported:
     one = spec.empty_history(1)
 
     def program(weights: dict[str, Array], history: tuple[Array, ...]) -> tuple[Array, ...]:
-        policy = spec.bind(as_params(weights, follower_weight))
+        policy = spec.bind(as_params(weights, added.follower_weight))
 
         def of_row(*row: Array) -> tuple[Array, ...]:
             head = list_head(policy, type(one)(*(column[None] for column in row)))
@@ -113,13 +127,13 @@ def traced_head(
         return jax.vmap(of_row)(*history)
 
     history = any_history(spec)
-    weights = weight_shapes(spec, follower_weight, items, rewards)
+    weights = weight_shapes(spec, added)
     return jax.export.export(jax.jit(program), platforms=PLATFORMS)(weights, history)
 
 
 @functools.lru_cache(32)
 def _traced(
-    spec: PolicySpec, config: CandidateConfig, items: int, rewards: int, rows: int
+    spec: PolicySpec, config: CandidateConfig, added: Additions, rows: int
 ) -> jax.export.Exported:
     empty = spec.empty_history(rows)
 
@@ -147,9 +161,9 @@ def _traced(
             ranking |= {"path_ends": wanted, "paths": paths[0], "path_log_prob": paths[1]}
         return ranking | {name: found[name] for name in ("tokens", "log_prob")}
 
-    weights = weight_shapes(spec, config.follower_weight, items, rewards)
+    weights, tokens = weight_shapes(spec, added), spec.tokens.first_item + added.items
     seed = jax.ShapeDtypeStruct((), jnp.uint32)
-    barred = jax.ShapeDtypeStruct((ceil_div(rows, WORD), spec.tokens.first_item + items), jnp.int32)
+    barred = jax.ShapeDtypeStruct((ceil_div(rows, WORD), tokens), jnp.int32)
     exporting = jax.export.export(jax.jit(program), platforms=PLATFORMS)
     ends = [jax.ShapeDtypeStruct((rows, PATHS), jnp.int32)] * spec.traits.paths
     return exporting(weights, tuple(empty), seed, barred, *ends)

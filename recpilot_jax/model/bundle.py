@@ -13,6 +13,7 @@ import pydantic
 import safetensors.numpy
 
 from recpilot_jax.catalogue.attribute_codes import AttributeCodes
+from recpilot_jax.catalogue.reduced_vectors import Projection
 from recpilot_jax.catalogue.text import Description, Pieces, TextModel
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.shards import Shards
@@ -33,7 +34,7 @@ from recpilot_jax.storage.paths import Location
 if TYPE_CHECKING:
     from recpilot_jax.policy.networks.base import Network
 
-VERSION = 2
+VERSION = 3
 CARD, ITEMS, WEIGHTS = "config.json", "items.json", "weights.safetensors"
 ARTEFACTS = {1: "explore-1.jaxexport", 4: "explore-4.jaxexport", 16: "explore.jaxexport"}
 """Maps a batch size to the file of the exported program that samples sessions at that size."""
@@ -43,9 +44,11 @@ PIECES, PIECE_VECTORS = "pieces.model", "pieces.safetensors"
 ADDED, NUMBERS, STOCK = "added.json", "numbers.json", "stock.json"
 LEARNT = "learnt.safetensors"
 """The file of hashed training purchases, which only exports of an earlier release contain."""
-RELATED = "related.safetensors"
+RELATED, VECTORS = "related.safetensors", "vectors.safetensors"
 TABLE = "token_embedder/embedding"
 VALUES, SCORES, SCALES = (f"{REWARD_VALUES}/{name}" for name in RewardValues._fields)
+RawVectors = Mapping[str, np.ndarray]
+"""Items' pretrained vectors by id, as a catalogue or a text model gave them."""
 
 
 class Model(NamedTuple):
@@ -61,6 +64,10 @@ class Model(NamedTuple):
     stock: Stock = Stock()
     related: dict[str, np.ndarray] | None = None
     """Sparse matrices of the items' text tokens and co-purchase counts, as flat arrays."""
+    projection: Projection | None = None
+    """The reduction of pretrained item vectors to those that the counts hold, if there are any."""
+    added_vectors: Mapping[str, np.ndarray] = {}
+    """The pretrained vectors of the `added` items."""
 
 
 class Bundle:
@@ -93,7 +100,7 @@ class Bundle:
 def require_room(folder: Location) -> None:
     own_files = {CARD, ITEMS, WEIGHTS, *ARTEFACTS.values(), HEAD, PIECES, PIECE_VECTORS}
     require_replaceable(
-        folder, own_files | {ADDED, NUMBERS, STOCK, LEARNT, RELATED}, WEIGHTS, "export"
+        folder, own_files | {ADDED, NUMBERS, STOCK, LEARNT, RELATED, VECTORS}, WEIGHTS, "export"
     )
 
 
@@ -119,6 +126,10 @@ def write_bundle(folder: Location, model: Model, network: "type[Network] | None"
             write_json(draft / STOCK, dataclasses.asdict(model.stock))
         if model.related:
             save_arrays(draft / RELATED, model.related)
+        if projection := model.projection:
+            own = [model.added_vectors.get(item, 0 * projection.mean) for item in model.added]
+            added = np.reshape(own, (len(own), len(projection.mean))).astype(np.float32)
+            save_arrays(draft / VECTORS, projection._asdict() | {"added": added})
         if text := model.text:
             if text.numbers.columns:
                 write_json(draft / NUMBERS, dataclasses.asdict(text.numbers))
@@ -152,6 +163,11 @@ def _read_model(folder: Location) -> Model:
         stored = (folder / STOCK).read_bytes() if (folder / STOCK).exists() else "{}"
         stock = pydantic.TypeAdapter(Stock).validate_json(stored)
         related = load_arrays(folder / RELATED) if (folder / RELATED).exists() else None
+        projection = None
+        if card.counts and card.counts.vector_width:
+            projection = Projection(
+                *map(load_arrays(folder / VECTORS).__getitem__, Projection._fields)
+            )
         if (folder / PIECES).exists():
             arrays = load_arrays(folder / PIECE_VECTORS)
             pieces = Pieces((folder / PIECES).read_bytes(), arrays["weights"])
@@ -162,13 +178,14 @@ def _read_model(folder: Location) -> Model:
                     numbers=pydantic.TypeAdapter(AttributeCodes).validate_json(numbers)
                 )
             text.rows([""])
-    except (ValueError, RuntimeError, safetensors.SafetensorError, OSError) as error:
+    except (ValueError, KeyError, RuntimeError, safetensors.SafetensorError, OSError) as error:
         raise RecPilotError(f"The export in {folder} is damaged: {error}") from error
     require(
         len(item_ids) >= card.num_items,
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
-    return Model(card, item_ids, weights, text, read_added(folder), stock, related)
+    added, vectors = read_added(folder), read_added_vectors(folder)
+    return Model(card, item_ids, weights, text, added, stock, related, projection, vectors)
 
 
 def read_added(folder: Location) -> dict[str, Description]:
@@ -180,3 +197,13 @@ def read_added(folder: Location) -> dict[str, Description]:
         return {}
     except ValueError as error:
         raise RecPilotError(f"{folder / ADDED} is damaged: it must map ids to texts.") from error
+
+
+def read_added_vectors(folder: Location) -> dict[str, np.ndarray]:
+    """Reads the pretrained vectors of the items that `add_items` gave to an export, if any."""
+    if not (added := read_added(folder)):
+        return {}
+    with whole(folder) as source:
+        if not (source / VECTORS).exists():
+            return {}
+        return dict(zip(added, load_arrays(source / VECTORS)["added"], strict=False))

@@ -11,6 +11,7 @@ from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
+from recpilot_jax.policy.count_tables import CountedCatalogue
 from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.storage import migrations
 
@@ -62,6 +63,8 @@ class Card:
     """The part of the log that the model was trained on, if that was stored."""
     rewards: tuple[SteeredBy, ...] = ()
     """The custom rewards that GRPO trained the model to favour, if it has weights for them."""
+    counts: CountedCatalogue | None = None
+    """What the model's counts have read from the catalogue, or None if it has no such counts."""
 
     @staticmethod
     def from_stored(fields: Mapping[str, Any]) -> "Card":

@@ -13,10 +13,13 @@ from recpilot_jax.data.timeline import Column
 from recpilot_jax.model.bundle import Bundle
 from recpilot_jax.model.item_index import Items
 from recpilot_jax.model.related import RelatedItems
+from recpilot_jax.policy.count_features import MEANS, SOURCES
 from recpilot_jax.policy.item_rows import POPULARITY
 
 LEAST_COSINE = 0.5
 """The least embedding cosine at which a recommendation is explained as `goes with` a past item."""
+LEAST_PAIRS = 2.0
+"""The least pair count with one of the latest items, which is tried before any cosine."""
 LATEST_ITEMS = 100
 POPULAR_SHARE = 0.05
 _VERBS = {
@@ -49,7 +52,7 @@ class Reasons:
         self._card = bundle.card
 
     def of(self, listed: Items, past: UserEvents, now: int | None) -> list[Reason]:
-        latest = past.items[(past.items >= 0) & (past.items < self._card.num_items)][::-1]
+        latest = past.items[past.items >= 0][::-1]
         latest = np.array(list(dict.fromkeys(latest.tolist()))[:LATEST_ITEMS], int)
         return [
             self._from_history(item, past, now)
@@ -75,19 +78,27 @@ class Reasons:
         return {"reason": f"{text}, {'last ' * (len(times) > 1)}{when}"}
 
     def _goes_with(self, item: int, latest: Items) -> Reason | None:
-        """Explains an item by the closest in embedding of the user's `latest`, if close enough."""
-        directions = self._related.directions
-        if item >= len(directions) or not len(latest):
+        """Explains an item by one of the user's `latest` that it is counted or embedded near."""
+        other = self._counted_near(item, latest[:SOURCES])
+        if other is None and (other := self._embedded_near(item, latest)) is None:
             return None
-        cosines = directions[latest] @ directions[item]
-        if cosines.max() < LEAST_COSINE:
-            return None
-        other = int(latest[cosines.argmax()])
         other_id, together = self._bundle.item_ids[other], self._related.times_together(item, other)
         text = f"goes with {(self._titles and self._titles[other]) or other_id}"
         if together > 1:
             text += f": shoppers bought them together {_times(together)}"
         return {"reason": text, "because_of": other_id}
+
+    def _counted_near(self, item: int, latest: Items) -> int | None:
+        counts = self._related.pair_counts(latest, item)
+        faded = counts * (counts >= LEAST_PAIRS) * MEANS["fast"] ** np.arange(len(latest))
+        return int(latest[faded.argmax()]) if faded.any() else None
+
+    def _embedded_near(self, item: int, latest: Items) -> int | None:
+        directions = self._related.directions
+        if item >= len(directions) or not len(latest := latest[latest < len(directions)]):
+            return None
+        cosines = directions[latest] @ directions[item]
+        return int(latest[cosines.argmax()]) if cosines.max() >= LEAST_COSINE else None
 
     def _general(self, item: int) -> Reason:
         if item < self._card.num_items and self._is_popular[item]:

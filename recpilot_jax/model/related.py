@@ -15,10 +15,11 @@ from recpilot_jax.model.bundle import RELATED, Bundle
 from recpilot_jax.model.filters import ResolvedFilters, as_mask
 from recpilot_jax.model.item_index import ItemIndex, Items
 from recpilot_jax.model.ranking import ScoredItems
+from recpilot_jax.policy.count_tables import stored_name
 
 KINDS = "similar", "bought_with"
 TEXT_SHARE = 0.7
-"""The weight of the catalogue text in two items' similarity. Their embeddings have the rest.
+"""The weight of pretrained vectors, or else text, in a similarity. Embeddings have the rest.
 
 Embeddings alone would find whatever the same shoppers buy, and not an item's substitutes.
 """
@@ -63,7 +64,9 @@ class RelatedItems:
         scores, directions = np.zeros(len(self._index), np.float32), self.directions
         if number < len(directions):
             scores[: len(directions)] = directions @ directions[number]
-        if (bags := self._descriptions) is not None and (own := bags[[number]]).nnz:
+        if (vectors := self._pretrained) is not None and vectors[number].any():
+            scores += TEXT_SHARE * (vectors @ vectors[number] - scores)
+        elif (bags := self._descriptions) is not None and (own := bags[[number]]).nnz:
             scores += TEXT_SHARE * (bags @ own.toarray()[0] - scores)
         (items,) = scores.nonzero()  # The other items have no text or embedding to compare.
         return ScoredItems(items, scores[items])
@@ -83,6 +86,13 @@ class RelatedItems:
         if self.baskets is None:
             return 0
         return int(max(self.baskets[item, other], self.baskets[other, item]))
+
+    def pair_counts(self, items: Items, other: int) -> Float[np.ndarray, "items"]:
+        """Returns how often `other` came near each of `items` in training, or 0 if not stored."""
+        if self._neighbours is None:
+            return np.zeros(len(items))
+        tokens, after, before = np.split(self._neighbours[items], 3, 1)
+        return (after + before).sum(1, where=tokens == other + self._bundle.card.tokens.first_item)
 
     def vectors(self, unlisted: Items) -> tuple[list[str], Float[np.ndarray, "items E"]]:
         """Returns the items' ids and embeddings, except for `unlisted`, those not on sale."""
@@ -119,6 +129,18 @@ class RelatedItems:
         """How often each item was bought with any other, to break ties in co-purchase counts."""
         assert self.baskets is not None
         return self.baskets.sum(1)
+
+    @functools.cached_property
+    def _pretrained(self) -> Float[np.ndarray, "items D"] | None:
+        return self._counted("vectors")
+
+    @functools.cached_property
+    def _neighbours(self) -> Float[np.ndarray, "items 3K"] | None:
+        return self._counted("neighbours")
+
+    def _counted(self, name: str) -> np.ndarray | None:
+        table = self._bundle.weights.get(stored_name(name))
+        return None if table is None else np.asarray(table)[self._bundle.card.tokens.first_item :]
 
     @functools.cached_property
     def _descriptions(self) -> sparse.csr_array | None:

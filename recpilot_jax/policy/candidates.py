@@ -7,8 +7,9 @@ from jaxtyping import Array, UInt32
 from recpilot_jax.kernels.head import MASKED, Bits, Head, token_logits
 from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.kernels.top_k import Ranking, likeliest, top_k
-from recpilot_jax.policy.batch import AnyHistory
+from recpilot_jax.policy.batch import AnyHistory, OrderedHistory
 from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.counted_logits import SHORTLIST_NEW, SHORTLIST_OWN, best_of, with_features
 from recpilot_jax.policy.covisitation import with_covisits
 from recpilot_jax.policy.grammar import Prefixes
 from recpilot_jax.policy.networks.base import Network
@@ -30,6 +31,19 @@ def _with_counts(network: Network, head: Head, history: AnyHistory) -> Head:
 def by_purchase_head(spec: PolicySpec, head: Head, k: int) -> Ranking:
     """Ranks the `k` likeliest items of `head`, the softmax over purchases, with no sampling."""
     return likeliest(head, min(k, _items(spec, head.barred)), spec.kernels.lists)
+
+
+def shortlists(spec: PolicySpec, params: Params, history: OrderedHistory) -> tuple[Array, ...]:
+    """Returns the tokens and features of each user's best new items, and then of their best own."""
+    network = spec.bind(params)
+    listed = network.counted_list(history)
+    new, own = listed.candidates
+    of_new, of_own = jnp.split(listed.logits, [new.ids.shape[1]], 1)
+    only_new = jnp.pad(of_new, ((0, 0), (0, own.ids.shape[1])), constant_values=MASKED)
+    head = network.dot_product_head(listed.hidden, listed.ids, only_new)
+    scores, ids = by_purchase_head(spec, head, SHORTLIST_NEW)
+    ids = jnp.where((scores > MASKED / 2) & (ids >= spec.tokens.first_item), ids, -1)
+    return *with_features(listed, ids, network.embed(ids)), *best_of(own, of_own, SHORTLIST_OWN)
 
 
 def explore(

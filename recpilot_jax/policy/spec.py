@@ -14,6 +14,7 @@ from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.kernels.shards import Shards
 from recpilot_jax.policy.batch import AnyHistory
 from recpilot_jax.policy.config import PolicyConfig
+from recpilot_jax.policy.count_tables import COUNTS, Counts
 from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS, Covisits
 from recpilot_jax.policy.grammar import Grammar
 from recpilot_jax.policy.networks.registry import built_in_network
@@ -80,7 +81,7 @@ class PolicySpec:
         return _as_params(_abstract_network(self))
 
     def bind(self, params: Params, row_of: Callable[[Array], Array] | None = None) -> Any:
-        """Returns the network with these weights, and any co-visitation counts and steering.
+        """Returns the network with these weights, and any counts and steering.
 
         With `row_of`, which maps a token to its row, the item table may hold only some embeddings.
         """
@@ -91,6 +92,8 @@ class PolicySpec:
         network.row_of = row_of
         if COVISITS in params:
             network.covisits = Covisits(params[COVISITS], params[COVISIT_WEIGHT])
+        if COUNTS in params:
+            network.counts = Counts(**params[COUNTS])
         if STEERING in params:
             rewards = RewardValues(**params[REWARD_VALUES])
             table = wide_table(network.table, rewards, self.shards, self.dtype)

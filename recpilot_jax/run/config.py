@@ -9,7 +9,7 @@ from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.evaluation.config import EvaluationConfig
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
-from recpilot_jax.run.setup.from_data import suited_batch_sizes, suited_settings
+from recpilot_jax.run.setup.from_data import DENSE_TABLE, suited_batch_sizes, suited_settings
 
 PARTS: dict[str, type] = {
     "data": DataConfig,
@@ -90,6 +90,12 @@ class RunConfig:
             grpo=_with_unset(self.grpo, batch_size=grpo),
         )
 
+    def as_resumed(self, stored: "RunConfig") -> "RunConfig":
+        """Returns the config with those of a run's `stored` settings that None does not revise."""
+        sized = self.with_batch_sizes(stored.sl.histories, stored.grpo.histories)
+        table = {name: getattr(stored.sl, name) for name in DENSE_TABLE}
+        return dataclasses.replace(sized, sl=_with_unset(sized.sl, **table))
+
     def is_packed(self, stage: str) -> bool:
         """Says whether a stage (`sl` or `grpo`) trains on sequences that pack several users."""
         return stage == "sl" and self.policy.traits.packed
@@ -98,6 +104,12 @@ class RunConfig:
     def has_covisits(self) -> bool:
         is_wanted = self.candidates.follower_weight != 0
         return is_wanted and self.policy.traits.covisitation and self.candidates.scoring == "intent"
+
+    @property
+    def asks_for_counts(self) -> bool:
+        """Whether lists add the counts' features, with fitted weights, to the network's logits."""
+        is_unset = self.candidates.follower_weight is None
+        return is_unset and self.has_covisits and self.policy.traits.counts
 
     @property
     def steered_by(self) -> int:

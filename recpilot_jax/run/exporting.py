@@ -12,15 +12,17 @@ from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.id_lists import is_user_column
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.unlisted import recent_sales
+from recpilot_jax.evaluation.count_fitting import as_weights
 from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.learner.mesh import on_host
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.artefact import flatten
-from recpilot_jax.model.bundle import TABLE, Model, read_added, write_bundle
+from recpilot_jax.model.bundle import TABLE, Model, read_added, read_added_vectors, write_bundle
 from recpilot_jax.model.card import Card
 from recpilot_jax.model.new_items import with_added_items, with_described_items, with_rows
 from recpilot_jax.model.related import related_arrays
 from recpilot_jax.model.stock import Stock
+from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.spec import Params
 from recpilot_jax.policy.steering import STEERING
@@ -52,7 +54,10 @@ def export(
         home = run_folder or run.folder
         model = _model(run, progress, weights, home)
         added = read_added(home / "export") | read_added(home / FINAL)
-        write_bundle(folder, with_added_items(model, added), run.spec.network)
+        vectors = read_added_vectors(home / "export") | read_added_vectors(home / FINAL)
+        shape = model.projection and model.projection.mean.shape  # The encoder may have changed.
+        vectors = {item: vector for item, vector in vectors.items() if vector.shape == shape}
+        write_bundle(folder, with_added_items(model, added, vectors), run.spec.network)
 
     by_leader(write)
 
@@ -61,7 +66,7 @@ def _model(run: Run, progress: Progress, params: Params, home: Location) -> Mode
     """Builds the model to export, adding items known only from a warm start or the catalogue."""
     dataset, stage = run.dataset, selection.chosen_stage(run.config, progress)
     start = InitialWeights.read(run.folder)
-    follower_weight = selection.follower_weight(run.config, progress)
+    follower_weight = selection.follower_weight(run, progress)
     card = Card(
         policy=run.config.policy,
         candidates=dataclasses.replace(run.config.candidates, follower_weight=follower_weight),
@@ -77,6 +82,7 @@ def _model(run: Run, progress: Progress, params: Params, home: Location) -> Mode
         validation_ndcg=progress.best[stage]["ndcg@10"],
         learnt_from=record_training(dataset, start.learnt, home),
         rewards=run.steered_by if STEERING in params else (),
+        counts=run.counted.catalogue if run.has_counts else None,
     )
     readable = (
         dataset.item_ids if run.spec.traits.rare_items else dataset.item_ids[: card.num_items]
@@ -87,14 +93,18 @@ def _model(run: Run, progress: Progress, params: Params, home: Location) -> Mode
         weights[COVISITS] = run.covisits
     text = run.text.of(dataset, run.spec.traits)
     model = Model(card, readable, weights, related=_related(run, text))
+    if named := selection.count_weights(run, progress):
+        counts = run.counted.counts._replace(weights=as_weights(named))
+        weights |= flatten({COUNTS: counts._asdict()})
+        model = model._replace(weights=weights, projection=run.counted.projection)
     model = with_rows(model, start.carried_ids, start.carried_rows)
     listed = text.listed if text else dataset.catalogue()
     model = model._replace(stock=_stock(dataset, model.item_ids, listed))
-    if text is None:
-        return model
-    vectors = text.regression.fit(weights[TABLE][card.tokens.first_item :])
-    described = TextModel(text.pieces, vectors, text.codes.only_numbers())
-    return with_described_items(model._replace(text=described), listed)
+    if text:
+        slopes = text.regression.fit(weights[TABLE][card.tokens.first_item :])
+        model = model._replace(text=TextModel(text.pieces, slopes, text.codes.only_numbers()))
+    pretrained = dataset.vectors()
+    return with_described_items(model, listed, pretrained.by_id() if pretrained else {})
 
 
 def _related(run: Run, text: CatalogueText | None) -> dict[str, np.ndarray]:

@@ -11,8 +11,10 @@ from jax.sharding import Mesh
 from jaxtyping import Float
 
 from recpilot_jax.catalogue.cooccurrence import covisitation_table
+from recpilot_jax.catalogue.item_counts import ItemCounts
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.evaluation.count_fitting import NamedWeights
 from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.learner.checkpoints import Checkpoint, Checkpoints
 from recpilot_jax.learner.mesh import make_mesh
@@ -25,6 +27,7 @@ from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.manifest import Manifest
 from recpilot_jax.run.rewards.user_rewards import load_rewards
 from recpilot_jax.run.setup.catalogue_text import TextCache
+from recpilot_jax.run.setup.count_weights import CountCache
 from recpilot_jax.run.setup.kernel_choice import kept_kernels
 from recpilot_jax.run.stopwatch import Stopwatch
 from recpilot_jax.storage.paths import Location, locate, resolved
@@ -47,12 +50,15 @@ class Run:
     """The custom rewards that GRPO steers the item logits by, as the export describes them."""
     attribute_values: int = 0
     """The number of embeddings of item attribute values in the run's initial weights."""
+    count_weights: NamedWeights | None = None
+    """The first weights of the counts. A run that began without those adds co-visits instead."""
     kernels: Kernels | None = None
     """The kernels' back ends. XLA's are used until they have been chosen for this machine."""
     reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)
     """The custom rewards that were passed as Python functions. Others are imported by name."""
     stopwatch: Stopwatch = dataclasses.field(default_factory=Stopwatch)
     text: TextCache = dataclasses.field(default_factory=TextCache)
+    counts: CountCache = dataclasses.field(default_factory=CountCache)
 
     @functools.cached_property
     def spec(self) -> PolicySpec:
@@ -71,6 +77,15 @@ class Run:
     @functools.cached_property
     def mesh(self) -> Mesh:
         return make_mesh(item_shards=self.spec.item_shards)
+
+    @property
+    def has_counts(self) -> bool:
+        return self.config.asks_for_counts and self.count_weights is not None
+
+    @property
+    def counted(self) -> ItemCounts:
+        """The counts of the training sessions."""
+        return self.counts.of(self.dataset)
 
     @functools.cached_property
     def covisits(self) -> Float[np.ndarray, "V 2K"]:
@@ -111,7 +126,7 @@ class Run:
         Manifest(path, self.dataset.fingerprint, **shared).write(self.folder)
 
 
-_IN_MANIFEST = "config", "init_from", "finished", "fingerprints", "steered_by", "attribute_values"
+_IN_MANIFEST = {field.name for field in dataclasses.fields(Manifest)} - {"data", "fingerprint"}
 
 
 def load_run(folder: Location) -> Run:

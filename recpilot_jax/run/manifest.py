@@ -11,7 +11,7 @@ from recpilot_jax.storage import migrations
 from recpilot_jax.storage.files import read_manifest, write_json
 from recpilot_jax.storage.paths import Location
 
-VERSION = 2
+VERSION = 3
 MANIFEST = "run.json"
 
 
@@ -28,6 +28,7 @@ class Manifest:
     fingerprints: dict[str, list[float]]
     steered_by: tuple[SteeredBy, ...] = ()
     attribute_values: int = 0
+    count_weights: dict[str, list[float]] | None = None
 
     @staticmethod
     def read(folder: Location) -> "Manifest":

@@ -154,6 +154,8 @@ def _introduce(
             console.print(f"{name} stays as it was when {data.log} was prepared.")
         if data.items is not None:
             console.print(f"--items is not read: {data.log} has its catalogue already.")
+    if run.dataset.vectors_digest() and not run.has_counts:
+        console.print("The item vectors are not used, since this run's lists have no counts.")
     for change in changed:
         console.print(f"Since the last command, {change}.")
 

@@ -15,6 +15,7 @@ from recpilot_jax.model.bundle import require_room
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.setup.catalogue_text import TextCache
+from recpilot_jax.run.setup.count_weights import CountCache
 from recpilot_jax.run.setup.initial_weights import InitialWeights, make_initial_weights
 from recpilot_jax.run.setup.warm_start import Earlier, warm_started
 from recpilot_jax.storage import migrations
@@ -63,8 +64,9 @@ def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> 
         _recipe(run.config, results, growth, most_steps), data=dataset.config
     )
     fresh: dict[str, Any] = {"init_from": None, "attribute_values": 0, "text": TextCache()}
+    fresh |= {"counts": CountCache(), "count_weights": results.get("count_weights")}
     refit = dataclasses.replace(run, folder=folder, config=config, dataset=dataset, **fresh)
-    plan = {"version": VERSION, "recipe": _digest(run, config), "exported": False}
+    plan = {"version": VERSION, "recipe": _digest(run, refit), "exported": False}
 
     def begin() -> int | None:
         stored = {}
@@ -107,13 +109,16 @@ def _recipe(
     )
 
 
-def _digest(run: Run, config: RunConfig) -> str:
+def _digest(run: Run, refit: Run) -> str:
     """Hashes the settings and data that the model refitted on all sessions depends on."""
+    config = refit.config
     grpo = config.grpo if config.grpo.length else None
     settings = config.seed, config.policy, config.sl, grpo, config.candidates, run.dataset.format
     recipe = repr((settings, run.dataset.fingerprint, run.init_from))
     digest = hashlib.sha256(migrations.refit_recipe(recipe).encode())
     digest.update(run.dataset.format.unlisted_items.encode())
+    if refit.count_weights:
+        digest.update(repr(refit.count_weights).encode() + run.dataset.vectors_digest())
     if (catalogue := run.dataset.local / CATALOGUE).exists():
         digest.update(catalogue.read_bytes())
     return digest.hexdigest()

@@ -15,6 +15,7 @@ from recpilot_jax.learner.optimiser import ItemInputs, initial_state
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.policy.batch import Batch, PackedBatch, PackedShape, Pairs
 from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.count_tables import NEIGHBOURS, STATISTICS
 from recpilot_jax.policy.covisitation import KEPT
 from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.run.results.ranker import ranking_programs, rows_in_a_call
@@ -53,7 +54,8 @@ class Plan:
         self._params = placed_shapes(spec.shapes(), mesh)
         table = self._params[TABLE]["embedding"]
         self._offset = table.update(dtype=jnp.float16) if spec.traits.item_statistics else None
-        self._covisits = [table.update(shape=(len(table), 2 * KEPT))] * spec.traits.covisitation
+        counted = 3 * NEIGHBOURS + len(STATISTICS) if spec.traits.counts else 2 * KEPT
+        self._counts = [table.update(shape=(len(table), counted))] * spec.traits.covisitation
 
     def table_bytes(self) -> tuple[int, float]:
         """Returns a device's bytes of item embeddings and their Adam moments, padded and not."""
@@ -75,16 +77,16 @@ class Plan:
                 items = items._replace(chances=chances if 0 < config.negatives < count else None)
                 inputs = [self._state(config, by_row=True), self._packed(config)]
             inputs.append(items)
-        # Also on the device: the stage's best weights, the other folds' offsets, and the covisits.
-        idle = [self._params, [self._offset] * (FOLDS - 1), self._covisits]
+        # Also on the device: the stage's best weights, the other folds' offsets, and the counts.
+        idle = [self._params, [self._offset] * (FOLDS - 1), self._counts]
         return Program(step.trace(*inputs), _bytes(idle))
 
     def ranking(self, config: CandidateConfig) -> Program:
         sampled, direct = ranking_programs(self.spec, config, self.mesh, 0)
         largest = sampled if self.spec.traits.decoder else direct
         traced = largest.trace(self._params, self._history(rows_in_a_call(self.mesh)))
-        # Also on the device: Adam's two moments, both stages' best weights, offsets and covisits.
-        return Program(traced, _bytes([[self._params] * 4, [self._offset] * FOLDS, self._covisits]))
+        # Also on the device: Adam's two moments, both stages' best weights, offsets and counts.
+        return Program(traced, _bytes([[self._params] * 4, [self._offset] * FOLDS, self._counts]))
 
     def needs(self, program: Program) -> Needs:
         """Compiles a traced program, and returns its peak memory and collectives on each device."""

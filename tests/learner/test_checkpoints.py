@@ -162,5 +162,5 @@ def test_a_fault_that_may_pass_is_not_taken_for_damage(checkpoints, monkeypatch,
 def test_a_later_version_is_refused_by_name(checkpoints):
     record = {"version": reading.VERSION + 1} | dataclasses.asdict(at_step(7).progress)
     (checkpoints.folder / "7/progress/metadata").write_text(json.dumps(record))
-    with pytest.raises(RecPilotError, match="have format version 2"):
+    with pytest.raises(RecPilotError, match="have format version 3"):
         checkpoints.latest()

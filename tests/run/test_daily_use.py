@@ -62,7 +62,7 @@ def test_a_model_is_carried_on_by_item_id_and_loses_no_item(next_day, finished_r
     start, ids = InitialWeights.read(next_day[0]), load_run(next_day[0]).dataset.item_ids
     before, after, described = rows_of(old), rows_of(new), only_listed(finished_run)
     assert "fresh" in after.keys() - before.keys() and before.keys() < after.keys()
-    for name in old.weights.keys() - {TABLE, "followers"}:
+    for name in (x for x in old.weights if x != TABLE and not x.startswith("counts/")):
         np.testing.assert_array_equal(start.weights[name], old.weights[name])
     trained = old.item_ids[: old.card.num_items - old.card.described_items]
     first = dict(zip(ids, start.weights[TABLE][8:], strict=False))

@@ -169,7 +169,7 @@ def test_the_followers_weight_is_chosen_even_if_it_was_set_when_the_stage_ended(
     tiny_flags, stand_in_network, tmp_path, monkeypatch
 ):
     def validate(evaluator, _):
-        return {"ndcg@10": 1 - abs(float(evaluator.ranker.covisits["follower_weight"]) - 2.2) / 9}
+        return {"ndcg@10": 1 - abs(float(evaluator.ranker.counts["follower_weight"]) - 2.2) / 9}
 
     monkeypatch.setattr(Evaluator, "validate", validate)
     flags = [*tiny_flags, f"--run_dir={tmp_path}", "--gin.GRPO_STEPS=0"]

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from recpilot_jax.errors import require
 from recpilot_jax.kernels.head import MASKED, Head
 from recpilot_jax.policy.batch import PackedBatch, at_places
+from recpilot_jax.policy.count_tables import Counts
 from recpilot_jax.policy.covisitation import Covisits
 from recpilot_jax.policy.layers import Dropout, Embed
 from recpilot_jax.policy.losses import Losses, Mean
@@ -64,9 +65,10 @@ class Network(nnx.Module):
         self.token_embedder = Embed(spec.tokens.size, spec.config.width, rngs, embedding_scale)
         if spec.attribute_values:
             self.attributes = Embed(spec.attribute_values, spec.config.width, nnx.Rngs(0), 0)
-        # `PolicySpec.bind` sets these three.
+        # `PolicySpec.bind` sets these four.
         self.row_of: Callable[[Array], Array] | None = None
         self.covisits: Covisits | None = nnx.data(None)
+        self.counts: Counts | None = nnx.data(None)
         self.steering: Steering | None = nnx.data(None)
 
     @abc.abstractmethod

@@ -24,6 +24,8 @@ class Traits:
             counted statistics. Otherwise they start at random.
         context: Whether the network reads the time of a request and the `--features` columns.
         covisitation: Whether co-visitation counts are added to the scores of a list.
+        counts: Whether lists add up the network's logits and the counts' features, with weights
+            fitted on validation. It is for the default network alone.
         steering: Whether GRPO adds weights that steer the network by a user's own rewards.
         any_length: Whether the network can be traced with a symbolic history length, so that an
             export answers sooner for a short history.
@@ -35,6 +37,7 @@ class Traits:
     item_statistics: bool = False
     context: bool = False
     covisitation: bool = False
+    counts: bool = False
     steering: bool = False
     any_length: bool = False
 
@@ -74,6 +77,7 @@ BUILT_IN = {
         item_statistics=True,
         context=True,
         covisitation=True,
+        counts=True,
         steering=True,
         any_length=True,
     ),

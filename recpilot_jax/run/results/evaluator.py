@@ -1,6 +1,8 @@
 """The evaluator, which runs a run's weights on its validation and test users."""
 
 import dataclasses
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
+from recpilot_jax.evaluation.count_fitting import NamedWeights, as_weights, by_name, fitted
 from recpilot_jax.evaluation.metrics import means, paired
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
@@ -15,6 +18,7 @@ from recpilot_jax.learner.cluster import by_leader, is_leader
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.mesh import TABLE, on_host, on_mesh
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
 from recpilot_jax.policy.spec import Params
 from recpilot_jax.run.background import started
@@ -22,7 +26,8 @@ from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.ranker import PolicyRanker
 from recpilot_jax.run.results.tested_lists import PolicyOutputs, baseline_lists, why_no_live_test
 from recpilot_jax.run.results.writing import write_results
-from recpilot_jax.run.training.selection import follower_weight
+from recpilot_jax.run.setup.count_weights import blended_spread, fitting_sets, with_network_kept
+from recpilot_jax.run.training.selection import count_weights, follower_weight
 
 COVISIT_WEIGHTS = 0.0, 1.0, 2.0, 3.0
 SAMPLED_USERS = 1000
@@ -66,9 +71,11 @@ class Evaluator:
         settings = dataclasses.asdict(config.candidates) | {"users": config.validation_users}
         self.settings = {name: value for name, value in settings.items() if value is not None}
         """The settings that must be equal for two validation scores to be compared."""
-        if config.has_covisits:
-            self.ranker.covisits = on_mesh({COVISITS: run.covisits}, run.mesh)
-            self._set_covisit_weight(follower_weight(run.config, Progress()))
+        if run.has_counts:
+            self.ranker.counts = on_mesh({COUNTS: run.counted.counts._asdict()}, run.mesh)
+        elif config.has_covisits:
+            self.ranker.counts = on_mesh({COVISITS: run.covisits}, run.mesh)
+        self._use_weights(Progress())
         if config.evaluation.deny_seen:
             self.settings["deny_seen"] = True
 
@@ -95,37 +102,51 @@ class Evaluator:
 
         return by_leader(on_the_leader)
 
-    def _set_covisit_weight(self, weight: float) -> None:
-        if self.ranker.covisits:
-            self.ranker.covisits[COVISIT_WEIGHT] = np.float32(weight)
+    def _use_weights(self, progress: Progress) -> None:
+        if named := count_weights(self._run, progress):
+            self.ranker.counts[COUNTS]["weights"] = as_weights(named)
+        elif self.ranker.counts:
+            self.ranker.counts[COVISIT_WEIGHT] = np.float32(follower_weight(self._run, progress))
 
-    def choose_covisit_weight(self, progress: Progress, params: Params) -> bool:
-        """Raises the weight of co-visitation counts for as long as validation improves.
+    def weigh_counts(self, progress: Progress, params: Params) -> bool:
+        """Chooses the weights of the counts on validation, and keeps them in `progress`.
 
         `params` are the chosen supervised weights, whose score in `progress` is replaced. It
-        returns False if the run has no such weight to choose.
+        returns False if the run has no such weights to choose.
         """
-        is_open = self.ranker.covisits and self._run.config.candidates.follower_weight is None
+        is_open = self.ranker.counts and self._run.config.candidates.follower_weight is None
         if not is_open or not len(self._validation.sessions):
             return False
+        trials: Iterable[dict[str, Any]] = ({"follower_weight": x} for x in COVISIT_WEIGHTS)
+        if first := self._run.count_weights:
+            trials = [{"count_weights": x} for x in (self._fitted_weights(first, params), first)]
         highest = -1.0
-        for weight in COVISIT_WEIGHTS:
-            self._set_covisit_weight(weight)
+        for trial in trials:
+            self._use_weights(Progress(**trial))
             if (ndcg := self.validate(params)["ndcg@10"]) <= highest:
                 break
-            highest, progress.follower_weight = ndcg, weight
+            highest = ndcg
+            vars(progress).update(trial)
         progress.best["sl"]["ndcg@10"] = highest
-        self._set_covisit_weight(follower_weight(self._run.config, progress))
+        self._use_weights(progress)
         return True
+
+    def _fitted_weights(self, first: NamedWeights, params: Params) -> NamedWeights:
+        self._use_weights(Progress())
+        start, shortlists = as_weights(first), functools.partial(self.ranker.shortlists, params)
+        weights = fitted(shortlists, fitting_sets(self._run.dataset), start, blended_spread(start))
+        # Hosts may round differently, and must all rank with the same weights.
+        return by_leader(lambda: by_name(with_network_kept(weights)))
 
     def rescore(self, progress: Progress, best: dict[str, Params]) -> None:
         """Revalidates the `best` supervised and GRPO weights, if validation's settings changed."""
         sl, is_stale = self._run.config.sl, progress.validated_by != self.settings
         if is_stale:
-            progress.follower_weight = None
-        self._set_covisit_weight(follower_weight(self._run.config, progress))
-        if best and progress.has_ended_sl(sl) and progress.follower_weight is None:
-            is_stale |= self.choose_covisit_weight(progress, best["sl"])
+            progress.follower_weight = progress.count_weights = None
+        self._use_weights(progress)
+        is_weighed = progress.follower_weight is not None or progress.count_weights
+        if best and progress.has_ended_sl(sl) and not is_weighed:
+            is_stale |= self.weigh_counts(progress, best["sl"])
         if is_stale:
             for stage, params in sorted(best.items()):
                 progress.best[stage]["ndcg@10"] = self.validate(params).get("ndcg@10")

@@ -15,6 +15,7 @@ from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
 from recpilot_jax.errors import Diverged
+from recpilot_jax.evaluation.count_fitting import Shortlists
 from recpilot_jax.evaluation.protocol import Ranked
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.kernels.head import MASKED, WORD, Bits
@@ -30,8 +31,8 @@ from recpilot_jax.learner.mesh import (
     platform_of,
 )
 from recpilot_jax.model.filters import ResolvedFilters, barred_bits
-from recpilot_jax.policy.batch import AnyHistory
-from recpilot_jax.policy.candidates import by_purchase_head, explore, list_head
+from recpilot_jax.policy.batch import AnyHistory, OrderedHistory
+from recpilot_jax.policy.candidates import by_purchase_head, explore, list_head, shortlists
 from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.spec import Params, PolicySpec
 
@@ -77,6 +78,19 @@ def ranking_programs(
     return for_every_host(sampled), for_every_host(direct)
 
 
+def shortlist_program(spec: PolicySpec, mesh: Mesh) -> Any:
+    """Returns a jitted function from weights and histories to `Shortlists`, which all hosts get."""
+
+    def gathered(params: Params, history: OrderedHistory) -> dict[str, Array]:
+        found = *shortlists(spec, params, history), jnp.asarray(history.in_session) > 0
+        return lax.all_gather(dict(zip(Shortlists._fields, found, strict=True)), AXES, tiled=True)
+
+    def mapped(params: Params, history: OrderedHistory) -> Any:
+        return on_each_device(gathered, mesh, (layout(params), SPLIT), WHOLE)(params, history)
+
+    return quick_jit(mapped, platform_of(mesh))
+
+
 def _cut_short(found: dict[str, Array], barred: Bits, first_item: int) -> dict[str, Array]:
     """Marks as item -1 the places of a top-k list that too few allowed items have left empty."""
     cut = {}
@@ -114,8 +128,9 @@ class PolicyRanker:
         self._examples, self._share = examples, Share(mesh, rows_in_a_call(mesh))
         self._scoring, self._first_item = config.scoring, spec.tokens.first_item
         self._spec, self._mesh, self._seen_in = spec, mesh, seen_in
-        self.covisits: Params = {}
-        """The co-visitation counts and their weight, which are added to each call's parameters."""
+        self._shortlists = shortlist_program(spec, mesh)
+        self.counts: Params = {}
+        """The counts and their weights, which are added to each call's parameters."""
 
     def denying_seen(self, dataset: Dataset) -> "PolicyRanker":
         """Returns a copy of this ranker that never recommends an item of the user's history."""
@@ -148,12 +163,20 @@ class PolicyRanker:
         order = np.argsort(~is_short, kind="stable")
         return np.concatenate(lists)[np.argsort(order)] - self._first_item
 
+    def shortlists(self, params: Params, dataset: Dataset, sessions: Rows) -> Shortlists:
+        """Returns the best new and own items before each of a dataset's sessions, with features."""
+        ranker = self.reading(
+            Examples(dataset, self._spec.config, sessions).as_long_as(self._examples)
+        )
+        ranker._seen_in = None
+        return Shortlists(**ranker._in_batches(self._shortlists, params, sessions))
+
     def _in_batches(self, function: Callable[..., dict], params: Params, sessions: Rows) -> Outputs:
         share, size = self._share, self._share.padded_size
         padded = np.pad(sessions, (0, -len(sessions) % size), "edge").reshape(-1, size)
         inputs = (self._inputs(rows[share.rows]) for rows in padded)
         # The next histories are built while the device works on these.
-        calls = itertools.chain((function(params | self.covisits, *own) for own in inputs), [{}])
+        calls = itertools.chain((function(params | self.counts, *own) for own in inputs), [{}])
         parts = [jax.device_get(found) for found, _ in itertools.pairwise(calls)]
         found = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(sessions)], *parts)
         if not all(np.isfinite(values).all() for values in found.values()):

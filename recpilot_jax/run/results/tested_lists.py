@@ -49,13 +49,13 @@ def baseline_lists(run: Run, tests: PolicyOutputs) -> BaselineLists | None:
     if not len(tests.test.sessions):
         return None
     config, live = run.config.evaluation, tests.live
-    baselines = TunedBaselines(run.dataset, config)
+    baselines = TunedBaselines(run.dataset, config, counted=run.counted)
     return BaselineLists(
         baselines.lists(tests.test),
         baselines.left_out,
         _why_no_new_test(run, tests.new, baselines) or baselines.lists(tests.new, only_new=True),
         why_no_live_test(run, live)
-        or TunedBaselines(live.dataset, config, IN_SESSION_NAMES).lists(live),
+        or TunedBaselines(live.dataset, config, IN_SESSION_NAMES, run.counted).lists(live),
     )
 
 

@@ -20,7 +20,12 @@ from recpilot_jax.run.results.tested_lists import BaselineLists, PolicyOutputs, 
 from recpilot_jax.run.setup.initial_weights import InitialWeights
 from recpilot_jax.run.summary.page import sampled_users, write_page
 from recpilot_jax.run.training.metric_log import read_metrics
-from recpilot_jax.run.training.selection import chosen_stage, follower_weight, why_last
+from recpilot_jax.run.training.selection import (
+    chosen_stage,
+    count_weights,
+    follower_weight,
+    why_last,
+)
 from recpilot_jax.storage.files import write_json
 
 Results = dict[str, Any]
@@ -46,7 +51,8 @@ def write_results(
         "test": {},
         "validation_users": validation_users,
         "validation": progress.best,
-        "follower_weight": follower_weight(run.config, progress),
+        "follower_weight": follower_weight(run, progress),
+        "count_weights": count_weights(run, progress),
         "grpo_keeps_the_list": run.config.grpo_keeps_the_list,
         "best": chosen,
         "keeps": "last" if why_last(run.config, chosen) else "best",

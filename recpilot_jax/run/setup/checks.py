@@ -9,7 +9,7 @@ from recpilot_jax.errors import require
 from recpilot_jax.errors.user_code import blaming
 from recpilot_jax.learner.network_trial import try_network
 from recpilot_jax.learner.reward_trials import reward_fingerprint
-from recpilot_jax.model.artefact import traced_head
+from recpilot_jax.model.artefact import Additions, traced_head
 from recpilot_jax.policy.networks.traits import BUILT_IN
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.rewards.user_rewards import reward_items
@@ -26,7 +26,7 @@ def checked(run: Run) -> Run:
     else:
         fingerprints[name] = try_network(run.spec)
         with blaming(f"The network {name}, when traced by jax.export for any number of users,"):
-            traced_head(dataclasses.replace(run.spec, item_shards=1), None, 0, 0).serialize()
+            traced_head(dataclasses.replace(run.spec, item_shards=1), Additions()).serialize()
     _require_supported(run)
     own = run.own_rewards
     for name, function in run.reward_functions.items():

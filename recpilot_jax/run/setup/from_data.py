@@ -28,10 +28,13 @@ FEWEST_GRPO_EXAMPLES, MOST_GRPO_EXAMPLES = 3200, 9600
 GRPO_SCORES_FOR_A_TOKEN = 32
 """GRPO's examples times the catalogue's size are about this many times the supervised tokens."""
 LEAST_BROWSING_WEIGHT = 0.05
-FULL_TABLE_RATE, USERS_FOR_FULL_RATE = 5.0, 20_000
-"""The item embeddings' relative learning rate, which falls with fewer users, lest they memorise."""
+FULL_TABLE_RATE, USERS_FOR_FULL_RATE = 2.0, 8000
+"""The item embeddings' relative learning rate, which falls with fewer users, lest they memorise.
+
+At 5, noise and decay wore away the counted initial embeddings faster than training replaced them.
+"""
 TABLE_DECAY_FOR_AN_EPOCH = 60.0
-"""At the full learning rate, this decay shrinks count-initialised embeddings by 40% an epoch."""
+"""At the full learning rate, this decay shrinks count-initialised embeddings by a sixth an epoch."""
 RANDOM_TABLE = {"table_rate": 5.0, "table_decay": 0.1}
 """The learning rate factor and decay of random embeddings, tuned on Amazon Beauty's validation."""
 VALIDATIONS, LONGEST_INTERVAL, LEAST_PATIENCE = 8, 2000, 6

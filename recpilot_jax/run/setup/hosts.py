@@ -43,7 +43,7 @@ def _load_on_other_host(folder: Location, config: RunConfig, manifest: str) -> R
         "or on a file system that all hosts share.",
     )
     run = load_run(folder)
-    config = config.with_batch_sizes(run.config.sl.histories, run.config.grpo.histories)
+    config = config.as_resumed(run.config)
     differing = "; ".join(changes(run.config, config.for_data(run.dataset)).values())
     require(not differing, f"{host} was given other settings than host 0: {differing}.")
     return run

@@ -9,6 +9,7 @@ import safetensors
 from jaxtyping import Float
 
 from recpilot_jax.catalogue.initial_embeddings import FoldCounts
+from recpilot_jax.catalogue.text import PieceRegression
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require_version
@@ -94,6 +95,8 @@ def make_initial_weights(run: Run) -> InitialWeights:
     offsets, bags = np.zeros((0, *table.shape), np.float16), None
     if counting:
         counted, regression = counting.result(), text.regression if text else None
+        if run.has_counts and (vectors := run.counted.vectors) is not None:
+            regression = PieceRegression.with_vectors(vectors[first_item : len(table)], regression)
         rows = counted.embeddings(regression)
         if config.seqio_task or folds == 1:  # With no folds, only popularity is safe to count.
             rows[:, :POPULARITY], folds = 0, 0

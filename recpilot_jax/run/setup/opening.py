@@ -10,6 +10,7 @@ import jax
 from recpilot_jax.data.prepare import ProgressCallback, Source, quiet
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
+from recpilot_jax.evaluation.count_fitting import NamedWeights, by_name
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE
 from recpilot_jax.learner.checkpoints import require_reachable
 from recpilot_jax.learner.mesh import make_mesh
@@ -22,6 +23,7 @@ from recpilot_jax.run.folder import Run
 from recpilot_jax.run.manifest import MANIFEST, Manifest
 from recpilot_jax.run.refit import FINAL, REFIT, why_no_refit
 from recpilot_jax.run.setup.checks import checked
+from recpilot_jax.run.setup.count_weights import first_weights
 from recpilot_jax.run.setup.gin_config import SIZES, GinSettings, settings_of
 from recpilot_jax.run.setup.initial_weights import INITIAL_WEIGHTS_FILE, make_initial_weights
 from recpilot_jax.run.setup.kernel_choice import (
@@ -97,6 +99,7 @@ def create_or_resume(
                 report(COUNTING, 0.95)
                 earlier = Earlier.named_by(run, init_from) if init_from is not None else None
                 with building_native_kernels(config):
+                    run = dataclasses.replace(run, count_weights=_count_weights(run, earlier))
                     start = warm_started(make_initial_weights(run), earlier, run)
                 run = dataclasses.replace(run, attribute_values=start.attribute_values)
                 del earlier
@@ -112,11 +115,20 @@ def create_or_resume(
 def _resolved(config: RunConfig, dataset: Dataset, old: Manifest | None) -> RunConfig:
     """Resolves the settings that are None. A resumed run keeps its batch sizes on any devices."""
     if old:
-        config = config.with_batch_sizes(old.config.sl.histories, old.config.grpo.histories)
+        config = config.as_resumed(old.config)
         # With rewards, None would mean "grpo", and so contradict a run that has kept its best.
         if old.config.keeps == "best" and old.config.grpo.own_rewards:
             config = dataclasses.replace(config, keeps=config.keeps or "best")
     return config.for_data(dataset, jax.device_count() * (jax.default_backend() != "cpu"))
+
+
+def _count_weights(run: Run, earlier: Earlier | None) -> NamedWeights | None:
+    """Returns the first weights of any counts. With no validation, a warm start keeps its own."""
+    if not run.config.asks_for_counts:
+        return None
+    if earlier and earlier.count_weights is not None and not run.config.data.holds_out:
+        return by_name(earlier.count_weights)
+    return by_name(first_weights(run.dataset, run.counted))
 
 
 def _created(run: Run) -> Run:

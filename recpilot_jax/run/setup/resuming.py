@@ -24,9 +24,8 @@ def resumed(run: Run, stored: Manifest) -> Run:
     progress = run.checkpoints.progress() or Progress()
     if progress.total_steps:
         _require_same_start(run, stored, progress)
-        run = dataclasses.replace(
-            run, init_from=stored.init_from, attribute_values=stored.attribute_values
-        )
+        kept = "init_from", "attribute_values", "count_weights"
+        run = dataclasses.replace(run, **{name: getattr(stored, name) for name in kept})
     if progress.steps["grpo"]:
         _require_same_code(run, stored, run.reward_functions, "reward")
         require(

@@ -10,6 +10,7 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
 from recpilot_jax.model.bundle import TABLE, Model, read_model
 from recpilot_jax.model.learnt import Learnt, read_learnt
+from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY, STATISTICS
 from recpilot_jax.policy.steering import REWARD_VALUES, STEERING
@@ -26,6 +27,7 @@ class Earlier(NamedTuple):
     weights: dict[str, np.ndarray]
     item_ids: list[str]
     learnt: Learnt
+    count_weights: np.ndarray | None = None
 
     @staticmethod
     def named_by(run: Run, export: str) -> "Earlier":
@@ -33,14 +35,15 @@ class Earlier(NamedTuple):
 
         Embeddings that came from item text alone are left out, since the new run makes better ones.
         """
-        model, added = read_model(locate(export)), (COVISITS, STEERING, REWARD_VALUES)
+        model, added = read_model(locate(export)), (f"{COUNTS}/", COVISITS, STEERING, REWARD_VALUES)
         weights = {name: x for name, x in model.weights.items() if not name.startswith(added)}
         unfit = _differences(model, run) or _other_shapes(weights, run)
         require(not unfit, f"The model {export} cannot warm-start this run: {'; '.join(unfit)}.")
         rows = dict.fromkeys(run.dataset.item_ids, 1)
         KnownIds(dict.fromkeys(model.item_ids), "--init_from").check(rows, "the log", least_known=0)
         trained = model.item_ids[: model.card.num_items - model.card.described_items]
-        return Earlier(weights, trained, read_learnt(locate(export), model.card))
+        learnt = read_learnt(locate(export), model.card)
+        return Earlier(weights, trained, learnt, model.weights.get(f"{COUNTS}/weights"))
 
     @staticmethod
     def within(start: InitialWeights, dataset: Dataset) -> "Earlier":

@@ -14,6 +14,7 @@ SCORINGS = {
 }
 """What each value of `CandidateConfig.scoring` does."""
 BASELINES = {
+    "counting": "a weighted sum of counts: of sales, the user's own events, and pairs of items",
     "latest": "the user's own items, the most recently used first",
     "recent": "the user's own items, by their number of events, decayed by age",
     "item_knn": "the items most similar to the user's own, by the cosine of their users",

@@ -122,7 +122,5 @@ class TrainingDisplay(TerminalBar):
             f"{self._name} {step}/{self._steps}  {score}" + "  (best of the stage)" * is_best
         )
 
-    def weighed(self, follower_weight: float, ndcg: float) -> None:
-        self.console.print(
-            f"Co-visitation counts get weight {follower_weight:g}  validation NDCG@10 {ndcg:.4f}"
-        )
+    def weighed(self, ndcg: float) -> None:
+        self.console.print(f"Fitted the counts' weights  validation NDCG@10 {ndcg:.4f}")

@@ -1,7 +1,9 @@
-"""Which supervised or GRPO checkpoint a run exports, and with what co-visitation weight."""
+"""Which supervised or GRPO checkpoint a run exports, and with what weights for its counts."""
 
+from recpilot_jax.evaluation.count_fitting import NamedWeights
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.config import RunConfig
+from recpilot_jax.run.folder import Run
 
 UNVALIDATED_COVISIT_WEIGHT = 1.0
 
@@ -25,9 +27,17 @@ def chosen_stage(config: RunConfig, progress: Progress) -> str:
     return "grpo" if why_last(config, "grpo") or grpo > sl else "sl"
 
 
-def follower_weight(config: RunConfig, progress: Progress) -> float:
-    """Returns the weight of co-visitation counts: as configured, or else as tuned on validation."""
-    weight = config.candidates.follower_weight
+def count_weights(run: Run, progress: Progress) -> NamedWeights | None:
+    """Returns the weights of the network and the counts in a list, if the run has those counts."""
+    return (progress.count_weights or run.count_weights) if run.has_counts else None
+
+
+def follower_weight(run: Run, progress: Progress) -> float | None:
+    """Returns the weight of co-visitation counts: as configured, or else as tuned on validation.
+
+    It is None if the run has `count_weights` in its place.
+    """
+    config, weight = run.config, run.config.candidates.follower_weight
     if weight is None:
         weight = progress.follower_weight if config.data.holds_out else UNVALIDATED_COVISIT_WEIGHT
-    return config.has_covisits * (weight or 0.0)
+    return None if run.has_counts else config.has_covisits * (weight or 0.0)

@@ -28,7 +28,7 @@ from recpilot_jax.run.setup.initial_weights import InitialWeights
 from recpilot_jax.run.training.feeding import by_item, first_state, step_inputs
 from recpilot_jax.run.training.metric_log import MetricLog, NoLog
 from recpilot_jax.run.training.profile import profiled
-from recpilot_jax.run.training.selection import follower_weight, why_last
+from recpilot_jax.run.training.selection import why_last
 from recpilot_jax.run.training.stopping import StopNotice
 from recpilot_jax.storage.paths import Location
 
@@ -39,7 +39,7 @@ class TrainingListener(Protocol):
     def stage_began(self, stage: str, done: int, steps: int) -> None: ...
     def stepped(self, step: int, metrics: dict[str, float]) -> None: ...
     def validated(self, step: int, ndcg: float | None, is_best: bool) -> None: ...
-    def weighed(self, follower_weight: float, ndcg: float) -> None: ...
+    def weighed(self, ndcg: float) -> None: ...
 
 
 class Trainer:
@@ -138,8 +138,9 @@ class Trainer:
             progress.stage, progress.steps[stage] = stage, done
             progress.settings[stage] = dataclasses.asdict(config)
             progress.between_validations = done < until
-            if stage == "sl" and not self._is_unfinished(stage):
-                self._choose_covisit_weight()
+            has_ended = stage == "sl" and not self._is_unfinished(stage)
+            if has_ended and self._evaluator.weigh_counts(progress, self.best["sl"]):
+                self._listener.weighed(progress.best["sl"]["ndcg@10"])
             run.stopwatch.begin("save")
             if is_saved := writer.has_time():
                 save()
@@ -164,11 +165,6 @@ class Trainer:
             self.best[stage] = jax.tree.map(jnp.copy, params)
         self._listener.validated(step, ndcg, is_best)
         return scores
-
-    def _choose_covisit_weight(self) -> None:
-        if self._evaluator.choose_covisit_weight(progress := self.progress, self.best["sl"]):
-            weight = follower_weight(self._run.config, progress)
-            self._listener.weighed(weight, progress.best["sl"]["ndcg@10"])
 
     def _begin(self, stage: str) -> tuple[TrainState, Iterator[tuple[Any, Any]]]:
         run, done = self._run, self.progress.steps[stage]

@@ -20,6 +20,7 @@ from recpilot_jax.model.bundle import Model
 from recpilot_jax.model.runner import SHORT_HISTORY
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.batch import OrderedHistory
+from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
 from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.steering import REWARD_VALUES
@@ -49,7 +50,7 @@ RECIPE = GrpoConfig(
     kl_weight=0.2,
     scales_advantages=False,
 )
-UNTRAINED = TABLE, COVISITS, COVISIT_WEIGHT, REWARD_VALUES
+UNTRAINED = TABLE, COUNTS, COVISITS, COVISIT_WEIGHT, REWARD_VALUES
 """The weights that GRPO on visits leaves fixed, besides the decoder's, which ranking never uses."""
 MOST_MEMBERS, VALIDATIONS, VISITS_TO_VALIDATE = 4096, 10, 8
 ALLOWED_LOSS = 0.015

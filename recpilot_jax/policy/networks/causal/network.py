@@ -12,14 +12,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from recpilot_jax.kernels.head import MASKED, Head
 from recpilot_jax.policy.batch import FEATURE_ROWS, OrderedHistory, PackedBatch, at_places
+from recpilot_jax.policy.count_features import find_candidates
+from recpilot_jax.policy.counted_logits import CountedLogits, counted_logits
 from recpilot_jax.policy.grammar import Allowed, Grammar, Prefixes
-from recpilot_jax.policy.layers import Dense, Dropout
+from recpilot_jax.policy.layers import Dense, Dropout, scores
 from recpilot_jax.policy.losses import Losses, Mean
 from recpilot_jax.policy.networks.base import LossInputs
 from recpilot_jax.policy.networks.causal.encoder import (
     FEATURE_GAIN,
     CausalEncoder,
     Gaps,
+    Predictions,
     Queries,
     Steps,
     gaps,
@@ -33,6 +36,17 @@ from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import EOS, PAD, UNKNOWN
 
 CONTEXT = "causal/context/embedding"
+COUNTED_SLOTS = 32
+"""The decoder starts from the counts' logits for the user's own items and this many new ones."""
+
+
+class CountedSlots(NamedTuple):
+    """What the counts add to an encoding: the list, and its best new items for the decoder."""
+
+    listed: CountedLogits
+    ids: Int[Array, "B N"]
+    rows: Float[Array, "B N E"]
+    logits: Float[Array, "B N"]
 
 
 class RankedSlots(NamedTuple):
@@ -47,6 +61,7 @@ class RankedSlots(NamedTuple):
     """All the history's items, the likeliest first, padded with -1."""
     logits: Float[Array, "B 1 L"]
     in_session: Bool[Array, "B"]
+    counted: CountedSlots | None = None
 
 
 class CausalNetwork(CopyingNetwork):
@@ -82,15 +97,47 @@ class CausalNetwork(CopyingNetwork):
         return {CONTEXT: context}
 
     def list_head(self, history: OrderedHistory) -> Head:
-        steps, recent, queries = self._read_to_end(history, Dropout(), states=1)
-        found = self.causal.predict(steps, recent[:, :, -1], queries, Dropout())
+        if self.counts is not None:
+            listed = self.counted_list(history)
+            return self._listing(listed.hidden, listed.ids, listed.logits)
+        steps, _, _, found = self._read_to_end(history, Dropout(), states=1)
         ids = jnp.where(found.is_latest[:, 0], steps.tokens, -1)
-        head = self.dot_product_head(found.hidden[:, 0], ids, found.copy_logits[:, 0])
+        return self._listing(found.hidden[:, 0], ids, found.copy_logits[:, 0])
+
+    def _listing(
+        self, hidden: Float[Array, "B E"], ids: Int[Array, "B X"], logits: Float[Array, "B X"]
+    ) -> Head:
+        head = self.dot_product_head(hidden, ids, logits)
         return self.steering.of_list(head) if self.steering else head
+
+    def counted_list(self, history: OrderedHistory) -> CountedLogits:
+        """Returns each list's logits with the counts added, and before any steering."""
+        return self._with_counts(history, self._read_to_end(history, Dropout(), states=1)[-1])
+
+    def _with_counts(self, history: OrderedHistory, found: Predictions) -> CountedLogits:
+        assert self.counts is not None
+        candidates = find_candidates(self.counts, history, self.spec.tokens, self.spec.shards)
+        of_new = scores(found.hidden, self.embed(candidates.new.ids))
+        weights = jnp.asarray(self.counts.weights)[history.in_session]
+        own = found.hidden, of_new, found.copy_logits
+        return counted_logits(candidates, weights, *(x[:, 0] for x in own))
 
     def encode(self, history: OrderedHistory, drop: Dropout | None = None) -> Encoding:
         drop, states = drop or Dropout(), self.spec.config.encoder_slots
-        return self.encoding_at(*self._read_to_end(history, drop, states), drop)
+        steps, recent, queries, found = self._read_to_end(history, drop, states)
+        if self.counts is None:
+            return self.encoding_at(steps, recent, queries, found)
+        # The decoder was trained without the counts, so they only share out what it gives to items.
+        listed = self._with_counts(history, found)
+        new_ids = listed.candidates.new.ids
+        new, own = jnp.split(listed.at_network_mass, [new_ids.shape[1]], 1)
+        logits, places = lax.top_k(new, COUNTED_SLOTS)
+        ids = at_places(new_ids, places)
+        counted = CountedSlots(listed, ids, self.embed(ids), logits)
+        encoding = self.encoding_at(
+            steps, recent, queries, found._replace(copy_logits=own[:, None])
+        )
+        return encoding._replace(extra=encoding.extra._replace(counted=counted))
 
     def read_steps(self, history: OrderedHistory, drop: Dropout) -> Steps:
         """Encodes each event of the histories on its own, before any attention."""
@@ -102,8 +149,8 @@ class CausalNetwork(CopyingNetwork):
 
     def _read_to_end(
         self, history: OrderedHistory, drop: Dropout, states: int
-    ) -> tuple[Steps, Float[Array, "B 1 W E"], Queries]:
-        """Returns encoded events, the last `states` encoder states, and a query at the last event.
+    ) -> tuple[Steps, Float[Array, "B 1 W E"], Queries, Predictions]:
+        """Returns encoded events, the last `states` states, and the last event's query and answer.
 
         Attention runs only over the events that can affect those states.
         """
@@ -115,16 +162,16 @@ class CausalNetwork(CopyingNetwork):
         reach = jnp.minimum(places - at_places(steps.counts.user_start, places), jnp.arange(length))
         read = self.causal.stack(at_places(self.causal.inputs(steps), places), reach, drop)
         request = (jnp.asarray(x)[:, None] for x in (history.in_session, history.now))
-        return steps, read[:, None, -states:], Queries(last, *request)
+        recent, queries = read[:, None, -states:], Queries(last, *request)
+        return steps, recent, queries, self.causal.predict(steps, recent[:, :, -1], queries, drop)
 
     def encoding_at(
-        self, steps: Steps, recent: Float[Array, "B G W E"], queries: Queries, drop: Dropout
+        self, steps: Steps, recent: Float[Array, "B G W E"], queries: Queries, found: Predictions
     ) -> Encoding:
         """Builds the decoder's input for each of the G prediction points in each of B histories.
 
         `recent` has the encoder's states at the last W positions up to each point.
         """
-        found = self.causal.predict(steps, recent[:, :, -1], queries, drop)
         logits, order = lax.top_k(found.copy_logits, found.copy_logits.shape[-1])
         ids = jnp.where(logits > MASKED, at_places(steps.tokens, order), -1)
         kept = order[..., : self.spec.config.memory_slots]
@@ -156,6 +203,9 @@ class CausalNetwork(CopyingNetwork):
     def purchase_head(self, encoding: Encoding, drop: Dropout | None = None) -> Head:
         """Returns the encoder's distribution over what the session will buy."""
         slots, tokens = encoding.extra, self.spec.tokens
+        if slots.counted:
+            listed = slots.counted.listed
+            return self._listing(listed.hidden, listed.ids, listed.logits).without(encoding.barred)
         allowed = Allowed.only_items(len(encoding.present), tokens)
         logits = jnp.pad(slots.logits, ((0, 0), (0, 0), (tokens.first_item, 0)))
         head = self.masked_head(encoding, slots.hidden, slots.all_ids, logits, allowed, 1.0)
@@ -166,10 +216,16 @@ class CausalNetwork(CopyingNetwork):
     ) -> tuple[Float[Array, "B R E"], Int[Array, "B X"], Float[Array, "B R X"]]:
         """Returns the encoder's user vector and seen items' logits, corrected by the decoder."""
         slots, count = encoding.extra, encoding.extra.ids.shape[1]
-        hidden = slots.hidden + self.copy_head.row_query(states)
+        correction = self.copy_head.row_query(states)
         logits = slots.logits[..., :count] + self.copy_head.slot_terms(states, slots)
         others = jnp.repeat(slots.logits[..., count:], states.shape[1], 1)
-        return hidden, slots.all_ids, jnp.concatenate([logits, others], -1)
+        ids, logits = slots.all_ids, jnp.concatenate([logits, others], -1)
+        if new := slots.counted:
+            ids = jnp.concatenate([ids, new.ids], -1)
+            logits = jnp.concatenate(
+                [logits, new.logits[:, None] + scores(correction, new.rows)], -1
+            )
+        return slots.hidden + correction, ids, logits
 
     def supervised_loss(self, batch: PackedBatch, inputs: LossInputs) -> Losses:
         """Returns the purchase loss at every position, and the decoder's loss at a few of them."""
@@ -204,7 +260,8 @@ class CausalNetwork(CopyingNetwork):
         place, window = jnp.asarray(batch.decoded), self.spec.config.encoder_slots
         recent = at_places(states, jnp.maximum(place[..., None] + jnp.arange(1 - window, 1), 0))
         own = Queries(place, at_places(queries.in_session, place), at_places(queries.now, place))
-        encoding = self.encoding_at(steps, recent, own, Dropout())
+        found = self.causal.predict(steps, recent[:, :, -1], own, Dropout())
+        encoding = self.encoding_at(steps, recent, own, found)
         targets = lax.collapse(jnp.asarray(batch.target), 0, 2)
         allowed = self.grammar(encoding).in_training(targets)
         decoded = self.decode(encoding, targets[:, None])[:, 0]

@@ -1,0 +1,64 @@
+"""Keeps an exported model's counts in step with its items, when items are added to it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Int
+
+from recpilot_jax.catalogue.category_counts import category_numbers
+from recpilot_jax.catalogue.reduced_vectors import Vectors, lookalikes
+from recpilot_jax.catalogue.text import Description
+from recpilot_jax.model.bundle import TABLE, Model, RawVectors
+from recpilot_jax.policy.count_tables import BY_TOKEN, COUNTS, NEIGHBOURS, STATISTICS, stored_name
+from recpilot_jax.policy.item_rows import POPULARITY
+from recpilot_jax.policy.tokens import PAD
+
+_BEST_SELLERS = f"{COUNTS}/best_sellers"
+_TOKEN_COLUMNS = {"neighbours": slice(NEIGHBOURS), "lookalikes": slice(None)}
+
+
+def renumbered_counts(
+    weights: dict[str, np.ndarray], earlier: Int[np.ndarray, "tokens"]
+) -> dict[str, np.ndarray]:
+    """Returns the counts for new token numbers, given each one's `earlier` number or else PAD.
+
+    A new item has no counts, and takes the popularity that its embedding in `weights` has.
+    """
+    now = np.zeros(len(earlier), np.float32)
+    now[earlier[earlier != PAD]] = np.flatnonzero(earlier != PAD)
+    tables = {name: x[earlier] for name, x in weights.items() if BY_TOKEN in name}
+    for name, columns in _TOKEN_COLUMNS.items():
+        if (table := tables.get(stored_name(name))) is not None:
+            table[:, columns] = now[table[:, columns].astype(int)]
+    new = 1 + np.flatnonzero(earlier[1:] == PAD)
+    popularity = weights[TABLE][new, POPULARITY]
+    tables[stored_name("statistics")][new, STATISTICS.index("popularity")] = popularity
+    return tables | {_BEST_SELLERS: now[weights[_BEST_SELLERS].astype(int)]}
+
+
+def reduced_vectors(model: Model, ids: Sequence[str], vectors: RawVectors) -> Vectors | None:
+    """Returns items' vectors as the model's counts hold them, or None if those hold none."""
+    if model.projection is None:
+        return None
+    none = np.zeros_like(model.projection.mean)
+    own = [vectors.get(item, none) for item in ids]
+    return model.projection.reduced(np.reshape(own, (len(ids), len(none))))
+
+
+def with_described_counts(
+    model: Model, texts: Mapping[str, Description], vectors: RawVectors
+) -> Model:
+    """Gives the model's items in `texts` their categories and vectors, and renews lookalikes."""
+    if (about := model.card.counts) is None:
+        return model
+    tokens = dict(enumerate(model.item_ids, model.card.tokens.first_item))
+    tokens = {token: item for token, item in tokens.items() if item in texts}
+    rows, fields = list(tokens), (texts[item] for item in tokens.values())
+    tables = {"statistics": model.weights[stored_name("statistics")].copy()}
+    categories = category_numbers(about, [{} if isinstance(x, str) else x for x in fields])
+    tables["statistics"][rows, STATISTICS.index("category")] = categories
+    if (reduced := reduced_vectors(model, list(tokens.values()), vectors)) is not None:
+        tables["vectors"] = every = model.weights[stored_name("vectors")].copy()
+        every[rows] = reduced
+        tables["lookalikes"] = lookalikes(every, np.ones(len(every), bool)).astype(np.float32)
+    return model._replace(weights=model.weights | {stored_name(x): tables[x] for x in tables})
