@@ -228,7 +228,7 @@ class Recommender:
         return predictor.records.path_to(query, number)
 
     def similar(self, item: Id, k: int = 10, **filters: Unpack[ItemKeywords]) -> list[Json]:
-        """Finds substitutes for an item, by their catalogue text and their embeddings.
+        """Finds substitutes for an item, by their pretrained vectors or text, and embeddings.
 
         Args:
             item: The id of an item that the model knows.

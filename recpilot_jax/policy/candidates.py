@@ -9,7 +9,7 @@ from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.kernels.top_k import Ranking, likeliest, top_k
 from recpilot_jax.policy.batch import AnyHistory, OrderedHistory
 from recpilot_jax.policy.config import CandidateConfig
-from recpilot_jax.policy.counted_logits import SHORTLIST_NEW, SHORTLIST_OWN, best_of, with_features
+from recpilot_jax.policy.counted_logits import SHORTLIST_NEW, SHORTLIST_OWN, best_of, features_of
 from recpilot_jax.policy.covisitation import with_covisits
 from recpilot_jax.policy.grammar import Prefixes
 from recpilot_jax.policy.networks.base import Network
@@ -43,7 +43,7 @@ def shortlists(spec: PolicySpec, params: Params, history: OrderedHistory) -> tup
     head = network.dot_product_head(listed.hidden, listed.ids, only_new)
     scores, ids = by_purchase_head(spec, head, SHORTLIST_NEW)
     ids = jnp.where((scores > MASKED / 2) & (ids >= spec.tokens.first_item), ids, -1)
-    return *with_features(listed, ids, network.embed(ids)), *best_of(own, of_own, SHORTLIST_OWN)
+    return ids, features_of(listed, ids, network.embed(ids)), *best_of(own, of_own, SHORTLIST_OWN)
 
 
 def explore(

@@ -78,7 +78,7 @@ class CandidateConfig:
     scoring: Literal["intent", "mean", "trajectory"] = "intent"
     """`intent` ranks by predicted purchase probability, and the others by sampled sessions."""
     follower_weight: float | None = None
-    """The weight of co-visitation counts in ranking scores. None chooses it on validation."""
+    """The weight of a co-visitation bonus in lists. None fits the counts' weights on validation."""
 
     def __post_init__(self) -> None:
         require_positive(self, "samples", "temperature", "k")

@@ -5,6 +5,8 @@ the best sellers.
 """
 
 import itertools
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -50,7 +52,17 @@ class Block(NamedTuple):
     """Distinct candidate tokens with their features. An unused slot has the token -1."""
 
     ids: Int[Array, "B X"]
-    features: Float[Array, "B X F"]
+    parts: tuple[Float[Array, "B X _"], ...]
+    """The features in groups of columns. Joining the groups would take longer than scoring them."""
+
+    @property
+    def features(self) -> Float[Array, "B X F"]:
+        return jnp.concatenate(self.parts, -1)
+
+    def logits(self, weights: Float[Array, "B F"]) -> Float[Array, "B X"]:
+        edges = np.cumsum([part.shape[-1] for part in self.parts])
+        terms = zip(self.parts, jnp.split(weights, edges[:-1], -1), strict=True)
+        return reduce(add, (jnp.einsum("bxf,bf->bx", *x, precision="highest") for x in terms))
 
 
 class Candidates(NamedTuple):
@@ -61,8 +73,8 @@ class Candidates(NamedTuple):
 
     def logits(self, weights: Float[Array, "B W"]) -> tuple[Array, Array]:
         """Returns the weighted sums of the features of the new items, and of the users' own."""
-        of_new, of_own = jnp.split(weights[:, None], [len(FEATURES)], -1)
-        return (self.new.features * of_new).sum(-1), (self.own.features * of_own).sum(-1)
+        of_new, of_own = jnp.split(weights, [len(FEATURES)], -1)
+        return self.new.logits(of_new), self.own.logits(of_own)
 
 
 def find_candidates(
@@ -107,13 +119,12 @@ def find_candidates(
         by_category = at_places(of_all, numbers)
     ones = jnp.ones((*ids.shape, 1))
     parts = 0 * ones, statistics[..., : len(ITEM_FEATURES)], ones, pairs, likeness, by_category
-    features = jnp.concatenate(parts, -1)
 
     events = _faded_events(history, tokens, jnp.maximum(back, 0))
     events = jnp.log1p(OWN_GAIN * _summed(events, slot[:, new:] - new, own.shape[1]))
     return Candidates(
-        Block(ids[:, :new], features[:, :new]),
-        Block(ids[:, new:], jnp.concatenate([features[:, new:], events], -1)),
+        Block(ids[:, :new], tuple(part[:, :new] for part in parts)),
+        Block(ids[:, new:], (*(part[:, new:] for part in parts), events)),
     )
 
 

@@ -50,7 +50,7 @@ def counted_logits(
     network = jnp.where(ids >= 0, jnp.concatenate([of_new, of_own], 1), MASKED)
     mass = jax.nn.logsumexp(network, 1, keepdims=True)
     found = Candidates._make(
-        block._replace(features=jnp.concatenate([own[..., None], block.features[..., 1:]], -1))
+        block._replace(parts=(own[..., None], *block.parts[1:]))
         for block, own in zip(found, (of_new - mass, jnp.maximum(of_own - mass, -1e3)), strict=True)
     )
     scale = weights[:, NETWORK, None]
@@ -58,22 +58,22 @@ def counted_logits(
     return CountedLogits(found, ids, logits, (scale * hidden).astype(hidden.dtype), hidden, mass)
 
 
-def best_of(block: Block, logits: Float[Array, "B X"], count: int) -> Block:
-    """Returns the `count` candidates of a block that have the highest logits, best first."""
+def best_of(block: Block, logits: Float[Array, "B X"], count: int) -> tuple[Array, Array]:
+    """Returns the tokens and features of the `count` candidates with the highest logits."""
     logits = jnp.where(block.ids >= 0, logits, MASKED)
     places = lax.top_k(logits, min(count, logits.shape[1]))[1]
-    return Block(at_places(block.ids, places), at_places(block.features, places))
+    return at_places(block.ids, places), at_places(block.features, places)
 
 
-def with_features(
+def features_of(
     counted: CountedLogits,
     ids: Int[Array, "B K"],
     rows: Float[Array, "B K E"],
-) -> Block:
+) -> Float[Array, "B K F"]:
     """Returns the features of new items, candidates or not, whose embeddings are `rows`."""
     new, features = counted.candidates.new, jnp.zeros((*ids.shape, len(FEATURES)))
     logits = (rows * counted.network_hidden[:, None]).sum(-1, dtype=jnp.float32)
     features = features.at[..., NETWORK].set(logits - counted.network_mass)
     is_same = ids[..., None] == new.ids[:, None]
     of_candidates = at_places(new.features, is_same.argmax(-1))
-    return Block(ids, jnp.where(is_same.any(-1, keepdims=True), of_candidates, features))
+    return jnp.where(is_same.any(-1, keepdims=True), of_candidates, features)

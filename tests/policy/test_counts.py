@@ -107,7 +107,7 @@ def test_each_candidate_is_listed_once_with_the_features_of_their_definitions():
         new_ids, own_ids = (np.asarray(block.ids[row]) for block in found)
         assert sorted(own_ids[own_ids >= 0]) == sorted(own)
         assert sorted(new_ids[new_ids >= 0]) == sorted(expected.keys() - own)
-        for ids, values in jax.device_get(found):
+        for ids, values in jax.device_get([(block.ids, block.features) for block in found]):
             listed, width = ids[row] >= 0, values.shape[-1]
             plain = [[expected[item][x] for x in names[:width]] for item in ids[row, listed]]
             np.testing.assert_allclose(values[row, listed], plain, 1e-4, 1e-4)

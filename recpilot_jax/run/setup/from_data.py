@@ -31,10 +31,10 @@ LEAST_BROWSING_WEIGHT = 0.05
 FULL_TABLE_RATE, USERS_FOR_FULL_RATE = 2.0, 8000
 """The item embeddings' relative learning rate, which falls with fewer users, lest they memorise.
 
-At 5, noise and decay wore away the counted initial embeddings faster than training replaced them.
+At 5, noise and decay wear away the counted embeddings faster than training replaces them.
 """
 TABLE_DECAY_FOR_AN_EPOCH = 60.0
-"""At the full learning rate, this decay shrinks count-initialised embeddings by a sixth an epoch."""
+"""At the full learning rate, this decay shrinks counted embeddings by a sixth an epoch."""
 RANDOM_TABLE = {"table_rate": 5.0, "table_decay": 0.1}
 """The learning rate factor and decay of random embeddings, tuned on Amazon Beauty's validation."""
 VALIDATIONS, LONGEST_INTERVAL, LEAST_PATIENCE = 8, 2000, 6
