@@ -7,6 +7,7 @@ from scipy import sparse
 from recpilot_jax.catalogue.cooccurrence import cooccurrence
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 
 HALF_LIVES = (1, 3, 10, 30, 90, np.inf)
 """The half-lives of the decayed counts, in days."""
@@ -40,7 +41,7 @@ class Statistics:
         self.columns = np.column_stack([totals / totals.sum(0), *rates])
         self.best_sellers = np.argsort(-sales, kind="stable")[:POPULAR]
 
-        together = cooccurrence(dataset, sessions)
+        together = cooccurrence(dataset, sessions, Hyperparameters.cooccurrence_reach)
         scale = sparse.diags_array((together.sum(0) + 20) ** -0.5)
         self.cosines = (scale @ together @ scale).tocsr()
         self.cosines.resize(size, size)

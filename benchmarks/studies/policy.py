@@ -30,6 +30,21 @@ def configured(flags: list[str]) -> RunConfig:
     return gin_settings(parse_with_gin_flags(argparse.ArgumentParser(), flags), "grpo.gin").config()
 
 
+def trained(
+    dataset: Dataset, flags: list[str], folder: Path, every_scoring: bool = False
+) -> tuple[Run, Evaluator, Trainer]:
+    """Trains whatever is left of the run in the folder, and neither tests nor exports it."""
+    with create_or_resume(folder, dataset, configured(flags)) as (run, _):
+        kernels = run.kernels or choose_kernels(folder, run.config, run.spec)[0]
+        run = dataclasses.replace(run, kernels=kernels)
+        evaluator = Evaluator(run, every_scoring)
+        with TrainingDisplay(make_console()) as display:
+            trainer = Trainer(run, evaluator, display)
+            if not trainer.train():
+                raise SystemExit(STOPPED)
+    return run, evaluator, trainer
+
+
 def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | None = None) -> None:
     """Trains in the folder, and leaves `FOLDER.json`. It goes on from a supervised run `after`."""
     if (result := folder.with_suffix(".json")).exists():
@@ -39,14 +54,7 @@ def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | N
     if after and not folder.exists():
         shutil.copytree(after, folder)
     began = time.monotonic()
-    with create_or_resume(folder, dataset, configured(flags)) as (run, _):
-        kernels = run.kernels or choose_kernels(folder, run.config, run.spec)[0]
-        run = dataclasses.replace(run, kernels=kernels)
-        evaluator = Evaluator(run, every_scoring=True)
-        with TrainingDisplay(make_console()) as display:
-            trainer = Trainer(run, evaluator, display)
-            if not trainer.train():
-                raise SystemExit(STOPPED)
+    run, evaluator, trainer = trained(dataset, flags, folder, every_scoring=True)
     found = {"flags": flags, "seconds": round(time.monotonic() - began)}
     found |= {
         "validation": trainer.progress.best,

@@ -12,15 +12,12 @@ from recpilot_jax.data.reading.catalogue import Fields
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.policy.count_tables import DUE_DAYS, CountedCatalogue
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 
 MOST_CATEGORIES = 1023
 """If a catalogue has more categories than this, only those with the most items are counted."""
 MOST_SESSIONS, LOOK_BACK = 10_000, 512
 """Lifts are counted over at most this many training sessions, and the last steps before each."""
-LATEST_STEPS = 3
-"""A purchase follows the categories of this many steps before its session."""
-PSEUDO_COUNT = 3.0
-"""This is added to a lift's real and expected counts, so that a rare case has a lift near 0."""
 
 
 def catalogue_categories(listed: Fields) -> CountedCatalogue:
@@ -43,7 +40,7 @@ def category_numbers(
 
 
 def category_lifts(
-    dataset: Dataset, category: Int[np.ndarray, "items"], size: int
+    dataset: Dataset, category: Int[np.ndarray, "items"], size: int, hyper: Hyperparameters
 ) -> tuple[Float[np.ndarray, "size size"], Float[np.ndarray, "size ranges"]]:
     """Returns the tables `follows` and `due` of `Counts`, from the training sessions that buy."""
     timeline, sessions = dataset.timeline, dataset.training_sessions(browsing=False)
@@ -56,7 +53,7 @@ def category_lifts(
     expected = np.outer(bought.sum(1), bought.sum(0) / max(bought.sum(), 1))
 
     start, end = dataset.history_span(sessions)[0], dataset.span(sessions)[0]
-    row, step = spread(np.maximum(start, end - LATEST_STEPS), end)
+    row, step = spread(np.maximum(start, end - hyper.category_steps), end)
     places = category[timeline.item[step]], row
     before = sparse.csr_array((np.ones(len(row), bool), places), (size, len(sessions)))
 
@@ -70,6 +67,7 @@ def category_lifts(
         return np.stack([values.sum(0, where=since == x) for x in range(1 + len(DUE_DAYS))], 1)
 
     def lift(real: np.ndarray, usual: np.ndarray) -> np.ndarray:
-        return np.log((real + PSEUDO_COUNT) / (usual + PSEUDO_COUNT), dtype=np.float32)
+        prior = hyper.category_pseudo_count
+        return np.log((real + prior) / (usual + prior), dtype=np.float32)
 
     return lift(before @ bought, before @ expected), lift(by_range(bought), by_range(expected))

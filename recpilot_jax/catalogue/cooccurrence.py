@@ -9,8 +9,6 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Column, Rows
 from recpilot_jax.policy import covisitation
 
-REACH = 16
-"""The co-occurrence window, in a user's events on vocabulary items. It crosses sessions."""
 MOST_PAIRS = 24_000_000
 """The co-occurrence window shrinks for a long log, so that at most this many item pairs count."""
 MOST_STEPS = MOST_PAIRS // covisitation.REACH
@@ -26,12 +24,13 @@ def sampled_users(dataset: Dataset, random: np.random.Generator) -> Bool[np.ndar
     return random.random(dataset.user[-1] + 1) < MOST_STEPS / len(dataset.timeline.known)
 
 
-def cooccurrence(dataset: Dataset, sessions: Rows) -> sparse.csr_array:
+def cooccurrence(dataset: Dataset, sessions: Rows, reach: int) -> sparse.csr_array:
     """Returns symmetric [items, items] co-occurrences. Two events d apart add 1 / sqrt(d).
 
-    `sessions` are the indices of the sessions to count over, and must be sorted.
+    `sessions` are the indices of the sessions to count over, and must be sorted. `reach` is the
+    window in a user's events on vocabulary items, which crosses sessions.
     """
-    reach = min(MOST_PAIRS // min(len(dataset.timeline.known), MOST_STEPS), REACH)
+    reach = min(MOST_PAIRS // min(len(dataset.timeline.known), MOST_STEPS), reach)
     user, item = _steps(dataset, sessions)
     weights = np.arange(1, reach + 1) ** -0.5
     pairs = item_pairs(user, item, np.ones(len(item), bool), weights, dataset.tokens.num_items)

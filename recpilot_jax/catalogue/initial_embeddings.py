@@ -17,15 +17,9 @@ from recpilot_jax.catalogue.text import PieceRegression
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import Rows, run_starts
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.item_rows import LOG_TOTAL, STATISTICS, ItemRows
 
-WEAKEST_AXIS = 0.1
-"""The floor on the item similarity matrix's eigenvalues, as a share of the largest one kept.
-
-A small catalogue has eigenvalues near zero, and dividing by those would amplify noise.
-"""
-PSEUDO_COUNT = 5
-"""The smoothing of item statistics: counts from this many users weigh as much as the prior."""
 _Totals = Float[np.ndarray, "4 items"]
 """Four counts per item: users in the co-occurrence sample, all users, buyers, and purchases."""
 
@@ -49,21 +43,23 @@ class _Cosines:
 class FoldCounts:
     """Each user fold's co-occurrence counts, and the eigenbasis that turns them into embeddings."""
 
-    def __init__(self, dataset: Dataset, folds: int, width: int) -> None:
+    def __init__(self, dataset: Dataset, folds: int, width: int, hyper: Hyperparameters) -> None:
         items, random = dataset.tokens.num_items, np.random.default_rng(dataset.config.seed)
         by_fold = dataset.by_fold(dataset.sessions(Role.TRAIN), folds)
         sampled = sampled_users(dataset, random)
-        self._cooccurrences = [cooccurrence(dataset, x[sampled[dataset.user[x]]]) for x in by_fold]
+        self._cooccurrences = [
+            cooccurrence(dataset, x[sampled[dataset.user[x]]], hyper.cooccurrence_reach)
+            for x in by_fold
+        ]
         self._totals = np.array([_totals(dataset, some, sampled) for some in by_fold])
-        self._basis = _basis(
-            _Cosines(self._cooccurrences, items), items, width - STATISTICS, random
-        )
+        cosines, self._prior = _Cosines(self._cooccurrences, items), hyper.pseudo_count
+        self._basis = _basis(cosines, items, width - STATISTICS, hyper.weakest_axis, random)
 
     def embeddings(self, text: PieceRegression | None, left_out: int | None = None) -> ItemRows:
         """Returns item embeddings from the co-occurrences of all user folds except `left_out`."""
         kept = [fold for fold in range(len(self._cooccurrences)) if fold != left_out]
         cosines = _Cosines([self._cooccurrences[fold] for fold in kept], len(self._basis))
-        return _embeddings(cosines @ self._basis, self._totals[kept].sum(0), text)
+        return _embeddings(cosines @ self._basis, self._totals[kept].sum(0), text, self._prior)
 
 
 def _totals(dataset: Dataset, sessions: Rows, sampled: Bool[np.ndarray, "users"]) -> _Totals:
@@ -77,32 +73,37 @@ def _totals(dataset: Dataset, sessions: Rows, sampled: Bool[np.ndarray, "users"]
     return np.array([np.bincount(x % items, None, items) for x in counted])
 
 
-def _basis(cosines: _Cosines, items: int, width: int, random: np.random.Generator) -> ItemRows:
+def _basis(
+    cosines: _Cosines, items: int, width: int, floor: float, random: np.random.Generator
+) -> ItemRows:
     """Finds the item similarities' top eigenvectors, less the first, which is only popularity."""
     span = random.standard_normal((items, width + 17), np.float32)
     for _ in range(5):
         span = np.ascontiguousarray(linalg.qr(cosines @ span, mode="economic")[0])
     values, vectors = np.linalg.eigh(span.T @ (cosines @ span))
-    strength = np.maximum(np.abs(values), WEAKEST_AXIS * values[-2:][0])
+    # A small catalogue has eigenvalues near zero, and dividing by those would amplify noise.
+    strength = np.maximum(np.abs(values), floor * values[-2:][0])
     basis = (span @ vectors / np.sqrt(strength + 1e-6))[:, -2 : -2 - width : -1]
     return np.pad(basis, ((0, 0), (0, width - basis.shape[1])))
 
 
-def _embeddings(direction: ItemRows, totals: _Totals, text: PieceRegression | None) -> ItemRows:
+def _embeddings(
+    direction: ItemRows, totals: _Totals, text: PieceRegression | None, prior: float
+) -> ItemRows:
     sampled, users, buyers, sales = totals
     direction = direction / np.maximum(np.linalg.norm(direction, axis=1, keepdims=True), 1e-6)
-    trust = (sampled / (sampled + PSEUDO_COUNT)).astype(np.float32)[:, None]
+    trust = (sampled / (sampled + prior)).astype(np.float32)[:, None]
     assumed = text.bags @ text.fit(direction) if text else 0
     width = direction.shape[1] + STATISTICS
     direction = (trust * direction + (1 - trust) * assumed) * width**0.5
     popularity = np.log((users + 1) / (users + 1).sum()) + LOG_TOTAL
-    rates = 2 * _log_lift(sales, buyers), 2 * _log_lift(buyers, users)
+    rates = 2 * _log_lift(sales, buyers, prior), 2 * _log_lift(buyers, users, prior)
     return np.hstack([direction, np.stack([*rates, popularity], 1)], dtype=np.float32)
 
 
 def _log_lift(
-    successes: Float[np.ndarray, "items"], trials: Float[np.ndarray, "items"]
+    successes: Float[np.ndarray, "items"], trials: Float[np.ndarray, "items"], prior: float
 ) -> Float[np.ndarray, "items"]:
     """Returns log(each item's smoothed successes per trial / the whole catalogue's rate)."""
     usual = (successes.sum() + 1) / (trials.sum() + 1)
-    return np.log((successes / usual + PSEUDO_COUNT) / (trials + PSEUDO_COUNT))
+    return np.log((successes / usual + prior) / (trials + prior))

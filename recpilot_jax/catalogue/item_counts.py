@@ -24,12 +24,9 @@ from recpilot_jax.policy.count_tables import (
     CountedCatalogue,
     Counts,
 )
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.item_rows import LOG_TOTAL
 
-REACH = 10
-"""Two of a user's steps form a pair if they are at most this far apart. A huge log has less."""
-SHRINKAGE = 10.0
-"""This is added to an item's total of pairs in a cosine, so that a chance pair counts for less."""
 LATELY = {"lately": 1 / 8, "very_lately": 1 / 50}
 """The half-lives of an item's recent events and sales, as shares of the training period."""
 
@@ -40,6 +37,7 @@ class ItemCounts(NamedTuple):
     counts: Counts
     catalogue: CountedCatalogue
     projection: Projection | None
+    hyper: Hyperparameters
 
     @property
     def vectors(self) -> Vectors | None:
@@ -47,21 +45,23 @@ class ItemCounts(NamedTuple):
         return self.counts.token_counts.get("vectors")
 
 
-def count_items(dataset: Dataset) -> ItemCounts:
+def count_items(dataset: Dataset, hyper: Hyperparameters) -> ItemCounts:
     """Counts the training sessions, and no other."""
     dataset, first_item = dataset.in_order(), dataset.tokens.first_item
     listed, pretrained = dataset.catalogue(), dataset.vectors()
     about = catalogue_categories(listed)
     category = category_numbers(about, [listed.get(item, {}) for item in dataset.item_ids])
     users, totals = _totals(dataset)
-    neighbours, pairs = _neighbours(_pairs(dataset), first_item)
+    neighbours, pairs = _neighbours(
+        _pairs(dataset, hyper.pair_reach), first_item, hyper.pair_shrinkage
+    )
 
     statistics = {name: _lift(own, users) for name, own in (totals | {"pairs": pairs}).items()}
     in_vocabulary = np.arange(len(users)) < dataset.tokens.num_items
     statistics |= {
         "popularity": np.log((users + 1) / (users + 1)[in_vocabulary].sum()) + LOG_TOTAL,
         "is_rare": ~in_vocabulary,
-        "scale": (pairs + SHRINKAGE) ** -0.5,
+        "scale": (pairs + hyper.pair_shrinkage) ** -0.5,
         "category": category,
     }
     columns = np.stack([statistics[name] for name in STATISTICS], 1)
@@ -79,9 +79,9 @@ def count_items(dataset: Dataset) -> ItemCounts:
     best = np.lexsort((-users, -totals["sales"]))[:BEST_SELLERS]
     best_sellers = np.zeros(BEST_SELLERS, np.float32)
     best_sellers[: len(best)] = (best + first_item) * (users[best] > 0)
-    lifts = category_lifts(dataset, category, 1 + len(about.categories))
+    lifts = category_lifts(dataset, category, 1 + len(about.categories), hyper)
     counts = Counts(by_token, best_sellers, *lifts, np.zeros((2, len(WEIGHTS)), np.float32))
-    return ItemCounts(counts, about, projection)
+    return ItemCounts(counts, about, projection, hyper)
 
 
 def _by_token(by_item: np.ndarray, first_item: int) -> np.ndarray:
@@ -117,7 +117,7 @@ def _lift(totals: Float[np.ndarray, "items"], users: Float[np.ndarray, "items"])
     return np.log((totals + 1) / (users * totals.sum() / users.sum() + 1))
 
 
-def _pairs(dataset: Dataset) -> sparse.csr_array:
+def _pairs(dataset: Dataset, reach: int) -> sparse.csr_array:
     """Counts [earlier item, later item] pairs. Two steps d apart add 1 / sqrt(d).
 
     Consecutive steps on one item, such as a click and a cart, are one step here.
@@ -128,17 +128,17 @@ def _pairs(dataset: Dataset) -> sparse.csr_array:
     row, step = spread(*dataset.span(sessions))
     user, item = dataset.user[sessions[row]], dataset.timeline.item[step]
     user, item = (x[run_starts(user) | run_starts(item)] for x in (user, item))
-    weights = np.arange(1, 1 + np.clip(MOST_PAIRS // max(len(item), 1), 1, REACH)) ** -0.5
+    weights = np.arange(1, 1 + np.clip(MOST_PAIRS // max(len(item), 1), 1, reach)) ** -0.5
     return item_pairs(user, item, np.ones(len(item), bool), weights, len(dataset.item_ids))
 
 
 def _neighbours(
-    pairs: sparse.csr_array, first_item: int
+    pairs: sparse.csr_array, first_item: int, shrinkage: float
 ) -> tuple[Float[np.ndarray, "items 3K"], Float[np.ndarray, "items"]]:
     """Returns each item's nearest items by cosine with their counts, and its total of pairs."""
     both = (pairs + pairs.T * np.complex64(1j)).tocsr()  # The imaginary part counts backwards.
     totals, items = pairs.sum(0) + pairs.sum(1), pairs.shape[0]
-    cosines = (both.data.real + both.data.imag) * ((totals + SHRINKAGE) ** -0.5)[both.indices]
+    cosines = (both.data.real + both.data.imag) * ((totals + shrinkage) ** -0.5)[both.indices]
     row = np.repeat(np.arange(items), np.diff(both.indptr))
     place = np.arange(both.nnz) - both.indptr[row]
 

@@ -20,6 +20,7 @@ from recpilot_jax.evaluation.item_models import MOST_NEIGHBOURS, ItemKnn, ease_w
 from recpilot_jax.evaluation.metrics import DEPTH
 from recpilot_jax.evaluation.protocol import Ranked
 from recpilot_jax.policy.counted_logits import SHORTLIST_NEW
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 
 NAMES = ("counting", "recent", "item_knn", "ease", "popularity")
 IN_SESSION_NAMES = ("counting", "latest", "recent")
@@ -46,7 +47,9 @@ class Baselines:
         counted: ItemCounts | None = None,
     ) -> None:
         """`counted` are the dataset's counts, if they have been made already."""
-        self.counting = functools.cache(lambda: Counting(counted or count_items(dataset)))
+        self.counting = functools.cache(
+            lambda: Counting(counted or count_items(dataset, Hyperparameters()))
+        )
         self._dataset, timeline, items = dataset, dataset.timeline, len(dataset.item_ids)
         known, self._sales, parts = dataset.tokens.num_items, np.zeros(items), []
         for sessions in dataset.in_parts(dataset.sessions(Role.TRAIN)):

@@ -27,6 +27,7 @@ from recpilot_jax.policy.count_features import (
 )
 from recpilot_jax.policy.count_tables import Counts
 from recpilot_jax.policy.counted_logits import SHORTLIST_NEW, SHORTLIST_OWN, best_of
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.tokens import Tokens
 
 BASELINE_FEATURES = "popularity", "sales", "events", *PAIR_FEATURES, *VECTOR_FEATURES, *OWN_FEATURES
@@ -66,7 +67,7 @@ class Counting:
 
     def __init__(self, counted: ItemCounts) -> None:
         self._device = jax.local_devices(backend="cpu")[0]
-        self._counts = jax.device_put(counted.counts, self._device)
+        self._counts, self._hyper = jax.device_put(counted.counts, self._device), counted.hyper
 
     def fit(self, users: Sequence[HeldOut], spread: Float[np.ndarray, "W P"]) -> Weights:
         """Fits the weights to held-out users. A round shortlists by the last one's weights."""
@@ -97,7 +98,8 @@ class Counting:
         dataset = dataset.in_order()
         start, end = dataset.history_span(sessions)
         length = next((x for x in LENGTHS if x > (end - start).max()), LENGTHS[-1])
-        program = _program(dataset.tokens, max(depth, SHORTLIST_NEW), max(depth, SHORTLIST_OWN))
+        sizes = max(depth, SHORTLIST_NEW), max(depth, SHORTLIST_OWN)
+        program = _program(dataset.tokens, self._hyper, *sizes)
         counts = self._counts._replace(weights=jax.device_put(weights, self._device))
         padded = np.pad(sessions, (0, -len(sessions) % USERS_AT_ONCE), "edge")
         parts = [
@@ -110,9 +112,11 @@ class Counting:
 
 
 @functools.lru_cache(8)
-def _program(tokens: Tokens, new: int, own: int) -> Callable[..., tuple[jax.Array, ...]]:
+def _program(
+    tokens: Tokens, hyper: Hyperparameters, new: int, own: int
+) -> Callable[..., tuple[jax.Array, ...]]:
     def shortlists(counts: Counts, history: OrderedHistory) -> tuple[jax.Array, ...]:
-        found = find_candidates(counts, history, tokens, Shards())
+        found = find_candidates(counts, history, tokens, Shards(), hyper)
         of_new, of_own = found.logits(jnp.asarray(counts.weights)[history.in_session])
         best = *best_of(found.new, of_new, new), *best_of(found.own, of_own, own)
         return *best, jnp.asarray(history.in_session) > 0

@@ -13,7 +13,7 @@ from recpilot_jax.data.timeline import Column
 from recpilot_jax.model.bundle import Bundle
 from recpilot_jax.model.item_index import Items
 from recpilot_jax.model.related import RelatedItems
-from recpilot_jax.policy.count_features import MEANS, SOURCES
+from recpilot_jax.policy.count_features import SOURCES
 from recpilot_jax.policy.item_rows import POPULARITY
 
 LEAST_COSINE = 0.5
@@ -90,7 +90,8 @@ class Reasons:
 
     def _counted_near(self, item: int, latest: Items) -> int | None:
         counts = self._related.pair_counts(latest, item)
-        faded = counts * (counts >= LEAST_PAIRS) * MEANS["fast"] ** np.arange(len(latest))
+        decay = self._card.policy.hyper.mean_decays[0]
+        faded = counts * (counts >= LEAST_PAIRS) * decay ** np.arange(len(latest))
         return int(latest[faded.argmax()]) if faded.any() else None
 
     def _embedded_near(self, item: int, latest: Items) -> int | None:

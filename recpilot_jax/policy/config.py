@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.kernels.top_p import MIN_TOP_P
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.networks.traits import BUILT_IN, Traits
 
 
@@ -40,6 +41,8 @@ class PolicyConfig:
         default_factory=dict, hash=False
     )
     """Further settings for a network of the user's own. No built-in network has any."""
+    hyper: Hyperparameters = dataclasses.field(default_factory=Hyperparameters, repr=False)
+    """The default network's hand-set weights and scales, which gin sets by their class's name."""
     traits: Traits = dataclasses.field(default_factory=Traits, repr=False)
     """The network's capabilities, copied so that reading them imports no code. Not set by gin."""
 

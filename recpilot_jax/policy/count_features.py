@@ -17,15 +17,13 @@ from jaxtyping import Array, Float, Int
 from recpilot_jax.kernels.shards import Shards
 from recpilot_jax.policy.batch import OrderedHistory, at_places
 from recpilot_jax.policy.count_tables import DUE_DAYS, ITEM_FEATURES, STATISTICS, Counts
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.tokens import Tokens
 
 SOURCES, SOURCE_STEPS, LOOKALIKE_SOURCES = 10, 32, 4
 """Neighbours are read for the latest 10 items of the last 32 steps, and lookalikes for 4."""
-MEANS = {"last": 0.0, "fast": 0.7, "slow": 0.97}
-"""Three means over those items, each with the factor by which an item's weight falls in turn."""
-PAIR_GAINS = np.array([1, 3, 10], np.float32)
-"""Each mean of pair counts is scaled by this before its logarithm, as a wider one is smaller."""
-COSINE_GAIN, OWN_GAIN = 100.0, 10.0
+MEANS = "last", "fast", "slow"
+"""Three means over those items, of which the first is the last item alone."""
 HALF_LIVES = {"half_day": 0.5, "3_days": 3.0, "30_days": 30.0}
 ACTIONS = "purchase", "cart", "favorite", "click"
 """The actions that are counted apart, by place from the funnel's end. The last has any more."""
@@ -78,7 +76,7 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(
-    counts: Counts, history: OrderedHistory, tokens: Tokens, shards: Shards
+    counts: Counts, history: OrderedHistory, tokens: Tokens, shards: Shards, hyper: Hyperparameters
 ) -> Candidates:
     """Returns each history's candidates. Their feature `network` is 0."""
 
@@ -91,7 +89,7 @@ def find_candidates(
 
     own, has_vectors = as_items(jnp.asarray(history.tokens)), "vectors" in counts.token_counts
     back = (jnp.asarray(history.tokens) > 0).sum(1, keepdims=True) - 1 - jnp.arange(own.shape[1])
-    sources, shares = _sources(own, back[:, :1])
+    sources, shares = _sources(own, back[:, :1], hyper.mean_decays)
     neighbours, after, before = jnp.split(take("neighbours", sources), 3, -1)
     others = [neighbours, jnp.tile(counts.best_sellers, (len(own), 1))]
     if has_vectors:
@@ -105,7 +103,7 @@ def find_candidates(
     kinds = jnp.stack([after, before, (after + before) * of_sources[..., scale, None]], -1)
     pairs = lax.collapse(kinds[..., None] * shares[:, :, None, None], 3)
     pairs = _summed(lax.collapse(pairs, 1, 3), slot[:, : neighbours[0].size], listed.shape[1])
-    gains = np.concatenate([PAIR_GAINS, PAIR_GAINS, [COSINE_GAIN] * len(MEANS)], dtype=np.float32)
+    gains = np.array([*hyper.pair_gains * 2, *[hyper.cosine_gain] * len(MEANS)], np.float32)
     is_cosine = np.arange(len(gains)) >= 2 * len(MEANS)
     pairs = jnp.log1p(pairs * gains * jnp.where(is_cosine, statistics[..., scale, None], 1))
 
@@ -121,7 +119,7 @@ def find_candidates(
     parts = 0 * ones, statistics[..., : len(ITEM_FEATURES)], ones, pairs, likeness, by_category
 
     events = _faded_events(history, tokens, jnp.maximum(back, 0))
-    events = jnp.log1p(OWN_GAIN * _summed(events, slot[:, new:] - new, own.shape[1]))
+    events = jnp.log1p(hyper.own_gain * _summed(events, slot[:, new:] - new, own.shape[1]))
     return Candidates(
         Block(ids[:, :new], tuple(part[:, :new] for part in parts)),
         Block(ids[:, new:], (*(part[:, new:] for part in parts), events)),
@@ -129,7 +127,7 @@ def find_candidates(
 
 
 def _sources(
-    own: Int[Array, "B L"], last: Int[Array, "B 1"]
+    own: Int[Array, "B L"], last: Int[Array, "B 1"], decays: tuple[float, float]
 ) -> tuple[Int[Array, "B S"], Float[Array, "B S 3"]]:
     """Returns a history's latest distinct items, and each one's share of the three `MEANS`."""
     places = last - jnp.arange(SOURCE_STEPS)
@@ -138,7 +136,7 @@ def _sources(
     is_latest = (items >= 0) & ~comes_later.any(-1)
     is_chosen = is_latest[:, None] & (is_latest.cumsum(1)[:, None] == 1 + np.c_[:SOURCES])
     sources = jnp.where(is_chosen, items[:, None], -1).max(-1)
-    shares = (sources >= 0)[..., None] * np.float32([*MEANS.values()] ** np.c_[:SOURCES])
+    shares = (sources >= 0)[..., None] * np.float32([0, *decays] ** np.c_[:SOURCES])
     return sources, shares / jnp.maximum(shares.sum(1, keepdims=True), 1)
 
 

@@ -9,6 +9,7 @@ from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.evaluation.config import EvaluationConfig
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.run.setup.from_data import DENSE_TABLE, suited_batch_sizes, suited_settings
 
 PARTS: dict[str, type] = {
@@ -18,7 +19,9 @@ PARTS: dict[str, type] = {
     "grpo": GrpoConfig,
     "candidates": CandidateConfig,
     "evaluation": EvaluationConfig,
+    "hyper": Hyperparameters,
 }
+"""The config classes by their field's name: in `RunConfig`, or for `hyper` in `PolicyConfig`."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -85,7 +85,7 @@ class Run:
     @property
     def counted(self) -> ItemCounts:
         """The counts of the training sessions."""
-        return self.counts.of(self.dataset)
+        return self.counts.of(self.dataset, self.config.policy.hyper)
 
     @functools.cached_property
     def covisits(self) -> Float[np.ndarray, "V 2K"]:

@@ -6,12 +6,13 @@ import pytest
 from recpilot_jax.catalogue import cooccurrence
 from recpilot_jax.catalogue.initial_embeddings import FoldCounts
 from recpilot_jax.data.split import Role
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.item_rows import DIRECTION, LOG_TOTAL, POPULARITY
 from tests.fixtures import DAY
 
 
 def initial_embeddings(dataset, folds, width, text):
-    counted = FoldCounts(dataset, folds, width)
+    counted = FoldCounts(dataset, folds, width, Hyperparameters())
     return counted.embeddings(text), (counted.embeddings(text, fold) for fold in range(folds))
 
 

@@ -8,14 +8,17 @@ import numpy as np
 import pytest
 
 from recpilot_jax.catalogue import reduced_vectors
-from recpilot_jax.catalogue.item_counts import REACH, SHRINKAGE, count_items
+from recpilot_jax.catalogue.item_counts import count_items
 from recpilot_jax.catalogue.reduced_vectors import Projection, lookalikes
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.prepare import Source, prepare
 from recpilot_jax.data.split import Role
 from recpilot_jax.policy.count_features import WEIGHTS
 from recpilot_jax.policy.count_tables import DUE_DAYS, LOOKALIKES, NEIGHBOURS, STATISTICS
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from tests.fixtures import DAY, FIRST_ITEM
+
+HYPER = Hyperparameters()
 
 
 def scrambled(dataset, is_kept):
@@ -32,7 +35,9 @@ def scrambled(dataset, is_kept):
 
 
 def assert_same_counts(dataset, other):
-    jax.tree.map(np.testing.assert_array_equal, *(count_items(x).counts for x in (dataset, other)))
+    jax.tree.map(
+        np.testing.assert_array_equal, *(count_items(x, HYPER).counts for x in (dataset, other))
+    )
 
 
 @pytest.fixture(scope="module", params=["time", "last_purchase"])
@@ -42,7 +47,7 @@ def described(request, shop_with_vectors, tmp_path_factory):
 
 
 def test_no_table_holds_an_event_of_a_held_out_session(described):
-    counted = count_items(described)
+    counted = count_items(described, HYPER)
     tokens = FIRST_ITEM + len(described.item_ids)
     shapes = counted.catalogue.shapes(tokens, len(WEIGHTS))
     assert jax.tree.map(np.shape, counted.counts._asdict()) == jax.tree.map(np.shape, shapes)
@@ -70,17 +75,20 @@ def test_an_item_keeps_its_nearest_by_cosine_with_their_counts_each_way(prepared
     for walk in walks:
         walk = [str(x) for x, before in zip(walk, [None, *walk], strict=False) if x != before]
         for place, item in enumerate(walk):
-            for distance, later in enumerate(walk[place + 1 : place + 1 + REACH], 1):
+            for distance, later in enumerate(walk[place + 1 : place + 1 + HYPER.pair_reach], 1):
                 weight = (later != item) * distance**-0.5
                 after[item, later] += weight
                 totals.update({item: weight})
                 totals.update({later: weight})
-    tables, rare = count_items(dataset).counts.token_counts, dataset.item_ids[-1]
+    tables, rare = count_items(dataset, HYPER).counts.token_counts, dataset.item_ids[-1]
     tokens, forwards, backwards = tables["neighbours"][-1].reshape(3, -1)
     near = [dataset.item_ids[int(token) - FIRST_ITEM] for token in tokens]
     assert forwards == pytest.approx([after[rare, x] for x in near], 1e-5)
     assert backwards == pytest.approx([after[x, rare] for x in near], 1e-5)
-    cosine = {x: (after[rare, x] + after[x, rare]) / (totals[x] + SHRINKAGE) ** 0.5 for x in totals}
+    cosine = {
+        x: (after[rare, x] + after[x, rare]) / (totals[x] + HYPER.pair_shrinkage) ** 0.5
+        for x in totals
+    }
     best = sorted(cosine.values(), reverse=True)[:NEIGHBOURS]
     assert [cosine[x] for x in near] == pytest.approx(best, 2e-3)
     assert tables["statistics"][-1, STATISTICS.index("is_rare")] == 1
@@ -100,7 +108,9 @@ def test_milk_is_due_again_and_a_dishwasher_is_not(tmp_path):
     for name, lines in ("log.csv", rows), ("items.csv", items):
         (tmp_path / name).write_text("\n".join(lines) + "\n")
     source = Source(tmp_path / "log.csv", catalogue=tmp_path / "items.csv")
-    counts, about, _ = count_items(prepare(source, tmp_path / "data", DataConfig(holds_out=False)))
+    counts, about, *_ = count_items(
+        prepare(source, tmp_path / "data", DataConfig(holds_out=False)), HYPER
+    )
     _, milk, dishwasher, tablets = (1 + about.categories.index(kind) for kind in kinds)
     just_bought, week_ago = (1 + DUE_DAYS.index(days) for days in (0, 7))
     assert counts.due[milk, just_bought] < -1 and counts.due[milk, week_ago] > 0.5

@@ -6,6 +6,9 @@ from workloads import PAPER_GRPO, PAPER_NETWORK
 
 from recpilot_jax import RecPilotError
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
+from recpilot_jax.policy.hyperparameters import Hyperparameters
+from recpilot_jax.policy.spec import PolicySpec
+from recpilot_jax.policy.tokens import Tokens
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.setup.gin_config import GinSettings
 from recpilot_jax.run.setup.gin_files import BUILT_IN
@@ -68,6 +71,20 @@ def test_a_network_that_is_only_named_or_stored_gets_the_settings_of_its_file(ne
     expected = configured(f"--gin_file=models/{network}.gin")[0]
     assert configured(f"--gin.PolicyConfig.network='{network}'")[0] == expected
     assert GinSettings(["grpo.gin"]).config({"PolicyConfig.network": network}) == expected
+
+
+def test_hyperparameters_reach_the_network_and_stored_ones_stay_unless_they_are_set(tmp_path):
+    settings = GinSettings(["grpo.gin"], ["Hyperparameters.pooling_decays = (1,)"])
+    config = settings.config(
+        {"Hyperparameters.pooling_decays": (2,), "Hyperparameters.now_share": 1}
+    )
+    assert config.policy.hyper == Hyperparameters(pooling_decays=(1,), now_share=1)
+    shapes = PolicySpec(config.policy, Tokens(9), False).shapes()
+    assert shapes["causal"]["taste_gate"]["kernel"].shape[1] == 1
+    (tmp_path / "saved.gin").write_text(settings.as_file(config))
+    assert configured(f"--gin_file={tmp_path}/saved.gin")[0] == config
+    with pytest.raises(RecPilotError, match="pooling_decays should be one or more numbers above 0"):
+        configured("--gin.Hyperparameters.pooling_decays=()")
 
 
 def test_a_networks_own_defaults_override_no_earlier_file(tmp_path):

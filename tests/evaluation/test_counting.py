@@ -10,6 +10,7 @@ from recpilot_jax.evaluation.counting import Counting, first_guess
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.tuning import TunedBaselines
 from recpilot_jax.policy.count_features import MEANS
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.run.setup.count_weights import first_weights
 from tests.fixtures import DAY
 
@@ -50,7 +51,10 @@ def test_the_baseline_learns_that_the_next_item_follows_the_last_and_is_new(prep
 
 def test_what_is_in_the_basket_moves_the_list_of_a_known_user(prepared):
     dataset = prepared(list(made_up_baskets()))
-    counted, live = count_items(dataset), HeldOut(dataset.in_progress(), Role.TEST).under_way()
+    counted, live = (
+        count_items(dataset, Hyperparameters()),
+        HeldOut(dataset.in_progress(), Role.TEST).under_way(),
+    )
     view, weights = live.dataset, first_weights(dataset, counted)
     last = view.timeline.item[view.history_span(live.sessions)[1] - 1]
     ids = np.array(dataset.item_ids, int)
@@ -65,5 +69,5 @@ def test_what_is_in_the_basket_moves_the_list_of_a_known_user(prepared):
 
 
 def test_with_too_few_users_the_first_guess_stands(shop_data):
-    weights = first_weights(shop_data, count_items(shop_data))
+    weights = first_weights(shop_data, count_items(shop_data, Hyperparameters()))
     assert weights[:, 1:10] == pytest.approx(first_guess()[:, 1:10] / 2) and weights[0, 0] == 0.5

@@ -17,7 +17,9 @@ from hypothesis import strategies as st
 import recpilot_jax
 from recpilot_jax import RecPilotError, add_items, infer
 from recpilot_jax.catalogue import baskets
+from recpilot_jax.model.bundle import read_model
 from recpilot_jax.model.ranking import RARE_SCORE
+from recpilot_jax.policy.count_tables import NEIGHBOURS, stored_name
 from tests.fixtures import DAY, refusal
 from tests.model.answers import listed, named
 
@@ -118,6 +120,7 @@ def test_every_reason_is_true(model, histories, log):
     verbs = {"viewed": "click", "saved as a favourite": "favorite", "put in the cart": "cart"}
     verbs["bought"], now, kinds = "purchase", int(log.time.max()) + DAY, set()
     vectors = {item: np.array(x[:-3]) for item, x in model.item_vectors().to_numpy()}
+    users = log.groupby("item").user.agg(set)
     for record in model.recommend_many(histories, k=40, reasons=True, now=now, lists_only=True):
         for own in record["candidates"]:
             events = [e for e in record["history"] if e["item"] == own["item"]]
@@ -132,7 +135,8 @@ def test_every_reason_is_true(model, histories, log):
             elif other := own.get("because_of"):
                 assert other in {e["item"] for e in record["history"]} and other in own["reason"]
                 a, b = vectors[other], vectors[own["item"]]
-                assert a @ b >= 0.499 * np.linalg.norm(a) * np.linalg.norm(b)
+                is_near = a @ b >= 0.499 * np.linalg.norm(a) * np.linalg.norm(b)
+                assert is_near or users[other] & users[own["item"]]
     assert {"bought", "viewed", "goes"} <= kinds
     event = {"action": "cart", "item": "0105", "time": "2025-03-02T09:00:00"}
     (own,) = model.recommend([event], only_seen=True, reasons=True)["candidates"]
@@ -194,13 +198,19 @@ def test_infer_writes_related_items_and_scores(model, ids, shop, shop_data, tabl
     assert scored == pytest.approx(model.score(record["history"], ids[::9]), abs=2e-4)
 
 
-def test_a_product_of_vectors_is_a_new_items_score_but_for_a_constant(model, log, shop, table):
+def test_a_product_of_vectors_is_a_new_items_score_but_for_a_constant(
+    model, finished_run, log, shop, table
+):
     users, items = model.user_vectors(log), model.item_vectors()
     history = log[log.user == users.user[0]].to_dict("records")
     scores = model.score(history, items.item)
     gaps = items.item.map(scores) - np.stack(items.vector) @ users.vector[0]
-    gaps = gaps[~items.item.isin([event["item"] for event in history])]
-    assert np.mean(abs(gaps - gaps.min()) < 1e-3) > 0.7  # The others are followers.
+    stored, seen = read_model(finished_run / "export"), {event["item"] for event in history}
+    ids = np.array([*[""] * stored.card.tokens.first_item, *stored.item_ids])
+    near = stored.weights[stored_name("neighbours")][np.isin(ids, [*seen]), :NEIGHBOURS]
+    counted = ids[np.append(near, stored.weights["counts/best_sellers"]).astype(int)]
+    gaps = gaps[~items.item.isin([*seen, *counted])]
+    assert len(gaps) > 50 and np.ptp(gaps) < 1e-3
     pairs = (table("--item_vectors"), items), (table(f"--data={shop.log}", "--user_vectors"), users)
     for written, expected in pairs:
         assert list(written) == list(expected)

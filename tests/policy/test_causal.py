@@ -10,7 +10,7 @@ from recpilot_jax.kernels.head import MASKED, whole_logits
 from recpilot_jax.policy.batch import OrderedHistory
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.networks.causal.encoder import Queries
-from recpilot_jax.policy.networks.causal.step_features import DAYS, VISITS, step_features
+from recpilot_jax.policy.networks.causal.step_features import step_features
 from recpilot_jax.policy.tokens import BOS
 from tests.fixtures import FIRST_ITEM, random_weights, tiny_policy
 
@@ -93,13 +93,19 @@ def test_a_history_alone_and_padded_gets_the_answer_that_its_last_step_got_in_tr
 
 def test_running_counts_equal_sums_over_the_users_earlier_steps():
     history = two_users(2)
-    found = jax.jit(lambda rows: step_features(rows, SPEC.tokens))(history)
+    hyper = SPEC.config.hyper
+    found = jax.jit(lambda rows: step_features(rows, SPEC.tokens, hyper))(history)
     tokens, age, visit = history.tokens[0], history.age[0], history.opens[0].cumsum()
     for step in np.flatnonzero(tokens != BOS):
         own = np.arange(SECOND_USER * (step > SECOND_USER), step + 1)
         own = own[tokens[own] == tokens[step]]
-        by_visit = [(0.5 ** ((visit[step] - visit[own]) / life)).sum() for life in VISITS]
-        by_day = [(0.5 ** ((age[own] - age[step]) / life)).sum() for life in DAYS]
+        by_visit = [
+            (0.5 ** ((visit[step] - visit[own]) / life)).sum() for life in hyper.visit_half_lives
+        ]
+        by_day = [
+            (0.5 ** ((age[own] - age[step]) / life)).sum()
+            for life in (*hyper.day_half_lives, np.inf)
+        ]
         counts = np.exp(found.features[0, step, : len(by_visit + by_day)]) - 0.1
         np.testing.assert_allclose(counts, by_visit + by_day, rtol=1e-4)
         assert found.is_new[0, step] == (len(own) == 1)

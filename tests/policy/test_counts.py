@@ -67,7 +67,9 @@ def plain_features(row):
     for item in set(map(int, listed)):
         own = found[item]
         own.update(dict(zip(STATISTICS[:SCALE], tables["statistics"][item], strict=False), bias=1))
-        for (mean, decay), gain in zip(features.MEANS.items(), features.PAIR_GAINS, strict=True):
+        hyper = SPEC.config.hyper
+        means = zip(features.MEANS, (0, *hyper.mean_decays), hyper.pair_gains, strict=True)
+        for mean, decay, gain in means:
             shares = decay ** np.arange(len(sources))
             shares /= shares.sum()
             ids, after, before = np.split(tables["neighbours"][sources], 3, 1)
@@ -100,7 +102,9 @@ def plain_features(row):
 
 
 def test_each_candidate_is_listed_once_with_the_features_of_their_definitions():
-    found = jax.jit(lambda *x: find_candidates(*x, SPEC.tokens, Shards()))(COUNTED, HISTORY)
+    found = jax.jit(lambda *x: find_candidates(*x, SPEC.tokens, Shards(), SPEC.config.hyper))(
+        COUNTED, HISTORY
+    )
     names = features.FEATURES + features.OWN_FEATURES
     for row in range(4):
         expected, own = plain_features(row)

@@ -7,14 +7,16 @@ import pytest
 from recpilot_jax.kernels.head import MASKED
 from recpilot_jax.kernels.log_probs import log_probs_formula
 from recpilot_jax.policy.batch import OrderedHistory, Pairs
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.networks.causal.encoder import Predictions, Steps
-from recpilot_jax.policy.networks.causal.loss import NEW_ITEM_ODDS, NEW_ITEM_WEIGHT, purchase_loss
+from recpilot_jax.policy.networks.causal.loss import purchase_loss
 from recpilot_jax.policy.networks.causal.step_features import step_features
 from recpilot_jax.policy.sampled_softmax import Negatives, chances
 from recpilot_jax.policy.tokens import BOS, Tokens
 from tests.fixtures import FIRST_ITEM, random_head
 
 ITEMS = 75
+HYPER = Hyperparameters()
 TOKENS = Tokens(ITEMS)
 POPULARITY = np.r_[9.0, 9.0, np.random.default_rng(0).normal(size=ITEMS - 2)]
 
@@ -65,19 +67,28 @@ def test_the_purchase_heads_loss_is_that_of_a_softmax_in_which_met_items_are_cop
     for asker, target in pairs[:3]:
         logits = (table @ hidden[asker])[: TOKENS.size]
         logits[:FIRST_ITEM], logits[tokens[0, sources[asker]]] = MASKED, copy[asker, sources[asker]]
-        logits[tokens[0, sources[asker]]] += np.log(NEW_ITEM_ODDS / NEW_ITEM_WEIGHT)
+        logits[tokens[0, sources[asker]]] += np.log(HYPER.new_item_odds / HYPER.new_item_weight)
         terms.append(-jax.nn.log_softmax(logits)[tokens[0, target]])
-    expected = np.average(terms, weights=[NEW_ITEM_WEIGHT, 1, NEW_ITEM_WEIGHT])
+    expected = np.average(terms, weights=[HYPER.new_item_weight, 1, HYPER.new_item_weight])
 
     def loss(key):
         negatives, rows = drawn(key, size), jax.numpy.asarray(table)
-        steps = Steps(jax.numpy.asarray(tokens), None, step_features(history, TOKENS), None, None)
+        steps = Steps(
+            jax.numpy.asarray(tokens), None, step_features(history, TOKENS, HYPER), None, None
+        )
         answer = jax.device_put(
             Predictions(hidden[None], is_latest[None], np.where(is_latest, copy, MASKED)[None])
         )
         asked = Pairs(*np.array(pairs).T[:, None], np.ones((1, 4)))
         total, weight = purchase_loss(
-            steps, answer, asked, rows[tokens], negatives, rows[negatives.tokens], TOKENS.size
+            steps,
+            answer,
+            asked,
+            rows[tokens],
+            negatives,
+            rows[negatives.tokens],
+            TOKENS.size,
+            HYPER,
         )
         return total / weight
 

@@ -139,7 +139,7 @@ def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
     run = load_run(folder)
     with create_or_resume(bucket / "next", run.dataset, run.config, init_from=f"{folder}/export"):
         carried = InitialWeights.read(bucket / "next").weights
-    for name in found.keys() - {TABLE}:
+    for name in {x for x in found if not x.startswith("counts/")} - {TABLE}:
         np.testing.assert_array_equal(carried[name], found[name])
 
 

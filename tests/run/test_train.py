@@ -28,7 +28,7 @@ def test_a_run_tests_both_stages_beside_the_baselines_and_exports_grpo(finished_
         read_metrics(finished_run),
     )
     assert results["test"].keys() == {
-        *("grpo", "sl", "recent", "item_knn", "ease", "popularity"),
+        *("grpo", "sl", "counting", "recent", "item_knn", "ease", "popularity"),
         *("grpo/mean", "grpo/trajectory", "sl/mean", "sl/trajectory"),
     }
     for name, row in results["test"].items():

@@ -134,7 +134,8 @@ class Evaluator:
     def _fitted_weights(self, first: NamedWeights, params: Params) -> NamedWeights:
         self._use_weights(Progress())
         start, shortlists = as_weights(first), functools.partial(self.ranker.shortlists, params)
-        weights = fitted(shortlists, fitting_sets(self._run.dataset), start, blended_spread(start))
+        spread = blended_spread(start, self._run.config.policy.hyper)
+        weights = fitted(shortlists, fitting_sets(self._run.dataset), start, spread)
         # Hosts may round differently, and must all rank with the same weights.
         return by_leader(lambda: by_name(with_network_kept(weights)))
 

@@ -16,16 +16,15 @@ from recpilot_jax.evaluation.count_fitting import FITTED_USERS, Weights
 from recpilot_jax.evaluation.counting import BASELINE_FEATURES, Counting, direction, tied_spread
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.policy.count_features import CATEGORY_FEATURES, WEIGHTS
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 
 FEWEST_USERS, ENOUGH_USERS = 100, 2000
 """No weights are fitted on under 100 users, and the first ones only on a validation set of 2,000.
 
 A smaller validation set gives way to the latest training sessions, which are usually more.
 """
-NETWORK_SHARE, LEAST_NETWORK_SHARE = 0.5, 0.05
-"""The network's first weight, and its least for new items, which orders those with no counts."""
-OWN_SPREAD, BLENDED_SPREAD = 0.3, 0.1
-"""The prior standard deviation of each weight alone: in counting, and beside the network."""
+LEAST_NETWORK_SHARE = 0.05
+"""The network's least weight for new items, which orders those that have no counts."""
 
 
 class CountCache:
@@ -34,8 +33,8 @@ class CountCache:
     def __init__(self) -> None:
         self._counted: ItemCounts | None = None
 
-    def of(self, dataset: Dataset) -> ItemCounts:
-        self._counted = self._counted or count_items(dataset)
+    def of(self, dataset: Dataset, hyper: Hyperparameters) -> ItemCounts:
+        self._counted = self._counted or count_items(dataset, hyper)
         return self._counted
 
 
@@ -50,15 +49,16 @@ def fitting_sets(dataset: Dataset) -> Iterator[HeldOut]:
 
 def first_weights(dataset: Dataset, counted: ItemCounts) -> Weights:
     """Returns the weights that rank while the network trains. No count holds a fitted purchase."""
+    hyper = counted.hyper
     if len(dataset.sessions(Role.VALIDATION)) < ENOUGH_USERS:
-        counted = count_items(dataset := dataset.with_latest_held_out())
-    each = np.diag(OWN_SPREAD * (1 - direction("network")))
+        counted = count_items(dataset := dataset.with_latest_held_out(), hyper)
+    each = np.diag(hyper.counting_spread * (1 - direction("network")))
     spread = np.hstack([tied_spread((*BASELINE_FEATURES, *CATEGORY_FEATURES)), each])
     counting = Counting(counted).fit(list(fitting_sets(dataset)), spread)
-    return (1 - NETWORK_SHARE) * counting + NETWORK_SHARE * direction("network")
+    return (1 - hyper.network_share) * counting + hyper.network_share * direction("network")
 
 
-def blended_spread(first: Weights) -> Float[np.ndarray, "W P"]:
+def blended_spread(first: Weights, hyper: Hyperparameters) -> Float[np.ndarray, "W P"]:
     """Returns the prior about the `first` weights. It is wide for whole terms, such as counting."""
     counting = first * (1 - direction("network"))
     wide = (
@@ -66,7 +66,7 @@ def blended_spread(first: Weights) -> Float[np.ndarray, "W P"]:
         *(0.3 * direction(name) for name in ("network", "own/network", "popularity")),
         *(direction(name) for name in ("bias", "own/bias")),
     )
-    return np.hstack([np.stack(wide, 1), BLENDED_SPREAD * np.eye(len(WEIGHTS))])
+    return np.hstack([np.stack(wide, 1), hyper.blended_spread * np.eye(len(WEIGHTS))])
 
 
 def with_network_kept(weights: Weights) -> Weights:

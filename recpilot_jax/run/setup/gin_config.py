@@ -78,12 +78,14 @@ class GinSettings:
         values = {**network.defaults, **reader.bindings, **asked, NETWORK: name}
         values |= {x: own for x, own in network.defaults.items() if values[x] is None}
         parts = {part: self._built(cls, values) for part, cls in PARTS.items()}
-        parts["policy"] = dataclasses.replace(parts["policy"], traits=network.traits)
+        of_policy = {"traits": network.traits, "hyper": parts.pop("hyper")}
+        parts["policy"] = dataclasses.replace(parts["policy"], **of_policy)
         return self._built(RunConfig, values, **parts)
 
     def as_file(self, config: RunConfig) -> str:
         """Returns a self-contained gin file that gives `config`, with the user's macros kept."""
-        parts = {type(part).__name__: part for part in (config, *map(vars(config).get, PARTS))}
+        fields = vars(config) | vars(config.policy)
+        parts = {type(part).__name__: part for part in (config, *map(fields.get, PARTS))}
         lines = [*self._imports, *(f"{x} = {self._bindings[x]!r}" for x in sorted(self._used))]
         for name in _SETTINGS:
             part, field = name.split(".")
@@ -146,8 +148,9 @@ class GinSettings:
 
 
 def settings_of(policy: PolicyConfig, fields: Sequence[str]) -> dict[str, Any]:
-    """Returns some fields of a stored `PolicyConfig` under their gin names."""
-    return {f"PolicyConfig.{name}": getattr(policy, name) for name in fields}
+    """Returns some fields of a stored `PolicyConfig`, and its hyperparameters, by gin name."""
+    hyper = {f"Hyperparameters.{name}": value for name, value in vars(policy.hyper).items()}
+    return hyper | {f"PolicyConfig.{name}": getattr(policy, name) for name in fields}
 
 
 def as_bindings(settings: Mapping[str, Any]) -> list[str]:

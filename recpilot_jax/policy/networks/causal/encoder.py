@@ -25,17 +25,9 @@ from recpilot_jax.policy.t5 import LocalEncoder
 from recpilot_jax.policy.tokens import Tokens
 
 HOURS, WEEKDAYS = 24, 7
-MISSING_SHARE = 0.15
-"""Training hides the hour, the weekday and each context feature in this share of sequences."""
 FEATURE_GAIN = 4.0
 """The embeddings of context features are multiplied by this, to learn within a short run."""
-POOLING_DECAYS = 1.5, 0.3
-"""A history's item embeddings are pooled once per value d here, weighted (1 + steps ago) ** -d."""
-POOLING_SCALE = 6.0
-"""Before training, an item aligned with the history's mean embedding gains about this logit."""
 COPY_WIDTH = 16
-FIRST_COPY_LOGIT = 5.0
-"""A seen item's initial logit, at which 20 seen items are about as likely as all unseen ones."""
 _CALENDAR_ROWS = HOURS + WEEKDAYS
 
 
@@ -87,8 +79,9 @@ class CausalEncoder(nnx.Module):
     """
 
     def __init__(self, config: PolicyConfig, tokens: Tokens, features: int, rngs: nnx.Rngs) -> None:
-        self.tokens, width, gaps = tokens, config.width, len(Gaps._fields)
-        self.step_in = Dense(step_feature_count(tokens) + STATISTICS + 1, width, rngs)
+        self.tokens, self.hyper = tokens, config.hyper
+        width, gaps, means = config.width, len(Gaps._fields), len(self.hyper.pooling_decays)
+        self.step_in = Dense(step_feature_count(tokens, self.hyper) + STATISTICS + 1, width, rngs)
         self.step_mid = Dense(width, width, rngs)
         self.context = Embed(_CALENDAR_ROWS + features * FEATURE_ROWS, width, rngs, scale=0)
         self.row_scale = nnx.Param(jnp.ones(width))
@@ -98,8 +91,8 @@ class CausalEncoder(nnx.Module):
         self.question_mlp = Mlp(config, rngs)
         self.question_norm = RMSNorm(width)
         self.row_query = Dense(width, width, rngs, scale=0.1)
-        self.taste_weight = Dense(width, len(POOLING_DECAYS), rngs, scale=0.1)
-        self.taste_gate = Dense(width, len(POOLING_DECAYS), rngs, scale=0.1)
+        self.taste_weight = Dense(width, means, rngs, scale=0.1)
+        self.taste_gate = Dense(width, means, rngs, scale=0.1)
         self.copy_query = Dense(width, COPY_WIDTH + 1 + gaps, rngs, scale=0.1)
         self.copy_key = Dense(width, COPY_WIDTH + 1 + gaps, rngs, scale=0.1)
 
@@ -110,7 +103,7 @@ class CausalEncoder(nnx.Module):
         is_rare: Bool[Array, "B L"],
         drop: Dropout,
     ) -> Steps:
-        counts = step_features(history, self.tokens)
+        counts = step_features(history, self.tokens, self.hyper)
         of_item = jnp.concatenate([rows[..., -STATISTICS:], is_rare[..., None]], -1)
         inputs = jnp.concatenate([counts.features, of_item * counts.is_item[..., None]], -1)
         x = self.step_in(inputs.astype(rows.dtype)) + self._context(history, drop).astype(
@@ -123,7 +116,7 @@ class CausalEncoder(nnx.Module):
     def _context(self, history: OrderedHistory, drop: Dropout) -> Float[Array, "B L E"]:
         """Sums the embeddings of each event's hour, weekday and context features, where known."""
         table, features = self.context.embedding[...], jnp.asarray(history.features)
-        is_shown = ~drop.some(MISSING_SHARE, (len(features), 1, 2 + features.shape[-1]))
+        is_shown = ~drop.some(self.hyper.missing_share, (len(features), 1, 2 + features.shape[-1]))
         calendar = jnp.stack([history.hour, history.weekday], -1) * is_shown[..., :2]
         total = _calendar_rows(table[:_CALENDAR_ROWS], calendar)
         below = jnp.floor(features)
@@ -169,11 +162,11 @@ class CausalEncoder(nnx.Module):
         directions = jnp.pad(drop(steps.rows[..., DIRECTION]), ((0, 0), (0, 0), (0, STATISTICS)))
         weighed = directions.at[..., POPULARITY].set(1)  # That column sums the weights.
         pooled = jnp.zeros_like(x)
-        for number, power in enumerate(POOLING_DECAYS):
+        for number, power in enumerate(self.hyper.pooling_decays):
             by_recency = (is_latest * (1.0 + steps_ago) ** -power).astype(dtype)
             sums = by_recency @ (weighed * importance[..., number, None])
             pooled += gates[..., number, None] * sums / (sums[..., POPULARITY, None] + 0.1)
-        hidden = pooled.at[..., POPULARITY].set(0) * (POOLING_SCALE / width)
+        hidden = pooled.at[..., POPULARITY].set(0) * (self.hyper.pooling_scale / width)
         return (hidden + 0.5 * width**-0.5 * self.row_query(x)).at[..., POPULARITY].add(1)
 
     def _copy_logits(
@@ -185,7 +178,8 @@ class CausalEncoder(nnx.Module):
         That is one small matmul for each pair of a prediction and an event, and no hidden layer.
         """
         query, key = self.copy_query(x), self.copy_key(steps.codes)
-        logits = scores(query[..., :COPY_WIDTH], key[..., :COPY_WIDTH]) + FIRST_COPY_LOGIT
+        logits = scores(query[..., :COPY_WIDTH], key[..., :COPY_WIDTH])
+        logits += self.hyper.first_copy_logit
         scales = (
             jnp.float32(2),
             *gaps(steps, queries, jnp.arange(steps.tokens.shape[1])[None, None]),

@@ -9,23 +9,14 @@ from jaxtyping import Array, Bool, Float, Int
 from recpilot_jax.kernels.head import WORD
 from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.policy.batch import OrderedHistory, Pairs, at_places
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.losses import Mean
 from recpilot_jax.policy.networks.causal.encoder import Predictions, Queries, Steps
 from recpilot_jax.policy.sampled_softmax import Negatives
 
-NOW_SHARE = 0.2
-"""The share of training predictions that are told the current time. A request may lack it."""
-NEW_ITEM_WEIGHT = 0.15
-"""The loss weight of an item new to its user, whose gradient is mostly noise to repeat scores."""
-NEW_ITEM_ODDS = 0.5
-"""After training, items new to a user have this share of their true odds against repeats.
 
-Their logits from the item table are overconfident, which this corrects. Their order is unchanged.
-"""
-
-
-def training_queries(history: OrderedHistory, drop: Dropout) -> Queries:
+def training_queries(history: OrderedHistory, drop: Dropout, now_share: float) -> Queries:
     """Returns a request to predict purchases after every position of the training histories.
 
     A request reveals only whether the next event opens a session, and sometimes that event's time.
@@ -34,7 +25,7 @@ def training_queries(history: OrderedHistory, drop: Dropout) -> Queries:
         jnp.roll(x, -1, 1) for x in (history.age, history.opens, history.hour, history.weekday)
     )
     wait = jnp.where(history.repeats > 0, jnp.maximum(history.age - age, 0), 0)
-    now = jnp.stack([1 + wait, hour, weekday], -1) * drop.some(NOW_SHARE, (*age.shape, 1))
+    now = jnp.stack([1 + wait, hour, weekday], -1) * drop.some(now_share, (*age.shape, 1))
     return Queries(jnp.arange(age.shape[1])[None], 1 - opens, now)
 
 
@@ -46,6 +37,7 @@ def purchase_loss(
     negatives: Negatives,
     negative_rows: Float[Array, "N E"],
     table_size: int,
+    hyper: Hyperparameters,
 ) -> Mean:
     """Returns the targets' weighted cross-entropy, in one softmax over repeated and new items.
 
@@ -57,14 +49,14 @@ def purchase_loss(
     source = jnp.where(is_source, jnp.arange(is_source.shape[-1]), -1).max(-1)
     is_copied = source >= 0
     of_table = (at_places(found.hidden, query) * at_places(rows, target)).sum(-1, dtype="float32")
-    copy_logits = found.copy_logits + math.log(NEW_ITEM_ODDS / NEW_ITEM_WEIGHT)
+    copy_logits = found.copy_logits + math.log(hyper.new_item_odds / hyper.new_item_weight)
     logit = jnp.where(is_copied, copy_logits[row, query, source], of_table)
 
     table = negatives.log_mass(found.hidden, negative_rows, seen_negatives(negatives, steps))
     others = at_places(jnp.logaddexp(jax.nn.logsumexp(copy_logits, -1), table), query)
     normaliser = negatives.normaliser(others, logit, tokens, is_counted=is_copied)
     can_be_named = is_copied | (tokens < table_size)
-    weight = pairs.weight * can_be_named * jnp.where(is_copied, 1, NEW_ITEM_WEIGHT)
+    weight = pairs.weight * can_be_named * jnp.where(is_copied, 1, hyper.new_item_weight)
     return Mean.of(normaliser - logit, weight)
 
 

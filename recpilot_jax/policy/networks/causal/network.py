@@ -116,7 +116,10 @@ class CausalNetwork(CopyingNetwork):
 
     def _with_counts(self, history: OrderedHistory, found: Predictions) -> CountedLogits:
         assert self.counts is not None
-        candidates = find_candidates(self.counts, history, self.spec.tokens, self.spec.shards)
+        spec = self.spec
+        candidates = find_candidates(
+            self.counts, history, spec.tokens, spec.shards, spec.config.hyper
+        )
         of_new = scores(found.hidden, self.embed(candidates.new.ids))
         weights = jnp.asarray(self.counts.weights)[history.in_session]
         own = found.hidden, of_new, found.copy_logits
@@ -229,9 +232,10 @@ class CausalNetwork(CopyingNetwork):
 
     def supervised_loss(self, batch: PackedBatch, inputs: LossInputs) -> Losses:
         """Returns the purchase loss at every position, and the decoder's loss at a few of them."""
-        (drop, negatives, _), history = inputs, batch.history
+        (drop, negatives, _), history, hyper = inputs, batch.history, self.spec.config.hyper
         rows = self.embed(jnp.asarray(history.tokens))
-        steps, queries = self.read_steps(history, drop), training_queries(history, drop)
+        steps = self.read_steps(history, drop)
+        queries = training_queries(history, drop, hyper.now_share)
         reach = queries.place - steps.counts.user_start
         states = self.causal.stack(self.causal.inputs(steps), reach, drop)
         found = self.causal.predict(steps, states, queries, drop)
@@ -243,7 +247,7 @@ class CausalNetwork(CopyingNetwork):
         detached.causal = lax.stop_gradient(self.causal)
         fixed = lax.stop_gradient((steps, states, negative_rows))
         return Losses(
-            purchase_loss(steps, found, batch.pairs, rows, negatives, negative_rows, size),
+            purchase_loss(steps, found, batch.pairs, rows, negatives, negative_rows, size, hyper),
             detached._session_loss(batch, queries, negatives, *fixed),
         )
 

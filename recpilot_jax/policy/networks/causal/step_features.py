@@ -12,14 +12,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from recpilot_jax.policy.batch import OrderedHistory
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.tokens import Tokens
-
-DAYS = (0.5, 3, 10, 30, 90, jnp.inf)
-"""The half-lives, in days, of decayed counts of events. An infinite one gives the plain count."""
-ACTION_DAYS = (3, 90)
-"""The half-lives, in days, of the counts that are kept for each action type on its own."""
-VISITS = (0.1, 2, 8, 32)
-"""The half-lives, in sessions, of decayed event counts. The shortest counts within a session."""
 
 
 class StepFeatures(NamedTuple):
@@ -38,16 +32,16 @@ class StepFeatures(NamedTuple):
     """Each event's count features, scaled to near 0. Stored weights depend on their order."""
 
 
-def step_features(history: OrderedHistory, tokens: Tokens) -> StepFeatures:
-    return jax.vmap(lambda row: _of_one_row(row, tokens))(history)
+def step_features(history: OrderedHistory, tokens: Tokens, hyper: Hyperparameters) -> StepFeatures:
+    return jax.vmap(lambda row: _of_one_row(row, tokens, hyper))(history)
 
 
-def step_feature_count(tokens: Tokens) -> int:
-    shapes = jax.eval_shape(lambda rows: step_features(rows, tokens), OrderedHistory.empty(1, 2, 0))
-    return shapes.features.shape[-1]
+def step_feature_count(tokens: Tokens, hyper: Hyperparameters) -> int:
+    empty = OrderedHistory.empty(1, 2, 0)
+    return jax.eval_shape(lambda rows: step_features(rows, tokens, hyper), empty).features.shape[-1]
 
 
-def _of_one_row(row: OrderedHistory, vocabulary: Tokens) -> StepFeatures:
+def _of_one_row(row: OrderedHistory, vocabulary: Tokens, hyper: Hyperparameters) -> StepFeatures:
     tokens, action, repeats, age, opens = map(jnp.asarray, row[:5])
     is_item, place = tokens >= vocabulary.first_item, jnp.arange(tokens.size)
     user_start = lax.cummax(jnp.where(is_item, 0, place))
@@ -56,13 +50,13 @@ def _of_one_row(row: OrderedHistory, vocabulary: Tokens) -> StepFeatures:
     is_new = previous == place
     days_apart, visits_apart = age[previous] - age, visit - visit[previous]
 
-    by_day = jnp.exp2(-days_apart[:, None] / jnp.array(DAYS))
+    by_day = jnp.exp2(-days_apart[:, None] / jnp.array([*hyper.day_half_lives, jnp.inf]))
     is_action = action[:, None] == jnp.arange(vocabulary.num_actions)
     counted: list[tuple[ArrayLike, ArrayLike]] = [
-        (1, jnp.exp2(-visits_apart[:, None] / jnp.array(VISITS))),
+        (1, jnp.exp2(-visits_apart[:, None] / jnp.array(hyper.visit_half_lives))),
         (1, by_day),
         (repeats[:, None], by_day),
-        *((is_action, by_day[:, DAYS.index(life), None]) for life in ACTION_DAYS),
+        *((is_action, jnp.exp2(-days_apart[:, None] / life)) for life in hyper.action_half_lives),
         (jnp.stack([days_apart, visits_apart, is_new | (visits_apart > 0)], -1), 1.0),
     ]
     values, decays = zip(*(jnp.broadcast_arrays(*pair) for pair in counted), strict=True)
