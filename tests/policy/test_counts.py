@@ -68,7 +68,7 @@ def plain_features(row):
         own = found[item]
         own.update(dict(zip(STATISTICS[:SCALE], tables["statistics"][item], strict=False), bias=1))
         hyper = SPEC.config.hyper
-        means = zip(features.MEANS, (0, *hyper.mean_decays), hyper.pair_gains, strict=True)
+        means = zip(features.MEANS, (0.0, *hyper.mean_decays), hyper.pair_gains, strict=True)
         for mean, decay, gain in means:
             shares = decay ** np.arange(len(sources))
             shares /= shares.sum()
