@@ -29,6 +29,11 @@ from recpilot_jax.policy.item_rows import LOG_TOTAL
 
 LATELY = {"lately": 1 / 8, "very_lately": 1 / 50}
 """The half-lives of an item's recent events and sales, as shares of the training period."""
+LATE = {"events_late": 4, "events_very_late": 1}
+"""The half-lives of an item's events, in sessions before their user's last training session.
+
+They show which items are rising in a log that has an order and no times.
+"""
 
 
 class ItemCounts(NamedTuple):
@@ -89,7 +94,7 @@ def _by_token(by_item: np.ndarray, first_item: int) -> np.ndarray:
 
 
 def _totals(dataset: Dataset) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Returns each item's number of users, and its events and sales: in all, and lately."""
+    """Returns each item's number of users, and its events and sales: in all, and faded."""
     timeline, items, sessions = (
         dataset.timeline,
         len(dataset.item_ids),
@@ -100,16 +105,20 @@ def _totals(dataset: Dataset) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     users, totals = np.zeros(items), dict[str, np.ndarray]()
     for part in dataset.in_parts(sessions):
         users += np.bincount(dataset.user_item_pairs(part)[1], minlength=items)
-        step = spread(*dataset.span(part))[1]
+        row, step = spread(*dataset.span(part))
+        user = dataset.user[part]
+        back = np.searchsorted(user, user, "right") - 1 - np.arange(len(part))
+        faded = {name: (step, np.exp2(-back / life)[row]) for name, life in LATE.items()}
         for name, own in (
             ("events", step),
             ("sales", step[timeline.action[step] == dataset.purchase]),
         ):
             age = ((last_day - timeline.day[own]) / max(last_day - first_day, 1)).astype(np.float32)
-            fades = {name: 1} | {f"{name}_{x}": np.exp2(-age / life) for x, life in LATELY.items()}
-            for key, fade in fades.items():
-                found = np.bincount(timeline.item[own], timeline.repeats[own] * fade, items)
-                totals[key] = totals.get(key, 0) + found
+            faded[name] = own, np.ones(1)
+            faded |= {f"{name}_{x}": (own, np.exp2(-age / life)) for x, life in LATELY.items()}
+        for name, (own, fade) in faded.items():
+            found = np.bincount(timeline.item[own], timeline.repeats[own] * fade, items)
+            totals[name] = totals.get(name, 0) + found
     return users, totals
 
 

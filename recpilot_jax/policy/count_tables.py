@@ -19,6 +19,7 @@ NEIGHBOURS, LOOKALIKES, BEST_SELLERS = 32, 16, 64
 LIFTS = (
     *("sales", "events", "pairs"),
     *("events_lately", "events_very_lately", "sales_lately", "sales_very_lately"),
+    *("events_late", "events_very_late"),
 )
 """Item statistics, each the log of the item's total over what is usual for its number of users."""
 ITEM_FEATURES = "popularity", *LIFTS, "is_rare"

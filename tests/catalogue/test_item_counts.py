@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from recpilot_jax.catalogue import reduced_vectors
-from recpilot_jax.catalogue.item_counts import count_items
+from recpilot_jax.catalogue.item_counts import LATE, count_items
 from recpilot_jax.catalogue.reduced_vectors import Projection, lookalikes
 from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.prepare import Source, prepare
@@ -92,6 +92,17 @@ def test_an_item_keeps_its_nearest_by_cosine_with_their_counts_each_way(prepared
     best = sorted(cosine.values(), reverse=True)[:NEIGHBOURS]
     assert [cosine[x] for x in near] == pytest.approx(best, 2e-3)
     assert tables["statistics"][-1, STATISTICS.index("is_rare")] == 1
+
+
+def test_an_item_that_ends_histories_of_any_length_is_late(prepared):
+    walks = [["first", *map(str, range(length)), "last"] for length in range(1, 20)]
+    rows = [(u, x, "purchase", n * DAY) for u, walk in enumerate(walks) for n, x in enumerate(walk)]
+    dataset = prepared(rows, holds_out=False, min_item_events=1)
+    statistics = count_items(dataset, HYPER).counts.token_counts["statistics"][FIRST_ITEM:]
+    for name in LATE:
+        lifts = statistics[:, STATISTICS.index(name)]
+        assert dataset.item_ids[lifts.argmax()] == "last"
+        assert lifts[dataset.item_ids.index("first")] < 0
 
 
 def test_milk_is_due_again_and_a_dishwasher_is_not(tmp_path):
