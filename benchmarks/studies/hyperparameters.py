@@ -36,7 +36,6 @@ OF_THE_COUNTS: list[dict[str, Any]] = [
     {"pair_reach": 1},
     {"pair_shrinkage": 0.01},
     {"mean_decays": (1, 1)},
-    {"pair_gains": (1, 1, 1)},
     {"cosine_gain": 1},
     {"own_gain": 1},
 ]

@@ -103,9 +103,9 @@ def find_candidates(
     kinds = jnp.stack([after, before, (after + before) * of_sources[..., scale, None]], -1)
     pairs = lax.collapse(kinds[..., None] * shares[:, :, None, None], 3)
     pairs = _summed(lax.collapse(pairs, 1, 3), slot[:, : neighbours[0].size], listed.shape[1])
-    gains = np.array([*hyper.pair_gains * 2, *[hyper.cosine_gain] * len(MEANS)], np.float32)
-    is_cosine = np.arange(len(gains)) >= 2 * len(MEANS)
-    pairs = jnp.log1p(pairs * gains * jnp.where(is_cosine, statistics[..., scale, None], 1))
+    is_cosine = np.arange(len(PAIR_FEATURES)) >= 2 * len(MEANS)
+    gains = jnp.where(is_cosine, hyper.cosine_gain * statistics[..., scale, None], 1)
+    pairs = jnp.log1p(gains * pairs)
 
     likeness = jnp.zeros((*ids.shape, len(VECTOR_FEATURES)))
     if has_vectors:

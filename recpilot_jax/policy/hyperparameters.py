@@ -44,8 +44,6 @@ class Hyperparameters:
     """This is added to an item's total of pairs in a cosine, so that a chance pair counts less."""
     mean_decays: tuple[float, float] = (0.7, 0.97)
     """The factors by which an item's weight falls in turn, in a history's fast and slow means."""
-    pair_gains: tuple[float, float, float] = (1, 3, 10)
-    """The last item's pair counts and those two means are scaled by these before a logarithm."""
     cosine_gain: float = 100.0
     """The cosines of pair counts are scaled by this before a logarithm."""
     own_gain: float = 10.0

@@ -67,16 +67,14 @@ def plain_features(row):
     for item in set(map(int, listed)):
         own = found[item]
         own.update(dict(zip(STATISTICS[:SCALE], tables["statistics"][item], strict=False), bias=1))
-        hyper = SPEC.config.hyper
-        means = zip(features.MEANS, (0.0, *hyper.mean_decays), hyper.pair_gains, strict=True)
-        for mean, decay, gain in means:
+        for mean, decay in zip(features.MEANS, (0.0, *SPEC.config.hyper.mean_decays), strict=True):
             shares = decay ** np.arange(len(sources))
             shares /= shares.sum()
             ids, after, before = np.split(tables["neighbours"][sources], 3, 1)
             after, before = (shares * (x * (ids == item)).sum(1) for x in (after, before))
             near = (after + before) @ tables["statistics"][sources, SCALE]
-            own[f"after_{mean}"] = np.log1p(gain * after.sum())
-            own[f"before_{mean}"] = np.log1p(gain * before.sum())
+            own[f"after_{mean}"] = np.log1p(after.sum())
+            own[f"before_{mean}"] = np.log1p(before.sum())
             own[f"near_{mean}"] = np.log1p(100 * near * tables["statistics"][item, SCALE])
             taste = shares @ tables["vectors"][sources]
             own[f"like_{mean}"] = like = tables["vectors"][item] @ taste / np.linalg.norm(taste)
