@@ -16,11 +16,11 @@ class Hyperparameters:
     pseudo_count: float = 5.0
     """In an initial embedding, the counts of this many users weigh as much as the prior."""
 
-    day_half_lives: tuple[float, ...] = (0.5, 3, 10, 30, 90)
+    day_half_lives: tuple[float, ...] = (0.5, 3.0, 10.0, 30.0, 90.0)
     """The half-lives, in days, of the encoder's decayed counts of a user's events on an item."""
-    action_half_lives: tuple[float, ...] = (3, 90)
+    action_half_lives: tuple[float, ...] = (3.0, 90.0)
     """The half-lives, in days, of those counts for each action on its own."""
-    visit_half_lives: tuple[float, ...] = (0.1, 2, 8, 32)
+    visit_half_lives: tuple[float, ...] = (0.1, 2.0, 8.0, 32.0)
     """The half-lives, in sessions, of those counts. The shortest counts within a session."""
     pooling_decays: tuple[float, ...] = (1.5, 0.3)
     """A history's embeddings are pooled once per value d here, weighted (1 + steps ago) ** -d."""
