@@ -21,8 +21,8 @@ STUDIES = {
     "hidden_items": ["beauty-titles"],
     "hyperparameters": ["tmall2014", "tafeng", "beauty", "diginetica"],
     "counting": [
-        *("tmall2014-time", "merch-store", "tafeng", "diginetica", "beauty", "beauty-titles"),
-        *("taobao", "online-retail", "completejourney", "sports"),
+        *("tmall2014", "tmall2014-time", "merch-store", "tafeng", "diginetica", "beauty"),
+        *("beauty-titles", "taobao", "online-retail", "completejourney", "sports"),
     ],
 }
 """The studies, each with the data sets that it runs on by default."""

@@ -138,7 +138,10 @@ SETS = {
         "diginetica",
         config=DataConfig(min_item_events=1),
         published="GCE-GNN's Hit@20 of .542",
-        flags=("--gin.MIN_ITEM_EVENTS=1", "--gin.EvaluationConfig.k=20"),
+        flags=(
+            "--gin.MIN_ITEM_EVENTS=1",
+            *("--gin.EvaluationConfig.k=20", "--gin.EvaluationConfig.test_users=0"),
+        ),
         with_split=_diginetica,
     ),
     "tafeng": Set(
