@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from peers import sasrec
-from studies import ablation, against_counting, comparison, hidden_items, hyperparameters
+from studies import (
+    ablation,
+    against_counting,
+    comparison,
+    hidden_items,
+    hyperparameters,
+    validation_refit,
+)
 from studies.sets import SETS
 
 from recpilot_jax.cli.command import errors_as_messages
@@ -19,6 +26,7 @@ STUDIES = {
     "published": ["beauty", "beauty-attributes", "beauty-titles", "sports"],
     "ablation": ["tmall2014"],
     "hidden_items": ["beauty-titles"],
+    "refit": ["beauty", "beauty-titles"],
     "hyperparameters": ["tmall2014", "tafeng", "beauty", "diginetica"],
     "counting": [
         *("tmall2014", "tmall2014-time", "merch-store", "tafeng", "diginetica", "beauty"),
@@ -58,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             text = comparison.beside_published(dataset, folder, SETS[name].published)
         elif flags.study == "counting":
             text = against_counting.run(dataset, folder / flags.study, own)
+        elif flags.study == "refit":
+            text = validation_refit.run(dataset, folder / flags.study, own)
         elif flags.study == "hyperparameters":
             text = hyperparameters.run(dataset, folder / flags.study, own)
         elif flags.study == "ablation":

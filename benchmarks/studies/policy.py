@@ -11,6 +11,7 @@ from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
+from recpilot_jax.evaluation.count_fitting import NamedWeights
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
 from recpilot_jax.run.config import RunConfig
@@ -31,12 +32,17 @@ def configured(flags: list[str]) -> RunConfig:
 
 
 def trained(
-    dataset: Dataset, flags: list[str], folder: Path, every_scoring: bool = False
+    dataset: Dataset,
+    flags: list[str],
+    folder: Path,
+    every_scoring: bool = False,
+    count_weights: NamedWeights | None = None,
 ) -> tuple[Run, Evaluator, Trainer]:
     """Trains whatever is left of the run in the folder, and neither tests nor exports it."""
     with create_or_resume(folder, dataset, configured(flags)) as (run, _):
         kernels = run.kernels or choose_kernels(folder, run.config, run.spec)[0]
-        run = dataclasses.replace(run, kernels=kernels)
+        weights = count_weights or run.count_weights
+        run = dataclasses.replace(run, kernels=kernels, count_weights=weights)
         evaluator = Evaluator(run, every_scoring)
         with TrainingDisplay(make_console()) as display:
             trainer = Trainer(run, evaluator, display)
