@@ -1,7 +1,7 @@
 """How well items are recommended from their text alone.
 
 A tenth of the catalogue is taken out of the training log and of the catalogue. `add_items` then
-gives it to the export, and the test's purchases of those items are looked for.
+gives it to the refitted model, and the test's purchases of those items are looked for.
 """
 
 from functools import partial
@@ -43,15 +43,15 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
         _write_files(dataset, hidden, is_hidden, folder)
         train.main(
             [
-                *("--gin_file=grpo.gin", "--gin_file=data/everything.gin", *flags),
+                *("--gin_file=sl.gin", *flags),
                 *(f"--data={folder}/log.parquet", f"--items={folder}/known.parquet"),
                 *(f"--sessions={dataset.format.sessions}", f"--run_dir={folder}/run"),
                 *["--columns=action="] * (len(dataset.actions) == 1),
                 *([f"--text_model={vectors.text_model}"] if vectors else []),
             ]
         )
-        export, items = f"--model={folder}/run/export", f"--items={folder}/hidden.parquet"
-        add_items.main([export, items, f"--out={folder}/grown"])
+        final, items = f"--model={folder}/run/final", f"--items={folder}/hidden.parquet"
+        add_items.main([final, items, f"--out={folder}/grown"])
 
     model, test = read_model(folder / "grown"), HeldOut(dataset, Role.TEST)
     of_all, of_hidden = _rank(model, test, hidden, configured(flags).evaluation.deny_seen)

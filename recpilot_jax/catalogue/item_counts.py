@@ -66,6 +66,7 @@ def count_items(dataset: Dataset, hyper: Hyperparameters) -> ItemCounts:
     statistics |= {
         "popularity": np.log((users + 1) / (users + 1)[in_vocabulary].sum()) + LOG_TOTAL,
         "is_rare": ~in_vocabulary,
+        "is_added": np.zeros(len(users)),
         "scale": (pairs + hyper.pair_shrinkage) ** -0.5,
         "category": category,
     }

@@ -1,6 +1,6 @@
 """Keeps an exported model's counts in step with its items, when items are added to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Int
@@ -34,6 +34,16 @@ def renumbered_counts(
     popularity = weights[TABLE][new, POPULARITY]
     tables[stored_name("statistics")][new, STATISTICS.index("popularity")] = popularity
     return tables | {_BEST_SELLERS: now[weights[_BEST_SELLERS].astype(int)]}
+
+
+def marked_as_added(model: Model, ids: Collection[str]) -> Model:
+    """Sets the feature `is_added` of the items `ids`, which earns them `added_item_bonus`."""
+    if model.card.counts is None:
+        return model
+    tokens = enumerate(model.item_ids, model.card.tokens.first_item)
+    statistics = model.weights[stored_name("statistics")].copy()
+    statistics[[token for token, item in tokens if item in ids], STATISTICS.index("is_added")] = 1
+    return model._replace(weights=model.weights | {stored_name("statistics"): statistics})
 
 
 def reduced_vectors(model: Model, ids: Sequence[str], vectors: RawVectors) -> Vectors | None:

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 from recpilot_jax.catalogue.text import Description, PieceRegression, item_text
 from recpilot_jax.model.bundle import SCORES, TABLE, VALUES, Model, RawVectors
 from recpilot_jax.model.counted_items import (
+    marked_as_added,
     reduced_vectors,
     renumbered_counts,
     with_described_counts,
@@ -89,6 +90,7 @@ def with_added_items(model: Model, texts: Mapping[str, Description], vectors: Ra
     """
     grown = with_described_items(model, texts, vectors)
     ids = grown.item_ids[model.card.num_items : grown.card.num_items]
+    grown = marked_as_added(grown, set(ids) - set(model.item_ids))
     if ids and model.related and model.text:
         own = {item: item_text(texts[item]) for item in ids}
         grown = grown._replace(related=with_descriptions(model.related, own, model.text.pieces))

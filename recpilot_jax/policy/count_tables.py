@@ -22,7 +22,7 @@ LIFTS = (
     *("events_late", "events_very_late"),
 )
 """Item statistics, each the log of the item's total over what is usual for its number of users."""
-ITEM_FEATURES = "popularity", *LIFTS, "is_rare"
+ITEM_FEATURES = "popularity", *LIFTS, "is_rare", "is_added"
 STATISTICS = *ITEM_FEATURES, "scale", "category"
 """The columns of `statistics`. `scale` turns a pair count into a cosine. Category 0 is none."""
 DUE_DAYS = 0, 1, 3, 7, 14, 28, 56, 112

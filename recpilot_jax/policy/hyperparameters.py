@@ -55,6 +55,8 @@ class Hyperparameters:
 
     network_share: float = 0.5
     """The network's weight in a list's logit until validation fits it. Counting has the rest."""
+    added_item_bonus: float = 1.75
+    """A candidate that was added with no events gains this logit, for the pairs that it lacks."""
     counting_spread: float = 0.3
     """The prior standard deviation of each count feature's own weight, before training."""
     blended_spread: float = 0.1
@@ -66,7 +68,7 @@ class Hyperparameters:
         require_positive(self, "category_steps", "category_pseudo_count")
         for name in ("weakest_axis", "missing_share", "now_share", "network_share"):
             require_range(self, name, 0, 1)
-        for name in ("pooling_scale", "counting_spread", "blended_spread"):
+        for name in ("pooling_scale", "added_item_bonus", "counting_spread", "blended_spread"):
             require_range(self, name, 0)
         for name, values in vars(self).items():
             require(

@@ -9,7 +9,9 @@ import pytest
 import recpilot_jax
 from recpilot_jax import add_items, export, train
 from recpilot_jax.model.bundle import TABLE, read_model
+from recpilot_jax.policy.count_features import WEIGHTS
 from recpilot_jax.policy.count_tables import NEIGHBOURS, STATISTICS, stored_name
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.run.folder import load_run
 from tests import stand_ins
 from tests.fixtures import FIRST_ITEM, refusal
@@ -64,6 +66,10 @@ def test_an_added_item_is_placed_by_its_vector_and_outlives_another_export(run, 
         assert "twin" in ids_of(model, row_of(model, "lookalikes", twin["item"]))
         category = int(row_of(model, "statistics", "twin")[STATISTICS.index("category")])
         assert model.card.counts.categories[category - 1] == twin.category
+        is_added = model.weights[stored_name("statistics")][:, STATISTICS.index("is_added")]
+        assert ids_of(model, is_added.nonzero()[0]) == ["blank", "twin"]
+        bonus = model.weights["counts/weights"][:, WEIGHTS.index("new/is_added")]
+        assert bonus == pytest.approx([Hyperparameters.added_item_bonus] * 2)
         first, second = model.weights[TABLE][-2:]
         assert not np.allclose(first, second)
     assert recpilot_jax.load(tmp_path / "again").similar(twin["item"])[0]["item"] == "twin"

@@ -55,12 +55,13 @@ def first_weights(dataset: Dataset, counted: ItemCounts) -> Weights:
     each = np.diag(hyper.counting_spread * (1 - direction("network")))
     spread = np.hstack([tied_spread((*BASELINE_FEATURES, *CATEGORY_FEATURES)), each])
     counting = Counting(counted).fit(list(fitting_sets(dataset)), spread)
-    return (1 - hyper.network_share) * counting + hyper.network_share * direction("network")
+    blend = (1 - hyper.network_share) * counting + hyper.network_share * direction("network")
+    return blend + hyper.added_item_bonus * direction("new/is_added")
 
 
 def blended_spread(first: Weights, hyper: Hyperparameters) -> Float[np.ndarray, "W P"]:
     """Returns the prior about the `first` weights. It is wide for whole terms, such as counting."""
-    counting = first * (1 - direction("network"))
+    counting = first * (1 - direction("network", "is_added"))
     wide = (
         *counting,
         *(0.3 * direction(name) for name in ("network", "own/network", "popularity")),
