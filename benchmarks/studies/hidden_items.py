@@ -43,7 +43,7 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
         _write_files(dataset, hidden, is_hidden, folder)
         train.main(
             [
-                *("--gin_file=sl.gin", *flags),
+                *("--gin_file=sl.gin", *flags, "--gin.RunConfig.refit=True"),
                 *(f"--data={folder}/log.parquet", f"--items={folder}/known.parquet"),
                 *(f"--sessions={dataset.format.sessions}", f"--run_dir={folder}/run"),
                 *["--columns=action="] * (len(dataset.actions) == 1),

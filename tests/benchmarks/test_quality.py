@@ -57,7 +57,7 @@ def test_hidden_items_are_in_no_file_that_training_reads(shop_data, tiny_flags, 
         item for (item,) in duckdb.sql(f"SELECT item FROM '{tmp_path}/hidden.parquet'").fetchall()
     }
     assert len(hidden) == round(len(shop_data.catalogue()) / 10)
-    assert not hidden & set(read_json(tmp_path / "run/export/items.json"))
+    assert not hidden & set(read_json(tmp_path / "run/final/items.json"))
     assert hidden < set(read_json(tmp_path / "grown/items.json"))
     *_, recall, chance, _ = text.splitlines()[2].split("|")
     assert float(recall.split()[0]) > 5 * float(chance)
