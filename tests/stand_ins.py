@@ -9,7 +9,6 @@ with any of them wrong ends with other weights.
 """
 
 import contextlib
-import sys
 from unittest import mock
 
 import jax
@@ -241,6 +240,5 @@ def network():
 if __name__ == "__main__":
     from recpilot_jax import train
 
-    sys.modules["torch"] = None  # tensorboardX would import it, which takes seconds.
     with network():
         train.main()
