@@ -65,7 +65,8 @@ class GinSettings:
         warm start. Failing that it comes from the network's gin file, the network's `defaults`, or
         the dataclass.
         """
-        stored = stored or {}
+        # Hosts share the stored settings as JSON, which turns tuples into lists.
+        stored = {x: tuple(v) if isinstance(v, list) else v for x, v in (stored or {}).items()}
         is_its_network = self._values.get(NETWORK) in (None, stored.get(NETWORK))
         asked = {**(stored if is_its_network else {}), **self._values}
         name = asked.get(NETWORK, default_network(bool(asked.get("RunConfig.seqio_task"))))
