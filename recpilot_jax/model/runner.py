@@ -92,6 +92,11 @@ class Runner:
         is_short = policy.traits.any_length and events < SHORT_HISTORY < policy.history_length
         return plan._replace(length=SHORT_HISTORY) if is_short and not plan.sampled_k else plan
 
+    def sizes_of(self, plan: ProgramPlan) -> list[int]:
+        """Returns the batch sizes for `plan`. Lists add 8 to a CPU's 4 and 16, to pad less."""
+        has_gap = self.sizes[-2:] == [BATCH // 4, BATCH] and not plan.sampled_k
+        return sorted([*self.sizes, BATCH // 2]) if has_gap else self.sizes
+
     def program(self, plan: ProgramPlan, rows: int, k: int = 0) -> Program:
         """Returns the compiled function for `plan` at batch size `rows`. `k` is its top-k size."""
         programs, length = self._programs, plan.length or self._card.policy.history_length
@@ -105,7 +110,7 @@ class Runner:
     def compile(self, plan: ProgramPlan) -> None:
         """Compiles the programs that `plan` names, at every batch size and history padding."""
         plans = {plan._replace(length=0), self.shortened(plan)}
-        for variant, size in itertools.product(plans, self.sizes):
+        for variant, size in itertools.product(plans, self.sizes_of(plan)):
             self.program(variant, size)
         self.compiled |= plans
 
@@ -124,8 +129,8 @@ class Runner:
         self, queries: Sequence[Query], least_rows: int = 0, plan: ProgramPlan | None = None
     ) -> dict[str, jax.Array]:
         """Dispatches users who need the same program, at the smallest batch size that fits them."""
-        rows = next(size for size in self.sizes if size >= max(len(queries), least_rows))
         plan = plan or self.plan(queries[0].filters)
+        rows = next(size for size in self.sizes_of(plan) if size >= max(len(queries), least_rows))
         return self.program(plan, rows)(*self.inputs(queries, rows, plan.length))
 
     @staticmethod
