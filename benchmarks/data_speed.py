@@ -74,7 +74,7 @@ def time_loader(folder: Path) -> dict[str, dict[str, float]]:
         ("long_histories", test[dataset.buys[test]]),
     ):
         loader = ExampleLoader(dataset, PolicyConfig(), sessions, 32, seed=0)
-        batches = (batch for _, batch in loader.batches(0, 1, np.arange(32)))
+        batches = loader.batches(0, 1, np.arange(32))
         lengths = [(b.history.tokens > 0).sum(-1).mean() for b in itertools.islice(batches, 200)]
         start = time.perf_counter()
         made = sum(len(batch.target) for batch in itertools.islice(batches, 8000))

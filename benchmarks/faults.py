@@ -67,10 +67,10 @@ def outcome(folder: Path) -> dict[str, Any]:
         "checkpoint": jax.tree.map(lambda x: x.tobytes(), arrays),
         "export": (folder / "export/weights.safetensors").read_bytes(),
         "metrics": [
-            {name: value for name, value in row.items() if not name.endswith("_per_second")}
+            {name: value for name, value in row.items() if not name.endswith(("second", "mfu"))}
             for row in read_metrics(folder)
         ],
-        "results": json.loads((folder / "results.json").read_bytes()),
+        "results": json.loads((folder / "results.json").read_bytes()) | {"throughput": None},
     }
 
 

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import sys
 
-from recpilot_jax.process.signals import exit_on_signals
+from recpilot_jax.cli import set_up_process
 
 COMMANDS = {
     "prepare": "turn an event log into sessions, a train/test split and an item vocabulary",
@@ -28,7 +28,7 @@ COMMANDS = {
 
 
 def main() -> None:
-    exit_on_signals()
+    set_up_process()
     parser = argparse.ArgumentParser(prog="recpilot", description="RecPilot in JAX.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, purpose in COMMANDS.items():

@@ -42,6 +42,7 @@ TINY = PolicyConfig(
     encoder_slots=6,
     session_length=8,
 )
+FULL = {"attention": "full", "item_width": 12, "head_width": 16, "encoder_layers": 2}
 COPY = dataclasses.replace(TINY, network="copy")
 WHOLE_NETWORK = GinSettings(["rewards/whole_network.gin"]).config().grpo
 TINY_GIN = """
@@ -145,7 +146,7 @@ def in_order(batch, features=0, in_session=0):
     return batch._replace(history=history)
 
 
-def random_head(seed, histories, rows, items, extras, closed_share=0.3):
+def random_head(seed, histories, rows, items, extras, closed_share=0.3, width=8):
     """Every history's first extra is usable, so that a closed row still has a choice."""
     random = np.random.default_rng(seed)
     ids = np.array(
@@ -155,8 +156,8 @@ def random_head(seed, histories, rows, items, extras, closed_share=0.3):
     logits = np.where(ids[:, None] >= 0, random.normal(0, 2, (histories, rows, extras)), MASKED)
     return jax.device_put(
         Head(
-            hidden=random.normal(0, 0.7, (histories, rows, 8)).astype(np.float32),
-            table=random.normal(size=(items, 8)).astype(np.float32),
+            hidden=random.normal(0, 0.7, (histories, rows, width)).astype(np.float32),
+            table=random.normal(size=(items, width)).astype(np.float32),
             table_open=random.random((histories, rows)) >= closed_share,
             extra_ids=ids,
             extra_logits=logits.astype(np.float32),

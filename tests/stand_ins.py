@@ -101,11 +101,11 @@ def _make_step(spec, config, mesh, own_rewards=None):
         noise = jax.vmap(jax.random.uniform)(row_keys(state.step_key(), len(batch.target)))
 
         def loss(params):
-            params = with_offset(params, items.offset)
+            params = with_offset(params, items.offset(state.step))
             wanted = _bag(spec, reference[0] if reference else params, batch.target)
             errors = (_bag(spec, params, batch.history.tokens) - wanted - noise[:, None]) ** 2
             value = shares({"loss": Mean.of(errors.mean(-1), batch.target[:, 0] != PAD)})["loss"]
-            metrics = {"tokens": jnp.count_nonzero(batch.target)}
+            metrics = {"tokens": jnp.count_nonzero(batch.target), "flops": jnp.float32(1)}
             if reference:
                 metrics |= {f"reward/{part}": -value / len(REWARDS) for part in REWARDS}
                 metrics |= {"reward": -value, "kl": value, "entropy": value}
@@ -165,6 +165,7 @@ def _ranking_programs(spec, config, mesh, seed, every_scoring):
 
     jitted = jax.jit(on_each_device(program, mesh, (layout(spec.shapes()), SPLIT), WHOLE))
 
+    @jax.jit
     def ranking(params, history, barred=None):
         own = {name: params[name] for name in params.keys() - {COUNTS, COVISITS, COVISIT_WEIGHT}}
         return jitted(own, history)

@@ -37,16 +37,29 @@ class AttributeColumn:
     def _places(self) -> dict[str, int]:
         return {choice: place for place, choice in enumerate(self.choices)}
 
+    @functools.cached_property
+    def _scale(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.knots), np.arange(float(len(self.knots)))
+
     def weights(self, text: str | None) -> Iterator[tuple[int, float]]:
         """Yields (embedding index, weight) pairs for an attribute value, or none if unseen."""
         if self.choices:
             places = (self._places.get(choice) for choice in _choices(self.attribute, text))
             yield from ((place, 1.0) for place in places if place is not None)
         elif (number := _number(self.attribute, text)) is not None:
-            below, beyond = divmod(np.interp(number, self.knots, range(len(self.knots))), 1)
+            below, beyond = divmod(float(np.interp(number, *self._scale)), 1)
             yield int(below), 1 - beyond
             if beyond:
                 yield int(below) + 1, beyond
+
+    def matrix(self, texts: Sequence[str | None]) -> sparse.csr_array:
+        """Returns the `weights` of each text as a sparse row. Equal texts are read once."""
+        rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+        bags = [list(self.weights(text)) for text in rows]
+        places, values = np.reshape([pair for bag in bags for pair in bag], (-1, 2)).T
+        edges = np.cumsum([0, *map(len, bags)])
+        found = sparse.csr_array((values, places.astype(int), edges), (len(rows), len(self)))
+        return found[np.fromiter(map(rows.get, texts), int, len(texts))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,19 +86,13 @@ class AttributeCodes:
 
     def matrix(self, items: Sequence[Described]) -> sparse.csr_array:
         """Returns sparse [items, attribute embeddings] weights, each row over sqrt(its sum)."""
-        starts = np.cumsum([0, *map(len, self.columns)]).tolist()
-        read = [functools.cache(lambda x, own=own: list(own.weights(x))) for own in self.columns]
-        bags = [
-            [
-                (start + place, weight)
-                for column, start, weights in zip(self.columns, starts, read, strict=False)
-                for place, weight in weights(fields.get(column.attribute.name))
-            ][:MOST_FOR_AN_ITEM]
-            for fields in items
-        ]
-        places, values = np.reshape([pair for bag in bags for pair in bag], (-1, 2)).T
-        edges = np.cumsum([0, *map(len, bags)])
-        found = sparse.csr_array((values, places.astype(int), edges), (len(items), self.size))
+        columns = (
+            own.matrix([fields.get(own.attribute.name) for fields in items]) for own in self.columns
+        )
+        found = sparse.hstack([sparse.csr_array((len(items), 0)), *columns], "csr")
+        place = np.arange(found.nnz) - found.indptr[:-1].repeat(np.diff(found.indptr))
+        found.data[place >= MOST_FOR_AN_ITEM] = 0
+        found.eliminate_zeros()
         return sparse.diags_array(1 / np.sqrt(np.maximum(found.sum(1), 1))) @ found
 
     def bags(self, items: Sequence[Described]) -> Float[np.ndarray, "items 2K"]:
@@ -125,6 +132,7 @@ def _choices(attribute: Attribute, text: str | None) -> list[str]:
     return list(dict.fromkeys(map(str.casefold, value.choices))) if value else []
 
 
+@functools.lru_cache(2**17)  # A column is read for its quantiles, and then for each matrix.
 def _number(attribute: Attribute, text: str | None) -> float | None:
     value = attribute.read(text)
     return value.number if value else None

@@ -6,7 +6,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import grain
 import numpy as np
@@ -25,13 +25,6 @@ BLOCK = 512
 """Training examples are built at least this many at a time, to amortise NumPy's overhead."""
 
 
-class FoldBatch(NamedTuple):
-    """A training batch, with the cross-validation fold that all of its users belong to."""
-
-    fold: int
-    batch: Batch | PackedBatch
-
-
 class Loader(Protocol):
     """A source of training batches in a seeded order, which every training loop reads from."""
 
@@ -39,10 +32,10 @@ class Loader(Protocol):
     def rows(self) -> int:
         """The number of rows in a batch, over all hosts."""
 
-    def batches(self, start: int, folds: int, places: Rows) -> Iterator[FoldBatch]:
+    def batches(self, start: int, folds: int, places: Rows) -> Iterator[Batch | PackedBatch]:
         """Yields batches for ever, from batch number `start`. `places` are this host's rows.
 
-        Users are split into `folds` cross-validation folds, which the batches take in turn.
+        Users are split into `folds` cross-validation folds, and batch n is of fold n % folds.
         """
 
 
@@ -109,14 +102,13 @@ class ExampleLoader:
     rows: int
     seed: int
 
-    def batches(self, start: int, folds: int, places: Rows) -> Iterator[FoldBatch]:
+    def batches(self, start: int, folds: int, places: Rows) -> Iterator[Batch]:
         examples = Examples(self.dataset, self.config, self.sessions)
         streams = [
             self._of_fold(examples, some, places, len(range(fold, start, folds)))
             for fold, some in enumerate(self.dataset.by_fold(self.sessions, folds))
         ]
-        turns = (number % folds for number in itertools.count(start))
-        return (FoldBatch(fold, next(streams[fold])) for fold in turns)
+        return (next(streams[number % folds]) for number in itertools.count(start))
 
     def _of_fold(
         self, examples: Examples, sessions: Rows, places: Rows, start: int

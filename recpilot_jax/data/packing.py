@@ -12,7 +12,6 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from recpilot_jax.data.batches import FoldBatch
 from recpilot_jax.data.clickstream import gathered
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
@@ -79,7 +78,7 @@ class PackedLoader:
     def rows(self) -> int:
         return self.shape.rows
 
-    def batches(self, start: int, folds: int, places: Rows) -> Iterator[FoldBatch]:
+    def batches(self, start: int, folds: int, places: Rows) -> Iterator[PackedBatch]:
         dataset, length, seed = self.dataset, self.shape.length, self.seed
         user, first, end = training_spans(dataset)
         in_fold = user % folds == np.arange(folds)[:, None]
@@ -97,7 +96,7 @@ class PackedLoader:
             noise = [np.random.default_rng([seed, fold, int(row)]).random(length) for row in rows]
             sessions = _decoder_targets(self, history, layout, np.array(noise))
             pairs = _pairs(layout, user_steps, steps_left, self.browsing_weight, within)
-            yield FoldBatch(fold, PackedBatch(history, pairs, *sessions))
+            yield PackedBatch(history, pairs, *sessions)
 
 
 class _Tape:

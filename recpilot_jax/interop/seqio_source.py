@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from recpilot_jax.data.batches import SESSION_ITEMS, FoldBatch
+from recpilot_jax.data.batches import SESSION_ITEMS
 from recpilot_jax.data.timeline import Rows
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.errors.extras import import_extra
@@ -36,8 +36,8 @@ class TaskLoader(NamedTuple):
     rows: int
     seed: int
 
-    def batches(self, start: int, folds: int, places: Rows) -> Iterator[FoldBatch]:
-        return (FoldBatch(0, rows_of(batch, places)) for batch in _whole_batches(*self, start))
+    def batches(self, start: int, folds: int, places: Rows) -> Iterator[Batch]:
+        return (rows_of(batch, places) for batch in _whole_batches(*self, start))
 
 
 def _whole_batches(

@@ -1,12 +1,17 @@
 """Checks each back end's kernels against reference formulas on this device, and times them."""
 
+import contextlib
 import functools
+import hashlib
+import json
 import math
+import os
 import statistics
 import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -15,9 +20,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.kernels import checks
+from recpilot_jax.kernels import attention, checks
 from recpilot_jax.kernels.backends.interface import KERNELS, Backend
 from recpilot_jax.kernels.choice import backends_to_try
+from recpilot_jax.storage.caches import cache_folder
 
 TIMINGS = 7
 MIN_SPEEDUP = 1.2
@@ -82,11 +88,17 @@ def _timed(
 
 def _fault(kernel: str, backend: Backend, problem: checks.Problem) -> str:
     """Returns why a back end cannot run a kernel correctly on this device, or "" if it can."""
-    try:
+
+    def check() -> list[str]:
         backend.require_usable(problem.head.hidden.dtype)
-        return "; ".join(
-            checks.faults(kernel, checks.run_kernel(kernel, backend, problem), problem)
-        )
+        return checks.faults(kernel, checks.run_kernel(kernel, backend, problem), problem)
+
+    return _faults_of(check)
+
+
+def _faults_of(check: Callable[[], list[str]]) -> str:
+    try:
+        return "; ".join(check())
     except RecPilotError as error:
         return str(error)
     except Exception as error:  # A kernel that a compiler rejects can raise anything.
@@ -130,7 +142,44 @@ def winner(by_backend: dict[str, BackendVerdict]) -> str:
 
 def choose(setting: str, sizes: checks.Sizes) -> tuple[dict[str, str], Verdicts]:
     """Picks each kernel's back end under a `RunConfig.kernels` setting. `xla` skips the checks."""
-    verdicts = (
-        {} if setting == "xla" else on_slowest_host(try_backends(backends_to_try(setting), sizes))
-    )
+    verdicts = {} if setting == "xla" else on_slowest_host(_remembered(setting, sizes))
     return {kernel: winner(verdicts.get(kernel, {})) for kernel in KERNELS}, verdicts
+
+
+def choose_attention(
+    heads: int, head_width: int, dtype: jnp.dtype
+) -> tuple[str, dict[str, BackendVerdict]]:
+    """Returns the device's fused attention if it passes its check, or else `xla` and the fault."""
+    if (fused := attention.FUSED.get(jax.default_backend())) is None:
+        return "xla", {}
+    fault = _faults_of(lambda: checks.attention_faults(fused, heads, head_width, dtype))
+    if multihost_utils.process_allgather(np.bool_(fault)).any():
+        return "xla", {fused: BackendVerdict(fault=fault or "it failed on another host")}
+    return fused, {}
+
+
+def _remembered(setting: str, sizes: checks.Sizes) -> Verdicts:
+    """Tries the back ends, unless the cache folder says that they all passed on such a device."""
+    backends, path = backends_to_try(setting), None
+    with contextlib.suppress(RecPilotError, OSError, ValueError, ImportError):
+        path = cache_folder() / f"kernels-{_fingerprint(backends, sizes)}.json"
+        stored = json.loads(path.read_bytes())
+        return {k: {name: BackendVerdict(*x) for name, x in stored[k].items()} for k in stored}
+    # XLA has never been as fast as the C++ kernels, so a CPU compiles it only if they fail.
+    is_a_race = len(backends) > 1 and jax.default_backend() != "cpu"
+    verdicts = try_backends(backends if is_a_race else backends[:1], sizes)
+    if any(x.fault for by_backend in verdicts.values() for x in by_backend.values()):
+        return verdicts if is_a_race or len(backends) == 1 else try_backends(backends, sizes)
+    if path:
+        with contextlib.suppress(OSError):  # A file that is cut short is read as none.
+            path.write_text(json.dumps(verdicts))
+    return verdicts
+
+
+def _fingerprint(backends: Sequence[Backend], sizes: checks.Sizes) -> str:
+    """Hashes all that a check depends on: the device, its software, our kernels and the sizes."""
+    device, sources = jax.local_devices()[0], sorted(Path(__file__).parent.rglob("*.py"))
+    machine = device.device_kind, device.client.platform_version, jax.__version__
+    settings = sizes, os.environ.get("XLA_FLAGS"), [x.fingerprint() for x in backends]
+    identity = repr((machine, settings)).encode() + b"".join(x.read_bytes() for x in sources)
+    return hashlib.sha256(identity).hexdigest()[:16]

@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Key
 
+from recpilot_jax.kernels import attention
 from recpilot_jax.kernels.backends.interface import Backend, ItemSets
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
@@ -157,17 +158,43 @@ def faults(kernel: str, found: dict[str, Array], problem: Problem) -> list[str]:
     with jax.default_matmul_precision("highest"):
         expected = jax.device_get(_compiled(_formula, kernel)(problem, found.get("tokens")))
     exact = jax.default_backend() == "cpu" and problem.head.hidden.dtype == jnp.float32
-    listed = []
+    listed: list[str] = []
     for name in sorted(found.keys() & expected.keys()):
-        ours, theirs = (np.asarray(x[name], np.float64) for x in (found, expected))
         # Accelerators round probabilities and unit rows to bfloat16 before a product.
         limit = 1e-4 if exact else 2e-2 if "gradient" in name or name == "reward" else 1e-3
-        error = np.abs(ours - theirs).max() / np.abs(theirs).max()
-        if not error <= limit:
-            listed.append(f"{name} off by a relative {error:.1e}, over the limit {limit:.0e}")
+        listed += filter(None, [_error(name, found[name], expected[name], limit)])
     if kernel == "draw":
         listed += _drawing_faults(np.asarray(found["tokens"]), expected["above"], expected["own"])
     return listed
+
+
+def attention_faults(backend: str, heads: int, head_width: int, dtype: jnp.dtype) -> list[str]:
+    """Lists how attention's values and gradients by a back end differ from its formula's."""
+    random, shape = np.random.default_rng(0), (2, 3 * attention.BLOCK + 8, heads)
+    users = (random.random(shape[:2]) < 0.02).cumsum(1)
+    widths = *[head_width - attention.USER_COLUMNS] * 2, head_width, head_width
+    *inputs, weights = ((0.5 * random.normal(size=(*shape, x))).astype(dtype) for x in widths)
+
+    def outputs(attend: Callable[..., Array], *inputs: Array) -> list[Array]:
+        mixed, pull_back = jax.vjp(lambda *heads: attend(*heads, users), *inputs)
+        return [mixed, *pull_back(jnp.asarray(weights, mixed.dtype))]
+
+    fused = functools.partial(attention.attention, backend=backend)
+    found = quick_jit(functools.partial(outputs, fused))(*inputs)
+    with jax.default_matmul_precision("highest"):
+        formula = quick_jit(functools.partial(outputs, attention.attention_formula))
+        expected = formula(*(x.astype(np.float32) for x in inputs))
+    names = "attention", "queries' gradient", "keys' gradient", "values' gradient"
+    limit = 1e-3 if jax.default_backend() == "cpu" and dtype == jnp.float32 else 3e-2
+    errors = (_error(*own, limit) for own in zip(names, found, expected, strict=True))
+    return list(filter(None, errors))
+
+
+def _error(name: str, found: Array, expected: Array, limit: float) -> str:
+    """Says how far an output is from its formula's, or returns "" if that is within `limit`."""
+    ours, theirs = (np.asarray(x, np.float64) for x in (found, expected))
+    error = np.abs(ours - theirs).max() / np.abs(theirs).max()
+    return "" if error <= limit else f"{name} off by a relative {error:.1e}, over {limit:.0e}"
 
 
 def _drawing_faults(

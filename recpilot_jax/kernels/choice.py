@@ -20,19 +20,21 @@ class Kernels:
     draw: Backend
     max_sim: Backend
     top_k: Xla
+    attention: str
+    """The name of full attention's back end, for the sizes that have it."""
 
     @staticmethod
     def of(backend: Backend) -> "Kernels":
         """Picks `backend` for the kernels that it implements, and XLA for the rest."""
         tiled = backend if isinstance(backend, Xla) else Xla.for_backend()
         backends = {kernel: backend if kernel in backend.kernels else tiled for kernel in KERNELS}
-        return Kernels(**backends, top_k=tiled)
+        return Kernels(**backends, top_k=tiled, attention="xla")
 
     @staticmethod
     def named(names: dict[str, str]) -> "Kernels":
         """Builds a `Kernels` from a map of each kernel's name to its back end's name."""
         backends = {kernel: backend_named(names[kernel]) for kernel in KERNELS}
-        return Kernels(**backends, top_k=Xla.for_backend())
+        return Kernels(**backends, top_k=Xla.for_backend(), attention=names.get("attention", "xla"))
 
     @property
     def lists(self) -> Ranks:

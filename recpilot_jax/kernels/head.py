@@ -99,6 +99,15 @@ def table_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]
 
 def token_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]:
     """Computes the logits of only the tokens `ids`, from `head.extra_logits` or by dot product."""
-    match_BxRxKxX = ids[..., None] == head.extra_ids[:, None, None]
-    as_extra = jnp.where(match_BxRxKxX, head.extra_logits[:, :, None], 0).sum(-1)
-    return jnp.where(match_BxRxKxX.any(-1), as_extra, table_logits(head, ids))
+    if not head.extra_ids.shape[1]:
+        return table_logits(head, ids)
+    place = place_among(head.extra_ids, ids)
+    as_extra = jnp.take_along_axis(head.extra_logits, jnp.maximum(place, 0), -1)
+    return jnp.where(place >= 0, as_extra, table_logits(head, ids))
+
+
+def place_among(listed: Int[Array, "B X"], ids: Int[Array, "B R K"]) -> Int[Array, "B R K"]:
+    """Returns the last place of each of `ids` in its history's row of `listed`, or -1 for none."""
+    place = jnp.arange(listed.shape[1], dtype=jnp.float32)  # XLA reduces floats faster on a CPU.
+    matches = jnp.where(ids[..., None] == listed[:, None, None], place, -1)
+    return matches.max(-1).astype(jnp.int32)

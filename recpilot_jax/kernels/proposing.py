@@ -10,8 +10,8 @@ from recpilot_jax.kernels.head import MASKED, WORD, Head
 from recpilot_jax.kernels.log_probs import TablePass
 from recpilot_jax.kernels.rows import ceil_div, pad_to
 
-SHORT_SUM = 256
-"""Up to this length, a cumulative sum is faster as a product with a triangular matrix."""
+MOST_SHARES = 128
+"""A choice among more shares than this picks a group of them first, and then one in the group."""
 Picked = tuple[Int[Array, "N P"], Float[Array, "N P"]]
 """The ids and logits of items sampled from an item table shard, or 0 for other shards' draws."""
 
@@ -102,12 +102,15 @@ def _pick(
     """
     if (count := shares.shape[-1]) == 1:
         return jnp.zeros(at.shape, jnp.int32), at
-    running = (
-        jnp.matmul(shares, jnp.tri(count).T, precision=lax.Precision.HIGHEST)
-        if count <= SHORT_SUM
-        else shares.cumsum(-1)
-    )
+    if count > MOST_SHARES:
+        size = 2 ** (count.bit_length() // 2)
+        groups = pad_to(shares, size, -1).reshape(*shares.shape[:-1], -1, size)
+        group, at = _pick(groups.sum(-1), at)
+        place, at = _pick(jnp.take_along_axis(groups, group[..., None, None], -2)[..., 0, :], at)
+        return group * size + place, at
+    running = jnp.matmul(shares, jnp.tri(count).T, precision=lax.Precision.HIGHEST)
     mark = at[..., None] * jnp.where(shares > 0, running, 0).max(-1, keepdims=True)
-    place = ((running >= mark) & (shares > 0)).argmax(-1, keepdims=True)
+    reached = jnp.where((running >= mark) & (shares > 0), jnp.arange(count, dtype=float), count)
+    place = reached.min(-1, keepdims=True).astype(jnp.int32) % count
     end, share = (jnp.take_along_axis(x, place, -1) for x in (running, shares))
     return place[..., 0], jnp.clip(1 - (end - mark) / share, 0, 1)[..., 0]

@@ -4,6 +4,7 @@ import dataclasses
 
 from recpilot_jax.errors import require_positive, require_range
 from recpilot_jax.kernels.top_p import MIN_TOP_P
+from recpilot_jax.policy.networks.traits import Traits
 
 STAGE_NAMES = {"sl": "supervised", "grpo": "GRPO"}
 USUAL_BATCH = 32
@@ -91,6 +92,10 @@ class SupervisedConfig(StageConfig):
         if self.browsing_weight is not None:
             require_range(self, "browsing_weight", 0, 1)
 
+    def sampled_items(self, traits: Traits) -> int:
+        """Returns how many items a step samples in place of the whole table, or 0 for none."""
+        return self.negatives * traits.packed
+
 
 @dataclasses.dataclass(frozen=True)
 class GrpoConfig(StageConfig):
@@ -128,15 +133,20 @@ class GrpoConfig(StageConfig):
     """The weight, during GRPO, of the ranking loss on real purchases, which needs no sampling."""
     intent_focus: float = 0.4
     """In GRPO's ranking loss, each purchase is weighted by this power of its probability."""
+    negatives: int = 2048
+    """With `decoder_only`, each step samples this many items in place of the table. 0 uses all."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "temperature", "updates_per_batch", "clip")
         require_range(self, "group_size", 2)
         require_range(self, "top_p", MIN_TOP_P, 1)
-        for name in ("kl_weight", "intent_weight", "own_weight", "basket_weight"):
+        for name in ("kl_weight", "intent_weight", "own_weight", "basket_weight", "negatives"):
             require_range(self, name, 0)
         for name in ("distinct_weight", "mean_length_weight"):
             require_range(self, name, 0)
         require_range(self, "distinct_share", 0, 1)
         require_range(self, "intent_focus", 0, 1)
+
+    def sampled_items(self, traits: Traits) -> int:
+        return self.negatives * (traits.packed and self.decoder_only)

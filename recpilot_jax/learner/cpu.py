@@ -5,8 +5,10 @@ import ctypes
 import platform
 from collections.abc import Iterator
 
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8
 """The numbers by which glibc's `mallopt` names these options, from `malloc.h`."""
+_USUAL = {_MMAP_MAX: 2**16, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**28}
+"""Between steps, only arrays of over 32 MB get fresh pages, each of which costs a fault."""
 
 
 def use_one_heap() -> None:
@@ -14,7 +16,7 @@ def use_one_heap() -> None:
 
     Call it before JAX starts its threads.
     """
-    _set({_ARENA_MAX: 1})
+    _set({_ARENA_MAX: 1, **_USUAL})
 
 
 @contextlib.contextmanager
@@ -27,7 +29,7 @@ def keeping_freed_memory() -> Iterator[None]:
     try:
         yield
     finally:
-        _set({_MMAP_MAX: 2**16, _TRIM_THRESHOLD: 2**26})
+        _set(_USUAL)
 
 
 def release_freed_memory() -> None:

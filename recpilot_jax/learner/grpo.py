@@ -1,5 +1,6 @@
 """The GRPO step: sample sessions, reward them and update the policy, in one jitted function."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import GrpoConfig
+from recpilot_jax.learner.flops import grpo_flops
 from recpilot_jax.learner.means import Means, in_microbatches, shares
 from recpilot_jax.learner.mesh import row_keys, summed
 from recpilot_jax.learner.optimiser import (
@@ -35,10 +37,16 @@ from recpilot_jax.learner.rewards import (
 from recpilot_jax.policy.batch import AnyHistory, Batch
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.losses import Mean, purchase_loss
+from recpilot_jax.policy.networks.encoder_decoder import EncoderDecoder
+from recpilot_jax.policy.sampled_softmax import Negatives
+from recpilot_jax.policy.sampled_table import SampledTable
 from recpilot_jax.policy.sampling import Samples, fold_each, sample_group, score_sessions
 from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.steering import REWARD_VALUES, STEERING
 from recpilot_jax.policy.tokens import PAD
+
+NO_ROW = 2**31 - 1
+"""A step's key is folded with each row's index, and with this number to sample the negatives."""
 
 
 class Rollout(NamedTuple):
@@ -52,6 +60,14 @@ class Rollout(NamedTuple):
     advantages: Float[Array, "B G"]
 
 
+def _bound(spec: PolicySpec, params: Params, negatives: Negatives | None) -> EncoderDecoder:
+    """Returns the network, whose sessions choose new items among any sampled `negatives`."""
+    policy = spec.bind(params)
+    if negatives:
+        policy.sampled_table = SampledTable.of(negatives, policy.table, spec.shards, spec.dtype)
+    return policy
+
+
 def roll_out(
     spec: PolicySpec,
     config: GrpoConfig,
@@ -60,9 +76,10 @@ def roll_out(
     batch: Batch,
     keys: Key[Array, "B"],
     own_rewards: OwnRewards | None = None,
+    negatives: Negatives | None = None,
 ) -> tuple[Rollout, Metrics]:
     """Samples a group of sessions per history, with their advantages and reference log-probs."""
-    of_rows = functools.partial(_sampled, spec, config, params, reference)
+    of_rows = functools.partial(_sampled, spec, config, params, reference, negatives)
     stacked = in_microbatches(of_rows, config.microbatches, batch, keys)
     sessions, samples, reference_log_probs, parts = jax.tree.map(
         lambda x: lax.collapse(x, 0, 2), stacked
@@ -76,7 +93,9 @@ def roll_out(
     means = {name: Mean.of(values, _is_live(batch)) for name, values in per_group.items()}
     advantages = objective.group_advantages(rewards, config.scales_advantages)
     rollout = Rollout(batch.history, sessions, samples, reference_log_probs, advantages)
-    return rollout, shares(means) | {"tokens": (sessions != PAD).sum()}
+    scored = negatives.size if negatives else spec.tokens.num_items
+    flops = grpo_flops(spec, config, batch.history, sessions, scored)
+    return rollout, shares(means) | {"tokens": (sessions != PAD).sum(), "flops": flops}
 
 
 def _is_live(batch: Batch) -> Bool[Array, "B"]:
@@ -88,11 +107,12 @@ def _sampled(
     config: GrpoConfig,
     params: Params,
     reference: Params,
+    negatives: Negatives | None,
     batch: Batch,
     keys: Key[Array, "B"],
 ) -> tuple[Int[Array, "B G T"], Samples, Float[Array, "B G T"], dict[str, Reward]]:
     """Samples sessions. Returns their tokens, `Samples`, reference log-probs and base rewards."""
-    policy, frozen = spec.bind(params), spec.bind(reference)
+    policy, frozen = _bound(spec, params, negatives), _bound(spec, reference, negatives)
     encoding = policy.encode(batch.history)
     drawing = config.group_size, config.temperature, config.top_p
     with jax.named_scope("sampling"):
@@ -134,21 +154,32 @@ def total_reward(
 
 
 def grpo_loss(
-    spec: PolicySpec, config: GrpoConfig, params: Params, rollout: Rollout, *, fresh: bool = False
+    spec: PolicySpec,
+    config: GrpoConfig,
+    params: Params,
+    rollout: Rollout,
+    negatives: Negatives | None = None,
+    *,
+    fresh: bool = False,
 ) -> tuple[Array, Metrics]:
     """Returns the GRPO loss: a mean over sessions of the mean over tokens not forced by grammar.
 
     A rollout is `fresh` if `params` themselves sampled it, which saves a pass over the item table.
     """
-    of_rows = functools.partial(_grpo_terms, spec, config, params, fresh)
+    of_rows = functools.partial(_grpo_terms, spec, config, params, negatives, fresh)
     terms = shares(in_microbatches(of_rows, config.microbatches, rollout))
     return terms.pop("loss"), terms
 
 
 def _grpo_terms(
-    spec: PolicySpec, config: GrpoConfig, params: Params, fresh: bool, rollout: Rollout
+    spec: PolicySpec,
+    config: GrpoConfig,
+    params: Params,
+    negatives: Negatives | None,
+    fresh: bool,
+    rollout: Rollout,
 ) -> Means:
-    policy, allowed = spec.bind(params), spec.grammar.along(rollout.sessions)
+    policy, allowed = _bound(spec, params, negatives), spec.grammar.along(rollout.sessions)
     log_probs, entropy = score_sessions(
         policy,
         policy.encode(rollout.history),
@@ -204,24 +235,31 @@ def make_grpo_step(
 ) -> Callable[[TrainState, Batch, ItemInputs, Params], tuple[TrainState, Metrics]]:
     """Builds the jitted GRPO step, whose last argument is the frozen reference policy's weights."""
     optimiser = make_optimiser(config, spec.traits, config.updates_per_batch)
-    fresh = config.updates_per_batch == 1
+    if not (fresh := config.updates_per_batch == 1):
+        # States that are computed again may round to other bfloat16 values than the sampler's.
+        policy = dataclasses.replace(spec.config, dtype=spec.dtype.name)  # type: ignore[arg-type]
+        spec = dataclasses.replace(spec, config=policy)
     for_the_list = own_rewards.on_items() if own_rewards and spec.traits.steering else own_rewards
     can_move_the_list = spec.traits.purchase_head and (for_the_list or not config.decoder_only)
 
     def step(
         state: TrainState, batch: Batch, items: ItemInputs, reference: Params
     ) -> tuple[TrainState, Metrics]:
-        keys, offset = row_keys(state.step_key(), len(batch.target)), items.offset
+        keys, offset = row_keys(state.step_key(), len(batch.target)), items.offset(state.step)
         old, frozen = with_offset(state.params, offset), with_offset(reference, offset)
         fixed = {REWARD_VALUES}
         if config.decoder_only:  # With the very same arrays, the encoder is run once for both.
             fixed = old.keys() - {*spec.network.decoder_weights, STEERING}
             frozen |= {name: old[name] for name in fixed & frozen.keys()}
-        rollout, sampled = roll_out(spec, config, old, frozen, batch, keys, own_rewards)
+        negatives = None
+        if items.chances is not None:
+            key = jax.random.fold_in(state.step_key(), NO_ROW)
+            negatives = Negatives.draw(key, spec.tokens, config.negatives, items.chances)
+        rollout, sampled = roll_out(spec, config, old, frozen, batch, keys, own_rewards, negatives)
 
         def loss(params: Params) -> tuple[Array, Metrics]:
             params = with_offset(params, offset)
-            value, metrics = grpo_loss(spec, config, params, rollout, fresh=fresh)
+            value, metrics = grpo_loss(spec, config, params, rollout, negatives, fresh=fresh)
             if can_move_the_list and config.intent_weight:
                 # The numbers below group_size seeded the samples, so dropout takes the next one.
                 unused = fold_each(keys, jnp.int32(config.group_size))

@@ -1,7 +1,7 @@
 """The mesh of all hosts' devices, and where each array lies on it.
 
-Every device has its own part of a batch and a copy of the network. The item table is split by rows
-along the item axis, and copied along the data axis.
+Every device has its own part of a batch and a copy of the network. The item table, and the
+layers of full attention, are split by rows along the item axis, and copied along the data axis.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,6 +31,8 @@ TABLE = "token_embedder"
 """The parameter name of the item table. Every array under it has a row for each token."""
 ATTRIBUTES = "attributes"
 """The parameter name of the embeddings of the catalogue's attribute values."""
+SHARDED_KERNEL = jax.tree_util.DictKey("sharded_kernel")
+"""The name of a layer's weights that are split along the item axis, evenly and with no padding."""
 
 
 def make_mesh(devices: Sequence[Any] | None = None, item_shards: int = 1) -> Mesh:
@@ -53,20 +55,23 @@ def platform_of(mesh: Mesh | AbstractMesh) -> str:
 
 def layout(tree: Any) -> Any:
     """Returns the `PartitionSpec` of each leaf of a tree of weights, or of a training state."""
-    tables = set(map(jax.tree_util.DictKey, (TABLE, COVISITS, BY_TOKEN)))
+    tables = {SHARDED_KERNEL, *map(jax.tree_util.DictKey, (TABLE, COVISITS, BY_TOKEN))}
     return jax.tree.map_with_path(lambda path, _: BY_ITEM if tables & {*path} else WHOLE, tree)
 
 
 def placed_shapes(tree: Any, mesh: Mesh) -> Any:
     """Returns each weight's padded shape and sharding on the mesh, without making any array."""
 
-    def placed(leaf: Any, spec: PartitionSpec) -> jax.ShapeDtypeStruct:
-        shape = leaf.shape
-        if spec == BY_ITEM:
-            shape = Shards(mesh.shape[ITEMS], shape[0]).padded_size, *shape[1:]
+    def placed(path: Any, leaf: Any, spec: PartitionSpec) -> jax.ShapeDtypeStruct:
+        shape, shards = leaf.shape, mesh.shape[ITEMS]
+        if SHARDED_KERNEL in path:
+            message = f"{shards} item shards must divide the network's widths, such as {shape[0]}."
+            require(shape[0] % shards == 0, message)
+        elif spec == BY_ITEM:
+            shape = Shards(shards, shape[0]).padded_size, *shape[1:]
         return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=NamedSharding(mesh, spec))
 
-    return jax.tree.map(placed, tree, layout(tree))
+    return jax.tree.map_with_path(placed, tree, layout(tree))
 
 
 def on_mesh(tree: Tree, mesh: Mesh) -> Tree:
@@ -91,10 +96,14 @@ def on_host(params: Params, shards: Shards, mesh: Mesh) -> Params:
         return lax.psum(jnp.where(shards.own == number, own, 0), ITEMS)
 
     fetch = jax.jit(on_each_device(one_shard, mesh, (BY_ITEM, WHOLE), WHOLE))
-    table = params[TABLE]["embedding"]
-    if not table.is_fully_addressable:
-        table = np.concatenate([jax.device_get(fetch(table, i)) for i in range(shards.count)])
-    return jax.device_get(params | {TABLE: {"embedding": np.asarray(table)[: shards.size]}})
+
+    def whole(array: Array) -> np.ndarray:
+        if not isinstance(array, Array) or array.is_fully_addressable or array.is_fully_replicated:
+            return jax.device_get(array)
+        return np.concatenate([jax.device_get(fetch(array, i)) for i in range(shards.count)])
+
+    weights = jax.tree.map(whole, params)
+    return weights | {TABLE: {"embedding": weights[TABLE]["embedding"][: shards.size]}}
 
 
 class Share:
@@ -145,14 +154,17 @@ def summed(tree: Tree, axes: tuple[str, ...] = AXES) -> Tree:
 def whole_gradient(own: Params) -> Params:
     """Sums the devices' gradients.
 
-    The item table's is summed along the data axis alone, since a shard's gradient already has the
+    A sharded weight's is summed along the data axis alone, since a shard's gradient already has the
     terms of every device along the item axis.
     """
-    network = {name: gradient for name, gradient in own.items() if name != TABLE}
-    return summed(network) | {name: summed(own[name], (DATA,)) for name in own.keys() & {TABLE}}
+    axes = {BY_ITEM: (DATA,), WHOLE: AXES}
+    return jax.tree.map(lambda x, spec: summed(x, axes[spec]), own, layout(own))
 
 
 def gradient_norm(gradient: Params) -> Float[Array, ""]:
-    squares = {name: optax.tree.norm(part, squared=True) for name, part in gradient.items()}
-    of_table = summed(squares.pop(TABLE), (ITEMS,)) if TABLE in squares else 0
-    return jnp.sqrt(of_table + sum(squares.values()))
+    parts = list(zip(*map(jax.tree.leaves, (gradient, layout(gradient))), strict=True))
+    sharded, whole = (
+        optax.tree.norm([x for x, spec in parts if spec == wanted], squared=True)
+        for wanted in (BY_ITEM, WHOLE)
+    )
+    return jnp.sqrt(summed(sharded, (ITEMS,)) + whole)

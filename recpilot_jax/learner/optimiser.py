@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, Int, Key, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, Key, UInt32
 
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.learner.config import StageConfig
@@ -37,12 +37,25 @@ ADAM_STATE = "ScaleByAdamState"
 class ItemInputs(NamedTuple):
     """The per-item arrays that a training step reads besides the item embedding table."""
 
-    offset: Float[Array, "V E"] | None = None
-    """An offset that turns the item table into one initialised without the batch's user fold."""
+    offsets: Float[Array, "V folds E"] | None = None
+    """Offsets that turn the item table into one initialised without each fold of users."""
     bags: Float[Array, "V 2K"] | None = None
     """For each token, the indices of its K attribute embeddings, and then their K weights."""
     chances: Chances | None = None
     """The distribution of a sampled softmax's negative items. With None the softmax is exact."""
+
+    def offset(self, step: Int[Array, ""], rows: Any = slice(None)) -> Float[Array, "U E"] | None:
+        """Returns some `rows` of the offset of a step's fold. Batches take the folds in turn."""
+        if self.offsets is None:
+            return None
+        return self.offsets.at[rows, step % self.offsets.shape[1]].get(mode="fill", fill_value=0)
+
+
+class SeveralBatches(NamedTuple):
+    """The batches of one dispatch, stacked along the second axis. Only the first `used` count."""
+
+    batches: Any
+    used: Int[ArrayLike, ""]
 
 
 class TrainState(NamedTuple):
@@ -183,15 +196,36 @@ def descend(
     return state, metrics | {"grad_norm": gradient_norm(grads)}
 
 
+def _in_turn(
+    step: Callable[..., Any], state: TrainState, several: SeveralBatches, *rest: Any
+) -> tuple[TrainState, Metrics]:
+    def on_batch(place: Int[Array, ""] | int, state: TrainState) -> tuple[TrainState, Metrics]:
+        return step(state, jax.tree.map(lambda x: x[:, place], several.batches), *rest)
+
+    def advance(place: Array, so_far: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+        state, metrics = on_batch(place, so_far[0])
+        return state, jax.tree.map(lambda rows, x: rows.at[place].set(x), so_far[1], metrics)
+
+    most = jax.tree.leaves(several.batches)[0].shape[1]
+    rows = {name: jnp.zeros(most) for name in jax.eval_shape(on_batch, 0, state)[1]}
+    return jax.lax.fori_loop(0, several.used, advance, (state, rows))
+
+
 def compiled_step(step: Callable[..., Any], mesh: Mesh) -> Any:
     """Jits `step(state, batch, items, *weights)`, written for one device, over the whole mesh.
 
-    The state's buffers are donated.
+    The state's buffers are donated. Given `SeveralBatches`, it takes a step on each, and returns
+    the steps' metrics in rows.
     """
     of_items = ItemInputs(BY_ITEM, BY_ITEM, WHOLE)  # type: ignore[arg-type]
 
     def whole_step(state: TrainState, batch: Any, items: ItemInputs, *weights: Params) -> Any:
-        inputs, output = (layout(state), SPLIT, of_items, *layout(weights)), (layout(state), WHOLE)
-        return on_each_device(step, mesh, inputs, output)(state, batch, items, *weights)
+        function, of_batch = step, SPLIT
+        if isinstance(batch, SeveralBatches):
+            function = functools.partial(_in_turn, jax.jit(step))
+            of_batch = SeveralBatches(SPLIT, WHOLE)  # type: ignore[arg-type, assignment]
+        inputs = layout(state), of_batch, of_items, *layout(weights)
+        mapped = on_each_device(function, mesh, inputs, (layout(state), WHOLE))
+        return mapped(state, batch, items, *weights)
 
     return quick_jit(whole_step, platform_of(mesh), donate_argnums=0)

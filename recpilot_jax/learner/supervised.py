@@ -10,9 +10,11 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Key
 
+from recpilot_jax.kernels.shards import ITEMS
 from recpilot_jax.learner.config import SupervisedConfig
+from recpilot_jax.learner.flops import supervised_flops
 from recpilot_jax.learner.means import Means, in_microbatches, shares
-from recpilot_jax.learner.mesh import TABLE, row_keys, summed
+from recpilot_jax.learner.mesh import TABLE, gradient_norm, row_keys, summed, whole_gradient
 from recpilot_jax.learner.optimiser import (
     ItemInputs,
     Metrics,
@@ -63,9 +65,10 @@ def _dense_step(
     keys = row_keys(state.step_key(), len(batch.target))
 
     def loss(params: Params) -> tuple[Array, Metrics]:
-        bind = functools.partial(spec.bind, with_offset(params, items.offset))
+        bind = functools.partial(spec.bind, with_offset(params, items.offset(state.step)))
         value, terms = supervised_loss(config, bind, batch, keys)
-        return value, terms | {"tokens": jnp.count_nonzero(batch.target)}
+        flops = supervised_flops(spec, batch, spec.tokens.num_items)
+        return value, terms | {"tokens": jnp.count_nonzero(batch.target), "flops": flops}
 
     state, metrics = descend(state, loss, make_optimiser(config))
     return state._replace(step=state.step + 1), metrics
@@ -87,20 +90,22 @@ def _packed_step(
     own_rows = table.current_rows(state, touched)
 
     def loss(others: Params, rows: Float[Array, "U E"]) -> tuple[Array, Metrics]:
-        if items.offset is not None:
-            rows += table.shrunk(touched.read(items.offset), table_decay_so_far(config, state.step))
+        if (offset := items.offset(state.step, touched.places)) is not None:
+            rows += table.shrunk(summed(offset, (ITEMS,)), table_decay_so_far(config, state.step))
         if items.bags is not None:
             rows += table.attribute_rows(others, touched.read(items.bags))
         bind = functools.partial(spec.bind, others | {TABLE: {"embedding": rows}}, touched.row_of)
         value, terms = supervised_loss(config, bind, batch, keys, negatives)
-        return value, terms | {"loss": value, "tokens": jnp.count_nonzero(tokens)}
+        flops = supervised_flops(spec, batch, negatives.size)
+        return value, terms | {"loss": value, "tokens": jnp.count_nonzero(tokens), "flops": flops}
 
-    gradients, metrics = summed(jax.grad(loss, (0, 1), has_aux=True)(others, own_rows))
+    (of_others, of_rows), metrics = jax.grad(loss, (0, 1), has_aux=True)(others, own_rows)
+    of_others, (of_rows, metrics) = whole_gradient(of_others), summed((of_rows, metrics))
     with jax.named_scope("optimiser"):
-        norm = optax.tree.norm(gradients)
+        norm = jnp.hypot(gradient_norm(of_others), optax.tree.norm(of_rows))
         optimiser = make_optimiser(config, spec.traits, norm=lambda _: norm)
-        updates, opt_state = optimiser.update(gradients[0], state.opt_state, others)
-        of_rows = gradients[1] * jnp.minimum(1, config.max_grad_norm / norm)
+        updates, opt_state = optimiser.update(of_others, state.opt_state, others)
+        of_rows *= jnp.minimum(1, config.max_grad_norm / norm)
         embeddings, records = table.updated(state, touched, own_rows, of_rows)
     params = optax.apply_updates(others, updates) | {TABLE: {"embedding": embeddings}}
     state = TrainState(params, opt_state, state.step + 1, state.key_data, records)

@@ -108,7 +108,7 @@ class RelatedItems:
     def directions(self) -> Float[np.ndarray, "vocabulary D"]:
         """The items' embeddings at unit length, without the table's columns of popularity."""
         rows, policy = self.table, self._bundle.card.policy
-        rows = rows[:, : policy.width][:, policy.traits.direction]
+        rows = rows[:, : policy.table_width][:, policy.traits.direction]
         return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
 
     @functools.cached_property

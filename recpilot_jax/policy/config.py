@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from recpilot_jax.errors import require, require_positive, require_range
+from recpilot_jax.kernels.attention import USER_COLUMNS
 from recpilot_jax.kernels.top_p import MIN_TOP_P
 from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.networks.traits import BUILT_IN, Traits
@@ -31,7 +32,7 @@ class PolicyConfig:
     memory_slots: int = 64
     """How many of a history's distinct items the decoder's pointer (copy) head scores."""
     encoder_slots: int = 32
-    """The encoder's attention window, or for the `copy` network how many items it reads."""
+    """The encoder's attention window, and the number of its last states that the decoder reads."""
     session_length: int = 16
     grammar: bool = True
     """Whether decoding is constrained to well-formed sessions that end in a purchase."""
@@ -41,6 +42,12 @@ class PolicyConfig:
         default_factory=dict, hash=False
     )
     """Further settings for a network of the user's own. No built-in network has any."""
+    item_width: int | None = None
+    """The width of the default network's item embeddings. None makes it `width`."""
+    attention: Literal["window", "full"] = "window"
+    """Whether the default network attends to `encoder_slots` events, or to all of a history."""
+    remat: bool = False
+    """Whether the backward pass computes each layer of full attention again, to save memory."""
     hyper: Hyperparameters = dataclasses.field(default_factory=Hyperparameters, repr=False)
     """The default network's hand-set weights and scales, which gin sets by their class's name."""
     traits: Traits = dataclasses.field(default_factory=Traits, repr=False)
@@ -55,12 +62,26 @@ class PolicyConfig:
         require_range(self, "item_dropout", 0, 1)
         require_range(self, "history_length", 4, 4096)
         require_range(self, "session_length", 5, 256)
+        if self.item_width is not None:
+            require_range(self, "item_width", 4)
+            self.require(self.traits.counts, "PolicyConfig.item_width", "comes in several sizes")
+        if is_full := self.attention == "full":
+            self.require(self.traits.counts, "PolicyConfig.attention", "comes in several sizes")
+            require(
+                self.head_width % USER_COLUMNS == 0 and self.head_width > USER_COLUMNS,
+                "Full attention needs a PolicyConfig.head_width of 16, 24, 32 or so on.",
+            )
+        require(is_full or not self.remat, "PolicyConfig.remat needs attention = 'full'.")
 
     def require(self, trait: bool, what: str, needs: str) -> None:
         """Refuses the setting `what` unless `trait` is true. `needs` words the missing ability."""
         require(
             trait, f"{what} needs a network that {needs}, which the {self.network} one does not."
         )
+
+    @property
+    def table_width(self) -> int:
+        return self.item_width or self.width
 
     @property
     def arithmetic(self) -> jnp.dtype:

@@ -35,6 +35,8 @@ class Prefixes(NamedTuple):
 
     sessions: Int[Array, "B G T"]
     positions: Int[Array, "#B #G P"]
+    slots: Int[Array, "B G T"] | None = None
+    """Where the network's head lists each token, if the sampler has kept track of that."""
 
     @staticmethod
     def all_of(sessions: Int[Array, "B G T"]) -> "Prefixes":

@@ -1,16 +1,15 @@
 """T5's layers, with T5X's parameter names, shapes and initial scales."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Key
+from jaxtyping import Array, Bool, Float, Key, UInt32
 
-from recpilot_jax.kernels.rows import ceil_div
+from recpilot_jax.kernels.products import product
 from recpilot_jax.policy.config import PolicyConfig
 
 RELATIVE_BUCKETS = 32
@@ -36,27 +35,30 @@ class Dropout:
     def __call__(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
         if self._keys is None or self._rate == 0:
             return x
-        if self._by_position:
-            return self._drop_each(x)
-        dropped = self.some(self._rate, (*x.shape[:-2], 1, x.shape[-1]))
+        shape = x.shape if self._by_position else (*x.shape[:-2], 1, x.shape[-1])
+        dropped = self.some(self._rate, shape)
         return x * (~dropped / (1 - self._rate)).astype(x.dtype)
 
     def some(self, share: float, shape: tuple[int, ...]) -> Bool[Array, "B *rest"]:
         """Returns a new random mask with `share` of it True, or all False at inference."""
         if self._keys is None:
             return jnp.zeros(shape, bool)
-        return self._for_each_row(lambda key: jax.random.bernoulli(key, share, shape[1:]))
+        return (self._bits(self._keys, shape) >> 8) < round(share * 2**24)
 
-    def _drop_each(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
-        """Applies elementwise dropout with one random byte per value: bits are costly on a CPU."""
-        size, below = x[0].size, round(self._rate * 256)
-        words = self._for_each_row(lambda key: jax.random.bits(key, (ceil_div(size, 4),)))
-        is_kept = words.view(jnp.uint8)[:, :size].reshape(x.shape) >= below
-        return x * (is_kept * (256 / (256 - below))).astype(x.dtype)
+    def _bits(self, keys: Key[Array, "B"], shape: tuple[int, ...]) -> UInt32[Array, "B *rest"]:
+        """Hashes each row's key with each value's place, by two rounds of MurmurHash3's finaliser.
 
-    def _for_each_row(self, draw: Callable[[Key[Array, ""]], Array]) -> Array:
+        That fuses with its use, where JAX's generator is a loop of its own to compile and to run.
+        """
         self._calls += 1
-        return jax.vmap(lambda key: draw(jax.random.fold_in(key, self._calls)))(self._keys)
+        words = jax.random.key_data(keys)
+        x = jnp.arange(math.prod(shape[1:]), dtype=jnp.uint32)
+        for word in (words[:, :1], words[:, 1:] + np.uint32(self._calls * 0x9E3779B9 % 2**32)):
+            x ^= word
+            x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+            x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+            x ^= x >> 16
+        return x.reshape(shape)
 
 
 class Dense(nnx.Module):
@@ -65,8 +67,18 @@ class Dense(nnx.Module):
         self.kernel = nnx.Param(noise * scale / math.sqrt(inputs))
 
     def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
-        flat = x.reshape(-1, x.shape[-1]) @ self.kernel[...].astype(x.dtype)
+        flat = product(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
         return flat.reshape(*x.shape[:-1], -1)
+
+
+class Widening(nnx.Module):
+    """Brings item embeddings to a network's width. It has no weights if they have that already."""
+
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.dense = nnx.data(Dense(inputs, outputs, rngs) if inputs != outputs else None)
+
+    def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
+        return x if self.dense is None else self.dense(x)
 
 
 class Embed(nnx.Module):
@@ -79,9 +91,13 @@ class RMSNorm(nnx.Module):
         self.scale = nnx.Param(jnp.ones(width))
 
     def __call__(self, x: Float[Array, "*rows E"]) -> Float[Array, "*rows E"]:
-        wide = x.astype(jnp.float32)
-        unit = wide * jax.lax.rsqrt((wide * wide).mean(-1, keepdims=True) + 1e-6)
-        return (unit * self.scale[...]).astype(x.dtype)
+        return (unit_rms(x) * self.scale[...]).astype(x.dtype)
+
+
+def unit_rms(x: Float[Array, "*rows E"]) -> Float[Array, "*rows E"]:
+    """Scales each row to a root mean square of 1, in float32."""
+    wide = x.astype(jnp.float32)
+    return wide * jax.lax.rsqrt((wide * wide).mean(-1, keepdims=True) + 1e-6)
 
 
 class Mlp(nnx.Module):
@@ -114,7 +130,7 @@ class RelativePositionBias(nnx.Module):
 
 
 def scores(queries: Float[Array, "B R E"], keys: Float[Array, "B X E"]) -> Float[Array, "B R X"]:
-    return jnp.einsum("bre,bxe->brx", queries, keys, preferred_element_type=jnp.float32)
+    return product(queries, keys.mT, jnp.float32)
 
 
 class KeysValues(NamedTuple):

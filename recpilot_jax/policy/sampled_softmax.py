@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from recpilot_jax.kernels.head import MASKED, Head
+from recpilot_jax.kernels.products import product
 from recpilot_jax.kernels.rows import search
 from recpilot_jax.policy.tokens import Tokens
 
@@ -82,7 +83,7 @@ class Negatives(NamedTuple):
     ) -> Float[Array, "B R"]:
         """Estimates the log-sum-exp of all items' logits, from the negatives' embeddings `rows`."""
         flat = hidden.reshape(-1, hidden.shape[-1])
-        logits = jnp.matmul(flat, rows.T, preferred_element_type=jnp.float32) + self.log_weights
+        logits = product(flat, rows.T, jnp.float32) + self.log_weights
         logits = jnp.where(left_out, MASKED, logits.reshape(*hidden.shape[:2], -1))
         return jax.nn.logsumexp(logits, -1)
 

@@ -40,6 +40,7 @@ class _Loop(NamedTuple):
     run: Int[Array, "B G"]
     cache: Cache
     samples: Samples
+    slots: Int[Array, "B G T"]
 
 
 def fold_each(keys: Key[Array, "*shape"], numbers: Int[Array, "..."]) -> Key[Array, "*shape"]:
@@ -60,8 +61,8 @@ def sample_group(
     """Samples `group` sessions for each history, in one loop that stops when all have ended."""
     spec, grammar = network.spec, network.grammar(encoding)
     sample_keys = fold_each(keys[:, None], jnp.arange(group))
-    backend = spec.kernels.draw
-    table = backend.lay_out(network.table, spec.dtype)
+    backend, sample = spec.kernels.draw, network.sampled_table
+    table = backend.lay_out(sample.rows if sample else network.table, spec.dtype)
 
     def unfinished(loop: _Loop) -> Array:
         going = (loop.previous != EOS) & (loop.previous != PAD)
@@ -70,18 +71,20 @@ def sample_group(
     def step(loop: _Loop) -> _Loop:
         states, cache = network.decode_step(encoding, loop.previous, loop.cache, loop.position)
         allowed = grammar.allowed(loop.previous, loop.run, loop.position)
-        prefixes = Prefixes(loop.samples.tokens, loop.position.reshape(1, 1, 1))
+        prefixes = Prefixes(loop.samples.tokens, loop.position.reshape(1, 1, 1), loop.slots)
         head = network.head(encoding, states, allowed, temperature, prefixes)
-        now = fold_each(sample_keys, loop.position)
+        read, now = sample.in_head(head) if sample else head, fold_each(sample_keys, loop.position)
         token, log_prob, sums = draw(
-            head, now, top_p, backend, laid_out=table, with_entropy=with_entropy
+            read, now, top_p, backend, laid_out=table, with_entropy=with_entropy
         )
-        samples = jax.tree.map(
+        token = sample.tokens(token) if sample else token
+        samples, slots = jax.tree.map(
             lambda so_far, new: lax.dynamic_update_index_in_dim(so_far, new, loop.position, 2),
-            loop.samples,
-            Samples(token, log_prob, states, *sums),
+            (loop.samples, loop.slots),
+            (Samples(token, log_prob, states, *sums), network.slots_of(head, token, loop.position)),
         )
-        return _Loop(loop.position + 1, token, grammar.next_run(loop.run, token), cache, samples)
+        run = grammar.next_run(loop.run, token)
+        return _Loop(loop.position + 1, token, run, cache, samples, slots)
 
     shape = (len(keys), group, grammar.length)
     empty = Samples(
@@ -92,7 +95,7 @@ def sample_group(
         jnp.zeros(shape),
     )
     start = jnp.full(shape[:2], BOS, jnp.int32)
-    first = _Loop(jnp.int32(0), start, start, network.empty_cache(*shape[:2]), empty)
+    first = _Loop(jnp.int32(0), start, start, network.empty_cache(*shape[:2]), empty, empty.tokens)
     return lax.while_loop(unfinished, step, first).samples
 
 
@@ -121,6 +124,8 @@ def score_sessions(
         lambda x: lax.collapse(x, 1, 3), (states, allowed, sessions, known)
     )
     head = network.head(encoding, states, allowed, temperature, Prefixes.all_of(sessions))
+    if sample := network.sampled_table:
+        head, tokens = sample.in_head(head), sample.numbers(tokens)
     backend = network.spec.kernels.log_probs
     chosen, entropy = log_probs(head, tokens, backend, with_entropy=with_entropy, known=known)
     return chosen.reshape(sessions.shape), entropy.reshape(sessions.shape)

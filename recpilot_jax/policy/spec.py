@@ -73,6 +73,13 @@ class PolicySpec:
         """The dtype in which the network should compute. Its weights stay float32."""
         return self.config.arithmetic
 
+    @property
+    def product_dtype(self) -> jnp.dtype:
+        """The dtype in which kernels may multiply by the item table, which `auto` can narrow."""
+        draw, dtype = self.kernels.draw, self.dtype
+        is_free = self.config.dtype == "auto" and draw == self.kernels.log_probs
+        return draw.product_dtype(self.tokens.size, dtype) if is_free else dtype
+
     def init(self, key: Key[Array, ""]) -> Params:
         return _as_params(self.network(self, nnx.Rngs(key)))
 

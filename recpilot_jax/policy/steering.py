@@ -62,7 +62,12 @@ def wide_table(
 ) -> Float[Array, "V E+F"]:
     """Appends each item's reward features to its embedding, so one product gives steered logits."""
     features = values.features(shards.first(table) + jnp.arange(len(table)))
-    return pad_to(jnp.hstack([table, features]), 1 if dtype == jnp.float32 else WIDTH_UNIT, axis=1)
+    return kernel_width(jnp.hstack([table, features]), dtype)
+
+
+def kernel_width(table: Float[Array, "V E"], dtype: Any) -> Float[Array, "V W"]:
+    """Pads a table's rows with zeros, to a width that the kernels can multiply in `dtype`."""
+    return pad_to(table, 1 if dtype == jnp.float32 else WIDTH_UNIT, axis=1)
 
 
 class Steering(NamedTuple):
@@ -94,7 +99,7 @@ class Steering(NamedTuple):
         probabilities.
         """
         values, scales, count = self.rewards.values, self.rewards.scales, len(self.rewards.scales)
-        sessions, positions = prefixes
+        sessions, positions, _ = prefixes
         named, offered = values[sessions], values[head.extra_ids]
         is_item, place = sessions >= grammar.tokens.first_item, jnp.arange(sessions.shape[-1])
         is_named = (is_item[:, :, None] & (place < positions[..., None])).astype(jnp.float32)

@@ -1,8 +1,9 @@
-"""Background computation on a daemon thread, which never delays the exit of the process."""
+"""Background computation on threads that do not hold up the exit of the process."""
 
+import collections
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -20,3 +21,15 @@ def started(work: Callable[[], Result]) -> Future[Result]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def ahead(endless: Iterator[Result], count: int) -> Iterator[Result]:
+    """Yields an endless iterator's items, while a thread makes the next `count`. Each is quick."""
+    pool = ThreadPoolExecutor(1)
+    coming = collections.deque(pool.submit(next, endless) for _ in range(count))
+    try:
+        while True:
+            coming.append(pool.submit(next, endless))
+            yield coming.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -7,7 +7,7 @@ from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require, require_positive, require_range
 from recpilot_jax.evaluation.config import EvaluationConfig
-from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
+from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
 from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
 from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.run.setup.from_data import DENSE_TABLE, suited_batch_sizes, suited_settings
@@ -38,6 +38,8 @@ class RunConfig:
     reward of the user's own, and otherwise `best`.
     """
     log_every: int = 10
+    steps_per_dispatch: int | None = None
+    """The training steps that the host sends at once. None is 1 on a CPU, and 8 elsewhere."""
     kernels: Literal["auto", "xla", "native", "mosaic_gpu", "pallas_tpu"] = "auto"
     """The kernels' back end. `auto` checks and times them all when the run first starts."""
     item_shards: int = 1
@@ -58,6 +60,8 @@ class RunConfig:
         require_range(self, "validation_users", 0)
         require_range(self, "item_shards", 0)
         require_positive(self, "log_every")
+        if self.steps_per_dispatch is not None:
+            require_positive(self, "steps_per_dispatch")
         policy, scoring = self.policy, self.candidates.scoring
         if scoring == "intent":
             policy.require(policy.traits.purchase_head, "scoring = 'intent'", "has a purchase head")
@@ -130,7 +134,7 @@ class RunConfig:
         """The `CandidateConfig` of validation and the test, with the longest k that they need."""
         return dataclasses.replace(self.candidates, k=self.evaluation.depth)
 
-    def stage(self, name: str) -> StageConfig:
+    def stage(self, name: str) -> SupervisedConfig | GrpoConfig:
         return self.sl if name == "sl" else self.grpo
 
 

@@ -30,6 +30,7 @@ from recpilot_jax.run.summary.terminal import (
     print_data,
     print_kernels,
     print_results,
+    print_throughput,
     print_times,
     print_traces,
 )
@@ -107,6 +108,7 @@ def _all_that_is_left(
     if is_done and not refit:
         console.print(f"Nothing is left to do in {folder}.")
     else:
+        print_throughput(console, results)
         print_times(console, stopwatch.seconds())
     _print_models(console, folder, results, why_not)
     console.print(f"Summary: {folder / 'summary.html'}")

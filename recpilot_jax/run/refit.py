@@ -14,7 +14,6 @@ from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.model.bundle import require_room
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import Run
-from recpilot_jax.run.setup.catalogue_text import TextCache
 from recpilot_jax.run.setup.count_weights import CountCache
 from recpilot_jax.run.setup.initial_weights import InitialWeights, make_initial_weights
 from recpilot_jax.run.setup.warm_start import Earlier, warm_started
@@ -63,7 +62,8 @@ def pending_refit(run: Run, results: dict[str, Any], most_steps: int | None) -> 
     config = dataclasses.replace(
         _recipe(run.config, results, growth, most_steps), data=dataset.config
     )
-    fresh: dict[str, Any] = {"init_from": None, "attribute_values": 0, "text": TextCache()}
+    run.text.clear()
+    fresh: dict[str, Any] = {"init_from": None, "attribute_values": 0}
     fresh |= {"counts": CountCache(), "count_weights": results.get("count_weights")}
     refit = dataclasses.replace(run, folder=folder, config=config, dataset=dataset, **fresh)
     plan = {"version": VERSION, "recipe": _digest(run, refit), "exported": False}

@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding
 from recpilot_jax.data.batches import SESSION_ITEMS
 from recpilot_jax.learner.config import GrpoConfig, StageConfig, SupervisedConfig
 from recpilot_jax.learner.grpo import make_grpo_step
+from recpilot_jax.learner.memory import bytes_on_a_device, peak_bytes
 from recpilot_jax.learner.mesh import SPLIT, TABLE, placed_shapes
 from recpilot_jax.learner.optimiser import ItemInputs, initial_state
 from recpilot_jax.learner.supervised import make_supervised_step
@@ -53,7 +54,8 @@ class Plan:
         self.spec, self.mesh = spec, mesh
         self._params = placed_shapes(spec.shapes(), mesh)
         table = self._params[TABLE]["embedding"]
-        self._offset = table.update(dtype=jnp.float16) if spec.traits.item_statistics else None
+        offsets = table.update(shape=(len(table), FOLDS, table.shape[1]), dtype=jnp.float16)
+        self._offsets = offsets if spec.traits.item_statistics else None
         counted = 3 * NEIGHBOURS + len(STATISTICS) if spec.traits.counts else 2 * KEPT
         self._counts = [table.update(shape=(len(table), counted))] * spec.traits.covisitation
 
@@ -61,11 +63,14 @@ class Plan:
         """Returns a device's bytes of item embeddings and their Adam moments, padded and not."""
         adam = self._state(StageConfig())
         tables = [x for path, x in jax.tree.leaves_with_path(adam) if TABLE in str(path)]
-        whole = len(tables) * self.spec.tokens.size * self.spec.config.width * 4
-        return _bytes(tables), whole / self.spec.item_shards
+        whole = len(tables) * self.spec.tokens.size * self.spec.config.table_width * 4
+        return bytes_on_a_device(tables), whole / self.spec.item_shards
 
     def step(self, config: SupervisedConfig | GrpoConfig) -> Program:
-        items, count = ItemInputs(self._offset), self.spec.tokens.num_items
+        items, count = ItemInputs(self._offsets), self.spec.tokens.num_items
+        if 0 < config.sampled_items(self.spec.traits) < count:
+            chances = placed_shapes(jax.ShapeDtypeStruct((count,), jnp.int32), self.mesh)
+            items = items._replace(chances=chances)
         inputs = [self._state(config), self._examples(config)]
         if isinstance(config, GrpoConfig):
             step: Any = make_grpo_step(self.spec, config, self.mesh)
@@ -73,32 +78,24 @@ class Plan:
         else:
             step = make_supervised_step(self.spec, config, self.mesh)
             if self.spec.traits.packed:
-                chances = placed_shapes(jax.ShapeDtypeStruct((count,), jnp.int32), self.mesh)
-                items = items._replace(chances=chances if 0 < config.negatives < count else None)
                 inputs = [self._state(config, by_row=True), self._packed(config)]
             inputs.append(items)
-        # Also on the device: the stage's best weights, the other folds' offsets, and the counts.
-        idle = [self._params, [self._offset] * (FOLDS - 1), self._counts]
-        return Program(step.trace(*inputs), _bytes(idle))
+        # Also on the device: the stage's best weights and the counts.
+        idle = [self._params, self._counts]
+        return Program(step.trace(*inputs), bytes_on_a_device(idle))
 
     def ranking(self, config: CandidateConfig) -> Program:
         sampled, direct = ranking_programs(self.spec, config, self.mesh, 0)
         largest = sampled if self.spec.traits.decoder else direct
         traced = largest.trace(self._params, self._history(rows_in_a_call(self.mesh)))
         # Also on the device: Adam's two moments, both stages' best weights, offsets and counts.
-        return Program(traced, _bytes([[self._params] * 4, [self._offset] * FOLDS, self._counts]))
+        return Program(traced, bytes_on_a_device([[self._params] * 4, self._offsets, self._counts]))
 
     def needs(self, program: Program) -> Needs:
         """Compiles a traced program, and returns its peak memory and collectives on each device."""
         sent = collectives(program.traced, self.mesh, self.spec.config.session_length)
-        try:
-            memory: Any = program.traced.lower().compile().memory_analysis()
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            return Needs(None, sent)
-        at_once = memory.argument_size_in_bytes + memory.temp_size_in_bytes
-        return Needs(max(memory.peak_memory_in_bytes, at_once) + program.idle_bytes, sent)
+        peak = peak_bytes(program.traced.lower())
+        return Needs(peak and peak + program.idle_bytes, sent)
 
     def _state(self, config: StageConfig, by_row: bool = False) -> Any:
         state = jax.eval_shape(
@@ -136,10 +133,3 @@ class Plan:
 
     def _split(self, shape: tuple[int, ...], dtype: Any = jnp.int32) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(self.mesh, SPLIT))
-
-
-def _bytes(tree: Any) -> int:
-    """Returns the bytes that a tree of sharded arrays takes on one device."""
-    return sum(
-        math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree)
-    )

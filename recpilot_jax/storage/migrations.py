@@ -22,6 +22,8 @@ Fields = Mapping[str, Any]
 _LOG_FORMAT = {"leaves_out": (), "whole_visits": False, "own_offsets": False, "date": ""}
 _DATA_CONFIG = {"split": "last_purchase"}
 _STAGE = {"table_rate": 1.0, "table_decay": 0.0, "adam_b2": 0.999}
+_ADDED_SETTINGS = r", (negatives=2048|item_width=None, attention='window', remat=False)(?=\))"
+"""The settings that a config's `repr` has gained, at their default values."""
 _GRPO = {
     "distinct_weight": 0.0,
     "mean_length_weight": 0.0,
@@ -88,6 +90,7 @@ def refit_recipe(text: str) -> str:
 
     The hash is in `refit/plan.json`, the plan for retraining the model on all of the data.
     """
+    text = re.sub(_ADDED_SETTINGS, "", text)
     now, then = (
         "grammar={}, network='causal', options={{}})",
         "copy_head=True, grammar={}, causal=True)",

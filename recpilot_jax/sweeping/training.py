@@ -15,7 +15,7 @@ from recpilot_jax.learner.progress import Progress
 from recpilot_jax.policy.spec import Params
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.setup.initial_weights import InitialWeights
-from recpilot_jax.run.training.feeding import first_state, step_inputs
+from recpilot_jax.run.training.feeding import first_state, stage_feed
 from recpilot_jax.run.training.progress_display import TrainingDisplay
 from recpilot_jax.sweeping.curves import Curves
 
@@ -92,13 +92,13 @@ def _trained(run: Run, trained: Checkpoint, console: Console) -> Params:
     config, reference = run.config.grpo, trained.best["sl"]
     step = make_grpo_step(run.spec, config, run.mesh, run.own_rewards)
     start = Progress(best=trained.progress.best)
-    batches = step_inputs(run, "grpo", start, InitialWeights.read(run.folder), None)
+    feed = stage_feed(run, "grpo", start, InitialWeights.read(run.folder))
     with TrainingDisplay(console) as display, keeping_freed_memory():
         display.stage_began("grpo", 0, config.length)
         state, _ = run_steps(
             lambda state, batch, items: step(state, batch, items, reference),
             first_state(run, "grpo", reference),
-            batches,
+            feed,
             range(1, config.length + 1),
             Meter([], run.config.log_every, display.stepped),
             lambda: False,

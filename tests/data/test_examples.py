@@ -129,7 +129,7 @@ def test_batches_are_seeded_cover_each_epoch_and_resume(shop_data):
     sessions = shop_data.training_sessions(browsing=True)[:30]
 
     def take(order, count):
-        return [target for _ in range(count) for target in next(order).batch.target.tolist()]
+        return [target for _ in range(count) for target in next(order).target.tolist()]
 
     head = take(batches(shop_data, sessions, 5, seed=0), 12)
     everything = Examples(shop_data, COPY, sessions).batch(sessions).target.tolist()
@@ -151,11 +151,10 @@ def test_a_batch_holds_the_users_of_one_fold_even_after_resuming(shop_data):
 
     folds = [rows(examples.batch(some)) for some in shop_data.by_fold(sessions, 3)]
     whole = list(itertools.islice(batches(shop_data, sessions, 9, 0, folds=3), 8))
-    assert [fold for fold, _ in whole] == [0, 1, 2, 0, 1, 2, 0, 1]
-    assert all(rows(batch) < folds[fold] for fold, batch in whole)
+    assert all(rows(batch) < folds[number % 3] for number, batch in enumerate(whole))
     resumed = batches(shop_data, sessions, 9, 0, start=4, folds=3)
-    for (fold, batch), expected in zip(resumed, whole[4:], strict=False):
-        assert (fold, rows(batch)) == (expected.fold, rows(expected.batch))
+    for batch, expected in zip(resumed, whole[4:], strict=False):
+        assert rows(batch) == rows(expected)
 
 
 def test_sessions_with_a_purchase_are_repeated_to_about_half(prepared):

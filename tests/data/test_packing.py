@@ -35,7 +35,7 @@ def first_batch(dataset, length, sessions=1):
         PackedLoader(dataset, PackedShape(1, length, sessions), 8, 0.1, 0).batches(
             0, 1, np.arange(1)
         )
-    ).batch
+    )
 
 
 def test_a_return_to_an_item_is_a_step_of_its_own_so_no_count_knows_the_future(prepared):
@@ -87,10 +87,7 @@ def test_batches_resume_anywhere_and_a_host_makes_only_its_rows(shop_data):
         )
         return list(itertools.islice(stream, 14 - start))
 
-    for (fold, whole), (same_fold, own) in zip(
-        batches(0)[9:], batches(9, np.array([1, 3])), strict=True
-    ):
-        assert fold == same_fold
+    for whole, own in zip(batches(0)[9:], batches(9, np.array([1, 3])), strict=True):
         jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[1::2], b), whole, own)
 
 

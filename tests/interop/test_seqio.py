@@ -22,7 +22,7 @@ PAPER = tiny_policy(network="paper")[0]
 
 def task_batches(name, spec, browsing, rows, seed, start=0):
     loader = TaskLoader(name, spec, browsing, rows, seed)
-    return (batch for _, batch in loader.batches(start, 1, np.arange(rows)))
+    return loader.batches(start, 1, np.arange(rows))
 
 
 def register_own(name, target):

@@ -1,6 +1,7 @@
 """Every back end, for the tests that all must pass. The Pallas ones are interpreted."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams
@@ -11,7 +12,12 @@ from recpilot_jax.kernels.backends.native import Native
 from recpilot_jax.kernels.backends.tpu import PallasTpu
 from tests.fixtures import SMALL_TILES
 
+CPU_INFO = Path("/proc/cpuinfo")
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+needs_bfloat16 = pytest.mark.skipif(
+    not (shutil.which("c++") and CPU_INFO.exists() and "avx512_bf16" in CPU_INFO.read_text()),
+    reason="the processor has no bfloat16",
+)
 # With no room in VMEM, more than one block of rows takes turns.
 TPU = PallasTpu(pltpu.InterpretParams(detect_races=True, uninitialized_memory="nan"), 0)
 GPU = MosaicGpu(4, InterpretGPUParams(detect_races=True, uninitialized_memory="nan"))

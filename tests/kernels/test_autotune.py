@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.kernels import checks
+from recpilot_jax.kernels import autotune, checks
 from recpilot_jax.kernels.autotune import BackendVerdict, try_backends, winner
 from recpilot_jax.kernels.backends.xla import Xla
 
@@ -73,3 +73,21 @@ print(json.dumps([winner(by_form) for by_form in on_slowest_host(own).values()])
     finally:
         for host in hosts:
             host.kill()
+
+
+def test_a_check_that_passed_is_remembered_and_a_failure_is_not(monkeypatch, tmp_path):
+    tried, verdict = [], BackendVerdict(fault="wrong")
+
+    def trying(backends, sizes):
+        tried.append(sizes.width)
+        return {"draw": {"xla": verdict}}
+
+    monkeypatch.setattr(autotune, "try_backends", trying)
+    monkeypatch.setattr(autotune, "backends_to_try", lambda _: [Xla()])
+    monkeypatch.setattr(autotune, "cache_folder", lambda: tmp_path)
+    with pytest.raises(RecPilotError, match="wrong"):
+        autotune.choose("auto", SIZES)
+    verdict = BackendVerdict(0.5)
+    for sizes in (SIZES, SIZES, dataclasses.replace(SIZES, width=16)):
+        assert autotune.choose("auto", sizes)[1] == {"draw": {"xla": verdict}}
+    assert tried == [8, 8, 16]

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from recpilot_jax.kernels.backends.native import Native
 from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.head import whole_logits
 from recpilot_jax.kernels.log_probs import log_normaliser, log_probs, log_probs_formula
 from tests.fixtures import SMALL_TILES, assert_trees_close, random_head
-from tests.kernels.backends import BACKENDS, TPU, having
+from tests.kernels.backends import BACKENDS, TPU, having, needs_bfloat16
 
 SMALLEST, PART_OF_A_TILE, MANY_TILES = (1, 1, 4), (3, 7, 97), (35, 13, 1101)
 """Histories, rows and items. Each shape is compiled, so Hypothesis varies the values."""
@@ -94,3 +95,18 @@ def test_the_tpu_kernel_takes_several_blocks_of_rows_in_one_turn():
     inputs = head, np.ones((5, 60), int) * np.asarray(head.extra_ids)[:, :1], np.ones((5, 60))
     roomy = dataclasses.replace(TPU, resident_bytes=2**20)
     assert_trees_close(*(value_and_gradients(backend, *inputs) for backend in (roomy, None)), 1e-4)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize(("shape", "width"), [((35, 13, 1101), 8), ((3, 7, 97), 37)])
+def test_native_gradients_in_bfloat16_are_those_of_the_rounded_factors(shape, width):
+    head, random = random_head(1, *shape, 4, width=width), np.random.default_rng(0)
+    hidden, table = (np.asarray(x).astype(jnp.bfloat16) for x in (head.hidden, head.table))
+    exact = head._replace(hidden=hidden.astype(np.float32), table=table.astype(np.float32))
+    tokens = np.tile(np.asarray(head.extra_ids)[:, :1], shape[1])
+    weights = random.normal(size=tokens.shape).astype(np.float32)
+    gradients, values = value_and_gradients(Native(), head._replace(hidden=hidden), tokens, weights)
+    expected = value_and_gradients(None, exact, tokens, weights)
+    assert_trees_close(values, expected[1], 1e-4)
+    for ours, theirs in zip(gradients, expected[0], strict=True):
+        assert np.abs(np.float32(ours) - theirs).max() < 0.01 * np.abs(theirs).max()

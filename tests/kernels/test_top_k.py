@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recpilot_jax.kernels.backends.native import FEWEST_ROUNDED_ITEMS, Native
 from recpilot_jax.kernels.head import MASKED, whole_logits
 from recpilot_jax.kernels.top_k import likeliest, top_k, top_k_formula
 from tests.fixtures import SMALL_TILES, assert_trees_close, random_head
-from tests.kernels.backends import BACKENDS
+from tests.kernels.backends import BACKENDS, needs_bfloat16
 
 jitted_top_k = jax.jit(top_k, static_argnums=(2, 3, 4))
 jitted_formula = jax.jit(top_k_formula, static_argnums=(2, 3))
@@ -46,3 +47,18 @@ def test_the_likeliest_tokens_equal_the_formula_and_ties_go_to_the_lower_id(
     assert_trees_close(
         *([np.asarray(x)[is_left] for x in own] for own in ((scores, ids), expected))
     )
+
+
+@needs_bfloat16
+def test_items_found_in_bfloat16_are_scored_again_and_give_the_exact_list():
+    head = random_head(0, 40, 1, FEWEST_ROUNDED_ITEMS + 1, 4, closed_share=0, width=33)
+    barred = np.zeros((2, len(head.table)), np.int32)
+    barred[0, 5:] = 1  # The first history has fewer than k items left.
+    head = head._replace(barred=barred)
+    scores, ids = jax.jit(likeliest, static_argnums=(1, 2))(head, 10, Native())
+    exact, expected = jax.lax.top_k(jax.nn.log_softmax(whole_logits(head)[:, 0]), 10)
+    is_left = np.asarray(exact > MASKED / 2)
+    assert ((scores > MASKED / 2) == is_left).all() and is_left[1:].all() > is_left[0].all()
+    np.testing.assert_array_equal(ids[is_left], expected[is_left])
+    np.testing.assert_allclose(scores[is_left], exact[is_left], atol=0.01)  # The normaliser.
+    np.testing.assert_allclose(np.diff(scores[1:]), np.diff(exact[1:]), atol=1e-4)

@@ -1,13 +1,15 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from recpilot_jax.kernels.backends.native import Native
 from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.checks import Problem, faults, run_kernel
 from recpilot_jax.kernels.head import MASKED, Head, whole_logits
 from recpilot_jax.kernels.top_p import draw, top_p_formula
 from tests.fixtures import assert_frequencies, assert_trees_close, random_head, with_rows_repeated
-from tests.kernels.backends import BACKENDS, GPU, TPU, having
+from tests.kernels.backends import BACKENDS, GPU, TPU, having, needs_bfloat16
 
 jitted_draw = jax.jit(draw, static_argnums=(2, 3))
 optimised_draw = jax.jit(
@@ -103,3 +105,16 @@ def test_rows_that_take_turns_draw_what_they_would_together(monkeypatch):
     in_turns = jax.jit(lambda head, keys: draw(head, keys, 1.0, Xla()))
     assert "3x2x" in in_turns.lower(head, keys).as_text()
     assert_trees_close(in_turns(head, keys), together)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("top_p", [0.7, 1.0])
+def test_native_draws_in_bfloat16_are_exact_for_the_rounded_factors(top_p):
+    head = random_head(2, 3, 1, 301, 4, width=37)
+    hidden, table = (np.asarray(x).astype(jnp.bfloat16) for x in (head.hidden / 3, head.table))
+    tokens, log_probs = draw_many(head._replace(hidden=hidden), top_p, 2000, Native())
+    exact = head._replace(hidden=hidden.astype(np.float32), table=table.astype(np.float32))
+    uncut, cut = jax.device_get(uncut_and_cut(exact, top_p))
+    for drawn, probabilities in zip(tokens, cut, strict=True):
+        assert_frequencies(drawn, probabilities)
+    np.testing.assert_allclose(log_probs, np.take_along_axis(uncut, tokens, 1), atol=2e-5)

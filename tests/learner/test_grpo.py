@@ -6,6 +6,11 @@ import numpy as np
 import optax
 import pytest
 
+from recpilot_jax.kernels.backends.native import FEWEST_ROUNDED_ITEMS, Native
+from recpilot_jax.kernels.backends.xla import Xla
+from recpilot_jax.kernels.choice import Kernels
+from recpilot_jax.kernels.head import whole_logits
+from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.learner.config import GrpoConfig
 from recpilot_jax.learner.grpo import grpo_loss, make_grpo_step, roll_out
 from recpilot_jax.learner.mesh import (
@@ -23,6 +28,8 @@ from recpilot_jax.learner.optimiser import ItemInputs, initial_state
 from recpilot_jax.learner.own_rewards import OwnRewards, UserReward
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.candidates import by_purchase_head, list_head
+from recpilot_jax.policy.sampled_softmax import Negatives, chances
+from recpilot_jax.policy.sampled_table import SampledTable
 from recpilot_jax.policy.sampling import score_sessions
 from recpilot_jax.policy.steering import STEERING
 from recpilot_jax.policy.tokens import EOS
@@ -34,9 +41,11 @@ from tests.fixtures import (
     assert_trees_close,
     ending_early,
     random_batch,
+    random_head,
     random_weights,
     tiny_policy,
 )
+from tests.kernels.backends import needs_bfloat16
 
 CONFIG = dataclasses.replace(WHOLE_NETWORK, temperature=0.7, top_p=0.9, group_size=4)
 SPEC, _ = tiny_policy(items=20)
@@ -182,3 +191,55 @@ def test_a_reward_moves_both_the_sessions_and_the_list_of_a_network_without_stee
 
     assert earned[-1] > earned[0] + 0.2
     assert share_led_by_it(state.params) > share_led_by_it(params) + 0.2
+
+
+def on_a_sample(spec, key, count, popularity):
+    """Returns a rollout among sampled items, and its sessions' log-probs by teacher forcing."""
+    negatives = Negatives.draw(key, spec.tokens, count, chances(popularity, count))
+    batch, mesh = random_batch(spec, 4), make_mesh(jax.devices()[:1])
+
+    def run(batch, params):
+        keys = row_keys(key, len(batch.target))
+        return roll_out(spec, CONFIG, params, params, batch, keys, None, negatives)[0]
+
+    run = jax.jit(on_each_device(run, mesh, (SPLIT, WHOLE), SPLIT))
+    return negatives, run(batch, ending_early(random_weights(spec, 0)))
+
+
+def test_among_sampled_items_every_ratio_is_one_and_new_items_come_from_the_sample():
+    spec, popularity = tiny_policy(items=200)[0], np.linspace(0, 4, 200)
+    negatives, rollout = on_a_sample(spec, jax.random.key(1), 24, popularity)
+    np.testing.assert_allclose(rollout.reference_log_probs, rollout.samples.log_probs, atol=1e-4)
+    new = np.hstack(list(map(np.setdiff1d, rollout.sessions, rollout.history.tokens)))
+    new = new[new >= spec.tokens.first_item]
+    assert len(new) > 5 and np.isin(new, negatives.tokens).all()
+
+
+def test_a_sampled_table_holds_the_whole_tables_mass_on_average():
+    head, vocabulary = random_head(0, 2, 3, 208, 4, closed_share=0), tiny_policy(200)[0].tokens
+    head = head._replace(hidden=head.hidden / 3, table=head.table.at[:8].set(0))
+    of_items = chances(np.linspace(0, 2, 200), 40)
+
+    def mass(key):
+        negatives = Negatives.draw(key, vocabulary, 40, of_items)
+        sample = SampledTable.of(negatives, head.table, head.shards, np.float32)
+        return jax.numpy.exp(log_normaliser(sample.in_head(head), Xla()))
+
+    found = jax.lax.map(mass, jax.random.split(jax.random.key(0), 400)).mean(0)
+    specials = np.array([8 - np.isin(range(8), ids).sum() for ids in head.extra_ids])[:, None]
+    np.testing.assert_allclose(found, np.exp(whole_logits(head)).sum(-1) - specials, rtol=0.03)
+
+
+@needs_bfloat16
+def test_with_the_table_multiplied_in_bfloat16_the_first_ratio_is_still_one():
+    spec, params = tiny_policy(FEWEST_ROUNDED_ITEMS, network="paper", dtype="auto")
+    spec, mesh = (
+        dataclasses.replace(spec, kernels=Kernels.of(Native())),
+        make_mesh(jax.devices()[:1]),
+    )
+    config = dataclasses.replace(CONFIG, steps=1, clip=1e-4)
+    state = on_mesh(initial_state(params, config, jax.random.key(0)), mesh)
+    batch, step = split_rows(random_batch(spec, 4), mesh), make_grpo_step(spec, config, mesh)
+    metrics = step(state, batch, ItemInputs(), params)[1]
+    assert spec.product_dtype == "bfloat16"
+    assert metrics["clipped_share"] == 0 and metrics["kl"] < 1e-6 < metrics["grad_norm"]

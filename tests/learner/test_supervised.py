@@ -26,7 +26,7 @@ def trained(dataset, steps, devices=1, shards=1, **settings):
     batch, items, found = random_batch(spec, 6), ItemInputs(), []
     if spec.traits.packed:
         loader = PackedLoader(dataset, PackedShape(4, 12, 1), 8, 0.1, 0)
-        _, batch = next(loader.batches(0, 1, np.arange(4)))
+        batch = next(loader.batches(0, 1, np.arange(4)))
         items = ItemInputs(chances=chances(np.zeros(spec.tokens.num_items), 16))
     state = initial_state(params, CONFIG, jax.random.key(0), by_row=spec.traits.packed)
     state, step = on_mesh(state, mesh), make_supervised_step(spec, CONFIG, mesh)

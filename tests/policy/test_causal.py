@@ -1,6 +1,7 @@
 """The causal encoder: what a step may see, and that training and inference see the same."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -9,14 +10,16 @@ import pytest
 from recpilot_jax.kernels.head import MASKED, whole_logits
 from recpilot_jax.policy.batch import OrderedHistory
 from recpilot_jax.policy.layers import Dropout
-from recpilot_jax.policy.networks.causal.encoder import Queries
+from recpilot_jax.policy.networks.causal.purchase_head import Queries
 from recpilot_jax.policy.networks.causal.step_features import step_features
 from recpilot_jax.policy.tokens import BOS
-from tests.fixtures import FIRST_ITEM, random_weights, tiny_policy
+from tests.fixtures import FIRST_ITEM, FULL, random_weights, tiny_policy
 
 LENGTH, SECOND_USER = 30, 9
 SPEC = dataclasses.replace(tiny_policy(6, encoder_layers=2, encoder_slots=4)[0], features=2)
-PARAMS = jax.device_put(random_weights(SPEC, 0))
+WHOLE = dataclasses.replace(tiny_policy(6, **FULL)[0], features=2)
+PARAMS = {spec: jax.device_put(random_weights(spec, 0)) for spec in (SPEC, WHOLE)}
+each_attention = pytest.mark.parametrize("spec", PARAMS, ids=["window", "full"])
 STEP_FIELDS = OrderedHistory._fields[:-2]
 
 
@@ -42,9 +45,9 @@ def two_users(seed):
     )
 
 
-@jax.jit
-def after_every_step(history):
-    policy, drop = SPEC.bind(PARAMS), Dropout()
+@functools.partial(jax.jit, static_argnums=0)
+def after_every_step(spec, history):
+    policy, drop = spec.bind(PARAMS[spec]), Dropout()
     steps = policy.read_steps(history, drop)
     question = Queries(np.arange(LENGTH)[None], np.ones((1, LENGTH)), np.zeros((1, LENGTH, 3), int))
     reach = question.place - steps.counts.user_start
@@ -53,21 +56,24 @@ def after_every_step(history):
     return answer.hidden[0], answer.copy_logits[0]
 
 
-@jax.jit
-def at_the_end(history):
-    policy = SPEC.bind(PARAMS)
+@functools.partial(jax.jit, static_argnums=0)
+def at_the_end(spec, history):
+    policy = spec.bind(PARAMS[spec])
     return whole_logits(policy.purchase_head(policy.encode(history)))[0, 0]
 
 
+@each_attention
 @pytest.mark.parametrize("field", STEP_FIELDS)
-def test_an_answer_reads_each_field_of_its_past_and_none_of_its_future_or_of_another_user(field):
+def test_an_answer_reads_each_field_of_its_past_and_none_of_its_future_or_of_another_user(
+    spec, field
+):
     history, other, last = two_users(0), two_users(1), 20
 
     def answer_with_changed(places):
         values = getattr(history, field).copy()
         values[0, places] = getattr(other, field)[0, places]
         return np.concatenate(
-            [x[last] for x in after_every_step(history._replace(**{field: values}))]
+            [x[last] for x in after_every_step(spec, history._replace(**{field: values}))]
         )
 
     plain = answer_with_changed([])
@@ -76,11 +82,12 @@ def test_an_answer_reads_each_field_of_its_past_and_none_of_its_future_or_of_ano
     assert np.abs(answer_with_changed(slice(last - 3, last + 1)) - plain).max() > 1e-3
 
 
+@each_attention
 @pytest.mark.parametrize("last", [SECOND_USER, SECOND_USER + 2, LENGTH - 1])
-def test_a_history_alone_and_padded_gets_the_answer_that_its_last_step_got_in_training(last):
+def test_a_history_alone_and_padded_gets_the_answer_that_its_last_step_got_in_training(spec, last):
     packed = two_users(0)
-    hidden, copy_logits = (np.asarray(x[last]) for x in after_every_step(packed))
-    expected = np.array(PARAMS["token_embedder"]["embedding"]) @ hidden
+    hidden, copy_logits = (np.asarray(x[last]) for x in after_every_step(spec, packed))
+    expected = np.array(PARAMS[spec]["token_embedder"]["embedding"]) @ hidden
     copied = (copy_logits > MASKED) & (packed.tokens[0] < SPEC.tokens.size)
     expected[packed.tokens[0, copied]] = copy_logits[copied]
 
@@ -88,7 +95,9 @@ def test_a_history_alone_and_padded_gets_the_answer_that_its_last_step_got_in_tr
     for field in STEP_FIELDS:
         own = getattr(packed, field)[0, SECOND_USER : last + 1]
         getattr(alone, field)[0, : len(own)] = own
-    np.testing.assert_allclose(at_the_end(alone)[FIRST_ITEM:], expected[FIRST_ITEM:], atol=1e-4)
+    found = at_the_end(spec, alone)[FIRST_ITEM:]
+    limit = 1e-3 if spec is WHOLE else 1e-4  # Full attention's mask between users rounds scores.
+    np.testing.assert_allclose(found, expected[FIRST_ITEM:], atol=limit)
 
 
 def test_running_counts_equal_sums_over_the_users_earlier_steps():

@@ -8,8 +8,8 @@ from recpilot_jax.kernels.head import MASKED
 from recpilot_jax.kernels.log_probs import log_probs_formula
 from recpilot_jax.policy.batch import OrderedHistory, Pairs
 from recpilot_jax.policy.hyperparameters import Hyperparameters
-from recpilot_jax.policy.networks.causal.encoder import Predictions, Steps
-from recpilot_jax.policy.networks.causal.loss import purchase_loss
+from recpilot_jax.policy.networks.causal.loss import PairPredictions, latest_events, purchase_loss
+from recpilot_jax.policy.networks.causal.purchase_head import Steps
 from recpilot_jax.policy.networks.causal.step_features import step_features
 from recpilot_jax.policy.sampled_softmax import Negatives, chances
 from recpilot_jax.policy.tokens import BOS, Tokens
@@ -76,10 +76,12 @@ def test_the_purchase_heads_loss_is_that_of_a_softmax_in_which_met_items_are_cop
         steps = Steps(
             jax.numpy.asarray(tokens), None, step_features(history, TOKENS, HYPER), None, None
         )
-        answer = jax.device_put(
-            Predictions(hidden[None], is_latest[None], np.where(is_latest, copy, MASKED)[None])
-        )
-        asked = Pairs(*np.array(pairs).T[:, None], np.ones((1, 4)))
+        asked = jax.device_put(Pairs(*np.array(pairs).T[:, None], np.ones((1, 4))))
+        logits = jax.numpy.where(is_latest, copy, MASKED)
+        source = latest_events(steps, asked.query, asked.target)
+        copied = jax.numpy.where(source >= 0, logits[asked.query, source], MASKED)
+        answer = PairPredictions(hidden[None], jax.nn.logsumexp(logits, 1)[None], copied)
+        answer = jax.device_put(answer)
         total, weight = purchase_loss(
             steps,
             answer,

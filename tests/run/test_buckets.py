@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -17,9 +18,11 @@ from recpilot_jax.run.setup.initial_weights import InitialWeights
 from recpilot_jax.run.setup.opening import create_or_resume
 from recpilot_jax.run.training.metric_log import MetricLog, read_metrics
 from recpilot_jax.storage import buckets, lease
+from recpilot_jax.storage.files import read_json
 from tests import stand_ins
 from tests.emulator import stored, write_as_another_host
-from tests.fixtures import contents, refusal, save
+from tests.fixtures import refusal, save
+from tests.run.sameness import untimed
 
 
 @pytest.fixture
@@ -124,7 +127,8 @@ def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
     assert "another seed" in refusal(train, *flags, "--gin.SEED=1")
     evaluate.main([f"--run_dir={folder}"])
     assert stored(folder).keys() == before.keys()
-    assert stored(folder)["results.json"] == contents(stand_in_run)[Path("results.json")]
+    results = json.loads(stored(folder)["results.json"])
+    assert untimed(results) == untimed(read_json(stand_in_run / "results.json"))
 
     model = f"{bucket}/model"
     export.main([f"--run_dir={folder}", f"--out={model}"])

@@ -20,7 +20,7 @@ AUTO = "--gin.RunConfig.kernels='auto'"
 @pytest.fixture
 def no_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    native._register.cache_clear()
+    native._library.cache_clear()
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +42,9 @@ def chose_native(auto_run, tmp_path):
 
 
 @needs_compiler
-def test_auto_times_every_back_end_and_trains_as_xla_does(auto_run, finished_run):
+def test_auto_checks_the_native_kernels_and_trains_as_xla_does(auto_run, finished_run):
     tried = read_json(auto_run / "kernels.json")["tried"]
-    assert list(tried["log_probs"]) == list(tried["draw"]) == ["native", "xla"]
+    assert list(tried["log_probs"]) == list(tried["draw"]) == ["native"]
     assert all(
         backend["seconds"] > 0 for by_backend in tried.values() for backend in by_backend.values()
     )

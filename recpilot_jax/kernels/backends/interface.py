@@ -82,6 +82,14 @@ class Backend(abc.ABC):
     def require_usable(self, dtype: jnp.dtype) -> None:  # noqa: B027
         """Raises a `RecPilotError` that says why, if this back end cannot run here in `dtype`."""
 
+    def fingerprint(self) -> str:
+        """Returns text that changes if this back end's checks could give another result."""
+        return repr(self)
+
+    def product_dtype(self, items: int, dtype: jnp.dtype) -> jnp.dtype:
+        """Returns the fastest dtype for products with a table of `items`, for a `dtype` network."""
+        return dtype
+
     def lay_out(self, table: Float[Array, "V E"], dtype: jnp.dtype) -> Float[Array, "..."]:
         """Lays the item table out as this back end reads it. Sampling reuses that at each token."""
         return table

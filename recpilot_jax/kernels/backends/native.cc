@@ -1,8 +1,12 @@
-// The passes of interface.py for a CPU, in float32, built by native.py. A row is a query row.
+// The passes of interface.py for a CPU, built by native.py. A row is a query row.
 //
 // A vector holds one item's logits for several rows. So the table is read as it is stored, a sum
 // over items is a sum of vectors, and a tile's logits never leave the first-level cache. Work is
 // cut in a way that does not depend on the number of threads, and so neither do the results.
+//
+// Sums are in float32. With `halves`, a product's factors are rounded to bfloat16 as they are read,
+// and two neighbours along the summed axis share a float's 32 bits. A product then has the same
+// shape as in float32, and half the length.
 
 #include <algorithm>
 #include <atomic>
@@ -14,6 +18,10 @@
 #include <thread>
 #include <utility>
 #include <vector>
+
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+#endif
 
 #include "xla/ffi/api/ffi.h"
 
@@ -51,6 +59,46 @@ inline Vec Load(const float* from) {
   Vec loaded;
   std::memcpy(&loaded, from, sizeof loaded);
   return loaded;
+}
+
+#ifdef __AVX512BF16__
+constexpr bool kHasHalves = true;
+
+inline Vec LoadFirst(const float* from, Index count) {
+  return _mm512_maskz_loadu_ps((1u << std::clamp<Index>(count, 0, kLanes)) - 1, from);
+}
+// Rounds to bfloat16. `Joined` has the lanes of a and then of b, and `Zipped` has them in turn.
+inline Vec Joined(Vec a, Vec b) { return (Vec)_mm512_cvtne2ps_pbh(b, a); }
+inline Vec Zipped(Vec a, Vec b) {
+  constexpr IntVec kLane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return (Vec)_mm512_permutexvar_epi16((__m512i)(kLane | (kLane + kLanes) << 16), (__m512i)Joined(a, b));
+}
+inline Vec AddPairs(Vec sum, Vec a, Vec b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
+#else
+constexpr bool kHasHalves = false;  // So none of these is called.
+
+inline Vec LoadFirst(const float*, Index) { return {}; }
+inline Vec Joined(Vec, Vec) { return {}; }
+inline Vec Zipped(Vec, Vec) { return {}; }
+inline Vec AddPairs(Vec, Vec, Vec) { return {}; }
+#endif
+
+inline Vec Rounded(Vec x) { return Zipped(Vec{}, x); }
+
+// Rounds `count` values to bfloat16, in neighbouring pairs. It fills whole vectors of `out`.
+inline void Join(const float* values, Index count, Vec* out) {
+  for (; count >= 2 * kLanes; count -= 2 * kLanes, values += 2 * kLanes)
+    *out++ = Joined(Load(values), Load(values + kLanes));
+  if (count) *out = Joined(LoadFirst(values, count), LoadFirst(values + kLanes, count - kLanes));
+}
+
+// Rounds a matrix to bfloat16, and pairs each even row with the next. `out` has `wide` vectors a row.
+inline void ZipRows(const float* matrix, Index rows, Index width, Vec* out, Index wide) {
+  for (Index row = 0; row < rows; row += 2, matrix += 2 * width)
+    for (Index j = 0; j < wide; j++) {
+      Index e = j * kLanes, left = width - e;
+      *out++ = Zipped(LoadFirst(matrix + e, left), LoadFirst(matrix + width + e, left * (row + 1 < rows)));
+    }
 }
 
 // Computes exp(x) to within 3e-7 for x up to 88. It is exactly 0 below -88, and keeps NaN.
@@ -91,15 +139,22 @@ struct Vectors {
   Index down;
 };
 
-template <int kHeight, bool kAdds>
+template <int kHeight, bool kAdds, bool kHalves>
 inline void Strip(Scalars a, Vectors<const Vec> b, Vectors<Vec> c, Index inner) {
   Vec sums[kHeight][kAcross] = {};
   const float* ahead = a.at + 32 * a.down;  // With few rows, logits would wait for the table.
   for (Index k = 0; k < inner; k++, a.at += a.along, b.at += b.down, ahead += kHeight) {
-    if (!kAdds) __builtin_prefetch(ahead, 0, 2);
+    if (!kAdds && !kHalves) __builtin_prefetch(ahead, 0, 2);
 #pragma GCC unroll 16
     for (int i = 0; i < kHeight; i++)
-      for (int j = 0; j < kAcross; j++) sums[i][j] += a.at[i * a.down] * b.at[j];
+      for (int j = 0; j < kAcross; j++)
+        if constexpr (kHalves) {
+          int32_t pair;
+          std::memcpy(&pair, a.at + i * a.down, sizeof pair);
+          sums[i][j] = AddPairs(sums[i][j], (Vec)(pair - IntVec{}), b.at[j]);
+        } else {
+          sums[i][j] += a.at[i * a.down] * b.at[j];
+        }
   }
 #pragma GCC unroll 16
   for (int i = 0; i < kHeight; i++)
@@ -107,28 +162,57 @@ inline void Strip(Scalars a, Vectors<const Vec> b, Vectors<Vec> c, Index inner) 
       c.at[i * c.down + j] = kAdds ? c.at[i * c.down + j] + sums[i][j] : sums[i][j];
 }
 
-// Sets c[height, kBlock] to a[height, inner] b[inner, kBlock], or with kAdds adds that to c.
-template <bool kAdds>
-__attribute__((noinline)) void Multiply(Scalars a, Vectors<const Vec> b, Vectors<Vec> c,
-                                        Index height, Index inner) {
+template <bool kAdds, bool kHalves>
+__attribute__((noinline)) void Strips(Scalars a, Vectors<const Vec> b, Vectors<Vec> c, Index height,
+                                      Index inner) {
   auto done = [&](int rows) { a.at += rows * a.down, c.at += rows * c.down, height -= rows; };
   // Two strips of 4 keep the multipliers busy, where one of 6 and one of 2 would not.
-  for (; height >= kDepth && height != kDepth + 2; done(kDepth)) Strip<kDepth, kAdds>(a, b, c, inner);
-  for (; height >= 4; done(4)) Strip<4, kAdds>(a, b, c, inner);
-  for (; height >= 1; done(1)) Strip<1, kAdds>(a, b, c, inner);
+  for (; height >= kDepth && height != kDepth + 2; done(kDepth))
+    Strip<kDepth, kAdds, kHalves>(a, b, c, inner);
+  for (; height >= 4; done(4)) Strip<4, kAdds, kHalves>(a, b, c, inner);
+  for (; height >= 1; done(1)) Strip<1, kAdds, kHalves>(a, b, c, inner);
+}
+
+// Sets c[height, kBlock] to a[height, inner] b[inner, kBlock], or with kAdds adds that to c.
+template <bool kAdds>
+void Multiply(bool halves, Scalars a, Vectors<const Vec> b, Vectors<Vec> c, Index height, Index inner) {
+  if (halves) return Strips<kAdds, kHasHalves>(a, b, c, height, CeilDiv(inner, 2));
+  Strips<kAdds, false>(a, b, c, height, inner);
 }
 
 // The arguments that every pass begins with: see `QueryRows` in rows.py.
 struct Rows {
-  Rows(Floats hidden, Ints history, Ints count, Ints mask_bits, Floats table)
+  Rows(Floats hidden, Ints history, Ints count, Ints mask_bits, Floats table, bool halves)
       : hidden(hidden.typed_data()), table(table.typed_data()), history(history.typed_data()),
         mask_bits(mask_bits.typed_data()), slots(hidden.dimensions()[0]), width(hidden.dimensions()[1]),
-        items(table.dimensions()[0]), active(*count.typed_data()) {}
+        items(table.dimensions()[0]), active(*count.typed_data()), halves(halves) {}
 
   const float *hidden, *table;
   const int32_t *history, *mask_bits;
   Index slots, width, items, active;
+  bool halves;
 };
+
+// Some consecutive items' embeddings, as the first factor of their logits.
+struct Tile {
+  Index first, items;
+  Scalars weights;
+};
+
+// Calls `visit(tile)` for each tile from `begin` to `end`.
+template <typename Visit>
+void ForTiles(const Rows& rows, Index begin, Index end, Visit visit) {
+  Index width = rows.width, wide = CeilDiv(width, 2 * kLanes);
+  std::unique_ptr<Vec[]> joined(new Vec[rows.halves * kTile * wide]);
+  for (Index first = begin; first < end; first += kTile) {
+    Tile tile = {first, std::min<Index>(kTile, end - first), {rows.table + first * width, width, 1}};
+    if (rows.halves) {
+      for (Index i = 0; i < tile.items; i++) Join(tile.weights.at + i * width, width, &joined[i * wide]);
+      tile.weights = {reinterpret_cast<float*>(joined.get()), wide * kLanes, 1};
+    }
+    visit(tile);
+  }
+}
 
 // A subset of the rows, transposed in blocks. The lanes after the last row hold zeros.
 class Blocks {
@@ -144,6 +228,10 @@ class Blocks {
       words_[vector][lane] = rows.history[row] / 32;
       bits_[vector][lane] = 1u << rows.history[row] % 32;
     }
+    for (Index block = 0; rows.halves && block < count; block++) {
+      Vec* own = &hidden_[block * rows.width * kAcross];
+      ZipRows(reinterpret_cast<float*>(own), rows.width, kBlock, own, kAcross);
+    }
   }
   explicit Blocks(const Rows& rows) : Blocks(rows, Upto(rows.active)) {}
 
@@ -157,9 +245,10 @@ class Blocks {
     return spread;
   }
 
-  void Logits(Index block, Index first, Index items, Vectors<Vec> out) const {
-    Multiply<false>({rows_.table + first * rows_.width, rows_.width, 1},
-                    {&hidden_[block * rows_.width * kAcross], kAcross}, out, items, rows_.width);
+  void Logits(Index block, const Tile& tile, Vectors<Vec> out) const {
+    auto [first, items, weights] = tile;
+    Multiply<false>(rows_.halves, weights, {&hidden_[block * rows_.width * kAcross], kAcross}, out,
+                    items, rows_.width);
     Index last = std::min(size(), (block + 1) * kBlock) - 1;  // Rows are in order of history.
     for (int32_t word = words_[block * kAcross][0]; word <= words_[last / kLanes][last % kLanes];
          word++) {
@@ -192,13 +281,6 @@ class Blocks {
   std::vector<IntVec> words_, bits_;
 };
 
-// Calls `visit(first, items)` for each tile from `begin` to `end`.
-template <typename Visit>
-void ForTiles(Index begin, Index end, Visit visit) {
-  for (Index first = begin; first < end; first += kTile)
-    visit(first, std::min<Index>(kTile, end - first));
-}
-
 // A softmax's sums for one vector of rows, relative to the highest logit so far.
 struct Running {
   Vec peak = Splat(kMasked), mass = {}, weighted = {};
@@ -228,9 +310,10 @@ ffi::Error Totals(ffi::ThreadPool pool, const Rows& rows, Index span, Result log
     std::vector<Running> running(blocks.count * kAcross);
     Vec logits[kTile * kAcross];
     Index end = std::min(rows.items, (task + 1) * share);
-    ForTiles(task * share, end, [&](Index first, Index items) {
+    ForTiles(rows, task * share, end, [&](const Tile& tile) {
+      Index first = tile.first, items = tile.items;
       for (Index v = 0; v < blocks.count * kAcross; v++) {
-        if (v % kAcross == 0) blocks.Logits(v / kAcross, first, items, {logits, kAcross});
+        if (v % kAcross == 0) blocks.Logits(v / kAcross, tile, {logits, kAcross});
         for (Index i = 0; i < items; i += span) {
           Index taken = std::min(span, items - i), next = first + i + taken;
           Running& sums = running[v];
@@ -284,9 +367,10 @@ ffi::Error TopLogits(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Re
     Vec found[kTile * kAcross], bars[kGroup * kAcross];
     for (Index i = 0; i < kGroup * kBlock; i++)
       bars[i / kLanes][i % kLanes] = begin * kLanes + i < rows.active ? kMasked : INFINITY;
-    ForTiles(span * kSpan, std::min(rows.items, (span + 1) * kSpan), [&](Index first, Index count) {
+    ForTiles(rows, span * kSpan, std::min(rows.items, (span + 1) * kSpan), [&](const Tile& tile) {
+      Index first = tile.first, count = tile.items;
       for (Index v = begin; v < std::min(vectors, begin + kGroup * kAcross); v++) {
-        if (v % kAcross == 0) blocks.Logits(v / kAcross, first, count, {found, kAcross});
+        if (v % kAcross == 0) blocks.Logits(v / kAcross, tile, {found, kAcross});
         const Vec* own = found + v % kAcross;
         running[span * vectors + v].Add(own, count);
         Vec& bar = bars[v - begin];
@@ -334,31 +418,50 @@ ffi::Error Gradients(ffi::ThreadPool pool, const Rows& rows, Floats normaliser, 
   auto weights = blocks.Spread<Vec>(weight.typed_data());
   Index width = rows.width, wide = CeilDiv(width, kBlock) * kAcross, tasks = CeilDiv(rows.items, span);
   std::vector<Vec> hidden(rows.active * wide);
-  for (Index row = 0; row < rows.active; row++)
+  if (rows.halves) ZipRows(rows.hidden, rows.active, width, hidden.data(), wide);
+  for (Index row = 0; !rows.halves && row < rows.active; row++)
     std::memcpy(&hidden[row * wide], rows.hidden + row * width, width * sizeof(float));
 
   std::vector<std::vector<Vec>> terms(tasks);
   ParallelFor(pool, tasks, [&](Index task) {
     terms[task].resize(blocks.count * width * kAcross);
-    std::vector<Vec> d_tile(kTile * wide), d_logits(kTile * kGroup * kAcross);
-    ForTiles(task * span, std::min(rows.items, (task + 1) * span), [&](Index first, Index items) {
+    // The logits' gradient is summed over items for the rows, and over rows for the table. So in
+    // bfloat16 it is held twice: paired by item in `d_logits`, and by row in `by_row`.
+    Index halves = rows.halves, across = kGroup * kAcross;
+    std::vector<Vec> d_tile(kTile * wide), d_logits(kTile * (halves ? kAcross : across));
+    std::vector<Vec> weights_by_item(halves * kTile / 2 * wide), by_row(halves * kTile * kGroup);
+    ForTiles(rows, task * span, std::min(rows.items, (task + 1) * span), [&](const Tile& tile) {
+      Index first = tile.first, items = tile.items;
+      Scalars transposed = {rows.table + first * width, 1, width};
+      Scalars of_group = {reinterpret_cast<float*>(d_logits.data()), kGroup * kBlock, 1};
+      if (halves) {
+        ZipRows(transposed.at, items, width, weights_by_item.data(), wide);
+        transposed = {reinterpret_cast<float*>(weights_by_item.data()), 1, wide * kLanes};
+        of_group = {reinterpret_cast<float*>(by_row.data()), kGroup * kLanes, 1};
+      }
       std::fill(d_tile.begin(), d_tile.end(), Vec{});
       for (Index group = 0; group < blocks.count; group += kGroup) {
         for (Index block = group; block < std::min(group + kGroup, blocks.count); block++) {
-          Vectors<Vec> own = {&d_logits[(block - group) * kAcross], kGroup * kAcross};
-          blocks.Logits(block, first, items, own);
+          Vectors<Vec> own = {&d_logits[(block - group) * kAcross], across};
+          if (halves) own = {d_logits.data(), kAcross};
+          blocks.Logits(block, tile, own);
           for (int j = 0; j < kAcross; j++) {
             Vec shift = normalisers[block * kAcross + j], scale = weights[block * kAcross + j];
             for (Vec* x = own.at + j; x < own.at + items * own.down; x += own.down)
               *x = scale * Exp(*x - shift);
           }
-          Multiply<true>({rows.table + first * width, 1, width}, {own.at, own.down},
+          if (halves) {
+            for (Index i = 0; i < items; i++)
+              by_row[i * kGroup + block - group] = Joined(own.at[i * kAcross], own.at[i * kAcross + 1]);
+            ZipRows(reinterpret_cast<float*>(own.at), items, kBlock, own.at, kAcross);
+          }
+          Multiply<true>(halves, transposed, {own.at, own.down},
                          {&terms[task][block * width * kAcross], kAcross}, width, items);
         }
         Index row = group * kBlock, inner = std::min<Index>(kGroup * kBlock, rows.active - row);
         for (Index j = 0; j < wide; j += kAcross)
-          Multiply<true>({reinterpret_cast<float*>(d_logits.data()), kGroup * kBlock, 1},
-                         {&hidden[row * wide + j], wide}, {&d_tile[j], wide}, items, inner);
+          Multiply<true>(halves, of_group, {&hidden[(row >> halves) * wide + j], wide},
+                         {&d_tile[j], wide}, items, inner);
       }
       for (Index i = 0; i < items; i++)
         std::memcpy(d_table->typed_data() + (first + i) * width, &d_tile[i * wide],
@@ -405,9 +508,10 @@ ffi::Error LikelierMass(ffi::ThreadPool pool, const Rows& rows, Ints tokens, Flo
     ParallelFor(pool, tasks, [&](Index task) {
       Vec logits[kTile * kAcross], probs[kTile];
       Index start = begin + task * span;
-      ForTiles(start, std::min(rows.items, start + span), [&](Index first, Index items) {
+      ForTiles(rows, start, std::min(rows.items, start + span), [&](const Tile& tile) {
+        Index first = tile.first, items = tile.items;
         for (Index v = 0; v < vectors; v++) {
-          if (v % kAcross == 0) blocks.Logits(v / kAcross, first, items, {logits, kAcross});
+          if (v % kAcross == 0) blocks.Logits(v / kAcross, tile, {logits, kAcross});
           const Vec* own = logits + v % kAcross;
           Vec *term = &terms[(task * vectors + v) * sums], all = {}, shift = normalisers[v];
           for (Index i = 0; i < items; i++) all += probs[i] = Exp(own[i * kAcross] - shift);
@@ -452,6 +556,8 @@ ffi::Error SegmentLogits(ffi::ThreadPool pool, const Rows& rows, Ints first, Res
         Vec products = {};
         float sum = 0;
         Index e = 0;
+        for (; rows.halves && e < width; e += kLanes)
+          products += Rounded(LoadFirst(weights + e, width - e)) * LoadFirst(hidden + e, width - e);
         for (; e + kLanes <= width; e += kLanes) products += Load(weights + e) * Load(hidden + e);
         for (; e < width; e++) sum += weights[e] * hidden[e];
         for (int lane = 0; lane < kLanes; lane++) sum += products[lane];
@@ -464,16 +570,18 @@ ffi::Error SegmentLogits(ffi::ThreadPool pool, const Rows& rows, Ints first, Res
 
 auto BindRows() {
   return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
-      .Arg<Floats>().Arg<Ints>().Arg<Ints>().Arg<Ints>().Arg<Floats>();
+      .Arg<Floats>().Arg<Ints>().Arg<Ints>().Arg<Ints>().Arg<Floats>().Attr<bool>("halves");
 }
 
 template <auto Pass>
 constexpr auto OnRows = [](ffi::ThreadPool pool, Floats hidden, Ints history, Ints count,
-                           Ints mask_bits, Floats table, auto... rest) {
-  return Pass(pool, Rows(hidden, history, count, mask_bits, table), rest...);
+                           Ints mask_bits, Floats table, bool halves, auto... rest) {
+  return Pass(pool, Rows(hidden, history, count, mask_bits, table, halves), rest...);
 };
 
 }  // namespace
+
+extern "C" int has_bfloat16() { return kHasHalves; }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(totals, OnRows<Totals>,
                               BindRows().Attr<Index>("span").Ret<Floats>().Ret<Floats>());

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float, Int
 
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.backends.interface import Backend, Proposals, TopLogits, Totals
+from recpilot_jax.kernels.head import MASKED
 from recpilot_jax.kernels.rows import QueryRows, ceil_div
 from recpilot_jax.storage.caches import cache_folder
 from recpilot_jax.storage.scratch import temporary_folder
@@ -28,6 +29,9 @@ FLAGS = ("-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-fPIC", "-
 MAX_SPANS = 32
 """The log-probs kernel cuts the item table into at most this many spans, which threads share."""
 MIN_SPAN = 512
+FEWEST_ROUNDED_ITEMS = 50_000
+"""A smaller table is multiplied in float32, since the network then takes most of the time."""
+SPARE_ITEMS = 8
 Shapes = Sequence[tuple[int, ...]]
 
 
@@ -38,8 +42,17 @@ class Native(Backend):
 
     def require_usable(self, dtype: jnp.dtype) -> None:
         require(jax.default_backend() == "cpu", "it runs on a CPU only")
-        require(dtype == jnp.float32, "it computes in float32 only")
-        _register()
+        require(
+            _library().has_bfloat16() or dtype == jnp.float32,
+            "it computes in float32 only, on a processor without AVX-512's bfloat16",
+        )
+
+    def fingerprint(self) -> str:
+        return build().name
+
+    def product_dtype(self, items: int, dtype: jnp.dtype) -> jnp.dtype:
+        is_worth_it = items >= FEWEST_ROUNDED_ITEMS and _library().has_bfloat16()
+        return jnp.dtype(jnp.bfloat16) if is_worth_it else dtype
 
     def totals(self, rows: QueryRows, *, by_segment: bool, with_mean: bool) -> Totals:
         items = len(rows.table)
@@ -48,8 +61,13 @@ class Native(Backend):
         return Totals(*_call("totals", [shape, shape], rows, span=np.int64(span)))
 
     def top_logits(self, rows: QueryRows, k: int) -> TopLogits:
-        shape = len(rows.hidden), k
-        return TopLogits(*_call("top_logits", [shape[:1], shape], rows, integers=[shape]))
+        """On a large table, finds more than k items in bfloat16, and scores those again exactly."""
+        dtype = self.product_dtype(len(rows.table), rows.hidden.dtype)
+        is_exact = dtype == rows.hidden.dtype
+        shape = len(rows.hidden), k if is_exact else k + max(k // 4, SPARE_ITEMS)
+        rounded = rows._replace(hidden=rows.hidden.astype(dtype))
+        found = TopLogits(*_call("top_logits", [shape[:1], shape], rounded, integers=[shape]))
+        return found if is_exact else _scored_exactly(found, rows)
 
     def gradients(
         self, rows: QueryRows, normaliser: Float[Array, "N"], weight: Float[Array, "N"]
@@ -67,6 +85,14 @@ class Native(Backend):
         return _call("segment_logits", [shape], rows, first)[0]
 
 
+def _scored_exactly(found: TopLogits, rows: QueryRows) -> TopLogits:
+    """Replaces the rounded logits of the best items, and their terms of the log-sum-exp."""
+    exact = (rows.table[found.items] * rows.hidden[:, None]).sum(-1)
+    exact = jnp.where(found.logits > MASKED / 2, exact, found.logits)
+    new, old = (jnp.exp(x - found.log_mass[:, None]).sum(-1) for x in (exact, found.logits))
+    return TopLogits(found.log_mass + jnp.log1p(new - old), exact, found.items)
+
+
 def _span(items: int) -> int:
     return ceil_div(items, MAX_SPANS * MIN_SPAN) * MIN_SPAN
 
@@ -80,21 +106,25 @@ def _call(
     **given: Any,
 ) -> Any:
     """Calls the C++ function `name`. `floats` and `integers` are the shapes of its results."""
-    _register()
+    _library()
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in floats]
     results += [jax.ShapeDtypeStruct(shape, jnp.int32) for shape in integers]
     call = jax.ffi.ffi_call(f"recpilot_{name}", results)
-    return call(rows.hidden, rows.history, rows.active, rows.mask_bits, rows.table, *rest, **given)
+    hidden, halves = rows.hidden.astype(jnp.float32), np.bool(rows.hidden.dtype == jnp.bfloat16)
+    inputs = hidden, rows.history, rows.active, rows.mask_bits, rows.table, *rest
+    return call(*inputs, halves=halves, **given)
 
 
 @functools.cache
-def _register() -> None:
+def _library() -> ctypes.CDLL:
+    """Loads the compiled library, and registers its functions with XLA."""
     try:
         library = ctypes.CDLL(str(build()))
     except OSError as error:
         raise RecPilotError(f"its library cannot be built or loaded: {error}") from error
     for name in PASSES:
         jax.ffi.register_ffi_target(f"recpilot_{name}", jax.ffi.pycapsule(getattr(library, name)))
+    return library
 
 
 def build() -> Path:

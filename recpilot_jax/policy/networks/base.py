@@ -18,6 +18,7 @@ from recpilot_jax.policy.layers import Dropout, Embed
 from recpilot_jax.policy.losses import Losses, Mean
 from recpilot_jax.policy.networks.traits import Traits
 from recpilot_jax.policy.sampled_softmax import Negatives
+from recpilot_jax.policy.sampled_table import SampledTable
 from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.steering import Steering
 from recpilot_jax.policy.tokens import UNKNOWN
@@ -62,14 +63,16 @@ class Network(nnx.Module):
 
     def __init__(self, spec: PolicySpec, rngs: nnx.Rngs, embedding_scale: float = 1.0) -> None:
         self.spec = spec
-        self.token_embedder = Embed(spec.tokens.size, spec.config.width, rngs, embedding_scale)
+        width = spec.config.table_width
+        self.token_embedder = Embed(spec.tokens.size, width, rngs, embedding_scale)
         if spec.attribute_values:
-            self.attributes = Embed(spec.attribute_values, spec.config.width, nnx.Rngs(0), 0)
-        # `PolicySpec.bind` sets these four.
+            self.attributes = Embed(spec.attribute_values, width, nnx.Rngs(0), 0)
+        # `PolicySpec.bind` sets the first four of these, and GRPO the last.
         self.row_of: Callable[[Array], Array] | None = None
         self.covisits: Covisits | None = nnx.data(None)
         self.counts: Counts | None = nnx.data(None)
         self.steering: Steering | None = nnx.data(None)
+        self.sampled_table: SampledTable | None = nnx.data(None)
 
     @abc.abstractmethod
     def supervised_loss(self, batch: Any, inputs: LossInputs) -> Losses:
@@ -143,6 +146,15 @@ class Network(nnx.Module):
         is_open: Bool[Array, "B 1"] = jnp.ones((len(states), 1), bool)
         hidden, table = states[:, None].astype(self.spec.dtype), self.token_embedder.embedding[...]
         return Head(hidden, table, is_open, specials, closed[:, None], self.spec.shards)
+
+    @classmethod
+    def attention_window(cls, spec: PolicySpec) -> int:
+        """Returns the most events that the encoder attends to from one, which MFU counts.
+
+        Args:
+            spec: The network's settings.
+        """
+        return 0
 
     @classmethod
     def for_seen_features(

@@ -14,11 +14,12 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.kernels.head import MASKED, Head
+from recpilot_jax.kernels.head import MASKED, Head, place_among
 from recpilot_jax.policy.grammar import Allowed, Grammar, Prefixes
 from recpilot_jax.policy.item_rows import LOG_TOTAL
-from recpilot_jax.policy.layers import Dense, Dropout, scores
+from recpilot_jax.policy.layers import Dense, Dropout, Widening, scores
 from recpilot_jax.policy.networks.encoder_decoder import EncoderDecoder, Encoding
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import FIRST_ACTION
 
 REPEAT_PENALTY = 30.0
@@ -34,25 +35,25 @@ class Slots(NamedTuple):
     keys: Float[Array, "B M E"]
 
 
-def new_items(
-    sessions: Int[Array, "B G T"], seen: Int[Array, "B X"], first_item: int
-) -> Int[Array, "B GT"]:
-    """Lists once each item of a history's sampled sessions that is not `seen`, padded with -1."""
-    tokens = lax.collapse(sessions, 1)
-    earlier = jnp.tri(tokens.shape[1], k=-1, dtype=bool) & (tokens[..., None] == tokens[:, None])
-    in_slots = (tokens[..., None] == seen[:, None]).any(-1)
-    return jnp.where((tokens >= first_item) & ~earlier.any(-1) & ~in_slots, tokens, -1)
+def _slots(
+    listed: Int[Array, "B X"], tokens: Int[Array, "B N"], own: Int[Array, "N"]
+) -> Int[Array, "B N"]:
+    """Returns each token's place in `listed`. Equal tokens that it lacks share an `own` one."""
+    known, among = (place_among(x, tokens[:, None])[:, 0] for x in (listed, tokens))
+    return jnp.where(known >= 0, known, own[among])
 
 
 class CopyHead(nnx.Module):
     """Layers that score unseen items, a history's items and a session's from a decoder state."""
 
-    def __init__(self, width: int, actions: int, rngs: nnx.Rngs, *, pools_slots: bool) -> None:
+    def __init__(self, spec: PolicySpec, rngs: nnx.Rngs, *, pools_slots: bool) -> None:
+        width, of_items = spec.config.width, spec.config.table_width
         self.slot_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
         if pools_slots:
             self.taste_query = Dense(width, width, rngs, scale=0.3 * width**-0.5)
-        self.row_query = Dense(width, width, rngs, scale=0.1 * width**-0.5)
-        self.gates = Dense(width, 2 + actions, rngs, scale=0.1)
+        self.row_query = Dense(width, of_items, rngs, scale=0.1 * of_items**-0.5)
+        self.gates = Dense(width, 2 + spec.tokens.num_actions, rngs, scale=0.1)
+        self.row_in = Widening(of_items, width, rngs)
 
     def slot_terms(self, states: Float[Array, "B R E"], slots: Slots) -> Float[Array, "B R M"]:
         """Returns the learned term that is added to popularity in each history item's logit."""
@@ -61,13 +62,16 @@ class CopyHead(nnx.Module):
     def with_mentions(
         self,
         logits: Float[Array, "B GP X"],
-        ids: Int[Array, "B X"],
         states: Float[Array, "B GP E"],
         prefixes: Prefixes,
         grammar: Grammar,
     ) -> Float[Array, "B GP X"]:
-        """Raises the logits of items already in the session, unless under the current action."""
-        sessions, positions = prefixes
+        """Raises the logits of items already in the session, unless under the current action.
+
+        `prefixes.slots` has the column of `logits` for each item of the sessions.
+        """
+        sessions, positions, slots = prefixes
+        assert slots is not None
         place = jnp.arange(sessions.shape[-1])
         before_BxGxPxT = place < positions[..., None]
         is_action = grammar.is_action(sessions)[:, :, None]
@@ -81,14 +85,28 @@ class CopyHead(nnx.Module):
         gates = self.gates(states)[..., 2:].astype(jnp.float32)
         weights = jnp.exp(jnp.minimum(3 * gates, 20)).reshape(*in_run.shape[:3], -1)
         weights = jnp.einsum("bgpa,bgta->bgpt", weights, under_BxGxTxA) * before_BxGxPxT
-        names_BxGxTxX = (sessions[..., None] == ids[:, None, None]).astype(jnp.float32)
-        mass, repeated = (lax.collapse(x @ names_BxGxTxX, 1, 3) for x in (weights, in_run * 1.0))
+        same_BxGxTxT = sessions[..., None] == sessions[:, :, None]
+        mass, repeated = (x @ same_BxGxTxT.astype(jnp.float32) for x in (weights, in_run * 1.0))
         pointed = jnp.where(mass > 0, jnp.log(jnp.maximum(mass, 1e-30)) + LOG_TOTAL, MASKED)
-        return jnp.logaddexp(logits, pointed) - REPEAT_PENALTY * (repeated > 0)
+
+        # An item's first mention changes its logit for all of them.
+        is_first = ~(same_BxGxTxT & (place < place[:, None])).any(-1) & (
+            sessions >= grammar.tokens.first_item
+        )
+        by_session = logits.reshape(*mass.shape[:3], -1)
+        where = *jnp.indices(mass.shape, sparse=True)[:3], slots[:, :, None]
+        own = by_session[where]
+        gain = jnp.logaddexp(own, pointed) - own - REPEAT_PENALTY * (repeated > 0)
+        gain = jnp.where(is_first[:, :, None], gain, 0)
+        return by_session.at[where].add(gain).reshape(logits.shape)
 
 
 class CopyingNetwork(EncoderDecoder):
     """An encoder-decoder that can copy items of the history, which `Encoding.extra` lists."""
+
+    @classmethod
+    def attention_window(cls, spec: PolicySpec) -> int:
+        return spec.config.encoder_slots
 
     def make_heads(self, copy_head: CopyHead, rngs: nnx.Rngs) -> None:
         self.copy_head, spec = copy_head, self.spec
@@ -119,9 +137,17 @@ class CopyingNetwork(EncoderDecoder):
         self, encoding: Encoding, previous: Int[Array, "B G T"]
     ) -> Float[Array, "B G T E"]:
         """Embeds the `previous` tokens, and adds the encoded features of any from the history."""
-        x, slots = self.embed_session(encoding, previous), encoding.extra
+        x, slots = self.copy_head.row_in(self.embed_session(encoding, previous)), encoding.extra
         in_slot = previous[..., None] == slots.ids[:, None, None]
         return x + jnp.einsum("bgtm,bme->bgte", in_slot.astype(x.dtype), slots.keys)
+
+    def slots_of(
+        self, head: Head, tokens: Int[Array, "B G"], position: Int[Array, ""]
+    ) -> Int[Array, "B G"]:
+        """Finds the tokens among `head`'s items, which end with a place for each sampled token."""
+        listed, length = head.extra_ids[:, self.spec.tokens.first_item :], self.spec.grammar.length
+        own = listed.shape[1] + length * jnp.arange(-tokens.shape[1], 0) + position
+        return _slots(listed, tokens, own)
 
     def head(
         self,
@@ -134,10 +160,18 @@ class CopyingNetwork(EncoderDecoder):
         hidden, items, logits = self.item_logits(encoding, states)
         grammar = self.spec.grammar
         if prefixes is not None:
-            new = new_items(prefixes.sessions, items, grammar.tokens.first_item)
+            sessions, _, slots = prefixes
+            tokens, own = lax.collapse(sessions, 1), items.shape[1] + jnp.arange(sessions[0].size)
+            slots = _slots(items, tokens, own) if slots is None else lax.collapse(slots, 1)
+            new = jnp.where((tokens >= grammar.tokens.first_item) & (slots == own), tokens, -1)
             items = jnp.concatenate([items, new], -1)
-            logits = jnp.concatenate([logits, scores(hidden, self.embed(new))], -1)
-            logits = self.copy_head.with_mentions(logits, items, states, prefixes, grammar)
+            of_new = scores(hidden, self.embed(new))
+            if self.sampled_table:  # They were drawn with these weights, which have no temperature.
+                of_new += temperature * self.sampled_table.log_weights(new)[:, None]
+            logits = jnp.concatenate([logits, of_new], -1)
+            logits = self.copy_head.with_mentions(
+                logits, states, prefixes._replace(slots=slots.reshape(sessions.shape)), grammar
+            )
         of_specials = self.specials_out(states).astype(jnp.float32) + LOG_TOTAL
         logits = jnp.concatenate([of_specials, logits], -1)
         head = self.masked_head(encoding, hidden, items, logits, allowed, temperature)

@@ -94,7 +94,14 @@ class EncoderDecoder(Network):
         specials = self.embed(jnp.tile(jnp.arange(self.spec.tokens.first_item), (len(states), 1)))
         no_items = jnp.zeros((len(states), 0), jnp.int32)
         logits = scores(hidden, specials)
-        return self.masked_head(encoding, hidden, no_items, logits, allowed, temperature)
+        head = self.masked_head(encoding, hidden, no_items, logits, allowed, temperature)
+        return head._replace(hidden=head.hidden.astype(self.spec.product_dtype))
+
+    def slots_of(
+        self, head: Head, tokens: Int[Array, "B G"], position: Int[Array, ""]
+    ) -> Int[Array, "B G"]:
+        """Returns `Prefixes.slots` for the `tokens` that were just drawn from `head`."""
+        return jnp.zeros_like(tokens)
 
     def purchase_head(self, encoding: Encoding, drop: Dropout | None = None) -> Head:
         """Returns the distribution over what a session will buy, from the first decoder state.

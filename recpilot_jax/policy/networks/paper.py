@@ -13,6 +13,7 @@ from recpilot_jax.policy.networks.copy.network import CopyNetwork
 from recpilot_jax.policy.networks.encoder_decoder import EncoderDecoder, Encoding
 from recpilot_jax.policy.networks.traits import BUILT_IN
 from recpilot_jax.policy.sampling import session_loss
+from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.t5 import Encoder
 from recpilot_jax.policy.tokens import PAD
 
@@ -22,6 +23,10 @@ class PaperNetwork(EncoderDecoder):
 
     traits = BUILT_IN["paper"]
     defaults = CopyNetwork.defaults  # These fill in what `models/paper.gin` leaves unset.
+
+    @classmethod
+    def attention_window(cls, spec: PolicySpec) -> int:
+        return spec.config.history_length
 
     def make_encoder(self, rngs: nnx.Rngs) -> None:
         self.encoder = Encoder(self.spec.config, rngs)

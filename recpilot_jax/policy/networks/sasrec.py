@@ -67,6 +67,10 @@ class SasRec(Network):
         self.blocks = nnx.List([Block(spec, rngs) for _ in range(config.encoder_layers)])
         self.norm = nnx.LayerNorm(config.width, dtype=spec.dtype, rngs=rngs)
 
+    @classmethod
+    def attention_window(cls, spec: PolicySpec) -> int:
+        return spec.config.history_length
+
     def states(self, history: OrderedHistory, dropout: Dropout) -> Float[Array, "B L E"]:
         """Returns the state after each event, which has read only its own user's past.
 

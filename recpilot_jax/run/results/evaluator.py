@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from recpilot_jax.data.batches import Examples
@@ -78,6 +79,14 @@ class Evaluator:
         self._use_weights(Progress())
         if config.evaluation.deny_seen:
             self.settings["deny_seen"] = True
+
+    def programs(self) -> Iterator[jax.stages.Lowered]:
+        """Traces in turn the programs that validation and the test will call."""
+        run, users = self._run, self._validation.sessions
+        if len(users):
+            yield self.ranker.lowered("rank", users)
+        if run.spec.traits.decoder and len(self._sample.sessions):
+            yield self.ranker.lowered("explore", self._sample.sessions)
 
     def validate(self, params: Params) -> dict[str, float]:
         """Returns the weights' validation metrics, which are empty if nothing is held out."""

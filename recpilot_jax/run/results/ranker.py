@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ from recpilot_jax.learner.mesh import (
     Share,
     layout,
     on_each_device,
+    placed_shapes,
     platform_of,
 )
 from recpilot_jax.model.filters import ResolvedFilters, barred_bits
@@ -170,6 +171,13 @@ class PolicyRanker:
         )
         ranker._seen_in = None
         return Shortlists(**ranker._in_batches(self._shortlists, params, sessions))
+
+    def lowered(self, program: Literal["explore", "rank"], sessions: Rows) -> jax.stages.Lowered:
+        """Traces the jitted function behind `explore` or `rank`, to compile it ahead."""
+        jitted = self._direct if program == "rank" and self._scoring == "intent" else self._sampled
+        inputs = self._inputs(np.resize(sessions, self._share.padded_size)[self._share.rows])
+        params = placed_shapes(self._spec.shapes(), self._mesh) | self.counts
+        return jitted.lower(params, *inputs)
 
     def _in_batches(self, function: Callable[..., dict], params: Params, sessions: Rows) -> Outputs:
         share, size = self._share, self._share.padded_size

@@ -17,6 +17,7 @@ from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.learnt_purchases import learnt_before
 from recpilot_jax.run.results.reward_results import reward_results
 from recpilot_jax.run.results.tested_lists import BaselineLists, PolicyOutputs, TunedLists
+from recpilot_jax.run.results.throughput import throughput
 from recpilot_jax.run.setup.initial_weights import InitialWeights
 from recpilot_jax.run.summary.page import sampled_users, write_page
 from recpilot_jax.run.training.metric_log import read_metrics
@@ -58,6 +59,7 @@ def write_results(
         "keeps": "last" if why_last(run.config, chosen) else "best",
         "why_last": why_last(run.config, chosen),
         "training": {stage: _ending(run, progress, metrics, stage) for stage in progress.best},
+        "throughput": throughput(run.spec, metrics),
     }
     if others:
         results |= _test_results(run, outputs, others, chosen)

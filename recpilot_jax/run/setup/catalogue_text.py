@@ -25,21 +25,25 @@ class TextCache:
 
     def __init__(self) -> None:
         self._text: CatalogueText | None = None
+        self._pieces: Pieces | None = None
 
     def of(self, dataset: Dataset, traits: Traits) -> CatalogueText | None:
         """Returns the catalogue's text, or None if there is none or the network cannot use it."""
-        self._text = self._text or (_tokenised(dataset, traits) if traits.item_statistics else None)
+        if not self._text and traits.item_statistics:
+            self._text = _tokenised(dataset, traits, self._pieces)
         return self._text
 
     def clear(self) -> None:
+        """Forgets all but the tokeniser, which does not depend on the vocabulary."""
+        self._pieces = self._text.pieces if self._text else self._pieces
         self._text = None
 
 
-def _tokenised(dataset: Dataset, traits: Traits) -> CatalogueText | None:
+def _tokenised(dataset: Dataset, traits: Traits, pieces: Pieces | None) -> CatalogueText | None:
     own = of_vocabulary(listed := dataset.catalogue(), dataset)
     if not any(map(item_text, own)):
         return None
-    pieces = Pieces.learn(list(filter(None, map(item_text, listed.values()))))
+    pieces = pieces or Pieces.learn(list(filter(None, map(item_text, listed.values()))))
     codes = AttributeCodes.learn(own if traits.packed else [])
     regression = PieceRegression(described_bags(pieces, codes.only_numbers(), own))
     return CatalogueText(listed, pieces, codes, regression)

@@ -7,6 +7,8 @@ import numpy as np
 from recpilot_jax.catalogue.prices import find_prices
 from recpilot_jax.errors import require
 from recpilot_jax.errors.user_code import blaming
+from recpilot_jax.learner.memory import require_weights_fit
+from recpilot_jax.learner.mesh import placed_shapes
 from recpilot_jax.learner.network_trial import try_network
 from recpilot_jax.learner.reward_trials import reward_fingerprint
 from recpilot_jax.model.artefact import Additions, traced_head
@@ -28,6 +30,7 @@ def checked(run: Run) -> Run:
         with blaming(f"The network {name}, when traced by jax.export for any number of users,"):
             traced_head(dataclasses.replace(run.spec, item_shards=1), Additions()).serialize()
     _require_supported(run)
+    require_weights_fit(placed_shapes(run.spec.shapes(), run.mesh))
     own = run.own_rewards
     for name, function in run.reward_functions.items():
         items = reward_items(run.dataset)
@@ -48,9 +51,14 @@ def _require_supported(run: Run) -> None:
         f"The {policy.network} network trains on whole clickstreams, which a SeqIO Task does not "
         "hold. Give --gin_file=models/paper.gin, or choose no network.",
     )
+    require(
+        config.grpo.decoder_only or config.grpo.negatives in (0, type(config.grpo).negatives),
+        "GrpoConfig.negatives needs GrpoConfig.decoder_only, since training the items' embeddings "
+        "takes the whole table.",
+    )
     for stage in (config.sl, config.grpo):
-        for name, unused in (DENSE_TABLE | {"negatives": type(config.sl).negatives}).items():
-            if getattr(stage, name, unused) != unused:
+        for name, unused in (DENSE_TABLE | {"negatives": type(stage).negatives}).items():
+            if getattr(stage, name) != unused:
                 policy.require(
                     traits.packed, f"{type(stage).__name__}.{name}", "trains on packed rows"
                 )

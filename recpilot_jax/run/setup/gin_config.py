@@ -19,7 +19,10 @@ from recpilot_jax.storage import migrations
 from recpilot_jax.storage.paths import locate
 
 MACROS = ("SEED", "SL_STEPS", "GRPO_STEPS", "BATCH_SIZE", "MIN_ITEM_EVENTS", "MIXTURE_OR_TASK_NAME")
-SIZES = "width", "mlp_width", "heads", "head_width", "encoder_layers", "decoder_layers", "options"
+SIZES = (
+    *("width", "item_width", "mlp_width", "heads", "head_width"),
+    *("encoder_layers", "decoder_layers", "attention", "options"),
+)
 """The fields of `PolicyConfig` that a warm start takes from the earlier exported model."""
 NETWORK = "PolicyConfig.network"
 _SETTINGS = [

@@ -86,7 +86,8 @@ class InitialWeights(NamedTuple):
 def make_initial_weights(run: Run) -> InitialWeights:
     """Makes initial weights with no warm start, counting item co-occurrences in another thread."""
     dataset, spec, config, hyper = run.dataset, run.spec, run.config, run.config.policy.hyper
-    folds, width, is_counted = _fold_count(dataset), spec.config.width, spec.traits.item_statistics
+    folds, width = _fold_count(dataset), spec.config.table_width
+    is_counted = spec.traits.item_statistics
     counting = started(lambda: FoldCounts(dataset, folds, width, hyper)) if is_counted else None
     text = run.text.of(dataset, spec.traits)
     with jax.default_device(jax.local_devices(backend="cpu")[0]):  # A chip may not hold the table.

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from recpilot_jax.errors import RecPilotError
-from recpilot_jax.kernels.autotune import Verdicts, choose, trial_sizes
+from recpilot_jax.kernels.autotune import Verdicts, choose, choose_attention, trial_sizes
+from recpilot_jax.kernels.backends.interface import KERNELS
 from recpilot_jax.kernels.choice import Kernels, backend_named
 from recpilot_jax.learner.cluster import by_leader
 from recpilot_jax.policy.spec import PolicySpec
@@ -46,7 +47,7 @@ def kept_kernels(folder: Location, config: RunConfig) -> Kernels | None:
     if record.get("for") != _occasion(config):
         return None
     try:
-        for name in set(record["chosen"].values()):
+        for name in {record["chosen"][kernel] for kernel in KERNELS}:
             backend_named(name).require_usable(config.policy.arithmetic)
     except RecPilotError:
         return None
@@ -61,8 +62,12 @@ def choose_kernels(
     policy, histories = config.policy, config.grpo.histories // turns
     items = spec.shards.padded_size // spec.item_shards
     group, length = config.grpo.group_size, policy.session_length
-    sizes = trial_sizes(items, policy.width, histories, group, length, policy.arithmetic)
+    sizes = trial_sizes(items, policy.table_width, histories, group, length, policy.arithmetic)
     chosen, verdicts = choose(config.kernels, sizes)
+    if policy.attention == "full" and config.kernels != "xla":
+        chosen["attention"], verdicts["attention"] = choose_attention(
+            policy.heads, policy.head_width, policy.arithmetic
+        )
     tried = {k: {name: v._asdict() for name, v in verdicts[k].items()} for k in verdicts}
     record = {"version": VERSION, "for": _occasion(config), "chosen": chosen, "tried": tried}
     by_leader(lambda: write_json(folder / KERNELS_FILE, record))
@@ -77,5 +82,5 @@ def _occasion(config: RunConfig) -> dict[str, Any]:
         "setting": config.kernels,
         "device": jax.devices()[0].device_kind,
         "dtype": config.policy.arithmetic.name,
-        "width": config.policy.width,
+        "width": config.policy.table_width,
     }

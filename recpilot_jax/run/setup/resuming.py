@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.learner.config import STAGE_NAMES, SupervisedConfig
+from recpilot_jax.learner.config import STAGE_NAMES, StageConfig, SupervisedConfig
 from recpilot_jax.learner.network_trial import same_outputs
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.config import changes
@@ -68,7 +68,8 @@ def _require_same_code(run: Run, stored: Manifest, names: Iterable[str], kind: s
 
 def _require_stage_goes_on(run: Run, progress: Progress, stage: str) -> None:
     """Refuses fewer steps than supervised training or GRPO has taken, or a change after its end."""
-    name, done, asked = STAGE_NAMES[stage], progress.steps[stage], run.config.stage(stage)
+    name, done = STAGE_NAMES[stage], progress.steps[stage]
+    asked: StageConfig = run.config.stage(stage)
     require(
         asked.length >= done,
         f"{run.folder} has done {done} {name} steps, and this asks for {asked.steps}. {ELSEWHERE}",

@@ -102,7 +102,9 @@ def _split(dataset: Dataset) -> str:
 
 
 def print_kernels(console: Console, kernels: "Kernels", verdicts: "Verdicts") -> None:
-    for kernel, chosen in kernels.names().items():
+    has_attention = "attention" in verdicts or kernels.attention != "xla"
+    attention = {"attention": kernels.attention} if has_attention else {}
+    for kernel, chosen in (kernels.names() | attention).items():
         tried = "; ".join(
             f"{name} failed: {fault}" if seconds is None else f"{name} {1000 * seconds:.2f} ms"
             for name, (seconds, fault) in verdicts.get(kernel, {}).items()
@@ -113,6 +115,18 @@ def print_kernels(console: Console, kernels: "Kernels", verdicts: "Verdicts") ->
 def print_times(console: Console, seconds: dict[str, float]) -> None:
     parts = ", ".join(f"{own:,.0f} s {doing}" for doing, own in seconds.items() if own >= 0.5)
     console.print(f"Time: {sum(seconds.values()):,.0f} s" + f", of which {parts}." * bool(parts))
+
+
+def print_throughput(console: Console, results: dict[str, Any]) -> None:
+    """Prints the parameter count and each stage's speed, which an older release's results lack."""
+    if not (found := results.get("throughput")):
+        return
+    parts = [f"{found['parameters']:,} parameters"]
+    for stage, name in (("sl", "supervised"), ("grpo", "GRPO")):
+        if own := found.get(stage):
+            mfu = "MFU unknown" if own["mfu"] is None else f"{own['mfu']:.1%} MFU"
+            parts.append(f"{name} {own['tokens_per_second']:,.0f} tokens/s, {mfu}")
+    console.print(f"Throughput: {'; '.join(parts)}.")
 
 
 def print_traces(console: Console, traces: set[Location]) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any, Protocol
 
 import jax
@@ -25,7 +24,8 @@ from recpilot_jax.learner.touched_rows import SparseTable, make_current_weights
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.setup.initial_weights import InitialWeights
-from recpilot_jax.run.training.feeding import by_item, first_state, step_inputs
+from recpilot_jax.run.training.compiling import compile_ahead
+from recpilot_jax.run.training.feeding import StageFeed, first_state, stage_feed
 from recpilot_jax.run.training.metric_log import MetricLog, NoLog
 from recpilot_jax.run.training.profile import profiled
 from recpilot_jax.run.training.selection import why_last
@@ -61,20 +61,24 @@ class Trainer:
         evaluator.rescore(self.progress, self.best)
         self._saved = self.progress.stage, self.progress.steps[self.progress.stage]
         self._notice = StopNotice()
-        self._bags: jax.Array | None = None
         self._current = make_current_weights(SparseTable(run.config.sl, run.spec.traits), run.mesh)
 
     def train(self) -> bool:
         """Trains the remaining steps. On SIGTERM it saves and returns False. All hosts call it."""
         run, progress = self._run, self.progress
+        steps = {stage: self._jitted(stage) for stage in STAGE_NAMES if self._is_unfinished(stage)}
+        if steps:
+            run.stopwatch.begin("compile")
+            evaluator = self._evaluator
+            compile_ahead(run, steps, evaluator.programs(), evaluator.ranker.counts)
         with (
             contextlib.closing(MetricLog(run.folder, progress) if is_leader() else NoLog()) as log,
             contextlib.closing(CheckpointWriter(run.checkpoints, progress.total_steps)) as writer,
         ):
-            for stage in STAGE_NAMES:
-                if self._is_unfinished(stage) and not self._notice.given:
+            for stage, jitted in steps.items():
+                if not self._notice.given:
                     try:
-                        with self._step(stage) as step, contextlib.ExitStack() as unsaved:
+                        with self._step(stage, jitted) as step, contextlib.ExitStack() as unsaved:
                             self._train_stage(stage, step, log, writer, unsaved)
                     except Diverged as error:
                         raise Diverged(self._explain(error, stage)) from error
@@ -96,7 +100,7 @@ class Trainer:
         """Runs the `sl` or `grpo` stage. Until `unsaved` closes, SIGTERM waits for a checkpoint."""
         run, progress, config = self._run, self.progress, self._run.config.stage(stage)
         run.stopwatch.begin("compile")
-        state, batches = self._begin(stage)
+        state, feed = self._begin(stage)
         earlier, has_begun = progress.total_steps - progress.steps[stage], False
 
         def report(number: int, metrics: dict[str, float]) -> None:
@@ -105,7 +109,7 @@ class Trainer:
 
         def timed(*inputs: Any) -> tuple[TrainState, Metrics]:
             nonlocal has_begun
-            started = step(*inputs)  # The first call returns once it has compiled.
+            started = step(*inputs)
             if not has_begun:  # Until now there was nothing to save, and no need to delay a stop.
                 unsaved.enter_context(self._notice.listening())
                 has_begun = True
@@ -128,10 +132,10 @@ class Trainer:
             until = min(done - done % config.interval + config.interval, config.length)
             numbers = range(done + 1, until + 1)
             with keeping_freed_memory():
-                state, done = run_steps(timed, state, batches, numbers, meter, must_stop)
+                state, done = run_steps(timed, state, feed, numbers, meter, must_stop)
             run.stopwatch.begin("validate")
             if done == until:
-                scores = self._validate(stage, done, state)
+                scores = self._validate(stage, done, state, feed)
                 log.write(
                     stage, done, earlier + done, {f"validation/{k}": scores[k] for k in scores}
                 )
@@ -148,11 +152,13 @@ class Trainer:
             save()
         writer.wait()
 
-    def _validate(self, stage: str, step: int, state: TrainState) -> dict[str, float]:
+    def _validate(
+        self, stage: str, step: int, state: TrainState, feed: StageFeed
+    ) -> dict[str, float]:
         """Validates the weights, and keeps them if they are the best so far of `stage`."""
         params = state.params
         if self._run.config.is_packed(stage):
-            params = self._current(state, self._bags)
+            params = self._current(state, feed.items.bags)
         keeps_last, of_sl = why_last(self._run.config, stage), self.progress.best.get("sl", {})
         if stage == "grpo" and self._run.config.grpo_keeps_the_list:
             scores = {} if of_sl["ndcg@10"] is None else {"ndcg@10": of_sl["ndcg@10"]}
@@ -166,7 +172,7 @@ class Trainer:
         self._listener.validated(step, ndcg, is_best)
         return scores
 
-    def _begin(self, stage: str) -> tuple[TrainState, Iterator[tuple[Any, Any]]]:
+    def _begin(self, stage: str) -> tuple[TrainState, StageFeed]:
         run, done = self._run, self.progress.steps[stage]
         release_freed_memory()
         start = InitialWeights.read(run.folder)
@@ -177,24 +183,23 @@ class Trainer:
             if stage == "sl":
                 params = on_mesh(traverse_util.unflatten_dict(start.weights, sep="/"), run.mesh)
             state = first_state(run, stage, params)
-        self._bags = by_item(run, start.attribute_bags) if stage == "sl" else None
-        return state, step_inputs(run, stage, self.progress, start, self._bags)
+        return state, stage_feed(run, stage, self.progress, start)
 
-    def _step(self, stage: str) -> contextlib.AbstractContextManager[TrainStep]:
+    def _jitted(self, stage: str) -> Any:
         run = self._run
-        step = (
-            make_supervised_step(run.spec, run.config.sl, run.mesh)
-            if stage == "sl"
-            else self._grpo()
-        )
-        return (
-            profiled(step, self._profile / stage) if self._profile else contextlib.nullcontext(step)
-        )
+        if stage == "sl":
+            return make_supervised_step(run.spec, run.config.sl, run.mesh)
+        return make_grpo_step(run.spec, run.config.grpo, run.mesh, run.own_rewards)
 
-    def _grpo(self) -> TrainStep:
-        run = self._run
-        step = make_grpo_step(run.spec, run.config.grpo, run.mesh, run.own_rewards)
-        return lambda state, batch, items: step(state, batch, items, self.best["sl"])
+    def _step(self, stage: str, jitted: Any) -> contextlib.AbstractContextManager[TrainStep]:
+        reference = [self.best["sl"]] if stage == "grpo" else []
+
+        def step(*inputs: Any) -> tuple[TrainState, Metrics]:
+            return jitted(*inputs, *reference)
+
+        if self._profile:
+            return profiled(step, self._profile / stage)
+        return contextlib.nullcontext(step)
 
     def _explain(self, error: Diverged, stage: str) -> str:
         last_stage, last_step = self._saved

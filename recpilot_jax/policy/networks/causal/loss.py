@@ -1,19 +1,42 @@
 """The causal network's loss on predicted purchases, at every position of packed sequences."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.kernels.head import WORD
-from recpilot_jax.kernels.rows import ceil_div
+from recpilot_jax.kernels.attention import in_blocks
+from recpilot_jax.kernels.head import MASKED, WORD
+from recpilot_jax.kernels.rows import ceil_div, search
 from recpilot_jax.policy.batch import OrderedHistory, Pairs, at_places
 from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.layers import Dropout
 from recpilot_jax.policy.losses import Mean
-from recpilot_jax.policy.networks.causal.encoder import Predictions, Queries, Steps
+from recpilot_jax.policy.networks.causal.purchase_head import (
+    PastTerms,
+    Queries,
+    QueryTerms,
+    Steps,
+    copy_logits_at,
+    predictions,
+)
 from recpilot_jax.policy.sampled_softmax import Negatives
+
+MOST_QUERIES = 512
+"""In a longer row, the purchase head reads the row for a block of this many positions at a time."""
+
+
+class PairPredictions(NamedTuple):
+    """What the loss needs of the predictions at every position, for P (position, target) pairs."""
+
+    hidden: Float[Array, "B L E"]
+    copy_mass: Float[Array, "B L"]
+    """The log-sum-exp of each position's copy logits."""
+    copy_logits: Float[Array, "B P"]
+    """The copy logit of each pair's target, or MASKED if the item is new to the user."""
 
 
 def training_queries(history: OrderedHistory, drop: Dropout, now_share: float) -> Queries:
@@ -29,9 +52,43 @@ def training_queries(history: OrderedHistory, drop: Dropout, now_share: float) -
     return Queries(jnp.arange(age.shape[1])[None], 1 - opens, now)
 
 
+def for_pairs(
+    past: PastTerms, asked: QueryTerms, pairs: Pairs, hyper: Hyperparameters
+) -> PairPredictions:
+    """Predicts at every position of packed rows, and keeps nothing of a row's length squared."""
+
+    def summed_up(asked: QueryTerms) -> tuple[Array, Array]:
+        found = predictions(past, asked, hyper)
+        return found.hidden, jax.nn.logsumexp(found.copy_logits, -1)
+
+    is_long = asked.gates.shape[1] > MOST_QUERIES
+    hidden, mass = in_blocks(summed_up, MOST_QUERIES, asked) if is_long else summed_up(asked)
+    query = jnp.asarray(pairs.query)
+    source = latest_events(past.steps, query, jnp.asarray(pairs.target))
+    of_pairs = jax.tree.map(lambda x: at_places(x, query), asked)
+    logits = copy_logits_at(past, of_pairs, jnp.maximum(source, 0), hyper)
+    return PairPredictions(hidden, mass, jnp.where(source >= 0, logits, MASKED))
+
+
+def latest_events(
+    steps: Steps, query: Int[Array, "B P"], target: Int[Array, "B P"]
+) -> Int[Array, "B P"]:
+    """Returns the user's latest event up to `query` on the item at `target`, or -1 for none."""
+    length = steps.tokens.shape[1]
+    place = jnp.broadcast_to(jnp.arange(length), steps.tokens.shape)
+    by_item, order = lax.sort((steps.tokens, place), num_keys=1)
+    # An item's first place in that order numbers it, and keeps the keys within 32 bits.
+    first = jax.vmap(search)(by_item, jnp.hstack([by_item, at_places(steps.tokens, target)]))
+    keys, item = first[:, :length] * length + order, first[:, length:] * length
+    before = jax.vmap(search)(keys, item + query + 1) - 1
+    source = at_places(keys, before) - item
+    is_found = (before >= 0) & (source >= at_places(steps.counts.user_start, query))
+    return jnp.where(is_found & at_places(steps.counts.is_item, target), source, -1)
+
+
 def purchase_loss(
     steps: Steps,
-    found: Predictions,
+    found: PairPredictions,
     pairs: Pairs,
     rows: Float[Array, "B L E"],
     negatives: Negatives,
@@ -44,16 +101,13 @@ def purchase_loss(
     `found` is the encoder's output, and `rows` are the embeddings of the histories' items.
     """
     query, target = jnp.asarray(pairs.query), jnp.asarray(pairs.target)
-    tokens, row = at_places(steps.tokens, target), jnp.arange(len(query))[:, None]
-    is_source = at_places(found.is_latest, query) & (steps.tokens[:, None] == tokens[..., None])
-    source = jnp.where(is_source, jnp.arange(is_source.shape[-1]), -1).max(-1)
-    is_copied = source >= 0
+    tokens, is_copied = at_places(steps.tokens, target), found.copy_logits > MASKED
     of_table = (at_places(found.hidden, query) * at_places(rows, target)).sum(-1, dtype="float32")
-    copy_logits = found.copy_logits + math.log(hyper.new_item_odds / hyper.new_item_weight)
-    logit = jnp.where(is_copied, copy_logits[row, query, source], of_table)
+    shift = math.log(hyper.new_item_odds / hyper.new_item_weight)
+    logit = jnp.where(is_copied, found.copy_logits + shift, of_table)
 
     table = negatives.log_mass(found.hidden, negative_rows, seen_negatives(negatives, steps))
-    others = at_places(jnp.logaddexp(jax.nn.logsumexp(copy_logits, -1), table), query)
+    others = at_places(jnp.logaddexp(found.copy_mass + shift, table), query)
     normaliser = negatives.normaliser(others, logit, tokens, is_counted=is_copied)
     can_be_named = is_copied | (tokens < table_size)
     weight = pairs.weight * can_be_named * jnp.where(is_copied, 1, hyper.new_item_weight)

@@ -18,16 +18,15 @@ from recpilot_jax.policy.grammar import Allowed, Grammar, Prefixes
 from recpilot_jax.policy.layers import Dense, Dropout, scores
 from recpilot_jax.policy.losses import Losses, Mean
 from recpilot_jax.policy.networks.base import LossInputs
-from recpilot_jax.policy.networks.causal.encoder import (
-    FEATURE_GAIN,
-    CausalEncoder,
+from recpilot_jax.policy.networks.causal.encoder import FEATURE_GAIN, CausalEncoder
+from recpilot_jax.policy.networks.causal.loss import for_pairs, purchase_loss, training_queries
+from recpilot_jax.policy.networks.causal.purchase_head import (
     Gaps,
     Predictions,
     Queries,
     Steps,
     gaps,
 )
-from recpilot_jax.policy.networks.causal.loss import purchase_loss, training_queries
 from recpilot_jax.policy.networks.copy_head import CopyHead, CopyingNetwork
 from recpilot_jax.policy.networks.encoder_decoder import Encoding
 from recpilot_jax.policy.networks.traits import BUILT_IN
@@ -74,10 +73,15 @@ class CausalNetwork(CopyingNetwork):
         super().__init__(spec, rngs)
         width = spec.config.width
         self.slot_in = Dense(width + len(Gaps._fields), width, rngs)
-        self.make_heads(CopyHead(width, spec.tokens.num_actions, rngs, pools_slots=False), rngs)
+        self.make_heads(CopyHead(spec, rngs, pools_slots=False), rngs)
 
     def make_encoder(self, rngs: nnx.Rngs) -> None:
-        self.causal = CausalEncoder(self.spec.config, self.spec.tokens, self.spec.features, rngs)
+        self.causal = CausalEncoder(self.spec, rngs)
+
+    @classmethod
+    def attention_window(cls, spec: PolicySpec) -> int:
+        config = spec.config
+        return config.history_length if config.attention == "full" else config.encoder_slots
 
     @classmethod
     def for_seen_features(
@@ -161,6 +165,8 @@ class CausalNetwork(CopyingNetwork):
         steps = self.read_steps(history, drop)
         last = jnp.maximum((tokens != PAD).sum(-1, keepdims=True) - 1, 0)
         length = (config.encoder_slots - 1) * config.encoder_layers + states
+        if config.attention == "full":
+            length = tokens.shape[1] + states - 1
         places = jnp.maximum(last + 1 - length + jnp.arange(length), 0)
         reach = jnp.minimum(places - at_places(steps.counts.user_start, places), jnp.arange(length))
         read = self.causal.stack(at_places(self.causal.inputs(steps), places), reach, drop)
@@ -238,7 +244,7 @@ class CausalNetwork(CopyingNetwork):
         queries = training_queries(history, drop, hyper.now_share)
         reach = queries.place - steps.counts.user_start
         states = self.causal.stack(self.causal.inputs(steps), reach, drop)
-        found = self.causal.predict(steps, states, queries, drop)
+        found = for_pairs(*self.causal.terms(steps, states, queries, drop), batch.pairs, hyper)
         negative_rows, size = self.embed(negatives.tokens[None])[0], self.spec.tokens.size
 
         # The decoder's loss must not change the list, so it sends no gradient to the encoder.

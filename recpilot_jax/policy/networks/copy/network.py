@@ -52,7 +52,7 @@ class CopyNetwork(CopyingNetwork):
         # A slot also reads whether its item is rare, and a constant.
         self.slot_in = Dense(feature_count(actions) + STATISTICS + 2, width, rngs)
         self.slot_mid = Dense(width, width, rngs)
-        self.make_heads(CopyHead(width, actions, rngs, pools_slots=True), rngs)
+        self.make_heads(CopyHead(spec, rngs, pools_slots=True), rngs)
 
     def make_encoder(self, rngs: nnx.Rngs) -> None:
         self.encoder = Encoder(self.spec.config, rngs)

@@ -1,0 +1,73 @@
+"""The device memory that training needs, and the refusal of a run that does not fit."""
+
+import math
+from typing import Any
+
+import jax
+import psutil
+
+from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.learner.config import StageConfig
+
+WEIGHT_COPIES = 4
+"""A step holds the weights, their gradient and Adam's two moments."""
+SHARD = "RunConfig.item_shards = 0 on more devices, or a smaller size, such as models/small.gin"
+
+
+def device_memory() -> int | None:
+    """Returns the bytes that each device has. CPU devices share the machine's."""
+    if jax.default_backend() == "cpu":
+        return psutil.virtual_memory().total // jax.local_device_count()
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def bytes_on_a_device(tree: Any) -> int:
+    """Returns the bytes that a tree of sharded arrays, or of their shapes, takes on one device."""
+    return sum(
+        math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize
+        for x in jax.tree.leaves(tree)
+        if hasattr(x, "sharding")
+    )
+
+
+def peak_bytes(lowered: jax.stages.Lowered) -> int | None:
+    """Compiles a program, and returns its peak on a device, or None if the compiler has no room."""
+    try:
+        memory: Any = lowered.compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return None
+    at_once = memory.argument_size_in_bytes + memory.temp_size_in_bytes
+    return max(memory.peak_memory_in_bytes, at_once)
+
+
+def require_weights_fit(weights: Any) -> None:
+    """Refuses sharded weight shapes that are too large to train with any batch."""
+    needed, memory = WEIGHT_COPIES * bytes_on_a_device(weights), device_memory()
+    if memory and needed > memory:
+        raise RecPilotError(
+            f"The network's weights and optimiser state need {_of(needed, memory)}. Use {SHARD}."
+        )
+
+
+def require_step_fits(config: StageConfig, rows: int, peak: int | None, fixed: int) -> None:
+    """Refuses a step whose `peak` is too much, of which `fixed` bytes do not depend on the batch.
+
+    `rows` are the rows of the step's batch on one device.
+    """
+    memory = device_memory() or math.inf
+    if peak is not None and peak <= memory:
+        return
+    need = "more memory than a device has" if peak is None else _of(peak, memory)
+    name = type(config).__name__
+    require(fixed < memory, f"A step of {name} needs {need}. Use {SHARD}.")
+    parts = config.microbatches * (math.ceil((peak - fixed) / (memory - fixed)) if peak else 2)
+    remedy = f"{name}.microbatches = {parts}" if parts <= rows else ""
+    raise RecPilotError(
+        f"A step of {name} needs {need}. Use {remedy or 'a lower PolicyConfig.history_length'}."
+    )
+
+
+def _of(needed: float, memory: float) -> str:
+    return f"{needed / 1e9:,.2f} GB on a device that has {memory / 1e9:,.2f} GB"
