@@ -1,7 +1,9 @@
 """Measures the histories a second of an export's bare program, of `infer` and of `serve`.
 
 `lists` is `serve` asked for lists alone. All are warm, answer the same histories, and are timed in
-interleaved rounds. The clients of `serve` are on the loopback address.
+interleaved rounds. The clients of `serve` are on the loopback address. `--lists_only` times
+`lists` and nothing else, which takes seconds, and also gives the service's CPU time for a list.
+`--against` adds another checkout's `serve`, which gets the same requests.
 """
 
 import argparse
@@ -22,6 +24,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from timing import machine
 
 from recpilot_jax import infer, serve
@@ -46,16 +49,22 @@ def bare_sampler(predictor: Predictor, histories: list[list[Any]]) -> Callable[[
 
 
 @contextlib.contextmanager
-def service(model: str) -> Iterator[int]:
-    """Starts the `serve` command with its defaults, and yields its port."""
+def service(model: str, source: str | None = None) -> Iterator[tuple[int, psutil.Process]]:
+    """Starts the `serve` command with its defaults, and yields its port and its process.
+
+    `source` is the checkout whose code to run, if not this one.
+    """
+    model = str(Path(model).resolve())
     command = [sys.executable, "-m", "recpilot_jax.serve", f"--model={model}", "--port=0"]
     environment = os.environ | {serve.TOKEN: ""}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=environment, cwd=source
+    ) as process:
         try:
             ports = (re.search(r"Listening on \S+:(\d+)", line) for line in process.stdout or ())
             port = next((int(found[1]) for found in ports if found), 0)
             require(port > 0, "serve did not start.")
-            yield port
+            yield port, psutil.Process(process.pid)
         finally:
             process.terminate()
 
@@ -107,14 +116,70 @@ def same_share(records: list[dict[str, Any]], load: Load) -> float:
     return statistics.mean(gist(json.loads(body)) == gist(records[n]) for n, body in answers)
 
 
-def measure(flags: argparse.Namespace, out: Path) -> dict[str, Any]:
-    given = infer.parse([f"--model={flags.model}", f"--data={flags.data}", f"--out={out}"])
+def bodies_of(records: list[dict[str, Any]], **more: object) -> list[bytes]:
+    return [
+        json.dumps({"user": x["user"], "history": x["history"]} | more).encode() for x in records
+    ]
+
+
+def inferred(
+    flags: argparse.Namespace, out: Path
+) -> tuple[Predictor, argparse.Namespace, list[dict[str, Any]]]:
+    """Runs `infer` on the log, and returns its model, its flags and its records."""
+    paths = [f"--model={flags.model}", f"--data={flags.data}", f"--out={out}"]
+    given = infer.parse(paths)
+    given.lists_only = flags.lists_only
     predictor = Predictor(given.model)
     infer.write(predictor, given)
-    records = [json.loads(line) for line in out.read_text().splitlines()]
-    bodies = [json.dumps({key: r[key] for key in ("user", "history")}).encode() for r in records]
-    for_lists = [json.dumps(json.loads(body) | {"lists_only": True}).encode() for body in bodies]
-    with service(flags.model) as port:
+    return predictor, given, [json.loads(line) for line in out.read_text().splitlines()]
+
+
+def measure_lists(flags: argparse.Namespace, out: Path) -> dict[str, Any]:
+    bodies = bodies_of(inferred(flags, out)[2], lists_only=True)
+    versions = {"serve": [flags.model]} | ({"against": flags.against} if flags.against else {})
+    with contextlib.ExitStack() as stack:
+        started = {name: stack.enter_context(service(*own)) for name, own in versions.items()}
+        loads = {name: Load(port, bodies, flags.clients) for name, (port, _) in started.items()}
+
+        def cpu_seconds(name: str) -> float:
+            return sum(started[name][1].cpu_times()[:2])
+
+        for load in loads.values():
+            load()
+            load.seconds.clear()
+        before = {name: cpu_seconds(name) for name in loads}
+        rounds = [{name: timed(load) for name, load in loads.items()} for _ in range(flags.turns)]
+        services = {
+            name: load.latency()
+            | {
+                "turns": [len(bodies) / seconds[name] for seconds in rounds],
+                "cpu_ms": 1000 * (cpu_seconds(name) - before[name]) / len(load.seconds),
+                "errors": load.errors,
+            }
+            for name, load in loads.items()
+        }
+    about = {"version": 1, "machine": machine(), "histories": len(bodies), "clients": flags.clients}
+    return about | {"lists": services}
+
+
+def show_lists(found: dict[str, Any]) -> None:
+    print(f"{found['histories']:,} histories from {found['clients']} clients")
+    median = {name: statistics.median(own["turns"]) for name, own in found["lists"].items()}
+    for name, own in found["lists"].items():
+        print(
+            f"{name:8}{median[name]:8.1f} lists/s  "
+            f"(range: {min(own['turns']):.1f} to {max(own['turns']):.1f})  "
+            f"{own['cpu_ms']:.2f} ms of CPU each  "
+            f"p50 {own['p50_ms']:.1f} ms, p99 {own['p99_ms']:.1f} ms  errors: {own['errors']}"
+        )
+    if "against" in median:
+        print(f"serve is {median['serve'] / median['against']:.2f} times as fast as the other")
+
+
+def measure(flags: argparse.Namespace, out: Path) -> dict[str, Any]:
+    predictor, given, records = inferred(flags, out)
+    bodies, for_lists = bodies_of(records), bodies_of(records, lists_only=True)
+    with service(flags.model) as (port, _):
         lists = Load(port, for_lists, flags.clients)
         load, alone = Load(port, bodies, flags.clients), Load(port, bodies[:200], 1)
         implementations = {
@@ -178,13 +243,18 @@ def main() -> None:
     parser.add_argument("--data", default="runs/demo/demo_shop/log.csv", metavar="LOG")
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--turns", type=int, default=5, help="timed rounds")
+    parser.add_argument("--lists_only", action="store_true", help="time only `serve`'s lists")
+    about = "with --lists_only, also time the `serve` of the checkout SOURCE, on its own export"
+    parser.add_argument("--against", nargs=2, metavar=("EXPORT", "SOURCE"), help=about)
     parser.add_argument("--json", type=Path, metavar="FILE")
     flags = parser.parse_args()
     require(min(flags.clients, flags.turns) > 0, "--clients and --turns must be above 0.")
+    require(flags.lists_only or not flags.against, "--against needs --lists_only.")
     keep_compiled_programs()
+    run, display = (measure_lists, show_lists) if flags.lists_only else (measure, show)
     with tempfile.TemporaryDirectory() as scratch:
-        found = measure(flags, Path(scratch, "records.jsonl"))
-    show(found)
+        found = run(flags, Path(scratch, "records.jsonl"))
+    display(found)
     if flags.json:
         flags.json.write_text(json.dumps(found, indent=2) + "\n")
 

@@ -163,11 +163,13 @@ def _is_one_id(value: object) -> bool:
 
 def as_id(value: object) -> str:
     """Returns an id as text, as when a log is read: 7.0 is "7", and None or NaN is empty."""
-    if type(value) is not str:
-        if isinstance(value, float | np.floating):
-            return "" if math.isnan(value) else str(value).removesuffix(".0")
-        value = "" if value is None else str(value)
-    return value.strip(SPACES)
+    if type(value) is str:
+        return value.strip(SPACES)
+    if value is None:
+        return ""
+    if type(value) is not int and isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
+    return str(value).strip(SPACES)
 
 
 def warn_of_unknown(unknown: Unknown, source: str) -> None:

@@ -38,15 +38,19 @@ class RecordBuilder:
         card, filters = self.bundle.card, query.filters
         ranked = self.runner.ranked(outputs, filters)
         candidates = ranked.as_candidates(self.bundle.item_ids)
-        events = zip(query.events, query.past.items.tolist(), strict=True)
+        actions, unknown = card.actions, (query.past.items < 0).nonzero()[0].tolist()
         record = {
             "version": VERSION,
             "user": query.user,
             "history": [
-                {"action": card.actions[action], "item": item, "time": _seconds(time)}
+                {
+                    "action": actions[action],
+                    "item": item,
+                    "time": time / 10**6 if time % 10**6 else time // 10**6,
+                }
                 for action, item, time in query.events
             ],
-            "unknown_items": sorted({item for (_, item, _), number in events if number < 0}),
+            "unknown_items": sorted({query.events[place][1] for place in unknown}),
             "candidates": candidates,
             "trajectories": [],
         }
@@ -115,7 +119,3 @@ class RecordBuilder:
 def _paths_in(outputs: Outputs) -> dict[int, _Session]:
     paths = map(_Session, outputs["path_log_prob"].tolist(), outputs["paths"].tolist())
     return dict(zip(outputs["path_ends"].tolist(), paths, strict=True))
-
-
-def _seconds(microseconds: int) -> int | float:
-    return microseconds / 10**6 if microseconds % 10**6 else microseconds // 10**6

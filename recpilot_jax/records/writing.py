@@ -1,9 +1,10 @@
 """Writes recommendation records to a file: JSON lines, or Parquet with a row for each user."""
 
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_json
 
 from recpilot_jax.data.reading.database import connect, file_literal, literal
 from recpilot_jax.records.json_schema import json_schema
@@ -56,8 +57,10 @@ def write_table(
 
 def _write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
     """Writes a JSON line for each row, and returns the length of the longest line."""
-    with path.open("w", encoding="utf-8") as file:
-        return max((file.write(json.dumps(row) + "\n") for row in rows), default=0)
+    # Outside ASCII there are characters, such as U+2028, that some readers take for a line's end.
+    lines = (to_json(row, ensure_ascii=True) + b"\n" for row in rows)
+    with path.open("wb") as file:
+        return max(map(file.write, lines), default=0)
 
 
 def _columns(without: tuple[str, ...]) -> dict[str, str]:

@@ -8,23 +8,25 @@ from typing import NamedTuple
 
 import jax
 
-from recpilot_jax.model.queries import Query
-from recpilot_jax.model.runner import Outputs, ProgramPlan, Runner
+from recpilot_jax.model.predictor import Predictor
+from recpilot_jax.model.queries import CheckedRequest, Query
+from recpilot_jax.model.runner import Outputs, ProgramPlan
 from recpilot_jax.serving.metrics import Metrics
 
-LEAST_FILL_ON_CPU = 7 / 8
+LEAST_FILL_OF_SESSIONS, LEAST_FILL_OF_LISTS = 7 / 8, 0.7
 """On a CPU, a batch is padded up to a compiled size only if it would be at least this full.
 
-On a CPU, sampling a row of padding costs as much as sampling a request. Padding is cheap if no
-sessions are sampled, since the rows share one pass over the item table, and on an accelerator.
+There a row of padding costs as much as a request. On an accelerator it is cheap.
 """
+LARGE_CATALOGUE = 2**15
+"""From this many items, lists are always padded, as another batch would reread the item table."""
 
 
 class _Job(NamedTuple):
-    runner: Runner
+    predictor: Predictor
     plan: ProgramPlan
-    query: Query
-    result: asyncio.Future[Outputs]
+    request: CheckedRequest
+    result: asyncio.Future[tuple[Query, Outputs]]
 
 
 def rows_to_take(waiting: int, sizes: Sequence[int], least_fill: float) -> int:
@@ -50,14 +52,16 @@ class Batcher:
         self._metrics = metrics
         self._waiting: list[_Job] = []
         self._arrived = asyncio.Event()
-        self._least_fill = LEAST_FILL_ON_CPU if jax.default_backend() == "cpu" else 0
+        self._is_on_cpu = jax.default_backend() == "cpu"
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def submit(self, runner: Runner, plan: ProgramPlan, query: Query) -> asyncio.Future[Outputs]:
-        """Queues one user's input for batching, and returns a future for that user's outputs."""
-        self._waiting.append(job := _Job(runner, plan, query, asyncio.Future()))
+    def submit(
+        self, predictor: Predictor, plan: ProgramPlan, request: CheckedRequest
+    ) -> asyncio.Future[tuple[Query, Outputs]]:
+        """Queues one user's request, and returns a future for the model's input and outputs."""
+        self._waiting.append(job := _Job(predictor, plan, request, asyncio.Future()))
         self._arrived.set()
         return job.result
 
@@ -72,18 +76,26 @@ class Batcher:
     def _take(self) -> list[_Job]:
         """Dequeues the oldest request, with others for the same model and compiled program."""
         first = self._waiting[0]
-        alike = [x for x in self._waiting if x.runner is first.runner and x.plan == first.plan]
-        sizes = first.runner.sizes
-        least_fill = self._least_fill if first.plan.sampled_k else 0
+        alike = [x for x in self._waiting if (x.predictor, x.plan) == first[:2]]
+        sizes, least_fill = first.predictor.runner.sizes_of(first.plan), self._least_fill(first)
         taken = alike[: rows_to_take(min(len(alike), sizes[-1]), sizes, least_fill)]
         results = {job.result for job in taken}
         self._waiting = [job for job in self._waiting if job.result not in results]
         return taken
 
+    def _least_fill(self, job: _Job) -> float:
+        if not self._is_on_cpu:
+            return 0
+        if job.plan.sampled_k:
+            return LEAST_FILL_OF_SESSIONS
+        return LEAST_FILL_OF_LISTS if len(job.predictor.index) < LARGE_CATALOGUE else 0
+
     async def _run_batch(self, jobs: list[_Job], waiter: ThreadPoolExecutor) -> None:
-        runner, began = jobs[0].runner, time.perf_counter()
+        predictor, plan, runner = jobs[0].predictor, jobs[0].plan, jobs[0].predictor.runner
         try:
-            started = runner.start([job.query for job in jobs], plan=jobs[0].plan)
+            queries = predictor.queries.from_checked([job.request for job in jobs], plan.length)
+            began = time.perf_counter()
+            started = runner.start(queries, plan=plan)
             outputs = await asyncio.wrap_future(waiter.submit(runner.finish, started))
         except Exception as error:  # Such as a device out of memory. The next batch may pass.
             for job in jobs:
@@ -92,6 +104,6 @@ class Batcher:
             return
         self._metrics.histories.inc(len(jobs))
         self._metrics.batches.labels(len(outputs)).observe(time.perf_counter() - began)
-        for job, row in zip(jobs, outputs, strict=False):
+        for job, query, row in zip(jobs, queries, outputs, strict=False):
             if not job.result.cancelled():
-                job.result.set_result(row)
+                job.result.set_result((query, row))

@@ -2,13 +2,14 @@
 
 import asyncio
 import functools
-import json
-import uuid
+import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 from fastapi import HTTPException, Response
+from pydantic_core import to_json
 
 from recpilot_jax.errors import require
 from recpilot_jax.model.api_types import Json
@@ -135,10 +136,10 @@ class RequestHandler:
             await self._compiler.run(lambda: runner.compile(plan))
         for_paths = self._paths.waiting if _needs_more_paths(predictor, filters) else 0
         _require_room(len(self.batcher) + for_paths, self._most_waiting)
-        query = predictor.queries.from_request(request.history, filters, request.user)
+        checked = predictor.queries.check(request.history, filters, request.user)
+        query, outputs = await self.batcher.submit(predictor, plan, checked)
         self.metrics.events.inc(len(query.events))
-        self.metrics.unknown_events.inc(int((query.past.items < 0).sum()))
-        outputs = await self.batcher.submit(runner, plan, query)
+        self.metrics.unknown_events.inc(int(np.count_nonzero(query.past.items < 0)))
         if not is_finite(outputs):
             raise HTTPException(500, "For this history, the model's scores are not numbers.")
         return query, outputs
@@ -150,9 +151,10 @@ class RequestHandler:
         body = _with_ids(predictor, body)
         if filters.unknown:
             body["unknown_listed"] = filters.unknown
-        self.metrics.unknown_listed.inc(len(filters.unknown))
+            self.metrics.unknown_listed.inc(len(filters.unknown))
         self.metrics.answers.inc()
-        self.metrics.empty_answers.inc(not body["candidates"])
+        if not body["candidates"]:
+            self.metrics.empty_answers.inc()
         if self._shown and not self._shown.write(route, as_id(user), body):
             self.metrics.unlogged.inc()
         return _as_json(body)
@@ -168,7 +170,8 @@ class RequestHandler:
     async def _filters(
         self, served: ServedModel, request: RecommendRequest | ItemRequest
     ) -> ResolvedFilters:
-        requested = Filters(**{name: value for name, value in request if name in Filters._fields})
+        given = request.model_fields_set.intersection(Filters._fields)
+        requested = Filters(**{name: getattr(request, name) for name in given})
         resolve = functools.partial(served.predictor.resolver.resolve, requested, served.filters)
         # A column is parsed when a condition first names it, which can take a second.
         return await self._conditions.run(resolve) if request.where else resolve()
@@ -176,13 +179,14 @@ class RequestHandler:
 
 def _needs_more_paths(predictor: Predictor, filters: ResolvedFilters) -> bool:
     """Says whether simulating a session that ends in each ranked item takes more sampler calls."""
-    is_ranked_apart = filters.k > PATHS or predictor.runner.plan(filters).scores_all
-    return is_ranked_apart and not filters.lists_only
+    return not filters.lists_only and (
+        filters.k > PATHS or predictor.runner.plan(filters).scores_all
+    )
 
 
 def _with_ids(predictor: Predictor, body: Json) -> Json:
-    return body | {"id": uuid.uuid4().hex, "model": predictor.bundle.digest}
+    return body | {"id": secrets.token_hex(16), "model": predictor.bundle.digest}
 
 
 def _as_json(body: Json) -> Response:
-    return Response(json.dumps(body, separators=(",", ":")), media_type="application/json")
+    return Response(to_json(body, ensure_ascii=True), media_type="application/json")

@@ -18,7 +18,7 @@ from recpilot_jax.serving.handler import RequestHandler
 from recpilot_jax.serving.metrics import RequestTimer
 from recpilot_jax.serving.report_client import ReportClient
 from recpilot_jax.serving.shown_log import ShownLog
-from recpilot_jax.web.app import make_app, overloaded
+from recpilot_jax.web.app import BodyRoute, make_app, overloaded
 
 
 def make_service(
@@ -47,12 +47,14 @@ def make_service(
 
     app = make_app("RecPilot", token, bodies.MOST_BYTES, lifespan=lifespan)
     errors = _error_responses({413: "Too large a body", 422: "A bad request", 429: "A full queue"})
-    post = functools.partial(app.post, responses=errors)
-    post("/v1/recommend", response_model=bodies.RecommendResponse)(handler.recommend)
-    post("/v1/score", response_model=bodies.ItemList)(handler.score)
-    post("/v1/similar", response_model=bodies.ItemList)(handler.similar)
-    post("/v1/bought_with", response_model=bodies.ItemList)(handler.bought_with)
-    post("/v1/user_vector", response_model=bodies.UserVector)(handler.user_vector)
+    post = functools.partial(
+        app.router.add_api_route, methods=["POST"], responses=errors, route_class_override=BodyRoute
+    )
+    post("/v1/recommend", handler.recommend, response_model=bodies.RecommendResponse)
+    post("/v1/score", handler.score, response_model=bodies.ItemList)
+    post("/v1/similar", handler.similar, response_model=bodies.ItemList)
+    post("/v1/bought_with", handler.bought_with, response_model=bodies.ItemList)
+    post("/v1/user_vector", handler.user_vector, response_model=bodies.UserVector)
 
     failures = _error_responses({422: "A bad export or list", 429: "Another reload is under way"})
 

@@ -3,15 +3,19 @@
 import asyncio
 import dataclasses
 import hmac
+from collections.abc import Callable, Coroutine
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_type_hints
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, Response
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
+from pydantic_core import from_json
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recpilot_jax.errors import RecPilotError, first_fault
@@ -87,6 +91,29 @@ class Guard:
         if int(headers.get("content-length", 0)) > self.most_bytes:
             return JSONResponse({"detail": self._too_large}, 413)
         return None
+
+
+class BodyRoute(APIRoute):
+    """A route to a coroutine function that takes one pydantic model and returns a `Response`.
+
+    A valid body goes straight to that function, since FastAPI's search for parameters and
+    dependencies is slow. FastAPI handles any other request, and so words every refusal.
+    """
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        general = super().get_route_handler()
+        (model,) = (x for name, x in get_type_hints(self.endpoint).items() if name != "return")
+
+        async def handle(request: Request) -> Response:
+            if request.headers.get("content-type", "").partition(";")[0] != "application/json":
+                return await general(request)
+            try:
+                body = model.model_validate(from_json(await request.body()))
+            except (ValueError, ClientDisconnect):
+                return await general(request)
+            return await self.endpoint(body)
+
+        return handle
 
 
 def make_app(

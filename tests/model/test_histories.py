@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import datetime
+import itertools
 
 import jax
 import numpy as np
@@ -87,6 +88,31 @@ def request(model, history):
 
 def clicks(*times):
     return [{"item": "0105", "action": "click", "time": time} for time in times]
+
+
+@pytest.mark.parametrize("sessions", ["day", "column"])
+def test_requests_built_together_get_what_each_gets_alone(model, histories, sessions):
+    predictor = model._predictor
+    layout = dataclasses.replace(predictor.card.format, sessions=sessions)
+    builder = QueryBuilder(dataclasses.replace(predictor.card, format=layout), predictor.index)
+    given = [*list(histories.values())[:9], [], clicks(1748770200)]
+    for history in (1, 4, 5):
+        given[history] = [x | {"session": x["time"] // 3600} for x in given[history]]
+    kinds = Filters(), Filters(deny_seen=True), Filters(in_session=True), Filters(now="2100-01-01")
+    filters = itertools.cycle(map(predictor.resolver.resolve, kinds))
+    requests = [builder.check(own, next(filters), user) for user, own in enumerate(given)]
+    for found, request in zip(builder.from_checked(requests), requests, strict=True):
+        (expected,) = builder.from_checked([request])
+        assert (found.user, found.events) == (expected.user, expected.events)
+        assert found.past.layout.sessions == expected.past.layout.sessions
+        jax.tree.map(np.testing.assert_array_equal, found.history, expected.history)
+        np.testing.assert_array_equal(found.filters.deny, expected.filters.deny)
+
+
+def test_the_first_bad_event_is_named_whatever_its_fault(model):
+    good, late = clicks(1748770200, "soon")
+    with pytest.raises(RecPilotError, match="event 2: cannot read the time 'soon'"):
+        request(model, [good, late, good | {"action": "wave"}, good | {"item": ""}])
 
 
 def test_a_time_needs_no_seconds(model):

@@ -179,6 +179,34 @@ def test_a_full_queue_refuses_and_those_waiting_share_a_batch(predictor, monkeyp
         assert metric(client, 'batch_seconds_count{rows="16"}') == 2
 
 
+def test_bad_histories_fail_alone_while_the_others_wait_for_a_batch(predictor, monkeypatch):
+    monkeypatch.setattr(predictor.runner, "sizes", [16])
+    entered, released = threading.Event(), threading.Event()
+    with client_of(predictor) as client, ThreadPoolExecutor(3) as pool:
+        monkeypatch.setattr(predictor.runner, "finish", held(entered, released, Runner.finish))
+        good = [pool.submit(ask, client, [EVENT])]
+        entered.wait(120)
+        good += [pool.submit(ask, client, [EVENT], now=EVENT["time"] + n) for n in (0, 1)]
+        until(lambda: metric(client, "waiting") == 2)
+        bad = ask(client, [EVENT, EVENT | {"time": ""}]), ask(client, [EVENT], now="2025-01-01")
+        released.set()
+        assert "event 2: the time is missing" in bad[0].json()["detail"]
+        assert "an event after that" in bad[1].json()["detail"]
+        assert [answer.result().status_code for answer in good] == [200] * 3
+
+
+def test_lists_have_a_batch_size_between_4_and_16_unless_the_sizes_are_chosen(predictor):
+    runner, lists, sessions = (
+        copy.copy(predictor.runner),
+        ProgramPlan(0, False),
+        ProgramPlan(9, False),
+    )
+    runner.sizes = [1, 4, 16]
+    assert (runner.sizes_of(lists), runner.sizes_of(sessions)) == ([1, 4, 8, 16], [1, 4, 16])
+    runner.sizes = [16]
+    assert runner.sizes_of(lists) == [16]
+
+
 def test_a_failed_batch_does_not_stop_the_next(predictor, monkeypatch):
     with client_of(predictor) as client:
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

@@ -30,6 +30,8 @@ class Clock:
 
     def microseconds(self, time: str) -> int | None:
         """Parses ISO 8601, or an epoch in any unit, into microseconds. Returns None if invalid."""
+        if len(time) <= 10 and time.isascii() and time.isdigit():  # Whole seconds are commonest.
+            return int(time) * 10**6
         if _NUMBER.fullmatch(time):
             size = abs(number := float(time))
             unit = 1e6 if size < 1e11 else 1e3 if size < 1e14 else 1 if size < 1e17 else 1e-3
@@ -40,8 +42,10 @@ class Clock:
             moment = datetime.datetime.fromisoformat(time)
         except ValueError:
             return None
+        if moment.tzinfo:
+            return (moment - _EPOCH) // _MICROSECOND
         # At a daylight-saving change, take the later meaning of a local time, as DuckDB does.
-        meanings = (moment.replace(tzinfo=moment.tzinfo or self._zone, fold=n) for n in (0, 1))
+        meanings = (moment.replace(tzinfo=self._zone, fold=n) for n in (0, 1))
         return max(each - _EPOCH for each in meanings) // _MICROSECOND
 
     def days_and_hours(
@@ -62,7 +66,7 @@ class Clock:
 
 def own_offset(time: str) -> int:
     """Returns the UTC offset written in a time stamp, in microseconds, or 0 if it has none."""
-    if not (found := _OFFSET.search(time)):
+    if ":" not in time or not (found := _OFFSET.search(time)):
         return 0
     return int(f"{found[1]}1") * (int(found[2]) * HOUR + int(found[3] or 0) * MINUTE)
 

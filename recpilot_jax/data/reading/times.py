@@ -143,20 +143,22 @@ def check_numbers(name: str, sample: list[str]) -> int:
     rejected.
     """
 
-    def most(pattern: str) -> list[str]:
-        found = list(filter(re.compile(pattern).fullmatch, sample))
+    def most(pattern: str, among: list[str]) -> list[str]:
+        found = list(filter(re.compile(pattern).fullmatch, among))
         return found if len(found) > len(sample) / 2 else []
 
-    padded = list(filter(re.compile(r"0\d{3,7}").fullmatch, sample))
-    if dates := most(_COMPACT_DATE):
+    # Every request's times come here, so one pass sets aside those that no pattern can match.
+    doubtful = list(filter(re.compile(r"(19|[02345])[\d.,]*").fullmatch, sample))
+    padded = list(filter(re.compile(r"0\d{3,7}").fullmatch, doubtful))
+    if dates := most(_COMPACT_DATE, doubtful):
         pattern = "%Y%m%d%H%M%S"[: len(dates[0].removesuffix(".0")) - 2]
         cause = f"a date. Pass --time_format {pattern}"
     elif dates := padded:
         cause = "a date. Pass its pattern, as in --time_format %m%d"
-    elif (dates := most(r"[345]\d{4}([.,]\d+)?")) and dates == sample:
+    elif (dates := most(r"[345]\d{4}([.,]\d+)?", doubtful)) and dates == sample:
         cause = "a spreadsheet's day number. Pass --time_format excel"
     else:
-        return 10**14 if most(r"\d{10,}(\.\d+)?") else EARLIEST
+        return 10**14 if most(r"\d{10,}(\.\d+)?", sample) else EARLIEST
     raise RecPilotError(
         f"{name}: the time {dates[0]} could be {cause}, "
         "or pass --time_format epoch if it is seconds."
