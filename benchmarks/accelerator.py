@@ -57,7 +57,7 @@ def main() -> None:
 
     shared, parts = [f"--workload={flags.workload}"], {}
     with_torch = speed_flags.has_transformers() and host["platform"] != "tpu"
-    peers = ["--peers", *["transformers"] * with_torch, "plain_jax"]
+    peers = ["--peers", *speed_flags.TORCH_PEERS * with_torch, "plain_jax"]
 
     def do(name: str, script: str, own_flags: list[str], share: float) -> None:
         """Runs one part, within `share` of the time that is left, and saves the figures so far."""

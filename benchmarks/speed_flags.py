@@ -10,7 +10,8 @@ from workloads import WORKLOADS
 
 from recpilot_jax.kernels.choice import FUSED_BACKENDS
 
-PEERS = ("transformers", "plain_jax")
+TORCH_PEERS = ("compiled_torch", "transformers")
+PEERS = (*TORCH_PEERS, "plain_jax")
 
 
 def parse(parser: argparse.ArgumentParser, *, with_peers: bool = True) -> argparse.Namespace:
@@ -26,8 +27,10 @@ def parse(parser: argparse.ArgumentParser, *, with_peers: bool = True) -> argpar
         parser.error("--steps must be at least 1")
     if flags.json and (flags.json.is_dir() or not flags.json.parent.is_dir()):
         parser.error(f"--json must name a file in a folder that exists, not {flags.json}")
-    if with_peers and "transformers" in flags.peers and not has_transformers():
-        parser.error("transformers is not installed: run `make peers`, or pass --peers plain_jax")
+    if with_peers and set(flags.peers) & set(TORCH_PEERS) and not has_transformers():
+        parser.error(
+            "torch or transformers is missing: run `make peers`, or pass --peers plain_jax"
+        )
     return flags
 
 

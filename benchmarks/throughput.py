@@ -12,7 +12,12 @@ from recpilot_jax.cli.command import errors_as_messages
 
 TASKS = ("default", "grpo", "supervised", "sampling", "inference")
 """The first is both steps of the default network. The others are the paper's network's."""
-MODULES = {"ours": "ours", "transformers": "torch_t5", "plain_jax": "plain_jax"}
+MODULES = {
+    "ours": "ours",
+    "compiled_torch": "compiled_torch",
+    "transformers": "torch_t5",
+    "plain_jax": "plain_jax",
+}
 DEFAULT_MODULES = {"ours": "ours", "plain_jax": "plain_default"}
 
 
@@ -23,8 +28,8 @@ def cases_of(
         modules = DEFAULT_MODULES if case.policy.traits.packed else MODULES
         return {
             name: Implementation(f"implementations.{modules[name]}.{task}", (case,))
-            for name in ("ours", *peers)
-            if name in modules
+            for name in modules
+            if name in ("ours", *peers)
         }
 
     if task == "default":

@@ -101,7 +101,7 @@ def measure(
     """
     if host["platform"] == "cpu":
         return _together(implementations, repeats, host["cores"])
-    # A TPU serves one process at a time, and an H100 does not hold both peers' logits on `paper`.
+    # A TPU serves one process at a time, and an H100 does not hold two peers' logits on `paper`.
     return {
         name: _together({name: implementation}, repeats, 1)[name] | {"timed_alone": True}
         for name, implementation in implementations.items()
@@ -158,17 +158,17 @@ def _together(
 def print_table(title: str, found: dict[str, Figures]) -> None:
     """Prints the figures, with each time also as a multiple of the first implementation's."""
     heads = "median ms", "min ms", "max ms", "x first", "compile s", "tokens", "peak GB"
-    print(f"\n{title}\n{'':14}" + "".join(f"{head:>11}" for head in heads))
+    print(f"\n{title}\n{'':15}" + "".join(f"{head:>11}" for head in heads))
     unit = next((row["median_s"] for row in found.values() if "median_s" in row), 1)
     for name, row in found.items():
         if "error" in row:
-            print(f"{name:14}failed: {row['error']}", flush=True)
+            print(f"{name:15}failed: {row['error']}", flush=True)
             continue
         times = "".join(f"{1000 * row[key]:11.2f}" for key in ("median_s", "min_s", "max_s"))
         memory = row["peak_device_memory_gb"] or row["peak_host_memory_gb"]
         share = f"  {row['roofline_share']:.0%} of the roofline" if "roofline_share" in row else ""
         print(
-            f"{name:14}{times}{row['median_s'] / unit:11.1f}{row['compile_s']:11.1f}"
+            f"{name:15}{times}{row['median_s'] / unit:11.1f}{row['compile_s']:11.1f}"
             f"{row['tokens']:11.0f}{memory:11.2f}{share}",
             flush=True,
         )

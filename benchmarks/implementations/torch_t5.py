@@ -1,6 +1,7 @@
 """The torch implementation: transformers' T5, sampling with `generate`.
 
-Each history is encoded once for its group, and the old log-probs are the new ones detached.
+Each history is encoded once for its group, and the old log-probs are the new ones detached. The
+precision, rewards, objective and optimiser here are also those of `compiled_torch`.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,16 +18,19 @@ from workloads import INFERENCE, PAPER_SUPERVISED, Workload
 
 from implementations import Call
 from recpilot_jax.interop.transformers_names import t5_config, to_theirs
-from recpilot_jax.learner.config import StageConfig
+from recpilot_jax.learner.config import GrpoConfig, StageConfig
+from recpilot_jax.learner.cpu import keeping_freed_memory
 from recpilot_jax.policy.batch import Batch
 from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# A processor without bfloat16 instructions would emulate them, more slowly than it runs float32.
+DTYPE = torch.bfloat16 if DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported() else torch.float
 
 
 def autocast() -> torch.autocast:
-    return torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda")
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=DTYPE is torch.bfloat16)
 
 
 def torch_names(spec: PolicySpec, params: Params) -> dict[str, np.ndarray]:
@@ -84,6 +88,27 @@ def _rewards(
     return outcome + process + length - (doubled | (sessions[..., 0] == spec.tokens.purchase)) * 1.0
 
 
+def group_advantages(
+    spec: PolicySpec, table: Float[Tensor, "V E"], batch: Batch, sessions: Int[Tensor, "B G T"]
+) -> Float[Tensor, "B G 1"]:
+    rewards = _rewards(spec, table, batch, sessions)
+    spread = rewards.std(-1, correction=0, keepdim=True).clamp(min=1e-6)
+    return ((rewards - rewards.mean(-1, keepdim=True)) / spread)[..., None]
+
+
+def token_losses(
+    config: GrpoConfig,
+    new: Float[Tensor, "*rows"],
+    frozen: Float[Tensor, "*rows"],
+    advantages: Float[Tensor, "*#rows"],
+) -> Float[Tensor, "*rows"]:
+    """Returns GRPO's loss for each token, from the policy's and the reference's log-probs."""
+    ratio = torch.exp(new - new.detach())
+    clipped = ratio.clamp(1 - config.clip, 1 + config.clip)
+    kl = torch.expm1(frozen - new) - (frozen - new)
+    return config.kl_weight * kl - torch.minimum(ratio * advantages, clipped * advantages)
+
+
 def loss(
     workload: Workload,
     model: T5ForConditionalGeneration,
@@ -91,17 +116,12 @@ def loss(
     batch: Batch,
     sessions: Int[Tensor, "B G T"],
 ) -> Tensor:
-    config, history = workload.grpo, torch.as_tensor(batch.history.tokens, device=model.device)
+    history = torch.as_tensor(batch.history.tokens, device=model.device)
     with torch.no_grad():
-        rewards = _rewards(workload.spec, reference.shared.weight, batch, sessions)
-        spread = rewards.std(-1, correction=0, keepdim=True).clamp(min=1e-6)
-        advantages = ((rewards - rewards.mean(-1, keepdim=True)) / spread)[..., None]
+        advantages = group_advantages(workload.spec, reference.shared.weight, batch, sessions)
         frozen = _log_probs(reference, history, sessions)
     new = _log_probs(model, history, sessions)
-    ratio = torch.exp(new - new.detach())
-    clipped = ratio.clamp(1 - config.clip, 1 + config.clip)
-    kl = torch.expm1(frozen - new) - (frozen - new)
-    return (config.kl_weight * kl - torch.minimum(ratio * advantages, clipped * advantages)).mean()
+    return token_losses(workload.grpo, new, frozen, advantages).mean()
 
 
 def supervised_loss(workload: Workload, model: T5ForConditionalGeneration, batch: Batch) -> Tensor:
@@ -119,12 +139,12 @@ def grpo(workload: Workload) -> Call:
         sessions = generate()[:, 1:].reshape(len(batch.target), workload.group, -1)
         return loss(workload, model, reference, batch, sessions)
 
-    return _descending(value, workload.grpo, batch.target.size * workload.group, model)
+    return descending(value, workload.grpo, batch.target.size * workload.group, model)
 
 
 def supervised(workload: Workload) -> Call:
     model, batch = next(_models(workload)), workload.full_batch()
-    return _descending(
+    return descending(
         lambda: supervised_loss(workload, model, batch), PAPER_SUPERVISED, batch.target.size, model
     )
 
@@ -179,13 +199,14 @@ def _generating(
     return generate
 
 
-def _descending(
-    value: Callable[[], Tensor], config: StageConfig, tokens: int, model: T5ForConditionalGeneration
+def descending(
+    value: Callable[[], Tensor], config: StageConfig, tokens: int, model: torch.nn.Module
 ) -> Call:
     optimiser = torch.optim.AdamW(
         model.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
     )
 
+    @keeping_freed_memory()
     def call() -> int:
         with autocast():
             found = value()

@@ -13,6 +13,7 @@ from workloads import (
     DEFAULT_GRPO,
     DEFAULT_NETWORK,
     DEFAULT_SUPERVISED,
+    INFERENCE,
     PAPER_NETWORK,
     PAPER_SUPERVISED,
     Workload,
@@ -24,9 +25,10 @@ from recpilot_jax.kernels.top_p import top_p_formula
 from recpilot_jax.learner.grpo import grpo_loss, roll_out
 from recpilot_jax.learner.mesh import WHOLE, make_mesh, on_each_device
 from recpilot_jax.learner.supervised import supervised_loss
+from recpilot_jax.policy.tokens import FIRST_ACTION
 from recpilot_jax.run.config import changes
 from recpilot_jax.run.setup.gin_config import GinSettings
-from tests.fixtures import TINY, assert_trees_close, random_head, random_weights
+from tests.fixtures import TINY, assert_frequencies, assert_trees_close, random_head, random_weights
 
 # So few items that samples hit the bought one, and break the format.
 WORKLOAD = Workload(12, 3, 3, dataclasses.replace(PAPER_NETWORK, dtype="float32"))
@@ -102,7 +104,93 @@ def test_transformers_has_our_loss_and_gradient(ours):
     assert_trees_close(theirs, torch_names(WORKLOAD.spec, grads), 1e-4)
 
 
-def test_all_implementations_have_the_same_supervised_loss():
+@pytest.fixture
+def compiled_torch(monkeypatch):
+    """The compiled peer, left uncompiled, in float32, and with several chunks and blocks."""
+    pytest.importorskip("transformers")
+    import torch
+    from implementations import compiled_torch, torch_t5, torch_table
+
+    monkeypatch.setattr(torch_t5, "DTYPE", torch.float32)
+    monkeypatch.setattr(torch_table, "LOGITS_IN_A_CHUNK", 7 * BATCH.target.size * WORKLOAD.group)
+    monkeypatch.setattr(torch_table, "BLOCK", 8)
+    torch.manual_seed(0)
+    with torch.compiler.set_stance("force_eager"):
+        yield compiled_torch
+
+
+def torch_network(compiled_torch, params):
+    return compiled_torch.Network(WORKLOAD.policy, params).to(compiled_torch.DEVICE)
+
+
+@pytest.mark.parametrize("fused_attention", [False, True])
+def test_compiled_torch_has_our_loss_and_gradient(
+    ours, compiled_torch, monkeypatch, fused_attention
+):
+    monkeypatch.setattr("implementations.torch_network.FUSED_ATTENTION", fused_attention)
+    sessions, value, grads = ours
+    model, reference, expected = (
+        torch_network(compiled_torch, weights) for weights in (PARAMS, REFERENCE, grads)
+    )
+    found = compiled_torch.loss(
+        WORKLOAD, model, reference, *compiled_torch.on_device((BATCH, sessions))
+    )
+    found.backward()
+    assert found.item() == pytest.approx(value, abs=1e-5)
+    assert_trees_close(
+        {name: weight.grad.cpu().numpy() for name, weight in model.named_parameters()},
+        {name: weight.detach().cpu().numpy() for name, weight in expected.named_parameters()},
+        1e-4,
+    )
+
+
+def test_compiled_torch_samples_from_the_softmaxes_that_it_trains(compiled_torch):
+    model, history = torch_network(compiled_torch, PARAMS), BATCH.history.tokens
+    history = compiled_torch.on_device(history)
+    sample = compiled_torch.Sampler(model, history, WORKLOAD.group, 0.5)
+    sample()  # Leaves its keys and values in the cache.
+    tokens, states, normalisers = sample()
+    expected = model(history, tokens).detach()
+    logits = expected @ model.table.detach()[FIRST_ACTION:].T
+    assert_trees_close(states.cpu().numpy(), expected.cpu().numpy(), 1e-4)
+    assert_trees_close(normalisers.cpu().numpy(), logits.logsumexp(-1).cpu().numpy(), 1e-4)
+    is_likelier = logits > logits.gather(-1, tokens[..., None] - FIRST_ACTION)
+    assert (logits.softmax(-1) * is_likelier).sum(-1).max() < 0.5
+
+
+@pytest.mark.parametrize("top_p", [0.3, 0.95, 1.0])
+def test_compiled_torch_draws_top_p_exactly(compiled_torch, top_p):
+    import torch
+    from implementations.torch_table import in_blocks, propose, redraw
+
+    table, states, closed = torch.randn(30, 4), torch.randn(2, 4) / 2, torch.tensor([0, 30, 31])
+    inputs = states.repeat(20_000, 1), in_blocks(table), closed, top_p
+    tokens, rejected, _ = propose(*inputs)
+    redraw(tokens, rejected, *inputs)
+    for row, state in enumerate(states):
+        probs, order = (table[1:] @ state).double().softmax(-1).sort(descending=True)
+        kept = (
+            torch.zeros(30)
+            .double()
+            .scatter(0, order + 1, probs * (probs.cumsum(0) - probs < top_p))
+        )
+        assert_frequencies(tokens[row::2].numpy(), (kept / kept.sum()).numpy())
+
+
+def test_compiled_torch_ranks_items_by_their_likeliest_sample(compiled_torch):
+    model, first_item = torch_network(compiled_torch, PARAMS), WORKLOAD.spec.tokens.first_item
+    samples = compiled_torch.Sampler(
+        model, compiled_torch.on_device(BATCH.history.tokens), 4, 1.0
+    )()
+    table = model.table.detach()
+    log_probs = (samples.states @ table[FIRST_ACTION:].T).log_softmax(-1)
+    earlier = log_probs.gather(-1, samples.tokens[..., None] - FIRST_ACTION)[:, :, :-1].sum(2)
+    scores = (earlier + log_probs[:, :, -1, first_item - FIRST_ACTION :]).amax(1)
+    expected = scores.topk(INFERENCE.k).indices + first_item
+    assert compiled_torch.best_items(samples, table, first_item).equal(expected)
+
+
+def test_all_implementations_have_the_same_supervised_loss(request):
     batch, keys = WORKLOAD.full_batch(), jax.random.split(jax.random.key(0), 3)
 
     def own_loss(params, batch, keys):
@@ -116,6 +204,10 @@ def test_all_implementations_have_the_same_supervised_loss():
     torch_t5 = pytest.importorskip("implementations.torch_t5")
     model = torch_t5.make_model(WORKLOAD.spec, PARAMS)
     assert torch_t5.supervised_loss(WORKLOAD, model, batch).item() == expected
+
+    peer = request.getfixturevalue("compiled_torch")
+    found = peer.supervised_loss(WORKLOAD, torch_network(peer, PARAMS), peer.on_device(batch))
+    assert found.item() == expected
 
 
 @pytest.mark.parametrize("case", ["log_probs", "log_probs_gradient", "max_sim", "top_k"])
