@@ -19,6 +19,7 @@ from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.run.training.metric_log import read_metrics
 
 SETTINGS = {
+    "RunConfig.checkpoint_seconds": 0,
     "SL_STEPS": 200,
     "GRPO_STEPS": 100,
     "SupervisedConfig.validate_every": 10,

@@ -15,6 +15,8 @@ from recpilot_jax.errors import require
 from recpilot_jax.kernels.backends.xla import Xla
 from recpilot_jax.kernels.choice import Kernels
 from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.spec import PolicySpec
+from recpilot_jax.run.setup.gin_config import GinSettings
 from recpilot_jax.sizing.programs import Plan
 from recpilot_jax.sizing.targets import target_named
 
@@ -48,6 +50,9 @@ def main() -> None:
         for network in ("default", "paper")
         for backend in ("xla", "mosaic_gpu")
     }
+    large = GinSettings(["models/large.gin"]).config().with_batch_sizes(256, 32)
+    of_large = target.plan(PolicySpec(large.policy, plan.spec.tokens, False), "xla")
+    programs["large size, supervised"] = of_large.step(large.sl).traced
     for name, traced in programs.items():
         compiled = traced.lower().compile()
         text, peak = compiled.as_text(), compiled.memory_analysis().peak_memory_in_bytes

@@ -22,6 +22,7 @@ from faults import outcome
 from tests.appliance_shop import write_appliance_shop
 
 SETTINGS = {
+    "RunConfig.checkpoint_seconds": 0,
     "SL_STEPS": 100,
     "GRPO_STEPS": 40,
     "SupervisedConfig.validate_every": 20,

@@ -14,6 +14,7 @@ from studies import (
     comparison,
     hidden_items,
     hyperparameters,
+    sizes,
     validation_refit,
 )
 from studies.sets import SETS
@@ -28,6 +29,7 @@ STUDIES = {
     "hidden_items": ["beauty-titles"],
     "refit": ["beauty", "beauty-titles"],
     "hyperparameters": ["tmall2014", "tafeng", "beauty", "diginetica"],
+    "sizes": ["large-demo", "diginetica", "completejourney"],
     "counting": [
         *("tmall2014", "tmall2014-time", "merch-store", "tafeng", "diginetica", "beauty"),
         *("beauty-titles", "taobao", "online-retail", "completejourney", "sports"),
@@ -49,6 +51,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--methods", nargs="*", choices=comparison.METHODS, default=comparison.METHODS
     )
+    parser.add_argument("--sizes", nargs="+", choices=sizes.SIZES, default=sizes.SIZES[:2])
     flags, gin_flags = parser.parse_known_args(argv)
     require(
         flags.study != "comparison" or "sasrec" not in flags.methods or sasrec.PYTHON.exists(),
@@ -70,12 +73,17 @@ def main(argv: Sequence[str] | None = None) -> None:
             text = validation_refit.run(dataset, folder / flags.study, own)
         elif flags.study == "hyperparameters":
             text = hyperparameters.run(dataset, folder / flags.study, own)
+        elif flags.study == "sizes":
+            text = sizes.run(dataset, folder / flags.study, own, flags.sizes)
         elif flags.study == "ablation":
             text = ablation.run(dataset, folder / flags.study, gin_flags)
         else:
             require(SETS[name].catalogue is not None, f"{name} has no catalogue.")
             text = hidden_items.run(dataset, folder / flags.study, own)
         print(f"\n### {SETS[name].title}\n\n{text}\n", flush=True)
+    if flags.study == "sizes":
+        folders = {SETS[name].title: flags.out / name / flags.study for name in names}
+        sizes.draw(folders, flags.sizes, flags.out / "sizes.png")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--data", "LOG_OR_DIR", "a log or prepared data; default: a made-up demo shop")
     add("--run_dir", "RUN", "the folder to write; default: runs/<data's name>", type=locate)
     add("--init_from", "MODEL", "an export to warm-start from")
-    add.switch("--profile", "trace five steps of each stage, into RUN/profile")
+    add.switch("--profile", "trace five dispatches of each stage, into RUN/profile")
     add_text_model_flag(add)
     add_source_flags(parser)
     add_cluster_flags(parser)

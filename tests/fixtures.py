@@ -53,6 +53,7 @@ BATCH_SIZE = 6
 MIN_ITEM_EVENTS = 2
 RunConfig.kernels = 'xla'
 RunConfig.log_every = 2
+RunConfig.checkpoint_seconds = 0
 RunConfig.refit = False
 RunConfig.validation_users = 20
 SupervisedConfig.validate_every = 4

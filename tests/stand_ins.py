@@ -118,7 +118,7 @@ def _make_step(spec, config, mesh, own_rewards=None):
             state, metrics = descend(state, loss, make_optimiser(config, spec.traits))
         return state._replace(step=state.step + 1), metrics
 
-    return compiled_step(step, mesh)
+    return compiled_step(step, mesh, config)
 
 
 def _descend_by_row(spec, config, state, loss):

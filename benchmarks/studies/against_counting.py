@@ -7,7 +7,7 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.metrics import paired
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
 from recpilot_jax.storage.files import read_json
-from studies.tables import table
+from studies.tables import gain, table
 
 
 def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
@@ -28,6 +28,5 @@ def report(folder: Path) -> str:
     if "test" in (live := results["before_checkout"]):
         figures = (live["test"][method][f"ndcg@{k}"] for method in ("sl", "counting"))
         rows.append(("Before checkout", f"ndcg@{k}", *figures, live["leads"]["counting"]))
-    gain = "{difference:+.4f} ({low:+.4f} to {high:+.4f})".format_map
     cells = [[test, name, f"{a:.4f}", f"{b:.4f}", gain(pair)] for test, name, a, b, pair in rows]
     return table(["Test", "Metric", "RecPilot", "`counting`", "Gain"], cells)

@@ -1,4 +1,4 @@
-"""The real logs on which quality is measured. None of them is in this repository."""
+"""The logs on which quality is measured. `large_demo.py` makes one, and the others are real."""
 
 import dataclasses
 import gzip
@@ -143,6 +143,9 @@ SETS = {
             *("--gin.EvaluationConfig.k=20", "--gin.EvaluationConfig.test_users=0"),
         ),
         with_split=_diginetica,
+    ),
+    "large-demo": Set(
+        "A made-up shop", "default", "large-demo/log.csv", "large-demo/items.csv", DataConfig()
     ),
     "tafeng": Set(
         "Ta-Feng",

@@ -1,6 +1,6 @@
 """Formatting scores as Markdown tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,11 @@ def figure(value: float, sign: str = "") -> str:
 
 def difference(ours: PerUser, theirs: PerUser) -> str:
     return "{} ({} to {})".format(*(figure(x, "+") for x in paired(ours, theirs).values()))
+
+
+def gain(pair: Mapping[str, float]) -> str:
+    """Writes a paired difference with its interval, to four places."""
+    return "{difference:+.4f} ({low:+.4f} to {high:+.4f})".format_map(pair)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -13,7 +13,7 @@ from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
 from recpilot_jax.storage.files import read_json
 from studies import against_counting
 from studies.policy import trained
-from studies.tables import table
+from studies.tables import gain, table
 
 STILL_HELD_OUT = 10
 """A run with a test needs some validation sessions. These are too few for it to fit weights on."""
@@ -31,7 +31,6 @@ def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:
     refit, evaluator, trainer = trained(Dataset(data), flags, folder / "run", count_weights=weights)
     test = HeldOut(refit.dataset, Role.TEST)
     ours = test.score(evaluator.ranker.rank(trainer.best["sl"], test.sessions))
-    gain = "{difference:+.4f} ({low:+.4f} to {high:+.4f})".format_map
     rows = [
         [name, f"{before.mean():.4f}", f"{ours[name].mean():.4f}", gain(paired(ours[name], before))]
         for name, before in StoredRanks.read(first / RANKS_FILE).score("sl", 10).items()

@@ -58,7 +58,7 @@ def in_blocks(function: Callable[..., Any], size: int, *arrays: Any) -> Any:
 
     The backward pass computes each block again, so only one block's intermediates are ever held.
     """
-    rows, length = jax.tree.leaves(arrays)[0].shape[:2]
+    length = jax.tree.leaves(arrays)[0].shape[1]
     count = ceil_div(length, size)
 
     def split(x: Array) -> Array:
@@ -66,7 +66,7 @@ def in_blocks(function: Callable[..., Any], size: int, *arrays: Any) -> Any:
         return jnp.pad(x, padding).reshape(x.shape[0], count, size, *x.shape[2:]).swapaxes(0, 1)
 
     def join(x: Array) -> Array:
-        return x.swapaxes(0, 1).reshape(rows, count * size, *x.shape[3:])[:, :length]
+        return x.swapaxes(0, 1).reshape(x.shape[1], count * size, *x.shape[3:])[:, :length]
 
     each = jax.checkpoint(lambda own: function(*own), prevent_cse=False)
     return jax.tree.map(join, lax.map(each, jax.tree.map(split, arrays)))

@@ -100,7 +100,7 @@ def _with_gradients(kernel: Callable[..., Any], problem: Problem) -> dict[str, A
 
 @functools.cache
 def _compiled(function: Callable[..., Any], *settings: Any) -> Callable[..., dict[str, Array]]:
-    return quick_jit(functools.partial(function, *settings))
+    return quick_jit(functools.partial(function, *settings), is_brief=True)
 
 
 def run_kernel(kernel: str, backend: Backend, problem: Problem) -> dict[str, Array]:

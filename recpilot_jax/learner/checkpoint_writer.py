@@ -38,15 +38,17 @@ class CheckpointWriter:
         self._held.enter_context(if_stopped(self._background.shutdown))
         self._saving: Future | None = None
         self._began, self._blocked_seconds = time.monotonic(), 0.0
+        self._last_save = self._began
 
-    def has_time(self) -> bool:
-        """Returns whether checkpointing is still within its time budget on every host."""
-        allowed = FREE_SECONDS + MAX_TIME_SHARE * (time.monotonic() - self._began)
-        return not on_any_host(self._blocked_seconds > allowed)
+    def is_due(self, seconds: float) -> bool:
+        """Says if on every host `seconds` have passed unsaved, and saving is within its budget."""
+        now = time.monotonic()
+        allowed = FREE_SECONDS + MAX_TIME_SHARE * (now - self._began)
+        return not on_any_host(self._blocked_seconds > allowed or now < self._last_save + seconds)
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Starts an atomic save, and returns once the arrays have been copied off the devices."""
-        began = time.monotonic()
+        began = self._last_save = time.monotonic()
         self.wait()
         step, folder = checkpoint.progress.total_steps, self._checkpoints.folder
         require_held(folder)

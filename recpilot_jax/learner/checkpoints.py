@@ -213,7 +213,7 @@ def _by_name(state: TrainState) -> dict[str, Any]:
 
 def _checksum(arrays: Any) -> int:
     """Sums the arrays' 32-bit words, a checksum that neither sharding nor padding changes."""
-    return int(quick_jit(_sum_of_words)(arrays))
+    return int(quick_jit(_sum_of_words, is_brief=True)(arrays))
 
 
 def _sum_of_words(arrays: Any) -> UInt32[Array, ""]:

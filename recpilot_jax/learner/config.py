@@ -32,7 +32,7 @@ class StageConfig:
     """The weight decay of item embeddings, in a network that trains on packed sequences."""
     adam_b2: float = 0.999
     validate_every: int | None = None
-    """The steps between validations, each followed by a checkpoint. None chooses by the data."""
+    """The steps between validations, at which checkpoints are saved. None chooses by the data."""
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate", "max_grad_norm")
@@ -82,6 +82,8 @@ class SupervisedConfig(StageConfig):
     """The number of negatives in the sampled softmax on packed sequences. 0 makes it exact."""
     patience: int | None = None
     """Supervised training stops after this many validations with no new best. 0 never does."""
+    query_share: float | None = None
+    """The share of positions at which the default network predicts, sampled by their weights."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,6 +93,8 @@ class SupervisedConfig(StageConfig):
         require_range(self, "negatives", 0)
         if self.browsing_weight is not None:
             require_range(self, "browsing_weight", 0, 1)
+        if self.query_share is not None:
+            require_range(self, "query_share", 0.05, 1)
 
     def sampled_items(self, traits: Traits) -> int:
         """Returns how many items a step samples in place of the whole table, or 0 for none."""

@@ -41,7 +41,9 @@ class _Forward(NamedTuple):
     table: Float[Array, ""]
 
 
-def supervised_flops(spec: PolicySpec, batch: Batch | PackedBatch, items: int) -> Float[Array, ""]:
+def supervised_flops(
+    spec: PolicySpec, batch: Batch | PackedBatch, items: int, query_share: float = 1
+) -> Float[Array, ""]:
     """Returns a supervised step's FLOPs on this device. Each prediction scores `items` items."""
     history, sessions = batch.history, jnp.asarray(batch.target) * spec.traits.decoder
     if not isinstance(batch, PackedBatch):
@@ -50,7 +52,8 @@ def supervised_flops(spec: PolicySpec, batch: Batch | PackedBatch, items: int) -
     earlier = jnp.arange(is_real.shape[1]) - batch.history.user_start()
     tokens, pairs = is_real.sum(dtype=float), jnp.minimum(1 + earlier, window).sum(where=is_real)
     forward = _forward(spec, tokens, pairs * 1.0, sessions, items)
-    return 3 * (jnp.stack(forward).sum() + 2.0 * spec.config.table_width * items * tokens)
+    of_queries = 2.0 * spec.config.table_width * items * tokens * query_share
+    return 3 * (jnp.stack(forward).sum() + of_queries)
 
 
 def grpo_flops(

@@ -280,4 +280,4 @@ def make_grpo_step(
         metrics = summed(sampled) | jax.tree.map(jnp.mean, updates)
         return state._replace(step=state.step + 1), metrics
 
-    return compiled_step(step, mesh)
+    return compiled_step(step, mesh, config)

@@ -63,10 +63,10 @@ class Meter:
     def _means(self) -> dict[str, float]:
         rows, pace = self._unlogged, len(self._seconds) / sum(self._seconds)
         means = {name: float(np.mean([x[name] for x in rows if name in x])) for name in rows[-1]}
-        tokens, flops = means.pop("tokens"), means.pop("flops")
+        tokens = means.pop("tokens")
         means |= {"steps_per_second": pace, "tokens_per_second": tokens * pace}
         if self._peak:
-            means["mfu"] = flops * pace / (self._peak * jax.device_count())
+            means["mfu"] = means["flops"] * pace / (self._peak * jax.device_count())
         return means
 
 

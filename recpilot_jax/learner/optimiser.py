@@ -32,6 +32,8 @@ from recpilot_jax.policy.spec import Params
 Metrics = dict[str, Array]
 ADAM_EPSILON = 1e-8
 ADAM_STATE = "ScaleByAdamState"
+BRIEF_STAGE = 800
+"""With no more steps than this, a stage gains more from compiling sooner than its steps lose."""
 
 
 class ItemInputs(NamedTuple):
@@ -211,7 +213,7 @@ def _in_turn(
     return jax.lax.fori_loop(0, several.used, advance, (state, rows))
 
 
-def compiled_step(step: Callable[..., Any], mesh: Mesh) -> Any:
+def compiled_step(step: Callable[..., Any], mesh: Mesh, config: StageConfig) -> Any:
     """Jits `step(state, batch, items, *weights)`, written for one device, over the whole mesh.
 
     The state's buffers are donated. Given `SeveralBatches`, it takes a step on each, and returns
@@ -228,4 +230,6 @@ def compiled_step(step: Callable[..., Any], mesh: Mesh) -> Any:
         mapped = on_each_device(function, mesh, inputs, (layout(state), WHOLE))
         return mapped(state, batch, items, *weights)
 
-    return quick_jit(whole_step, platform_of(mesh), donate_argnums=0)
+    return quick_jit(
+        whole_step, platform_of(mesh), is_brief=config.length <= BRIEF_STAGE, donate_argnums=0
+    )

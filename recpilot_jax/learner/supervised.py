@@ -46,7 +46,9 @@ def supervised_loss(
     def of_rows(batch: Any, keys: Key[Array, "B"]) -> Means:
         spec = (network := bind()).spec
         dropout = Dropout(spec.config.dropout, keys, by_position=spec.traits.packed)
-        inputs = LossInputs(dropout, negatives, config.browsing_weight or 0.0)
+        inputs = LossInputs(
+            dropout, negatives, config.browsing_weight or 0.0, config.query_share or 1
+        )
         losses = zip(
             ("loss/intent", "loss/session"), network.supervised_loss(batch, inputs), strict=True
         )
@@ -96,7 +98,7 @@ def _packed_step(
             rows += table.attribute_rows(others, touched.read(items.bags))
         bind = functools.partial(spec.bind, others | {TABLE: {"embedding": rows}}, touched.row_of)
         value, terms = supervised_loss(config, bind, batch, keys, negatives)
-        flops = supervised_flops(spec, batch, negatives.size)
+        flops = supervised_flops(spec, batch, negatives.size, config.query_share or 1)
         return value, terms | {"loss": value, "tokens": jnp.count_nonzero(tokens), "flops": flops}
 
     (of_others, of_rows), metrics = jax.grad(loss, (0, 1), has_aux=True)(others, own_rows)
@@ -116,4 +118,4 @@ def make_supervised_step(
     spec: PolicySpec, config: SupervisedConfig, mesh: Mesh
 ) -> Callable[[TrainState, Any, ItemInputs], tuple[TrainState, Metrics]]:
     step = _packed_step if spec.traits.packed else _dense_step
-    return compiled_step(functools.partial(step, spec, config), mesh)
+    return compiled_step(functools.partial(step, spec, config), mesh, config)

@@ -143,4 +143,4 @@ def make_current_weights(
         inputs = layout(state), BY_ITEM
         return on_each_device(table.up_to_date, mesh, inputs, layout(state.params))(state, bags)
 
-    return quick_jit(mapped)
+    return quick_jit(mapped, is_brief=True)

@@ -38,7 +38,7 @@ def renumbered_counts(
 
 def marked_as_added(model: Model, ids: Collection[str]) -> Model:
     """Sets the feature `is_added` of the items `ids`, which earns them `added_item_bonus`."""
-    if model.card.counts is None:
+    if model.card.counts is None or not ids:
         return model
     tokens = enumerate(model.item_ids, model.card.tokens.first_item)
     statistics = model.weights[stored_name("statistics")].copy()

@@ -43,7 +43,12 @@ class Dropout:
         """Returns a new random mask with `share` of it True, or all False at inference."""
         if self._keys is None:
             return jnp.zeros(shape, bool)
-        return (self._bits(self._keys, shape) >> 8) < round(share * 2**24)
+        return self.uniform(shape) < share
+
+    def uniform(self, shape: tuple[int, ...]) -> Float[Array, "B *rest"]:
+        """Returns new random numbers from 0 to just under 1. It is for training alone."""
+        assert self._keys is not None
+        return (self._bits(self._keys, shape) >> 8).astype(jnp.int32) * 2.0**-24
 
     def _bits(self, keys: Key[Array, "B"], shape: tuple[int, ...]) -> UInt32[Array, "B *rest"]:
         """Hashes each row's key with each value's place, by two rounds of MurmurHash3's finaliser.

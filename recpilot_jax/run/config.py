@@ -38,6 +38,8 @@ class RunConfig:
     reward of the user's own, and otherwise `best`.
     """
     log_every: int = 10
+    checkpoint_seconds: float = 30.0
+    """A validation saves a checkpoint only if this long has passed since the last was saved."""
     steps_per_dispatch: int | None = None
     """The training steps that the host sends at once. None is 1 on a CPU, and 8 elsewhere."""
     kernels: Literal["auto", "xla", "native", "mosaic_gpu", "pallas_tpu"] = "auto"
@@ -59,6 +61,7 @@ class RunConfig:
         require_range(self, "seed", 0, 2**31 - 2)
         require_range(self, "validation_users", 0)
         require_range(self, "item_shards", 0)
+        require_range(self, "checkpoint_seconds", 0)
         require_positive(self, "log_every")
         if self.steps_per_dispatch is not None:
             require_positive(self, "steps_per_dispatch")
@@ -100,7 +103,7 @@ class RunConfig:
     def as_resumed(self, stored: "RunConfig") -> "RunConfig":
         """Returns the config with those of a run's `stored` settings that None does not revise."""
         sized = self.with_batch_sizes(stored.sl.histories, stored.grpo.histories)
-        table = {name: getattr(stored.sl, name) for name in DENSE_TABLE}
+        table = {name: getattr(stored.sl, name) for name in (*DENSE_TABLE, "query_share")}
         return dataclasses.replace(sized, sl=_with_unset(sized.sl, **table))
 
     def is_packed(self, stage: str) -> bool:

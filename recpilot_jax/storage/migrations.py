@@ -22,7 +22,9 @@ Fields = Mapping[str, Any]
 _LOG_FORMAT = {"leaves_out": (), "whole_visits": False, "own_offsets": False, "date": ""}
 _DATA_CONFIG = {"split": "last_purchase"}
 _STAGE = {"table_rate": 1.0, "table_decay": 0.0, "adam_b2": 0.999}
-_ADDED_SETTINGS = r", (negatives=2048|item_width=None, attention='window', remat=False)(?=\))"
+_ADDED_SETTINGS = (
+    r", (negatives=2048|query_share=1\.0|item_width=None, attention='window', remat=False)(?=\))"
+)
 """The settings that a config's `repr` has gained, at their default values."""
 _GRPO = {
     "distinct_weight": 0.0,
@@ -78,7 +80,7 @@ def run_manifest(stored: Fields) -> dict[str, Any]:
     parts = {
         "data": data_config(config["data"]),
         "policy": policy_config(config["policy"]),
-        "sl": _STAGE | config["sl"],
+        "sl": _STAGE | {"query_share": 1.0} | config["sl"],
         "grpo": _GRPO | config["grpo"],
     }
     fingerprints = stored.get("reward_fingerprints", {})

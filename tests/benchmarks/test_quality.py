@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import quality
 from peers import Snapshot, tuning
-from studies import comparison, hidden_items
+from studies import comparison, hidden_items, sizes
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.protocol import HeldOut
@@ -61,6 +61,13 @@ def test_hidden_items_are_in_no_file_that_training_reads(shop_data, tiny_flags, 
     assert hidden < set(read_json(tmp_path / "grown/items.json"))
     *_, recall, chance, _ = text.splitlines()[2].split("|")
     assert float(recall.split()[0]) > 5 * float(chance)
+
+
+def test_the_curve_of_a_size_adds_up_the_flops_before_each_validation(stand_in_run, tmp_path):
+    rows = (stand_in_run / "metrics.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "metrics.jsonl").write_text("".join(row for row in rows if '"sl"' in row))
+    flops, scores = sizes.curve(tmp_path)  # The stand-in does one FLOP a step on each of 4 devices.
+    assert flops.tolist() == [16, 32, 48] and len(scores) == 3
 
 
 def test_a_missing_log_is_named(tmp_path):

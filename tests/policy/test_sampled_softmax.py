@@ -8,8 +8,14 @@ from recpilot_jax.kernels.head import MASKED
 from recpilot_jax.kernels.log_probs import log_probs_formula
 from recpilot_jax.policy.batch import OrderedHistory, Pairs
 from recpilot_jax.policy.hyperparameters import Hyperparameters
-from recpilot_jax.policy.networks.causal.loss import PairPredictions, latest_events, purchase_loss
-from recpilot_jax.policy.networks.causal.purchase_head import Steps
+from recpilot_jax.policy.layers import Dropout
+from recpilot_jax.policy.networks.causal.loss import (
+    PairPredictions,
+    latest_events,
+    purchase_loss,
+    sampled_queries,
+)
+from recpilot_jax.policy.networks.causal.purchase_head import Queries, Steps
 from recpilot_jax.policy.networks.causal.step_features import step_features
 from recpilot_jax.policy.sampled_softmax import Negatives, chances
 from recpilot_jax.policy.tokens import BOS, Tokens
@@ -80,7 +86,9 @@ def test_the_purchase_heads_loss_is_that_of_a_softmax_in_which_met_items_are_cop
         logits = jax.numpy.where(is_latest, copy, MASKED)
         source = latest_events(steps, asked.query, asked.target)
         copied = jax.numpy.where(source >= 0, logits[asked.query, source], MASKED)
-        answer = PairPredictions(hidden[None], jax.nn.logsumexp(logits, 1)[None], copied)
+        answer = PairPredictions(
+            np.arange(10)[None], hidden[None], jax.nn.logsumexp(logits, 1)[None], copied
+        )
         answer = jax.device_put(answer)
         total, weight = purchase_loss(
             steps,
@@ -97,3 +105,24 @@ def test_the_purchase_heads_loss_is_that_of_a_softmax_in_which_met_items_are_cop
     assert jax.jit(jax.vmap(loss))(
         jax.random.split(jax.random.key(0), 500)
     ).mean() == pytest.approx(expected, abs=tolerance)
+
+
+def test_sampling_positions_keeps_the_heavy_ones_and_every_pairs_expected_weight():
+    rows, place = 4000, np.arange(16)
+    query, weight = np.hstack([place, place // 8]), np.float32([*(0.05 * (place % 3)), *[1] * 16])
+    pairs = Pairs(*(np.tile(x, (rows, 1)) for x in (query, query, weight)))
+    queries = Queries(place[None], np.tile(place, (rows, 1)), np.zeros((rows, 16, 3), int))
+    drop = Dropout(0.0, jax.random.split(jax.random.key(0), rows))
+    kept, found = jax.jit(lambda *x: sampled_queries(*x, 0.5, drop))(queries, pairs)
+    assert kept.place.shape == (rows, 8) and (kept.in_session == kept.place).all()
+    assert (np.take_along_axis(kept.place, found.query, 1) == query)[found.weight > 0].all()
+    assert (found.weight[:, 16:] == 1).all()
+    np.testing.assert_allclose(found.weight.mean(0), weight, rtol=0.05)
+
+
+def test_dropout_drops_its_share_independently_by_row_by_value_and_by_call():
+    drop = Dropout(0.0, jax.random.split(jax.random.key(0), 2))
+    masks = np.vstack([drop.some(0.35, (2, 40_000)) for _ in range(2)])
+    np.testing.assert_allclose(masks.mean(1), 0.35, atol=0.01)
+    neighbours = np.vstack([masks, np.roll(masks[0], 1), np.roll(masks[0], 96)])
+    np.testing.assert_allclose(np.corrcoef(neighbours), np.eye(6), atol=0.02)

@@ -47,7 +47,7 @@ def test_no_array_of_the_large_step_has_a_historys_length_squared():
 def test_a_step_is_the_same_with_sharded_layers_remat_and_blocks(shop_data, monkeypatch):
     plain = trained(shop_data, 2, **FULL)
     monkeypatch.setattr(loss, "MOST_QUERIES", 5)
-    assert_trees_close(trained(shop_data, 2, 4, 2, **FULL, remat=True), plain, atol=1e-3)
+    assert_trees_close(trained(shop_data, 2, 2, 2, **FULL, remat=True), plain, atol=1e-3)
 
 
 def test_each_device_holds_its_share_of_the_layers():

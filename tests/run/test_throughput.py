@@ -6,6 +6,7 @@ from safetensors.numpy import load_file
 import recpilot_jax
 from recpilot_jax import train
 from recpilot_jax.learner import flops, memory
+from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.results.throughput import throughput
 from recpilot_jax.run.training.metric_log import read_metrics
 from tests.fixtures import FULL, random_batch, refusal, tiny_policy
@@ -85,3 +86,9 @@ def test_a_network_with_full_attention_trains_on_shards_and_its_export_answers(
     record, listed = model.recommend(history), model.recommend(history, lists_only=True)
     assert record["trajectories"] and len(model.item_vectors().vector[0]) == FULL["item_width"]
     assert [x["item"] for x in record["candidates"]] == [x["item"] for x in listed["candidates"]]
+
+
+def test_a_short_stage_saves_only_at_its_end(tiny_flags, stand_in_run, tmp_path):
+    train.main([*tiny_flags, "--gin.RunConfig.checkpoint_seconds=1e6", f"--run_dir={tmp_path}"])
+    assert [load_run(x).checkpoints.steps() for x in (tmp_path, stand_in_run)] == [[18, 12], [18, 15]]
+    assert_same_run(tmp_path, stand_in_run)

@@ -32,11 +32,13 @@ class LossInputs(NamedTuple):
         negatives: The step's sampled negative items. Only packed batches have any.
         browsing_weight: The weight of a session that buys nothing. A packed batch already has
             it in the weights of its targets.
+        query_share: The share of positions at which to predict. It is 1 for a network of your own.
     """
 
     dropout: Dropout
     negatives: Negatives
     browsing_weight: float
+    query_share: float = 1.0
 
 
 class Network(nnx.Module):

@@ -62,6 +62,8 @@ def _require_supported(run: Run) -> None:
                 policy.require(
                     traits.packed, f"{type(stage).__name__}.{name}", "trains on packed rows"
                 )
+    if config.sl.query_share != 1:
+        policy.require(traits.counts, "SupervisedConfig.query_share", "samples its positions")
     if run.dataset.format.features:
         policy.require(traits.context, "--features", "reads context")
     if config.data.in_session:

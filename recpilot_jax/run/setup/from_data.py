@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-from recpilot_jax.data.packing import packed_shape, packed_tokens, training_spans
+import numpy as np
+
+from recpilot_jax.data.packing import PackedLoader, packed_shape, packed_tokens, training_spans
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.learner.config import USUAL_BATCH, GrpoConfig, SupervisedConfig
@@ -42,6 +44,8 @@ SCORES_FOR_A_TOKEN = 10_000
 """Scoring this many items for one user costs about as much as training on one token."""
 STEPS_FOR_A_VALIDATION = 16
 """The steps between two validations cost at least this many times as much as one validation."""
+QUERY_SHARES, MOST_VARIANCE, HISTORIES_TO_MEASURE = (0.25, 0.375, 0.5), 1.1, 512
+"""Predicting at only a share of the positions may raise the targets' summed variance by a tenth."""
 FULL_BATCH, FEWEST_STEPS = 256, 2000
 """The batch size doubles up to 256 for each accelerator, as long as training has 2,000 steps."""
 
@@ -88,8 +92,28 @@ def suited_settings(
         of_sl = DENSE_TABLE | {"steps": _rounded(examples / sl.histories), "patience": 8}
         of_sl |= {"browsing_weight": scarcity, "validate_every": 250}
         for_grpo = GRPO_SHARE * examples
+    of_sl["query_share"] = 1.0
+    if policy.traits.counts and sl.query_share is None:
+        browsing = of_sl["browsing_weight"] if sl.browsing_weight is None else sl.browsing_weight
+        of_sl["query_share"] = _query_share(dataset, policy, browsing * sl.browsing_sessions)
     steps = _rounded(min(for_grpo, MOST_GRPO_EPOCHS * buying) / grpo.histories)
     return of_sl, DENSE_TABLE | {"steps": steps * policy.traits.decoder, "validate_every": 100}
+
+
+def _query_share(dataset: Dataset, policy: PolicyConfig, browsing_weight: float) -> float:
+    """Returns the least share of positions whose sampling adds little to the gradient's noise."""
+    shape = packed_shape(dataset, policy, HISTORIES_TO_MEASURE)
+    loader = PackedLoader(dataset, shape, policy.session_length, browsing_weight, 0)
+    query, _, weight = next(loader.batches(0, 1, np.arange(shape.rows))).pairs
+    squares = np.zeros((shape.rows, shape.length))
+    np.add.at(squares, (np.c_[: shape.rows], query), weight**2)
+    sizes = np.sqrt(squares)
+    priorities = np.sort(sizes / (1 - np.random.default_rng(0).random(sizes.shape)))[:, ::-1]
+    for share in QUERY_SHARES:
+        threshold = priorities[:, int(share * shape.length), None]
+        if (sizes * np.maximum(sizes, threshold)).sum() <= MOST_VARIANCE * squares.sum():
+            return share
+    return 1.0
 
 
 def _longer(policy: PolicyConfig) -> int:

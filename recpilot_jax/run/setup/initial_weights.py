@@ -91,7 +91,7 @@ def make_initial_weights(run: Run) -> InitialWeights:
     counting = started(lambda: FoldCounts(dataset, folds, width, hyper)) if is_counted else None
     text = run.text.of(dataset, spec.traits)
     with jax.default_device(jax.local_devices(backend="cpu")[0]):  # A chip may not hold the table.
-        weights = flatten(quick_jit(spec.init, "cpu")(jax.random.key(config.seed)))
+        weights = flatten(quick_jit(spec.init, "cpu", is_brief=True)(jax.random.key(config.seed)))
     table, first_item = weights[TABLE].copy(), spec.tokens.first_item
     offsets, bags = np.zeros((0, *table.shape), np.float16), None
     if counting:

@@ -41,7 +41,8 @@ def first_state(run: Run, stage: str, params: Params) -> TrainState:
     params = params | on_mesh(_steering(run, stage), run.mesh)
     first = functools.partial(_first_state, run, stage)
     placed = placed_shapes(jax.eval_shape(first, params), run.mesh)
-    return quick_jit(first, out_shardings=jax.tree.map(lambda x: x.sharding, placed))(params)
+    shardings = jax.tree.map(lambda x: x.sharding, placed)
+    return quick_jit(first, is_brief=True, out_shardings=shardings)(params)
 
 
 def _first_state(run: Run, stage: str, params: Params) -> TrainState:

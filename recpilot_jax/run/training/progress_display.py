@@ -93,15 +93,16 @@ class TrainingDisplay(TerminalBar):
         )
         super().__init__(console, *columns, first_line=0, refresh_per_second=2)
 
+    def compiling(self) -> None:
+        self.console.print("Compiling the training steps.")
+
     def stage_began(self, stage: str, done: int, steps: int) -> None:
         self._name, self._steps = STAGE_NAMES[stage], steps
         self._first: tuple[int, float] | None = None
         self._next_line = time.monotonic()
-        self._task = self.add_task(self._name, total=steps, completed=done, status="compiling")
+        self._task = self.add_task(self._name, total=steps, completed=done, status="starting")
         if done:
             self.console.print(f"Resuming the {self._name} stage after step {done}.")
-        elif self.disable:
-            self.console.print(f"{self._name}: compiling")
 
     def stepped(self, step: int, metrics: dict[str, float]) -> None:
         now = time.monotonic()
@@ -117,9 +118,9 @@ class TrainingDisplay(TerminalBar):
             self.console.print(f"{self._name} {step}/{self._steps}  {status}")
 
     def validated(self, step: int, ndcg: float | None, is_best: bool) -> None:
-        score = "saving" if ndcg is None else f"validation NDCG@10 {ndcg:.4f}"
+        score = "" if ndcg is None else f"  validation NDCG@10 {ndcg:.4f}"
         self.console.print(
-            f"{self._name} {step}/{self._steps}  {score}" + "  (best of the stage)" * is_best
+            f"{self._name} {step}/{self._steps}{score}" + "  (best of the stage)" * is_best
         )
 
     def weighed(self, ndcg: float) -> None:

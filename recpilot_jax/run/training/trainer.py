@@ -36,6 +36,7 @@ from recpilot_jax.storage.paths import Location
 class TrainingListener(Protocol):
     """The callbacks through which the trainer reports its progress."""
 
+    def compiling(self) -> None: ...
     def stage_began(self, stage: str, done: int, steps: int) -> None: ...
     def stepped(self, step: int, metrics: dict[str, float]) -> None: ...
     def validated(self, step: int, ndcg: float | None, is_best: bool) -> None: ...
@@ -69,6 +70,7 @@ class Trainer:
         steps = {stage: self._jitted(stage) for stage in STAGE_NAMES if self._is_unfinished(stage)}
         if steps:
             run.stopwatch.begin("compile")
+            self._listener.compiling()
             evaluator = self._evaluator
             compile_ahead(run, steps, evaluator.programs(), evaluator.ranker.counts)
         with (
@@ -146,7 +148,7 @@ class Trainer:
             if has_ended and self._evaluator.weigh_counts(progress, self.best["sl"]):
                 self._listener.weighed(progress.best["sl"]["ndcg@10"])
             run.stopwatch.begin("save")
-            if is_saved := writer.has_time():
+            if is_saved := writer.is_due(run.config.checkpoint_seconds):
                 save()
         if not is_saved:
             save()

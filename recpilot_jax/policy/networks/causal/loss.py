@@ -30,11 +30,12 @@ MOST_QUERIES = 512
 
 
 class PairPredictions(NamedTuple):
-    """What the loss needs of the predictions at every position, for P (position, target) pairs."""
+    """What the loss needs of the predictions at Q positions, for P (prediction, target) pairs."""
 
-    hidden: Float[Array, "B L E"]
-    copy_mass: Float[Array, "B L"]
-    """The log-sum-exp of each position's copy logits."""
+    place: Int[Array, "#B Q"]
+    hidden: Float[Array, "B Q E"]
+    copy_mass: Float[Array, "B Q"]
+    """The log-sum-exp of each prediction's copy logits."""
     copy_logits: Float[Array, "B P"]
     """The copy logit of each pair's target, or MASKED if the item is new to the user."""
 
@@ -52,10 +53,31 @@ def training_queries(history: OrderedHistory, drop: Dropout, now_share: float) -
     return Queries(jnp.arange(age.shape[1])[None], 1 - opens, now)
 
 
+def sampled_queries(
+    queries: Queries, pairs: Pairs, share: float, drop: Dropout
+) -> tuple[Queries, Pairs]:
+    """Keeps a `share` of each row's queries, with pairs that number them and are weighted to match.
+
+    In a log of clicks, a few positions hold most of the loss's weight. Priority sampling (Duffield
+    et al., 2007) always keeps those, and leaves the expected weight of every pair as it was.
+    """
+    (rows, length), query = queries.in_session.shape, jnp.asarray(pairs.query)
+    if (count := max(int(share * length), 1)) == length:
+        return queries, pairs
+    row = jnp.arange(rows)[:, None]
+    sizes = jnp.sqrt(jnp.zeros((rows, length)).at[row, query].add(pairs.weight**2))
+    priorities, places = lax.top_k(sizes / (1 - drop.uniform(sizes.shape)), count + 1)
+    places, gains = places[:, :count], priorities[:, count:] / jnp.maximum(sizes, 1e-12)
+    numbers = at_places(jnp.full((rows, length), -1).at[row, places].set(jnp.arange(count)), query)
+    weight = pairs.weight * (numbers >= 0) * jnp.maximum(at_places(gains, query), 1)
+    kept = Queries(places, at_places(queries.in_session, places), at_places(queries.now, places))
+    return kept, Pairs(jnp.maximum(numbers, 0), pairs.target, weight)
+
+
 def for_pairs(
     past: PastTerms, asked: QueryTerms, pairs: Pairs, hyper: Hyperparameters
 ) -> PairPredictions:
-    """Predicts at every position of packed rows, and keeps nothing of a row's length squared."""
+    """Makes the predictions `asked` in packed rows, and keeps nothing of a row's length squared."""
 
     def summed_up(asked: QueryTerms) -> tuple[Array, Array]:
         found = predictions(past, asked, hyper)
@@ -63,11 +85,12 @@ def for_pairs(
 
     is_long = asked.gates.shape[1] > MOST_QUERIES
     hidden, mass = in_blocks(summed_up, MOST_QUERIES, asked) if is_long else summed_up(asked)
-    query = jnp.asarray(pairs.query)
-    source = latest_events(past.steps, query, jnp.asarray(pairs.target))
-    of_pairs = jax.tree.map(lambda x: at_places(x, query), asked)
+    of_pairs = jax.tree.map(lambda x: at_places(x, jnp.asarray(pairs.query)), asked)
+    source = latest_events(past.steps, of_pairs.queries.place, jnp.asarray(pairs.target))
     logits = copy_logits_at(past, of_pairs, jnp.maximum(source, 0), hyper)
-    return PairPredictions(hidden, mass, jnp.where(source >= 0, logits, MASKED))
+    return PairPredictions(
+        asked.queries.place, hidden, mass, jnp.where(source >= 0, logits, MASKED)
+    )
 
 
 def latest_events(
@@ -106,7 +129,9 @@ def purchase_loss(
     shift = math.log(hyper.new_item_odds / hyper.new_item_weight)
     logit = jnp.where(is_copied, found.copy_logits + shift, of_table)
 
-    table = negatives.log_mass(found.hidden, negative_rows, seen_negatives(negatives, steps))
+    table = negatives.log_mass(
+        found.hidden, negative_rows, seen_negatives(negatives, steps, found.place)
+    )
     others = at_places(jnp.logaddexp(found.copy_mass + shift, table), query)
     normaliser = negatives.normaliser(others, logit, tokens, is_counted=is_copied)
     can_be_named = is_copied | (tokens < table_size)
@@ -114,13 +139,15 @@ def purchase_loss(
     return Mean.of(normaliser - logit, weight)
 
 
-def seen_negatives(negatives: Negatives, steps: Steps) -> Bool[Array, "B L N"]:
-    """Returns, at each position, which sampled negatives its user has already interacted with."""
+def seen_negatives(
+    negatives: Negatives, steps: Steps, places: Int[Array, "#B Q"]
+) -> Bool[Array, "B Q N"]:
+    """Returns, at each of `places`, which sampled negatives its user has already seen."""
     counts, words = steps.counts, jnp.arange(ceil_div(negatives.size, WORD))
     place: Int[Array, "B L 1"] = negatives.places(steps.tokens)[..., None]
     is_first = counts.is_new[..., None] & (place // WORD == words)
     bits = jnp.where(is_first, jnp.uint32(1) << (place % WORD).astype(jnp.uint32), 0)
     total = bits.cumsum(1)
     own = total - jnp.take_along_axis(total - bits, counts.user_start[..., None], 1)
-    is_seen = (own[..., None] >> jnp.arange(WORD, dtype=jnp.uint32)) & 1 > 0
-    return is_seen.reshape(*steps.tokens.shape, -1)[..., : negatives.size]
+    is_seen = (at_places(own, places)[..., None] >> jnp.arange(WORD, dtype=jnp.uint32)) & 1 > 0
+    return lax.collapse(is_seen, 2)[..., : negatives.size]

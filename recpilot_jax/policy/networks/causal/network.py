@@ -19,7 +19,12 @@ from recpilot_jax.policy.layers import Dense, Dropout, scores
 from recpilot_jax.policy.losses import Losses, Mean
 from recpilot_jax.policy.networks.base import LossInputs
 from recpilot_jax.policy.networks.causal.encoder import FEATURE_GAIN, CausalEncoder
-from recpilot_jax.policy.networks.causal.loss import for_pairs, purchase_loss, training_queries
+from recpilot_jax.policy.networks.causal.loss import (
+    for_pairs,
+    purchase_loss,
+    sampled_queries,
+    training_queries,
+)
 from recpilot_jax.policy.networks.causal.purchase_head import (
     Gaps,
     Predictions,
@@ -238,13 +243,16 @@ class CausalNetwork(CopyingNetwork):
 
     def supervised_loss(self, batch: PackedBatch, inputs: LossInputs) -> Losses:
         """Returns the purchase loss at every position, and the decoder's loss at a few of them."""
-        (drop, negatives, _), history, hyper = inputs, batch.history, self.spec.config.hyper
+        drop, negatives = inputs.dropout, inputs.negatives
+        history, hyper = batch.history, self.spec.config.hyper
         rows = self.embed(jnp.asarray(history.tokens))
         steps = self.read_steps(history, drop)
         queries = training_queries(history, drop, hyper.now_share)
         reach = queries.place - steps.counts.user_start
         states = self.causal.stack(self.causal.inputs(steps), reach, drop)
-        found = for_pairs(*self.causal.terms(steps, states, queries, drop), batch.pairs, hyper)
+        asked, pairs = sampled_queries(queries, batch.pairs, inputs.query_share, drop)
+        own = states if asked is queries else at_places(states, asked.place)
+        found = for_pairs(*self.causal.terms(steps, own, asked, drop), pairs, hyper)
         negative_rows, size = self.embed(negatives.tokens[None])[0], self.spec.tokens.size
 
         # The decoder's loss must not change the list, so it sends no gradient to the encoder.
@@ -253,7 +261,7 @@ class CausalNetwork(CopyingNetwork):
         detached.causal = lax.stop_gradient(self.causal)
         fixed = lax.stop_gradient((steps, states, negative_rows))
         return Losses(
-            purchase_loss(steps, found, batch.pairs, rows, negatives, negative_rows, size, hyper),
+            purchase_loss(steps, found, pairs, rows, negatives, negative_rows, size, hyper),
             detached._session_loss(batch, queries, negatives, *fixed),
         )
 
