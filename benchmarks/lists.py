@@ -1,6 +1,7 @@
 """Times ten items for every user of a log, beside RecTools' SASRec and implicit's ALS.
 
-Each has the log in memory in its own form, the export's width, and one earlier call to warm up.
+Each has the export's width, and one earlier call to warm up. The peers, and `ours`, have the log in
+memory in their own form. `top_items` starts from a pandas table of the CSV log.
 """
 
 import argparse
@@ -11,8 +12,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from peers import sasrec
 
+import recpilot_jax
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.data.ordering import OrderedLog
 from recpilot_jax.data.reading.database import connect
@@ -35,6 +38,17 @@ def our_seconds(predictor: Predictor, log: str) -> float:
         return time.perf_counter() - began
 
 
+def top_items_seconds(model: Path, log: str) -> float:
+    table, recommender = (
+        pd.read_csv(log, dtype={"user": str, "item": str}),
+        recpilot_jax.load(model),
+    )
+    recommender.top_items(table)
+    began = time.perf_counter()
+    recommender.top_items(table)
+    return time.perf_counter() - began
+
+
 def save_events(predictor: Predictor, log: str, path: Path) -> int:
     """Saves each event's user and item for the peers, in order, and returns the users."""
     with connect() as database:
@@ -54,14 +68,15 @@ def main() -> None:
     keep_compiled_programs()
     predictor, worker = Predictor(flags.model), Path(sasrec.__file__).with_name("lists_worker.py")
     seconds = {"ours": our_seconds(predictor, flags.data)}
+    seconds["top_items"] = top_items_seconds(flags.model, flags.data)
     with tempfile.TemporaryDirectory() as scratch:
         users = save_events(predictor, flags.data, events := Path(scratch, "events.npy"))
-        command = [sasrec.PYTHON, "-P", worker, events, str(predictor.card.policy.width)]
+        command = [sasrec.PYTHON, "-P", worker, events, str(predictor.card.policy.table_width)]
         seconds |= json.loads(subprocess.check_output(command))
     print(f"{users:,} users, and {predictor.card.num_items:,} items in our table")
     for name, own in seconds.items():
         ratio = own / seconds["ours"]
-        print(f"{name:8}{own:8.1f} s{users / own:10,.0f} lists/s{ratio:6.2f} x ours")
+        print(f"{name:10}{own:8.1f} s{users / own:10,.0f} lists/s{ratio:6.2f} x ours")
 
 
 if __name__ == "__main__":

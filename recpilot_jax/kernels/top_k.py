@@ -22,7 +22,8 @@ Ranking = tuple[Float[Array, "B K"], Int[Array, "B K"]]
 class Ranks(Protocol):
     """A back end that finds a softmax's top logits and normaliser in one pass over the items."""
 
-    def top_logits(self, rows: QueryRows, k: int) -> TopLogits: ...
+    def top_logits(self, rows: QueryRows, k: int, floors: Float[Array, "N"]) -> TopLogits:
+        """An item whose logit is below its query's floor may be left out."""
 
 
 def top_k_formula(head: Head, offsets: Float[Array, "B R"], pool: Pool, k: int) -> Ranking:
@@ -54,11 +55,12 @@ def likeliest(head: Head, k: int, backend: Ranks) -> Ranking:
     rows = QueryRows(
         gathered.hidden[:, 0], *every, mask_bits, table, table, shards.whole_size(table)
     )
-    found = backend.top_logits(rows, k)
-    mass, logits, ids = shards.stacked(found._replace(items=shards.first(table) + found.items))
     extras = head.extra_logits[:, 0]
-    normaliser = jax.nn.logsumexp(jnp.hstack([mass, extras]), 1, keepdims=True)
     best, places = lax.top_k(extras, min(k, extras.shape[1]))
+    floors = best.min(1) if best.shape[1] == k else jnp.full(len(best), MASKED)
+    found = backend.top_logits(rows, k, shards.gathered(floors))
+    mass, logits, ids = shards.stacked(found._replace(items=shards.first(table) + found.items))
+    normaliser = jax.nn.logsumexp(jnp.hstack([mass, extras]), 1, keepdims=True)
     of_extras = best, jnp.take_along_axis(head.extra_ids, places, 1)
     logits, ids = _merge((lax.collapse(logits, 1), lax.collapse(ids, 1)), of_extras, k)
     return logits - normaliser, ids

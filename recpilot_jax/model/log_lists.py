@@ -20,7 +20,7 @@ from recpilot_jax.model.reasons import UserEvents
 from recpilot_jax.model.runner import BATCH, is_finite
 from recpilot_jax.model.user_histories import UserHistories, spans
 
-CPU_ROWS, ACCELERATOR_ROWS = 128, 1024
+CPU_ROWS, ACCELERATOR_ROWS = 256, 1024
 CALLS_IN_A_GROUP = 32
 """Users are sorted by history length only within this many batches, so that output can stream."""
 SHORT_LIST = 10

@@ -22,6 +22,8 @@ from recpilot_jax.policy.tokens import Tokens
 
 SOURCES, SOURCE_STEPS, LOOKALIKE_SOURCES = 10, 32, 4
 """Neighbours are read for the latest 10 items of the last 32 steps, and lookalikes for 4."""
+PLACE_BITS = 13
+"""The longest history and its candidates have fewer places than these bits can number."""
 MEANS = "last", "fast", "slow"
 """Three means over those items, of which the first is the last item alone."""
 HALF_LIVES = {"half_day": 0.5, "3_days": 3.0, "30_days": 30.0}
@@ -95,7 +97,8 @@ def find_candidates(
     if has_vectors:
         others.append(take("lookalikes", sources[:, :LOOKALIKE_SOURCES]))
     listed = jnp.concatenate([*map(as_items, others), own], 1)
-    slot, new = _last_places(listed), sum(x[0].size for x in others)
+    most = len(counts.token_counts["statistics"]) * shards.count
+    slot, new = _last_places(listed, most), sum(x[0].size for x in others)
     ids = jnp.where(slot == jnp.arange(listed.shape[1]), listed, -1)
 
     statistics, of_sources = take("statistics", listed), take("statistics", sources)
@@ -105,7 +108,7 @@ def find_candidates(
     pairs = _summed(lax.collapse(pairs, 1, 3), slot[:, : neighbours[0].size], listed.shape[1])
     is_cosine = np.arange(len(PAIR_FEATURES)) >= 2 * len(MEANS)
     gains = jnp.where(is_cosine, hyper.cosine_gain * statistics[..., scale, None], 1)
-    pairs = jnp.log1p(gains * pairs)
+    pairs = jnp.log(1 + gains * pairs)
 
     likeness = jnp.zeros((*ids.shape, len(VECTOR_FEATURES)))
     if has_vectors:
@@ -119,7 +122,7 @@ def find_candidates(
     parts = 0 * ones, statistics[..., : len(ITEM_FEATURES)], ones, pairs, likeness, by_category
 
     events = _faded_events(history, tokens, jnp.maximum(back, 0))
-    events = jnp.log1p(hyper.own_gain * _summed(events, slot[:, new:] - new, own.shape[1]))
+    events = jnp.log(1 + hyper.own_gain * _summed(events, slot[:, new:] - new, own.shape[1]))
     return Candidates(
         Block(ids[:, :new], tuple(part[:, :new] for part in parts)),
         Block(ids[:, new:], (*(part[:, new:] for part in parts), events)),
@@ -140,10 +143,14 @@ def _sources(
     return sources, shares / jnp.maximum(shares.sum(1, keepdims=True), 1)
 
 
-def _last_places(listed: Int[Array, "B C"]) -> Int[Array, "B C"]:
-    """Returns, for each place of a row, the last place that has the same token."""
+def _last_places(listed: Int[Array, "B C"], most: int) -> Int[Array, "B C"]:
+    """Returns, for each place of a row, the last place that has the same token, below `most`."""
     place = jnp.broadcast_to(jnp.arange(listed.shape[1]), listed.shape)
-    tokens, order = lax.sort((listed, place), num_keys=1)
+    if most < 2 ** (31 - PLACE_BITS):  # A CPU sorts single numbers four times as fast as pairs.
+        keys = lax.sort(listed * 2**PLACE_BITS + place, is_stable=False)
+        tokens, order = jnp.divmod(keys, 2**PLACE_BITS)
+    else:
+        tokens, order = lax.sort((listed, place), num_keys=1)
     ends = jnp.where(tokens != jnp.roll(tokens, -1, 1), place, place[:, -1:])
     last = at_places(order, lax.cummin(ends, 1, reverse=True))
     return place.at[jnp.arange(len(place))[:, None], order].set(last)

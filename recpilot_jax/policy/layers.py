@@ -135,6 +135,8 @@ class RelativePositionBias(nnx.Module):
 
 
 def scores(queries: Float[Array, "B R E"], keys: Float[Array, "B X E"]) -> Float[Array, "B R X"]:
+    if queries.shape[1] == 1:  # The other order would first transpose the keys.
+        return product(keys, queries.mT, jnp.float32).mT
     return product(queries, keys.mT, jnp.float32)
 
 

@@ -90,5 +90,8 @@ def test_a_network_with_full_attention_trains_on_shards_and_its_export_answers(
 
 def test_a_short_stage_saves_only_at_its_end(tiny_flags, stand_in_run, tmp_path):
     train.main([*tiny_flags, "--gin.RunConfig.checkpoint_seconds=1e6", f"--run_dir={tmp_path}"])
-    assert [load_run(x).checkpoints.steps() for x in (tmp_path, stand_in_run)] == [[18, 12], [18, 15]]
+    assert [load_run(x).checkpoints.steps() for x in (tmp_path, stand_in_run)] == [
+        [18, 12],
+        [18, 15],
+    ]
     assert_same_run(tmp_path, stand_in_run)

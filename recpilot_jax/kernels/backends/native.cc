@@ -354,9 +354,9 @@ inline bool Any(IntVec mask) {
 }
 
 // A task has a group of blocks and one of a few long spans, in which few items enter the heap.
-ffi::Error TopLogits(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Result logits,
-                   ffi::ResultBuffer<ffi::S32> items) {
-  constexpr Index kGroup = 128 / kBlock, kSpan = 256 * kTile, kRun = 16;
+ffi::Error TopLogits(ffi::ThreadPool pool, const Rows& rows, Floats floors, Result log_mass,
+                     Result logits, ffi::ResultBuffer<ffi::S32> items) {
+  constexpr Index kGroup = 512 / kBlock, kSpan = 256 * kTile, kRun = 16;
   Blocks blocks(rows);
   Index k = logits->dimensions()[1], spans = CeilDiv(rows.items, kSpan);
   Index vectors = blocks.count * kAcross;
@@ -366,7 +366,8 @@ ffi::Error TopLogits(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Re
     Index span = task % spans, begin = task / spans * kGroup * kAcross;
     Vec found[kTile * kAcross], bars[kGroup * kAcross];
     for (Index i = 0; i < kGroup * kBlock; i++)
-      bars[i / kLanes][i % kLanes] = begin * kLanes + i < rows.active ? kMasked : INFINITY;
+      bars[i / kLanes][i % kLanes] =
+          begin * kLanes + i < rows.active ? floors.typed_data()[begin * kLanes + i] : INFINITY;
     ForTiles(rows, span * kSpan, std::min(rows.items, (span + 1) * kSpan), [&](const Tile& tile) {
       Index first = tile.first, count = tile.items;
       for (Index v = begin; v < std::min(vectors, begin + kGroup * kAcross); v++) {
@@ -382,7 +383,8 @@ ffi::Error TopLogits(ffi::ThreadPool pool, const Rows& rows, Result log_mass, Re
           for (int lane = 0; lane < kLanes; lane++)
             for (Index i = run; i < end && peak[lane] > bar[lane]; i++)
               if (float logit = own[i * kAcross][lane]; logit > bar[lane])
-                bar[lane] = best[(span * vectors + v) * kLanes + lane].Add({-logit, first + i}, k);
+                bar[lane] = std::max(
+                    +bar[lane], best[(span * vectors + v) * kLanes + lane].Add({-logit, first + i}, k));
         }
       }
     });
@@ -586,7 +588,7 @@ extern "C" int has_bfloat16() { return kHasHalves; }
 XLA_FFI_DEFINE_HANDLER_SYMBOL(totals, OnRows<Totals>,
                               BindRows().Attr<Index>("span").Ret<Floats>().Ret<Floats>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(top_logits, OnRows<TopLogits>,
-                              BindRows().Ret<Floats>().Ret<Floats>().Ret<Ints>());
+                              BindRows().Arg<Floats>().Ret<Floats>().Ret<Floats>().Ret<Ints>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     gradients, OnRows<Gradients>,
     BindRows().Arg<Floats>().Arg<Floats>().Attr<Index>("span").Ret<Floats>().Ret<Floats>());

@@ -31,7 +31,8 @@ MAX_SPANS = 32
 MIN_SPAN = 512
 FEWEST_ROUNDED_ITEMS = 50_000
 """A smaller table is multiplied in float32, since the network then takes most of the time."""
-SPARE_ITEMS = 8
+SPARE_ITEMS, ROUNDING_MARGIN = 8, 0.03
+"""Rounding can reorder items, so more are kept, down to this share of a logit below the floor."""
 Shapes = Sequence[tuple[int, ...]]
 
 
@@ -60,13 +61,15 @@ class Native(Backend):
         shape = len(rows.hidden), ceil_div(items, span)
         return Totals(*_call("totals", [shape, shape], rows, span=np.int64(span)))
 
-    def top_logits(self, rows: QueryRows, k: int) -> TopLogits:
+    def top_logits(self, rows: QueryRows, k: int, floors: Float[Array, "N"]) -> TopLogits:
         """On a large table, finds more than k items in bfloat16, and scores those again exactly."""
         dtype = self.product_dtype(len(rows.table), rows.hidden.dtype)
         is_exact = dtype == rows.hidden.dtype
         shape = len(rows.hidden), k if is_exact else k + max(k // 4, SPARE_ITEMS)
         rounded = rows._replace(hidden=rows.hidden.astype(dtype))
-        found = TopLogits(*_call("top_logits", [shape[:1], shape], rounded, integers=[shape]))
+        floors = jnp.maximum(floors - ROUNDING_MARGIN * (10 + jnp.abs(floors)), MASKED)
+        shapes = [shape[:1], shape]
+        found = TopLogits(*_call("top_logits", shapes, rounded, floors, integers=[shape]))
         return found if is_exact else _scored_exactly(found, rows)
 
     def gradients(

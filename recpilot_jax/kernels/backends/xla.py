@@ -74,7 +74,7 @@ class Xla(Backend):
         found = loop.sweep(visit, Totals(jnp.full(shape, MASKED), jnp.zeros(shape)))
         return Totals(*(x[: len(rows.hidden), : ceil_div(items, span)] for x in found))
 
-    def top_logits(self, rows: QueryRows, k: int) -> TopLogits:
+    def top_logits(self, rows: QueryRows, k: int, floors: Float[Array, "N"]) -> TopLogits:
         width = self.tile_items(len(rows.hidden), len(rows.table))
         tiles, count = Tiles(rows.table, rows.mask_bits, width, rows.hidden.dtype), len(rows.hidden)
 

@@ -89,7 +89,7 @@ def _of_one_row(row: OrderedHistory, vocabulary: Tokens, hyper: Hyperparameters)
         place - session_start,
         since(session_start, bought * 1),
     ]
-    amounts = 0.7 * jnp.log1p(jnp.maximum(jnp.stack(of_item + of_user, -1), 0)) - 0.5
+    amounts = 0.7 * jnp.log(1 + jnp.maximum(jnp.stack(of_item + of_user, -1), 0)) - 0.5
     flags = jnp.column_stack([is_action, is_new, jnp.ones(place.size)])
     features = jnp.hstack([jnp.log(decayed + 0.1), amounts, flags]) * is_item[:, None]
     return StepFeatures(is_item, user_start, visit, is_new, superseded_at, features)
