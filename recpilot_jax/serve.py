@@ -7,7 +7,6 @@ if __name__ == "__main__":  # `launch` handles signals before the slow imports b
 
 import argparse
 import contextlib
-import gc
 import signal
 import sys
 import threading
@@ -33,11 +32,6 @@ from recpilot_jax.web.listening import add_listening_flags, bind, listen
 
 TOKEN = "RECPILOT_SERVE_TOKEN"
 SIZES = ",".join(map(str, (*ARTEFACTS, ACCELERATOR_BATCH)))
-OBJECTS_BETWEEN_COLLECTIONS = 50_000
-"""Python's threshold for collecting garbage, raised above the objects that open requests hold.
-
-At the default, those objects set off full collections, each of which stalls the service for 0.1 s.
-"""
 
 
 def _sizes(text: str) -> list[int]:
@@ -99,5 +93,4 @@ def main(argv: list[str] | None = None) -> None:
         deployment = Deployment(load)
         threading.Thread(target=_reload_when, args=(hung_up, deployment), daemon=True).start()
         app = service.make_service(deployment, token, flags.queue, reports, shown)
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         listen(app, bound)

@@ -31,15 +31,13 @@ class _Cosines:
         self._cooccurrences = cooccurrences
         totals = sum((part.sum(0) for part in cooccurrences), np.zeros(items))
         # Adding the mean shrinks the similarity of rare items that co-occur by chance.
-        self.scale = ((totals + totals.mean() + 1e-3) ** -0.5).astype(np.float32)[:, None]
+        self._scale = ((totals + totals.mean() + 1e-3) ** -0.5).astype(np.float32)[:, None]
 
     def __matmul__(self, rows: ItemRows) -> ItemRows:
-        return self.scale * self.counts_times(self.scale * rows)
-
-    def counts_times(self, rows: ItemRows) -> ItemRows:
+        scaled = self._scale * rows
         with ThreadPoolExecutor() as pool:  # SciPy's sparse products use one core each.
-            parts = pool.map(lambda part: part @ rows, self._cooccurrences)
-            return functools.reduce(operator.iadd, parts)
+            parts = pool.map(lambda part: part @ scaled, self._cooccurrences)
+            return self._scale * functools.reduce(operator.iadd, parts, np.zeros_like(rows))
 
 
 class FoldCounts:
@@ -55,15 +53,13 @@ class FoldCounts:
         ]
         self._totals = np.array([_totals(dataset, some, sampled) for some in by_fold])
         cosines, self._prior = _Cosines(self._cooccurrences, items), hyper.pseudo_count
-        basis = _basis(cosines, items, width - STATISTICS, hyper.weakest_axis, random)
-        self._axes = cosines.scale * basis
-        self._directions = cosines.counts_times(self._axes)
+        self._basis = _basis(cosines, items, width - STATISTICS, hyper.weakest_axis, random)
 
     def embeddings(self, text: PieceRegression | None, left_out: int | None = None) -> ItemRows:
         """Returns item embeddings from the co-occurrences of all user folds except `left_out`."""
         kept = [fold for fold in range(len(self._cooccurrences)) if fold != left_out]
-        own = 0 if left_out is None else self._cooccurrences[left_out] @ self._axes
-        return _embeddings(self._directions - own, self._totals[kept].sum(0), text, self._prior)
+        cosines = _Cosines([self._cooccurrences[fold] for fold in kept], len(self._basis))
+        return _embeddings(cosines @ self._basis, self._totals[kept].sum(0), text, self._prior)
 
 
 def _totals(dataset: Dataset, sessions: Rows, sampled: Bool[np.ndarray, "users"]) -> _Totals:

@@ -12,7 +12,7 @@ from recpilot_jax.process.signals import exit_on_signals
 def set_up_process() -> None:
     """Prepares a command's process, before its slow imports. The Python API never calls it."""
     exit_on_signals()
-    gc.set_threshold(50_000)  # Each full collection walks all that JAX has imported and traced.
+    gc.set_threshold(50_000)  # A full collection walks all of JAX, and stalls a server for 0.1 s.
     # Idle BLAS threads would spin for 2^26 cycles, on the cores that XLA and DuckDB need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 

@@ -102,12 +102,11 @@ def token_logits(head: Head, ids: Int[Array, "B #R K"]) -> Float[Array, "B R K"]
     if not head.extra_ids.shape[1]:
         return table_logits(head, ids)
     place = place_among(head.extra_ids, ids)
-    as_extra = jnp.take_along_axis(head.extra_logits, jnp.maximum(place, 0), -1)
-    return jnp.where(place >= 0, as_extra, table_logits(head, ids))
+    as_extra = jnp.take_along_axis(head.extra_logits, place, -1, mode="clip")
+    return jnp.where(place < head.extra_ids.shape[1], as_extra, table_logits(head, ids))
 
 
 def place_among(listed: Int[Array, "B X"], ids: Int[Array, "B R K"]) -> Int[Array, "B R K"]:
-    """Returns the last place of each of `ids` in its history's row of `listed`, or -1 for none."""
-    place = jnp.arange(listed.shape[1], dtype=jnp.float32)  # XLA reduces floats faster on a CPU.
-    matches = jnp.where(ids[..., None] == listed[:, None, None], place, -1)
-    return matches.max(-1).astype(jnp.int32)
+    """Returns the first place of each of `ids` in its history's row of `listed`, or else X."""
+    place = jnp.arange(size := listed.shape[1], dtype=float)  # A CPU reduces floats faster.
+    return jnp.where(ids[..., None] == listed[:, None, None], place, size).min(-1).astype(int)

@@ -8,6 +8,7 @@ import psutil
 
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.learner.config import StageConfig
+from recpilot_jax.policy.config import PolicyConfig
 
 WEIGHT_COPIES = 4
 """A step holds the weights, their gradient and Adam's two moments."""
@@ -51,7 +52,9 @@ def require_weights_fit(weights: Any) -> None:
         )
 
 
-def require_step_fits(config: StageConfig, rows: int, peak: int | None, fixed: int) -> None:
+def require_step_fits(
+    policy: PolicyConfig, config: StageConfig, rows: int, peak: int | None, fixed: int
+) -> None:
     """Refuses a step whose `peak` is too much, of which `fixed` bytes do not depend on the batch.
 
     `rows` are the rows of the step's batch on one device.
@@ -63,9 +66,13 @@ def require_step_fits(config: StageConfig, rows: int, peak: int | None, fixed: i
     name = type(config).__name__
     require(fixed < memory, f"A step of {name} needs {need}. Use {SHARD}.")
     parts = config.microbatches * (math.ceil((peak - fixed) / (memory - fixed)) if peak else 2)
-    remedy = f"{name}.microbatches = {parts}" if parts <= rows else ""
+    remedies = {
+        f"{name}.microbatches = {parts}": parts <= rows,
+        "PolicyConfig.remat = True": policy.attention == "full" and not policy.remat,
+        "a lower PolicyConfig.history_length": True,
+    }
     raise RecPilotError(
-        f"A step of {name} needs {need}. Use {remedy or 'a lower PolicyConfig.history_length'}."
+        f"A step of {name} needs {need}. Use {next(filter(remedies.get, remedies))}."
     )
 
 

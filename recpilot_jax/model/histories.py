@@ -192,6 +192,8 @@ class HistoryReader:
         columns = [(name, f"event[{i}]") for i, name in enumerate(names, 1)]
         table = Table("The history", "given", columns, lambda row: f"event {row + 1}")
         features = ", ".join(f"coalesce({name}, '')" for name in feature_fields(layout))
+        is_text = not _NOT_TEXT.search("".join(itertools.chain(*texts[1:])))
+        require(is_text, "The history has a value that is not valid text.")
         rows = zip(*texts, strict=True)
         with connect() as database:
             given = "CREATE TABLE given AS SELECT unnest($1::JSON::VARCHAR[][]) AS event"

@@ -1,15 +1,17 @@
 """T5's layers, with T5X's parameter names, shapes and initial scales."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Key, UInt32
+from jaxtyping import Array, Bool, Float, Key
 
 from recpilot_jax.kernels.products import product
+from recpilot_jax.kernels.rows import ceil_div
 from recpilot_jax.policy.config import PolicyConfig
 
 RELATIVE_BUCKETS = 32
@@ -35,35 +37,35 @@ class Dropout:
     def __call__(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
         if self._keys is None or self._rate == 0:
             return x
-        shape = x.shape if self._by_position else (*x.shape[:-2], 1, x.shape[-1])
-        dropped = self.some(self._rate, shape)
+        if self._by_position:
+            return self._drop_each(x)
+        dropped = self.some(self._rate, (*x.shape[:-2], 1, x.shape[-1]))
         return x * (~dropped / (1 - self._rate)).astype(x.dtype)
 
     def some(self, share: float, shape: tuple[int, ...]) -> Bool[Array, "B *rest"]:
         """Returns a new random mask with `share` of it True, or all False at inference."""
         if self._keys is None:
             return jnp.zeros(shape, bool)
-        return self.uniform(shape) < share
+        return self._for_each_row(lambda key: jax.random.bernoulli(key, share, shape[1:]))
 
     def uniform(self, shape: tuple[int, ...]) -> Float[Array, "B *rest"]:
-        """Returns new random numbers from 0 to just under 1. It is for training alone."""
-        assert self._keys is not None
-        return (self._bits(self._keys, shape) >> 8).astype(jnp.int32) * 2.0**-24
+        """Returns new random numbers from 0 to just under 1, in training alone.
 
-    def _bits(self, keys: Key[Array, "B"], shape: tuple[int, ...]) -> UInt32[Array, "B *rest"]:
-        """Hashes each row's key with each value's place, by two rounds of MurmurHash3's finaliser.
-
-        That fuses with its use, where JAX's generator is a loop of its own to compile and to run.
+        Args:
+            shape: The result's shape, whose first axis is the batch's rows.
         """
+        return self._for_each_row(lambda key: jax.random.uniform(key, shape[1:]))
+
+    def _drop_each(self, x: Float[Array, "B *rest"]) -> Float[Array, "B *rest"]:
+        """Applies elementwise dropout with one random byte per value: bits are costly on a CPU."""
+        size, below = x[0].size, round(self._rate * 256)
+        words = self._for_each_row(lambda key: jax.random.bits(key, (ceil_div(size, 4),)))
+        is_kept = words.view(jnp.uint8)[:, :size].reshape(x.shape) >= below
+        return x * (is_kept * (256 / (256 - below))).astype(x.dtype)
+
+    def _for_each_row(self, draw: Callable[[Key[Array, ""]], Array]) -> Array:
         self._calls += 1
-        words = jax.random.key_data(keys)
-        x = jnp.arange(math.prod(shape[1:]), dtype=jnp.uint32)
-        for word in (words[:, :1], words[:, 1:] + np.uint32(self._calls * 0x9E3779B9 % 2**32)):
-            x ^= word
-            x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
-            x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
-            x ^= x >> 16
-        return x.reshape(shape)
+        return jax.vmap(lambda key: draw(jax.random.fold_in(key, self._calls)))(self._keys)
 
 
 class Dense(nnx.Module):

@@ -40,7 +40,7 @@ class _Loop(NamedTuple):
     run: Int[Array, "B G"]
     cache: Cache
     samples: Samples
-    slots: Int[Array, "B G T"]
+    slots: Int[Array, "B G T"] | None
 
 
 def fold_each(keys: Key[Array, "*shape"], numbers: Int[Array, "..."]) -> Key[Array, "*shape"]:
@@ -78,11 +78,12 @@ def sample_group(
             read, now, top_p, backend, laid_out=table, with_entropy=with_entropy
         )
         token = sample.tokens(token) if sample else token
-        samples, slots = jax.tree.map(
+        samples = jax.tree.map(
             lambda so_far, new: lax.dynamic_update_index_in_dim(so_far, new, loop.position, 2),
-            (loop.samples, loop.slots),
-            (Samples(token, log_prob, states, *sums), network.slots_of(head, token, loop.position)),
+            loop.samples,
+            Samples(token, log_prob, states, *sums),
         )
+        slots = network.with_slots(head, prefixes._replace(sessions=samples.tokens)).slots
         run = grammar.next_run(loop.run, token)
         return _Loop(loop.position + 1, token, run, cache, samples, slots)
 

@@ -30,7 +30,7 @@ def test_the_built_in_files():
 @pytest.mark.parametrize("path", sorted(BUILT_IN.rglob("*.gin")), ids=lambda path: path.name)
 def test_every_built_in_file_follows_the_run_file(path):
     config, _ = configured("--gin_file=grpo.gin", f"--gin_file={path.relative_to(BUILT_IN)}")
-    defaults = ("grpo.gin", "causal.gin", "default.gin", "no_process.gin")
+    defaults = ("grpo.gin", "causal.gin", "small.gin", "default.gin", "no_process.gin")
     assert (config == configured()[0]) == (path.name in defaults)
     if path.parent != BUILT_IN:
         assert configured(f"--gin_file={path.relative_to(BUILT_IN)}")[0] == config

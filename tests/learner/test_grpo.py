@@ -28,6 +28,7 @@ from recpilot_jax.learner.optimiser import ItemInputs, initial_state
 from recpilot_jax.learner.own_rewards import OwnRewards, UserReward
 from recpilot_jax.policy.baskets import SteeredBy
 from recpilot_jax.policy.candidates import by_purchase_head, list_head
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.sampled_softmax import Negatives, chances
 from recpilot_jax.policy.sampled_table import SampledTable
 from recpilot_jax.policy.sampling import score_sessions
@@ -207,8 +208,8 @@ def on_a_sample(spec, key, count, popularity):
 
 
 def test_among_sampled_items_every_ratio_is_one_and_new_items_come_from_the_sample():
-    spec, popularity = tiny_policy(items=200)[0], np.linspace(0, 4, 200)
-    negatives, rollout = on_a_sample(spec, jax.random.key(1), 24, popularity)
+    spec, _ = tiny_policy(items=200, hyper=Hyperparameters(first_copy_logit=-9))
+    negatives, rollout = on_a_sample(spec, jax.random.key(1), 24, np.linspace(0, 4, 200))
     np.testing.assert_allclose(rollout.reference_log_probs, rollout.samples.log_probs, atol=1e-4)
     new = np.hstack(list(map(np.setdiff1d, rollout.sessions, rollout.history.tokens)))
     new = new[new >= spec.tokens.first_item]

@@ -167,3 +167,8 @@ def test_a_bad_event_is_named(model, fault, cause):
     good = {"item": "a", "action": "click", "time": 1748770200}
     with pytest.raises(RecPilotError, match=cause):
         request(model, [good, good | fault])
+
+
+def test_a_time_that_is_not_valid_text_is_refused_in_python_too(model):
+    with pytest.raises(RecPilotError, match="not valid text"):
+        model.recommend([{"item": "a", "action": "click", "time": "4 Mar \ud800"}])

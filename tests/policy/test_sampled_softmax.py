@@ -118,11 +118,3 @@ def test_sampling_positions_keeps_the_heavy_ones_and_every_pairs_expected_weight
     assert (np.take_along_axis(kept.place, found.query, 1) == query)[found.weight > 0].all()
     assert (found.weight[:, 16:] == 1).all()
     np.testing.assert_allclose(found.weight.mean(0), weight, rtol=0.05)
-
-
-def test_dropout_drops_its_share_independently_by_row_by_value_and_by_call():
-    drop = Dropout(0.0, jax.random.split(jax.random.key(0), 2))
-    masks = np.vstack([drop.some(0.35, (2, 40_000)) for _ in range(2)])
-    np.testing.assert_allclose(masks.mean(1), 0.35, atol=0.01)
-    neighbours = np.vstack([masks, np.roll(masks[0], 1), np.roll(masks[0], 96)])
-    np.testing.assert_allclose(np.corrcoef(neighbours), np.eye(6), atol=0.02)

@@ -35,14 +35,6 @@ class Slots(NamedTuple):
     keys: Float[Array, "B M E"]
 
 
-def _slots(
-    listed: Int[Array, "B X"], tokens: Int[Array, "B N"], own: Int[Array, "N"]
-) -> Int[Array, "B N"]:
-    """Returns each token's place in `listed`. Equal tokens that it lacks share an `own` one."""
-    known, among = (place_among(x, tokens[:, None])[:, 0] for x in (listed, tokens))
-    return jnp.where(known >= 0, known, own[among])
-
-
 class CopyHead(nnx.Module):
     """Layers that score unseen items, a history's items and a session's from a decoder state."""
 
@@ -95,7 +87,7 @@ class CopyHead(nnx.Module):
         )
         by_session = logits.reshape(*mass.shape[:3], -1)
         where = *jnp.indices(mass.shape, sparse=True)[:3], slots[:, :, None]
-        own = by_session[where]
+        own = by_session.at[where].get(mode="clip")
         gain = jnp.logaddexp(own, pointed) - own - REPEAT_PENALTY * (repeated > 0)
         gain = jnp.where(is_first[:, :, None], gain, 0)
         return by_session.at[where].add(gain).reshape(logits.shape)
@@ -141,13 +133,17 @@ class CopyingNetwork(EncoderDecoder):
         in_slot = previous[..., None] == slots.ids[:, None, None]
         return x + jnp.einsum("bgtm,bme->bgte", in_slot.astype(x.dtype), slots.keys)
 
-    def slots_of(
-        self, head: Head, tokens: Int[Array, "B G"], position: Int[Array, ""]
-    ) -> Int[Array, "B G"]:
-        """Finds the tokens among `head`'s items, which end with a place for each sampled token."""
-        listed, length = head.extra_ids[:, self.spec.tokens.first_item :], self.spec.grammar.length
-        own = listed.shape[1] + length * jnp.arange(-tokens.shape[1], 0) + position
-        return _slots(listed, tokens, own)
+    def with_slots(self, head: Head, prefixes: Prefixes) -> Prefixes:
+        """Finds only the new tokens in `head`, whose items end with a place for every token."""
+        (sessions, position, slots), length = prefixes, self.spec.grammar.length
+        assert slots is not None
+        listed = head.extra_ids[:, None, self.spec.tokens.first_item :]
+        drawn, size = jnp.take_along_axis(sessions, position, 2).mT, listed.shape[2]
+        own = size + length * jnp.arange(-sessions.shape[1], 0) + position[0]
+        first = jnp.minimum(place_among(listed[:, 0], drawn), own)[:, None]
+        found = jnp.where(sessions[..., None] == drawn[:, None], first * 1.0, size).min(-1)
+        earlier = jnp.where(jnp.arange(length) < position, slots, size)
+        return prefixes._replace(slots=jnp.minimum(earlier, found.astype(int)))
 
     def head(
         self,
@@ -162,7 +158,9 @@ class CopyingNetwork(EncoderDecoder):
         if prefixes is not None:
             sessions, _, slots = prefixes
             tokens, own = lax.collapse(sessions, 1), items.shape[1] + jnp.arange(sessions[0].size)
-            slots = _slots(items, tokens, own) if slots is None else lax.collapse(slots, 1)
+            if slots is None:
+                slots = place_among(jnp.hstack([items, tokens]), tokens[:, None])
+            slots = lax.collapse(slots, 1)
             new = jnp.where((tokens >= grammar.tokens.first_item) & (slots == own), tokens, -1)
             items = jnp.concatenate([items, new], -1)
             of_new = scores(hidden, self.embed(new))

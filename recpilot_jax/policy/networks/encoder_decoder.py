@@ -97,11 +97,9 @@ class EncoderDecoder(Network):
         head = self.masked_head(encoding, hidden, no_items, logits, allowed, temperature)
         return head._replace(hidden=head.hidden.astype(self.spec.product_dtype))
 
-    def slots_of(
-        self, head: Head, tokens: Int[Array, "B G"], position: Int[Array, ""]
-    ) -> Int[Array, "B G"]:
-        """Returns `Prefixes.slots` for the `tokens` that were just drawn from `head`."""
-        return jnp.zeros_like(tokens)
+    def with_slots(self, head: Head, prefixes: Prefixes) -> Prefixes:
+        """Updates `prefixes.slots`, once the tokens at its one position are drawn from `head`."""
+        return prefixes
 
     def purchase_head(self, encoding: Encoding, drop: Dropout | None = None) -> Head:
         """Returns the distribution over what a session will buy, from the first decoder state.

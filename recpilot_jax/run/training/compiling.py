@@ -33,4 +33,5 @@ def compile_ahead(
     for stage, ((state, batch, *rest), compiled) in peaks.items():
         peak, rows = compiled.result(), len(jax.tree.leaves(batch)[0]) // run.mesh.size
         fixed = kept + bytes_on_a_device([state, rest, weights])
-        require_step_fits(run.config.stage(stage), rows, peak and peak + kept, fixed)
+        config = run.config
+        require_step_fits(config.policy, config.stage(stage), rows, peak and peak + kept, fixed)
