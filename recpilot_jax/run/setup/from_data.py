@@ -46,6 +46,8 @@ STEPS_FOR_A_VALIDATION = 16
 """The steps between two validations cost at least this many times as much as one validation."""
 QUERY_SHARES, MOST_VARIANCE, HISTORIES_TO_MEASURE = (0.25, 0.375, 0.5), 1.1, 512
 """Predicting at only a share of the positions may raise the targets' summed variance by a tenth."""
+TOKENS_TO_SAMPLE_QUERIES = 2_000_000
+"""A shorter supervised stage predicts at every position, since sampling would save only seconds."""
 FULL_BATCH, FEWEST_STEPS = 256, 2000
 """The batch size doubles up to 256 for each accelerator, as long as training has 2,000 steps."""
 
@@ -93,7 +95,8 @@ def suited_settings(
         of_sl |= {"browsing_weight": scarcity, "validate_every": 250}
         for_grpo = GRPO_SHARE * examples
     of_sl["query_share"] = 1.0
-    if policy.traits.counts and sl.query_share is None:
+    is_long = policy.traits.counts and _tokens_to_learn(dataset, policy) >= TOKENS_TO_SAMPLE_QUERIES
+    if is_long and sl.query_share is None:
         browsing = of_sl["browsing_weight"] if sl.browsing_weight is None else sl.browsing_weight
         of_sl["query_share"] = _query_share(dataset, policy, browsing * sl.browsing_sessions)
     steps = _rounded(min(for_grpo, MOST_GRPO_EPOCHS * buying) / grpo.histories)
