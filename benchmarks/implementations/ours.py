@@ -36,7 +36,8 @@ def grpo_inputs(workload: Workload) -> tuple[TrainState, Batch, ItemInputs, Para
     if workload.policy.grammar:
         params = reference = _learn_session_lengths(workload, params)
     batch, reference = split_rows(workload.batch(), one_device()), on_mesh(reference, one_device())
-    return _state(params, workload.grpo), batch, ItemInputs(_offset(workload)), reference
+    items = _item_terms(workload, workload.grpo.sampled_items(workload.spec.traits))
+    return _state(params, workload.grpo), batch, items, reference
 
 
 def grpo(workload: Workload) -> Call:

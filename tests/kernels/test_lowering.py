@@ -1,10 +1,13 @@
 import dataclasses
+import platform
+import subprocess
 
 import jax
 import pytest
 from traced_step import traced_step
 
 from recpilot_jax.kernels import checks
+from recpilot_jax.kernels.backends import native
 from recpilot_jax.kernels.backends.gpu import MosaicGpu
 from recpilot_jax.kernels.backends.interface import KERNELS
 from recpilot_jax.kernels.backends.tpu import PallasTpu
@@ -12,6 +15,7 @@ from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.sizing.programs import Plan
 from tests.fixtures import tiny_policy
+from tests.kernels.backends import needs_compiler
 
 PAPER = checks.Sizes(556_241, 64, 32, 8, 16, "bfloat16")
 AWKWARD = checks.Sizes(301, 24, 37, 3, 5, "bfloat16")
@@ -57,3 +61,11 @@ def test_the_causal_networks_supervised_step_lowers_in_bfloat16():
     spec = dataclasses.replace(spec, item_shards=2, features=1)
     traced = Plan(spec, make_mesh(item_shards=2)).step(SupervisedConfig(9)).traced
     assert "bf16" in traced.lower(lowering_platforms=("tpu",)).as_text()
+
+
+@needs_compiler
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the compiler is for another processor")
+@pytest.mark.parametrize("processor", ["x86-64", "haswell", "skylake-avx512", "cooperlake"])
+def test_the_native_kernels_compile_for_processors_with_other_instructions(processor):
+    flags = "-std=c++17", "-fsyntax-only", "-w", f"-march={processor}", "-I", jax.ffi.include_dir()
+    subprocess.run(["c++", *flags, native.SOURCE], check=True)

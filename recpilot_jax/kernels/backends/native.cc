@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-#ifdef __AVX512BF16__
+#ifdef __AVX512F__
 #include <immintrin.h>
 #endif
 
@@ -55,6 +55,16 @@ inline Vec Splat(float x) { return x - Vec{}; }
 inline Vec Select(IntVec mask, Vec a, Vec b) { return mask ? a : b; }
 inline Vec Max(Vec a, Vec b) { return a > b ? a : b; }
 
+inline float Sum(Vec x) {
+#ifdef __AVX512F__
+  return _mm512_reduce_add_ps(x);
+#else
+  float sum = 0;
+  for (int lane = 0; lane < kLanes; lane++) sum += x[lane];
+  return sum;
+#endif
+}
+
 inline Vec Load(const float* from) {
   Vec loaded;
   std::memcpy(&loaded, from, sizeof loaded);
@@ -77,13 +87,11 @@ inline Vec AddPairs(Vec sum, Vec a, Vec b) { return _mm512_dpbf16_ps(sum, (__m51
 #else
 constexpr bool kHasHalves = false;  // So none of these is called.
 
-inline Vec LoadFirst(const float*, Index) { return {}; }
-inline Vec Joined(Vec, Vec) { return {}; }
-inline Vec Zipped(Vec, Vec) { return {}; }
-inline Vec AddPairs(Vec, Vec, Vec) { return {}; }
+inline Vec LoadFirst(const float*, Index) { return Vec{}; }
+inline Vec Joined(Vec, Vec) { return Vec{}; }
+inline Vec Zipped(Vec, Vec) { return Vec{}; }
+inline Vec AddPairs(Vec, Vec, Vec) { return Vec{}; }
 #endif
-
-inline Vec Rounded(Vec x) { return Zipped(Vec{}, x); }
 
 // Rounds `count` values to bfloat16, in neighbouring pairs. It fills whole vectors of `out`.
 inline void Join(const float* values, Index count, Vec* out) {
@@ -101,8 +109,14 @@ inline void ZipRows(const float* matrix, Index rows, Index width, Vec* out, Inde
     }
 }
 
-// Computes exp(x) to within 3e-7 for x up to 88. It is exactly 0 below -88, and keeps NaN.
+// Computes exp(x) to within about 3e-7 of the larger of it and 1. It is 0 for kMasked, and keeps NaN.
 inline Vec Exp(Vec x) {
+#ifdef __AVX512DQ__
+  x *= 1.44269504f;
+  Vec f = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);  // x - floor(x)
+  Vec q = (((f * 0.00186713127f + 0.00901702776f) * f + 0.055799915f) * f + 0.24016445f) * f + 0.693151312f;
+  return _mm512_scalef_ps(q * f + 1.f, x);
+#else
   constexpr float kRounds = 12582912.f + 127;  // Leaves a float's biased exponent in the low bits.
   x = Max(Splat(-88.f), x);
   Vec shifted = x * 1.44269504f + kRounds;
@@ -111,6 +125,7 @@ inline Vec Exp(Vec x) {
   Vec p = r * 0.0082903094f + 0.041897972f;  // The quintic with the least relative error.
   p = (((p * r + 0.16667637f) * r + 0.49999149f) * r + 0.99999971f) * r + 1.f;
   return p * (Vec)((IntVec)shifted << 23);
+#endif
 }
 
 // The threads of XLA's pool that are free help the caller, which never waits for one to start.
@@ -549,6 +564,8 @@ ffi::Error SegmentLogits(ffi::ThreadPool pool, const Rows& rows, Ints first, Res
   Index proposals = first.dimensions()[1], segment = logits->dimensions()[2], width = rows.width;
   ParallelFor(pool, rows.active, [&](Index row) {
     const float* hidden = rows.hidden + row * width;
+    std::vector<Vec> joined(rows.halves * CeilDiv(width, 2 * kLanes));
+    if (rows.halves) Join(hidden, width, joined.data());
     for (Index p = row * proposals; p < (row + 1) * proposals; p++) {
       Index begin = first.typed_data()[p];
       float* out = logits->typed_data() + p * segment;
@@ -558,12 +575,14 @@ ffi::Error SegmentLogits(ffi::ThreadPool pool, const Rows& rows, Ints first, Res
         Vec products = {};
         float sum = 0;
         Index e = 0;
-        for (; rows.halves && e < width; e += kLanes)
-          products += Rounded(LoadFirst(weights + e, width - e)) * LoadFirst(hidden + e, width - e);
+        for (; rows.halves && e < width; e += 2 * kLanes) {
+          Vec pairs;
+          Join(weights + e, std::min<Index>(2 * kLanes, width - e), &pairs);
+          products = AddPairs(products, pairs, joined[e / (2 * kLanes)]);
+        }
         for (; e + kLanes <= width; e += kLanes) products += Load(weights + e) * Load(hidden + e);
         for (; e < width; e++) sum += weights[e] * hidden[e];
-        for (int lane = 0; lane < kLanes; lane++) sum += products[lane];
-        out[i] = sum;
+        out[i] = sum + Sum(products);
       }
     }
   });
