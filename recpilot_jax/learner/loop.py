@@ -80,8 +80,8 @@ def run_steps(
 ) -> tuple[TrainState, int]:
     """Runs training steps `numbers` until done or stopped. Returns the state and last number."""
     dispatches = [numbers[i : i + feed.at_once] for i in range(0, len(numbers), feed.at_once)]
+    meter.restart_clock()
     state, upcoming = step(state, feed.take(len(dispatches[0])), feed.items)
-    meter.restart_clock()  # Dispatch has returned, so compiling is not counted.
     for own, following in zip(dispatches, [*dispatches[1:], range(0)], strict=True):
         metrics, is_last = upcoming, must_stop() or not following
         if not is_last:  # The next steps are on their way before these ones' metrics are fetched.

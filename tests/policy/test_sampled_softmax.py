@@ -108,7 +108,7 @@ def test_the_purchase_heads_loss_is_that_of_a_softmax_in_which_met_items_are_cop
 
 
 def test_sampling_positions_keeps_the_heavy_ones_and_every_pairs_expected_weight():
-    rows, place = 4000, np.arange(16)
+    rows, place = 40_000, np.arange(16)
     query, weight = np.hstack([place, place // 8]), np.float32([*(0.05 * (place % 3)), *[1] * 16])
     pairs = Pairs(*(np.tile(x, (rows, 1)) for x in (query, query, weight)))
     queries = Queries(place[None], np.tile(place, (rows, 1)), np.zeros((rows, 16, 3), int))

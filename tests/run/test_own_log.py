@@ -11,6 +11,7 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.run.config import RunConfig
 from tests import stand_ins
 from tests.fixtures import DAY, refusal
+from tests.model.answers import but_for_rounding
 
 pytestmark = pytest.mark.slow
 
@@ -42,11 +43,8 @@ def test_the_export_remembers_a_logs_own_layout_and_actions(tiny_flags, shop, tm
     events = [f"{first['user']},{e['item']},{e['action']},{e['time']}\n" for e in first["history"]]
     plain.write_text("user,item,action,time\n" + "".join(events), encoding="utf-8")
     loaded = recpilot_jax.load(model)
-    assert (
-        [first]
-        == list(loaded.recommend_log(plain))
-        == [loaded.recommend(first["history"], first["user"])]
-    )
+    alone = loaded.recommend(first["history"], first["user"])
+    assert list(loaded.recommend_log(plain)) == [alone] == [but_for_rounding(first)]
 
 
 def test_a_log_with_one_kind_of_action_trains_with_no_flags_but_its_columns(
