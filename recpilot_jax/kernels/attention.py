@@ -62,8 +62,7 @@ def in_blocks(function: Callable[..., Any], size: int, *arrays: Any) -> Any:
     count = ceil_div(length, size)
 
     def split(x: Array) -> Array:
-        padding = [(0, 0), (0, count * size - length), *[(0, 0)] * (x.ndim - 2)]
-        return jnp.pad(x, padding).reshape(x.shape[0], count, size, *x.shape[2:]).swapaxes(0, 1)
+        return pad_to(x, size, 1).reshape(x.shape[0], count, size, *x.shape[2:]).swapaxes(0, 1)
 
     def join(x: Array) -> Array:
         return x.swapaxes(0, 1).reshape(x.shape[1], count * size, *x.shape[3:])[:, :length]

@@ -74,8 +74,14 @@ class Dense(nnx.Module):
         self.kernel = nnx.Param(noise * scale / math.sqrt(inputs))
 
     def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
-        flat = product(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
-        return flat.reshape(*x.shape[:-1], -1)
+        return projected(x, self.kernel[...].astype(x.dtype))
+
+
+def projected(
+    x: Float[Array, "*rows inputs"], kernel: Float[Array, "inputs outputs"]
+) -> Float[Array, "*rows outputs"]:
+    """Multiplies every row by `kernel`, in one matrix product."""
+    return product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], kernel.shape[1])
 
 
 class Widening(nnx.Module):

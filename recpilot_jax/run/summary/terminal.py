@@ -7,6 +7,7 @@ from rich.console import Console
 
 from recpilot_jax.data import diagnostics
 from recpilot_jax.data.store import Dataset
+from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.run.summary import decision, labels
 from recpilot_jax.storage.paths import Location
 
@@ -122,7 +123,7 @@ def print_throughput(console: Console, results: dict[str, Any]) -> None:
     if not (found := results.get("throughput")):
         return
     parts = [f"{found['parameters']:,} parameters"]
-    for stage, name in (("sl", "supervised"), ("grpo", "GRPO")):
+    for stage, name in STAGE_NAMES.items():
         if own := found.get(stage):
             mfu = "MFU unknown" if own["mfu"] is None else f"{own['mfu']:.1%} MFU"
             parts.append(f"{name} {own['tokens_per_second']:,.0f} tokens/s, {mfu}")

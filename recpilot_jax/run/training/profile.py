@@ -19,7 +19,7 @@ TRACED_STEPS = 5
 
 @contextlib.contextmanager
 def profiled(step: TrainStep, folder: Location) -> Iterator[TrainStep]:
-    """Wraps a training step to profile a few dispatches, but not the first, which compiles."""
+    """Wraps a training step to profile a few dispatches, but not the first."""
     calls, options = itertools.count(), jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
 

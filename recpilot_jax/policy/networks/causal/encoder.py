@@ -3,13 +3,11 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from recpilot_jax.kernels.products import product
 from recpilot_jax.policy.batch import FEATURE_ROWS, OrderedHistory
 from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY, STATISTICS
-from recpilot_jax.policy.layers import Dense, Dropout, Embed, Mlp, RMSNorm, Widening
+from recpilot_jax.policy.layers import Dense, Dropout, Embed, Mlp, RMSNorm, Widening, projected
 from recpilot_jax.policy.networks.causal.full_encoder import FullEncoder
 from recpilot_jax.policy.networks.causal.purchase_head import (
     COPY_WIDTH,
@@ -128,5 +126,4 @@ def _calendar_rows(
     """Sums the embeddings of an hour and a weekday, each counted from 1. A 0 adds nothing."""
     hour, weekday = calendar[..., :1], calendar[..., 1:]
     chosen = [hour == 1 + jnp.arange(HOURS), weekday == 1 + jnp.arange(WEEKDAYS)]
-    one_hot = lax.collapse(jnp.concatenate(chosen, -1), 0, 2).astype(table.dtype)
-    return product(one_hot, table).reshape(*calendar.shape[:2], -1)
+    return projected(jnp.concatenate(chosen, -1).astype(table.dtype), table)

@@ -13,9 +13,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from recpilot_jax.kernels.attention import USER_COLUMNS, Heads, attention
-from recpilot_jax.kernels.products import product
 from recpilot_jax.kernels.shards import Shards
-from recpilot_jax.policy.layers import Dense, Dropout, RMSNorm, unit_rms
+from recpilot_jax.policy.layers import Dense, Dropout, RMSNorm, projected, unit_rms
 from recpilot_jax.policy.spec import PolicySpec
 
 LONGEST_WAVE = 10_000
@@ -32,8 +31,7 @@ class ShardedDense(nnx.Module):
         self.sharded_kernel, self.shards = Dense(inputs, outputs, rngs, scale).kernel, shards
 
     def __call__(self, x: Float[Array, "B L inputs"]) -> Float[Array, "B L outputs"]:
-        kernel = self.shards.gathered(self.sharded_kernel[...].astype(x.dtype))
-        return product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], kernel.shape[1])
+        return projected(x, self.shards.gathered(self.sharded_kernel[...].astype(x.dtype)))
 
 
 class Layer(nnx.Module):
