@@ -70,8 +70,10 @@ def main() -> None:
         shared.append("--kernels=xla")
     do("default_network", "throughput.py", [*peers, "--tasks=default"], 0.35)
     do("grpo", "throughput.py", [*peers, "--tasks=grpo"], 0.5)
+    if host["platform"] != "cpu":
+        do("large", "throughput.py", [*peers, "--tasks=large"], 0.4)
     do("kernels", "kernel_speed.py", peers, 0.6)
-    do("other_tasks", "throughput.py", [*peers, "--tasks", *TASKS[2:]], 1)
+    do("other_tasks", "throughput.py", [*peers, "--tasks", *TASKS[2:-1]], 1)
     print("", *(f"{name}: {part['ended']}" for name, part in parts.items()), sep="\n")
     print(f"Wrote {flags.out}")
     sys.exit(any(part["ended"] != "passed" for part in parts.values()))

@@ -32,10 +32,10 @@ _OPERATION = re.compile(r"%(\S+) = .*?[\]})] ([\w-]+)\((?:.*op_name=\"(.*?)\")?"
 
 def seconds_by_part(workload: Workload, steps: int) -> dict[str, float]:
     state, *rest = grpo_inputs(workload)
-    step = make_grpo_step(workload.spec, workload.grpo, one_device()).lower(state, *rest).compile()
+    step = make_grpo_step(workload.spec, workload.grpo, one_device())
     part_of = {
         name: next(part for part, pattern in PARTS.items() if re.search(pattern, scopes))
-        for name, kind, scopes in _OPERATION.findall(step.as_text())
+        for name, kind, scopes in _OPERATION.findall(step.lower(state, *rest).compile().as_text())
         # The time of these is already counted in their bodies.
         if kind not in ("while", "call", "conditional")
     }

@@ -6,12 +6,15 @@ from dataclasses import replace
 
 import speed_flags
 from timing import Implementation, apart, machine, measure, print_table
-from workloads import WORKLOADS, Workload, with_kernels
+from workloads import LARGE_NETWORK, WORKLOADS, Workload, with_kernels
 
 from recpilot_jax.cli.command import errors_as_messages
 
-TASKS = ("default", "grpo", "supervised", "sampling", "inference")
-"""The first is both steps of the default network. The others are the paper's network's."""
+TASKS = ("default", "grpo", "supervised", "sampling", "inference", "large")
+"""`default` is the default network's two steps, and `large` its largest size's supervised step.
+
+The others are the paper's network's.
+"""
 MODULES = {
     "ours": "ours",
     "compiled_torch": "compiled_torch",
@@ -19,6 +22,7 @@ MODULES = {
     "plain_jax": "plain_jax",
 }
 DEFAULT_MODULES = {"ours": "ours", "plain_jax": "plain_default"}
+LARGE_MODULES = {"ours": "ours", "compiled_torch": "torch_large"}
 
 
 def cases_of(
@@ -26,6 +30,7 @@ def cases_of(
 ) -> dict[str, dict[str, Implementation]]:
     def implementations(task: str, case: Workload, peers: list[str]) -> dict[str, Implementation]:
         modules = DEFAULT_MODULES if case.policy.traits.packed else MODULES
+        modules = LARGE_MODULES if case.policy == LARGE_NETWORK else modules
         return {
             name: Implementation(f"implementations.{modules[name]}.{task}", (case,))
             for name in modules
@@ -35,6 +40,8 @@ def cases_of(
     if task == "default":
         case = workload.with_network("default")
         return {f"default_{x}": implementations(x, case, peers) for x in ("grpo", "supervised")}
+    if task == "large":
+        return {task: implementations("supervised", workload.of_size(LARGE_NETWORK), peers)}
     if task != "grpo":
         return {task: implementations(task, workload, peers)}
     return {

@@ -62,6 +62,18 @@ PAPER_SUPERVISED = SupervisedConfig(**_PAPER_STAGE, weight_decay=0.01, adam_b2=0
 DEFAULT_NETWORK, DEFAULT_GRPO = PolicyConfig(), GrpoConfig(10**6)
 DEFAULT_SUPERVISED = SupervisedConfig(10**6, table_rate=5.0, table_decay=0.0)
 NETWORKS = {"default": DEFAULT_NETWORK, "paper": PAPER_NETWORK}
+LARGE_NETWORK = PolicyConfig(
+    width=1024,
+    item_width=128,
+    mlp_width=4096,
+    heads=8,
+    head_width=128,
+    encoder_layers=8,
+    attention="full",
+    history_length=4096,
+    dropout=0.2,
+)
+"""What `models/large.gin` gives. A test holds it to that."""
 STEPS = 128
 """The steps of a history of the default network, whose rows have room for more."""
 STEPS_IN_A_SESSION = 8
@@ -84,6 +96,10 @@ class Workload:
         """Returns the workload for another network, at the top-p with which that is trained."""
         top_p = self.top_p if name == "paper" else 1.0
         return dataclasses.replace(self, policy=NETWORKS[name], top_p=top_p)
+
+    def of_size(self, policy: PolicyConfig) -> "Workload":
+        """Returns the workload for a larger size: 16,384 events a step, or 4,096 on a CPU."""
+        return dataclasses.replace(self, policy=policy, histories=256, histories_on_cpu=64)
 
     @property
     def spec(self) -> PolicySpec:
@@ -167,27 +183,31 @@ class Workload:
         return Batch(history, target, items, np.tile(np.arange(length) == 0, (rows, 1)))
 
     def packed_batch(self, seed: int = 0) -> PackedBatch:
-        """Returns rows full of users, in which each step is asked about the next two."""
+        """Returns rows full of users, in which each step is asked about the next two.
+
+        With full attention, one user fills a row.
+        """
         shape = PackedShape.of(self.grpo.histories, self.policy.history_length)
         rows = shape.rows * shape.sessions
+        events = shape.length if self.policy.attention == "full" else STEPS
         each = dataclasses.replace(self, histories=rows, histories_on_cpu=rows).batch(seed)
         steps = (column[:, :STEPS].reshape(shape.rows, -1) for column in each.history[:4])
         place = np.tile(np.arange(shape.length, dtype=np.int32), (shape.rows, 1))
         asker, target = np.hstack([place, place]), np.hstack([place + 1, place + 2])
-        is_asked = asker // STEPS == target // STEPS
+        is_asked = asker // events == target // events
         return PackedBatch(
-            _in_order(History(*steps), shape.sessions),
+            _in_order(History(*steps), shape.length // events, events),
             Pairs(asker, target * is_asked, is_asked.astype(np.float32)),
             place[:, STEPS - 1 :: STEPS],
             each.target.reshape(shape.rows, shape.sessions, -1),
         )
 
 
-def _in_order(history: History, users: int) -> OrderedHistory:
+def _in_order(history: History, users: int, steps: int = STEPS) -> OrderedHistory:
     """Makes each row that many users, each a marker and then a session a day."""
     place = np.arange(history.tokens.shape[1], dtype=np.int32)
-    own, empty = place % STEPS, OrderedHistory.empty(*history.tokens.shape, 0)
-    is_used = place < users * STEPS
+    own, empty = place % steps, OrderedHistory.empty(*history.tokens.shape, 0)
+    is_used = place < users * steps
     is_step, day = is_used & (own > 0), (own - 1) // STEPS_IN_A_SESSION
     return empty._replace(
         tokens=np.where(is_step, history.tokens, empty.tokens + BOS * is_used).astype(np.int32),
@@ -202,7 +222,11 @@ def _in_order(history: History, users: int) -> OrderedHistory:
 
 def with_kernels(workload: Workload, setting: str) -> Workload:
     """Returns the workload with the back ends that `train` would choose."""
-    return dataclasses.replace(workload, backends=autotune.choose(setting, workload.trial_sizes)[0])
+    chosen, large = autotune.choose(setting, workload.trial_sizes)[0], LARGE_NETWORK
+    if setting != "xla" and jax.default_backend() != "cpu":
+        sizes = large.heads, large.head_width, large.arithmetic
+        chosen["attention"] = autotune.choose_attention(*sizes)[0]
+    return dataclasses.replace(workload, backends=chosen)
 
 
 WORKLOADS = {

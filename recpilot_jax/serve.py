@@ -24,7 +24,7 @@ from recpilot_jax.errors.extras import import_extra
 from recpilot_jax.model.bundle import ARTEFACTS
 from recpilot_jax.model.filters import ResolvedFilters
 from recpilot_jax.model.predictor import Predictor
-from recpilot_jax.model.programs import ACCELERATOR_BATCH, batch_sizes
+from recpilot_jax.model.programs import ACCELERATOR_BATCH
 from recpilot_jax.serving.deployment import Deployment
 from recpilot_jax.serving.shown_log import ShownLog
 from recpilot_jax.storage.caches import keep_compiled_programs
@@ -46,10 +46,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add = Flags(parser)
     add.path("--model", "MODEL", "an export folder; SIGHUP reloads it")
     about = (
-        f"the batch sizes to compile, from {SIZES}. With only the largest of this device's default "
-        "sizes, scores equal those of `infer` to the last digit"
+        f"the batch sizes to compile, from {SIZES}; default: all that suit the device and model. "
+        "With only the largest of those, scores equal those of `infer` to the last digit"
     )
-    add("--batch_sizes", "N,...", about, type=_sizes, default=",".join(map(str, batch_sizes())))
+    add("--batch_sizes", "N,...", about, type=_sizes)
     add("--queue", "N", "requests that may wait", type=int, default=128)
     add("--shown_log", "FILE", "log each response's items to this file", type=Path)
     add_listening_flags(parser, 8000, TOKEN)

@@ -15,7 +15,6 @@ from recpilot_jax.run.training import trainer
 MAKERS = (
     (trainer, "make_supervised_step"),
     (trainer, "make_grpo_step"),
-    (trainer, "make_current_weights"),
     (ranker, "ranking_programs"),
     (ranker, "shortlist_program"),
 )

@@ -95,7 +95,7 @@ def _make_step(spec, config, mesh, own_rewards=None):
     """For either stage: GRPO's step also takes the reference."""
     assert own_rewards is None, "only the real network samples sessions to reward"
 
-    def step(state, batch, items, *reference):
+    def step(rates, state, batch, items, *reference):
         if is_packed := isinstance(batch, PackedBatch):
             batch = batch._replace(target=batch.target[:, 0])
         noise = jax.vmap(jax.random.uniform)(row_keys(state.step_key(), len(batch.target)))
@@ -113,23 +113,23 @@ def _make_step(spec, config, mesh, own_rewards=None):
             return value, metrics
 
         if is_packed:
-            state, metrics = _descend_by_row(spec, config, state, loss)
+            state, metrics = _descend_by_row(spec, rates, state, loss)
         else:
-            state, metrics = descend(state, loss, make_optimiser(config, spec.traits))
+            state, metrics = descend(state, loss, make_optimiser(rates, spec.traits))
         return state._replace(step=state.step + 1), metrics
 
     return compiled_step(step, mesh, config)
 
 
-def _descend_by_row(spec, config, state, loss):
+def _descend_by_row(spec, rates, state, loss):
     """Every row counts as touched."""
     (value, metrics), gradient = jax.value_and_grad(loss, has_aux=True)(state.params)
     gradient, network = whole_gradient(gradient), without_table(state.params)
     touched = TouchedRows.of(spec, state.params, jnp.zeros(0, int), jnp.arange(spec.tokens.size))
-    sparse, of_rows = SparseTable(config, spec.traits), touched.read(gradient[TABLE]["embedding"])
+    sparse, of_rows = SparseTable(rates, spec.traits), touched.read(gradient[TABLE]["embedding"])
     table, records = sparse.updated(state, touched, sparse.current_rows(state, touched), of_rows)
     norm = gradient_norm(gradient)
-    optimiser = make_optimiser(config, spec.traits, norm=lambda _: norm)
+    optimiser = make_optimiser(rates, spec.traits, norm=lambda _: norm)
     updates, opt_state = optimiser.update(without_table(gradient), state.opt_state, network)
     params = optax.apply_updates(network, updates) | {TABLE: {"embedding": table}}
     state = state._replace(params=params, opt_state=opt_state, rows=records)

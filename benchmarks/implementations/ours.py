@@ -85,7 +85,7 @@ def _offset(workload: Workload) -> Array | None:
     """Returns what `train` adds to the default network's table for a fold, as zeros."""
     if not workload.spec.traits.packed:
         return None
-    zeros = np.zeros((workload.spec.tokens.size, 1, workload.policy.width), np.float16)
+    zeros = np.zeros((workload.spec.tokens.size, 1, workload.policy.table_width), np.float16)
     return on_mesh({TABLE: zeros}, one_device())[TABLE]
 
 

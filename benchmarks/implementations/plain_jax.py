@@ -20,6 +20,7 @@ from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.cpu import keeping_freed_memory
 from recpilot_jax.learner.optimiser import make_optimiser
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.rewards import reward_parts
 from recpilot_jax.policy.batch import Batch, History
 from recpilot_jax.policy.networks.paper import PaperNetwork
@@ -145,7 +146,7 @@ def inference(workload: Workload) -> Call:
 def descending(
     gradient: Callable[..., Params], config: StageConfig, tokens: int, params: Params, *rest: object
 ) -> Call:
-    optimiser, rest = make_optimiser(config, norm=optax.tree.norm), jax.device_put(rest)
+    optimiser, rest = make_optimiser(Rates.of(config), norm=optax.tree.norm), jax.device_put(rest)
     state = params, optimiser.init(params), jax.random.key(2)
 
     @functools.partial(jax.jit, donate_argnums=0)

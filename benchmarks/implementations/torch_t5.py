@@ -200,7 +200,11 @@ def _generating(
 
 
 def descending(
-    value: Callable[[], Tensor], config: StageConfig, tokens: int, model: torch.nn.Module
+    value: Callable[[], Tensor],
+    config: StageConfig,
+    tokens: int,
+    model: torch.nn.Module,
+    *others: torch.optim.Optimizer,
 ) -> Call:
     optimiser = torch.optim.AdamW(
         model.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
@@ -212,8 +216,9 @@ def descending(
             found = value()
         found.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.max_grad_norm)
-        optimiser.step()
-        optimiser.zero_grad()
+        for each in (optimiser, *others):
+            each.step()
+            each.zero_grad()
         found.item()  # Waits for the device.
         return tokens
 

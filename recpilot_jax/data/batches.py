@@ -46,7 +46,7 @@ class Examples:
         self._format, self._config = HISTORY_FORMATS[config.traits.history], config
         self._dataset = self._format.view(dataset)
         longest = self._format.most_tokens(int(self.steps(sessions).max(initial=1)))
-        self._length = min(config.history_length, longest + -longest % 8)
+        self.length = min(config.history_length, longest + -longest % 8)
 
     def steps(self, sessions: Rows) -> Rows:
         """Returns the length of the user's history before each session, in merged events."""
@@ -56,17 +56,17 @@ class Examples:
     def cut_to(self, length: int) -> "Examples":
         """Returns a copy of this example builder whose histories have at most `length` tokens."""
         narrower = copy.copy(self)
-        narrower._length = min(length, self._length)
+        narrower.length = min(length, self.length)
         return narrower
 
     def as_long_as(self, other: "Examples") -> "Examples":
         """Returns a copy that pads histories at least as far as `other`, to share its programs."""
         longer = copy.copy(self)
-        longer._length = max(other._length, self._length)
+        longer.length = max(other.length, self.length)
         return longer
 
     def history(self, sessions: Rows) -> AnyHistory:
-        return self._format.before(self._dataset, sessions, self._length)
+        return self._format.before(self._dataset, sessions, self.length)
 
     def batch(self, sessions: Rows) -> Batch:
         """Batches sessions. Targets omit out-of-vocabulary items that are not in their history."""

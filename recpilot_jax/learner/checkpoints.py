@@ -27,6 +27,7 @@ from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import placed_shapes
 from recpilot_jax.learner.optimiser import ADAM_STATE, TrainState, initial_state, make_optimiser
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.steering import steering_shapes
 from recpilot_jax.storage.buckets import CLIENT_PACKAGES
@@ -124,7 +125,7 @@ class Checkpoints:
         if checksum not in (None, _checksum(arrays)):
             raise _Damaged("its arrays do not have the checksum with which they were saved")
         named = arrays["state"]
-        empty = jax.eval_shape(make_optimiser(StageConfig()).init, named["adam"]["mu"])
+        empty = jax.eval_shape(make_optimiser(Rates.of(StageConfig())).init, named["adam"]["mu"])
         # Adam and the schedule each hold the count, and one buffer cannot be donated twice.
         opt_state = optax.tree.set(empty, **named["adam"])
         opt_state = jax.tree.map(lambda x: x if x.ndim else x.copy(), opt_state)

@@ -62,6 +62,10 @@ class StageConfig:
         """The steps between validations, or 1 if that has not yet been chosen from the data."""
         return self.validate_every or 1
 
+    @property
+    def updates_per_step(self) -> int:
+        return 1
+
 
 @dataclasses.dataclass(frozen=True)
 class SupervisedConfig(StageConfig):
@@ -151,6 +155,10 @@ class GrpoConfig(StageConfig):
             require_range(self, name, 0)
         require_range(self, "distinct_share", 0, 1)
         require_range(self, "intent_focus", 0, 1)
+
+    @property
+    def updates_per_step(self) -> int:
+        return self.updates_per_batch
 
     def sampled_items(self, traits: Traits) -> int:
         return self.negatives * (traits.packed and self.decoder_only)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,6 +16,7 @@ from recpilot_jax.learner.flops import grpo_flops
 from recpilot_jax.learner.means import Means, in_microbatches, shares
 from recpilot_jax.learner.mesh import row_keys, summed
 from recpilot_jax.learner.optimiser import (
+    CompiledStep,
     ItemInputs,
     Metrics,
     TrainState,
@@ -26,6 +26,7 @@ from recpilot_jax.learner.optimiser import (
     with_offset,
 )
 from recpilot_jax.learner.own_rewards import OwnRewards, expected_reward
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.rewards import (
     PARTS,
     Reward,
@@ -232,9 +233,8 @@ def dense_loss(
 
 def make_grpo_step(
     spec: PolicySpec, config: GrpoConfig, mesh: Mesh, own_rewards: OwnRewards | None = None
-) -> Callable[[TrainState, Batch, ItemInputs, Params], tuple[TrainState, Metrics]]:
+) -> CompiledStep:
     """Builds the jitted GRPO step, whose last argument is the frozen reference policy's weights."""
-    optimiser = make_optimiser(config, spec.traits, config.updates_per_batch)
     if not (fresh := config.updates_per_batch == 1):
         # States that are computed again may round to other bfloat16 values than the sampler's.
         policy = dataclasses.replace(spec.config, dtype=spec.dtype.name)  # type: ignore[arg-type]
@@ -243,11 +243,11 @@ def make_grpo_step(
     can_move_the_list = spec.traits.purchase_head and (for_the_list or not config.decoder_only)
 
     def step(
-        state: TrainState, batch: Batch, items: ItemInputs, reference: Params
+        rates: Rates, state: TrainState, batch: Batch, items: ItemInputs, reference: Params
     ) -> tuple[TrainState, Metrics]:
         keys, offset = row_keys(state.step_key(), len(batch.target)), items.offset(state.step)
         old, frozen = with_offset(state.params, offset), with_offset(reference, offset)
-        fixed = {REWARD_VALUES}
+        optimiser, fixed = make_optimiser(rates, spec.traits), {REWARD_VALUES}
         if config.decoder_only:  # With the very same arrays, the encoder is run once for both.
             fixed = old.keys() - {*spec.network.decoder_weights, STEERING}
             frozen |= {name: old[name] for name in fixed & frozen.keys()}

@@ -62,8 +62,7 @@ def require_step_fits(
     memory = device_memory() or math.inf
     if peak is not None and peak <= memory:
         return
-    need = "more memory than a device has" if peak is None else _of(peak, memory)
-    name = type(config).__name__
+    need, name = _of(peak, memory), type(config).__name__
     require(fixed < memory, f"A step of {name} needs {need}. Use {SHARD}.")
     parts = config.microbatches * (math.ceil((peak - fixed) / (memory - fixed)) if peak else 2)
     remedies = {
@@ -76,5 +75,16 @@ def require_step_fits(
     )
 
 
-def _of(needed: float, memory: float) -> str:
+def require_ranking_fits(peak: int | None) -> None:
+    """Refuses a program of validation or the test whose `peak` is too much."""
+    memory = device_memory() or math.inf
+    if peak is None or peak > memory:
+        raise RecPilotError(
+            f"Ranking needs {_of(peak, memory)}. Use a lower PolicyConfig.history_length, {SHARD}."
+        )
+
+
+def _of(needed: float | None, memory: float) -> str:
+    if needed is None:
+        return "more memory than a device has"
     return f"{needed / 1e9:,.2f} GB on a device that has {memory / 1e9:,.2f} GB"

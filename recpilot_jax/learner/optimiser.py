@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float, Int, Key, UInt32
@@ -25,6 +26,7 @@ from recpilot_jax.learner.mesh import (
     summed,
     whole_gradient,
 )
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.policy.networks.traits import Traits
 from recpilot_jax.policy.sampled_softmax import Chances
 from recpilot_jax.policy.spec import Params
@@ -78,38 +80,27 @@ class TrainState(NamedTuple):
         return jax.random.fold_in(jax.random.wrap_key_data(self.key_data), self.step)
 
 
-def learning_rates(config: StageConfig, updates_per_step: int = 1) -> optax.Schedule:
-    updates = max(config.length, 1) * updates_per_step
-    warmup = int(config.warmup_share * updates)
-    return optax.warmup_cosine_decay_schedule(
-        config.learning_rate / (warmup + 1), config.learning_rate, warmup, updates
-    )
-
-
 def make_optimiser(
-    config: StageConfig,
-    traits: Traits | None = None,
-    updates_per_step: int = 1,
-    norm: Callable[[Params], Array] = gradient_norm,
+    rates: Rates, traits: Traits | None = None, norm: Callable[[Params], Array] = gradient_norm
 ) -> optax.GradientTransformation:
     """Builds AdamW with clipping, warm-up, cosine decay and its own epsilon for item embeddings."""
 
     def clipped(grads: Params, _: object) -> Params:
-        return optax.tree.scale(jnp.minimum(1, config.max_grad_norm / norm(grads)), grads)
+        return optax.tree.scale(jnp.minimum(1, rates.max_grad_norm / norm(grads)), grads)
 
     # Shrinking a gradient is the same to Adam as raising its epsilon, and needs no second state.
-    shrink = optax.scale(ADAM_EPSILON / config.table_epsilon)
+    shrink = optax.scale(ADAM_EPSILON / rates.table_epsilon)
     return optax.chain(
         optax.stateless(clipped),
         optax.masked(shrink, lambda params: {name: name == TABLE for name in params}),
-        optax.scale_by_adam(b2=config.adam_b2, eps=ADAM_EPSILON),
-        optax.stateless(functools.partial(_with_weight_decay, config, traits)),
-        optax.scale_by_learning_rate(learning_rates(config, updates_per_step)),
+        optax.scale_by_adam(b2=rates.adam_b2, eps=ADAM_EPSILON),
+        optax.stateless(functools.partial(_with_weight_decay, rates, traits)),
+        optax.scale_by_learning_rate(rates.at),
     )
 
 
 def _with_weight_decay(
-    config: StageConfig, traits: Traits | None, updates: Params, params: Params
+    rates: Rates, traits: Traits | None, updates: Params, params: Params
 ) -> Params:
     """Adds weight decay to Adam's updates.
 
@@ -119,31 +110,17 @@ def _with_weight_decay(
     columns = traits.direction if traits and traits.packed else None
 
     def of_rows(update: Array, rows: Array) -> Array:
-        rates = jnp.zeros(rows.shape[1]).at[columns].set(config.table_rate or 0)
-        return rates * (update + (config.table_decay or 0) * rows)
+        factors = jnp.zeros(rows.shape[1]).at[columns].set(rates.table_rate)
+        return factors * (update + rates.table_decay * rows)
 
     def of_others(update: Array, weights: Array) -> Array:
-        return update + config.weight_decay * weights
+        return update + rates.weight_decay * weights
 
     rows = (TABLE, ATTRIBUTES) if columns else ()
     return {
         name: jax.tree.map(of_rows if name in rows else of_others, updates[name], params[name])
         for name in params
     }
-
-
-def table_decay_so_far(config: StageConfig, step: Int[Array, "*U"] | int) -> Float[Array, "*U"]:
-    """Returns d such that weight decay has shrunk item embeddings by exp(-d) by the step `step`.
-
-    The offsets that remove a fold of users from the initial embeddings must shrink with them, or
-    they would leak that fold's targets.
-    """
-    warmup = int(config.warmup_share * config.length)
-    cosine, rising = max(config.length - warmup, 1), jnp.minimum(step, warmup)
-    angle = jnp.pi * (step - rising) / cosine
-    area = rising**2.0 / (2 * max(warmup, 1)) + cosine * (angle + jnp.sin(angle)) / (2 * jnp.pi)
-    rate = config.learning_rate * (config.table_rate or 0)
-    return rate * (config.table_decay or 0) * area
 
 
 def initial_state(
@@ -157,7 +134,7 @@ def initial_state(
     if by_row:
         count = len(params[TABLE]["embedding"])
         rows = {TABLE: {"square": jnp.zeros(count), "step": jnp.zeros(count, jnp.int32)}}
-    opt_state = make_optimiser(config).init(without_table(params) if by_row else params)
+    opt_state = make_optimiser(Rates.of(config)).init(without_table(params) if by_row else params)
     return TrainState(params, opt_state, jnp.int32(0), jax.random.key_data(key), rows)
 
 
@@ -213,23 +190,42 @@ def _in_turn(
     return jax.lax.fori_loop(0, several.used, advance, (state, rows))
 
 
-def compiled_step(step: Callable[..., Any], mesh: Mesh, config: StageConfig) -> Any:
-    """Jits `step(state, batch, items, *weights)`, written for one device, over the whole mesh.
+class CompiledStep(NamedTuple):
+    """A jitted step with its `Rates` bound. It takes the state, a batch and the `ItemInputs`."""
+
+    jitted: Any
+    rates: Float[np.ndarray, "settings"]
+
+    def __call__(self, *inputs: Any) -> tuple[TrainState, Metrics]:
+        return self.jitted(self.rates, *inputs)
+
+    def trace(self, *inputs: Any) -> jax.stages.Traced:
+        return self.jitted.trace(self.rates, *inputs)
+
+    def lower(self, *inputs: Any) -> jax.stages.Lowered:
+        return self.trace(*inputs).lower()
+
+
+def compiled_step(step: Callable[..., Any], mesh: Mesh, config: StageConfig) -> CompiledStep:
+    """Jits `step(rates, state, batch, items, *weights)`, written for one device, over the mesh.
 
     The state's buffers are donated. Given `SeveralBatches`, it takes a step on each, and returns
     the steps' metrics in rows.
     """
     of_items = ItemInputs(BY_ITEM, BY_ITEM, WHOLE)  # type: ignore[arg-type]
 
-    def whole_step(state: TrainState, batch: Any, items: ItemInputs, *weights: Params) -> Any:
-        function, of_batch = step, SPLIT
-        if isinstance(batch, SeveralBatches):
-            function = functools.partial(_in_turn, jax.jit(step))
-            of_batch = SeveralBatches(SPLIT, WHOLE)  # type: ignore[arg-type, assignment]
-        inputs = layout(state), of_batch, of_items, *layout(weights)
-        mapped = on_each_device(function, mesh, inputs, (layout(state), WHOLE))
-        return mapped(state, batch, items, *weights)
+    def whole_step(rates: Array, state: TrainState, batch: Any, *rest: Any) -> Any:
+        is_several = isinstance(batch, SeveralBatches)
 
-    return quick_jit(
-        whole_step, platform_of(mesh), is_brief=config.length <= BRIEF_STAGE, donate_argnums=0
-    )
+        def on_a_device(rates: Any, *inputs: Any) -> tuple[TrainState, Metrics]:
+            own = functools.partial(step, Rates._make(rates))
+            return _in_turn(jax.jit(own), *inputs) if is_several else own(*inputs)
+
+        of_batch = SeveralBatches(SPLIT, WHOLE) if is_several else SPLIT  # type: ignore[arg-type]
+        inputs = WHOLE, layout(state), of_batch, of_items, *layout(rest[1:])
+        mapped = on_each_device(on_a_device, mesh, inputs, (layout(state), WHOLE))
+        return mapped(rates, state, batch, *rest)
+
+    is_brief = config.length <= BRIEF_STAGE
+    jitted = quick_jit(whole_step, platform_of(mesh), is_brief=is_brief, donate_argnums=1)
+    return CompiledStep(jitted, np.array(Rates.of(config), np.float32))

@@ -16,16 +16,17 @@ from recpilot_jax.learner.flops import supervised_flops
 from recpilot_jax.learner.means import Means, in_microbatches, shares
 from recpilot_jax.learner.mesh import TABLE, gradient_norm, row_keys, summed, whole_gradient
 from recpilot_jax.learner.optimiser import (
+    CompiledStep,
     ItemInputs,
     Metrics,
     TrainState,
     compiled_step,
     descend,
     make_optimiser,
-    table_decay_so_far,
     with_offset,
     without_table,
 )
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.touched_rows import SparseTable, TouchedRows
 from recpilot_jax.policy.batch import Batch, PackedBatch
 from recpilot_jax.policy.layers import Dropout
@@ -61,7 +62,12 @@ def supervised_loss(
 
 
 def _dense_step(
-    spec: PolicySpec, config: SupervisedConfig, state: TrainState, batch: Batch, items: ItemInputs
+    spec: PolicySpec,
+    config: SupervisedConfig,
+    rates: Rates,
+    state: TrainState,
+    batch: Batch,
+    items: ItemInputs,
 ) -> tuple[TrainState, Metrics]:
     """Takes a supervised AdamW step on every weight, on a batch that is not packed."""
     keys = row_keys(state.step_key(), len(batch.target))
@@ -72,13 +78,14 @@ def _dense_step(
         flops = supervised_flops(spec, batch, spec.tokens.num_items)
         return value, terms | {"tokens": jnp.count_nonzero(batch.target), "flops": flops}
 
-    state, metrics = descend(state, loss, make_optimiser(config))
+    state, metrics = descend(state, loss, make_optimiser(rates))
     return state._replace(step=state.step + 1), metrics
 
 
 def _packed_step(
     spec: PolicySpec,
     config: SupervisedConfig,
+    rates: Rates,
     state: TrainState,
     batch: PackedBatch,
     items: ItemInputs,
@@ -88,12 +95,12 @@ def _packed_step(
     keys, tokens = row_keys(for_rows, len(batch.target)), jnp.asarray(batch.history.tokens)
     negatives = Negatives.draw(for_negatives, spec.tokens, config.negatives, items.chances)
     touched = TouchedRows.of(spec, state.params, tokens, negatives.tokens)
-    table, others = SparseTable(config, spec.traits), without_table(state.params)
+    table, others = SparseTable(rates, spec.traits), without_table(state.params)
     own_rows = table.current_rows(state, touched)
 
     def loss(others: Params, rows: Float[Array, "U E"]) -> tuple[Array, Metrics]:
         if (offset := items.offset(state.step, touched.places)) is not None:
-            rows += table.shrunk(summed(offset, (ITEMS,)), table_decay_so_far(config, state.step))
+            rows += table.shrunk(summed(offset, (ITEMS,)), rates.table_decay_so_far(state.step))
         if items.bags is not None:
             rows += table.attribute_rows(others, touched.read(items.bags))
         bind = functools.partial(spec.bind, others | {TABLE: {"embedding": rows}}, touched.row_of)
@@ -105,17 +112,15 @@ def _packed_step(
     of_others, (of_rows, metrics) = whole_gradient(of_others), summed((of_rows, metrics))
     with jax.named_scope("optimiser"):
         norm = jnp.hypot(gradient_norm(of_others), optax.tree.norm(of_rows))
-        optimiser = make_optimiser(config, spec.traits, norm=lambda _: norm)
+        optimiser = make_optimiser(rates, spec.traits, norm=lambda _: norm)
         updates, opt_state = optimiser.update(of_others, state.opt_state, others)
-        of_rows *= jnp.minimum(1, config.max_grad_norm / norm)
+        of_rows *= jnp.minimum(1, rates.max_grad_norm / norm)
         embeddings, records = table.updated(state, touched, own_rows, of_rows)
     params = optax.apply_updates(others, updates) | {TABLE: {"embedding": embeddings}}
     state = TrainState(params, opt_state, state.step + 1, state.key_data, records)
     return state, metrics | {"grad_norm": norm}
 
 
-def make_supervised_step(
-    spec: PolicySpec, config: SupervisedConfig, mesh: Mesh
-) -> Callable[[TrainState, Any, ItemInputs], tuple[TrainState, Metrics]]:
+def make_supervised_step(spec: PolicySpec, config: SupervisedConfig, mesh: Mesh) -> CompiledStep:
     step = _packed_step if spec.traits.packed else _dense_step
     return compiled_step(functools.partial(step, spec, config), mesh, config)

@@ -6,7 +6,7 @@ read. So a step's cost does not grow with the catalogue.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,17 +17,18 @@ from jaxtyping import Array, Float, Int
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.kernels.rows import search
 from recpilot_jax.kernels.shards import ITEMS
-from recpilot_jax.learner.config import StageConfig
 from recpilot_jax.learner.mesh import (
     ATTRIBUTES,
     AXES,
     BY_ITEM,
     TABLE,
+    WHOLE,
     layout,
     on_each_device,
     summed,
 )
-from recpilot_jax.learner.optimiser import TrainState, learning_rates, table_decay_so_far
+from recpilot_jax.learner.optimiser import TrainState
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.policy.networks.traits import Traits
 from recpilot_jax.policy.spec import Params, PolicySpec
 
@@ -67,7 +68,7 @@ class TouchedRows(NamedTuple):
 class SparseTable(NamedTuple):
     """The item table's sparse optimiser: row-wise RMSProp, with weight decay applied lazily."""
 
-    config: StageConfig
+    rates: Rates
     traits: Traits
 
     def shrunk(self, rows: Float[Array, "U E"], decay: Float[Array, "*U"]) -> Float[Array, "U E"]:
@@ -94,13 +95,13 @@ class SparseTable(NamedTuple):
         The update has no momentum, which would go on moving embeddings that a step does not read.
         """
         assert state.rows is not None
-        config, records = self.config, state.rows[TABLE]
-        b2, gradient = config.adam_b2, gradient * self._is_trained(rows)
+        rates, records = self.rates, state.rows[TABLE]
+        b2, gradient = rates.adam_b2, gradient * self._is_trained(rows)
         waited = 1 + state.step - touched.read(records["step"])
         square = touched.read(records["square"]) * b2 ** waited.astype(jnp.float32)
         square += (1 - b2) * jnp.square(gradient[:, self.traits.direction]).mean(-1)
-        scale = jnp.sqrt(square / (1 - b2 ** (state.step + 1.0))) + config.table_epsilon
-        rate = learning_rates(config)(state.step) * (config.table_rate or 0)
+        scale = jnp.sqrt(square / (1 - b2 ** (state.step + 1.0))) + rates.table_epsilon
+        rate = rates.at(state.step) * rates.table_rate
         decay = self._decay(state.step, state.step + 1)
         moved = self.shrunk(rows, decay) - rate * gradient / scale[:, None]
         # Writing each array from what was read of it lets XLA update it in place.
@@ -128,19 +129,23 @@ class SparseTable(NamedTuple):
         return params | {TABLE: {"embedding": table}}
 
     def _decay(self, since: Array, until: Array) -> Array:
-        return table_decay_so_far(self.config, until) - table_decay_so_far(self.config, since)
+        return self.rates.table_decay_so_far(until) - self.rates.table_decay_so_far(since)
 
     def _is_trained(self, rows: Float[Array, "*shape E"]) -> Float[Array, "E"]:
         return jnp.zeros(rows.shape[-1]).at[self.traits.direction].set(1)
 
 
+@functools.cache
 def make_current_weights(
-    table: SparseTable, mesh: Mesh
-) -> Callable[[TrainState, Float[Array, "V 2K"] | None], Params]:
+    traits: Traits, mesh: Mesh
+) -> Callable[[Rates, TrainState, Float[Array, "V 2K"] | None], Params]:
     """Jits a function that applies the item table's lazy updates, to validate or keep weights."""
 
-    def mapped(state: TrainState, bags: Float[Array, "V 2K"] | None) -> Params:
-        inputs = layout(state), BY_ITEM
-        return on_each_device(table.up_to_date, mesh, inputs, layout(state.params))(state, bags)
+    def up_to_date(rates: Rates, *inputs: Any) -> Params:
+        return SparseTable(rates, traits).up_to_date(*inputs)
+
+    def mapped(rates: Rates, state: TrainState, bags: Float[Array, "V 2K"] | None) -> Params:
+        inputs = WHOLE, layout(state), BY_ITEM
+        return on_each_device(up_to_date, mesh, inputs, layout(state.params))(rates, state, bags)
 
     return quick_jit(mapped, is_brief=True)

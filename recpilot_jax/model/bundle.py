@@ -29,7 +29,7 @@ from recpilot_jax.storage.files import (
     whole,
     write_json,
 )
-from recpilot_jax.storage.paths import Location
+from recpilot_jax.storage.paths import Location, locate
 
 if TYPE_CHECKING:
     from recpilot_jax.policy.networks.base import Network
@@ -73,8 +73,8 @@ class Model(NamedTuple):
 class Bundle:
     """An exported model, read from its folder into memory, with its weights on the device."""
 
-    def __init__(self, folder: Location) -> None:
-        with whole(folder) as source:
+    def __init__(self, folder: str | Location) -> None:
+        with whole(folder := locate(folder)) as source:
             model = _read_model(source)
             stored = (source / name for name in (*ARTEFACTS.values(), HEAD))
             self.artefacts = {path.name: path.read_bytes() for path in stored if path.exists()}

@@ -13,7 +13,7 @@ from recpilot_jax.model.reasons import Reasons
 from recpilot_jax.model.records import RecordBuilder
 from recpilot_jax.model.related import RelatedItems
 from recpilot_jax.model.runner import Runner
-from recpilot_jax.storage.paths import Location, locate
+from recpilot_jax.storage.paths import Location
 
 
 class Predictor:
@@ -24,9 +24,12 @@ class Predictor:
     """
 
     def __init__(
-        self, folder: str | Location, batch_sizes: Sequence[int] = (), network: type | None = None
+        self,
+        folder: str | Location,
+        batch_sizes: Sequence[int] | None = (),
+        network: type | None = None,
     ) -> None:
-        self.bundle = bundle = Bundle(locate(folder) if isinstance(folder, str) else folder)
+        self.bundle = bundle = Bundle(folder)
         self.card = card = bundle.card
         self.index = index = ItemIndex(bundle.item_ids, card.format, bundle.stock.aliases)
         self.related = RelatedItems(bundle, index)

@@ -23,6 +23,7 @@ from recpilot_jax.kernels.top_k import Ranks, is_listed, likeliest
 from recpilot_jax.model.bundle import ARTEFACTS, CARD, HEAD, Bundle
 from recpilot_jax.model.card import PATHS
 from recpilot_jax.model.ranking import RARE_SCORE
+from recpilot_jax.policy.config import PolicyConfig
 from recpilot_jax.policy.networks.traits import BUILT_IN
 from recpilot_jax.policy.tokens import PAD
 
@@ -155,9 +156,10 @@ def _platform() -> str:
     return jax.default_backend()
 
 
-def batch_sizes() -> list[int]:
+def batch_sizes(policy: PolicyConfig) -> list[int]:
     """Returns the batch sizes at which to compile inference programs on this kind of device."""
-    return [*ARTEFACTS, *[ACCELERATOR_BATCH] * (_platform() != "cpu")]
+    has_room = _platform() != "cpu" and policy.fits_a_batch(ACCELERATOR_BATCH)
+    return [*ARTEFACTS, *[ACCELERATOR_BATCH] * has_room]
 
 
 def _backend(head: Head) -> Ranks:

@@ -35,7 +35,6 @@ from recpilot_jax.model.offline_test import OfflineScores, evaluate_offline, rea
 from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.model.release_gate import MAX_LOSS, side_by_side
 from recpilot_jax.model.tables import id_types, lists_table, table_library, vectors_table
-from recpilot_jax.storage.paths import locate
 
 if TYPE_CHECKING:
     import pandas  # type: ignore[import-untyped]
@@ -55,7 +54,7 @@ class Recommender:
         network: type | None = None,
         **options: Unpack[ReadKeywords],
     ) -> None:
-        self._predictor = Predictor(locate(folder), network=network)
+        self._predictor = Predictor(folder, network=network)
         require(items is not None or not options, f"{', '.join(options)} needs items.")
         require("format" not in options, "The option format: a model reads by its own format.")
         if items is not None:

@@ -48,11 +48,13 @@ class Runner:
     """Runs an exported model's compiled programs on users' histories, in batches of `sizes`."""
 
     def __init__(
-        self, bundle: Bundle, sizes: Sequence[int] = (), network: type | None = None
+        self, bundle: Bundle, sizes: Sequence[int] | None = (), network: type | None = None
     ) -> None:
+        """No `sizes` means those for offline inference, and None all that suit the device."""
         self._card, self._items = bundle.card, len(bundle.item_ids)
         self._programs = Programs(bundle, network)
-        self.sizes = sorted(sizes or {1, BATCH, max(batch_sizes())})
+        suited = batch_sizes(bundle.card.policy)
+        self.sizes = suited if sizes is None else sorted(sizes or {1, BATCH, max(suited)})
         self.has_head = bundle.card.candidates.scoring == "intent"
         """Whether the model scores items directly with a purchase head, and not by sampling."""
         self.compiled: frozenset[ProgramPlan] = frozenset()

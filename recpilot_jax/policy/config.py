@@ -12,6 +12,9 @@ from recpilot_jax.kernels.top_p import MIN_TOP_P
 from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.networks.traits import BUILT_IN, Traits
 
+MOST_STATES = 2**27
+"""A batch for ranking holds at most this many values of the encoder's state, which need 16 GB."""
+
 
 @dataclasses.dataclass(frozen=True)
 class PolicyConfig:
@@ -82,6 +85,10 @@ class PolicyConfig:
     @property
     def table_width(self) -> int:
         return self.item_width or self.width
+
+    def fits_a_batch(self, users: int) -> bool:
+        """Says whether an accelerator has room to rank this many full histories at once."""
+        return users * self.history_length * self.width <= MOST_STATES
 
     @property
     def arithmetic(self) -> jnp.dtype:

@@ -87,7 +87,9 @@ class Plan:
     def ranking(self, config: CandidateConfig) -> Program:
         sampled, direct = ranking_programs(self.spec, config, self.mesh, 0)
         largest = sampled if self.spec.traits.decoder else direct
-        traced = largest.trace(self._params, self._history(rows_in_a_call(self.mesh)))
+        traced = largest.trace(
+            self._params, self._history(rows_in_a_call(self.mesh, self.spec.config))
+        )
         # Also on the device: Adam's two moments, both stages' best weights, offsets and counts.
         return Program(traced, bytes_on_a_device([[self._params] * 4, self._offsets, self._counts]))
 

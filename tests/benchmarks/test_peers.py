@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from implementations import kernels_jax, plain_default, plain_jax
 from workloads import (
     DEFAULT_GRPO,
     DEFAULT_NETWORK,
     DEFAULT_SUPERVISED,
     INFERENCE,
+    LARGE_NETWORK,
     PAPER_NETWORK,
     PAPER_SUPERVISED,
     Workload,
@@ -25,6 +27,8 @@ from recpilot_jax.kernels.top_p import top_p_formula
 from recpilot_jax.learner.grpo import grpo_loss, roll_out
 from recpilot_jax.learner.mesh import WHOLE, make_mesh, on_each_device
 from recpilot_jax.learner.supervised import supervised_loss
+from recpilot_jax.policy.layers import Dropout
+from recpilot_jax.policy.networks.causal import full_encoder
 from recpilot_jax.policy.tokens import FIRST_ACTION
 from recpilot_jax.run.config import changes
 from recpilot_jax.run.setup.gin_config import GinSettings
@@ -234,3 +238,19 @@ from implementations import kernels_jax, ours, plain_default, plain_jax
 print({"gin", "grain", "duckdb", "pydantic"} & set(sys.modules))"""
     folder = Path(plain_jax.__file__).parents[1]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=folder) == b"set()\n"
+
+
+def test_the_large_peers_layer_is_ours():
+    torch = pytest.importorskip("torch")
+    from implementations import torch_large
+
+    assert GinSettings(["models/large.gin"]).config().policy == LARGE_NETWORK
+    config = dataclasses.replace(LARGE_NETWORK, width=32, mlp_width=48, heads=2, head_width=24)
+    ours = full_encoder.Layer(Workload(12, 1, 1, config).spec, nnx.Rngs(0))
+    theirs = torch_large.Layer(config).eval()
+    for name in ("attention_in", "attention_out", "mlp_in", "mlp_out"):
+        kernel = np.array(getattr(ours, name).sharded_kernel[...])
+        getattr(theirs, name).weight.data = torch.from_numpy(kernel.T)
+    x = np.random.default_rng(0).normal(size=(1, 20, 32)).astype(np.float32)
+    expected = jax.jit(lambda x: ours(x, jnp.arange(20)[None], Dropout()))(x)
+    np.testing.assert_allclose(theirs(torch.from_numpy(x)).detach(), expected, atol=1e-3)

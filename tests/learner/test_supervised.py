@@ -2,12 +2,14 @@ import dataclasses
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 from recpilot_jax.data.packing import PackedLoader
 from recpilot_jax.learner.config import SupervisedConfig
 from recpilot_jax.learner.mesh import TABLE, make_mesh, on_host, on_mesh, split_rows
 from recpilot_jax.learner.optimiser import ItemInputs, initial_state
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.policy.batch import PackedShape
 from recpilot_jax.policy.sampled_softmax import chances
@@ -65,3 +67,19 @@ def test_a_session_with_no_purchase_teaches_only_its_items():
     allowed = grammar.in_training(np.array([CLICK, 9, 10, 11, CART, 9, 10, 0]))
     assert allowed.is_choice().tolist() == [False, True, True, True, False, True, True, False]
     assert not allowed.specials[allowed.items].any()
+
+
+def test_stages_that_differ_only_in_their_rates_are_the_same_program():
+    (spec, params), mesh = tiny_policy(network="paper"), make_mesh(jax.devices()[:1])
+    state = on_mesh(initial_state(params, CONFIG, jax.random.key(0)), mesh)
+    inputs = state, split_rows(random_batch(spec, 2), mesh), ItemInputs()
+    other = dataclasses.replace(CONFIG, steps=500, learning_rate=0.3, weight_decay=0, adam_b2=0.5)
+    first, second = (make_supervised_step(spec, x, mesh).lower(*inputs) for x in (CONFIG, other))
+    assert first.as_text() == second.as_text()
+
+
+@pytest.mark.parametrize(("steps", "warmup"), [(200, 10), (7, 0)])
+def test_the_learning_rate_is_optaxs_warmup_and_cosine(steps, warmup):
+    theirs = optax.warmup_cosine_decay_schedule(0.1 / (warmup + 1), 0.1, warmup, steps)
+    ours, updates = Rates.of(SupervisedConfig(steps, learning_rate=0.1)), np.arange(steps + 3)
+    np.testing.assert_allclose(ours.at(updates), theirs(updates), atol=1e-7)

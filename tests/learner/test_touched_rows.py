@@ -17,7 +17,8 @@ from recpilot_jax.learner.mesh import (
     on_host,
     on_mesh,
 )
-from recpilot_jax.learner.optimiser import initial_state, learning_rates
+from recpilot_jax.learner.optimiser import initial_state
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.touched_rows import SparseTable, TouchedRows, make_current_weights
 from tests.fixtures import FIRST_ITEM, tiny_policy
 
@@ -34,7 +35,7 @@ def test_rows_that_catch_up_end_as_if_every_step_had_updated_them(devices, shard
     random, table = np.random.default_rng(0), params[TABLE]["embedding"].copy()
     state = on_mesh(initial_state(params, CONFIG, jax.random.key(0), by_row=True), mesh)
 
-    sparse = SparseTable(CONFIG, spec.traits)
+    sparse = SparseTable(Rates.of(CONFIG), spec.traits)
 
     def step(state, tokens, gradient):
         touched = TouchedRows.of(spec, state.params, tokens, np.zeros(0, np.int32))
@@ -45,7 +46,7 @@ def test_rows_that_catch_up_end_as_if_every_step_had_updated_them(devices, shard
 
     step = jax.jit(on_each_device(step, mesh, (layout(state), SPLIT, WHOLE), layout(state)))
     square = np.zeros((len(table), 1))
-    for number, rate in enumerate(5 * np.asarray(learning_rates(CONFIG)(np.arange(200)))):
+    for number, rate in enumerate(5 * np.asarray(Rates.of(CONFIG).at(np.arange(200)))):
         tokens, gradient = random.integers(FIRST_ITEM, 312, (4, 9)), np.zeros_like(table)
         known = tokens[tokens < len(table)]  # The others are rare items.
         gradient[known] = random.normal(size=(len(known), table.shape[1]))
@@ -54,9 +55,9 @@ def test_rows_that_catch_up_end_as_if_every_step_had_updated_them(devices, shard
         scale = np.sqrt(square / (1 - 0.9 ** (number + 1))) + CONFIG.table_epsilon
         table[:, :-3] -= rate * (gradient[:, :-3] / scale + 0.6 * table[:, :-3])
 
-    found = on_host(make_current_weights(sparse, mesh)(state, None), spec.shards, mesh)[TABLE][
-        "embedding"
-    ]
+    found = on_host(
+        make_current_weights(spec.traits, mesh)(sparse.rates, state, None), spec.shards, mesh
+    )[TABLE]["embedding"]
     np.testing.assert_allclose(found, table, atol=0.01)
     assert (found[:, -3:] == params[TABLE]["embedding"][:, -3:]).all()
     assert np.abs(found - params[TABLE]["embedding"])[FIRST_ITEM:].mean() > 0.1

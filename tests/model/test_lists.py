@@ -7,6 +7,7 @@ import pytest
 import recpilot_jax
 from recpilot_jax import infer
 from recpilot_jax.model import log_lists, programs, user_histories
+from recpilot_jax.policy.config import PolicyConfig
 from tests.fixtures import refusal
 
 IDS = {"user": str, "item": str}
@@ -83,7 +84,8 @@ def test_an_accelerator_builds_programs_in_bfloat16(finished_run, model, histori
     history = next(iter(histories.values()))
     exact = {c["item"]: c["score"] for c in model.recommend(history, k=30)["candidates"]}
     monkeypatch.setattr(programs, "_platform", lambda: "gpu")
-    assert programs.batch_sizes() == [1, 4, 16, 128]
+    assert programs.batch_sizes(PolicyConfig()) == [1, 4, 16, 128]
+    assert programs.batch_sizes(PolicyConfig(width=1024, history_length=4096)) == [1, 4, 16]
     loaded = recpilot_jax.load(finished_run / "export")
     for lists_only in (False, True):
         found = loaded.recommend(history, k=3, lists_only=lists_only)["candidates"]

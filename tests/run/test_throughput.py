@@ -75,6 +75,17 @@ def test_a_batch_that_does_not_fit_is_refused_with_microbatches_that_do(
     assert "SupervisedConfig.microbatches = 3" in message and not read_metrics(tmp_path / "run")
 
 
+def test_ranking_that_does_not_fit_is_refused_before_training(
+    tiny_flags, stand_in_network, tmp_path, monkeypatch
+):
+    def peak(lowered):
+        return 1 if "whole_step" in lowered.as_text()[:100] else 10**12
+
+    monkeypatch.setattr("recpilot_jax.run.training.compiling.peak_bytes", peak)
+    message = refusal(train, *tiny_flags, f"--run_dir={tmp_path}")
+    assert "Ranking needs 1,000.00 GB" in message and not read_metrics(tmp_path)
+
+
 @pytest.mark.slow
 def test_a_network_with_full_attention_trains_on_shards_and_its_export_answers(
     tiny_flags, histories, tmp_path

@@ -34,13 +34,15 @@ from recpilot_jax.learner.mesh import (
 from recpilot_jax.model.filters import ResolvedFilters, barred_bits
 from recpilot_jax.policy.batch import AnyHistory, OrderedHistory
 from recpilot_jax.policy.candidates import by_purchase_head, explore, list_head, shortlists
-from recpilot_jax.policy.config import CandidateConfig
+from recpilot_jax.policy.config import CandidateConfig, PolicyConfig
+from recpilot_jax.policy.counted_logits import SHORTLIST_OWN
 from recpilot_jax.policy.spec import Params, PolicySpec
 
 ROWS_FOR_A_TABLE, ROWS_ON_AN_ACCELERATOR = WORD, 8 * WORD
 """The users in a ranking batch, for each copy of the item table. Each device gets at least one."""
-SHORT_HISTORY, LEAST_SHORT_HISTORIES = 32, 2000
-"""With 2,000 histories of under 32 events, ranking is worth compiling again at that length."""
+PADDED_LENGTHS = 32, 64, 128, 256, 512, 1024, 2048
+LEAST_SAVING = 8 * 10**9
+"""Compiling for shorter histories pays if it saves this many events times layers times width^2."""
 
 Outputs = dict[str, np.ndarray]
 
@@ -103,8 +105,9 @@ def _cut_short(found: dict[str, Array], barred: Bits, first_item: int) -> dict[s
     return cut
 
 
-def rows_in_a_call(mesh: Mesh) -> int:
-    rows = ROWS_FOR_A_TABLE if platform_of(mesh) == "cpu" else ROWS_ON_AN_ACCELERATOR
+def rows_in_a_call(mesh: Mesh, policy: PolicyConfig) -> int:
+    has_room = platform_of(mesh) != "cpu" and policy.fits_a_batch(ROWS_ON_AN_ACCELERATOR)
+    rows = ROWS_ON_AN_ACCELERATOR if has_room else ROWS_FOR_A_TABLE
     return max(rows // mesh.shape[ITEMS], 1) * mesh.size
 
 
@@ -126,7 +129,7 @@ class PolicyRanker:
         Without `every_scoring`, only `config.scoring` ranks, to save passes over the item table.
         """
         self._sampled, self._direct = ranking_programs(spec, config, mesh, seed, every_scoring)
-        self._examples, self._share = examples, Share(mesh, rows_in_a_call(mesh))
+        self._examples, self._share = examples, Share(mesh, rows_in_a_call(mesh, spec.config))
         self._scoring, self._first_item = config.scoring, spec.tokens.first_item
         self._spec, self._mesh, self._seen_in = spec, mesh, seen_in
         self._shortlists = shortlist_program(spec, mesh)
@@ -152,17 +155,7 @@ class PolicyRanker:
     def rank(self, params: Params, sessions: Rows) -> Ranked:
         if self._scoring != "intent":
             return self.explore(params, sessions)[f"{self._scoring}/items"] - self._first_item
-        is_short = self._examples.steps(sessions) < SHORT_HISTORY
-        if is_short.sum() < LEAST_SHORT_HISTORIES or not self._spec.traits.packed:
-            is_short[:] = False
-        rankers = self.reading(self._examples.cut_to(SHORT_HISTORY)), self
-        lists = [
-            ranker._in_batches(self._direct, params, sessions[own])["intent/items"]
-            for ranker, own in zip(rankers, (is_short, ~is_short), strict=True)
-            if own.any()
-        ]
-        order = np.argsort(~is_short, kind="stable")
-        return np.concatenate(lists)[np.argsort(order)] - self._first_item
+        return self._by_length(self._direct, params, sessions)["intent/items"] - self._first_item
 
     def shortlists(self, params: Params, dataset: Dataset, sessions: Rows) -> Shortlists:
         """Returns the best new and own items before each of a dataset's sessions, with features."""
@@ -170,7 +163,7 @@ class PolicyRanker:
             Examples(dataset, self._spec.config, sessions).as_long_as(self._examples)
         )
         ranker._seen_in = None
-        return Shortlists(**ranker._in_batches(self._shortlists, params, sessions))
+        return Shortlists(**ranker._by_length(self._shortlists, params, sessions, SHORTLIST_OWN))
 
     def lowered(self, program: Literal["explore", "rank"], sessions: Rows) -> jax.stages.Lowered:
         """Traces the jitted function behind `explore` or `rank`, to compile it ahead."""
@@ -178,6 +171,27 @@ class PolicyRanker:
         inputs = self._inputs(np.resize(sessions, self._share.padded_size)[self._share.rows])
         params = placed_shapes(self._spec.shapes(), self._mesh) | self.counts
         return jitted.lower(params, *inputs)
+
+    def _by_length(
+        self, function: Callable[..., dict], params: Params, sessions: Rows, least: int = 0
+    ) -> Outputs:
+        """Runs histories in groups of similar length, each padded to at least `least` events."""
+        config, steps = self._spec.config, self._examples.steps(sessions)
+        cost = config.encoder_layers * config.width**2 * config.traits.packed
+        lengths = np.full(len(sessions), longest := self._examples.length)
+        while cuts := [x for x in PADDED_LENGTHS if least <= x < longest]:
+            saving, longest = max((int((steps < x).sum()) * (longest - x), x) for x in cuts)
+            if saving * cost < LEAST_SAVING:
+                break
+            lengths[steps < longest] = longest
+        parts = [
+            self.reading(self._examples.cut_to(x))._in_batches(
+                function, params, sessions[lengths == x]
+            )
+            for x in np.unique(lengths).tolist()
+        ]
+        order = np.argsort(np.argsort(lengths, kind="stable"))
+        return jax.tree.map(lambda *rows: np.concatenate(rows)[order], *parts)
 
     def _in_batches(self, function: Callable[..., dict], params: Params, sessions: Rows) -> Outputs:
         share, size = self._share, self._share.padded_size

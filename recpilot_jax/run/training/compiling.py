@@ -1,4 +1,4 @@
-"""Compiles a run's programs side by side before it trains, and refuses a step that does not fit."""
+"""Compiles a run's programs side by side before it trains, and refuses any that does not fit."""
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,13 @@ from typing import Any
 
 import jax
 
-from recpilot_jax.learner.memory import bytes_on_a_device, peak_bytes, require_step_fits
+from recpilot_jax.learner.memory import (
+    WEIGHT_COPIES,
+    bytes_on_a_device,
+    peak_bytes,
+    require_ranking_fits,
+    require_step_fits,
+)
 from recpilot_jax.learner.mesh import placed_shapes
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.setup.initial_weights import InitialWeights
@@ -27,11 +33,12 @@ def compile_ahead(
         for stage, step in steps.items():
             inputs = *input_shapes(run, stage, start), *[weights] * (stage == "grpo")
             peaks[stage] = inputs, pool.submit(peak_bytes, step.lower(*inputs))
-        for compiling in [pool.submit(peak_bytes, lowered) for lowered in others]:
-            compiling.result()
+        of_others = [pool.submit(peak_bytes, lowered) for lowered in others]
     kept = bytes_on_a_device([weights, idle])  # A stage keeps a copy of its best weights.
     for stage, ((state, batch, *rest), compiled) in peaks.items():
         peak, rows = compiled.result(), len(jax.tree.leaves(batch)[0]) // run.mesh.size
         fixed = kept + bytes_on_a_device([state, rest, weights])
         config = run.config
         require_step_fits(config.policy, config.stage(stage), rows, peak and peak + kept, fixed)
+    for peak in (compiled.result() for compiled in of_others):
+        require_ranking_fits(peak and peak + bytes_on_a_device([weights] * WEIGHT_COPIES))

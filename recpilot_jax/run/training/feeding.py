@@ -21,9 +21,9 @@ from recpilot_jax.learner.optimiser import (
     SeveralBatches,
     TrainState,
     initial_state,
-    table_decay_so_far,
 )
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.model import bundle
 from recpilot_jax.policy.item_rows import DIRECTION, POPULARITY
 from recpilot_jax.policy.sampled_softmax import chances
@@ -62,13 +62,13 @@ def input_shapes(run: Run, stage: str, start: InitialWeights) -> tuple[TrainStat
     weights = run.spec.shapes() | _steering(run, stage)
     state = jax.eval_shape(functools.partial(_first_state, run, stage), weights)
     items = _item_inputs(run, stage, start, placed_shapes)
-    return placed_shapes(state, run.mesh), StageFeed(run, stage, 0, items).take(1), items
+    return placed_shapes(state, run.mesh), StageFeed(run, stage, 0, items, False).take(1), items
 
 
 def stage_feed(run: Run, stage: str, progress: Progress, start: InitialWeights) -> "StageFeed":
     """Returns a stage's remaining inputs. `start` is too large to copy, and is scaled in place."""
     if stage == "grpo":
-        decay = table_decay_so_far(run.config.sl, progress.best["sl"]["step"])
+        decay = Rates.of(run.config.sl).table_decay_so_far(progress.best["sl"]["step"])
         start.offsets[..., DIRECTION] *= math.exp(-decay)
     return StageFeed(run, stage, progress.steps[stage], _item_inputs(run, stage, start, on_mesh))
 
@@ -101,14 +101,17 @@ def loader_for(run: Run, stage: str) -> Loader:
 class StageFeed:
     """A training stage's batches after its first `done`, which a thread builds ahead."""
 
-    def __init__(self, run: Run, stage: str, done: int, items: ItemInputs) -> None:
+    def __init__(
+        self, run: Run, stage: str, done: int, items: ItemInputs, prefetches: bool = True
+    ) -> None:
         config, self.items = run.config, items
         usual = 1 if platform_of(run.mesh) == "cpu" else STEPS_ON_AN_ACCELERATOR
         self.at_once = config.steps_per_dispatch or usual
         loader = loader_for(run, stage)
         self._share = Share(run.mesh, loader.rows, config.stage(stage).microbatches)
         folds = 1 if items.offsets is None else items.offsets.shape[1]
-        self._batches = ahead(loader.batches(done, folds, self._share.rows), 2 * self.at_once)
+        batches = loader.batches(done, folds, self._share.rows)
+        self._batches = ahead(batches, 2 * self.at_once) if prefetches else batches
 
     def take(self, count: int) -> Any:
         """Returns the next `count` batches on the mesh, as the input of one dispatch."""

@@ -17,10 +17,11 @@ from recpilot_jax.learner.cpu import keeping_freed_memory, release_freed_memory
 from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.loop import Meter, TrainStep, run_steps
 from recpilot_jax.learner.mesh import on_mesh
-from recpilot_jax.learner.optimiser import Metrics, TrainState
+from recpilot_jax.learner.optimiser import CompiledStep, Metrics, TrainState
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.supervised import make_supervised_step
-from recpilot_jax.learner.touched_rows import SparseTable, make_current_weights
+from recpilot_jax.learner.touched_rows import make_current_weights
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.setup.initial_weights import InitialWeights
@@ -62,7 +63,6 @@ class Trainer:
         evaluator.rescore(self.progress, self.best)
         self._saved = self.progress.stage, self.progress.steps[self.progress.stage]
         self._notice = StopNotice()
-        self._current = make_current_weights(SparseTable(run.config.sl, run.spec.traits), run.mesh)
 
     def train(self) -> bool:
         """Trains the remaining steps. On SIGTERM it saves and returns False. All hosts call it."""
@@ -160,7 +160,8 @@ class Trainer:
         """Validates the weights, and keeps them if they are the best so far of `stage`."""
         params = state.params
         if self._run.config.is_packed(stage):
-            params = self._current(state, feed.items.bags)
+            current = make_current_weights(self._run.spec.traits, self._run.mesh)
+            params = current(Rates.of(self._run.config.sl), state, feed.items.bags)
         keeps_last, of_sl = why_last(self._run.config, stage), self.progress.best.get("sl", {})
         if stage == "grpo" and self._run.config.grpo_keeps_the_list:
             scores = {} if of_sl["ndcg@10"] is None else {"ndcg@10": of_sl["ndcg@10"]}
@@ -187,13 +188,15 @@ class Trainer:
             state = first_state(run, stage, params)
         return state, stage_feed(run, stage, self.progress, start)
 
-    def _jitted(self, stage: str) -> Any:
+    def _jitted(self, stage: str) -> CompiledStep:
         run = self._run
         if stage == "sl":
             return make_supervised_step(run.spec, run.config.sl, run.mesh)
         return make_grpo_step(run.spec, run.config.grpo, run.mesh, run.own_rewards)
 
-    def _step(self, stage: str, jitted: Any) -> contextlib.AbstractContextManager[TrainStep]:
+    def _step(
+        self, stage: str, jitted: CompiledStep
+    ) -> contextlib.AbstractContextManager[TrainStep]:
         reference = [self.best["sl"]] if stage == "grpo" else []
 
         def step(*inputs: Any) -> tuple[TrainState, Metrics]:

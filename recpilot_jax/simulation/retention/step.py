@@ -20,6 +20,7 @@ from recpilot_jax.kernels.log_probs import log_normaliser
 from recpilot_jax.learner import objective
 from recpilot_jax.learner.config import GrpoConfig
 from recpilot_jax.learner.optimiser import make_optimiser
+from recpilot_jax.learner.rates import Rates
 from recpilot_jax.policy.batch import OrderedHistory
 from recpilot_jax.policy.candidates import by_purchase_head, list_head
 from recpilot_jax.policy.spec import Params, PolicySpec
@@ -58,7 +59,7 @@ class VisitGrpo:
 
     @functools.cached_property
     def optimiser(self) -> optax.GradientTransformation:
-        return make_optimiser(self.config, norm=optax.tree.norm)
+        return make_optimiser(Rates.of(self.config), norm=optax.tree.norm)
 
     @property
     def _slots(self) -> int:
