@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .venv/bin/uv
 RUN := .venv/bin/python
 RECTOOLS := 0.19.0
-EXTRAS := $(addprefix test-,serve ask report embed simulate tfds seqio)
+EXTRAS := $(addprefix test-,serve ask report embed simulate tfds seqio wandb mlflow)
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -68,10 +68,11 @@ test-ask: USE := tests/research/test_planners.py
 test-report: USE := tests/reports/test_service.py
 test-simulate: USE := tests/simulation/test_environment.py tests/simulation/test_studies.py -m 'not slow'
 test-embed: USE := tests/llm/test_local_embeddings.py
+test-wandb test-mlflow: USE = tests/run/test_trackers.py -k $*
 test-tfds test-seqio: USE = tests/interop/test_$*.py
 # Their tests would skip if these failed. The tests themselves download nothing.
 test-tfds: FIRST := import tensorflow_datasets
-test-seqio: FIRST := import seqio
+test-seqio test-wandb test-mlflow: FIRST = import $*
 test-embed: FIRST = from recpilot_jax.llm.embeddings import LocalModel; LocalModel('$(RECPILOT_TEST_EMBEDDER)'); LocalModel('$(RECPILOT_TEST_BERT)')
 test-embed: export RECPILOT_TEST_EMBEDDER := Xenova/all-MiniLM-L6-v2
 test-embed: export RECPILOT_TEST_BERT := sentence-transformers/all-MiniLM-L6-v2
@@ -137,7 +138,7 @@ quality-peers: peers
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
-		--custom-compile-command "make lock" --group dev --extra serve --extra report --extra simulate \
+		--custom-compile-command "make lock" --group dev --extra serve --extra report --extra simulate --extra tune \
 		pyproject.toml -o requirements.lock
 
 $(UV):

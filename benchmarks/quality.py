@@ -14,12 +14,16 @@ from studies import (
     comparison,
     hidden_items,
     hyperparameters,
+    paper_network,
+    paper_table,
+    sessions,
     sizes,
     validation_refit,
 )
 from studies.sets import SETS
 
 from recpilot_jax.cli.command import errors_as_messages
+from recpilot_jax.data.split import Role
 from recpilot_jax.errors import require
 
 STUDIES = {
@@ -30,6 +34,12 @@ STUDIES = {
     "refit": ["beauty", "beauty-titles"],
     "hyperparameters": ["tmall2014", "tafeng", "beauty", "diginetica"],
     "sizes": ["large-demo", "diginetica", "completejourney"],
+    "paper": ["taobao", "tmall2014", "paper-shop"],
+    "paper_network": ["taobao", "tmall2014"],
+    "transformers": ["taobao", "tmall2014"],
+    "curve": ["paper-shop-64", "paper-shop-16", "paper-shop-4", "paper-shop"],
+    "sessions": ["demo", "tmall2014", "taobao", "completejourney"],
+    "objectives": ["tmall2014"],
     "counting": [
         *("tmall2014", "tmall2014-time", "merch-store", "tafeng", "diginetica", "beauty"),
         *("beauty-titles", "taobao", "online-retail", "completejourney", "sports"),
@@ -52,13 +62,26 @@ def main(argv: Sequence[str] | None = None) -> None:
         "--methods", nargs="*", choices=comparison.METHODS, default=comparison.METHODS
     )
     parser.add_argument("--sizes", nargs="+", choices=sizes.SIZES, default=sizes.SIZES[:2])
+    parser.add_argument("--rows", nargs="+", choices=paper_table.ROWS, default=paper_table.ROWS)
+    about = "sample sessions for the validation users, and not the test's"
+    parser.add_argument("--validation", action="store_true", help=about)
     flags, gin_flags = parser.parse_known_args(argv)
     require(
         flags.study != "comparison" or "sasrec" not in flags.methods or sasrec.PYTHON.exists(),
         "SASRec is not installed. Run `make quality-peers`, or leave it out of --methods.",
     )
+    require(
+        flags.study != "paper"
+        or not {*flags.rows} & {*paper_table.IN_RECTOOLS}
+        or sasrec.PYTHON.exists(),
+        "RecTools is not installed. Run `make quality-peers`, or leave its models out of --rows.",
+    )
     names = flags.sets or STUDIES[flags.study]
     datasets = {name: SETS[name].prepared(flags.data, flags.out / name / "data") for name in names}
+    if flags.study == "curve":
+        shops = {flags.out / name: dataset for name, dataset in datasets.items()}
+        print(paper_network.learning_curve(shops, gin_flags, flags.out / "learning_curve.png"))
+        return
     for name, dataset in datasets.items():
         folder, own = flags.out / name, [*SETS[name].flags, *gin_flags]
         if flags.study == "comparison":
@@ -75,6 +98,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             text = hyperparameters.run(dataset, folder / flags.study, own)
         elif flags.study == "sizes":
             text = sizes.run(dataset, folder / flags.study, own, flags.sizes)
+        elif flags.study == "paper":
+            text = paper_table.run(dataset, folder, gin_flags, flags.rows)
+        elif flags.study == "paper_network":
+            text = paper_network.run(dataset, folder, gin_flags)
+        elif flags.study == "transformers":
+            text = paper_network.beside_transformers(dataset, folder, gin_flags)
+        elif flags.study in ("sessions", "objectives"):
+            variants = sessions.DEFAULT if flags.study == "sessions" else sessions.OBJECTIVES
+            role = Role.VALIDATION if flags.validation else Role.TEST
+            text = sessions.run(dataset, folder, gin_flags, variants, role)
         elif flags.study == "ablation":
             text = ablation.run(dataset, folder / flags.study, gin_flags)
         else:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/api.md"
-MODULES = ["recpilot_jax", "recpilot_jax.networks"]
+MODULES = ["recpilot_jax", "recpilot_jax.networks", "recpilot_jax.objectives"]
 """The modules whose `__all__` is documented."""
 RELATED = {
     "What the calls return": {

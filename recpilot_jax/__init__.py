@@ -46,6 +46,7 @@ def fit(
     rewards: Mapping[RewardFunction | str, float] | None = None,
     init_from: PathName | None = None,
     progress: bool = True,
+    track: Sequence[str] = (),
     **options: Unpack[PrepareKeywords],
 ) -> FittedRun:
     """Prepares a log, then trains, tests and exports a model, as the `train` command does.
@@ -69,6 +70,8 @@ def fit(
             function or a built-in reward's name, as in `{margin: 0.5, "novelty": 0.1}`.
         init_from: An exported model to warm-start from.
         progress: Whether to print the progress and the results.
+        track: The experiment trackers that get the settings, metrics and results: `"wandb"`,
+            `"mlflow"` or both. Each needs the extra of its name.
         **options: How to read the log (`ReadKeywords`), and how to split it (`DataKeywords`).
 
     Returns:
@@ -89,16 +92,21 @@ def fit(
         rewards={} if rewards is None else rewards,
         init_from=init_from,
         progress=progress,
+        track=track,
     )
 
 
-def compare_runs(runs: Sequence[FittedRun | PathName], k: int | None = None) -> list[Json]:
+def compare_runs(
+    runs: Sequence[FittedRun | PathName], k: int | None = None, *, pool: bool = False
+) -> list[Json]:
     """Compares the test results of finished runs that have the same test users and purchases.
 
     Args:
         runs: Two or more run folders, or results of `fit`. The first is the reference.
         k: The length of the lists to score, up to what the runs ranked. None means the first
             run's own.
+        pool: Whether runs that differ only in their seed share a row, with their means and their
+            number as `seeds`. Its interval then also covers the variation between seeds.
 
     Returns:
         Rows that any dataframe can take: one for each run's export, and a last one for the best
@@ -114,7 +122,7 @@ def compare_runs(runs: Sequence[FittedRun | PathName], k: int | None = None) -> 
     if not all(isinstance(folder, str | os.PathLike) for folder in folders):
         raise RecPilotError("Give a list of run folders, or of what `fit` returned.")
     with explained():
-        return comparing.compare_runs([locate(folder) for folder in folders], k)
+        return comparing.compare_runs([locate(folder) for folder in folders], k, pool)
 
 
 def load(

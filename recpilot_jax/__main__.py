@@ -9,6 +9,7 @@ from recpilot_jax.cli import set_up_process
 COMMANDS = {
     "prepare": "turn an event log into sessions, a train/test split and an item vocabulary",
     "train": "train, test and export a model from an event log; run it again to resume",
+    "tune": "search gin settings on validation, and test the best",
     "size": "estimate a config's memory and traffic on a pod, without having the devices",
     "evaluate": "score a run against the baselines, or an exported model on your own test data",
     "compare": "compare the test metrics of several runs, with paired confidence intervals",

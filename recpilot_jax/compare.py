@@ -18,10 +18,12 @@ def main(argv: list[str] | None = None) -> None:
     parser = make_parser("compare", __doc__)
     parser.add_argument("runs", nargs="+", type=locate, metavar="RUN", help="a run folder")
     parser.add_argument("--k", type=int, help="cutoff; default: the first run's EvaluationConfig.k")
+    about = "average the runs that differ only in SEED, and widen the intervals by their spread"
+    parser.add_argument("--pool", action="store_true", help=about)
     parser.add_argument("--json", action="store_true", help="print the rows as JSON")
     flags = parser.parse_args(argv)
 
-    rows = compare_runs(flags.runs, flags.k)
+    rows = compare_runs(flags.runs, flags.k, flags.pool)
     if flags.json:
         print(json.dumps(rows, indent=2))
     else:

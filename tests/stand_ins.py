@@ -110,6 +110,7 @@ def _make_step(spec, config, mesh, own_rewards=None):
                 metrics |= {f"reward/{part}": -value / len(REWARDS) for part in REWARDS}
                 metrics |= {"reward": -value, "kl": value, "entropy": value}
                 metrics |= {"clipped_share": 0 * value, "tied_groups": 0 * value}
+                metrics |= {"distinct_endings": 0 * value}
             return value, metrics
 
         if is_packed:

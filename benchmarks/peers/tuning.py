@@ -20,10 +20,14 @@ MODULES = {
     "item_knn": "counting",
     "lightgbm": "boosted_trees",
     "sasrec": "sasrec",
+    "sampled_sasrec": "sasrec",
+    "bert4rec": "sasrec",
 }
 
 
-def run_peer(name: str, dataset: Dataset, seeds: list[int], folder: Path) -> None:
+def run_peer(
+    name: str, dataset: Dataset, seeds: list[int], folder: Path, most_users: int = 0
+) -> None:
     """Tunes a peer over its grid with the first seed, and reruns the best settings with the rest.
 
     Each seed's result is saved as `SEED.json`, and is not computed again.
@@ -33,8 +37,8 @@ def run_peer(name: str, dataset: Dataset, seeds: list[int], folder: Path) -> Non
     missing = [seed for seed in seeds if not (folder / f"{seed}.json").exists()]
     if not missing:
         return
-    validation = HeldOut(dataset, Role.VALIDATION)
-    peer = method(dataset, np.concatenate([validation.sessions, dataset.sessions(Role.TEST)]))
+    validation, test = (HeldOut(dataset, x, most_users) for x in (Role.VALIDATION, Role.TEST))
+    peer = method(dataset, np.concatenate([validation.sessions, test.sessions]))
     for seed in missing:
         first = folder / f"{seeds[0]}.json"
         grid = [read_json(first)["settings"]] if first.exists() else method.GRID

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers.tuning import MODULES, run_peer
+from peers.tuning import run_peer
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
@@ -16,7 +16,7 @@ from recpilot_jax.storage.files import read_json
 from studies.policy import run_policy
 from studies.tables import difference, figure, over_seeds, table
 
-METHODS = ("policy", *MODULES)
+METHODS = "policy", "popularity", "recent", "item_knn", "lightgbm", "sasrec"
 LABELS = {"item_knn": "item-kNN", "lightgbm": "LightGBM", "sasrec": "SASRec", "recent": "`recent`"}
 
 Result = dict[str, Any]

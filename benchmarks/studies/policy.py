@@ -7,19 +7,24 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from recpilot_jax.cli.gin_flags import gin_settings, parse_with_gin_flags
+from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import require
 from recpilot_jax.evaluation.count_fitting import NamedWeights
-from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.evaluator import SAMPLED_USERS, Evaluator
+from recpilot_jax.run.results.throughput import throughput
 from recpilot_jax.run.setup.kernel_choice import choose_kernels
 from recpilot_jax.run.setup.opening import create_or_resume
 from recpilot_jax.run.summary.terminal import make_console
+from recpilot_jax.run.training.metric_log import read_metrics
 from recpilot_jax.run.training.progress_display import TrainingDisplay
 from recpilot_jax.run.training.selection import chosen_stage
 from recpilot_jax.run.training.stopping import STOPPED
@@ -37,8 +42,14 @@ def trained(
     folder: Path,
     every_scoring: bool = False,
     count_weights: NamedWeights | None = None,
+    after: Path | None = None,
 ) -> tuple[Run, Evaluator, Trainer]:
-    """Trains whatever is left of the run in the folder, and neither tests nor exports it."""
+    """Trains whatever is left of the run in the folder, and neither tests nor exports it.
+
+    A new run goes on from a copy of the supervised run `after`.
+    """
+    if after and not folder.exists():
+        shutil.copytree(after, folder)
     with create_or_resume(folder, dataset, configured(flags)) as (run, _):
         kernels = run.kernels or choose_kernels(folder, run.config, run.spec)[0]
         weights = count_weights or run.count_weights
@@ -51,16 +62,31 @@ def trained(
     return run, evaluator, trainer
 
 
+def test_lists(
+    dataset: Dataset, flags: list[str], folder: Path, test: HeldOut, after: Path | None = None
+) -> Ranked:
+    """Trains in the folder, and returns the lists of the last stage's best checkpoint."""
+    if not (result := folder.with_suffix(".json")).exists():
+        run, evaluator, trainer = trained(dataset, flags, folder, after=after)
+        ranker = evaluator.ranker.reading(Examples(dataset, run.config.policy, test.sessions))
+        lists = ranker.rank(trainer.best[trainer.progress.stage], test.sessions).tolist()
+        speed = throughput(run.spec, read_metrics(folder))
+        write_json(
+            result, {"flags": flags, "test": lists, "validation": trainer.progress.best} | speed
+        )
+    found = read_json(result)
+    require(found["flags"] == flags, f"{result} was run with other flags. Name another --out.")
+    return np.array(found["test"])
+
+
 def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | None = None) -> None:
     """Trains in the folder, and leaves `FOLDER.json`. It goes on from a supervised run `after`."""
     if (result := folder.with_suffix(".json")).exists():
         earlier = read_json(result)["flags"]
         require(earlier == flags, f"{result} was run with {' '.join(earlier)}. Name another --out.")
         return
-    if after and not folder.exists():
-        shutil.copytree(after, folder)
     began = time.monotonic()
-    run, evaluator, trainer = trained(dataset, flags, folder, every_scoring=True)
+    run, evaluator, trainer = trained(dataset, flags, folder, every_scoring=True, after=after)
     found = {"flags": flags, "seconds": round(time.monotonic() - began)}
     found |= {
         "validation": trainer.progress.best,

@@ -1,4 +1,4 @@
-"""The logs on which quality is measured. `large_demo.py` makes one, and the others are real."""
+"""The logs on which quality is measured. The shops of `made_up` are not real."""
 
 import dataclasses
 import gzip
@@ -9,6 +9,7 @@ import duckdb
 import numpy as np
 
 from recpilot_jax.data.config import DataConfig
+from recpilot_jax.data.demo_shop import EVENTS_OF_A_SHOPPER, SHOPPERS, write_demo_shop
 from recpilot_jax.data.prepare import Source, prepare
 from recpilot_jax.data.reading.formats import named_format
 from recpilot_jax.data.split import without_new_visitors
@@ -33,8 +34,12 @@ class Set:
     with_split: Callable[[Path, Path], None] | None = None
     """Writes the log to a file of `user,item,time,session,split`, for a protocol of its own."""
     text_model: str = ""
+    shoppers: int = 0
+    """The size of a made-up shop, which is written when it is needed."""
 
     def source(self, data: Path, scratch: Path | None = None) -> Source:
+        if self.shoppers:
+            return write_demo_shop((scratch or data) / "shop", shoppers=self.shoppers)
         catalogue = self.catalogue and data / self.catalogue
         if catalogue and scratch and catalogue.suffix == ".json":
             catalogue = _as_table(catalogue, scratch / "attributes.csv")
@@ -99,6 +104,12 @@ def _amazon(title: str, log: str, catalogue: str | None, published: str) -> Set:
     return Set(title, "sequences", log, catalogue, _EVERY_ITEM, published, _LEAVE_ONE_OUT)
 
 
+def made_up(title: str, shoppers: int) -> Set:
+    return Set(title, "default", "", config=DataConfig(), shoppers=shoppers)
+
+
+PAPERS_SHOPPERS = 36_500
+"""So many shoppers give about the paper's 306,000 training sessions with a purchase."""
 SETS = {
     "tmall2014": Set("`tmall2014`", "tmall2014", _TMALL),
     "tmall2014-time": Set("`tmall2014`, split by time", "tmall2014", _TMALL, config=DataConfig()),
@@ -144,9 +155,15 @@ SETS = {
         ),
         with_split=_diginetica,
     ),
-    "large-demo": Set(
-        "A made-up shop", "default", "large-demo/log.csv", "large-demo/items.csv", DataConfig()
-    ),
+    "demo": made_up("The made-up demo shop", SHOPPERS),
+    **{
+        f"paper-shop-{x}": made_up(
+            f"A made-up shop, 1/{x} of the paper's size", PAPERS_SHOPPERS // x
+        )
+        for x in (64, 16, 4)
+    },
+    "paper-shop": made_up("A made-up shop of the paper's size", PAPERS_SHOPPERS),
+    "large-demo": made_up("A made-up shop", round(5_000_000 / EVENTS_OF_A_SHOPPER)),
     "tafeng": Set(
         "Ta-Feng",
         "default",

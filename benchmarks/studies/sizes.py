@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.split import Role
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.evaluation.metrics import paired
 from recpilot_jax.evaluation.protocol import HeldOut
-from recpilot_jax.run.results.throughput import throughput
 from recpilot_jax.run.training.metric_log import read_metrics
-from recpilot_jax.storage.files import read_json, write_json
-from studies.policy import trained
+from recpilot_jax.storage.files import read_json
+from studies.policy import test_lists
 from studies.tables import gain, table
 
 SIZES = "small", "base", "large"
@@ -24,17 +22,11 @@ def run(dataset: Dataset, folder: Path, flags: list[str], sizes: Sequence[str]) 
     """Trains each size's supervised stage, and pairs its test NDCG with the first size's."""
     rows, scores, test = [], [], HeldOut(dataset, Role.TEST)
     for size in sizes:
-        own, path = folder / size, folder / f"{size}.json"
-        if not path.exists():
-            settings = ["--gin_file=sl.gin", f"--gin_file=models/{size}.gin", *flags]
-            run, evaluator, trainer = trained(dataset, settings, own)
-            ranker = evaluator.ranker.reading(Examples(dataset, run.config.policy, test.sessions))
-            lists, k = ranker.rank(trainer.best["sl"], test.sessions), run.config.evaluation.k
-            found = {"k": k, "ndcg": test.score(lists, [k])[f"ndcg@{k}"].tolist()}
-            write_json(path, found | throughput(run.spec, read_metrics(own)))
-        found = read_json(path)
-        scores.append(np.array(found["ndcg"]))
-        k, flops = found["k"], curve(own)[0][-1]
+        settings = ["--gin_file=sl.gin", f"--gin_file=models/{size}.gin", *flags]
+        lists = test_lists(dataset, settings, folder / size, test)
+        k, flops = lists.shape[1], curve(folder / size)[0][-1]
+        scores.append(test.score(lists, [k])[f"ndcg@{k}"])
+        found = read_json(folder / f"{size}.json")
         cells = f"{found['parameters']:,}", f"{flops:.1e}", f"{scores[-1].mean():.4f}"
         rows.append([f"`{size}`", *cells, gain(paired(scores[-1], scores[0]))])
     return table(["Size", "Parameters", "FLOPs", f"NDCG@{k}", f"Gain over `{sizes[0]}`"], rows)

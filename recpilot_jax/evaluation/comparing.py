@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from recpilot_jax.errors import require, require_list_length
 from recpilot_jax.evaluation.baselines import NAMES
-from recpilot_jax.evaluation.metrics import means, paired
+from recpilot_jax.evaluation.metrics import means, paired_over_seeds
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, RESULTS_VERSION, StoredRanks
-from recpilot_jax.storage.files import read_manifest
+from recpilot_jax.storage.files import read_json, read_manifest
 from recpilot_jax.storage.paths import Location
+
+_RECIPE = "config", "fingerprint", "init_from", "attribute_values"
+"""The fields of `run.json` that the runs of one pooled row share, but for the seed."""
 
 
 class _Tested(NamedTuple):
@@ -19,8 +24,13 @@ class _Tested(NamedTuple):
     ranks: StoredRanks
 
 
-def compare_runs(folders: Sequence[Location], k: int | None = None) -> list[dict[str, Any]]:
-    """Returns a dict of test metrics for each run's exported model, then for the best baseline."""
+def compare_runs(
+    folders: Sequence[Location], k: int | None = None, pool: bool = False
+) -> list[dict[str, Any]]:
+    """Returns a dict of test metrics for each run's exported model, then for the best baseline.
+
+    With `pool`, runs that differ only in their seed share a row.
+    """
     require(len(folders) > 1, "Name at least two runs to compare.")
     runs = [_read(folder) for folder in folders]
     first = runs[0]
@@ -43,25 +53,50 @@ def compare_runs(folders: Sequence[Location], k: int | None = None) -> list[dict
         )
 
     ndcg = f"ndcg@{k}"
-    reference = first.ranks.score(first.results["best"], k)[ndcg]
+    groups = _by_seed(runs) if pool else [[run] for run in runs]
+    reference = np.array([run.ranks.score(run.results["best"], k)[ndcg] for run in groups[0]])
 
-    def row(run: _Tested, method: str) -> dict[str, Any]:
-        scores, others = run.ranks.score(method, k), run.results["beyond_accuracy"][method]
+    def row(seeds: list[_Tested], baseline: str = "") -> dict[str, Any]:
+        methods = [(run, baseline or run.results["best"]) for run in seeds]
+        scores = [run.ranks.score(method, k) for run, method in methods]
+        figures = [
+            means(own) | run.results["beyond_accuracy"][method]
+            for own, (run, method) in zip(scores, methods, strict=True)
+        ]
+        run, method = methods[0]
         return {
             "run": str(run.folder),
             "method": method,
-            "users": len(reference),
-            **means(scores),
-            **{name: value for name, value in others.items() if name.endswith(f"@{k}")},
-            **paired(scores[ndcg], reference),
+            "users": reference.shape[1],
+            **({"seeds": len(seeds)} if pool else {}),
+            **{
+                name: float(np.mean([seed[name] for seed in figures]))
+                for name in figures[0]
+                if name.endswith(f"@{k}") and all(name in seed for seed in figures)
+            },
+            **paired_over_seeds(np.array([own[ndcg] for own in scores]), reference),
             "made_up_data": run.results["made_up_data"],
-            "carried_on": run.results["carried_on"] and method not in NAMES,
-            "learnt_before": run.results.get("learnt_before") if method not in NAMES else None,
+            "carried_on": run.results["carried_on"] and not baseline,
+            "learnt_before": None if baseline else run.results.get("learnt_before"),
         }
 
-    baselines = [row(run, name) for run in runs for name in NAMES if name in run.ranks.ranks]
-    exports = [row(run, run.results["best"]) for run in runs]
-    return [*exports, max(baselines, key=lambda found: found[ndcg])]
+    baselines = [row([run], name) for run in runs for name in NAMES if name in run.ranks.ranks]
+    return [*map(row, groups), max(baselines, key=lambda found: found[ndcg])]
+
+
+def _by_seed(runs: list[_Tested]) -> list[list[_Tested]]:
+    """Groups the runs whose settings are the same but for the seed."""
+    groups: dict[str, dict[int, _Tested]] = {}
+    for run in runs:
+        stored = read_json(run.folder / "run.json")
+        seed = stored["config"].pop("seed")
+        seeds = groups.setdefault(repr([stored.get(x) for x in _RECIPE]), {})
+        same = seeds.setdefault(seed, run)
+        require(same is run, f"{run.folder} and {same.folder} have the same settings and seed.")
+    require(
+        len(groups) < len(runs), "No two runs differ in their seed alone, so none can be pooled."
+    )
+    return [list(seeds.values()) for seeds in groups.values()]
 
 
 def _read(folder: Location) -> _Tested:

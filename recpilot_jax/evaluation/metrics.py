@@ -73,3 +73,23 @@ def paired(ours: PerUser, theirs: PerUser, most: float = 1.0) -> dict[str, float
     are_few = len(gains) < FEWEST_USERS and gains.any() and np.isfinite(most)
     low, high = interval(np.append(gains, [-most, most] * bool(are_few)), -most, most)
     return {"difference": float(gains.mean()), "low": low, "high": high}
+
+
+def paired_over_seeds(
+    ours: Float[np.ndarray, "seeds users"], theirs: Float[np.ndarray, "others users"]
+) -> dict[str, float]:
+    """Returns `paired` for means over seeds, with an interval that also covers other seeds.
+
+    Welch's margin for the seeds' means is added in quadrature. One seed alone adds nothing.
+    """
+    from scipy import special
+
+    pair = paired(ours.mean(0), theirs.mean(0))
+    sides = [x.mean(1) for x in (ours, theirs) if len(x) > 1]
+    variances = np.array([x.var(ddof=1) / len(x) for x in sides])
+    if not variances.any() or np.array_equal(ours, theirs):
+        return pair
+    freedom = variances.sum() ** 2 / (variances**2 / [len(x) - 1 for x in sides]).sum()
+    margin, gain = special.stdtrit(freedom, 0.975) * variances.sum() ** 0.5, pair["difference"]
+    low, high = (float(np.hypot(pair[end] - gain, margin)) for end in ("low", "high"))
+    return {"difference": gain, "low": gain - low, "high": gain + high}

@@ -7,6 +7,7 @@ from jaxtyping import Int
 
 from recpilot_jax.data.targets import TargetSteps, distinct, targets
 from recpilot_jax.data.timeline import spread
+from recpilot_jax.evaluation.metrics import PerUser
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.policy.grammar import Grammar
@@ -30,12 +31,27 @@ def real_measures(held_out: HeldOut, grammar: Grammar) -> dict[str, float]:
     )
 
 
+def last_items(
+    samples: Int[np.ndarray, "users N T"], first_item: int
+) -> Int[np.ndarray, "users N"]:
+    """Returns the item that each sampled session ends in, or -1 if it has none."""
+    place = (np.arange(samples.shape[-1]) * (samples >= first_item)).argmax(-1, keepdims=True)
+    return np.maximum(np.take_along_axis(samples, place, -1)[..., 0] - first_item, -1)
+
+
+def hit_rates(held_out: HeldOut, samples: Int[np.ndarray, "users N T"]) -> PerUser:
+    """Returns the share of each user's sampled sessions that end in an item they really bought."""
+    ends = last_items(samples, held_out.dataset.tokens.first_item)
+    return np.bincount(held_out.rows, (ends[held_out.rows] == held_out.items[:, None]).mean(-1))
+
+
 def simulated_measures(
     held_out: HeldOut, grammar: Grammar, samples: Int[np.ndarray, "users N T"]
 ) -> dict[str, float]:
     """Measures the sampled sessions: validity, length, actions and overlap with the real ones."""
     starts, ends_of_truth = held_out.dataset.truth_span(held_out.sessions)
     dataset, tokens, per_user, sessions = held_out.dataset, grammar.tokens, [], []
+    hits = hit_rates(held_out, samples)
     for row, span in enumerate(map(slice, starts, ends_of_truth)):
         group = [list(tokens.steps(sample)) for sample in samples[row].tolist()]
         real = set(dataset.timeline.item[span].tolist())
@@ -44,7 +60,7 @@ def simulated_measures(
         sessions += group
         per_user.append(
             {
-                "ends_in_real_purchase": np.isin(ends, held_out.bought(row)).mean(),
+                "ends_in_real_purchase": hits[row],
                 "items_in_real_session": np.mean([len(n & real) / max(len(n), 1) for n in named]),
                 "real_items_reached": len(real & set().union(*named)) / len(real),
                 "distinct_endings": len(set(ends)) / len(ends),

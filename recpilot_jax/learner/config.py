@@ -107,7 +107,7 @@ class SupervisedConfig(StageConfig):
 
 @dataclasses.dataclass(frozen=True)
 class GrpoConfig(StageConfig):
-    """The settings of the GRPO stage and of its rewards."""
+    """The settings of the GRPO stage, its objective and its rewards."""
 
     validate_every: int | None = 100
     group_size: int = 8
@@ -115,7 +115,11 @@ class GrpoConfig(StageConfig):
     top_p: float = 1.0
     """A top-p below 1 changes the samples but not their log-probs, which biases the gradient."""
     updates_per_batch: int = 1
+    objective: str = "grpo"
+    """The loss on sampled sessions: a built-in one's name, or `module.function`."""
     clip: float = 0.2
+    clip_high: float | None = None
+    """How far above 1 a ratio is clipped. None is `clip`, which is how far below."""
     kl_weight: float = 0.01
     outcome_weight: float = 1.0
     process_weight: float = 0.0
@@ -123,8 +127,10 @@ class GrpoConfig(StageConfig):
     format_weight: float = 1.0
     distinct_weight: float = 1.0
     """The reward weight for a last item that no other session sampled for the user ends in."""
-    distinct_share: float = 0.83
+    distinct_share: float | None = None
     """The reward for distinct last items fades to 0 as their share of a group rises to this."""
+    kept_variety: float = 0.87
+    """A `distinct_share` of None is this times the supervised policy's share."""
     mean_length_weight: float = 3.0
     """The weight of a reward that holds the sessions' mean length at that of the real ones."""
     scales_advantages: bool = False
@@ -153,7 +159,11 @@ class GrpoConfig(StageConfig):
             require_range(self, name, 0)
         for name in ("distinct_weight", "mean_length_weight"):
             require_range(self, name, 0)
-        require_range(self, "distinct_share", 0, 1)
+        if self.clip_high is not None:
+            require_positive(self, "clip_high")
+        if self.distinct_share is not None:
+            require_range(self, "distinct_share", 0, 1)
+        require_range(self, "kept_variety", 0, 2)
         require_range(self, "intent_focus", 0, 1)
 
     @property

@@ -58,6 +58,7 @@ class Rollout(NamedTuple):
     """The sampled sessions' tokens. They are all padding for a history that only pads the batch."""
     samples: Samples
     reference_log_probs: Float[Array, "B G T"]
+    rewards: Reward
     advantages: Float[Array, "B G"]
 
 
@@ -78,6 +79,7 @@ def roll_out(
     keys: Key[Array, "B"],
     own_rewards: OwnRewards | None = None,
     negatives: Negatives | None = None,
+    distinct_share: float = 0.0,
 ) -> tuple[Rollout, Metrics]:
     """Samples a group of sessions per history, with their advantages and reference log-probs."""
     of_rows = functools.partial(_sampled, spec, config, params, reference, negatives)
@@ -85,7 +87,9 @@ def roll_out(
     sessions, samples, reference_log_probs, parts = jax.tree.map(
         lambda x: lax.collapse(x, 0, 2), stacked
     )
-    rewards, measures = total_reward(spec, config, sessions, batch, parts, own_rewards)
+    rewards, measures = total_reward(
+        spec, config, sessions, batch, parts, own_rewards, distinct_share
+    )
     per_group = {name: values.mean(-1) for name, values in measures.items()} | {
         "tied_groups": objective.is_tied(rewards),
         "groups_with_hit": parts["outcome"].max(-1),
@@ -93,7 +97,7 @@ def roll_out(
     }
     means = {name: Mean.of(values, _is_live(batch)) for name, values in per_group.items()}
     advantages = objective.group_advantages(rewards, config.scales_advantages)
-    rollout = Rollout(batch.history, sessions, samples, reference_log_probs, advantages)
+    rollout = Rollout(batch.history, sessions, samples, reference_log_probs, rewards, advantages)
     scored = negatives.size if negatives else spec.tokens.num_items
     flops = grpo_flops(spec, config, batch.history, sessions, scored)
     return rollout, shares(means) | {"tokens": (sessions != PAD).sum(), "flops": flops}
@@ -134,6 +138,7 @@ def total_reward(
     batch: Batch,
     parts: dict[str, Reward],
     own_rewards: OwnRewards | None,
+    distinct_share: float = 0.0,
 ) -> tuple[Reward, dict[str, Reward]]:
     """Returns each sampled session's weighted sum of rewards, and the unweighted ones to log."""
     first_item = spec.tokens.first_item
@@ -141,7 +146,8 @@ def total_reward(
     measures = group_measures(sessions, first_item)
     if config.distinct_weight or config.mean_length_weight:
         real_steps = jnp.count_nonzero(batch.target >= first_item, -1)
-        rewards += lifelike_reward(config, measures, real_steps, _is_live(batch))
+        rewards += lifelike_reward(config, measures, real_steps, _is_live(batch), distinct_share)
+        measures["distinct_share"] = jnp.full(rewards.shape, distinct_share)
     measures |= {f"reward/{name}": part for name, part in parts.items()}
     if own_rewards:
         own = own_rewards.parts(sessions, batch)
@@ -163,7 +169,7 @@ def grpo_loss(
     *,
     fresh: bool = False,
 ) -> tuple[Array, Metrics]:
-    """Returns the GRPO loss: a mean over sessions of the mean over tokens not forced by grammar.
+    """Returns the loss that `config.objective` defines, with its metrics.
 
     A rollout is `fresh` if `params` themselves sampled it, which saves a pass over the item table.
     """
@@ -191,16 +197,15 @@ def _grpo_terms(
         sampled=rollout.samples if fresh else None,
     )
     counted = allowed.is_choice()
-    log_probs = jnp.where(counted, log_probs, 0)
-    ratio = jnp.exp(jnp.where(counted, log_probs - rollout.samples.log_probs, 0))
-    gain = objective.clipped_objective(ratio, rollout.advantages, config.clip)
-    kl = objective.k3_divergence(log_probs, rollout.reference_log_probs)
-    per_trajectory = objective.trajectory_means(config.kl_weight * kl - gain, counted)
+    of_policies = log_probs, rollout.samples.log_probs, rollout.reference_log_probs
+    new, old, reference = (jnp.where(counted, x, 0) for x in of_policies)
+    groups = objective.Groups(new, old, reference, counted, rollout.rewards, rollout.advantages)
+    losses, weights, clipped = map(jnp.asarray, objective.session_losses(groups, config))
     return {
-        "loss": Mean.of(per_trajectory, counted.any(-1)),
-        "kl": Mean.of(kl, counted),
+        "loss": Mean.of(losses, weights),
+        "kl": Mean.of(groups.kl, counted),
         "entropy": Mean.of(entropy, counted),
-        "clipped_share": Mean.of(gain < ratio * rollout.advantages[..., None], counted),
+        "clipped_share": Mean.of(clipped, counted.sum(-1)),
     }
 
 
@@ -255,7 +260,9 @@ def make_grpo_step(
         if items.chances is not None:
             key = jax.random.fold_in(state.step_key(), NO_ROW)
             negatives = Negatives.draw(key, spec.tokens, config.negatives, items.chances)
-        rollout, sampled = roll_out(spec, config, old, frozen, batch, keys, own_rewards, negatives)
+        rollout, sampled = roll_out(
+            spec, config, old, frozen, batch, keys, own_rewards, negatives, rates.distinct_share
+        )
 
         def loss(params: Params) -> tuple[Array, Metrics]:
             params = with_offset(params, offset)

@@ -199,6 +199,9 @@ class CompiledStep(NamedTuple):
     def __call__(self, *inputs: Any) -> tuple[TrainState, Metrics]:
         return self.jitted(self.rates, *inputs)
 
+    def with_rates(self, rates: Rates) -> "CompiledStep":
+        return CompiledStep(self.jitted, np.array(rates, np.float32))
+
     def trace(self, *inputs: Any) -> jax.stages.Traced:
         return self.jitted.trace(self.rates, *inputs)
 

@@ -5,6 +5,9 @@ from typing import Any
 
 from recpilot_jax.learner.config import SupervisedConfig
 
+HIT_RATE = "hit_rate"
+"""The validation metric of GRPO: the share of sampled sessions that end in a real purchase."""
+
 
 @dataclasses.dataclass
 class Progress:
@@ -16,7 +19,10 @@ class Progress:
     settings: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     """The settings under which supervised training (`sl`) and `grpo` took their latest steps."""
     best: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """The best supervised (`sl`) and `grpo` checkpoints: each `step`, and `ndcg@10` or None."""
+    """The best supervised (`sl`) and `grpo` checkpoints.
+
+    Each has its `step`, its `ndcg@10` or None, and once GRPO validates sessions its `hit_rate`.
+    """
     follower_weight: float | None = None
     """The weight of co-visitation counts that validation chose after the supervised stage."""
     count_weights: dict[str, list[float]] | None = None

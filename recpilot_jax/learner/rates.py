@@ -22,13 +22,15 @@ class Rates(NamedTuple):
     table_epsilon: float
     table_rate: float
     table_decay: float
+    distinct_share: float
+    """GRPO's target for varied endings, which may be unknown when its step is compiled."""
 
     @staticmethod
     def of(config: StageConfig) -> "Rates":
         updates = max(config.length, 1) * config.updates_per_step
         warmup = int(config.warmup_share * updates)
         settings = vars(config) | {"warmup": warmup, "cosine": updates - warmup}
-        return Rates._make(float(settings[name] or 0) for name in Rates._fields)
+        return Rates._make(float(settings.get(name) or 0) for name in Rates._fields)
 
     def at(self, update: Int[Array, "*U"]) -> Float[Array, "*U"]:
         """Returns the learning rate after a number of updates."""

@@ -91,6 +91,7 @@ def lifelike_reward(
     measures: dict[str, Reward],
     real_steps: Int[Array, "B"],
     live: Bool[Array, "B"],
+    distinct_share: float,
 ) -> Reward:
     """Returns the sum of the rewards for varied endings and for a realistic mean length.
 
@@ -102,7 +103,7 @@ def lifelike_reward(
     by_row = jnp.stack([jnp.ones(len(live)), distinct.mean(-1), steps.mean(-1), real_steps])
     rows, *totals = summed((by_row * live).sum(-1))
     share, sampled, real = (total / jnp.maximum(rows, 1) for total in totals)
-    for_ending = config.distinct_weight * jnp.maximum(config.distinct_share - share, 0)
+    for_ending = config.distinct_weight * jnp.maximum(distinct_share - share, 0)
     for_a_step = config.mean_length_weight * (real - sampled) / jnp.maximum(real, 1) ** 2
     return for_ending * (distinct == 1) + for_a_step * (steps - steps.mean(-1, keepdims=True))
 

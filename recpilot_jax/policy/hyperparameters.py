@@ -1,4 +1,4 @@
-"""The default network's hand-set weights and scales. `docs/results/quality.md` ablates them."""
+"""The built-in networks' hand-set weights and scales. `docs/results/quality.md` ablates them."""
 
 import dataclasses
 
@@ -28,6 +28,8 @@ class Hyperparameters:
     """Before training, an item aligned with the history's mean embedding gains about this logit."""
     first_copy_logit: float = 5.0
     """A seen item's initial logit. At 5, 20 seen items are about as likely as all unseen ones."""
+    copy_scale: float = 0.0
+    """The paper's network's cross-attention starts as this times the identity. 0 starts as T5."""
 
     missing_share: float = 0.15
     """Training hides the hour, the weekday and each context feature in this share of sequences."""
@@ -70,6 +72,7 @@ class Hyperparameters:
             require_range(self, name, 0, 1)
         for name in ("pooling_scale", "added_item_bonus", "counting_spread", "blended_spread"):
             require_range(self, name, 0)
+        require_range(self, "copy_scale", 0)
         for name, values in vars(self).items():
             require(
                 not isinstance(values, tuple) or min(values, default=0) > 0,

@@ -104,7 +104,8 @@ class RunConfig:
         """Returns the config with those of a run's `stored` settings that None does not revise."""
         sized = self.with_batch_sizes(stored.sl.histories, stored.grpo.histories)
         table = {name: getattr(stored.sl, name) for name in (*DENSE_TABLE, "query_share")}
-        return dataclasses.replace(sized, sl=_with_unset(sized.sl, **table))
+        grpo = _with_unset(sized.grpo, distinct_share=stored.grpo.distinct_share)
+        return dataclasses.replace(sized, sl=_with_unset(sized.sl, **table), grpo=grpo)
 
     def is_packed(self, stage: str) -> bool:
         """Says whether a stage (`sl` or `grpo`) trains on sequences that pack several users."""
@@ -141,7 +142,7 @@ class RunConfig:
         return self.sl if name == "sl" else self.grpo
 
 
-def _with_unset(config: Any, **suited: float) -> Any:
+def _with_unset(config: Any, **suited: float | None) -> Any:
     unset = {name: value for name, value in suited.items() if getattr(config, name) is None}
     return dataclasses.replace(config, **unset)
 

@@ -21,6 +21,7 @@ from recpilot_jax.run.pipeline import RunRequest, allow_cpu_platform, train_run
 from recpilot_jax.run.refit import FINAL
 from recpilot_jax.run.setup.gin_config import GinSettings, as_bindings
 from recpilot_jax.run.summary.terminal import make_console
+from recpilot_jax.run.tracking.tracker import require_trackers
 from recpilot_jax.storage.buckets import explained
 from recpilot_jax.storage.paths import Location, locate
 
@@ -62,6 +63,7 @@ def fit(
     rewards: Mapping[RewardFunction | str, float],
     init_from: PathName | None,
     progress: bool,
+    track: Sequence[str],
 ) -> FittedRun:
     """Checks the arguments of `recpilot_jax.fit`, and trains the run that they describe."""
     require(data.log is not None, "fit needs a log: a table, a path or a prepared folder.")
@@ -95,7 +97,9 @@ def fit(
             _require_as_prepared(data, config.data, {*settings, *more})
         folder = locate(_text(run_dir, "run_dir"))
         earlier = None if init_from is None else _text(init_from, "init_from")
-        request = RunRequest(folder, data, gin, earlier, functions)
+        request = RunRequest(
+            folder, data, gin, earlier, functions, trackers=require_trackers(track)
+        )
         console = make_console(quiet=not (progress and is_leader()))
         return FittedRun(folder, *train_run(request, console))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from recpilot_jax.run.folder import Run
 from recpilot_jax.run.refit import FINAL, Refit, pending_refit, stored_check, why_no_refit
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.results.writing import learnt_before_training
-from recpilot_jax.run.setup.gin_config import GinSettings
+from recpilot_jax.run.setup.gin_config import GinSettings, by_gin_name
 from recpilot_jax.run.setup.hosts import Opened, on_all_hosts
 from recpilot_jax.run.setup.kernel_choice import choose_kernels
 from recpilot_jax.run.setup.opening import COUNTING, create_or_resume, stored_settings
@@ -34,6 +34,7 @@ from recpilot_jax.run.summary.terminal import (
     print_times,
     print_traces,
 )
+from recpilot_jax.run.tracking.tracker import Tracker, tracking
 from recpilot_jax.run.training.profile import traces
 from recpilot_jax.run.training.progress_display import (
     PreparingDisplay,
@@ -61,6 +62,8 @@ class RunRequest:
     reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)
     """The custom GRPO rewards that were passed as Python functions, by their names."""
     profile: bool = False
+    trackers: tuple[str, ...] = ()
+    """The names of the experiment trackers that get the settings, metrics and results."""
 
 
 def allow_cpu_platform() -> None:
@@ -90,15 +93,20 @@ def _all_that_is_left(
     earlier_traces = traces(profile) if profile else set()
     stored = by_leader(lambda: stored_settings(folder, request.init_from, request.settings))
     config = request.settings.config(stored)
-    with _opened(request, config, console, stopwatch) as (run, changed):
+    with (
+        _opened(request, config, console, stopwatch) as (run, changed),
+        tracking(request.trackers * is_leader(), folder, by_gin_name(run.config)) as trackers,
+    ):
         by_leader(lambda: _introduce(console, run, request.data, config, changed))
         outputs = (folder / name for name in ("results.json", "summary.html", "export"))
         is_done = by_leader(lambda: run.finished and all(path.exists() for path in outputs))
         if not is_done:
             by_leader(lambda: write_text(folder / "config.gin", request.settings.as_file(config)))
             run = _with_kernels(console, run)
-            _train_test_and_export(console, run, profile)
+            _train_test_and_export(console, run, profile, trackers)
         results = by_leader(lambda: migrations.run_results(read_json(folder / "results.json")))
+        for tracker in trackers:
+            tracker.conclude(results)
         why_not = why_no_refit(run)
         print_results(console, results)
         if not why_not:
@@ -181,10 +189,12 @@ def _with_kernels(console: Console, run: Run) -> Run:
     return dataclasses.replace(run, kernels=kernels)
 
 
-def _train_test_and_export(console: Console, run: Run, profile: Location | None) -> None:
+def _train_test_and_export(
+    console: Console, run: Run, profile: Location | None, trackers: Sequence[Tracker]
+) -> None:
     run.stopwatch.begin("start")
     evaluator = Evaluator(run)
-    trainer = _trained(console, run, evaluator, profile)
+    trainer = _trained(console, run, evaluator, profile, trackers)
     progress = trainer.progress
     export(run, progress, trainer.best, run.folder / "export")
     run.text.clear()  # A large catalogue's takes a gigabyte, which the test needs.
@@ -197,7 +207,7 @@ def _train_test_and_export(console: Console, run: Run, profile: Location | None)
 def _refit(console: Console, run: Run, stage: str, refit: Refit) -> None:
     """Retrains on all sessions and exports `final`: the tested model, if the refit is worse."""
     console.print("\nRefitting on all sessions. RunConfig.refit = False skips this.")
-    trainer = _trained(console, refit.run, evaluator := Evaluator(refit.run), None)
+    trainer = _trained(console, refit.run, evaluator := Evaluator(refit.run))
     weights = trainer.best[chosen_stage(refit.run.config, trainer.progress)]
     check = evaluator.gain_over(run, stage, weights)
     if check and check["high"] < 0:
@@ -228,9 +238,15 @@ def _print_models(
         console.print(f"Do not serve this run in place of {baseline}, which is clearly better.")
 
 
-def _trained(console: Console, run: Run, evaluator: Evaluator, profile: Location | None) -> Trainer:
+def _trained(
+    console: Console,
+    run: Run,
+    evaluator: Evaluator,
+    profile: Location | None = None,
+    trackers: Sequence[Tracker] = (),
+) -> Trainer:
     with TrainingDisplay(console) as display:
-        trainer = Trainer(run, evaluator, display, profile)
+        trainer = Trainer(run, evaluator, display, profile, trackers)
         is_trained, progress = trainer.train(), trainer.progress
     if not is_trained:
         where = f"{STAGE_NAMES[progress.stage]} step {progress.steps[progress.stage]}"

@@ -24,10 +24,12 @@ _DATA_CONFIG = {"split": "last_purchase"}
 _STAGE = {"table_rate": 1.0, "table_decay": 0.0, "adam_b2": 0.999}
 _ADDED_SETTINGS = (
     r", (negatives=2048|query_share=1\.0|item_width=None, attention='window', remat=False)(?=\))"
+    r"|, (objective='grpo'|clip_high=None|kept_variety=0\.87)(?=,)"
 )
 """The settings that a config's `repr` has gained, at their default values."""
 _GRPO = {
     "distinct_weight": 0.0,
+    "distinct_share": 0.83,
     "mean_length_weight": 0.0,
     "scales_advantages": True,
     "decoder_only": False,

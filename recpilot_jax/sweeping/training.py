@@ -17,6 +17,7 @@ from recpilot_jax.run.folder import Run
 from recpilot_jax.run.setup.initial_weights import InitialWeights
 from recpilot_jax.run.training.feeding import first_state, stage_feed
 from recpilot_jax.run.training.progress_display import TrainingDisplay
+from recpilot_jax.run.training.variety import with_distinct_share
 from recpilot_jax.sweeping.curves import Curves
 
 VERSION = 1
@@ -93,6 +94,7 @@ def _trained(run: Run, trained: Checkpoint, console: Console) -> Params:
     step = make_grpo_step(run.spec, config, run.mesh, run.own_rewards)
     start = Progress(best=trained.progress.best)
     feed = stage_feed(run, "grpo", start, InitialWeights.read(run.folder))
+    step = with_distinct_share(step, run, reference, feed.items)
     with TrainingDisplay(console) as display, keeping_freed_memory():
         display.stage_began("grpo", 0, config.length)
         state, _ = run_steps(

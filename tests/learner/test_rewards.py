@@ -51,11 +51,11 @@ def test_opening_with_a_purchase_is_free_where_the_data_does_it():
 def test_the_lifelike_rewards_by_hand_with_a_row_of_padding(real_steps, for_a_step):
     usual, long = [CLICK, A, BUY, A, EOS, 0], [CLICK, A, D, BUY, A, EOS]
     sessions = jnp.array([[usual, long, [BUY, B, EOS, 0, 0, 0], usual], [[0] * 6] * 4])
-    config = GrpoConfig(distinct_weight=2.0, distinct_share=0.75, mean_length_weight=2.0)
+    config = GrpoConfig(distinct_weight=2.0, mean_length_weight=2.0)
 
     def reward(sessions):
         measures, real = group_measures(sessions, A), jnp.array([real_steps, 0])
-        return measures, lifelike_reward(config, measures, real, real > 0)
+        return measures, lifelike_reward(config, measures, real, real > 0, 0.75)
 
     mesh = make_mesh(jax.devices()[:2])
     measures, earned = jax.jit(on_each_device(reward, mesh, WHOLE, WHOLE))(sessions)

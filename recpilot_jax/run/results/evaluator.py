@@ -15,10 +15,11 @@ from recpilot_jax.evaluation.count_fitting import NamedWeights, as_weights, by_n
 from recpilot_jax.evaluation.metrics import means, paired
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, StoredRanks
+from recpilot_jax.evaluation.trajectories import hit_rates
 from recpilot_jax.learner.cluster import by_leader, is_leader
 from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.mesh import TABLE, on_host, on_mesh
-from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.progress import HIT_RATE, Progress
 from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISIT_WEIGHT, COVISITS
 from recpilot_jax.policy.spec import Params
@@ -33,6 +34,8 @@ from recpilot_jax.run.training.selection import count_weights, follower_weight
 COVISIT_WEIGHTS = 0.0, 1.0, 2.0, 3.0
 SAMPLED_USERS = 1000
 """Sessions are sampled, and compared with real ones, for at most this many test users."""
+VALIDATED_SESSIONS = 384
+"""GRPO's validation samples sessions for at most this many users."""
 MOST_SAMPLED_SCORES, FEWEST_SAMPLED_USERS = 16_000_000, 64
 """Sessions are sampled for MOST / catalogue size test users, since each token scores every item."""
 
@@ -88,11 +91,29 @@ class Evaluator:
         if run.spec.traits.decoder and len(self._sample.sessions):
             yield self.ranker.lowered("explore", self._sample.sessions)
 
-    def validate(self, params: Params) -> dict[str, float]:
-        """Returns the weights' validation metrics, which are empty if nothing is held out."""
-        if not len(sessions := self._validation.sessions):
+    def validate(self, params: Params, *, sessions: bool = False) -> dict[str, float]:
+        """Returns the weights' validation metrics, which are empty if nothing is held out.
+
+        With `sessions`, they include the sampled sessions' hit rate.
+        """
+        users, scoring = self._validation, self._run.config.candidates.scoring
+        if not len(users.sessions):
             return {}
-        return means(self._validation.score(self.ranker.rank(params, sessions)))
+        if scoring == "intent":
+            scores = means(users.score(self.ranker.rank(params, users.sessions)))
+            return scores | (self.validate_sessions(params) if sessions else {})
+        found = self.ranker.explore(params, users.sessions)
+        scores = means(users.score(found[f"{scoring}/items"] - self._run.dataset.tokens.first_item))
+        return scores | (means({HIT_RATE: hit_rates(users, found["tokens"])}) if sessions else {})
+
+    def validate_sessions(self, params: Params) -> dict[str, float]:
+        """Returns the hit rate of the sessions that the weights sample for validation users."""
+        if self._run.config.candidates.scoring != "intent":
+            return {HIT_RATE: self.validate(params, sessions=True)[HIT_RATE]}
+        most = most_sampled_users(self._run.dataset), len(self._validation.sessions)
+        users = HeldOut(self._run.dataset, Role.VALIDATION, min(*most, VALIDATED_SESSIONS))
+        tokens = self.ranker.explore(params, users.sessions)["tokens"]
+        return means({HIT_RATE: hit_rates(users, tokens)})
 
     def gain_over(self, tested: Run, stage: str, params: Params) -> dict[str, float] | None:
         """Returns the paired test NDCG gain of `params`, refitted on all sessions, over `tested`.
@@ -159,7 +180,9 @@ class Evaluator:
             is_stale |= self.weigh_counts(progress, best["sl"])
         if is_stale:
             for stage, params in sorted(best.items()):
-                progress.best[stage]["ndcg@10"] = self.validate(params).get("ndcg@10")
+                kept = progress.best[stage]
+                scores = self.validate(params, sessions=HIT_RATE in kept)
+                kept |= {name: scores.get(name) for name in kept.keys() - {"step"}}
             progress.validated_by = self.settings
 
     def test(self, progress: Progress, best: dict[str, Params]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from recpilot_jax.evaluation.metrics import DEPTH, PerUser, interval, means, pai
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, RESULTS_VERSION, StoredRanks
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
-from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.progress import HIT_RATE, Progress
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.learnt_purchases import learnt_before
 from recpilot_jax.run.results.reward_results import reward_results
@@ -25,7 +25,7 @@ from recpilot_jax.run.training.selection import (
     chosen_stage,
     count_weights,
     follower_weight,
-    why_last,
+    why_last_is_exported,
 )
 from recpilot_jax.storage.files import write_json
 
@@ -41,6 +41,7 @@ def write_results(
 ) -> Results:
     """Writes `results.json`, `summary.html` and the per-user ranks that `compare` reads."""
     chosen, metrics, users = chosen_stage(run.config, progress), read_metrics(run.folder), []
+    why_last = why_last_is_exported(run.config, progress)
     results = {
         "version": RESULTS_VERSION,
         "made_up_data": run.dataset.made_up,
@@ -56,8 +57,8 @@ def write_results(
         "count_weights": count_weights(run, progress),
         "grpo_keeps_the_list": run.config.grpo_keeps_the_list,
         "best": chosen,
-        "keeps": "last" if why_last(run.config, chosen) else "best",
-        "why_last": why_last(run.config, chosen),
+        "keeps": "last" if why_last else "best",
+        "why_last": why_last,
         "training": {stage: _ending(run, progress, metrics, stage) for stage in progress.best},
         "throughput": throughput(run.spec, metrics),
     }
@@ -87,7 +88,8 @@ def learnt_before_training(run: Run) -> Results | None:
 
 def _ending(run: Run, progress: Progress, metrics: list[Results], stage: str) -> Results:
     """Says why supervised training or GRPO ended, and whether its last validation was its best."""
-    done, key = progress.steps[stage], "validation/ndcg@10"
+    by_sessions = stage == "grpo" and run.config.grpo_keeps_the_list
+    done, key = progress.steps[stage], f"validation/{HIT_RATE if by_sessions else 'ndcg@10'}"
     scores = [r[key] for r in metrics if r["stage"] == stage and r["step"] <= done and key in r]
     if done >= run.config.stage(stage).length:
         ended_by = "steps"

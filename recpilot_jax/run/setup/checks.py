@@ -10,6 +10,8 @@ from recpilot_jax.errors.user_code import blaming
 from recpilot_jax.learner.memory import require_weights_fit
 from recpilot_jax.learner.mesh import placed_shapes
 from recpilot_jax.learner.network_trial import try_network
+from recpilot_jax.learner.objective import OBJECTIVES
+from recpilot_jax.learner.objective_trial import try_objective
 from recpilot_jax.learner.reward_trials import reward_fingerprint
 from recpilot_jax.model.artefact import Additions, traced_head
 from recpilot_jax.policy.networks.traits import BUILT_IN
@@ -31,6 +33,8 @@ def checked(run: Run) -> Run:
             traced_head(dataclasses.replace(run.spec, item_shards=1), Additions()).serialize()
     _require_supported(run)
     require_weights_fit(placed_shapes(run.spec.shapes(), run.mesh))
+    if config.grpo.objective not in OBJECTIVES:
+        try_objective(config.grpo, config.policy.session_length)
     own = run.own_rewards
     for name, function in run.reward_functions.items():
         items = reward_items(run.dataset)
@@ -56,12 +60,20 @@ def _require_supported(run: Run) -> None:
         "GrpoConfig.negatives needs GrpoConfig.decoder_only, since training the items' embeddings "
         "takes the whole table.",
     )
+    require(
+        config.grpo.distinct_share is None
+        or config.grpo.kept_variety == type(config.grpo).kept_variety,
+        "GrpoConfig.kept_variety needs GrpoConfig.distinct_share = None.",
+    )
     for stage in (config.sl, config.grpo):
         for name, unused in (DENSE_TABLE | {"negatives": type(stage).negatives}).items():
             if getattr(stage, name) != unused:
                 policy.require(
                     traits.packed, f"{type(stage).__name__}.{name}", "trains on packed rows"
                 )
+    if policy.hyper.copy_scale:
+        is_plain = traits.history == "action_runs"
+        policy.require(is_plain, "Hyperparameters.copy_scale", "is the paper's plain T5")
     if config.sl.query_share != 1:
         policy.require(traits.counts, "SupervisedConfig.query_share", "samples its positions")
     if run.dataset.format.features:

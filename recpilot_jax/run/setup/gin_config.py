@@ -1,5 +1,6 @@
 """Turns gin files and bindings into a checked, frozen `RunConfig`."""
 
+import copy
 import dataclasses
 import difflib
 import typing
@@ -50,12 +51,20 @@ class GinSettings:
             reader.read_file(file)
         for binding in bindings:
             reader.read(binding.encode(), f"the gin binding {binding!r}")
-        self._bindings = migrations.gin_bindings(reader.bindings)
-        self._imports, self._used = list(dict.fromkeys(reader.imports)), set[str]()
-        self._values = {
-            x: self._resolved(own) for x, own in self._bindings.items() if x in _SETTINGS
-        }
-        self._refuse_unused({binding.partition("=")[0].strip() for binding in bindings})
+        self._imports = list(dict.fromkeys(reader.imports))
+        typed = {binding.partition("=")[0].strip() for binding in bindings}
+        self._bind(migrations.gin_bindings(reader.bindings), typed)
+
+    def _bind(self, bindings: dict[str, Any], typed: set[str]) -> None:
+        self._bindings, self._used = bindings, set[str]()
+        self._values = {x: self._resolved(own) for x, own in bindings.items() if x in _SETTINGS}
+        self._refuse_unused(typed)
+
+    def with_values(self, values: Mapping[str, Any]) -> "GinSettings":
+        """Returns these settings with some more bindings, which are given as Python values."""
+        other = copy.copy(self)
+        other._bind(self._bindings | dict(values), {*values})
+        return other
 
     @property
     def names_a_network(self) -> bool:
@@ -88,15 +97,13 @@ class GinSettings:
 
     def as_file(self, config: RunConfig) -> str:
         """Returns a self-contained gin file that gives `config`, with the user's macros kept."""
-        fields = vars(config) | vars(config.policy)
-        parts = {type(part).__name__: part for part in (config, *map(fields.get, PARTS))}
         lines = [*self._imports, *(f"{x} = {self._bindings[x]!r}" for x in sorted(self._used))]
-        for name in _SETTINGS:
-            part, field = name.split(".")
-            bound = self._bindings.get(name)
-            value = bound if isinstance(bound, Macro) else getattr(parts[part], field)
+        for name, value in by_gin_name(config).items():
+            bound, part = self._bindings.get(name), name.partition(".")[0]
             is_first = not lines or not lines[-1].lstrip().startswith(f"{part}.")
-            lines.append("\n" * is_first + f"{name} = {value!r}")
+            lines.append(
+                "\n" * is_first + f"{name} = {bound if isinstance(bound, Macro) else value!r}"
+            )
         return "\n".join(lines).lstrip() + "\n"
 
     def _resolved(self, value: Any, within: tuple[str, ...] = ()) -> Any:
@@ -151,6 +158,13 @@ class GinSettings:
             raise RecPilotError(message) from error
 
 
+def by_gin_name(config: RunConfig) -> dict[str, Any]:
+    """Returns every setting of a config, under a name such as `PolicyConfig.width`."""
+    fields = vars(config) | vars(config.policy)
+    parts = {type(part).__name__: part for part in (config, *map(fields.get, PARTS))}
+    return {x: getattr(parts[x.partition(".")[0]], x.partition(".")[2]) for x in _SETTINGS}
+
+
 def settings_of(policy: PolicyConfig, fields: Sequence[str]) -> dict[str, Any]:
     """Returns some fields of a stored `PolicyConfig`, and its hyperparameters, by gin name."""
     hyper = {f"Hyperparameters.{name}": value for name, value in vars(policy.hyper).items()}
@@ -173,7 +187,7 @@ def _literal(name: str, value: Any) -> Any:
     """Returns the value in the plain types whose `repr` gin can parse."""
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, type) and name == NETWORK:
+    if hasattr(value, "__qualname__") and name in (NETWORK, "GrpoConfig.objective"):
         require("<" not in value.__qualname__, f"Define {value.__name__} outside any function.")
         return f"{value.__module__}.{value.__qualname__}"
     if isinstance(value, Mapping):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.learner.progress import HIT_RATE
 from recpilot_jax.run.summary import labels
 from recpilot_jax.run.summary.labels import REWARDS, change_label, gain_label, method_label
 
@@ -37,6 +38,14 @@ def choice_sentence(best: str, validation: dict[str, Results], why_last: str | N
     )
     if why_last == "same_list":
         return f"{chosen}, the last. Its list has a validation NDCG@10 of {score:.4f}."
+    if not why_last and HIT_RATE in validation.get("grpo", ()):
+        sl, grpo = validation["sl"], validation["grpo"]
+        if sl["ndcg@10"] == grpo["ndcg@10"] or grpo[HIT_RATE] < sl[HIT_RATE]:
+            return (
+                f"{chosen}. On validation, {grpo[HIT_RATE]:.1%} of the sessions of GRPO's best "
+                f"checkpoint end in a real purchase, against {sl[HIT_RATE]:.1%} of the supervised "
+                f"one's. The export's list has a validation NDCG@10 of {score:.4f}."
+            )
     if why_last == "grpo":
         reason = "the last, since accuracy alone would not choose it. Its validation NDCG@10 is"
     elif why_last:

@@ -9,6 +9,7 @@ from recpilot_jax.data.store import Dataset
 from recpilot_jax.data.timeline import spread
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.learner.progress import HIT_RATE
 from recpilot_jax.learner.rewards import PARTS
 from recpilot_jax.pages import charts
 from recpilot_jax.pages.templates import render
@@ -71,7 +72,7 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
     label = f"exported: {STAGE_NAMES[stage]} step {step:,}"
     exported = None if score is None else charts.Mark(label, place, score)
     role = "It chooses the checkpoint." if results["keeps"] == "best" else "It is only monitored."
-    if results["why_last"] in ("grpo", "same_list"):
+    if results["why_last"] == "grpo" or results.get("grpo_keeps_the_list"):
         role = "It chooses the supervised checkpoint."
     if any(row["stage"] == "grpo" for row in metrics):
         role += f" GRPO's steps follow the {sl_steps:,} supervised ones."
@@ -79,8 +80,14 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
     own = {key.removeprefix(OWN): series("grpo", key) for key in keys}
     about_own = "On the sessions sampled in training, before weighting."
     speed = both_stages("tokens_per_second")
+    start = [(0.0, x) for name, x in results["validation"]["sl"].items() if name == HIT_RATE]
     drawn: tuple[Any, ...] = (
         ("Validation NDCG@10", role, validation, exported),
+        (
+            "Validation hit rate",
+            "The share of sampled sessions that end in a real purchase. GRPO starts at step 0.",
+            {"hit rate": start + series("grpo", f"validation/{HIT_RATE}")},
+        ),
         ("Supervised loss", "Nats for each token or item.", losses),
         ("Tokens a second", "Training tokens, and in GRPO sampled ones.", speed),
         ("GRPO reward", "The weighted sum of its parts.", grpo(reward="reward")),

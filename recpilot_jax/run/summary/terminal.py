@@ -201,7 +201,11 @@ def print_comparison(console: Console, rows: list[dict[str, Any]]) -> None:
     first, made_up = rows[0], "made-up " if rows[0]["made_up_data"] else ""
     metrics = [name for name in first if "@" in name and all(name in row for row in rows)]
     ndcg = labels.metric_label(next(name for name in metrics if name.startswith("ndcg")))
-    names = [f"{row['run']} ({labels.method_label(row['method'])})" for row in rows[:-1]]
+    kinds = (
+        f"mean of {x['seeds']} seeds" if x.get("seeds", 1) > 1 else labels.method_label(x["method"])
+        for x in rows
+    )
+    names = [f"{row['run']} ({kind})" for row, kind in zip(rows[:-1], kinds, strict=False)]
     names.append(f"best baseline ({labels.method_label(rows[-1]['method'])})")
     gains = ["", *map(labels.judged_gain_label, rows[1:])]
     cells = [

@@ -1,10 +1,12 @@
-"""A run's metrics, as `metrics.jsonl` and as TensorBoard events."""
+"""A run's metrics, as `metrics.jsonl`, as TensorBoard events and in any experiment trackers."""
 
 import json
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from recpilot_jax.learner.progress import Progress
+from recpilot_jax.run.tracking.tracker import Tracker
 from recpilot_jax.storage.files import write_text
 from recpilot_jax.storage.full_disk import writing
 from recpilot_jax.storage.mirror import Mirror
@@ -24,13 +26,15 @@ def read_metrics(folder: Location) -> list[dict[str, Any]]:
 class MetricLog:
     """Writes a run's metrics. On resuming, it drops the rows logged after the checkpoint."""
 
-    def __init__(self, folder: Location, progress: Progress) -> None:
+    def __init__(
+        self, folder: Location, progress: Progress, trackers: Sequence[Tracker] = ()
+    ) -> None:
         # These imports are slow: they import torch, if that is installed.
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import SessionLog
 
         kept = [row for row in read_metrics(folder) if row["step"] <= progress.steps[row["stage"]]]
-        self._mirror = Mirror(folder)
+        self._mirror, self._trackers = Mirror(folder), trackers
         self._path, self._board = self._mirror.local / FILE, self._mirror.local / "tensorboard"
         write_text(self._path, "".join(json.dumps(row) + "\n" for row in kept))
         # `SummaryWriter` writes from a thread, whose death on a full disk would hang the run.
@@ -45,8 +49,10 @@ class MetricLog:
         row = {"version": VERSION, "stage": stage, "step": step} | values
         with writing(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
-        for name, value in values.items():
-            tag = name if name.startswith("validation/") else f"{stage}/{name}"
+        tagged = {x if x.startswith("validation/") else f"{stage}/{x}": values[x] for x in values}
+        for tracker in self._trackers:
+            tracker.log(run_step, tagged)
+        for tag, value in tagged.items():
             self._add_event(run_step, summary={"value": [{"tag": tag, "simple_value": value}]})
 
     def flush(self) -> None:

@@ -11,6 +11,7 @@ from rich.console import Console, ConsoleRenderable, RenderHook
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TimeElapsedColumn
 
 from recpilot_jax.learner.config import STAGE_NAMES
+from recpilot_jax.learner.progress import HIT_RATE
 from recpilot_jax.run.stopwatch import Stopwatch
 
 SECONDS_BETWEEN_LINES = 10
@@ -117,8 +118,10 @@ class TrainingDisplay(TerminalBar):
         if self.line_is_due():
             self.console.print(f"{self._name} {step}/{self._steps}  {status}")
 
-    def validated(self, step: int, ndcg: float | None, is_best: bool) -> None:
-        score = "" if ndcg is None else f"  validation NDCG@10 {ndcg:.4f}"
+    def validated(self, step: int, scores: dict[str, float], is_best: bool) -> None:
+        score = f"  validation NDCG@10 {scores['ndcg@10']:.4f}" if scores else ""
+        if HIT_RATE in scores:
+            score += f", sessions' hit rate {scores[HIT_RATE]:.1%}"
         self.console.print(
             f"{self._name} {step}/{self._steps}{score}" + "  (best of the stage)" * is_best
         )

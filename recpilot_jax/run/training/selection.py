@@ -1,11 +1,15 @@
 """Which supervised or GRPO checkpoint a run exports, and with what weights for its counts."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from recpilot_jax.evaluation.count_fitting import NamedWeights
-from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.progress import HIT_RATE, Progress
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import Run
 
 UNVALIDATED_COVISIT_WEIGHT = 1.0
+Merit = tuple[bool, float]
 
 
 def why_last(config: RunConfig, stage: str) -> str | None:
@@ -14,17 +18,43 @@ def why_last(config: RunConfig, stage: str) -> str | None:
         "untested": not config.data.holds_out,
         "last": config.keeps == "last",
         "grpo": stage == "grpo" and config.keeps == "grpo",
-        "same_list": stage == "grpo" and config.grpo_keeps_the_list,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def merit(config: RunConfig, scores: Mapping[str, Any], supervised: Mapping[str, Any]) -> Merit:
+    """Orders checkpoints by their validation `scores`. The highest is kept.
+
+    A GRPO checkpoint whose sessions hit less often than the `supervised` one's is below any other.
+    Then the list's NDCG decides, or the hit rate if GRPO leaves the list alone.
+    """
+    if HIT_RATE not in scores:
+        return True, scores["ndcg@10"]
+    is_no_worse = scores[HIT_RATE] >= supervised[HIT_RATE]
+    return is_no_worse, scores[HIT_RATE if config.grpo_keeps_the_list else "ndcg@10"]
 
 
 def chosen_stage(config: RunConfig, progress: Progress) -> str:
     """Returns which weights to export: `sl` (supervised) or `grpo`. `sl` wins a validation tie."""
     if "grpo" not in progress.best:
         return "sl"
-    sl, grpo = (progress.best[stage]["ndcg@10"] for stage in ("sl", "grpo"))
-    return "grpo" if why_last(config, "grpo") or grpo > sl else "sl"
+    sl, grpo = progress.best["sl"], progress.best["grpo"]
+    if _why_grpos_last(config, progress):
+        return "grpo"
+    return "grpo" if merit(config, grpo, sl) > merit(config, sl, sl) else "sl"
+
+
+def why_last_is_exported(config: RunConfig, progress: Progress) -> str | None:
+    """Says why the export is its stage's last checkpoint, or None if validation chose it."""
+    if chosen_stage(config, progress) == "sl":
+        return why_last(config, "sl")
+    return _why_grpos_last(config, progress)
+
+
+def _why_grpos_last(config: RunConfig, progress: Progress) -> str | None:
+    """An earlier release's run has no hit rates, and kept GRPO's last if the list was the same."""
+    is_unmeasured = config.grpo_keeps_the_list and HIT_RATE not in progress.best["grpo"]
+    return why_last(config, "grpo") or ("same_list" if is_unmeasured else None)
 
 
 def count_weights(run: Run, progress: Progress) -> NamedWeights | None:

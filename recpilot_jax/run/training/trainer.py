@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import jax
@@ -18,19 +19,21 @@ from recpilot_jax.learner.grpo import make_grpo_step
 from recpilot_jax.learner.loop import Meter, TrainStep, run_steps
 from recpilot_jax.learner.mesh import on_mesh
 from recpilot_jax.learner.optimiser import CompiledStep, Metrics, TrainState
-from recpilot_jax.learner.progress import Progress
+from recpilot_jax.learner.progress import HIT_RATE, Progress
 from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.learner.touched_rows import make_current_weights
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.setup.initial_weights import InitialWeights
+from recpilot_jax.run.tracking.tracker import Tracker
 from recpilot_jax.run.training.compiling import compile_ahead
 from recpilot_jax.run.training.feeding import StageFeed, first_state, stage_feed
 from recpilot_jax.run.training.metric_log import MetricLog, NoLog
 from recpilot_jax.run.training.profile import profiled
-from recpilot_jax.run.training.selection import why_last
+from recpilot_jax.run.training.selection import merit, why_last
 from recpilot_jax.run.training.stopping import StopNotice
+from recpilot_jax.run.training.variety import with_distinct_share
 from recpilot_jax.storage.paths import Location
 
 
@@ -40,7 +43,7 @@ class TrainingListener(Protocol):
     def compiling(self) -> None: ...
     def stage_began(self, stage: str, done: int, steps: int) -> None: ...
     def stepped(self, step: int, metrics: dict[str, float]) -> None: ...
-    def validated(self, step: int, ndcg: float | None, is_best: bool) -> None: ...
+    def validated(self, step: int, scores: dict[str, float], is_best: bool) -> None: ...
     def weighed(self, ndcg: float) -> None: ...
 
 
@@ -53,9 +56,10 @@ class Trainer:
         evaluator: Evaluator,
         listener: TrainingListener,
         profile: Location | None = None,
+        trackers: Sequence[Tracker] = (),
     ) -> None:
         """`profile` is a folder for profiler traces of a few supervised and GRPO steps."""
-        self._profile = profile
+        self._profile, self._trackers = profile, trackers
         self._run, self._evaluator, self._listener = run, evaluator, listener
         latest = run.checkpoints.latest()
         self.progress, self.best = (latest.progress, latest.best) if latest else (Progress(), {})
@@ -74,14 +78,16 @@ class Trainer:
             evaluator = self._evaluator
             compile_ahead(run, steps, evaluator.programs(), evaluator.ranker.counts)
         with (
-            contextlib.closing(MetricLog(run.folder, progress) if is_leader() else NoLog()) as log,
+            contextlib.closing(
+                MetricLog(run.folder, progress, self._trackers) if is_leader() else NoLog()
+            ) as log,
             contextlib.closing(CheckpointWriter(run.checkpoints, progress.total_steps)) as writer,
         ):
             for stage, jitted in steps.items():
                 if not self._notice.given:
                     try:
-                        with self._step(stage, jitted) as step, contextlib.ExitStack() as unsaved:
-                            self._train_stage(stage, step, log, writer, unsaved)
+                        with contextlib.ExitStack() as unsaved:
+                            self._train_stage(stage, jitted, log, writer, unsaved)
                     except Diverged as error:
                         raise Diverged(self._explain(error, stage)) from error
         self._resumed = None
@@ -94,7 +100,7 @@ class Trainer:
     def _train_stage(
         self,
         stage: str,
-        step: TrainStep,
+        jitted: CompiledStep,
         log: MetricLog | NoLog,
         writer: CheckpointWriter,
         unsaved: contextlib.ExitStack,
@@ -103,6 +109,9 @@ class Trainer:
         run, progress, config = self._run, self.progress, self._run.config.stage(stage)
         run.stopwatch.begin("compile")
         state, feed = self._begin(stage)
+        if stage == "grpo":
+            jitted = with_distinct_share(jitted, run, self.best["sl"], feed.items)
+        step = unsaved.enter_context(self._step(stage, jitted))
         earlier, has_begun = progress.total_steps - progress.steps[stage], False
 
         def report(number: int, metrics: dict[str, float]) -> None:
@@ -162,17 +171,24 @@ class Trainer:
         if self._run.config.is_packed(stage):
             current = make_current_weights(self._run.spec.traits, self._run.mesh)
             params = current(Rates.of(self._run.config.sl), state, feed.items.bags)
-        keeps_last, of_sl = why_last(self._run.config, stage), self.progress.best.get("sl", {})
-        if stage == "grpo" and self._run.config.grpo_keeps_the_list:
-            scores = {} if of_sl["ndcg@10"] is None else {"ndcg@10": of_sl["ndcg@10"]}
+        config, best = self._run.config, self.progress.best
+        keeps_last, of_sl = why_last(config, stage), best.get("sl", {})
+        by_sessions = stage == "grpo" and config.data.holds_out
+        if by_sessions and HIT_RATE not in of_sl:
+            of_sl |= self._evaluator.validate_sessions(self.best["sl"])
+        if by_sessions and config.grpo_keeps_the_list:
+            scores = {"ndcg@10": of_sl["ndcg@10"]} | self._evaluator.validate_sessions(params)
         else:
-            scores = self._evaluator.validate(params)
-        ndcg, kept = scores.get("ndcg@10"), self.progress.best.get(stage)
-        is_best = not keeps_last and (kept is None or ndcg > kept["ndcg@10"])
+            scores = self._evaluator.validate(params, sessions=by_sessions)
+        own: dict[str, Any] = {"step": step, "ndcg@10": None}
+        own |= {name: scores[name] for name in ("ndcg@10", HIT_RATE) if name in scores}
+        is_first = stage not in best or best[stage].keys() != own.keys()
+        is_best = not keeps_last and (
+            is_first or merit(config, own, of_sl) > merit(config, best[stage], of_sl)
+        )
         if is_best or keeps_last:
-            self.progress.best[stage] = {"step": step, "ndcg@10": ndcg}
-            self.best[stage] = jax.tree.map(jnp.copy, params)
-        self._listener.validated(step, ndcg, is_best)
+            best[stage], self.best[stage] = own, jax.tree.map(jnp.copy, params)
+        self._listener.validated(step, scores, is_best)
         return scores
 
     def _begin(self, stage: str) -> tuple[TrainState, StageFeed]:

@@ -1,4 +1,4 @@
-"""Trains SASRec, and after every few epochs saves its lists and prints a line of JSON."""
+"""Trains a RecTools model, and every few epochs saves its lists and prints a line of JSON."""
 
 import json
 import logging
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import torch
 from pytorch_lightning import seed_everything
+from rectools import models
 from rectools.dataset import Dataset
-from rectools.models import SASRecModel
 
 DEPTH = 10
 
@@ -40,7 +40,9 @@ def main() -> None:
     never_repeats = len(np.unique(pairs)) == len(pairs)
 
     most_seconds, every = settings.pop("most_seconds", 200), settings.pop("snapshot_epochs", 3)
-    model = SASRecModel(n_factors=64, n_heads=2, loss="softmax", **{"batch_size": 32} | settings)
+    kind = getattr(models, settings.pop("model", "SASRecModel"))
+    model = kind(n_factors=64, n_heads=2, **{"batch_size": 32, "loss": "softmax"} | settings)
+    popular = np.argsort(-np.bincount(log["item"]))[:DEPTH]  # For a history with no known item.
     spent, seconds, epochs = 0.0, 0.0, 0
     while spent < most_seconds:
         began, on_the_clock = time.process_time(), time.monotonic()
@@ -49,7 +51,8 @@ def main() -> None:
         seconds += time.monotonic() - on_the_clock
         epochs += every
         found = model.recommend(rows, asked, DEPTH, never_repeats, on_unsupported_targets="ignore")
-        ranked = np.full((len(rows), DEPTH), -1)
+        ranked = np.tile(popular, (log["histories"], 1))
+        ranked[found["user_id"].astype(int)] = -1
         ranked[found["user_id"].astype(int), found["rank"] - 1] = found["item_id"]
         np.save(folder / f"{epochs}.npy", ranked)
         reached = {"epochs": epochs, "seconds": round(seconds), "drops_seen": never_repeats}

@@ -1,0 +1,1 @@
+"""The search for gin settings on validation, with Optuna."""
