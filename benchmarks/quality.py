@@ -25,6 +25,8 @@ from studies.sets import SETS
 from recpilot_jax.cli.command import errors_as_messages
 from recpilot_jax.data.split import Role
 from recpilot_jax.errors import require
+from recpilot_jax.learner.cpu import use_one_heap
+from recpilot_jax.storage.caches import keep_compiled_programs
 
 STUDIES = {
     "comparison": ["tmall2014", "tmall2014-time", "completejourney", "movielens"],
@@ -76,6 +78,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         or sasrec.PYTHON.exists(),
         "RecTools is not installed. Run `make quality-peers`, or leave its models out of --rows.",
     )
+    use_one_heap()
+    keep_compiled_programs()
     names = flags.sets or STUDIES[flags.study]
     datasets = {name: SETS[name].prepared(flags.data, flags.out / name / "data") for name in names}
     if flags.study == "curve":

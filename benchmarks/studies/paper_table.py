@@ -20,7 +20,11 @@ USERS = 3000
 METRICS = "recall@5", "recall@10", "ndcg@5", "ndcg@10"
 BASELINES = {"popularity": "Popularity", "recent": "`recent`", "counting": "`counting`"}
 IN_RECTOOLS = {"sampled_sasrec": "SASRec", "bert4rec": "BERT4Rec"}
-_PEER = "--gin_file=sl.gin", "--gin_file=models/sasrec.gin", "--gin.PolicyConfig.dropout=0.2"
+_PEER = (
+    *("--gin_file=sl.gin", "--gin_file=models/sasrec.gin", "--gin.PolicyConfig.dropout=0.2"),
+    *("--gin.SL_STEPS=2000", "--gin.SupervisedConfig.validate_every=250"),
+    "--gin.SupervisedConfig.learning_rate=6e-3",
+)
 NETWORKS = {
     "gru4rec": ("GRU4Rec", *_PEER, "--gin.PolicyConfig.network='peers.gru4rec.Gru4Rec'"),
     "mb_str": ("MB-STR", *_PEER, "--gin.PolicyConfig.network='peers.mb_str.MbStr'"),

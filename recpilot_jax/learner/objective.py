@@ -129,7 +129,8 @@ def dapo(groups: Groups, config: GrpoConfig) -> SessionLosses:
 
 def gspo(groups: Groups, config: GrpoConfig) -> SessionLosses:
     """GSPO (Zheng et al., 2025): a session's ratio is the geometric mean of its tokens'."""
-    return _by_session(*map(groups.token_mean, (groups.log_ratios, groups.kl)), groups, config)
+    log_ratio, kl = map(groups.token_mean, (groups.log_ratios, groups.kl))
+    return _by_session(log_ratio, kl, groups, config)
 
 
 def trajectory(groups: Groups, config: GrpoConfig) -> SessionLosses:

@@ -14,6 +14,7 @@ from recpilot_jax.data.inputs import DataInput
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.learner.cluster import is_leader
+from recpilot_jax.learner.cpu import use_one_heap
 from recpilot_jax.learner.own_rewards import RewardFunction
 from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.run.config import changes
@@ -63,7 +64,7 @@ def fit(
     rewards: Mapping[RewardFunction | str, float],
     init_from: PathName | None,
     progress: bool,
-    track: Sequence[str],
+    track: Sequence[str] = (),
 ) -> FittedRun:
     """Checks the arguments of `recpilot_jax.fit`, and trains the run that they describe."""
     require(data.log is not None, "fit needs a log: a table, a path or a prepared folder.")
@@ -85,6 +86,7 @@ def fit(
 
     # Orbax and grain warn about their own internals through absl.
     logging.getLogger("absl").setLevel(logging.ERROR)
+    use_one_heap()
     allow_cpu_platform()
     with explained():
         files = [_text(file, "A gin file") for file in gin_files]

@@ -1,6 +1,9 @@
 """The quality benchmark, on the made-up shop."""
 
+import dataclasses
+
 import duckdb
+import jax
 import numpy as np
 import pytest
 import quality
@@ -9,9 +12,12 @@ from studies import comparison, hidden_items, sizes
 
 from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.protocol import HeldOut
+from recpilot_jax.networks import Dropout, PolicySpec, Traits
+from recpilot_jax.policy.networks.registry import named_network
+from recpilot_jax.policy.tokens import BOS, Tokens
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.storage.files import read_json
-from tests.fixtures import refusal
+from tests.fixtures import TINY, refusal
 
 
 @pytest.mark.slow
@@ -73,3 +79,17 @@ def test_the_curve_of_a_size_adds_up_the_flops_before_each_validation(stand_in_r
 def test_a_missing_log_is_named(tmp_path):
     flags = [f"--data={tmp_path}", f"--out={tmp_path}/out", "--methods=recent"]
     assert "t_alibaba_data.csv" in refusal(quality, *flags)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", ["peers.gru4rec.Gru4Rec", "peers.mb_str.MbStr"])
+def test_a_peer_network_keeps_the_users_of_a_packed_row_apart(network):
+    config = dataclasses.replace(TINY, network=network, traits=Traits())
+    spec = PolicySpec(config, Tokens(40), False, own_network=named_network(network))
+    history = spec.empty_history(2)
+    history.tokens[:, :7] = [[BOS, 9, 10, BOS, 11, 12, 13], [BOS, 20, 21, BOS, 11, 12, 13]]
+    masks = [np.zeros_like(history.tokens, bool)] * ("MbStr" in network)
+    states = jax.jit(lambda key: spec.bind(spec.init(key)).states(history, *masks, Dropout()))
+    first, second = states(jax.random.key(0))
+    np.testing.assert_allclose(first[3:7], second[3:7], atol=1e-5)
+    assert abs(first[2] - second[2]).max() > 0.01

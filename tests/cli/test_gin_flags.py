@@ -38,7 +38,8 @@ def test_every_built_in_file_follows_the_run_file(path):
 
 def test_the_benchmarks_time_the_papers_own_files():
     paper, _ = configured("--gin_file=grpo.gin", "--gin_file=models/paper.gin")
-    assert dataclasses.replace(paper.policy, dropout=0.0) == PAPER_NETWORK
+    as_t5 = dataclasses.replace(paper.policy.hyper, copy_scale=0.0)  # The workloads are random.
+    assert dataclasses.replace(paper.policy, dropout=0.0, hyper=as_t5) == PAPER_NETWORK
     assert dataclasses.replace(paper.grpo, steps=10**6, warmup_share=0.0) == PAPER_GRPO
 
 

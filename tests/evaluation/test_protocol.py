@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 from recpilot_jax.data.batches import Examples
 from recpilot_jax.data.config import DataConfig
@@ -8,7 +9,7 @@ from recpilot_jax.data.prepare import Source, prepare
 from recpilot_jax.data.reading.formats import FORMATS
 from recpilot_jax.data.split import Role
 from recpilot_jax.evaluation.baselines import NAMES, Baselines
-from recpilot_jax.evaluation.metrics import interval, paired
+from recpilot_jax.evaluation.metrics import interval, paired, paired_over_seeds
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.learner.mesh import make_mesh
 from recpilot_jax.policy.config import CandidateConfig
@@ -126,3 +127,12 @@ def test_a_few_users_who_agree_are_no_clear_lead():
         return paired(np.full(users, 0.5), np.zeros(users))["low"]
 
     assert lead(2) < 0 < lead(20) < lead(30) == 0.5
+
+
+def test_pooled_seeds_that_disagree_widen_an_interval_that_the_users_alone_would_not():
+    users = np.random.default_rng(0).random(500) / 2
+    theirs, ours = users[None], users + np.array([[0.0], [0.01], [0.05]])
+    assert paired(ours.mean(0), users)["low"] == pytest.approx(0.02)
+    found, seeds = paired_over_seeds(ours, theirs), stats.ttest_1samp([0, 0.01, 0.05], 0)
+    assert (found["low"], found["high"]) == pytest.approx(seeds.confidence_interval())
+    assert paired_over_seeds(ours[1:2], theirs) == paired(ours[1], users)

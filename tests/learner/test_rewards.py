@@ -48,10 +48,11 @@ def test_opening_with_a_purchase_is_free_where_the_data_does_it():
 
 
 @pytest.mark.parametrize(("real_steps", "for_a_step"), [(2, 0), (4, 0.25), (1, -2)])
-def test_the_lifelike_rewards_by_hand_with_a_row_of_padding(real_steps, for_a_step):
+@pytest.mark.parametrize(("given", "for_ending"), [(0.75, 0.5), (None, 0.5 / 0.75)])
+def test_the_lifelike_rewards_by_hand_with_padding(real_steps, for_a_step, given, for_ending):
     usual, long = [CLICK, A, BUY, A, EOS, 0], [CLICK, A, D, BUY, A, EOS]
     sessions = jnp.array([[usual, long, [BUY, B, EOS, 0, 0, 0], usual], [[0] * 6] * 4])
-    config = GrpoConfig(distinct_weight=2.0, mean_length_weight=2.0)
+    config = GrpoConfig(distinct_weight=2.0, distinct_share=given, mean_length_weight=2.0)
 
     def reward(sessions):
         measures, real = group_measures(sessions, A), jnp.array([real_steps, 0])
@@ -60,7 +61,7 @@ def test_the_lifelike_rewards_by_hand_with_a_row_of_padding(real_steps, for_a_st
     mesh = make_mesh(jax.devices()[:2])
     measures, earned = jax.jit(on_each_device(reward, mesh, WHOLE, WHOLE))(sessions)
     assert measures["distinct_endings"][0].mean() == pytest.approx(0.5)
-    expected = np.array([0, 0, 0.5, 0]) + for_a_step * np.array([0, 1, -1, 0])
+    expected = np.array([0, 0, for_ending, 0]) + for_a_step * np.array([0, 1, -1, 0])
     np.testing.assert_allclose(earned[0], expected, atol=1e-6)
 
 

@@ -8,6 +8,7 @@ from workloads import PAPER_NETWORK
 
 from recpilot_jax.policy.batch import History
 from recpilot_jax.policy.grammar import shift_right
+from recpilot_jax.policy.hyperparameters import Hyperparameters
 from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import Tokens
 from tests.fixtures import all_logits, random_batch, random_weights, tiny_policy
@@ -72,3 +73,18 @@ def test_bfloat16_stays_near_float32():
     exact = all_logits(spec, params, batch.history, batch.target)
     rough = all_logits(tiny_policy(dtype="bfloat16")[0], params, batch.history, batch.target)
     assert 0 < np.abs(rough - exact).mean() < 0.05
+
+
+@pytest.mark.parametrize("copy_scale", [0.0, 2.0])
+def test_the_papers_network_starts_by_copying_unless_it_starts_as_t5(copy_scale):
+    hyper = Hyperparameters(copy_scale=copy_scale)
+    spec, _ = tiny_policy(500, network="paper", width=64, head_width=64, hyper=hyper)
+    items = np.arange(100, 116)
+    history = spec.empty_history(16)._replace(tokens=items[:, None])
+
+    @jax.jit
+    def first_choices(key):
+        head = spec.bind(spec.init(key)).list_head(history)
+        return (head.hidden[:, 0] @ head.table[8:].T).argmax(-1) + 8
+
+    assert (first_choices(jax.random.key(0)) == items).mean() == copy_scale / 2

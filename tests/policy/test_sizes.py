@@ -8,11 +8,15 @@ import numpy as np
 import pytest
 from jax.sharding import AbstractMesh
 
+from recpilot_jax.data.batches import Examples
+from recpilot_jax.data.split import Role
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.learner.mesh import AXES, make_mesh, placed_shapes
+from recpilot_jax.policy.config import CandidateConfig
 from recpilot_jax.policy.networks.causal import loss
 from recpilot_jax.policy.spec import PolicySpec
 from recpilot_jax.policy.tokens import Tokens
+from recpilot_jax.run.results import ranker
 from recpilot_jax.run.setup.gin_config import GinSettings
 from recpilot_jax.sizing.programs import Plan
 from tests.fixtures import FULL, assert_trees_close, tiny_policy
@@ -71,3 +75,16 @@ def test_each_device_holds_its_share_of_the_layers():
 def test_a_setting_that_would_change_nothing_is_refused(size, binding, cause):
     with pytest.raises(RecPilotError, match=cause):
         config_of(size, binding)
+
+
+def test_histories_are_ranked_in_groups_of_their_length_and_come_back_in_order(
+    shop_data, monkeypatch
+):
+    spec, params = tiny_policy(shop_data.tokens.num_items, network="sasrec", history_length=128)
+    sessions, mesh = shop_data.sessions(Role.TEST), make_mesh(jax.devices()[:1])
+    examples = Examples(shop_data, spec.config, sessions)
+    assert 0 < (examples.steps(sessions) < 32).mean() < 1
+    ranking = ranker.PolicyRanker(spec, CandidateConfig(), examples, mesh, 0)
+    together = ranking.rank(params, sessions)
+    monkeypatch.setattr(ranker, "LEAST_SAVING", 1)
+    np.testing.assert_array_equal(ranking.rank(params, sessions), together)

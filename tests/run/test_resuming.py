@@ -168,7 +168,7 @@ def test_ctrl_c_in_the_middle_of_a_librarys_query_cuts_it_short():
 def test_the_followers_weight_is_chosen_even_if_it_was_set_when_the_stage_ended(
     tiny_flags, stand_in_network, tmp_path, monkeypatch
 ):
-    def validate(evaluator, _):
+    def validate(evaluator, _, **__):
         return {"ndcg@10": 1 - abs(float(evaluator.ranker.counts["follower_weight"]) - 2.2) / 9}
 
     monkeypatch.setattr(Evaluator, "validate", validate)

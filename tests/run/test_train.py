@@ -7,7 +7,7 @@ import pytest
 from recpilot_jax import evaluate, export, prepare, train
 from recpilot_jax.data.prepare import Source
 from recpilot_jax.evaluation.metrics import METRICS
-from recpilot_jax.learner.config import SupervisedConfig
+from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import load_run
@@ -62,6 +62,45 @@ def test_the_supervised_stage_wins_only_a_tie_or_better(finished_run):
     assert [chosen(score) for score in (0.1, 0.2, 0.3)] == ["sl", "sl", "grpo"]
 
 
+@pytest.mark.parametrize(
+    ("decoder_only", "ndcg", "hit_rate", "chosen"),
+    [
+        (True, 0.2, 0.11, "grpo"),
+        (True, 0.2, 0.09, "sl"),
+        (False, 0.3, 0.1, "grpo"),
+        (False, 0.3, 0.09, "sl"),
+        (False, 0.1, 0.5, "sl"),
+    ],
+)
+def test_grpo_is_never_exported_with_worse_sessions(decoder_only, ndcg, hit_rate, chosen):
+    config = RunConfig(grpo=GrpoConfig(decoder_only=decoder_only))
+    best = {
+        "sl": {"ndcg@10": 0.2, "hit_rate": 0.1},
+        "grpo": {"ndcg@10": ndcg, "hit_rate": hit_rate},
+    }
+    assert chosen_stage(config, Progress(best=best)) == chosen
+
+
+@pytest.mark.parametrize(("hit_rates", "exported"), [((0.1, 0.3, 0.2), 3), ((0.3, 0.1, 0.2), 0)])
+def test_grpos_checkpoint_is_chosen_by_its_sessions(
+    hit_rates, exported, tiny_flags, stand_in_network, tmp_path, monkeypatch, capsys
+):
+    rates = iter(hit_rates)
+    monkeypatch.setattr(Evaluator, "validate_sessions", lambda *_: {"hit_rate": next(rates)})
+    train.main([*tiny_flags, f"--run_dir={tmp_path}"])
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert (results["best"] == "grpo") * results["validation"]["grpo"]["step"] == exported
+    assert f"against {hit_rates[0]:.1%} of the supervised" in " ".join(
+        capsys.readouterr().out.split()
+    )
+
+
+def test_the_target_for_variety_is_a_share_of_the_supervised_policys(finished_run):
+    rows = [row for row in read_metrics(finished_run) if "distinct_share" in row]
+    assert len({row["distinct_share"] for row in rows}) == 1
+    assert rows[0]["distinct_share"] == pytest.approx(0.87 * rows[0]["distinct_endings"], abs=0.1)
+
+
 def test_steps_grow_with_the_root_of_the_data_unless_they_are_given(shop_data):
     small, large = (RunConfig(policy=COPY, sl=SupervisedConfig(batch_size=n)) for n in (1, 4))
     steps = [config.for_data(shop_data).sl.steps for config in (small, large)]
@@ -100,7 +139,7 @@ def test_dear_validations_come_less_often(shop_data, monkeypatch):
 def test_a_supervised_stage_that_stalls_ends_early_and_stays_ended(
     tiny_flags, stand_in_network, tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(Evaluator, "validate", lambda *_: {"ndcg@10": 0.1})
+    monkeypatch.setattr(Evaluator, "validate", lambda *_, **__: {"ndcg@10": 0.1})
     flags = [*tiny_flags, f"--run_dir={tmp_path}", "--gin.SupervisedConfig.patience=1"]
     for _ in range(2):
         train.main(flags)

@@ -21,6 +21,7 @@ from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.kernels.head import MASKED, WORD, Bits
 from recpilot_jax.kernels.shards import ITEMS
 from recpilot_jax.kernels.top_k import is_listed
+from recpilot_jax.learner.cpu import keeping_freed_memory
 from recpilot_jax.learner.mesh import (
     AXES,
     SPLIT,
@@ -199,7 +200,8 @@ class PolicyRanker:
         inputs = (self._inputs(rows[share.rows]) for rows in padded)
         # The next histories are built while the device works on these.
         calls = itertools.chain((function(params | self.counts, *own) for own in inputs), [{}])
-        parts = [jax.device_get(found) for found, _ in itertools.pairwise(calls)]
+        with keeping_freed_memory():
+            parts = [jax.device_get(found) for found, _ in itertools.pairwise(calls)]
         found = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(sessions)], *parts)
         if not all(np.isfinite(values).all() for values in found.values()):
             raise Diverged("The policy's scores are not finite")
