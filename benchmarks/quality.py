@@ -39,7 +39,7 @@ STUDIES = {
     "paper": ["taobao", "tmall2014", "paper-shop"],
     "paper_network": ["taobao", "tmall2014"],
     "transformers": ["taobao", "tmall2014"],
-    "curve": ["paper-shop-64", "paper-shop-16", "paper-shop-4", "paper-shop"],
+    "curve": ["paper-shop-64", "paper-shop-8", "paper-shop"],
     "sessions": ["demo", "tmall2014", "taobao", "completejourney"],
     "objectives": ["tmall2014"],
     "counting": [
@@ -82,9 +82,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     keep_compiled_programs()
     names = flags.sets or STUDIES[flags.study]
     datasets = {name: SETS[name].prepared(flags.data, flags.out / name / "data") for name in names}
+    for_paper = {name: [*SETS[name].paper_flags, *gin_flags] for name in names}
     if flags.study == "curve":
-        shops = {flags.out / name: dataset for name, dataset in datasets.items()}
-        print(paper_network.learning_curve(shops, gin_flags, flags.out / "learning_curve.png"))
+        shops = [(datasets[name], flags.out / name, for_paper[name]) for name in names]
+        print(paper_network.learning_curve(shops, flags.out / "learning_curve.png"))
         return
     for name, dataset in datasets.items():
         folder, own = flags.out / name, [*SETS[name].flags, *gin_flags]
@@ -103,9 +104,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         elif flags.study == "sizes":
             text = sizes.run(dataset, folder / flags.study, own, flags.sizes)
         elif flags.study == "paper":
-            text = paper_table.run(dataset, folder, gin_flags, flags.rows)
+            text = paper_table.run(dataset, folder, for_paper[name], flags.rows)
         elif flags.study == "paper_network":
-            text = paper_network.run(dataset, folder, gin_flags)
+            text = paper_network.run(dataset, folder, for_paper[name])
         elif flags.study == "transformers":
             text = paper_network.beside_transformers(dataset, folder, gin_flags)
         elif flags.study in ("sessions", "objectives"):

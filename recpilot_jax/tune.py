@@ -5,6 +5,7 @@ if __name__ == "__main__":  # `launch` handles signals before the slow imports b
 
     launch("tune")
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from recpilot_jax.learner.cpu import use_one_heap
 from recpilot_jax.run.pipeline import allow_cpu_platform, train_run
 from recpilot_jax.run.summary.terminal import make_console, print_data
 from recpilot_jax.run.tracking.tracker import require_trackers
+from recpilot_jax.run.training.progress_display import PreparingDisplay
 from recpilot_jax.run.training.stopping import hang_up_as_sigterm
 from recpilot_jax.storage.caches import keep_compiled_programs
 
@@ -49,7 +51,8 @@ def main(argv: list[str] | None = None) -> None:
     allow_cpu_platform()
     keep_compiled_programs()
     with hang_up_as_sigterm():
-        search = Search(flags.out, data_of(flags), settings, space)
+        with contextlib.closing(PreparingDisplay(console)) as preparing:
+            search = Search(flags.out, data_of(flags), settings, space, preparing)
         print_data(console, search.dataset)
         if best := search.run(flags.trials, console):
             with search_lock(flags.out):

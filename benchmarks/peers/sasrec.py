@@ -62,12 +62,12 @@ class SasRec:
 
 
 class SampledSasRec(SasRec):
-    """SASRec with a sampled softmax, which runs many more epochs in its 200 CPU seconds."""
+    """SASRec with a sampled softmax, which runs many more epochs in its 120 CPU seconds."""
 
     MOST_STEPS = 400_000
     GRID: ClassVar = [
         {"session_max_len": 32, "dropout_rate": 0.2, "lr": 0.004, "batch_size": 64}
-        | {"loss": "sampled_softmax", "n_negatives": 32, "snapshot_epochs": 1}
+        | {"loss": "sampled_softmax", "n_negatives": 32, "snapshot_epochs": 1, "most_seconds": 120}
     ]
 
 

@@ -64,12 +64,12 @@ def beside_transformers(dataset: Dataset, folder: Path, flags: list[str]) -> str
     return table(["T5", "Loss, first third", "Second", "Last", "Validation NDCG@10"], rows)
 
 
-def learning_curve(shops: dict[Path, Dataset], flags: list[str], path: Path) -> str:
+def learning_curve(shops: list[tuple[Dataset, Path, list[str]]], path: Path) -> str:
     """Plots test NDCG@10 against the number of training examples, over several shops."""
     from matplotlib.figure import Figure
 
     labels, rows = ("The paper's network", "counting", "recent", "popularity"), []
-    for folder, dataset in shops.items():
+    for dataset, folder, flags in shops:
         test = HeldOut(dataset, Role.TEST, USERS)
         lists = [supervised_lists(dataset, folder, flags, test)]
         lists += [baseline_lists(dataset, name, folder, test) for name in labels[1:]]

@@ -34,6 +34,8 @@ class Set:
     with_split: Callable[[Path, Path], None] | None = None
     """Writes the log to a file of `user,item,time,session,split`, for a protocol of its own."""
     text_model: str = ""
+    paper_flags: tuple[str, ...] = ()
+    """The gin flags of the paper's network, where its default length of training is not used."""
     shoppers: int = 0
     """The size of a made-up shop, which is written when it is needed."""
 
@@ -117,7 +119,13 @@ SETS = {
     "movielens": Set(
         "MovieLens", "movielens", "movielens-small/ratings.csv", "movielens-small/movies.csv"
     ),
-    "taobao": Set("`taobao-32k`", "default", "taobao-32k/log.csv.gz", config=DataConfig()),
+    "taobao": Set(
+        "`taobao-32k`",
+        "default",
+        "taobao-32k/log.csv.gz",
+        config=DataConfig(),
+        paper_flags=("--gin.SL_STEPS=3500",),
+    ),
     "merch-store": Set(
         "`merch-store`", "default", "merch-store/log.csv.gz", "merch-store/items.csv", DataConfig()
     ),
@@ -160,9 +168,12 @@ SETS = {
         f"paper-shop-{x}": made_up(
             f"A made-up shop, 1/{x} of the paper's size", PAPERS_SHOPPERS // x
         )
-        for x in (64, 16, 4)
+        for x in (64, 8)
     },
-    "paper-shop": made_up("A made-up shop of the paper's size", PAPERS_SHOPPERS),
+    "paper-shop": dataclasses.replace(
+        made_up("A made-up shop of the paper's size", PAPERS_SHOPPERS),
+        paper_flags=("--gin.SL_STEPS=9800",),
+    ),
     "large-demo": made_up("A made-up shop", round(5_000_000 / EVENTS_OF_A_SHOPPER)),
     "tafeng": Set(
         "Ta-Feng",

@@ -105,7 +105,7 @@ def lifelike_reward(
     share, sampled, real = (total / jnp.maximum(rows, 1) for total in totals)
     for_ending = config.distinct_weight * jnp.maximum(distinct_share - share, 0)
     if config.distinct_share is None:  # Where a policy has little variety, a hit pays the more.
-        for_ending /= jnp.maximum(distinct_share, 1e-6)
+        for_ending /= jnp.maximum(distinct_share**2, 1e-6)
     for_a_step = config.mean_length_weight * (real - sampled) / jnp.maximum(real, 1) ** 2
     return for_ending * (distinct == 1) + for_a_step * (steps - steps.mean(-1, keepdims=True))
 

@@ -35,6 +35,7 @@ from recpilot_jax.run.summary.terminal import (
     print_traces,
 )
 from recpilot_jax.run.tracking.tracker import Tracker, tracking
+from recpilot_jax.run.training.metric_log import catch_up
 from recpilot_jax.run.training.profile import traces
 from recpilot_jax.run.training.progress_display import (
     PreparingDisplay,
@@ -98,6 +99,8 @@ def _all_that_is_left(
         tracking(request.trackers * is_leader(), folder, by_gin_name(run.config)) as trackers,
     ):
         by_leader(lambda: _introduce(console, run, request.data, config, changed))
+        for tracker in trackers:
+            catch_up(tracker, folder)
         outputs = (folder / name for name in ("results.json", "summary.html", "export"))
         is_done = by_leader(lambda: run.finished and all(path.exists() for path in outputs))
         if not is_done:

@@ -31,8 +31,10 @@ class Ledger:
         self._folder, plan = folder, {"version": VERSION} | plan
         if (folder / PLAN).exists():
             stored = read_manifest(folder / PLAN, VERSION, "a search")
-            other = " and ".join(name for name in plan if stored.get(name) != plan[name])
-            require(not other, f"{folder} holds a search with other {other}. Name another --out.")
+            other = ", ".join(name for name in plan if stored.get(name, plan[name]) != plan[name])
+            require(
+                not other, f"{folder} holds a search that differs in {other}. Name another --out."
+            )
         else:
             write_json(folder / PLAN, plan)
         (folder / TRIALS).mkdir(exist_ok=True)

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.distributions import distribution_to_json
 from optuna.trial import FrozenTrial, TrialState
 from rich.console import Console
 
 from recpilot_jax.data.inputs import DataInput
+from recpilot_jax.data.prepare import ProgressCallback
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.run.pipeline import RunRequest
-from recpilot_jax.run.setup.gin_config import GinSettings
+from recpilot_jax.run.setup.gin_config import GinSettings, by_gin_name
 from recpilot_jax.run.setup.lock import scratch_for
 from recpilot_jax.run.setup.run_data import prepared
 from recpilot_jax.storage.files import write_text
@@ -28,7 +30,12 @@ class Search:
     """A search in `folder`. Making one checks the settings, and prepares the data once."""
 
     def __init__(
-        self, folder: Path, data: DataInput | None, settings: GinSettings, space: Space
+        self,
+        folder: Path,
+        data: DataInput | None,
+        settings: GinSettings,
+        space: Space,
+        report: ProgressCallback,
     ) -> None:
         self._folder, self._settings, self._space = folder, settings, space
         self._config = config = settings.config()
@@ -40,11 +47,11 @@ class Search:
             require(PLAN in names or not names, f"{folder} holds other files. Name another --out.")
             with scratch_for(folder) as scratch:
                 source = data.open() if data else None
-                dataset = prepared(source, config, folder, scratch, lambda *_: None)
+                dataset = prepared(source, config, folder, scratch, report)
                 plan = {
                     "data": [dataset.fingerprint, dataset.source],
-                    "settings": settings.as_file(config),
-                    "ranges": {name: repr(values) for name, values in space.items()},
+                    **{name: repr(value) for name, value in by_gin_name(config).items()},
+                    "ranges": {name: distribution_to_json(x) for name, x in space.items()},
                 }
                 self._ledger = Ledger(folder, plan)
                 if dataset.folder == scratch / DATA:

@@ -48,7 +48,7 @@ def test_opening_with_a_purchase_is_free_where_the_data_does_it():
 
 
 @pytest.mark.parametrize(("real_steps", "for_a_step"), [(2, 0), (4, 0.25), (1, -2)])
-@pytest.mark.parametrize(("given", "for_ending"), [(0.75, 0.5), (None, 0.5 / 0.75)])
+@pytest.mark.parametrize(("given", "for_ending"), [(0.75, 0.5), (None, 0.5 / 0.75**2)])
 def test_the_lifelike_rewards_by_hand_with_padding(real_steps, for_a_step, given, for_ending):
     usual, long = [CLICK, A, BUY, A, EOS, 0], [CLICK, A, D, BUY, A, EOS]
     sessions = jnp.array([[usual, long, [BUY, B, EOS, 0, 0, 0], usual], [[0] * 6] * 4])

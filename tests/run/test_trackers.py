@@ -56,8 +56,8 @@ def test_mlflow_with_no_server_leaves_the_run_as_it_is(
 
 
 @pytest.mark.slow
-def test_wandb_gets_the_settings_metrics_and_results(
-    tiny_flags, stand_in_network, tmp_path, caplog
+def test_wandb_gets_the_settings_metrics_and_results_of_a_finished_run(
+    tiny_flags, stand_in_copy, tmp_path, caplog
 ):
     wandb = pytest.importorskip("wandb")
     train.main([*tiny_flags, "--run_dir=run", "--track=wandb"])

@@ -44,7 +44,7 @@ def test_only_the_best_trial_is_tested_and_its_settings_are_written(
     capsys.readouterr()
     tune.main(flags)
     assert len(trials_of(tmp_path)) == 3 and "Nothing is left to do" in capsys.readouterr().out
-    assert "with other settings" in refusal(tune, *flags, "--gin.SL_STEPS=13")
+    assert "differs in SupervisedConfig.steps" in refusal(tune, *flags, "--gin.SL_STEPS=13")
 
 
 @pytest.mark.slow

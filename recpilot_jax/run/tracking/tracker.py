@@ -38,7 +38,7 @@ class Tracker:
     def __init__(self, name: str, folder: Location, settings: Mapping[str, Any]) -> None:
         self._name, self._record = name, folder / f"{name}.json"
         self._calls = queue.SimpleQueue[Callable[[Client], None] | None]()
-        self._has_warned = False
+        self._has_warned, self.is_new = False, not self._record.exists()
         self._thread = threading.Thread(target=self._send, args=(settings,), daemon=True)
         self._thread.start()
 
@@ -62,7 +62,7 @@ class Tracker:
     def _send(self, settings: Mapping[str, Any]) -> None:
         with self._warning():
             record, earlier = self._record, None
-            if record.exists():
+            if not self.is_new:
                 earlier = read_manifest(record, VERSION, "a tracked run")["id"]
             client = CLIENTS[self._name](record.parent.name, earlier, settings)
             write_json(record, {"version": VERSION, "id": client.id})

@@ -23,6 +23,19 @@ def read_metrics(folder: Location) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines]
 
 
+def catch_up(tracker: Tracker, folder: Location) -> None:
+    """Sends a tracker that is new to a run the metrics that the run has logged so far."""
+    rows = read_metrics(folder) if tracker.is_new else []
+    sl_steps = max((row["step"] for row in rows if row["stage"] == "sl"), default=0)
+    for row in rows:
+        _, stage, step = map(row.pop, ("version", "stage", "step"))
+        tracker.log(step + sl_steps * (stage == "grpo"), _tagged(stage, row))
+
+
+def _tagged(stage: str, values: dict[str, float]) -> dict[str, float]:
+    return {x if x.startswith("validation/") else f"{stage}/{x}": values[x] for x in values}
+
+
 class MetricLog:
     """Writes a run's metrics. On resuming, it drops the rows logged after the checkpoint."""
 
@@ -49,7 +62,7 @@ class MetricLog:
         row = {"version": VERSION, "stage": stage, "step": step} | values
         with writing(self._path), self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
-        tagged = {x if x.startswith("validation/") else f"{stage}/{x}": values[x] for x in values}
+        tagged = _tagged(stage, values)
         for tracker in self._trackers:
             tracker.log(run_step, tagged)
         for tag, value in tagged.items():
