@@ -11,7 +11,7 @@ from recpilot_jax.run.exporting import export
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.summary.decision import choice_sentence
-from recpilot_jax.run.training.selection import chosen_stage, why_last_is_exported
+from recpilot_jax.run.training.selection import chosen_stage, why_last
 from recpilot_jax.storage.caches import keep_compiled_programs
 
 
@@ -28,6 +28,6 @@ def main(argv: list[str] | None = None) -> None:
     progress, _, best = run.trained()
     Evaluator(run).rescore(progress, best)
     export(run, progress, best, flags.out)
-    stage = chosen_stage(run.config, progress)
-    print(choice_sentence(stage, progress.best, why_last_is_exported(run.config, progress)))
+    stage = chosen_stage(run, progress)
+    print(choice_sentence(stage, progress.best, why_last(run, stage)))
     print(f"Wrote {flags.out}")

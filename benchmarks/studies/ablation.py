@@ -1,4 +1,4 @@
-"""The paper's ablation of its rewards, run with one seed for its network and for ours."""
+"""The paper's ablation of its rewards, run with one seed on the default network."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from studies.tables import difference, figure, over_seeds, table
 
 ABLATIONS = [f"ablations/no_{part}.gin" for part in ("process", "constraints", "grammar")]
 _OURS = [*ABLATIONS, "grpo.gin", "rewards/paper.gin", "ablations/dense_only.gin"]
-VARIANTS = {"models/paper.gin": ABLATIONS, "rewards/whole_network.gin": _OURS}
+VARIANTS = {"rewards/whole_network.gin": _OURS}
 
 
 def run(dataset: Dataset, folder: Path, flags: list[str]) -> str:

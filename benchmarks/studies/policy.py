@@ -90,7 +90,7 @@ def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | N
     found = {"flags": flags, "seconds": round(time.monotonic() - began)}
     found |= {
         "validation": trainer.progress.best,
-        "chosen": chosen_stage(run.config, trainer.progress),
+        "chosen": chosen_stage(run, trainer.progress),
     }
     stages = {stage: trainer.best[stage] for stage in (["grpo"] if after else trainer.best)}
     write_json(result, found | _tested(run, evaluator, stages))

@@ -47,7 +47,7 @@ def run(
             ranker = PolicyRanker(run.spec, config, examples, run.mesh, 0, every_scoring=False)
             ranker.counts, stage = (
                 evaluator.ranker.counts,
-                chosen_stage(run.config, trainer.progress),
+                chosen_stage(run, trainer.progress),
             )
             tokens = ranker.explore(trainer.best[stage], users.sessions)["tokens"]
             found = simulated_measures(users, run.spec.grammar, tokens)

@@ -48,7 +48,7 @@ def export(
     folder, are kept.
     """
     run.stopwatch.begin("export")
-    weights = on_host(best[selection.chosen_stage(run.config, progress)], run.spec.shards, run.mesh)
+    weights = on_host(best[selection.chosen_stage(run, progress)], run.spec.shards, run.mesh)
 
     def write() -> None:
         home = run_folder or run.folder
@@ -64,7 +64,7 @@ def export(
 
 def _model(run: Run, progress: Progress, params: Params, home: Location) -> Model:
     """Builds the model to export, adding items known only from a warm start or the catalogue."""
-    dataset, stage = run.dataset, selection.chosen_stage(run.config, progress)
+    dataset, stage = run.dataset, selection.chosen_stage(run, progress)
     start = InitialWeights.read(run.folder)
     follower_weight = selection.follower_weight(run, progress)
     card = Card(

@@ -52,6 +52,8 @@ class Run:
     """The number of embeddings of item attribute values in the run's initial weights."""
     count_weights: NamedWeights | None = None
     """The first weights of the counts. A run that began without those adds co-visits instead."""
+    validates_sessions: bool = True
+    """Whether GRPO's validation samples sessions. A run that began without that goes on so."""
     kernels: Kernels | None = None
     """The kernels' back ends. XLA's are used until they have been chosen for this machine."""
     reward_functions: Mapping[str, RewardFunction] = dataclasses.field(default_factory=dict)

@@ -29,6 +29,7 @@ class Manifest:
     steered_by: tuple[SteeredBy, ...] = ()
     attribute_values: int = 0
     count_weights: dict[str, list[float]] | None = None
+    validates_sessions: bool = False
 
     @staticmethod
     def read(folder: Location) -> "Manifest":

@@ -211,7 +211,7 @@ def _refit(console: Console, run: Run, stage: str, refit: Refit) -> None:
     """Retrains on all sessions and exports `final`: the tested model, if the refit is worse."""
     console.print("\nRefitting on all sessions. RunConfig.refit = False skips this.")
     trainer = _trained(console, refit.run, evaluator := Evaluator(refit.run))
-    weights = trainer.best[chosen_stage(refit.run.config, trainer.progress)]
+    weights = trainer.best[chosen_stage(refit.run, trainer.progress)]
     check = evaluator.gain_over(run, stage, weights)
     if check and check["high"] < 0:
         tested, network = run.folder / "export", run.spec.network

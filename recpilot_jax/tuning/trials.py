@@ -44,7 +44,7 @@ def score(folder: Path, dataset: Dataset, config: RunConfig, pruning: Pruning) -
         trainer = Trainer(run, Evaluator(run), pruning)
         if not trainer.train():
             raise SystemExit(STOPPED)
-        return trainer.progress.best[chosen_stage(run.config, trainer.progress)][pruning.metric]
+        return trainer.progress.best[chosen_stage(run, trainer.progress)][pruning.metric]
 
 
 def supervised_only(config: RunConfig) -> RunConfig:

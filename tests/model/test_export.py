@@ -47,7 +47,7 @@ def test_the_export_ranks_as_the_tested_checkpoint_did(finished_run, histories, 
         run.dataset.sessions(Role.TEST),
     )
     (evaluator := Evaluator(run)).rescore(progress, best)
-    tested = evaluator.ranker.rank(best[chosen_stage(run.config, progress)], sessions)
+    tested = evaluator.ranker.rank(best[chosen_stage(run, progress)], sessions)
     users, days = data.user[sessions], data.timeline.day[data.span(sessions)[0]]
     earlier = {
         user: [event for event in histories[data.user_ids[user]] if event["time"] < day * DAY]

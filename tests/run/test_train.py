@@ -10,7 +10,7 @@ from recpilot_jax.evaluation.metrics import METRICS
 from recpilot_jax.learner.config import GrpoConfig, SupervisedConfig
 from recpilot_jax.learner.progress import Progress
 from recpilot_jax.run.config import RunConfig
-from recpilot_jax.run.folder import load_run
+from recpilot_jax.run.folder import Run, load_run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.setup import from_data
 from recpilot_jax.run.setup.from_data import EXAMPLES_FOR_ROOT_OF_SESSIONS
@@ -35,10 +35,11 @@ def test_a_run_tests_both_stages_beside_the_baselines_and_exports_grpo(finished_
         assert tuple(row) == METRICS
         assert all(low <= row[m] <= high for m, (low, high) in results["intervals"][name].items())
     assert results["validation"]["grpo"]["step"] > 0 and results["validation_users"] == 20
-    last = [row for row in rows if "validation/ndcg@10" in row][-1]
+    validated = (row for row in rows if "validation/hit_rate" in row)
+    best = max(validated, key=lambda row: row["validation/hit_rate"])
     card = json.loads((finished_run / "export/config.json").read_text())
-    assert (card["stage"], card["step"]) == (results["best"], last["step"])
-    assert last["stage"] == results["best"] == "grpo"
+    assert (card["stage"], card["step"]) == (results["best"], best["step"])
+    assert best["stage"] == results["best"] == "grpo"
 
 
 def test_a_run_measures_its_trajectories_and_pairs_its_methods(finished_run):
@@ -57,7 +58,7 @@ def test_the_supervised_stage_wins_only_a_tie_or_better(finished_run):
 
     def chosen(grpo):
         best = {"sl": {"ndcg@10": 0.2}, "grpo": {"ndcg@10": grpo}}
-        return chosen_stage(run.config, Progress(best=best))
+        return chosen_stage(run, Progress(best=best))
 
     assert [chosen(score) for score in (0.1, 0.2, 0.3)] == ["sl", "sl", "grpo"]
 
@@ -73,12 +74,12 @@ def test_the_supervised_stage_wins_only_a_tie_or_better(finished_run):
     ],
 )
 def test_grpo_is_never_exported_with_worse_sessions(decoder_only, ndcg, hit_rate, chosen):
-    config = RunConfig(grpo=GrpoConfig(decoder_only=decoder_only))
+    run = Run(None, RunConfig(grpo=GrpoConfig(decoder_only=decoder_only)), None)
     best = {
         "sl": {"ndcg@10": 0.2, "hit_rate": 0.1},
         "grpo": {"ndcg@10": ndcg, "hit_rate": hit_rate},
     }
-    assert chosen_stage(config, Progress(best=best)) == chosen
+    assert chosen_stage(run, Progress(best=best)) == chosen
 
 
 @pytest.mark.parametrize(("hit_rates", "exported"), [((0.1, 0.3, 0.2), 3), ((0.3, 0.1, 0.2), 0)])

@@ -25,7 +25,7 @@ from recpilot_jax.run.training.selection import (
     chosen_stage,
     count_weights,
     follower_weight,
-    why_last_is_exported,
+    why_last,
 )
 from recpilot_jax.storage.files import write_json
 
@@ -40,8 +40,7 @@ def write_results(
     validation_users: int,
 ) -> Results:
     """Writes `results.json`, `summary.html` and the per-user ranks that `compare` reads."""
-    chosen, metrics, users = chosen_stage(run.config, progress), read_metrics(run.folder), []
-    why_last = why_last_is_exported(run.config, progress)
+    chosen, metrics, users = chosen_stage(run, progress), read_metrics(run.folder), []
     results = {
         "version": RESULTS_VERSION,
         "made_up_data": run.dataset.made_up,
@@ -57,8 +56,8 @@ def write_results(
         "count_weights": count_weights(run, progress),
         "grpo_keeps_the_list": run.config.grpo_keeps_the_list,
         "best": chosen,
-        "keeps": "last" if why_last else "best",
-        "why_last": why_last,
+        "keeps": "last" if why_last(run, chosen) else "best",
+        "why_last": why_last(run, chosen),
         "training": {stage: _ending(run, progress, metrics, stage) for stage in progress.best},
         "throughput": throughput(run.spec, metrics),
     }

@@ -24,7 +24,7 @@ def resumed(run: Run, stored: Manifest) -> Run:
     progress = run.checkpoints.progress() or Progress()
     if progress.total_steps:
         _require_same_start(run, stored, progress)
-        kept = "init_from", "attribute_values", "count_weights"
+        kept = "init_from", "attribute_values", "count_weights", "validates_sessions"
         run = dataclasses.replace(run, **{name: getattr(stored, name) for name in kept})
     if progress.steps["grpo"]:
         _require_same_code(run, stored, run.reward_functions, "reward")

@@ -12,12 +12,14 @@ UNVALIDATED_COVISIT_WEIGHT = 1.0
 Merit = tuple[bool, float]
 
 
-def why_last(config: RunConfig, stage: str) -> str | None:
+def why_last(run: Run, stage: str) -> str | None:
     """Says why a training stage keeps its last checkpoint, or None if validation picks one."""
+    config = run.config
     reasons = {
         "untested": not config.data.holds_out,
         "last": config.keeps == "last",
         "grpo": stage == "grpo" and config.keeps == "grpo",
+        "same_list": stage == "grpo" and config.grpo_keeps_the_list and not run.validates_sessions,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -34,27 +36,14 @@ def merit(config: RunConfig, scores: Mapping[str, Any], supervised: Mapping[str,
     return is_no_worse, scores[HIT_RATE if config.grpo_keeps_the_list else "ndcg@10"]
 
 
-def chosen_stage(config: RunConfig, progress: Progress) -> str:
+def chosen_stage(run: Run, progress: Progress) -> str:
     """Returns which weights to export: `sl` (supervised) or `grpo`. `sl` wins a validation tie."""
     if "grpo" not in progress.best:
         return "sl"
-    sl, grpo = progress.best["sl"], progress.best["grpo"]
-    if _why_grpos_last(config, progress):
+    config, sl, grpo = run.config, progress.best["sl"], progress.best["grpo"]
+    if why_last(run, "grpo"):
         return "grpo"
     return "grpo" if merit(config, grpo, sl) > merit(config, sl, sl) else "sl"
-
-
-def why_last_is_exported(config: RunConfig, progress: Progress) -> str | None:
-    """Says why the export is its stage's last checkpoint, or None if validation chose it."""
-    if chosen_stage(config, progress) == "sl":
-        return why_last(config, "sl")
-    return _why_grpos_last(config, progress)
-
-
-def _why_grpos_last(config: RunConfig, progress: Progress) -> str | None:
-    """An earlier release's run has no hit rates, and kept GRPO's last if the list was the same."""
-    is_unmeasured = config.grpo_keeps_the_list and HIT_RATE not in progress.best["grpo"]
-    return why_last(config, "grpo") or ("same_list" if is_unmeasured else None)
 
 
 def count_weights(run: Run, progress: Progress) -> NamedWeights | None:

@@ -172,19 +172,19 @@ class Trainer:
             current = make_current_weights(self._run.spec.traits, self._run.mesh)
             params = current(Rates.of(self._run.config.sl), state, feed.items.bags)
         config, best = self._run.config, self.progress.best
-        keeps_last, of_sl = why_last(config, stage), best.get("sl", {})
-        by_sessions = stage == "grpo" and config.data.holds_out
+        keeps_last, of_sl = why_last(self._run, stage), best.get("sl", {})
+        by_sessions = stage == "grpo" and config.data.holds_out and self._run.validates_sessions
         if by_sessions and HIT_RATE not in of_sl:
             of_sl |= self._evaluator.validate_sessions(self.best["sl"])
-        if by_sessions and config.grpo_keeps_the_list:
-            scores = {"ndcg@10": of_sl["ndcg@10"]} | self._evaluator.validate_sessions(params)
+        if stage == "grpo" and config.grpo_keeps_the_list and config.data.holds_out:
+            scores = {"ndcg@10": of_sl["ndcg@10"]}
+            scores |= self._evaluator.validate_sessions(params) if by_sessions else {}
         else:
             scores = self._evaluator.validate(params, sessions=by_sessions)
         own: dict[str, Any] = {"step": step, "ndcg@10": None}
         own |= {name: scores[name] for name in ("ndcg@10", HIT_RATE) if name in scores}
-        is_first = stage not in best or best[stage].keys() != own.keys()
         is_best = not keeps_last and (
-            is_first or merit(config, own, of_sl) > merit(config, best[stage], of_sl)
+            stage not in best or merit(config, own, of_sl) > merit(config, best[stage], of_sl)
         )
         if is_best or keeps_last:
             best[stage], self.best[stage] = own, jax.tree.map(jnp.copy, params)
