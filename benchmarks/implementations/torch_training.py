@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from flax import traverse_util
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from implementations.torch_t5 import make_model
 from recpilot_jax.interop.transformers_names import transposed, weight_names
@@ -15,6 +16,8 @@ from recpilot_jax.policy.spec import Params, PolicySpec
 from recpilot_jax.policy.tokens import EOS, FIRST_ACTION, PAD
 
 
+# The fused kernel's gradient is wrong for a row that is all padding, as an empty history is.
+@sdpa_kernel(SDPBackend.MATH)
 def trained_alike(
     spec: PolicySpec, config: SupervisedConfig, start: Params, batches: Iterator[Batch]
 ) -> tuple[list[float], Params]:
