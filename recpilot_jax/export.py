@@ -29,5 +29,6 @@ def main(argv: list[str] | None = None) -> None:
     Evaluator(run).rescore(progress, best)
     export(run, progress, best, flags.out)
     stage = chosen_stage(run, progress)
-    print(choice_sentence(stage, progress.best, why_last(run, stage)))
+    same_list = run.config.grpo_keeps_the_list
+    print(choice_sentence(stage, progress.best, why_last(run, stage), same_list))
     print(f"Wrote {flags.out}")

@@ -1,9 +1,9 @@
 """Training the policy as `train` does, and keeping each stage's lists for the test."""
 
 import argparse
-import dataclasses
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,11 @@ from recpilot_jax.run.config import RunConfig
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.evaluator import SAMPLED_USERS, Evaluator
 from recpilot_jax.run.results.throughput import throughput
-from recpilot_jax.run.setup.kernel_choice import choose_kernels
-from recpilot_jax.run.setup.opening import create_or_resume
 from recpilot_jax.run.summary.terminal import make_console
 from recpilot_jax.run.training.metric_log import read_metrics
 from recpilot_jax.run.training.progress_display import TrainingDisplay
 from recpilot_jax.run.training.selection import chosen_stage
-from recpilot_jax.run.training.stopping import STOPPED
-from recpilot_jax.run.training.trainer import Trainer
+from recpilot_jax.run.training.unattended import Trained, train_only
 from recpilot_jax.storage.files import read_json, write_json
 
 
@@ -43,57 +40,58 @@ def trained(
     every_scoring: bool = False,
     count_weights: NamedWeights | None = None,
     after: Path | None = None,
-) -> tuple[Run, Evaluator, Trainer]:
+) -> Trained:
     """Trains whatever is left of the run in the folder, and neither tests nor exports it.
 
     A new run goes on from a copy of the supervised run `after`.
     """
     if after and not folder.exists():
         shutil.copytree(after, folder)
-    with create_or_resume(folder, dataset, configured(flags)) as (run, _):
-        kernels = run.kernels or choose_kernels(folder, run.config, run.spec)[0]
-        weights = count_weights or run.count_weights
-        run = dataclasses.replace(run, kernels=kernels, count_weights=weights)
-        evaluator = Evaluator(run, every_scoring)
-        with TrainingDisplay(make_console()) as display:
-            trainer = Trainer(run, evaluator, display)
-            if not trainer.train():
-                raise SystemExit(STOPPED)
-    return run, evaluator, trainer
+    with TrainingDisplay(make_console()) as display:
+        config = configured(flags)
+        return train_only(folder, dataset, config, display, every_scoring, count_weights)
+
+
+def cached(result: Path, flags: list[str], measure: Callable[[], dict[str, Any]]) -> Any:
+    """Returns the figures in the file `result`, which `measure` makes if there are none yet."""
+    if not result.exists():
+        write_json(result, {"flags": flags} | measure())
+    found = read_json(result)
+    earlier = found.pop("flags")
+    require(earlier == flags, f"{result} was run with {' '.join(earlier)}. Name another --out.")
+    return found
 
 
 def test_lists(
     dataset: Dataset, flags: list[str], folder: Path, test: HeldOut, after: Path | None = None
 ) -> Ranked:
     """Trains in the folder, and returns the lists of the last stage's best checkpoint."""
-    if not (result := folder.with_suffix(".json")).exists():
+
+    def measure() -> dict[str, Any]:
         run, evaluator, trainer = trained(dataset, flags, folder, after=after)
         ranker = evaluator.ranker.reading(Examples(dataset, run.config.policy, test.sessions))
         lists = ranker.rank(trainer.best[trainer.progress.stage], test.sessions).tolist()
         speed = throughput(run.spec, read_metrics(folder))
-        write_json(
-            result, {"flags": flags, "test": lists, "validation": trainer.progress.best} | speed
-        )
-    found = read_json(result)
-    require(found["flags"] == flags, f"{result} was run with other flags. Name another --out.")
-    return np.array(found["test"])
+        return {"test": lists, "validation": trainer.progress.best} | speed
+
+    return np.array(cached(folder.with_suffix(".json"), flags, measure)["test"])
 
 
 def run_policy(dataset: Dataset, flags: list[str], folder: Path, after: Path | None = None) -> None:
     """Trains in the folder, and leaves `FOLDER.json`. It goes on from a supervised run `after`."""
-    if (result := folder.with_suffix(".json")).exists():
-        earlier = read_json(result)["flags"]
-        require(earlier == flags, f"{result} was run with {' '.join(earlier)}. Name another --out.")
-        return
-    began = time.monotonic()
-    run, evaluator, trainer = trained(dataset, flags, folder, every_scoring=True, after=after)
-    found = {"flags": flags, "seconds": round(time.monotonic() - began)}
-    found |= {
-        "validation": trainer.progress.best,
-        "chosen": chosen_stage(run, trainer.progress),
-    }
-    stages = {stage: trainer.best[stage] for stage in (["grpo"] if after else trainer.best)}
-    write_json(result, found | _tested(run, evaluator, stages))
+
+    def measure() -> dict[str, Any]:
+        began = time.monotonic()
+        run, evaluator, trainer = trained(dataset, flags, folder, every_scoring=True, after=after)
+        stages = {stage: trainer.best[stage] for stage in (["grpo"] if after else trainer.best)}
+        return {
+            "seconds": round(time.monotonic() - began),
+            "validation": trainer.progress.best,
+            "chosen": chosen_stage(run, trainer.progress),
+            **_tested(run, evaluator, stages),
+        }
+
+    cached(folder.with_suffix(".json"), flags, measure)
 
 
 def _tested(run: Run, evaluator: Evaluator, stages: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,7 @@ from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.evaluation.trajectories import hit_rates, real_measures, simulated_measures
 from recpilot_jax.run.results.ranker import PolicyRanker
 from recpilot_jax.run.training.selection import chosen_stage
-from recpilot_jax.storage.files import read_json, write_json
-from studies.policy import trained
+from studies.policy import cached, trained
 from studies.tables import difference, figure, table
 
 USERS, TEMPERATURES = 1000, (0.8, 0.6, 0.45, 0.3, 0.15)
@@ -38,23 +38,21 @@ def run(
     users, start = HeldOut(dataset, role, USERS), folder / "supervised"
 
     def sampled(own: list[str], run_folder: Path, temperature: float = 1.0) -> Sampled:
-        path = folder / f"{run_folder.name}-{role.name.lower()}-{temperature}.json"
-        if not path.exists():
+        def measure() -> dict[str, Any]:
             after = None if run_folder == start else start
             run, evaluator, trainer = trained(dataset, own, run_folder, after=after)
             config = dataclasses.replace(run.config.ranking, temperature=temperature)
             examples = Examples(dataset, run.config.policy, users.sessions)
             ranker = PolicyRanker(run.spec, config, examples, run.mesh, 0, every_scoring=False)
-            ranker.counts, stage = (
-                evaluator.ranker.counts,
-                chosen_stage(run, trainer.progress),
-            )
+            ranker.counts, stage = evaluator.ranker.counts, chosen_stage(run, trainer.progress)
             tokens = ranker.explore(trainer.best[stage], users.sessions)["tokens"]
             found = simulated_measures(users, run.spec.grammar, tokens)
             found |= {"real_steps": real_measures(users, run.spec.grammar)["steps"]}
             hits = hit_rates(users, tokens).tolist()
-            write_json(path, found | {"hits": hits, "temperature": temperature})
-        return {name: np.array(x) for name, x in read_json(path).items()}
+            return found | {"hits": hits, "temperature": temperature}
+
+        path = folder / f"{run_folder.name}-{role.name.lower()}-{temperature}.json"
+        return {name: np.array(x) for name, x in cached(path, own, measure).items()}
 
     def supervised(temperature: float) -> Sampled:
         return sampled(["--gin_file=sl.gin"], start, temperature)

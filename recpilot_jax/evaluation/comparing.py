@@ -1,5 +1,6 @@
 """Compares training runs on their shared test set, by paired differences from the first run."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from recpilot_jax.errors import require, require_list_length
 from recpilot_jax.evaluation.baselines import NAMES
 from recpilot_jax.evaluation.metrics import means, paired_over_seeds
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, RESULTS_VERSION, StoredRanks
+from recpilot_jax.storage import migrations
 from recpilot_jax.storage.files import read_json, read_manifest
 from recpilot_jax.storage.paths import Location
 
@@ -88,9 +90,9 @@ def _by_seed(runs: list[_Tested]) -> list[list[_Tested]]:
     """Groups the runs whose settings are the same but for the seed."""
     groups: dict[str, dict[int, _Tested]] = {}
     for run in runs:
-        stored = read_json(run.folder / "run.json")
+        stored = migrations.run_manifest(read_json(run.folder / "run.json"))
         seed = stored["config"].pop("seed")
-        seeds = groups.setdefault(repr([stored.get(x) for x in _RECIPE]), {})
+        seeds = groups.setdefault(json.dumps([stored.get(x) for x in _RECIPE], sort_keys=True), {})
         same = seeds.setdefault(seed, run)
         require(same is run, f"{run.folder} and {same.folder} have the same settings and seed.")
     require(

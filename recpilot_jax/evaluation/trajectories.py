@@ -11,6 +11,7 @@ from recpilot_jax.evaluation.metrics import PerUser
 from recpilot_jax.evaluation.protocol import HeldOut
 from recpilot_jax.kernels.compiling import quick_jit
 from recpilot_jax.policy.grammar import Grammar
+from recpilot_jax.policy.sampling import last_item
 from recpilot_jax.policy.tokens import EOS
 
 Steps = list[tuple[int, int]]
@@ -35,8 +36,8 @@ def last_items(
     samples: Int[np.ndarray, "users N T"], first_item: int
 ) -> Int[np.ndarray, "users N"]:
     """Returns the item that each sampled session ends in, or -1 if it has none."""
-    place = (np.arange(samples.shape[-1]) * (samples >= first_item)).argmax(-1, keepdims=True)
-    return np.maximum(np.take_along_axis(samples, place, -1)[..., 0] - first_item, -1)
+    tokens = quick_jit(last_item, is_brief=True)(samples, first_item)
+    return np.maximum(np.asarray(tokens) - first_item, -1)
 
 
 def hit_rates(held_out: HeldOut, samples: Int[np.ndarray, "users N T"]) -> PerUser:
@@ -51,19 +52,18 @@ def simulated_measures(
     """Measures the sampled sessions: validity, length, actions and overlap with the real ones."""
     starts, ends_of_truth = held_out.dataset.truth_span(held_out.sessions)
     dataset, tokens, per_user, sessions = held_out.dataset, grammar.tokens, [], []
-    hits = hit_rates(held_out, samples)
+    hits, ends = hit_rates(held_out, samples), last_items(samples, tokens.first_item)
     for row, span in enumerate(map(slice, starts, ends_of_truth)):
         group = [list(tokens.steps(sample)) for sample in samples[row].tolist()]
         real = set(dataset.timeline.item[span].tolist())
         named = [{item for _, item in steps} for steps in group]
-        ends = [steps[-1][1] if steps else -1 for steps in group]
         sessions += group
         per_user.append(
             {
                 "ends_in_real_purchase": hits[row],
                 "items_in_real_session": np.mean([len(n & real) / max(len(n), 1) for n in named]),
                 "real_items_reached": len(real & set().union(*named)) / len(real),
-                "distinct_endings": len(set(ends)) / len(ends),
+                "distinct_endings": len(set(ends[row])) / len(group),
             }
         )
     used = np.unique(samples[(samples >= tokens.first_item) & (samples < tokens.size)])

@@ -7,12 +7,8 @@ import optuna
 
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.run.config import RunConfig
-from recpilot_jax.run.results.evaluator import Evaluator
-from recpilot_jax.run.setup.kernel_choice import choose_kernels
-from recpilot_jax.run.setup.opening import create_or_resume
 from recpilot_jax.run.training.selection import chosen_stage
-from recpilot_jax.run.training.stopping import STOPPED
-from recpilot_jax.run.training.trainer import Trainer
+from recpilot_jax.run.training.unattended import train_only
 
 
 @dataclasses.dataclass
@@ -38,13 +34,8 @@ class Pruning:
 
 def score(folder: Path, dataset: Dataset, config: RunConfig, pruning: Pruning) -> float:
     """Trains the run in `folder`, and returns the validation score of what it would export."""
-    with create_or_resume(folder, dataset, config) as (run, _):
-        kernels = run.kernels or choose_kernels(folder, run.config, run.spec)[0]
-        run = dataclasses.replace(run, kernels=kernels)
-        trainer = Trainer(run, Evaluator(run), pruning)
-        if not trainer.train():
-            raise SystemExit(STOPPED)
-        return trainer.progress.best[chosen_stage(run, trainer.progress)][pruning.metric]
+    run, _, trainer = train_only(folder, dataset, config, pruning)
+    return trainer.progress.best[chosen_stage(run, trainer.progress)][pruning.metric]
 
 
 def supervised_only(config: RunConfig) -> RunConfig:

@@ -99,21 +99,25 @@ class Evaluator:
         users, scoring = self._validation, self._run.config.candidates.scoring
         if not len(users.sessions):
             return {}
-        if scoring == "intent":
-            scores = means(users.score(self.ranker.rank(params, users.sessions)))
-            return scores | (self.validate_sessions(params) if sessions else {})
-        found = self.ranker.explore(params, users.sessions)
-        scores = means(users.score(found[f"{scoring}/items"] - self._run.dataset.tokens.first_item))
-        return scores | (means({HIT_RATE: hit_rates(users, found["tokens"])}) if sessions else {})
+        if sessions and scoring != "intent":  # One sampling gives both the lists and the sessions.
+            found = self.ranker.explore(params, users.sessions)
+            hits = {HIT_RATE: hit_rates(users, found["tokens"])}
+            return means(users.score(self.ranker.listed(found)) | hits)
+        scores = means(users.score(self.ranker.rank(params, users.sessions)))
+        return scores | (self.validate_sessions(params) if sessions else {})
 
     def validate_sessions(self, params: Params) -> dict[str, float]:
         """Returns the hit rate of the sessions that the weights sample for validation users."""
-        if self._run.config.candidates.scoring != "intent":
-            return {HIT_RATE: self.validate(params, sessions=True)[HIT_RATE]}
-        most = most_sampled_users(self._run.dataset), len(self._validation.sessions)
-        users = HeldOut(self._run.dataset, Role.VALIDATION, min(*most, VALIDATED_SESSIONS))
+        users = self._sampled_validation
         tokens = self.ranker.explore(params, users.sessions)["tokens"]
         return means({HIT_RATE: hit_rates(users, tokens)})
+
+    @functools.cached_property
+    def _sampled_validation(self) -> HeldOut:
+        if self._run.config.candidates.scoring != "intent":
+            return self._validation
+        most = most_sampled_users(self._run.dataset), len(self._validation.sessions)
+        return HeldOut(self._run.dataset, Role.VALIDATION, min(*most, VALIDATED_SESSIONS))
 
     def gain_over(self, tested: Run, stage: str, params: Params) -> dict[str, float] | None:
         """Returns the paired test NDCG gain of `params`, refitted on all sessions, over `tested`.

@@ -155,8 +155,12 @@ class PolicyRanker:
 
     def rank(self, params: Params, sessions: Rows) -> Ranked:
         if self._scoring != "intent":
-            return self.explore(params, sessions)[f"{self._scoring}/items"] - self._first_item
-        return self._by_length(self._direct, params, sessions)["intent/items"] - self._first_item
+            return self.listed(self.explore(params, sessions))
+        return self.listed(self._by_length(self._direct, params, sessions))
+
+    def listed(self, found: Outputs) -> Ranked:
+        """Returns the lists by the configured scoring, from outputs such as those of `explore`."""
+        return found[f"{self._scoring}/items"] - self._first_item
 
     def shortlists(self, params: Params, dataset: Dataset, sessions: Rows) -> Shortlists:
         """Returns the best new and own items before each of a dataset's sessions, with features."""

@@ -25,8 +25,10 @@ SUBTESTS = {
 """The name and description of each test besides the main one, by its key in the results."""
 
 
-def choice_sentence(best: str, validation: dict[str, Results], why_last: str | None) -> str:
-    """Says which checkpoint is exported, and why."""
+def choice_sentence(
+    best: str, validation: dict[str, Results], why_last: str | None, same_list: bool = False
+) -> str:
+    """Says which checkpoint is exported, and why. With `same_list`, GRPO left the list alone."""
     score = validation[best]["ndcg@10"]
     chosen = f"The checkpoint for export is {STAGE_NAMES[best]} step {validation[best]['step']:,}"
     if score is None:
@@ -40,7 +42,7 @@ def choice_sentence(best: str, validation: dict[str, Results], why_last: str | N
         return f"{chosen}, the last. Its list has a validation NDCG@10 of {score:.4f}."
     if not why_last and HIT_RATE in validation.get("grpo", ()):
         sl, grpo = validation["sl"], validation["grpo"]
-        if sl["ndcg@10"] == grpo["ndcg@10"] or grpo[HIT_RATE] < sl[HIT_RATE]:
+        if same_list or grpo[HIT_RATE] < sl[HIT_RATE]:
             return (
                 f"{chosen}. On validation, {grpo[HIT_RATE]:.1%} of the sessions of GRPO's best "
                 f"checkpoint end in a real purchase, against {sl[HIT_RATE]:.1%} of the supervised "
@@ -57,7 +59,8 @@ def choice_sentence(best: str, validation: dict[str, Results], why_last: str | N
 
 def export_sentence(results: Results) -> str:
     """Says which checkpoint is exported and why, from the contents of `results.json`."""
-    return choice_sentence(results["best"], results["validation"], results["why_last"])
+    same_list = results.get("grpo_keeps_the_list", False)
+    return choice_sentence(results["best"], results["validation"], results["why_last"], same_list)
 
 
 def deciding_lead(results: Results) -> tuple[int, Results]:

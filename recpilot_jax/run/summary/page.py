@@ -14,6 +14,7 @@ from recpilot_jax.learner.rewards import PARTS
 from recpilot_jax.pages import charts
 from recpilot_jax.pages.templates import render
 from recpilot_jax.run.summary import decision, labels
+from recpilot_jax.run.training.metric_log import steps_before
 from recpilot_jax.storage.files import write_text
 from recpilot_jax.storage.paths import Location, resolved
 
@@ -52,13 +53,10 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
     def series(stage: str, name: str, offset: int = 0) -> list[tuple[float, float]]:
         return [(r["step"] + offset, r[name]) for r in metrics if r["stage"] == stage and name in r]
 
-    sl_steps = max((row["step"] for row in metrics if row["stage"] == "sl"), default=0)
+    before = steps_before(metrics)
 
     def both_stages(name: str) -> dict[str, list[tuple[float, float]]]:
-        return {
-            label: series(stage, name, sl_steps * (stage == "grpo"))
-            for stage, label in STAGE_NAMES.items()
-        }
+        return {label: series(stage, name, before[stage]) for stage, label in STAGE_NAMES.items()}
 
     def grpo(**keys: str) -> dict[str, list[tuple[float, float]]]:
         return {label: series("grpo", key) for label, key in keys.items()}
@@ -67,7 +65,7 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
     if not losses["purchase head"]:
         losses = {"session": series("sl", "loss")}
     stage, step = results["best"], results["validation"][results["best"]]["step"]
-    place, validation = step + sl_steps * (stage == "grpo"), both_stages("validation/ndcg@10")
+    place, validation = before[stage] + step, both_stages("validation/ndcg@10")
     score = dict(validation[STAGE_NAMES[stage]]).get(place)
     label = f"exported: {STAGE_NAMES[stage]} step {step:,}"
     exported = None if score is None else charts.Mark(label, place, score)
@@ -75,7 +73,7 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
     if results["why_last"] == "grpo" or results.get("grpo_keeps_the_list"):
         role = "It chooses the supervised checkpoint."
     if any(row["stage"] == "grpo" for row in metrics):
-        role += f" GRPO's steps follow the {sl_steps:,} supervised ones."
+        role += f" GRPO's steps follow the {before['grpo']:,} supervised ones."
     keys = dict.fromkeys(key for row in metrics for key in row if key.startswith(OWN))
     own = {key.removeprefix(OWN): series("grpo", key) for key in keys}
     about_own = "On the sessions sampled in training, before weighting."

@@ -23,13 +23,18 @@ def read_metrics(folder: Location) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines]
 
 
+def steps_before(rows: Sequence[dict[str, Any]]) -> dict[str, int]:
+    """Returns, for each stage, the number of steps that a run's metrics have before its first."""
+    return {"sl": 0, "grpo": max((x["step"] for x in rows if x["stage"] == "sl"), default=0)}
+
+
 def catch_up(tracker: Tracker, folder: Location) -> None:
     """Sends a tracker that is new to a run the metrics that the run has logged so far."""
     rows = read_metrics(folder) if tracker.is_new else []
-    sl_steps = max((row["step"] for row in rows if row["stage"] == "sl"), default=0)
+    before = steps_before(rows)
     for row in rows:
         _, stage, step = map(row.pop, ("version", "stage", "step"))
-        tracker.log(step + sl_steps * (stage == "grpo"), _tagged(stage, row))
+        tracker.log(before[stage] + step, _tagged(stage, row))
 
 
 def _tagged(stage: str, values: dict[str, float]) -> dict[str, float]:

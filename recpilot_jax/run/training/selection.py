@@ -36,6 +36,16 @@ def merit(config: RunConfig, scores: Mapping[str, Any], supervised: Mapping[str,
     return is_no_worse, scores[HIT_RATE if config.grpo_keeps_the_list else "ndcg@10"]
 
 
+def is_best_so_far(run: Run, progress: Progress, stage: str, scores: Mapping[str, Any]) -> bool:
+    """Says whether validation prefers a checkpoint with these `scores` to its stage's others."""
+    if why_last(run, stage):
+        return False
+    if stage not in progress.best:
+        return True
+    config, of_sl = run.config, progress.best["sl"]
+    return merit(config, scores, of_sl) > merit(config, progress.best[stage], of_sl)
+
+
 def chosen_stage(run: Run, progress: Progress) -> str:
     """Returns which weights to export: `sl` (supervised) or `grpo`. `sl` wins a validation tie."""
     if "grpo" not in progress.best:

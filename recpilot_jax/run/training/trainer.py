@@ -23,6 +23,7 @@ from recpilot_jax.learner.progress import HIT_RATE, Progress
 from recpilot_jax.learner.rates import Rates
 from recpilot_jax.learner.supervised import make_supervised_step
 from recpilot_jax.learner.touched_rows import make_current_weights
+from recpilot_jax.policy.spec import Params
 from recpilot_jax.run.folder import Run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.setup.initial_weights import InitialWeights
@@ -31,7 +32,7 @@ from recpilot_jax.run.training.compiling import compile_ahead
 from recpilot_jax.run.training.feeding import StageFeed, first_state, stage_feed
 from recpilot_jax.run.training.metric_log import MetricLog, NoLog
 from recpilot_jax.run.training.profile import profiled
-from recpilot_jax.run.training.selection import merit, why_last
+from recpilot_jax.run.training.selection import is_best_so_far, why_last
 from recpilot_jax.run.training.stopping import StopNotice
 from recpilot_jax.run.training.variety import with_distinct_share
 from recpilot_jax.storage.paths import Location
@@ -171,25 +172,27 @@ class Trainer:
         if self._run.config.is_packed(stage):
             current = make_current_weights(self._run.spec.traits, self._run.mesh)
             params = current(Rates.of(self._run.config.sl), state, feed.items.bags)
-        config, best = self._run.config, self.progress.best
-        keeps_last, of_sl = why_last(self._run, stage), best.get("sl", {})
-        by_sessions = stage == "grpo" and config.data.holds_out and self._run.validates_sessions
-        if by_sessions and HIT_RATE not in of_sl:
-            of_sl |= self._evaluator.validate_sessions(self.best["sl"])
-        if stage == "grpo" and config.grpo_keeps_the_list and config.data.holds_out:
-            scores = {"ndcg@10": of_sl["ndcg@10"]}
-            scores |= self._evaluator.validate_sessions(params) if by_sessions else {}
-        else:
-            scores = self._evaluator.validate(params, sessions=by_sessions)
+        scores = self._grpo_scores(params) if stage == "grpo" else self._evaluator.validate(params)
         own: dict[str, Any] = {"step": step, "ndcg@10": None}
         own |= {name: scores[name] for name in ("ndcg@10", HIT_RATE) if name in scores}
-        is_best = not keeps_last and (
-            stage not in best or merit(config, own, of_sl) > merit(config, best[stage], of_sl)
-        )
-        if is_best or keeps_last:
-            best[stage], self.best[stage] = own, jax.tree.map(jnp.copy, params)
+        is_best = is_best_so_far(self._run, self.progress, stage, own)
+        if is_best or why_last(self._run, stage):
+            self.progress.best[stage], self.best[stage] = own, jax.tree.map(jnp.copy, params)
         self._listener.validated(step, scores, is_best)
         return scores
+
+    def _grpo_scores(self, params: Params) -> dict[str, float]:
+        """Validates GRPO's weights, and the first time also the supervised weights' sessions."""
+        config, evaluator, of_sl = self._run.config, self._evaluator, self.progress.best["sl"]
+        if not config.data.holds_out:
+            return {}
+        by_sessions = self._run.validates_sessions
+        if by_sessions and HIT_RATE not in of_sl:
+            of_sl |= evaluator.validate_sessions(self.best["sl"])
+        if not config.grpo_keeps_the_list:
+            return evaluator.validate(params, sessions=by_sessions)
+        of_sessions = evaluator.validate_sessions(params) if by_sessions else {}
+        return {"ndcg@10": of_sl["ndcg@10"]} | of_sessions
 
     def _begin(self, stage: str) -> tuple[TrainState, StageFeed]:
         run, done = self._run, self.progress.steps[stage]
