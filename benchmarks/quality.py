@@ -12,6 +12,7 @@ from studies import (
     ablation,
     against_counting,
     comparison,
+    complements,
     hidden_items,
     hyperparameters,
     paper_network,
@@ -42,6 +43,7 @@ STUDIES = {
     "curve": ["paper-shop-64", "paper-shop-8", "paper-shop"],
     "sessions": ["demo", "tmall2014", "taobao", "completejourney"],
     "objectives": ["tmall2014"],
+    "complements": ["completejourney", "online-retail"],
     "counting": [
         *("tmall2014", "tmall2014-time", "merch-store", "tafeng", "diginetica", "beauty"),
         *("beauty-titles", "taobao", "online-retail", "completejourney", "sports"),
@@ -97,6 +99,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             text = comparison.beside_published(dataset, folder, SETS[name].published)
         elif flags.study == "counting":
             text = against_counting.run(dataset, folder / flags.study, own)
+        elif flags.study == "complements":
+            text = complements.run(dataset)
         elif flags.study == "refit":
             text = validation_refit.run(dataset, folder / flags.study, own)
         elif flags.study == "hyperparameters":

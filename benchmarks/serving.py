@@ -49,8 +49,10 @@ def bare_sampler(predictor: Predictor, histories: list[list[Any]]) -> Callable[[
 
 
 @contextlib.contextmanager
-def service(model: str, source: str | None = None) -> Iterator[tuple[int, psutil.Process]]:
-    """Starts the `serve` command with its defaults, and yields its port and its process.
+def service(
+    model: str, source: str | None = None, *flags: str
+) -> Iterator[tuple[int, psutil.Process]]:
+    """Starts the `serve` command with any `flags`, and yields its port and its process.
 
     `source` is the checkout whose code to run, if not this one.
     """
@@ -58,7 +60,7 @@ def service(model: str, source: str | None = None) -> Iterator[tuple[int, psutil
     command = [sys.executable, "-m", "recpilot_jax.serve", f"--model={model}", "--port=0"]
     environment = os.environ | {serve.TOKEN: ""}
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, env=environment, cwd=source
+        [*command, *flags], stdout=subprocess.PIPE, text=True, env=environment, cwd=source
     ) as process:
         try:
             ports = (re.search(r"Listening on \S+:(\d+)", line) for line in process.stdout or ())

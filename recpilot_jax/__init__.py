@@ -27,10 +27,12 @@ __all__ = [
     "RecPilotError",
     "compare_runs",
     "fit",
+    "forget_user",
     "load",
     "prepare_log",
     "register_seqio_task",
     "simulated_shop",
+    "update_model",
 ]
 
 
@@ -94,6 +96,69 @@ def fit(
         progress=progress,
         track=track,
     )
+
+
+def update_model(
+    model: PathName,
+    log: TableSource,
+    out: PathName,
+    *,
+    items: TableSource | None = None,
+    format: str | None = None,
+    learning_rate: float | None = None,
+    accept_unusual: bool = False,
+    network: type[Network] | None = None,
+    progress: bool = True,
+    **options: Unpack[ReadKeywords],
+) -> Json:
+    """Adds a log's new events to an exported model, as the `update` command does.
+
+    Args:
+        model: Yesterday's export, such as a run's `final` or the last update's `out`.
+        log: The events, with the earlier days too. Those after the model's last one are new.
+        out: The folder to replace, unless the gate finds a clear loss. It may be `model`.
+        items: Today's catalogue. Its new items are added, and items that it lacks are barred.
+        format: The name of a built-in layout. None reads the log as the training log was read, or
+            failing that by the default columns.
+        learning_rate: The network's learning rate. None means the command's default.
+        accept_unusual: Whether to learn a day whose events are unlike those of the days before.
+        network: The model's network, if it is your own.
+        progress: Whether to print what the update finds and does.
+        **options: How to read the log and the catalogue (`ReadKeywords`).
+
+    Returns:
+        Whether `out` was `replaced`, the numbers of `new_events`, `new_items` and `new_embeddings`,
+        and the `gate`. That has its `users`, the number of `updates` that it pools, the
+        `earlier_ndcg`, the `gain` with its 95% interval, and whether that `is_clear_loss`.
+    """
+    from recpilot_jax.data.reading.options import ReadOptions
+    from recpilot_jax.storage.buckets import explained
+    from recpilot_jax.storage.paths import locate
+    from recpilot_jax.updating import daily
+
+    if not all(isinstance(path, str | os.PathLike) for path in (model, out)):
+        raise RecPilotError("model and out are the paths of folders.")
+    rate = daily.LEARNING_RATE if learning_rate is None else learning_rate
+    with explained():
+        inputs = locate(model), log, locate(out), items, ReadOptions.from_keywords(options, format)
+        request = daily.UpdateRequest(*inputs, rate, accept_unusual, network)
+        return daily.run_update(request, print if progress else lambda _: None)
+
+
+def forget_user(user: str | int, paths: Sequence[PathName]) -> Json:
+    """Erases a user from the files that this package wrote, as the `forget` command does.
+
+    Args:
+        user: The user's id.
+        paths: Files, folders to search, and `redis://` addresses of histories.
+
+    Returns:
+        What was `erased`, each with its `path`, `what` and `count`, the `models` whose updates will
+        leave the user out, and the other files that have the id and were `left` as they are.
+    """
+    from recpilot_jax.forgetting.erasure import Erasure
+
+    return Erasure(user, paths).run(lambda _: None)
 
 
 def compare_runs(

@@ -9,6 +9,7 @@ from recpilot_jax.cli import set_up_process
 COMMANDS = {
     "prepare": "turn an event log into sessions, a train/test split and an item vocabulary",
     "train": "train, test and export a model from an event log; run it again to resume",
+    "update": "add a log's new events to an exported model, if a gate finds it no worse",
     "tune": "search gin settings on validation, and test the best",
     "size": "estimate a config's memory and traffic on a pod, without having the devices",
     "evaluate": "score a run against the baselines, or an exported model on your own test data",
@@ -21,6 +22,7 @@ COMMANDS = {
     "report": "write each shopper a buying guide from infer's output, or run as a service",
     "feedback": "tell the report agent what a shopper then bought or viewed",
     "memory": "show or delete what the report agent remembers about a user",
+    "forget": "erase a user from histories, memory, reports, records, logs of lists and runs",
     "simulate": "try recommenders on simulated shoppers",
     "ask": "answer a question from the log, reviews and catalogue, with an LLM",
     "add_items": "add a catalogue's new items to an exported model, with no training",

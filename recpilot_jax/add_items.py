@@ -5,35 +5,13 @@ if __name__ == "__main__":  # `launch` handles signals before the slow imports b
 
     launch("add_items")
 
-import dataclasses
-from typing import Any
 
 from recpilot_jax.catalogue.text import item_text
 from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_bad_rows_flag, add_catalogue_flags, read_options_of
-from recpilot_jax.data.catalogue_vectors import read_vectors
-from recpilot_jax.data.id_match import KnownIds
-from recpilot_jax.data.reading.options import ReadOptions
-from recpilot_jax.errors import RecPilotError, require
-from recpilot_jax.model.bundle import Model, RawVectors, read_model, require_room, write_bundle
-from recpilot_jax.model.catalogue_reading import read_any_catalogue
-from recpilot_jax.model.new_items import with_added_items
-
-
-def _vectors(model: Model, items: Any, options: ReadOptions) -> RawVectors:
-    """Reads a catalogue's vectors, or encodes its titles if the model's were made in that way."""
-    text_model = model.card.counts.text_model if model.card.counts else ""
-    if (found := read_vectors(items, model.card.format, options, text_model)) is None:
-        return {}
-    if model.projection is None:
-        print("The catalogue's vectors are not used, since the model was trained without any.")
-        return {}
-    width, trained = found.values.shape[1], len(model.projection.mean)
-    require(
-        width == trained,
-        f"The vector of item {found.ids[0]!r} has {width} numbers, and the model's have {trained}.",
-    )
-    return found.by_id()
+from recpilot_jax.errors import RecPilotError
+from recpilot_jax.model.bundle import read_model, require_room, write_bundle
+from recpilot_jax.model.catalogue_reading import with_catalogue
 
 
 @errors_as_messages()
@@ -53,13 +31,8 @@ def main(argv: list[str] | None = None) -> None:
             f"{flags.model} cannot embed an item from its text. Train the default network with "
             "--items, on a catalogue that describes the log's items."
         )
-    listing = read_any_catalogue(flags.items, model.card, model.item_ids, options)
-    listed, known = listing.fields, KnownIds(dict.fromkeys(model.item_ids), "the model")
-    known.check(dict.fromkeys(listed, 1), "the catalogue", least_known=None, most_respelt=0)
-    stock = dataclasses.replace(model.stock, aliases=listing.aliases | model.stock.aliases)
-    grown = with_added_items(
-        model._replace(stock=stock), listed, _vectors(model, flags.items, options)
-    )
+    grown, listing = with_catalogue(model, flags.items, options, print)
+    listed = listing.fields
     write_bundle(flags.out, grown)
     added = grown.item_ids[model.card.num_items : grown.card.num_items]
     others = len(listed.keys() & model.item_ids[: model.card.num_items])

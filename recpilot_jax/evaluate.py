@@ -9,18 +9,18 @@ import argparse
 import json
 import sys
 
-from recpilot_jax.cli.command import Flags, errors_as_messages, make_parser
+from recpilot_jax.cli.command import NOT_PASSED, Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, read_keywords
 from recpilot_jax.errors import require
+from recpilot_jax.model.bundle import CARD, WEIGHTS
 from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.model.release_gate import MAX_LOSS, PASSES
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.summary.terminal import make_console, print_results
 from recpilot_jax.storage.caches import keep_compiled_programs
+from recpilot_jax.storage.files import names_in
 from recpilot_jax.storage.paths import locate
-
-NOT_PASSED = 3
 
 
 @errors_as_messages()
@@ -38,8 +38,9 @@ def main(argv: list[str] | None = None) -> None:
     add("--now", "TIME", "tell the model when the test begins")
     add("--price_column", "NAME", "the column of prices in --items, for revenue", default="")
     about = f"These go with --model. The exit status is {NOT_PASSED} if --model may be the worse."
-    add = Flags(parser.add_argument_group("a comparison with another export", about))
-    add("--against", "MODEL", "the export to compare with", type=locate)
+    add = Flags(parser.add_argument_group("a comparison with another model", about))
+    about = "an export, or any system's lists as a table of user, item and rank"
+    add("--against", "MODEL_OR_TABLE", about)
     add("--max_loss", "SHARE", "the share of NDCG that may be lost", type=float, default=MAX_LOSS)
     add("--test_days", "N", "test on the log's last N days; default: as --model did", type=int)
     add_log_flags(parser)
@@ -74,7 +75,9 @@ def _score_export(flags: argparse.Namespace) -> None:
     if not flags.against:
         print(json.dumps(model.evaluate(flags.data, flags.test, k, **options), indent=2))
         return
-    other, options["test_days"] = Recommender(flags.against), flags.test_days
+    path, options["test_days"] = locate(flags.against), flags.test_days
+    is_export = path.is_dir() and bool(names_in(path) & {CARD, WEIGHTS})
+    other = Recommender(flags.against) if is_export else flags.against
     found = model.compare(other, flags.data, flags.test, k, max_loss=flags.max_loss, **options)
     print(json.dumps(found, indent=2))
     if found["verdict"] not in PASSES:

@@ -1,4 +1,3 @@
-import copy
 import csv
 import dataclasses
 import os
@@ -36,6 +35,7 @@ from tests import programs, stand_ins
 from tests.appliance_shop import write_appliance_shop
 from tests.fixtures import TINY_GIN
 from tests.model.answers import with_rare_items
+from tests.redis_server import RedisServer
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -60,6 +60,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def make_each_program_once(pytestconfig, tmp_path_factory):
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     with programs.shared(pytestconfig.cache.mkdir("xla")):
         yield
@@ -75,6 +76,21 @@ def bucket_service():
 def bucket(bucket_service):
     """A new, empty one."""
     return emulator.new_bucket()
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    (server := RedisServer(tmp_path_factory.mktemp("redis"))).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_address(request, tmp_path):
+    """Where to keep histories: a new file, or a new server."""
+    if request.param == "redis":
+        return request.getfixturevalue("redis_server").url
+    return str(tmp_path / "histories.sqlite")
 
 
 @pytest.fixture
@@ -193,10 +209,7 @@ def histories(shop):
 @pytest.fixture(scope="session")
 def listed_model(model, shop):
     """The model with its catalogue. It shares the other's compiled programs."""
-    loaded = copy.copy(model)
-    loaded._predictor = copy.copy(model._predictor)
-    loaded._predictor.read_catalogue(shop.catalogue)
-    return loaded
+    return model._with_catalogue(shop.catalogue, {})
 
 
 @pytest.fixture(scope="session")

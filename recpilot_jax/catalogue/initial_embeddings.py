@@ -97,9 +97,19 @@ def _embeddings(
     assumed = text.bags @ text.fit(direction) if text else 0
     width = direction.shape[1] + STATISTICS
     direction = (trust * direction + (1 - trust) * assumed) * width**0.5
+    return np.hstack([direction, row_statistics(users, buyers, sales, prior)], dtype=np.float32)
+
+
+def row_statistics(
+    users: Float[np.ndarray, "items"],
+    buyers: Float[np.ndarray, "items"],
+    orders: Float[np.ndarray, "items"],
+    prior: float,
+) -> Float[np.ndarray, "items 3"]:
+    """Returns the last columns of the vocabulary's embeddings, which training leaves fixed."""
     popularity = np.log((users + 1) / (users + 1).sum()) + LOG_TOTAL
-    rates = 2 * _log_lift(sales, buyers, prior), 2 * _log_lift(buyers, users, prior)
-    return np.hstack([direction, np.stack([*rates, popularity], 1)], dtype=np.float32)
+    rates = 2 * _log_lift(orders, buyers, prior), 2 * _log_lift(buyers, users, prior)
+    return np.stack([*rates, popularity], 1)
 
 
 def _log_lift(

@@ -1,9 +1,10 @@
 """Counts a dataset's training sessions into the tables of `Counts`, for rare items too."""
 
+import collections
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import sparse
 
 from recpilot_jax.catalogue.category_counts import (
@@ -19,6 +20,7 @@ from recpilot_jax.data.timeline import run_starts, spread
 from recpilot_jax.policy.count_features import WEIGHTS
 from recpilot_jax.policy.count_tables import (
     BEST_SELLERS,
+    LIFTS,
     NEIGHBOURS,
     STATISTICS,
     CountedCatalogue,
@@ -34,6 +36,8 @@ LATE = {"events_late": 4, "events_very_late": 1}
 
 They show which items are rising in a log that has an order and no times.
 """
+Totals = dict[str, Float[np.ndarray, "items"]]
+"""Each item's numbers of users, events and the like, by name. They are sums over the users."""
 
 
 class ItemCounts(NamedTuple):
@@ -43,6 +47,7 @@ class ItemCounts(NamedTuple):
     catalogue: CountedCatalogue
     projection: Projection | None
     hyper: Hyperparameters
+    totals: Totals
 
     @property
     def vectors(self) -> Vectors | None:
@@ -56,21 +61,12 @@ def count_items(dataset: Dataset, hyper: Hyperparameters) -> ItemCounts:
     listed, pretrained = dataset.catalogue(), dataset.vectors()
     about = catalogue_categories(listed)
     category = category_numbers(about, [listed.get(item, {}) for item in dataset.item_ids])
-    users, totals = _totals(dataset)
-    neighbours, pairs = _neighbours(
-        _pairs(dataset, hyper.pair_reach), first_item, hyper.pair_shrinkage
-    )
-
-    statistics = {name: _lift(own, users) for name, own in (totals | {"pairs": pairs}).items()}
-    in_vocabulary = np.arange(len(users)) < dataset.tokens.num_items
-    statistics |= {
-        "popularity": np.log((users + 1) / (users + 1)[in_vocabulary].sum()) + LOG_TOTAL,
-        "is_rare": ~in_vocabulary,
-        "is_added": np.zeros(len(users)),
-        "scale": (pairs + hyper.pair_shrinkage) ** -0.5,
-        "category": category,
-    }
+    pairs = step_pairs(dataset, hyper.pair_reach)
+    totals = item_totals(dataset) | {"pairs": pairs.sum(0) + pairs.sum(1)}
+    statistics = item_statistics(totals, dataset.tokens.num_items, hyper)
+    statistics |= {"is_added": np.zeros(len(category)), "category": category}
     columns = np.stack([statistics[name] for name in STATISTICS], 1)
+    neighbours = nearest_items(pairs, statistics["scale"], first_item)
     by_item, projection = {"neighbours": neighbours, "statistics": columns}, None
     if pretrained:
         projection = Projection.fit(pretrained.values)
@@ -79,76 +75,101 @@ def count_items(dataset: Dataset, hyper: Hyperparameters) -> ItemCounts:
     by_token = {name: _by_token(table, first_item) for name, table in by_item.items()}
     if pretrained:
         # An item that only held-out sessions have would give away that someone buys it there.
-        is_offered = np.pad(users > 0, (first_item, 0))
+        is_offered = np.pad(totals["users"] > 0, (first_item, 0))
         by_token["lookalikes"] = lookalikes(by_token["vectors"], is_offered).astype(np.float32)
 
-    best = np.lexsort((-users, -totals["sales"]))[:BEST_SELLERS]
-    best_sellers = np.zeros(BEST_SELLERS, np.float32)
-    best_sellers[: len(best)] = (best + first_item) * (users[best] > 0)
     lifts = category_lifts(dataset, category, 1 + len(about.categories), hyper)
-    counts = Counts(by_token, best_sellers, *lifts, np.zeros((2, len(WEIGHTS)), np.float32))
-    return ItemCounts(counts, about, projection, hyper)
+    weights = np.zeros((2, len(WEIGHTS)), np.float32)
+    counts = Counts(by_token, best_sellers(totals, first_item), *lifts, weights)
+    return ItemCounts(counts, about, projection, hyper, totals)
+
+
+def item_statistics(totals: Totals, vocabulary: int, hyper: Hyperparameters) -> Totals:
+    """Returns the `STATISTICS` that come from the log. The vocabulary's items are the first."""
+    users = totals["users"]
+    return {name: _lift(totals[name], users) for name in LIFTS} | {
+        "popularity": np.log((users + 1) / (users + 1)[:vocabulary].sum()) + LOG_TOTAL,
+        "is_rare": np.arange(len(users)) >= vocabulary,
+        "scale": (totals["pairs"] + hyper.pair_shrinkage) ** -0.5,
+    }
+
+
+def best_sellers(totals: Totals, first_item: int) -> Float[np.ndarray, "best"]:
+    best = np.lexsort((-totals["users"], -totals["sales"]))[:BEST_SELLERS]
+    tokens = (best + first_item) * (totals["users"][best] > 0)
+    return np.pad(tokens, (0, BEST_SELLERS - len(best))).astype(np.float32)
 
 
 def _by_token(by_item: np.ndarray, first_item: int) -> np.ndarray:
     return np.pad(by_item.astype(np.float32, copy=False), ((first_item, 0), (0, 0)))
 
 
-def _totals(dataset: Dataset) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Returns each item's number of users, and its events and sales: in all, and faded."""
-    timeline, items, sessions = (
-        dataset.timeline,
-        len(dataset.item_ids),
-        dataset.sessions(Role.TRAIN),
-    )
-    start, end = dataset.span(sessions)
-    first_day, last_day = timeline.day[start].min(), timeline.day[end - 1].max()
-    users, totals = np.zeros(items), dict[str, np.ndarray]()
+def item_totals(dataset: Dataset, period: tuple[int, int] | None = None) -> Totals:
+    """Returns each item's users, buyers and orders, and its events and sales: in all, and faded.
+
+    `period` has the first and last days to fade over, by default those of the training sessions.
+    """
+    timeline, items = dataset.timeline, len(dataset.item_ids)
+    start, end = dataset.span(sessions := dataset.sessions(Role.TRAIN))
+    first_day, last_day = period or (timeline.day[start].min(), timeline.day[end - 1].max())
+    totals: Totals = collections.defaultdict(lambda: np.zeros(items))
     for part in dataset.in_parts(sessions):
-        users += np.bincount(dataset.user_item_pairs(part)[1], minlength=items)
         row, step = spread(*dataset.span(part))
+        is_sale = timeline.action[step] == dataset.purchase
         user = dataset.user[part]
         back = np.searchsorted(user, user, "right") - 1 - np.arange(len(part))
         faded = {name: (step, np.exp2(-back / life)[row]) for name, life in LATE.items()}
-        for name, own in (
-            ("events", step),
-            ("sales", step[timeline.action[step] == dataset.purchase]),
-        ):
+        for name, own in (("events", step), ("sales", step[is_sale])):
             age = ((last_day - timeline.day[own]) / max(last_day - first_day, 1)).astype(np.float32)
             faded[name] = own, np.ones(1)
             faded |= {f"{name}_{x}": (own, np.exp2(-age / life)) for x, life in LATELY.items()}
         for name, (own, fade) in faded.items():
-            found = np.bincount(timeline.item[own], timeline.repeats[own] * fade, items)
-            totals[name] = totals.get(name, 0) + found
-    return users, totals
+            totals[name] += np.bincount(timeline.item[own], timeline.repeats[own] * fade, items)
+        for name, owner, own in (
+            ("users", user[row], step),
+            ("buyers", user[row[is_sale]], step[is_sale]),
+            ("orders", row[is_sale], step[is_sale]),
+        ):
+            pairs = np.sort(owner.astype(np.int64) * items + timeline.item[own])
+            totals[name] += np.bincount(pairs[run_starts(pairs)] % items, minlength=items)
+    return dict(totals)
+
+
+def aged(totals: Totals, share: float) -> Totals:
+    """Returns the totals as they would be after a `share` of the training period with no events."""
+    lives = {f"{kind}_{x}": life for kind in ("events", "sales") for x, life in LATELY.items()}
+    return totals | {name: totals[name] * 2 ** (-share / life) for name, life in lives.items()}
 
 
 def _lift(totals: Float[np.ndarray, "items"], users: Float[np.ndarray, "items"]) -> np.ndarray:
     return np.log((totals + 1) / (users * totals.sum() / users.sum() + 1))
 
 
-def _pairs(dataset: Dataset, reach: int) -> sparse.csr_array:
+def step_pairs(
+    dataset: Dataset, reach: int, counted: Bool[np.ndarray, "steps"] | bool = True
+) -> sparse.csr_array:
     """Counts [earlier item, later item] pairs. Two steps d apart add 1 / sqrt(d).
 
-    Consecutive steps on one item, such as a click and a cart, are one step here.
+    Consecutive steps on one item, such as a click and a cart, are one step here. A pair counts
+    only if its later step is `counted`.
     """
     sessions = dataset.sessions(Role.TRAIN)
     sampled = sampled_users(dataset, np.random.default_rng(dataset.config.seed))
     sessions = sessions[sampled[dataset.user[sessions]]]
     row, step = spread(*dataset.span(sessions))
     user, item = dataset.user[sessions[row]], dataset.timeline.item[step]
-    user, item = (x[run_starts(user) | run_starts(item)] for x in (user, item))
+    is_later = np.broadcast_to(counted, len(dataset.timeline.item))[step]
+    user, item, is_later = (x[run_starts(user) | run_starts(item)] for x in (user, item, is_later))
     weights = np.arange(1, 1 + np.clip(MOST_PAIRS // max(len(item), 1), 1, reach)) ** -0.5
-    return item_pairs(user, item, np.ones(len(item), bool), weights, len(dataset.item_ids))
+    return item_pairs(user, item, is_later, weights, len(dataset.item_ids))
 
 
-def _neighbours(
-    pairs: sparse.csr_array, first_item: int, shrinkage: float
-) -> tuple[Float[np.ndarray, "items 3K"], Float[np.ndarray, "items"]]:
-    """Returns each item's nearest items by cosine with their counts, and its total of pairs."""
+def nearest_items(
+    pairs: sparse.csr_array, scale: Float[np.ndarray, "items"], first_item: int
+) -> Float[np.ndarray, "items 3K"]:
+    """Returns each item's nearest items by cosine, with their pair counts after and before it."""
     both = (pairs + pairs.T * np.complex64(1j)).tocsr()  # The imaginary part counts backwards.
-    totals, items = pairs.sum(0) + pairs.sum(1), pairs.shape[0]
-    cosines = (both.data.real + both.data.imag) * ((totals + shrinkage) ** -0.5)[both.indices]
+    cosines, items = (both.data.real + both.data.imag) * scale[both.indices], pairs.shape[0]
     row = np.repeat(np.arange(items), np.diff(both.indptr))
     place = np.arange(both.nnz) - both.indptr[row]
 
@@ -160,4 +181,15 @@ def _neighbours(
     table = np.zeros((items, 3, NEIGHBOURS), np.float32)
     table[row, 0, place] = first_item + both.indices[kept]
     table[row, 1, place], table[row, 2, place] = both.data[kept].real, both.data[kept].imag
-    return table.reshape(items, -1), totals
+    return table.reshape(items, -1)
+
+
+def kept_pairs(neighbours: Float[np.ndarray, "items 3K"], first_item: int) -> sparse.csr_array:
+    """Returns the [earlier item, later item] counts that `nearest_items` kept for either item."""
+    tokens, after, before = np.split(neighbours, 3, 1)
+    row, place = np.nonzero(tokens)
+    places, shape = (row, tokens[row, place].astype(int) - first_item), (len(tokens),) * 2
+    forwards, backwards = (
+        sparse.csr_array((x[row, place], places), shape) for x in (after, before)
+    )
+    return forwards.maximum(backwards.T).tocsr()

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from recpilot_jax.serving.report_client import ReportClient
 
 REPORT_TOKEN = "RECPILOT_REPORT_TOKEN"
+_ALSO_OF_A_CATALOGUE = "no_quotes", "missing_values", "merge_ids"
 
 
 def add_answer_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,16 +59,14 @@ def read_catalogue_of(flags: argparse.Namespace, predictor: Predictor) -> None:
     if flags.items is None:
         require(not own, f"--{next(iter(own), '')} needs --items.")
         return
-    shared = "no_quotes", "missing_values", "merge_ids"
-    own |= {name: options[name] for name in shared if name in options}
+    own |= {name: options[name] for name in _ALSO_OF_A_CATALOGUE if name in options}
     reading = dataclasses.replace(read_options_of(flags), overrides=own)
     for sentence in predictor.read_catalogue(flags.items, reading):
         print(sentence, file=sys.stderr)
 
 
 def ids_of(flags: argparse.Namespace, files: list[str], predictor: Predictor) -> IdList:
-    user = layout_of(flags).user if "columns" in flags else "user"  # `serve` reads no log.
-    return read_ids(files, predictor.card.format, flags.list_encoding, user)
+    return read_ids(files, predictor.card.format, flags.list_encoding, layout_of(flags).user)
 
 
 def filters_of(

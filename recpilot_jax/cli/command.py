@@ -12,6 +12,9 @@ from recpilot_jax.errors import RecPilotError
 from recpilot_jax.storage.buckets import explained
 from recpilot_jax.storage.paths import locate
 
+NOT_PASSED = 3
+"""The exit status of a command whose gate does not let a model pass."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Flags:

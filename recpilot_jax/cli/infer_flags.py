@@ -1,22 +1,18 @@
 """The flags of `infer`, and the checks that its output replaces only an earlier output."""
 
 import argparse
-import json
 import re
 from collections.abc import Sequence
-
-import duckdb
 
 from recpilot_jax.cli.answer_flags import add_answer_flags
 from recpilot_jax.cli.command import Flags, make_parser
 from recpilot_jax.cli.data_flags import add_log_flags
-from recpilot_jax.data.reading.database import connect, file_literal
 from recpilot_jax.data.reading.file_lists import files_of
 from recpilot_jax.errors import require
 from recpilot_jax.model.filters import Filters
 from recpilot_jax.model.list_files import require_table_name
-from recpilot_jax.storage.files import local_copy
-from recpilot_jax.storage.paths import Location, resolved
+from recpilot_jax.model.output_files import may_be_replaced
+from recpilot_jax.storage.paths import resolved
 
 _OF_A_LOG = "data", "part", "in_session", "now"
 _OF_ITEMS = "k", "allow", "deny", "where", "cap", "items"
@@ -29,15 +25,6 @@ TABLES = {
     "semantic_ids": (),
 }
 """Maps each `infer` flag that selects another output, such as --similar, to the flags it allows."""
-_OF_A_LIST = "item", "score", "rank"
-_OUTPUT_COLUMNS = {
-    *((owner, *_OF_A_LIST) for owner in ("user", "source")),
-    ("user", *_OF_A_LIST, "reason"),
-    *((owner, "vector") for owner in ("user", "item")),
-    ("item", "semantic_id", "codes", "suffix", "version"),
-}
-_OF_A_RECORD = {"version", "user", "history", "candidates"}
-_LONGEST_LINE = 2**28
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -91,28 +78,3 @@ def _require_safe_out(flags: argparse.Namespace) -> None:
         f"--out {flags.out} holds something that `infer` did not write. "
         "Name another file, or delete it.",
     )
-
-
-def may_be_replaced(file: Location) -> bool:
-    """Says whether a file is empty, or has the columns of one of `infer`'s outputs."""
-    with file.open("rb") as content:
-        first_line = content.readline(_LONGEST_LINE)
-    columns = _parquet_columns(file) if first_line[:4] == b"PAR1" else _text_columns(first_line)
-    return not first_line or tuple(columns) in _OUTPUT_COLUMNS or set(columns) >= _OF_A_RECORD
-
-
-def _text_columns(first_line: bytes) -> list[str]:
-    try:
-        line = first_line.decode()
-        return list(json.loads(line)) if line.startswith("{") else line.rstrip("\r\n").split(",")
-    except (ValueError, RecursionError):
-        return []
-
-
-def _parquet_columns(file: Location) -> list[str]:
-    with local_copy(file) as path, connect() as database:
-        source = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
-        try:
-            return [name for name, *_ in database.rows(f"DESCRIBE FROM {source}")]
-        except duckdb.Error:
-            return []

@@ -37,6 +37,10 @@ class Events(NamedTuple):
     split: Column | None = None
     """Each event's split (train, validation or test), if the log has a column that gives it."""
 
+    def only(self, kept: np.ndarray) -> "Events":
+        """Returns the events that a mask or a list of indices selects."""
+        return Events._make(None if column is None else column[kept] for column in self)
+
 
 def never_earlier(events: Events) -> Events:
     """Makes each user's day numbers non-decreasing, which mixed UTC offsets can break."""

@@ -73,6 +73,8 @@ class PackedLoader:
     browsing_weight: float
     """The loss weight of a session with no purchase, all of whose items then become targets."""
     seed: int
+    is_target: Bool[np.ndarray, "steps"] | None = None
+    """The clickstream's steps that may be predicted, if others are only there as history."""
 
     @property
     def rows(self) -> int:
@@ -96,6 +98,8 @@ class PackedLoader:
             noise = [np.random.default_rng([seed, fold, int(row)]).random(length) for row in rows]
             sessions = _decoder_targets(self, history, layout, np.array(noise))
             pairs = _pairs(layout, user_steps, steps_left, self.browsing_weight, within)
+            if self.is_target is not None:
+                pairs.weight[:] *= np.take_along_axis(self.is_target[steps], pairs.target, 1)
             yield PackedBatch(history, pairs, *sessions)
 
 

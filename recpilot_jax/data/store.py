@@ -129,7 +129,8 @@ class Dataset:
         known = np.flatnonzero(stream.item < self.tokens.num_items)
         view.timeline = Timeline._make([*stream[:5], known])
         view._start = view._history_end = self._first_click
-        view._user_start = self._first_click[np.flatnonzero(run_starts(self.user))]
+        users = np.arange(len(self._user_start), dtype=self.user.dtype)  # An erased one is empty.
+        view._user_start = self._first_click[np.searchsorted(self.user, users)]
         return view
 
     def before_checkout(self) -> "Dataset":

@@ -91,7 +91,8 @@ class SupervisedConfig(StageConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "session_weight", *["steps"] * (self.steps is not None))
+        require_range(self, "session_weight", 0)
+        require_positive(self, *["steps"] * (self.steps is not None))
         if self.patience is not None:
             require_range(self, "patience", 0)
         require_range(self, "negatives", 0)

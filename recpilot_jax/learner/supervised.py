@@ -53,7 +53,8 @@ def supervised_loss(
         losses = zip(
             ("loss/intent", "loss/session"), network.supervised_loss(batch, inputs), strict=True
         )
-        return {name: mean for name, mean in losses if mean is not None}
+        unused = "" if config.session_weight else "loss/session"
+        return {name: mean for name, mean in losses if mean is not None and name != unused}
 
     terms = shares(in_microbatches(of_rows, config.microbatches, batch, keys))
     if len(terms) == 1:

@@ -8,7 +8,7 @@ from typing import Any
 
 from recpilot_jax.storage.sqlite import SqliteFile
 
-VERSION = 1
+VERSION, MARK = 1, b"RPlc"
 _TABLE = "CREATE TABLE replies (owner TEXT, request TEXT, reply BLOB, PRIMARY KEY (owner, request))"
 
 
@@ -21,7 +21,7 @@ class Cache:
     """Stores LLM replies by user and request hash, so that one user's replies can be deleted."""
 
     def __init__(self, path: Path) -> None:
-        self._file = SqliteFile(path, "a cache of replies", b"RPlc", VERSION, [_TABLE])
+        self._file = SqliteFile(path, "a cache of replies", MARK, VERSION, [_TABLE])
 
     def read(self, owner: str, requests: Sequence[str]) -> dict[str, bytes]:
         """Returns a user's cached replies by request hash. A request with no reply is left out."""
@@ -34,6 +34,6 @@ class Cache:
         with self._file.writing() as database:
             database.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
 
-    def forget(self, owner: str) -> None:
+    def forget(self, owner: str) -> int:
         with self._file.writing() as database:
-            database.execute("DELETE FROM replies WHERE owner = ?", (owner,))
+            return database.execute("DELETE FROM replies WHERE owner = ?", (owner,)).rowcount

@@ -12,7 +12,7 @@ from recpilot_jax.data.reading.options import ReadKeywords
 
 
 class DataFrameLike(Protocol):
-    """A pandas, Polars or Arrow table. A Polars table needs `pyarrow` installed."""
+    """A pandas, Polars, Arrow or Spark table. A Polars table needs `pyarrow` installed."""
 
     @property
     def columns(self) -> object: ...

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +18,7 @@ from recpilot_jax.catalogue.text import Description, Pieces, TextModel
 from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.kernels.shards import Shards
 from recpilot_jax.model.card import Card
+from recpilot_jax.model.forgotten import FORGOTTEN, read_forgotten, write_forgotten
 from recpilot_jax.model.stock import Stock
 from recpilot_jax.policy.steering import REWARD_VALUES, RewardValues, wide_table
 from recpilot_jax.storage.files import (
@@ -45,6 +46,8 @@ ADDED, NUMBERS, STOCK = "added.json", "numbers.json", "stock.json"
 LEARNT = "learnt.safetensors"
 """The file of hashed training purchases, which only exports of an earlier release contain."""
 RELATED, VECTORS = "related.safetensors", "vectors.safetensors"
+FILES = {CARD, ITEMS, WEIGHTS, *ARTEFACTS.values(), HEAD, PIECES, PIECE_VECTORS, ADDED, NUMBERS}
+FILES |= {STOCK, LEARNT, RELATED, VECTORS, FORGOTTEN}
 TABLE = "token_embedder/embedding"
 VALUES, SCORES, SCALES = (f"{REWARD_VALUES}/{name}" for name in RewardValues._fields)
 RawVectors = Mapping[str, np.ndarray]
@@ -63,11 +66,13 @@ class Model(NamedTuple):
     """The catalogue text of each item that the `add_items` command added after training, by id."""
     stock: Stock = Stock()
     related: dict[str, np.ndarray] | None = None
-    """Sparse matrices of the items' text tokens and co-purchase counts, as flat arrays."""
+    """The items' text tokens, joint purchases and totals, which `ItemTables` reads."""
     projection: Projection | None = None
     """The reduction of pretrained item vectors to those that the counts hold, if there are any."""
     added_vectors: Mapping[str, np.ndarray] = {}
     """The pretrained vectors of the `added` items."""
+    forgotten: Mapping[str, Set[str]] = {}
+    """The keyed hashes of the users whom updates leave out."""
 
 
 class Bundle:
@@ -98,10 +103,7 @@ class Bundle:
 
 
 def require_room(folder: Location) -> None:
-    own_files = {CARD, ITEMS, WEIGHTS, *ARTEFACTS.values(), HEAD, PIECES, PIECE_VECTORS}
-    require_replaceable(
-        folder, own_files | {ADDED, NUMBERS, STOCK, LEARNT, RELATED, VECTORS}, WEIGHTS, "export"
-    )
+    require_replaceable(folder, FILES, WEIGHTS, "export")
 
 
 def write_bundle(folder: Location, model: Model, network: "type[Network] | None" = None) -> None:
@@ -124,6 +126,7 @@ def write_bundle(folder: Location, model: Model, network: "type[Network] | None"
             write_json(draft / ADDED, model.added)
         if model.stock != Stock():
             write_json(draft / STOCK, dataclasses.asdict(model.stock))
+        write_forgotten(draft, model.forgotten)
         if model.related:
             save_arrays(draft / RELATED, model.related)
         if projection := model.projection:
@@ -185,7 +188,8 @@ def _read_model(folder: Location) -> Model:
         f"{folder / ITEMS} has {len(item_ids)} ids, and the model has {card.num_items} items.",
     )
     added, vectors = read_added(folder), read_added_vectors(folder)
-    return Model(card, item_ids, weights, text, added, stock, related, projection, vectors)
+    model = Model(card, item_ids, weights, text, added, stock, related, projection, vectors)
+    return model._replace(forgotten=read_forgotten(folder))
 
 
 def read_added(folder: Location) -> dict[str, Description]:

@@ -40,6 +40,18 @@ class LearntFrom:
 
 
 @dataclasses.dataclass(frozen=True)
+class GateSums:
+    """Sums over the users on whom an update compared its candidate with the model before it."""
+
+    users: int
+    gains: float
+    """The sum of the candidate's gains in NDCG@10."""
+    squared_gains: float
+    earlier_scores: float
+    """The sum of the earlier model's NDCG@10."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Card:
     """The settings and origin of an exported model."""
 
@@ -65,6 +77,8 @@ class Card:
     """The custom rewards that GRPO trained the model to favour, if it has weights for them."""
     counts: CountedCatalogue | None = None
     """What the model's counts have read from the catalogue, or None if it has no such counts."""
+    gates: tuple[GateSums, ...] = ()
+    """The gates of the latest updates that led to this model, newest first."""
 
     @staticmethod
     def from_stored(fields: Mapping[str, Any]) -> "Card":
@@ -74,6 +88,11 @@ class Card:
     @property
     def suggests_baskets(self) -> bool:
         return any(reward.kind != "item" for reward in self.rewards)
+
+    @property
+    def trained_items(self) -> int:
+        """The number of items, at the vocabulary's start, whose embeddings come from events."""
+        return self.num_items - self.described_items
 
     @property
     def tokens(self) -> Tokens:

@@ -10,11 +10,17 @@ from recpilot_jax.catalogue.reduced_vectors import Vectors, lookalikes
 from recpilot_jax.catalogue.text import Description
 from recpilot_jax.model.bundle import TABLE, Model, RawVectors
 from recpilot_jax.policy.count_tables import BY_TOKEN, COUNTS, NEIGHBOURS, STATISTICS, stored_name
+from recpilot_jax.policy.covisitation import COVISITS, KEPT
 from recpilot_jax.policy.item_rows import POPULARITY
 from recpilot_jax.policy.tokens import PAD
 
-_BEST_SELLERS = f"{COUNTS}/best_sellers"
-_TOKEN_COLUMNS = {"neighbours": slice(NEIGHBOURS), "lookalikes": slice(None)}
+BEST_SELLERS = f"{COUNTS}/best_sellers"
+_TOKEN_COLUMNS = {
+    stored_name("neighbours"): slice(NEIGHBOURS),
+    stored_name("lookalikes"): slice(None),
+    BEST_SELLERS: slice(None),
+    COVISITS: slice(KEPT),
+}
 
 
 def renumbered_counts(
@@ -27,13 +33,18 @@ def renumbered_counts(
     now = np.zeros(len(earlier), np.float32)
     now[earlier[earlier != PAD]] = np.flatnonzero(earlier != PAD)
     tables = {name: x[earlier] for name, x in weights.items() if BY_TOKEN in name}
-    for name, columns in _TOKEN_COLUMNS.items():
-        if (table := tables.get(stored_name(name))) is not None:
-            table[:, columns] = now[table[:, columns].astype(int)]
-    new = 1 + np.flatnonzero(earlier[1:] == PAD)
-    popularity = weights[TABLE][new, POPULARITY]
-    tables[stored_name("statistics")][new, STATISTICS.index("popularity")] = popularity
-    return tables | {_BEST_SELLERS: now[weights[_BEST_SELLERS].astype(int)]}
+    if COVISITS in weights:  # Only the vocabulary has those counts.
+        own = earlier[: len(weights[TABLE])]
+        tables[COVISITS] = weights[COVISITS][np.where(own < len(weights[COVISITS]), own, PAD)]
+    if BEST_SELLERS in weights:
+        tables[BEST_SELLERS] = weights[BEST_SELLERS].copy()
+        new = 1 + np.flatnonzero(earlier[1 : len(weights[TABLE])] == PAD)
+        popularity = weights[TABLE][new, POPULARITY]
+        tables[stored_name("statistics")][new, STATISTICS.index("popularity")] = popularity
+    for name in tables.keys() & _TOKEN_COLUMNS:
+        named = tables[name][..., _TOKEN_COLUMNS[name]]
+        named[:] = now[named.astype(int)]
+    return tables
 
 
 def marked_as_added(model: Model, ids: Collection[str]) -> Model:
@@ -56,9 +67,9 @@ def reduced_vectors(model: Model, ids: Sequence[str], vectors: RawVectors) -> Ve
 
 
 def with_described_counts(
-    model: Model, texts: Mapping[str, Description], vectors: RawVectors
+    model: Model, texts: Mapping[str, Description], vectors: RawVectors | None
 ) -> Model:
-    """Gives the model's items in `texts` their categories and vectors, and renews lookalikes."""
+    """Gives the model's items in `texts` their categories, and any `vectors` with lookalikes."""
     if (about := model.card.counts) is None:
         return model
     tokens = dict(enumerate(model.item_ids, model.card.tokens.first_item))
@@ -67,8 +78,8 @@ def with_described_counts(
     tables = {"statistics": model.weights[stored_name("statistics")].copy()}
     categories = category_numbers(about, [{} if isinstance(x, str) else x for x in fields])
     tables["statistics"][rows, STATISTICS.index("category")] = categories
-    if (reduced := reduced_vectors(model, list(tokens.values()), vectors)) is not None:
+    if vectors is not None and model.projection:
         tables["vectors"] = every = model.weights[stored_name("vectors")].copy()
-        every[rows] = reduced
+        every[rows] = reduced_vectors(model, list(tokens.values()), vectors)
         tables["lookalikes"] = lookalikes(every, np.ones(len(every), bool)).astype(np.float32)
     return model._replace(weights=model.weights | {stored_name(x): tables[x] for x in tables})

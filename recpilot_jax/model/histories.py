@@ -76,6 +76,10 @@ class HistoryReader:
         self._layout = dataclasses.replace(default_layout(card.format), leaves_out=(), date="")
         self._session_layout = dataclasses.replace(self._layout, sessions=card.format.sessions)
 
+    def layout(self, has_sessions: bool) -> LogFormat:
+        """Returns the log format of a history whose events do or do not name their sessions."""
+        return self._session_layout if has_sessions else self._layout
+
     def read(self, histories: Sequence[object], strict: bool = False) -> CheckedHistories:
         """Validates the histories' events, and drops those whose action the log format skips.
 
@@ -89,7 +93,7 @@ class HistoryReader:
             events += history
             users += [user] * (len(events) - len(users))
         texts = _naming_the_event(functools.partial(self._texts, strict), [events])
-        layout = self._session_layout if any(texts[3]) else self._layout
+        layout = self.layout(has_sessions=any(texts[3]))
         try:
             checked = self._parse([users, *texts], layout, strict)
         except _NeedsLogReader:

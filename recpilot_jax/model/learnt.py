@@ -18,7 +18,7 @@ from recpilot_jax.data.reading.times import DAY
 from recpilot_jax.data.timeline import Column
 from recpilot_jax.errors import RecPilotError, require_version
 from recpilot_jax.model.bundle import LEARNT, load_arrays, save_arrays
-from recpilot_jax.model.card import Card
+from recpilot_jax.model.card import Card, LearntFrom
 from recpilot_jax.storage.files import replacing
 from recpilot_jax.storage.paths import Location, resolved
 
@@ -47,9 +47,13 @@ def read_learnt(export: Location, card: Card) -> Learnt:
         return Learnt()
     places = resolved(export).parent / RECORDS / f"{learnt.record}.safetensors", export / LEARNT
     path = next((path for path in places if path.exists()), None)
+    return Learnt(_read_record(path) if path else None, learnt_until(learnt))
+
+
+def learnt_until(learnt: LearntFrom) -> int:
+    """Returns the time of the last training event, or the end of its day if only that is stored."""
     day_ends = (np.datetime64(learnt.last_day).astype(int).item() + 1) * DAY - 1
-    until = microseconds(learnt.last_time) if learnt.last_time else day_ends
-    return Learnt(_read_record(path) if path else None, until)
+    return microseconds(learnt.last_time) if learnt.last_time else day_ends
 
 
 def _read_record(path: Location) -> PurchaseKeys:
@@ -87,6 +91,13 @@ def purchase_keys(
     """Packs each purchase's user hash, item hash and time into 64 bits. An hour < 0 is unknown."""
     hours = (24 * day.astype(np.int64) + hour).astype(np.uint64) & _ANY_HOUR
     return (user * _ODD + item) & ~_ANY_HOUR | np.where(hour < 0, _ANY_HOUR, hours)
+
+
+def without_user(keys: PurchaseKeys, user: str, items: Sequence[str]) -> PurchaseKeys:
+    """Returns the hashed purchases that are not the user's, of any of the `items`."""
+    untimed = np.full(len(items), -1)
+    theirs = purchase_keys(id_hashes([user]), id_hashes(items), untimed, untimed)
+    return keys[~np.isin(keys | _ANY_HOUR, theirs)]
 
 
 def were_learnt(

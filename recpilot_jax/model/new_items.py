@@ -14,9 +14,8 @@ from recpilot_jax.model.counted_items import (
     renumbered_counts,
     with_described_counts,
 )
-from recpilot_jax.model.related import with_descriptions
+from recpilot_jax.model.item_tables import with_descriptions
 from recpilot_jax.policy.count_tables import stored_name
-from recpilot_jax.policy.covisitation import COVISITS
 from recpilot_jax.policy.item_rows import POPULARITY, ItemRows
 from recpilot_jax.policy.tokens import PAD
 
@@ -35,18 +34,19 @@ def with_rows(model: Model, ids: Sequence[str], rows: ItemRows) -> Model:
         rows[:, POPULARITY] -= max(logsumexp(rows[:, POPULARITY]) - others - np.log(NEW_SHARE), 0)
     known, added = model.card.num_items, set(ids)
     rare = [item for item in model.item_ids[known:] if item not in added]
-    tables = {TABLE: np.concatenate([model.weights[TABLE], rows])}
-    if COVISITS in model.weights:
-        tables[COVISITS] = np.pad(model.weights[COVISITS], ((0, len(rows)), (0, 0)))
-    item_ids = [*model.item_ids[:known], *ids, *rare]
-    first_item = model.card.tokens.first_item
+    table = np.concatenate([model.weights[TABLE], rows])
+    return renumbered(model, [*model.item_ids[:known], *ids, *rare], table)
+
+
+def renumbered(model: Model, item_ids: list[str], table: ItemRows) -> Model:
+    """Returns the model with its items and any new ones in another order, and their `table`."""
+    first_item, tables = model.card.tokens.first_item, {TABLE: table}
     tokens = {item: token for token, item in enumerate(model.item_ids, first_item)}
     earlier = np.array([*range(first_item), *(tokens.get(item, PAD) for item in item_ids)])
     if model.card.rewards:  # A new item's values are 0.
         tables |= {name: model.weights[name][earlier] for name in (VALUES, SCORES)}
-    if model.card.counts:
-        tables |= renumbered_counts(model.weights | tables, earlier)
-    card = dataclasses.replace(model.card, num_items=known + len(ids))
+    tables |= renumbered_counts(model.weights | tables, earlier)
+    card = dataclasses.replace(model.card, num_items=len(table) - first_item)
     return model._replace(card=card, item_ids=item_ids, weights=model.weights | tables)
 
 

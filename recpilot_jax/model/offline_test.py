@@ -1,10 +1,13 @@
 """Evaluates an exported model offline, on a table of test purchases or on a log's last days."""
 
+import collections
 import dataclasses
 import functools
+import itertools
+import json
 import logging
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +36,7 @@ from recpilot_jax.model.item_index import warn_of_unknown
 from recpilot_jax.model.leaks import require_no_leak
 from recpilot_jax.model.log_lists import LogLists
 from recpilot_jax.model.log_reading import likely_layouts, read_any_log, warn_of_left_out
+from recpilot_jax.model.outside_lists import OutsideLists
 from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.model.stock import with_model_ids
 
@@ -46,6 +50,8 @@ class OfflineScores(NamedTuple):
     metrics: dict[str, float]
     per_user: dict[str, PerUser]
     users: list[str]
+    outside: "OfflineScores | None" = None
+    """The scores of another system's lists, if any were given."""
 
 
 def evaluate_offline(
@@ -56,8 +62,12 @@ def evaluate_offline(
     filters: ResolvedFilters,
     options: ReadOptions,
     prices: Prices | None,
+    outside: OutsideLists | None = None,
 ) -> OfflineScores:
-    """Scores recommendations made from `log` against `test`, or else the log's last `test_days`."""
+    """Scores recommendations made from `log` against `test`, or else the log's last `test_days`.
+
+    With `outside`, another system's lists are scored too, and only users who have one are tested.
+    """
     with connect(options.memory_limit) as database:
         if test is not None:
             _read_test(database, test, predictor, options)
@@ -65,7 +75,9 @@ def evaluate_offline(
         warn_of_unknown(predictor.index.match_events(database, layout, "the log"), "the log")
         if test is None:
             _hold_out_last_days(database, layout, test_days, predictor.bundle)
-        return _score(predictor, database, layout, filters, prices)
+        if outside:
+            _keep_users_of(database, outside)
+        return _score(predictor, database, layout, filters, prices, outside)
 
 
 def read_prices(
@@ -196,12 +208,24 @@ def _require_no_actions(
         )
 
 
+def _keep_users_of(database: Database, outside: OutsideLists) -> None:
+    """Leaves out of the test the buyers with no outside list, whose misses would flatter ours."""
+    buyers = dict.fromkeys(rows_by_id(database, "test WHERE bought", "user"), 1)
+    absent = KnownIds(outside, "the other lists", "user").check(buyers, "the test", least_known=0)
+    if absent.ids:
+        message = "The other lists lack %d of the test's %d buyers, who are left out for both."
+        logging.getLogger(__name__).warning(message, len(absent.ids), len(buyers))
+        query = 'DELETE FROM test WHERE "user" IN (SELECT unnest($1::JSON::VARCHAR[]))'
+        database.execute(query, [json.dumps(absent.ids)])
+
+
 def _score(
     predictor: Predictor,
     database: Database,
     layout: LogFormat,
     filters: ResolvedFilters,
     prices: Prices | None,
+    outside: OutsideLists | None,
 ) -> OfflineScores:
     """Ranks items for each buyer in the table `test` from their `events`, and computes metrics."""
     buyers = rows_by_id(database, "test WHERE bought", "user")
@@ -212,27 +236,35 @@ def _score(
     require_no_leak(database, predictor.bundle, layout)
     pairs = database.rows('SELECT DISTINCT "user", item FROM test WHERE bought ORDER BY ALL')
     row_of = {user: row for row, user in enumerate(dict.fromkeys(user for user, _ in pairs))}
-    bought = [item for _, item in pairs]
-    items = predictor.index.numbers(bought)
-    # An unknown item must match nothing, not even the -1 of a list that has run out.
-    truth = Truth(np.array([row_of[user] for user, _ in pairs]), np.where(items < 0, -2, items))
-    audience = _audience(predictor, database)
+    bought, index = [item for _, item in pairs], predictor.index
+    theirs = [list(map(index.own_id, outside[user])) for user in row_of] if outside else []
+    index.known.check(collections.Counter(itertools.chain(*theirs)), "the other lists")
+    # Items that the model lacks are numbered after its own, as another system may list them.
+    numbers = dict(zip(dict.fromkeys(itertools.chain(index.ids, *theirs)), itertools.count()))
+    # An item on no list must match nothing, not even the -1 of a list that has run out.
+    items = np.array([numbers.get(index.own_id(item), -2) for item in bought])
+    truth = Truth(np.array([row_of[user] for user, _ in pairs]), items)
+    audience, paid = _audience(database), prices.of(bought) if prices else None
     ranked, with_history = _lists(predictor, database, layout, filters, row_of)
-    paid = prices.of(bought) if prices else None
-    per_user = truth.score(ranked, [filters.k])
-    metrics = {
-        **means(per_user),
-        **beyond_accuracy(ranked, filters.k, truth, audience, paid),
-        "users": len(row_of),
-        "users_without_history": len(row_of) - with_history,
-    }
-    return OfflineScores(metrics, per_user, list(row_of))
+
+    def scored(ranked: Ranked, known: Audience) -> OfflineScores:
+        per_user = truth.score(ranked, [filters.k])
+        metrics = means(per_user) | beyond_accuracy(ranked, filters.k, truth, known, paid)
+        metrics |= {"users": len(row_of), "users_without_history": len(row_of) - with_history}
+        return OfflineScores(metrics, per_user, list(row_of))
+
+    ours = scored(ranked, audience(index.ids))
+    if not outside:
+        return ours
+    padded = ([*map(numbers.__getitem__, own), *[-1] * (filters.k - len(own))] for own in theirs)
+    return ours._replace(outside=scored(np.array(list(padded)), audience([*numbers])))
 
 
-def _audience(predictor: Predictor, database: Database) -> Audience:
+def _audience(database: Database) -> Callable[[Sequence[str]], Audience]:
+    """Counts each item's past users, and returns a function that puts them in some ids' order."""
     counted = dict(database.rows('SELECT item, count(DISTINCT "user") FROM events GROUP BY 1'))
     (users,) = database.row('SELECT count(DISTINCT "user") FROM events')
-    return Audience(np.array([counted.get(item, 0) for item in predictor.bundle.item_ids]), users)
+    return lambda ids: Audience(np.array([counted.get(item, 0) for item in ids]), users)
 
 
 def _lists(

@@ -43,24 +43,25 @@ class QueryBuilder:
     """Turns users' histories into a `Query` each: the network's input, and the user's filters."""
 
     def __init__(self, card: Card, index: ItemIndex) -> None:
-        self._card, self._index, self._reader = card, index, HistoryReader(card, index)
+        self._card, self._index, self.reader = card, index, HistoryReader(card, index)
 
     def from_histories(
         self, users: Sequence[object], histories: Sequence[object], filters: ResolvedFilters
     ) -> Iterator[Query]:
         """Returns the model's input for each history."""
         filters.check_users(list(map(as_id, users)))
-        if (checked := self._reader.read(histories)).items:
-            return self.from_events(users, self._reader.sort(checked), filters)
+        if (checked := self.reader.read(histories)).items:
+            return self.from_events(users, self.reader.sort(checked), filters)
         return (self.new_visitor(filters, user) for user in users)
 
     def check(self, history: object, filters: ResolvedFilters, user: object = "") -> CheckedRequest:
-        """Validates one history of JSON events, without opening DuckDB."""
+        """Validates one history of JSON events without opening DuckDB, unless it is checked."""
         filters.check_users([as_id(user)])
-        checked = self._reader.read([history], strict=True)
-        if checked.times:
-            filters.context.require_after(max(checked.times))
-        return CheckedRequest(user, checked, filters)
+        if not isinstance(history, CheckedHistories):
+            history = self.reader.read([history], strict=True)
+        if history.times:
+            filters.context.require_after(max(history.times))
+        return CheckedRequest(user, history, filters)
 
     def from_request(self, history: object, filters: ResolvedFilters, user: object = "") -> Query:
         """Returns the model's input for one history of JSON events, without opening DuckDB."""
@@ -80,7 +81,7 @@ class QueryBuilder:
                 queries[place] = self.new_visitor(filters, user)
         for places in alike.values():
             users, histories, own = zip(*(requests[place] for place in places), strict=True)
-            built = self._built(users, self._reader.sort(joined(histories)), own, 0, length)
+            built = self._built(users, self.reader.sort(joined(histories)), own, 0, length)
             queries.update(zip(places, built, strict=True))
         return [queries[place] for place in range(len(requests))]
 

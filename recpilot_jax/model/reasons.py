@@ -114,7 +114,7 @@ class Reasons:
         """
         card, is_popular = self._card, np.zeros(self._card.num_items, bool)
         if card.policy.traits.item_statistics and card.policy.traits.packed:
-            counted = self._related.table[: card.num_items - card.described_items, POPULARITY]
+            counted = self._related.table[: card.trained_items, POPULARITY]
             is_popular[: len(counted)] = counted > np.quantile(counted, 1 - POPULAR_SHARE)
         return is_popular
 

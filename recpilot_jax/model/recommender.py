@@ -1,14 +1,18 @@
 """The Python API of an exported model, which turns histories and logs into recommendations."""
 
 import contextlib
+import copy
+import functools
 import logging
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from recpilot_jax.data.reading.database import Database, connect
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.options import ReadKeywords, ReadOptions
+from recpilot_jax.data.reading.spark import is_spark
 from recpilot_jax.errors import require, require_list_length
 from recpilot_jax.model.api_types import (
     ContextKeywords,
@@ -30,11 +34,14 @@ from recpilot_jax.model.filters import Filters, ResolvedFilters
 from recpilot_jax.model.item_index import as_id, as_ids, warn_of_unknown
 from recpilot_jax.model.log_lists import LogLists, TopLists
 from recpilot_jax.model.log_predictions import LogPredictions
-from recpilot_jax.model.log_reading import read_any_log
+from recpilot_jax.model.log_reading import likely_layouts, read_any_log
 from recpilot_jax.model.offline_test import OfflineScores, evaluate_offline, read_prices
+from recpilot_jax.model.outside_lists import OutsideLists, read_outside_lists
 from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.model.release_gate import MAX_LOSS, side_by_side
+from recpilot_jax.model.spark_lists import spark_lists
 from recpilot_jax.model.tables import id_types, lists_table, table_library, vectors_table
+from recpilot_jax.storage.paths import locate, resolved
 
 if TYPE_CHECKING:
     import pandas  # type: ignore[import-untyped]
@@ -44,7 +51,8 @@ class Recommender:
     """An exported model, as `recpilot_jax.load` returns it.
 
     A result depends on the history and the keywords alone, and not on the clock or on the other
-    users of the call. Bad input raises `recpilot_jax.RecPilotError`.
+    users of the call. Bad input raises `recpilot_jax.RecPilotError`. Spark, Ray or joblib can send
+    the model to a worker, which opens it from the same path, and so must be able to read that.
     """
 
     def __init__(
@@ -55,12 +63,18 @@ class Recommender:
         **options: Unpack[ReadKeywords],
     ) -> None:
         self._predictor = Predictor(folder, network=network)
+        own = _absolute(items) if isinstance(items, str | os.PathLike) else items
+        self._opened_by = _absolute(folder), own, network, options
         require(items is not None or not options, f"{', '.join(options)} needs items.")
         require("format" not in options, "The option format: a model reads by its own format.")
         if items is not None:
             reading = ReadOptions.from_keywords(options)
             for warning in self._predictor.read_catalogue(items, reading):
                 logging.getLogger(__name__).warning(warning)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Sends the model to another process by its path, as Spark, Ray and joblib ask."""
+        return _reopened, (self.digest, *self._opened_by)
 
     @property
     def digest(self) -> str:
@@ -174,10 +188,15 @@ class Recommender:
 
         Returns:
             A table of `user`, `item`, `score`, `rank` (from 1) and any `reason`. It is pandas,
-            Polars or Arrow as the log is, and pandas for a path. Ids that came as numbers go back
-            as numbers, unless that would change one of them.
+            Polars, Arrow or Spark as the log is, and pandas for a path. Ids that came as numbers go
+            back as numbers, unless that would change one of them.
         """
-        lists, types = self._lists(log, *self._resolve_for_lists(k, options, format))
+        filters, reading = self._resolve_for_lists(k, options, format)
+        if is_spark(log):
+            own = functools.partial(Recommender.top_items, self, k=k, format=format, **options)
+            layouts, ids = likely_layouts(self._predictor.card, reading), self._predictor.index.ids
+            return spark_lists(log, own, layouts, ids, filters.reasons)
+        lists, types = self._lists(log, filters, reading)
         return lists_table(lists, self._predictor.bundle.item_ids, log, types)
 
     def score(
@@ -242,7 +261,7 @@ class Recommender:
         return self._related("similar", item, k, filters)
 
     def bought_with(self, item: Id, k: int = 10, **filters: Unpack[ItemKeywords]) -> list[Json]:
-        """Finds the items that were most often bought together with an item in training.
+        """Finds an item's complements: those bought with it more often than their sales explain.
 
         Args:
             item: The id of an item that the model knows.
@@ -250,8 +269,8 @@ class Recommender:
             **filters: Which items may be listed (`ItemKeywords`).
 
         Returns:
-            An `item` and a `score` for each, best first. A score's whole part counts the sessions
-            that bought both items, and its fraction is for one user's purchases in nearby sessions.
+            An `item` and a `score` for each, best first. The score is about the number of standard
+            deviations by which joint purchases exceed 1.5 times what chance would give.
         """
         return self._related("bought_with", item, k, filters)
 
@@ -345,7 +364,7 @@ class Recommender:
 
     def compare(
         self,
-        other: "Recommender",
+        other: "Recommender | TableSource",
         log: TableSource,
         test: TableSource | None = None,
         k: int = 10,
@@ -362,7 +381,9 @@ class Recommender:
         A model that was trained on the test is refused, so compare `export` folders, not `final`.
 
         Args:
-            other: The model to compare with, such as yesterday's.
+            other: The model to compare with, such as yesterday's. It may also be a table of
+                `user`, `item` and `rank` that any system made before the test. Its lists are
+                scored as they are, with no filter, and only buyers who have one are tested.
             log: The events. Without `test`, the log's last days are held out as the test.
             test: A table of later purchases, as `evaluate` takes it.
             k: The length of the lists.
@@ -382,7 +403,6 @@ class Recommender:
             `"better"` or `"worse"` if the interval lies above or below 0, `"level"` if it rules
             out a loss of `max_loss`, and otherwise `"inconclusive"`.
         """
-        require(isinstance(other, Recommender), "compare takes another model that `load` gave.")
         require(test is None or test_days is None, "Give a test table or test days, not both.")
         is_share = isinstance(max_loss, int | float) and 0 <= max_loss <= 1
         require(is_share, f"max_loss is a share from 0 to 1, such as 0.05, not {max_loss!r:.40}.")
@@ -390,12 +410,29 @@ class Recommender:
             card = self._predictor.card
             days = card.data.holdout_days or (card.learnt_from.test_days if card.learnt_from else 0)
 
-        def scores(model: Recommender) -> OfflineScores:
+        def scores(model: Recommender, outside: OutsideLists | None = None) -> OfflineScores:
             filters, reading = model._resolve_for_lists(k, options, format)
             prices = read_prices(model._predictor, items, price_column, reading)
-            return evaluate_offline(model._predictor, log, test, days, filters, reading, prices)
+            inputs = log, test, days, filters, reading, prices
+            return evaluate_offline(model._predictor, *inputs, outside)
 
-        return side_by_side(scores(self), scores(other), (self.digest, other.digest), k, max_loss)
+        if isinstance(other, Recommender):
+            both, digest = (scores(self), scores(other)), other.digest
+        else:
+            require_list_length(k)
+            ours = scores(self, read_outside_lists(other, self._predictor.card.format, k))
+            assert ours.outside is not None
+            both, digest = (ours, ours.outside), None
+        return side_by_side(*both, (self.digest, digest), k, max_loss)
+
+    def _with_catalogue(self, items: TableSource | None, options: Any) -> "Recommender":
+        """Returns a model that shares this one's weights and programs, but not its catalogue."""
+        other = object.__new__(Recommender)
+        other._predictor = copy.copy(self._predictor)
+        other._opened_by = self._opened_by[0], items, self._opened_by[2], options
+        if items is not None:
+            other._predictor.read_catalogue(items, ReadOptions.from_keywords(options))
+        return other
 
     def _resolve(self, requested: Filters, most_k: int = 0) -> ResolvedFilters:
         return _warned(self._predictor.resolver.resolve(requested, most_k=most_k))
@@ -435,6 +472,23 @@ class Recommender:
         predictor, filters = self._predictor, self._resolve(Filters(k, **keywords))
         require(not filters.is_by_user, f"{kind} is for no user, so its lists cannot be by user.")
         return predictor.related.ranked(kind, item, filters).as_candidates(predictor.index.ids)
+
+
+_in_this_worker: dict[str, Recommender] = {}
+
+
+def _reopened(digest: str, folder: str, items: Any, network: type | None, options: Any) -> Any:
+    """Opens a model in a worker. Its next task reuses the weights and the compiled programs."""
+    if digest not in _in_this_worker:
+        model = Recommender(folder, network=network)
+        require(model.digest == digest, f"{folder} has been replaced since its model was loaded.")
+        _in_this_worker.clear()
+        _in_this_worker[digest] = model
+    return _in_this_worker[digest]._with_catalogue(items, options)
+
+
+def _absolute(path: PathName) -> str:
+    return str(resolved(locate(path)))
 
 
 def _require_keywords(given: Mapping[str, object], keywords: type) -> None:

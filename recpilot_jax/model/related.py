@@ -1,19 +1,18 @@
-"""Item-to-item lists for a product page: similar items, and items that were bought together."""
+"""Item-to-item lists for a product page: similar items, and complements."""
 
 import functools
-import json
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
+from recpilot_jax.catalogue.baskets import Baskets, complement_scores
 from recpilot_jax.catalogue.semantic_ids import SemanticIds
-from recpilot_jax.catalogue.text import Pieces
 from recpilot_jax.errors import RecPilotError
 from recpilot_jax.model.bundle import RELATED, Bundle
 from recpilot_jax.model.filters import ResolvedFilters, as_mask
 from recpilot_jax.model.item_index import ItemIndex, Items
+from recpilot_jax.model.item_tables import ItemTables
 from recpilot_jax.model.ranking import ScoredItems
 from recpilot_jax.policy.count_tables import stored_name
 
@@ -23,28 +22,6 @@ TEXT_SHARE = 0.7
 
 Embeddings alone would find whatever the same shoppers buy, and not an item's substitutes.
 """
-_PARTS = "data", "indices", "indptr"
-
-
-def related_arrays(ids: Sequence[str], **tables: sparse.csr_array) -> dict[str, np.ndarray]:
-    """Flattens sparse matrices into arrays for an exported model. Row i is the item `ids[i]`."""
-    arrays = {"ids": np.frombuffer(json.dumps(list(ids)).encode(), np.uint8)}
-    for name, table in tables.items():
-        kinds = zip(_PARTS, (np.float32, np.int32, np.int64), strict=True)
-        arrays |= {f"{name}/{part}": getattr(table, part).astype(kind) for part, kind in kinds}
-    return arrays
-
-
-def with_descriptions(
-    arrays: dict[str, np.ndarray], texts: Mapping[str, str], pieces: Pieces
-) -> dict[str, np.ndarray]:
-    """Adds a bag of SentencePiece tokens to the stored `arrays` for each new item of `texts`."""
-    ids, data, columns, edges = (arrays[x] for x in ("ids", *(f"descriptions/{x}" for x in _PARTS)))
-    stored = json.loads(ids.tobytes())
-    new = sorted(texts.keys() - set(stored))
-    old = sparse.csr_array((data, columns, edges), (len(stored), len(pieces.weights)))
-    bags = sparse.vstack([old, pieces.bags([texts[item] for item in new])[:, :-1]], "csr")
-    return arrays | related_arrays(stored + new, descriptions=bags)
 
 
 class RelatedItems:
@@ -77,15 +54,18 @@ class RelatedItems:
                 f"{self._bundle.folder} has no {RELATED}, which holds the counts. Write it again "
                 "from its run with `recpilot export`."
             )
-        row = self.baskets[[number]]
+        sessions, evidence, exposure = self.baskets
+        scores = (row := evidence[[number]]).data
+        if evidence is not sessions:  # An export of an earlier release has only the counts.
+            scores = complement_scores(scores, np.array(number), row.indices, exposure)
         order = np.argsort(-self._in_baskets[row.indices], kind="stable")
-        return ScoredItems(row.indices, row.data).at(order)
+        return ScoredItems(row.indices, scores).at(order)
 
     def times_together(self, item: int, other: int) -> int:
         """Returns how many training sessions bought both items, or 0 if that was not stored."""
         if self.baskets is None:
             return 0
-        return int(max(self.baskets[item, other], self.baskets[other, item]))
+        return int(max(self.baskets.sessions[item, other], self.baskets.sessions[other, item]))
 
     def pair_counts(self, items: Items, other: int) -> Float[np.ndarray, "items"]:
         """Returns how often `other` came near each of `items` in training, or 0 if not stored."""
@@ -117,18 +97,14 @@ class RelatedItems:
         return SemanticIds(self._bundle.item_ids[: len(self.table)], self.directions)
 
     @functools.cached_property
-    def baskets(self) -> sparse.csr_array | None:
-        if (stored := self._stored("baskets")) is None:
-            return None
-        other = self._numbers[stored.col]
-        places, size = (stored.row[other >= 0], other[other >= 0]), len(self._index)
-        return sparse.csr_array((stored.data[other >= 0], places), (size, size))
+    def baskets(self) -> Baskets | None:
+        return self._tables.baskets()
 
     @functools.cached_property
     def _in_baskets(self) -> Float[np.ndarray, "items"]:
         """How often each item was bought with any other, to break ties in co-purchase counts."""
         assert self.baskets is not None
-        return self.baskets.sum(1)
+        return self.baskets.evidence.sum(1)
 
     @functools.cached_property
     def _pretrained(self) -> Float[np.ndarray, "items D"] | None:
@@ -144,20 +120,8 @@ class RelatedItems:
 
     @functools.cached_property
     def _descriptions(self) -> sparse.csr_array | None:
-        stored = self._stored("descriptions")
-        return None if stored is None else stored.tocsr()
-
-    def _stored(self, name: str) -> sparse.coo_array | None:
-        """Returns the export's sparse matrix `name`, with a row for each of the model's items."""
-        if f"{name}/data" not in (arrays := self._bundle.related or {}):
-            return None
-        data, column, edges = (arrays[f"{name}/{part}"] for part in _PARTS)
-        row = np.repeat(self._numbers[: len(edges) - 1], np.diff(edges))
-        shape = len(self._index), column.max(initial=0) + 1
-        return sparse.coo_array((data[row >= 0], (row[row >= 0], column[row >= 0])), shape)
+        return self._tables.descriptions()
 
     @functools.cached_property
-    def _numbers(self) -> Items:
-        """The model's item index for each row of the stored matrices. `add_items` may move it."""
-        assert self._bundle.related is not None
-        return self._index.numbers(json.loads(self._bundle.related["ids"].tobytes()))
+    def _tables(self) -> ItemTables:
+        return ItemTables(self._bundle.related, self._bundle.item_ids)

@@ -12,7 +12,11 @@ MAX_LOSS = 0.05
 
 
 def side_by_side(
-    ours: OfflineScores, theirs: OfflineScores, digests: tuple[str, str], k: int, max_loss: float
+    ours: OfflineScores,
+    theirs: OfflineScores,
+    digests: tuple[str, str | None],
+    k: int,
+    max_loss: float,
 ) -> dict[str, Any]:
     """Compares two models user by user, with a verdict from the 95% interval of the NDCG gain."""
     require(ours.users == theirs.users, "The two models read the log's purchases differently.")

@@ -16,7 +16,7 @@ _FIRST_COLUMNS = ("version", "user", "history", "unknown_items")
 """The first Parquet columns. Their order is fixed, since some tools combine files by position."""
 _OF_REASONS, _OF_BASKETS = ("reason", "because_of"), ("basket",)
 """The fields for explanations and suggested baskets, which Parquet files have only if in use."""
-_PARQUET = "parquet, COMPRESSION zstd, ROW_GROUP_SIZE 4096"
+PARQUET = "parquet, COMPRESSION zstd, ROW_GROUP_SIZE 4096"
 """DuckDB's Parquet options. Row groups are small: each is held in memory, with whole histories."""
 
 
@@ -31,7 +31,7 @@ def write_records(
     with replacing(out) as draft:
         if out.suffix.lower() in (".parquet", ".pq"):
             without = (() if reasons else _OF_REASONS) + (() if baskets else _OF_BASKETS)
-            write_table(draft, records, _columns(without), "*", _PARQUET, memory_limit)
+            write_table(draft, records, _columns(without), "*", PARQUET, memory_limit)
         else:
             _write_lines(draft, records)
 

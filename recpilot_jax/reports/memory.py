@@ -13,7 +13,7 @@ from recpilot_jax.storage import migrations
 from recpilot_jax.storage.paths import Location, locate, resolved
 from recpilot_jax.storage.sqlite import SqliteFile
 
-VERSION = 1
+VERSION, MARK = 1, b"RPme"
 MOST_RECALLED = 100
 """How many of a user's newest remembered preferences are searched for each report."""
 _TABLES = (
@@ -73,7 +73,7 @@ class Memory:
     """The SQLite file of what is stored about each user, with a cache of LLM replies beside it."""
 
     def __init__(self, path: Path) -> None:
-        self._file = SqliteFile(path, "a memory of shoppers", b"RPme", VERSION, _TABLES)
+        self._file = SqliteFile(path, "a memory of shoppers", MARK, VERSION, _TABLES)
         self._cache_path = path.with_name(f"{path.name}.cache")
         with self._file.writing() as database:
             database.execute(_PAGES)

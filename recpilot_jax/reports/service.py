@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from fastapi import Body, FastAPI, HTTPException, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from pydantic import BaseModel, Field
-from starlette.convertors import PathConvertor, register_url_convertor
 
 from recpilot_jax.records.schema import MOST_BYTES, RecordToReport
 from recpilot_jax.reports import rendering
@@ -25,15 +24,6 @@ MOST_AT_ONCE = 64
 """The most HTTP requests that may be preparing a report or learning from feedback at one time."""
 _PRIVATE = {"Cache-Control": "private, no-store"}
 Wait = Annotated[float, Query(ge=0, le=300, description="Seconds to wait for the report.")]
-
-
-class _AnyText(PathConvertor):
-    """Matches the rest of a URL path as a user's id, which may contain a line break."""
-
-    regex = "(?s:.*)"
-
-
-register_url_convertor("any_text", _AnyText())
 
 
 class CandidateTitle(BaseModel):

@@ -107,6 +107,13 @@ class RunConfig:
         grpo = _with_unset(sized.grpo, distinct_share=stored.grpo.distinct_share)
         return dataclasses.replace(sized, sl=_with_unset(sized.sl, **table), grpo=grpo)
 
+    def as_sized_before(self, stored: "RunConfig") -> "RunConfig":
+        """Returns the config with a run's `stored` values for all that the data's size decides."""
+        sl, grpo = _with_unset(self.sl, **vars(stored.sl)), self.grpo
+        return dataclasses.replace(
+            self, sl=sl, grpo=_with_unset(grpo, steps=stored.grpo.steps or None)
+        )
+
     def is_packed(self, stage: str) -> bool:
         """Says whether a stage (`sl` or `grpo`) trains on sequences that pack several users."""
         return stage == "sl" and self.policy.traits.packed

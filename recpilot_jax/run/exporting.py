@@ -19,8 +19,9 @@ from recpilot_jax.learner.progress import Progress
 from recpilot_jax.model.artefact import flatten
 from recpilot_jax.model.bundle import TABLE, Model, read_added, read_added_vectors, write_bundle
 from recpilot_jax.model.card import Card
+from recpilot_jax.model.forgotten import read_forgotten
+from recpilot_jax.model.item_tables import item_tables
 from recpilot_jax.model.new_items import with_added_items, with_described_items, with_rows
-from recpilot_jax.model.related import related_arrays
 from recpilot_jax.model.stock import Stock
 from recpilot_jax.policy.count_tables import COUNTS
 from recpilot_jax.policy.covisitation import COVISITS
@@ -44,8 +45,8 @@ def export(
 ) -> None:
     """Exports to `folder` the supervised or GRPO weights of `best`. All hosts must call it.
 
-    Items that were added after training to the exports of `run_folder`, by default the run's own
-    folder, are kept.
+    The exports of `run_folder`, by default the run's own folder, pass on the items that were added
+    to them and the users who were forgotten.
     """
     run.stopwatch.begin("export")
     weights = on_host(best[selection.chosen_stage(run, progress)], run.spec.shards, run.mesh)
@@ -57,6 +58,7 @@ def export(
         vectors = read_added_vectors(home / "export") | read_added_vectors(home / FINAL)
         shape = model.projection and model.projection.mean.shape  # The encoder may have changed.
         vectors = {item: vector for item, vector in vectors.items() if vector.shape == shape}
+        model = model._replace(forgotten=read_forgotten(home / "export", home / FINAL, folder))
         write_bundle(folder, with_added_items(model, added, vectors), run.spec.network)
 
     by_leader(write)
@@ -108,15 +110,15 @@ def _model(run: Run, progress: Progress, params: Params, home: Location) -> Mode
 
 
 def _related(run: Run, text: CatalogueText | None) -> dict[str, np.ndarray]:
-    """Returns the tables for item-to-item queries: co-purchase counts and items' word pieces."""
-    ids, baskets = run.dataset.item_ids, bought_together(run.dataset)
-    if text is None:
-        return related_arrays(ids, baskets=baskets)
-    ids, known = list(dict.fromkeys([*ids, *text.listed])), run.dataset.tokens.num_items
-    others = text.pieces.bags([item_text(text.listed.get(item, {})) for item in ids[known:]])
-    pieces = len(text.pieces.weights)
-    bags = sparse.vstack([text.regression.bags[:, :pieces], others[:, :pieces]], "csr")
-    return related_arrays(ids, baskets=baskets, descriptions=bags)
+    """Returns the tables for item-to-item queries, and the totals that an update adds to."""
+    ids, bags = run.dataset.item_ids, None
+    if text:
+        ids, known = list(dict.fromkeys([*ids, *text.listed])), run.dataset.tokens.num_items
+        others = text.pieces.bags([item_text(text.listed.get(item, {})) for item in ids[known:]])
+        pieces = len(text.pieces.weights)
+        bags = sparse.vstack([text.regression.bags[:, :pieces], others[:, :pieces]], "csr")
+    totals = run.counted.totals if run.has_counts else {}
+    return item_tables(ids, bought_together(run.dataset), totals, bags)
 
 
 def _layout(trained: LogFormat) -> LogFormat:

@@ -9,7 +9,7 @@ from recpilot_jax.model.filter_resolver import MOST_SCORED
 from recpilot_jax.records.schema import FullRecord
 
 MOST_BYTES = 2 * 2**20
-MOST_EVENTS = 10_000
+MOST_EVENTS, MOST_NEW_EVENTS = 10_000, 1000
 
 Id = Annotated[str, Field(max_length=LONGEST_ID)] | StrictInt
 
@@ -23,7 +23,9 @@ class Event(BaseModel):
     session: Id | None = Field(None, description="Needed if the training log had sessions.")
 
 
-_EXAMPLE: JsonValue = {"history": [{"action": "cart", "item": "0105", "time": 1748770200}], "k": 5}
+_EVENT: JsonValue = {"action": "cart", "item": "0105", "time": 1748770200}
+_EXAMPLE: JsonValue = {"history": [_EVENT], "k": 5}
+_EVENTS_EXAMPLE: JsonValue = {"user": "ann", "events": [_EVENT]}
 
 
 class _Request(BaseModel):
@@ -39,8 +41,10 @@ class HistoryRequest(_Request):
     """A request about one user's history."""
 
     # `HistoryReader` validates the events instead, by the rules for reading a log.
-    history: list[Annotated[Event, SkipValidation]] = Field(
-        max_length=MOST_EVENTS, description="The user's events, in any order, if any."
+    history: list[Annotated[Event, SkipValidation]] | None = Field(
+        None,
+        max_length=MOST_EVENTS,
+        description="The user's events, in any order. With --histories, `user` may stand for them.",
     )
     in_session: bool = Field(
         False, description="Predict the rest of the history's last session, and not the next one."
@@ -90,6 +94,27 @@ class ItemRequest(_FilteredRequest):
     """A request for the items that are related to one item."""
 
     item: Id
+
+
+class EventsRequest(BaseModel):
+    """New events of one user, to store."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [_EVENTS_EXAMPLE]})
+    user: Id
+    events: list[Annotated[Event, SkipValidation]] = Field(max_length=MOST_NEW_EVENTS)
+
+
+class StoredEvents(BaseModel):
+    """The receipt for a user's new events."""
+
+    added: int = Field(description="The events that were not stored already.")
+    stored: int = Field(description="The user's events that are now kept.")
+
+
+class ErasedUser(BaseModel):
+    """The receipt for erasing a user's history."""
+
+    erased: int = Field(description="The number of events that were stored.")
 
 
 class ReportStatus(BaseModel):

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,10 +11,11 @@ import numpy as np
 from fastapi import HTTPException, Response
 from pydantic_core import to_json
 
-from recpilot_jax.errors import require
+from recpilot_jax.errors import RecPilotError, require
 from recpilot_jax.model.api_types import Json
 from recpilot_jax.model.card import PATHS
 from recpilot_jax.model.filters import Filters, ResolvedFilters
+from recpilot_jax.model.histories import CheckedHistories
 from recpilot_jax.model.item_index import NO_ITEMS, as_id
 from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.model.queries import Query
@@ -22,6 +23,8 @@ from recpilot_jax.model.runner import Outputs, is_finite
 from recpilot_jax.serving.batcher import Batcher
 from recpilot_jax.serving.bodies import HistoryRequest, ItemRequest, RecommendRequest, ScoreRequest
 from recpilot_jax.serving.deployment import Deployment, ServedModel
+from recpilot_jax.serving.histories.routes import HistoryRoutes
+from recpilot_jax.serving.histories.store import HistoryStore
 from recpilot_jax.serving.metrics import Metrics
 from recpilot_jax.serving.report_client import NotAccepted, ReportClient
 from recpilot_jax.serving.shown_log import ShownLog
@@ -63,10 +66,12 @@ class RequestHandler:
         most_waiting: int,
         reports: ReportClient | None,
         shown: ShownLog | None,
+        store: HistoryStore | None,
     ) -> None:
         self._deployment, self._reports, self._shown = deployment, reports, shown
         self.metrics, self._most_waiting = Metrics(), most_waiting
         self.batcher = Batcher(self.metrics)
+        self.histories = store and HistoryRoutes(store, deployment, self.metrics, most_waiting)
         self._compiler, self._paths, self._items, self._conditions = (
             _Worker(name, most_waiting) for name in ("compiler", "paths", "items", "conditions")
         )
@@ -105,7 +110,7 @@ class RequestHandler:
         return await self._related("similar", request)
 
     async def bought_with(self, request: ItemRequest) -> Response:
-        """Returns the items that were most often bought together with an item."""
+        """Returns an item's complements, which are bought with it more often than by chance."""
         return await self._related("bought_with", request)
 
     async def user_vector(self, request: HistoryRequest) -> Response:
@@ -130,19 +135,31 @@ class RequestHandler:
     async def _run(
         self, predictor: Predictor, request: HistoryRequest, filters: ResolvedFilters
     ) -> tuple[Query, Outputs]:
-        runner = predictor.runner
-        plan = runner.shortened(runner.plan(filters), len(request.history))
+        runner, history = predictor.runner, await self._history(predictor, request)
+        events = len(history.times if isinstance(history, CheckedHistories) else history)
+        plan = runner.shortened(runner.plan(filters), events)
         if plan not in runner.compiled:
             await self._compiler.run(lambda: runner.compile(plan))
         for_paths = self._paths.waiting if _needs_more_paths(predictor, filters) else 0
         _require_room(len(self.batcher) + for_paths, self._most_waiting)
-        checked = predictor.queries.check(request.history, filters, request.user)
+        checked = predictor.queries.check(history, filters, request.user)
         query, outputs = await self.batcher.submit(predictor, plan, checked)
         self.metrics.events.inc(len(query.events))
         self.metrics.unknown_events.inc(int(np.count_nonzero(query.past.items < 0)))
         if not is_finite(outputs):
             raise HTTPException(500, "For this history, the model's scores are not numbers.")
         return query, outputs
+
+    async def _history(
+        self, predictor: Predictor, request: HistoryRequest
+    ) -> Sequence[object] | CheckedHistories:
+        """Returns the request's own events, or else those that are stored for its user."""
+        if request.history is not None:
+            return request.history
+        if self.histories is None:
+            raise RecPilotError("history: Field required, since this service has no --histories.")
+        require(bool(user := as_id(request.user)), "Give a history, or the id of a user.")
+        return await self.histories.history(predictor, user)
 
     def _list_response(
         self, route: str, user: object, predictor: Predictor, filters: ResolvedFilters, body: Json

@@ -30,6 +30,8 @@ class Metrics:
         self.reports = counter("reports", "Records offered to the report service.", "taken")
         self.unlogged = counter("shown_log_failures", "Answers missing from the shown log.")
         self.failed_reloads = counter("failed_reloads", "Reloads that failed.")
+        self.stored_events = counter("stored_events", "Events added to the history store.")
+        self.store_failures = counter("store_failures", "Requests that found the store down.")
         self.events = counter("history_events", "Events.")
         self.unknown_events = counter("unknown_history_events", "Events on an unknown item.")
         self.answers = counter("answers", "Lists answered.")
@@ -72,5 +74,6 @@ class RequestTimer:
             await self._app(scope, receive, noting)
         finally:
             if scope["type"] == "http":
-                route = scope["path"] if scope["path"] in self._routes else "other"
+                path = getattr(scope.get("route"), "path_format", scope["path"])
+                route = path if path in self._routes else "other"
                 self._metrics.requests.labels(route, status).observe(time.perf_counter() - began)

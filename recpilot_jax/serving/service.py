@@ -15,6 +15,7 @@ from fastapi import FastAPI, Response
 from recpilot_jax.serving import bodies
 from recpilot_jax.serving.deployment import Deployment, ServedModel
 from recpilot_jax.serving.handler import RequestHandler
+from recpilot_jax.serving.histories.store import HistoryStore
 from recpilot_jax.serving.metrics import RequestTimer
 from recpilot_jax.serving.report_client import ReportClient
 from recpilot_jax.serving.shown_log import ShownLog
@@ -27,9 +28,10 @@ def make_service(
     most_waiting: int,
     reports: ReportClient | None,
     shown: ShownLog | None = None,
+    store: HistoryStore | None = None,
 ) -> FastAPI:
     """Builds the FastAPI app. Any `reports` client sends recommendations on for buying guides."""
-    handler = RequestHandler(deployment, most_waiting, reports, shown)
+    handler = RequestHandler(deployment, most_waiting, reports, shown, store)
     metrics, batcher = handler.metrics, handler.batcher
     metrics.watch("waiting", "Requests that wait for a batch.", lambda: len(batcher))
     metrics.watch("generation", "Exports loaded.", lambda: deployment.current.generation)
@@ -47,6 +49,7 @@ def make_service(
 
     app = make_app("RecPilot", token, bodies.MOST_BYTES, lifespan=lifespan)
     errors = _error_responses({413: "Too large a body", 422: "A bad request", 429: "A full queue"})
+    errors |= _error_responses({503: "The history store is down"} if store else {})
     post = functools.partial(
         app.router.add_api_route, methods=["POST"], responses=errors, route_class_override=BodyRoute
     )
@@ -55,6 +58,9 @@ def make_service(
     post("/v1/similar", handler.similar, response_model=bodies.ItemList)
     post("/v1/bought_with", handler.bought_with, response_model=bodies.ItemList)
     post("/v1/user_vector", handler.user_vector, response_model=bodies.UserVector)
+    if histories := handler.histories:
+        post("/v1/events", histories.add_events, response_model=bodies.StoredEvents)
+        app.delete("/v1/users/{user:any_text}", responses=errors)(histories.erase)
 
     failures = _error_responses({422: "A bad export or list", 429: "Another reload is under way"})
 

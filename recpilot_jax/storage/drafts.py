@@ -1,6 +1,7 @@
 """Atomic local writes: a file or folder is written as a hidden draft, and then renamed."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import re
@@ -15,6 +16,8 @@ from recpilot_jax.storage.scratch import remove, remove_if_empty
 
 _DRAFT = re.compile(r"\.(.*)\.\w+\.draft", re.DOTALL)
 _LOCK = "lock"
+_HERE, _EXCHANGE = -100, 2
+"""The C library's AT_FDCWD, and its RENAME_EXCHANGE or RENAME_SWAP."""
 
 
 def is_draft(name: str) -> bool:
@@ -42,8 +45,21 @@ def drafting(path: Path) -> Iterator[Path]:
                     child.rename(path / child.name)
                 return
             if draft.is_dir() and path.is_dir():
+                if _exchanged(draft, path):
+                    return
                 path.rename(old)
             draft.replace(path)
+
+
+def _exchanged(first: Path, second: Path) -> bool:
+    """Swaps two folders in one step, so that neither path is ever missing, if the system can.
+
+    Linux and macOS can on local disks, but NFS cannot. Python's `os` has no such call.
+    """
+    system, paths = ctypes.CDLL(None), (bytes(first), bytes(second))
+    if hasattr(system, "renameat2"):
+        return system.renameat2(_HERE, paths[0], _HERE, paths[1], _EXCHANGE) == 0
+    return hasattr(system, "renamex_np") and system.renamex_np(*paths, _EXCHANGE) == 0
 
 
 def clear_drafts(path: Path) -> None:

@@ -15,7 +15,7 @@ PRIVATE = 0o600
 
 
 class StoreError(RecPilotError):
-    """A SQLite file is damaged, full or locked, through no fault of the request being served."""
+    """A database is down, damaged, full or locked, through no fault of the request."""
 
 
 class SqliteFile:
@@ -57,15 +57,28 @@ class SqliteFile:
 
     @contextlib.contextmanager
     def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
-        try:
+        with self.failing_as_a_store():
             database = sqlite3.connect(self.path, BUSY_TIMEOUT_SECONDS, isolation_level=None)
             with contextlib.closing(database), database:
                 # With this, and no write-ahead log, deleted rows leave no trace on the disk.
                 database.execute("PRAGMA secure_delete = ON")
                 database.execute(f"BEGIN {kind}")
                 yield database
+
+    @contextlib.contextmanager
+    def failing_as_a_store(self) -> Iterator[None]:
+        """Turns SQLite's errors into a `StoreError` that names the file."""
+        try:
+            yield
         except sqlite3.Error as error:
             raise StoreError(f"Cannot use {self.path} as {self._what}: {error}.") from error
+
+
+def mark_of(file: Path) -> bytes:
+    """Returns the `application_id` in a SQLite file's header, or nothing for any other file."""
+    with file.open("rb") as content:
+        header = content.read(72)
+    return header[68:] * header.startswith(b"SQLite format 3\0")
 
 
 def move_database(old: Path, new: Path) -> None:

@@ -14,6 +14,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from pydantic_core import from_json
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -24,6 +25,15 @@ from recpilot_jax.web import listening
 OPEN_PATHS = ("/health", "/docs", "/openapi.json")
 DOCS_FILES = "/docs-files"
 """The path that serves the script and style of `/docs`, so that the page needs no internet."""
+
+
+class _AnyText(PathConvertor):
+    """Matches the rest of a URL path as a user's id, which may contain a line break."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("any_text", _AnyText())
 
 
 @dataclasses.dataclass

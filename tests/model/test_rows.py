@@ -166,7 +166,7 @@ def test_an_added_item_is_like_its_twin(finished_run, catalogue, ids, tmp_path):
     assert [grown.similar(item)[0]["item"] for item in (ids[0], "twin")] == ["twin", ids[0]]
 
 
-def test_baskets_count_training_sessions_and_keep_the_commonest(prepared, monkeypatch):
+def test_baskets_count_training_sessions_and_keep_the_best(prepared, monkeypatch):
     bought = {"u": ["ab", "abc", "ad", "ae"], "v": ["aab", "c", "x", "x"], "w": ["abcd", "x", "x"]}
     rows = [
         (user, item, "purchase", 10**9 + day * DAY)
@@ -177,18 +177,37 @@ def test_baskets_count_training_sessions_and_keep_the_commonest(prepared, monkey
     monkeypatch.setattr(baskets, "LARGEST_BASKET", 3)
     monkeypatch.setattr(baskets, "_ROWS_AT_ONCE", 2)
     dataset = prepared(rows)
-    for kept, expected in ((9, {"b": 3 + 2 / 12, "c": 1 + 2 / 12}), (1, {"b": 3 + 2 / 12})):
+    for kept, expected in ((9, {"b": 3, "c": 1}), (1, {"b": 3})):
         monkeypatch.setattr(baskets, "KEPT", kept)
-        row = baskets.bought_together(dataset).toarray()[dataset.item_ids.index("a")]
+        row = baskets.bought_together(dataset).sessions.toarray()[dataset.item_ids.index("a")]
         assert {dataset.item_ids[x]: row[x] for x in np.flatnonzero(row)} == pytest.approx(expected)
+
+
+def test_a_complement_beats_a_best_seller_and_one_households_habit(prepared):
+    """All buy bananas, 8 households buy wipes with nappies, and one always adds cigarettes."""
+    baskets_of = {f"parent{n}": [["nappies", "wipes", "bananas"]] for n in range(8)}
+    baskets_of["smoker"] = [["nappies", "cigarettes", "bananas"]] * 20
+    baskets_of |= {f"other{n}": [["bananas", f"item{n}", f"item{n + 1}"]] for n in range(200)}
+    rows = [
+        (user, item, "purchase", 10**9 + day * DAY)
+        for user, own in baskets_of.items()
+        for day, items in enumerate(own)
+        for item in items
+    ]
+    dataset = prepared(rows, holds_out=False)
+    sessions, evidence, exposure = baskets.bought_together(dataset)
+    row = evidence[[nappies := dataset.item_ids.index("nappies")]]
+    scores = baskets.complement_scores(row.data, np.array(nappies), row.indices, exposure)
+    assert dataset.item_ids[row.indices[scores.argmax()]] == "wipes"
+    assert [sessions[nappies, dataset.item_ids.index(x)] for x in ("wipes", "bananas")] == [8, 28]
 
 
 def test_infer_writes_related_items_and_scores(model, ids, shop, shop_data, table, tmp_path):
     (path := tmp_path / "list.txt").write_text("\n".join(ids))
     together = table(f"--bought_with={path}", "--k=100")
-    counts = baskets.bought_together(shop_data)
-    assert len(together) == counts.nnz > 0
-    assert together.score.sum() == pytest.approx(counts.sum(), 1e-3)
+    _, evidence, exposure = baskets.bought_together(shop_data)
+    scores = baskets.complement_scores(evidence.data, *evidence.tocoo().coords, exposure)
+    assert sorted(together.score) == pytest.approx(sorted(scores), abs=1e-3)
     for kind, written in (("bought_with", together), ("similar", table(f"--similar={path}"))):
         own = written[written.source == written.source[0]][:10]
         assert own[["item", "score"]].to_dict("records") == getattr(model, kind)(own.source[0])

@@ -16,6 +16,7 @@ from recpilot_jax.data import prepare as preparing
 from recpilot_jax.data.store import Dataset
 from recpilot_jax.reports import rendering
 from recpilot_jax.reports.memory import Memory
+from tests import stand_ins
 from tests.fixtures import contents, refusal
 from tests.release.freeze import MODELS, REFIT, SPLITS, TRAIN, printed_by
 from tests.release.sameness import assert_holds, assert_same_results, assert_same_weights, lines
@@ -165,3 +166,22 @@ def test_a_stored_export_is_served(released):
         finally:
             service.kill()
     assert [x["item"] for x in found["candidates"]] == [x["item"] for x in record["candidates"]]
+
+
+@pytest.mark.slow
+def test_an_export_is_updated_by_counting_its_log_again(released):
+    old = recpilot_jax.load("finished/export")
+    with stand_ins.artefacts(real_rows=(0,)):
+        found = recpilot_jax.update_model("finished/export", "log.csv", "updated")
+    assert found["replaced"] and found["new_events"] and found["new_embeddings"] >= 0
+    before, after = (model.top_items("asked.csv") for model in (old, recpilot_jax.load("updated")))
+    assert 0.5 < len(before.merge(after, on=["user", "item"])) / len(before) < 1
+
+
+def test_a_user_is_forgotten_in_every_stored_file(released):
+    user = "made-up-0000"
+    found = recpilot_jax.forget_user(user, ["."])
+    holders = {x.name for x in Path().rglob("*") if x.is_file() and user.encode() in x.read_bytes()}
+    printed = "remembered.json"  # A shell saved it, from `memory --show`.
+    assert holders == {*found["left"]} == {"log.csv", "asked.csv", printed}
+    assert "hashed purchases" in {erased["what"] for erased in found["erased"]}

@@ -62,7 +62,7 @@ def _files_in(folder: Location) -> list[Location]:
         require(
             not (folder / mark).exists() or not (folder / mark).is_dir(),
             f"{folder} is {kind} table, whose files may hold rows that were deleted. Export its "
-            "rows to Parquet, or give them as a dataframe.",
+            "rows to Parquet, or give them as a dataframe, such as Spark's.",
         )
     escaped = Path(glob.escape(str(folder))) if isinstance(folder, Path) else folder
     return [

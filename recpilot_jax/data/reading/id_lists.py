@@ -11,7 +11,7 @@ from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import ColumnSpec, EmptyFile, Table, cleaned, name_key
 from recpilot_jax.errors import RecPilotError, require
 
-_USER_COLUMNS = "user|user_id|customer|customer_id"
+USER_COLUMNS = "user|user_id|customer|customer_id"
 
 
 class IdList(NamedTuple):
@@ -26,7 +26,7 @@ def read_ids(
     sources: list[Any], layout: LogFormat, encoding: str = "utf-8", user_column: str = "user"
 ) -> IdList:
     """Reads item ids from files or tables, by user if there is a user column (see `layout`)."""
-    user = f"{user_column}|{layout.user}|{_USER_COLUMNS}"
+    user = f"{user_column}|{layout.user}|{USER_COLUMNS}"
     names = "|".join(dict.fromkeys(["item", layout.catalogue_item, layout.item]))
     wanted, shared = ColumnSpec((names,), encoding, "--list_", quotes=layout.quotes), list[str]()
     with_users = dataclasses.replace(wanted, columns=(names, user))
@@ -45,7 +45,7 @@ def read_ids(
 
 
 def is_user_column(name: str, layout: LogFormat) -> bool:
-    return name_key(name) in map(name_key, f"{layout.user}|{_USER_COLUMNS}".split("|"))
+    return name_key(name) in map(name_key, f"{layout.user}|{USER_COLUMNS}".split("|"))
 
 
 def _one_by_one(data: Any) -> list[Any]:

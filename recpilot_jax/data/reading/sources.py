@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from recpilot_jax.data.reading import workbooks
+from recpilot_jax.data.reading import spark, workbooks
 from recpilot_jax.data.reading.database import Database, cause_of, file_literal, is_out_of_room
 from recpilot_jax.data.reading.file_lists import TFDS, partitioned_files
 from recpilot_jax.data.reading.reshaping import with_fields, with_partition
@@ -44,6 +44,10 @@ def tables(database: Database, data: Any, wanted: ColumnSpec) -> Iterator[Table]
 
         write_json_lines(str(data).removeprefix(TFDS), lines := database.scratch / "text")
         yield with_fields(json_table(database, lines, str(data), wanted, "record"), wanted.columns)
+    elif spark.is_spark(data):
+        spark.write_parquet(data, file := database.scratch / "spark.parquet")
+        table = typed_table(database, f"read_parquet({file_literal(file)})", "The table", wanted)
+        yield with_fields(table, wanted.columns)
     else:
         yield with_fields(dataframe_table(database, data, wanted), wanted.columns)
 

@@ -71,6 +71,8 @@ def _require_supported(run: Run) -> None:
                 policy.require(
                     traits.packed, f"{type(stage).__name__}.{name}", "trains on packed rows"
                 )
+    if not config.sl.session_weight:
+        policy.require(traits.purchase_head, "session_weight = 0", "has a purchase head")
     if policy.hyper.copy_scale:
         is_plain = traits.history == "action_runs"
         policy.require(is_plain, "Hyperparameters.copy_scale", "is the paper's plain T5")

@@ -81,10 +81,9 @@ def suited_settings(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns values of the supervised and the GRPO settings that suit the dataset's size."""
     buying = len(dataset.training_sessions(browsing=False))
-    scarcity = max(FEW_PURCHASES - buying, 0) / FEW_PURCHASES
     if policy.traits.packed:
         of_sl = _for_packed_rows(dataset, policy, sl, validation_users)
-        of_sl["browsing_weight"] = max(scarcity**2, LEAST_BROWSING_WEIGHT)
+        of_sl["browsing_weight"] = packed_browsing_weight(buying)
         scores = GRPO_SCORES_FOR_A_TOKEN * _tokens_to_learn(dataset, policy)
         for_grpo = max(scores / dataset.tokens.num_items, FEWEST_GRPO_EXAMPLES)
         for_grpo = min(for_grpo, MOST_GRPO_EXAMPLES)
@@ -92,7 +91,7 @@ def suited_settings(
         sessions = len(dataset.training_sessions(browsing=sl.browsing_sessions))
         examples = EXAMPLES_FOR_ROOT_OF_SESSIONS * math.sqrt(sessions) * _longer(policy)
         of_sl = DENSE_TABLE | {"steps": _rounded(examples / sl.histories), "patience": 8}
-        of_sl |= {"browsing_weight": scarcity, "validate_every": 250}
+        of_sl |= {"browsing_weight": _scarcity(buying), "validate_every": 250}
         for_grpo = GRPO_SHARE * examples
     of_sl["query_share"] = 1.0
     is_long = policy.traits.counts and _tokens_to_learn(dataset, policy) >= TOKENS_TO_SAMPLE_QUERIES
@@ -101,6 +100,15 @@ def suited_settings(
         of_sl["query_share"] = _query_share(dataset, policy, browsing * sl.browsing_sessions)
     steps = _rounded(min(for_grpo, MOST_GRPO_EPOCHS * buying) / grpo.histories)
     return of_sl, DENSE_TABLE | {"steps": steps * policy.traits.decoder, "validate_every": 100}
+
+
+def packed_browsing_weight(buying: float) -> float:
+    """Returns the weight of sessions with no purchase, given the number of sessions with one."""
+    return max(_scarcity(buying) ** 2, LEAST_BROWSING_WEIGHT)
+
+
+def _scarcity(buying: float) -> float:
+    return max(FEW_PURCHASES - buying, 0) / FEW_PURCHASES
 
 
 def _query_share(dataset: Dataset, policy: PolicyConfig, browsing_weight: float) -> float:

@@ -116,6 +116,8 @@ def _resolved(config: RunConfig, dataset: Dataset, old: Manifest | None) -> RunC
     """Resolves the settings that are None. A resumed run keeps its batch sizes on any devices."""
     if old:
         config = config.as_resumed(old.config)
+        if dataset.summary.get("erased"):
+            config = config.as_sized_before(old.config)
         # With rewards, None would mean "grpo", and so contradict a run that has kept its best.
         if old.config.keeps == "best" and old.config.grpo.own_rewards:
             config = dataclasses.replace(config, keeps=config.keeps or "best")

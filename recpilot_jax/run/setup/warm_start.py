@@ -41,7 +41,7 @@ class Earlier(NamedTuple):
         require(not unfit, f"The model {export} cannot warm-start this run: {'; '.join(unfit)}.")
         rows = dict.fromkeys(run.dataset.item_ids, 1)
         KnownIds(dict.fromkeys(model.item_ids), "--init_from").check(rows, "the log", least_known=0)
-        trained = model.item_ids[: model.card.num_items - model.card.described_items]
+        trained = model.item_ids[: model.card.trained_items]
         learnt = read_learnt(locate(export), model.card)
         return Earlier(weights, trained, learnt, model.weights.get(f"{COUNTS}/weights"))
 

@@ -1,0 +1,1 @@
+"""Erases a user from the files and stores that the other commands write."""

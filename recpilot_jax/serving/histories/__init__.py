@@ -1,0 +1,1 @@
+"""Keeps each user's latest events, so that a request needs only the user's id."""

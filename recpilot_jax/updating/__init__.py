@@ -1,0 +1,1 @@
+"""The daily update, which adds the newest events of a log to an exported model."""
