@@ -2,13 +2,13 @@ PYTHON ?= python3
 UV := .venv/bin/uv
 RUN := .venv/bin/python
 RECTOOLS := 0.19.0
-EXTRAS := $(addprefix test-,serve ask report embed simulate tfds seqio wandb mlflow)
+EXTRAS := $(addprefix test-,serve ask report embed simulate tfds seqio wandb mlflow redis spark)
 export UV_COMPILE_BYTECODE := 1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint install peers quality-peers bench lock test-extras $(EXTRAS) test-pallas
 .PHONY: test-slow test-cluster check-accelerator tpu-compile gpu-compile chain llm
-.PHONY: test-py312 test-lowest notebook rectools
+.PHONY: test-py312 test-lowest notebook rectools valkey
 
 run: install
 	$(RUN) -m recpilot_jax.train --gin_file=grpo.gin $(ARGS)
@@ -69,10 +69,12 @@ test-report: USE := tests/reports/test_service.py
 test-simulate: USE := tests/simulation/test_environment.py tests/simulation/test_studies.py -m 'not slow'
 test-embed: USE := tests/llm/test_local_embeddings.py
 test-wandb test-mlflow: USE = tests/run/test_trackers.py -k $*
-test-tfds test-seqio: USE = tests/interop/test_$*.py
+test-redis: USE := tests/serving/test_history_store.py
+test-tfds test-seqio test-spark: USE = tests/interop/test_$*.py
 # Their tests would skip if these failed. The tests themselves download nothing.
 test-tfds: FIRST := import tensorflow_datasets
-test-seqio test-wandb test-mlflow: FIRST = import $*
+test-spark: FIRST := import pyspark
+test-seqio test-wandb test-mlflow test-redis: FIRST = import $*
 test-embed: FIRST = from recpilot_jax.llm.embeddings import LocalModel; LocalModel('$(RECPILOT_TEST_EMBEDDER)'); LocalModel('$(RECPILOT_TEST_BERT)')
 test-embed: export RECPILOT_TEST_EMBEDDER := Xenova/all-MiniLM-L6-v2
 test-embed: export RECPILOT_TEST_BERT := sentence-transformers/all-MiniLM-L6-v2
@@ -138,7 +140,7 @@ quality-peers: peers
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-annotate \
-		--custom-compile-command "make lock" --group dev --extra serve --extra report --extra simulate --extra tune \
+		--custom-compile-command "make lock" --group dev --extra serve --extra report --extra simulate --extra tune --extra redis \
 		pyproject.toml -o requirements.lock
 
 $(UV):
@@ -160,6 +162,12 @@ $(UV):
 .venv/llama: | $(UV)
 	@command -v micromamba > /dev/null || { echo "Install llama.cpp, or micromamba to fetch it."; exit 1; }
 	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
+
+valkey: .venv/valkey
+
+.venv/valkey: | $(UV)
+	@command -v micromamba > /dev/null || { echo "Install Valkey or Redis, or micromamba to fetch it."; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge valkey-server
 
 .venv/.notebook: .venv/.installed
 	$(UV) pip install --quiet --python $(RUN) --constraint requirements.lock --group notebook

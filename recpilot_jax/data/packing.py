@@ -99,7 +99,8 @@ class PackedLoader:
             sessions = _decoder_targets(self, history, layout, np.array(noise))
             pairs = _pairs(layout, user_steps, steps_left, self.browsing_weight, within)
             if self.is_target is not None:
-                pairs.weight[:] *= np.take_along_axis(self.is_target[steps], pairs.target, 1)
+                is_kept = layout.at(self.is_target[steps], np.asarray(pairs.target))
+                pairs = pairs._replace(weight=pairs.weight * is_kept)
             yield PackedBatch(history, pairs, *sessions)
 
 

@@ -31,12 +31,12 @@ def erase_from_prepared(folder: Path, user: str) -> int:
         return 0
     number = dataset.user_ids.index(user)
     sessions = np.searchsorted(dataset.user, [number, number + 1])
-    steps, clicks = (own.span(sessions[:1])[0] for own in (dataset, dataset.in_order()))
-    step_end, click_end = (own.span(sessions[1:] - 1)[1] for own in (dataset, dataset.in_order()))
-    spans = {"session": sessions, "step": [*steps, *step_end], "click": [*clicks, *click_end]}
+    spans: dict[str, np.ndarray] = {"session": sessions, "user": np.zeros(2, int)}
+    for name, view in (("step", dataset), ("click", dataset.in_order())):
+        starts, ends = view.span(np.arange(*sessions))
+        spans[name] = np.array([starts[0], ends[-1]])
     spans["step_known"] = np.searchsorted(dataset.timeline.known, spans["step"])
-    spans["click_features"] = np.multiply(spans["click"], len(dataset.format.features))
-    spans["user"] = [0, 0]
+    spans["click_features"] = spans["click"] * len(dataset.format.features)
     with replacing(folder, store.MANIFEST) as draft:
         shutil.copytree(folder, draft, ignore=lambda *_: [f"{x}.npy" for x in store.ARRAYS])
         for name in store.ARRAYS | store.CLICKSTREAM_ARRAYS:

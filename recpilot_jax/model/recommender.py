@@ -64,7 +64,7 @@ class Recommender:
     ) -> None:
         self._predictor = Predictor(folder, network=network)
         own = _absolute(items) if isinstance(items, str | os.PathLike) else items
-        self._opened_by = _absolute(folder), own, network, options
+        self._opened_by: tuple[Any, ...] = _absolute(folder), own, network, options
         require(items is not None or not options, f"{', '.join(options)} needs items.")
         require("format" not in options, "The option format: a model reads by its own format.")
         if items is not None:

@@ -71,7 +71,9 @@ class RequestHandler:
         self._deployment, self._reports, self._shown = deployment, reports, shown
         self.metrics, self._most_waiting = Metrics(), most_waiting
         self.batcher = Batcher(self.metrics)
-        self.histories = store and HistoryRoutes(store, deployment, self.metrics, most_waiting)
+        self.histories = (
+            HistoryRoutes(store, deployment, self.metrics, most_waiting) if store else None
+        )
         self._compiler, self._paths, self._items, self._conditions = (
             _Worker(name, most_waiting) for name in ("compiler", "paths", "items", "conditions")
         )

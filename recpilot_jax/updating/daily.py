@@ -57,7 +57,7 @@ def run_update(request: UpdateRequest, say: Say) -> dict[str, Any]:
         earlier = _updatable(request)
         model, new = _with_inputs(earlier, request, say)
         model, new, promoted = with_vocabulary(model, new)
-        found = {
+        found: dict[str, Any] = {
             "new_events": int(new.is_new.sum()),
             "new_items": len(model.item_ids) - len(earlier.item_ids),
             "new_embeddings": model.card.num_items - earlier.card.num_items,

@@ -63,9 +63,10 @@ class GateTest:
             return np.zeros(0)
         asked = Filters(DEPTH, in_session=self._in_session, lists_only=True)
         filters, users = predictor.resolver.resolve(asked), range(self.users)
-        queries = (predictor.queries.new_visitor(filters) for _ in users)
         if len(self._histories.events.user):
             queries = predictor.queries.from_events(users, self._histories, filters)
+        else:
+            queries = (predictor.queries.new_visitor(filters) for _ in users)
         ranked = np.full((self.users, DEPTH), -1)
         # A whole batch is asked for, so that tomorrow finds this model's program compiled.
         for row, (query, outputs) in enumerate(predictor.runner.run_all(queries, BATCH)):

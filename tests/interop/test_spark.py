@@ -12,7 +12,7 @@ from recpilot_jax.model import spark_lists
 from tests.spark_cluster import two_executors
 
 pytest.importorskip("pyspark")
-pytestmark = pytest.mark.spark
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,8 @@ from recpilot_jax.web.app import overloaded
 
 EVENTS_A_MINUTE = 6000
 """One service takes at most this many events for one user in a minute of the clock."""
-Asked, Answer = TypeVar("Asked"), TypeVar("Answer")
+Asked = TypeVar("Asked")
+Answer = TypeVar("Answer")
 
 
 class _Grouped(Generic[Asked, Answer]):
