@@ -12,14 +12,12 @@ import sys
 from recpilot_jax.cli.command import NOT_PASSED, Flags, errors_as_messages, make_parser
 from recpilot_jax.cli.data_flags import add_catalogue_flags, add_log_flags, read_keywords
 from recpilot_jax.errors import require
-from recpilot_jax.model.bundle import CARD, WEIGHTS
 from recpilot_jax.model.recommender import Recommender
 from recpilot_jax.model.release_gate import MAX_LOSS, PASSES
 from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.results.evaluator import Evaluator
 from recpilot_jax.run.summary.terminal import make_console, print_results
 from recpilot_jax.storage.caches import keep_compiled_programs
-from recpilot_jax.storage.files import names_in
 from recpilot_jax.storage.paths import locate
 
 
@@ -75,10 +73,8 @@ def _score_export(flags: argparse.Namespace) -> None:
     if not flags.against:
         print(json.dumps(model.evaluate(flags.data, flags.test, k, **options), indent=2))
         return
-    path, options["test_days"] = locate(flags.against), flags.test_days
-    is_export = path.is_dir() and bool(names_in(path) & {CARD, WEIGHTS})
-    other = Recommender(flags.against) if is_export else flags.against
-    found = model.compare(other, flags.data, flags.test, k, max_loss=flags.max_loss, **options)
+    options |= {"test_days": flags.test_days, "max_loss": flags.max_loss}
+    found = model.compare(flags.against, flags.data, flags.test, k, **options)
     print(json.dumps(found, indent=2))
     if found["verdict"] not in PASSES:
         sys.exit(NOT_PASSED)

@@ -83,11 +83,10 @@ class Erasure:
             "Erase a user from your own log yourself.",
         )
         for beside in (previous_of(path), page_files.memory_beside(path)) * path.is_dir():
-            if beside.exists():
-                self._visit(Path(beside))
+            self._visit(Path(beside))
 
     def _visit(self, path: Path) -> None:
-        if path.resolve() in self._seen:
+        if not path.exists() or path.resolve() in self._seen:
             return
         self._seen.add(path.resolve())
         if path.is_file():
@@ -98,13 +97,13 @@ class Erasure:
         elif (path / store.MANIFEST).is_file() and (path / "users.json").is_file():
             self._erasers.append(lambda: [(path, "events", erase_from_prepared(path, self._user))])
         elif path.is_dir():
-            children = sorted(x for x in path.iterdir() if not x.is_symlink())
+            children = sorted(path.iterdir())
             if runs.is_run(path):
                 self._erasers.append(lambda: runs.erase_from_run(path, self._user))
                 children = [x for x in children if x.name not in _RUNS_OWN]
                 children.append(runs.data_of(path))
             for child in children:
-                self._visit(child)
+                self._visit(Path(os.path.realpath(child)) if child.is_symlink() else child)
 
     def _visit_file(self, file: Path) -> None:
         user, mark = self._user, mark_of(file)
@@ -116,7 +115,7 @@ class Erasure:
             self._erasers.append(lambda: [(file, "replies", cache.Cache(file).forget(user))])
         elif file.suffix == ".json" and (owner := _owner_of_report(file)) is not None:
             self._erasers += [lambda: _delete_report(file)] * (owner == user)
-        elif tables.has_rows_of_users(columns_of(file)):
+        elif tables.has_rows_of_users(file):
             self._erasers.append(lambda: [(file, "rows", tables.erase_rows(file, user))])
         elif file.stat().st_size and not _is_page(file):
             self._others.append(file)

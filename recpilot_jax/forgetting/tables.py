@@ -7,33 +7,43 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from recpilot_jax.data.reading.database import connect, file_literal, literal
 from recpilot_jax.data.reading.sources import reading
-from recpilot_jax.model.output_files import is_of_infer
+from recpilot_jax.model.output_files import columns_of, is_of_infer
 from recpilot_jax.records.writing import PARQUET
 from recpilot_jax.storage.files import replacing
 
-_OF_SHOWN, _OF_RECEIPTS = {"version", "user", "route", "items"}, {"version", "user", "status"}
+_OF_OTHER_LINES = (
+    {"version", "id", "time", "model", "route", "user", "items"},
+    {"version", "user", "id", "status", "url"},
+    {"version", "user", "status", "detail"},
+)
+"""The fields of a line of the shown log, of a report's receipt, and of a refusal of one."""
 _SECONDS_FOR_A_WRITER = 0.2
 """A service opens its shown log for each line, and has written the line within this long."""
 
 
-def has_rows_of_users(columns: list[str]) -> bool:
-    """Says whether a table with these columns is one that this package writes, by user."""
-    is_ours = is_of_infer(columns) or {*columns} >= _OF_SHOWN or {*columns} >= _OF_RECEIPTS
-    return is_ours and "user" in columns
+def has_rows_of_users(file: Path) -> bool:
+    """Says whether a file has the format and columns of one of our tables of users."""
+    columns, erase = columns_of(file), _eraser_of(file)
+    if erase is _from_lines and {*columns} in _OF_OTHER_LINES:
+        return True
+    return is_of_infer(columns) and "user" in columns[: 1 if erase is _from_csv else None]
 
 
 def erase_rows(file: Path, user: str) -> int:
     """Rewrites a Parquet, JSON lines or CSV file without the user's rows, and counts those."""
+    return _eraser_of(file)(file, user)
+
+
+def _eraser_of(file: Path) -> Callable[[Path, str], int]:
     with file.open("rb") as content:
         start = content.read(4)
-    erase = _from_parquet if start == b"PAR1" else _from_lines if start[:1] == b"{" else _from_csv
-    return erase(file, user)
+    return _from_parquet if start == b"PAR1" else _from_lines if start[:1] == b"{" else _from_csv
 
 
 @contextlib.contextmanager

@@ -69,7 +69,10 @@ def reduced_vectors(model: Model, ids: Sequence[str], vectors: RawVectors) -> Ve
 def with_described_counts(
     model: Model, texts: Mapping[str, Description], vectors: RawVectors | None
 ) -> Model:
-    """Gives the model's items in `texts` their categories, and any `vectors` with lookalikes."""
+    """Gives the model's items in `texts` their categories, and any `vectors` with lookalikes.
+
+    An item keeps its category if `texts` gives it none that the model knows.
+    """
     if (about := model.card.counts) is None:
         return model
     tokens = dict(enumerate(model.item_ids, model.card.tokens.first_item))
@@ -77,7 +80,8 @@ def with_described_counts(
     rows, fields = list(tokens), (texts[item] for item in tokens.values())
     tables = {"statistics": model.weights[stored_name("statistics")].copy()}
     categories = category_numbers(about, [{} if isinstance(x, str) else x for x in fields])
-    tables["statistics"][rows, STATISTICS.index("category")] = categories
+    stored = tables["statistics"][:, STATISTICS.index("category")]
+    stored[rows] = np.where(categories, categories, stored[rows])
     if vectors is not None and model.projection:
         tables["vectors"] = every = model.weights[stored_name("vectors")].copy()
         every[rows] = reduced_vectors(model, list(tokens.values()), vectors)

@@ -1,6 +1,7 @@
 """Reads another recommender's lists from a table of user, item and rank, to compare with them."""
 
 import collections
+import os
 from typing import Any
 
 from recpilot_jax.data.reading.database import connect
@@ -9,15 +10,25 @@ from recpilot_jax.data.reading.id_lists import USER_COLUMNS
 from recpilot_jax.data.reading.sources import reading, tables
 from recpilot_jax.data.reading.table import ColumnSpec, cleaned
 from recpilot_jax.errors import RecPilotError, require
+from recpilot_jax.model.bundle import CARD, WEIGHTS
+from recpilot_jax.storage.files import names_in
+from recpilot_jax.storage.paths import locate
 
 OutsideLists = dict[str, list[str]]
 """Each user's item ids, best first."""
 
 
+def names_a_model(other: Any) -> bool:
+    """Says whether what a model is compared with is the path of an export or of a run."""
+    if not isinstance(other, str | os.PathLike) or not (path := locate(other)).is_dir():
+        return False
+    return bool(names_in(path) & {CARD, WEIGHTS, "run.json"})
+
+
 def read_outside_lists(source: Any, layout: LogFormat, k: int) -> OutsideLists:
     """Returns each user's `k` best-ranked items. Ranks may have gaps, or start at 0."""
     names = f"{USER_COLUMNS}|{layout.user}", f"item|item_id|{layout.item}", "rank"
-    wanted, lists = ColumnSpec(names, "utf-8", "--against_"), collections.defaultdict(list)
+    wanted, lists = ColumnSpec(names, "utf-8", ""), collections.defaultdict(list)
     with connect() as database:
         database.execute("CREATE TABLE listed (owner VARCHAR, item VARCHAR, rank DOUBLE)")
         for table in tables(database, source, wanted):

@@ -36,7 +36,7 @@ from recpilot_jax.model.log_lists import LogLists, TopLists
 from recpilot_jax.model.log_predictions import LogPredictions
 from recpilot_jax.model.log_reading import likely_layouts, read_any_log
 from recpilot_jax.model.offline_test import OfflineScores, evaluate_offline, read_prices
-from recpilot_jax.model.outside_lists import OutsideLists, read_outside_lists
+from recpilot_jax.model.outside_lists import OutsideLists, names_a_model, read_outside_lists
 from recpilot_jax.model.predictor import Predictor
 from recpilot_jax.model.release_gate import MAX_LOSS, side_by_side
 from recpilot_jax.model.spark_lists import spark_lists
@@ -381,7 +381,7 @@ class Recommender:
         A model that was trained on the test is refused, so compare `export` folders, not `final`.
 
         Args:
-            other: The model to compare with, such as yesterday's. It may also be a table of
+            other: The model to compare with, or its path. It may also be a table of
                 `user`, `item` and `rank` that any system made before the test. Its lists are
                 scored as they are, with no filter, and only buyers who have one are tested.
             log: The events. Without `test`, the log's last days are held out as the test.
@@ -416,6 +416,8 @@ class Recommender:
             inputs = log, test, days, filters, reading, prices
             return evaluate_offline(model._predictor, *inputs, outside)
 
+        if names_a_model(other):
+            other = Recommender(other)
         if isinstance(other, Recommender):
             both, digest = (scores(self), scores(other)), other.digest
         else:

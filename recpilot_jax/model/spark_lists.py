@@ -8,11 +8,13 @@ from typing import Any
 
 from recpilot_jax.data.reading import spark
 from recpilot_jax.data.reading.formats import LogFormat
+from recpilot_jax.data.reading.not_shopping import GUESTS
 from recpilot_jax.data.reading.table import SPACES, name_key
 from recpilot_jax.errors import RecPilotError, require
 
 ROWS_IN_A_TASK = 250_000
 """A task gets about this many of the log's rows, which bounds an executor's memory."""
+_ROW = "recpilot_row"
 _INTEGERS = {"tinyint", "smallint", "int", "bigint"}
 
 
@@ -42,9 +44,12 @@ def spark_lists(
     item_type = _id_type(log, _columns(log, layout.item)) if are_numbers else "string"
     schema = f"user {user_type}, item {item_type}, score double, rank bigint"
     of_a_task = functools.partial(_lists_of_a_task, top_items, (user_type, item_type))
-    return log.repartition(tasks, user).mapInArrow(
-        of_a_task, schema + ", reason string" * has_reasons
-    )
+    # Rows with no user would all go to one task, which would then leave them out.
+    guests = GUESTS if "guests" in layout.leaves_out else ()
+    rows = log.where(~functions.lower(user).isin("", *guests))
+    rows = rows.withColumn(_ROW, functions.monotonically_increasing_id()).repartition(tasks, user)
+    in_order = rows.sortWithinPartitions(_ROW).drop(_ROW)
+    return in_order.mapInArrow(of_a_task, schema + ", reason string" * has_reasons)
 
 
 def _columns(log: Any, names: str) -> list[Any]:

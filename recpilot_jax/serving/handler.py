@@ -137,7 +137,7 @@ class RequestHandler:
     async def _run(
         self, predictor: Predictor, request: HistoryRequest, filters: ResolvedFilters
     ) -> tuple[Query, Outputs]:
-        runner, history = predictor.runner, await self._history(predictor, request)
+        runner, history = predictor.runner, await self._history(predictor, request, filters)
         events = len(history.times if isinstance(history, CheckedHistories) else history)
         plan = runner.shortened(runner.plan(filters), events)
         if plan not in runner.compiled:
@@ -153,7 +153,7 @@ class RequestHandler:
         return query, outputs
 
     async def _history(
-        self, predictor: Predictor, request: HistoryRequest
+        self, predictor: Predictor, request: HistoryRequest, filters: ResolvedFilters
     ) -> Sequence[object] | CheckedHistories:
         """Returns the request's own events, or else those that are stored for its user."""
         if request.history is not None:
@@ -161,7 +161,7 @@ class RequestHandler:
         if self.histories is None:
             raise RecPilotError("history: Field required, since this service has no --histories.")
         require(bool(user := as_id(request.user)), "Give a history, or the id of a user.")
-        return await self.histories.history(predictor, user)
+        return await self.histories.history(predictor, user, filters.context.now)
 
     def _list_response(
         self, route: str, user: object, predictor: Predictor, filters: ResolvedFilters, body: Json

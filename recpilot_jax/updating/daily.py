@@ -112,6 +112,8 @@ def _with_inputs(model: Model, request: UpdateRequest, say: Say) -> tuple[Model,
         choice = options.overrides.get("unlisted_items") or "keep" * is_partial
         ids = list(dict.fromkeys([*model.item_ids, *new.item_ids]))
         stock = dataclasses.replace(stock, barred=stock.barred_by(listing, ids, choice))
+        if lacking := len(listing.fields.keys() - ids):
+            say(f"{lacking:,} new items wait for events, as the model reads no text or vectors.")
     return model._replace(stock=stock), new
 
 
@@ -119,9 +121,10 @@ def _gated(
     request: UpdateRequest, model: Model, new: NewEvents, promoted: np.ndarray, folder: Path
 ) -> dict[str, Any]:
     """Tests a candidate, and if it passes writes to `folder` the model that has learnt it all."""
-    test, network = gate.GateTest(new, model.card), request.network
+    yesterday, network = Predictor(request.model, network=request.network), request.network
+    test = gate.GateTest(new, model.card, [*model.stock.barred, *yesterday.bundle.stock.barred])
     learner = Learner(model, new, request.learning_rate, network)
-    earlier = test.scores(Predictor(request.model, network=network))
+    earlier = test.scores(yesterday)
 
     def tested(candidate: Model) -> GateSums:
         write_bundle(folder, candidate, network)

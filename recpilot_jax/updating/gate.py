@@ -30,8 +30,9 @@ LEAST_LOSS, LEAST_USERS = 0.01, 5
 class GateTest:
     """Holds out the newest sessions, and scores a model on each user's first one that buys."""
 
-    def __init__(self, new: NewEvents, card: Card) -> None:
-        events, self._in_session = new.events, card.data.in_session
+    def __init__(self, new: NewEvents, card: Card, barred: Sequence[str] = ()) -> None:
+        """No model may list the items `barred`, so that a change of stock is no gain or loss."""
+        events, self._in_session, self._barred = new.events, card.data.in_session, list(barred)
         opens, bought = session_starts(events, new.layout), events.action == len(card.actions) - 1
         (first,), session = opens.nonzero(), opens.cumsum() - 1
         is_eligible = new.is_new[first] & np.logical_or.reduceat(bought, first)
@@ -61,7 +62,7 @@ class GateTest:
         """Returns each tested user's NDCG@10."""
         if not self.users:
             return np.zeros(0)
-        asked = Filters(DEPTH, in_session=self._in_session, lists_only=True)
+        asked = Filters(DEPTH, deny=self._barred, in_session=self._in_session, lists_only=True)
         filters, users = predictor.resolver.resolve(asked), range(self.users)
         if len(self._histories.events.user):
             queries = predictor.queries.from_events(users, self._histories, filters)

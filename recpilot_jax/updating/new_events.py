@@ -26,8 +26,12 @@ from recpilot_jax.model.learnt import learnt_until
 from recpilot_jax.model.log_reading import read_any_log, warn_of_left_out
 from recpilot_jax.updating import plausibility
 
-LEAST_PAST, LEAST_DAYS = 0.8, 30
-"""A log needs this share of the events that the model learnt, or else their last 30 days."""
+LEAST_PAST, LEAST_DAYS = 0.8, 25
+"""A log needs this share of the model's events, or else a month, which may begin on closed days."""
+_GIVE_THE_PAST = (
+    "A model holds no user's history, so give the earlier events too, as a folder or a glob of "
+    "the days' files."
+)
 Say = Callable[[str], None]
 
 
@@ -64,6 +68,11 @@ def read_new_events(
         is_kept = "true" if recounts else f"time > {until}"
         _leave_out_forgotten(database, model, is_kept, say)
         days = plausibility.recent_days(database, layout, until, purchase)
+        require(
+            any(not day.is_new for day in days),
+            f"The log lacks the model's last {plausibility.USUAL_DAYS} days, up to "
+            f"{shown_time(until)}. {_GIVE_THE_PAST}",
+        )
         last_time = _last_time_to_learn(database, days, until, say)
         if checks:
             plausibility.require_usual(days)
@@ -84,8 +93,9 @@ def _past_events(database: Database, learnt: LearntFrom, recounts: bool, say: Sa
     require(
         past >= LEAST_PAST * learnt.events or reaches_back,
         f"The model learnt {learnt.events:,} events up to {shown_time(until)}, and the log has "
-        f"only {past:,} from that time. A model holds no user's history, so give the earlier "
-        "events too, as a folder or a glob of all the days' files.",
+        f"only {past:,} from that time. {_GIVE_THE_PAST}"
+        + " The last 30 days are enough."
+        * (not recounts),
     )
     if past > learnt.events:
         say(
@@ -115,8 +125,9 @@ def _last_time_to_learn(
         bool(new),
         f"The model has learnt the events up to {shown_time(until)}, and the log has "
         f"{f'only {waiting:,} later ones' if waiting else 'no later one'}. "
-        "The day's file may be empty, missing or an earlier day's.",
+        "The day's file may be empty, missing or an earlier day's. If the model has learnt wrong "
+        "dates, --roll_back undoes its last update.",
     )
     if waiting:
-        say(f"The {waiting:,} events after {new[-1].date} are of few users, so they wait a day.")
+        say(f"{waiting:,} events after {new[-1].date} wait: they are few, or in the future.")
     return last_time

@@ -94,6 +94,18 @@ def test_a_file_that_is_not_ours_is_never_changed(tmp_path, capsys):
     assert lists.read_text() == "user,item,score,rank\nbo,tea,0,1\n"
 
 
+def test_links_are_followed_and_a_table_that_only_resembles_ours_is_left(tmp_path):
+    (folder := tmp_path / "searched").mkdir()
+    (folder / "orders.csv").write_text("order,user,status,version\n7,3,paid,1\n")
+    (folder / "accounts.jsonl").write_text('{"version": 1, "user": "7", "status": "gold"}\n')
+    (lists := tmp_path / "lists.csv").write_text("user,item,score,rank\n7,tea,0,1\n")
+    for name, target in {"lists.csv": lists, "back": folder, "loop": "loop", "lost": "x"}.items():
+        (folder / name).symlink_to(target)
+    found = recpilot_jax.forget_user("7", [folder])
+    assert found["erased"] == [{"path": str(lists), "what": "rows", "count": 1}]
+    assert len(found["left"]) == 2 and (folder / "lists.csv").is_symlink()
+
+
 def test_no_file_that_we_wrote_has_the_user_afterwards(run_copy, tiny_flags, shop, tmp_path):
     page = (run_copy / "summary.html").read_text()
     user = page.split("<h3>User ")[1].partition("<")[0]

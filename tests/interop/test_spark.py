@@ -49,6 +49,7 @@ def test_a_dataframe_is_prepared_as_the_same_rows_are(spark, log, tmp_path):
 def test_the_executors_make_the_lists_that_one_process_does(spark, log, stored, monkeypatch):
     monkeypatch.setattr(spark_lists, "ROWS_IN_A_TASK", len(log) // 2 + 1)
     model, frame = recpilot_jax.load(stored / "finished/final"), spark.createDataFrame(log)
+    frame = frame.union(frame.limit(9).withColumn("user", frame.user + None))
     asked = {"k": 5, "deny_bought": True, "reasons": True}
     lists = model.top_items(
         frame.withColumnRenamed("user", "Who"), columns={"user": "who"}, **asked

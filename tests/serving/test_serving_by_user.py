@@ -44,6 +44,9 @@ def test_a_request_by_id_gets_the_answer_of_the_same_history(model, histories, s
             assert answer(client, route, user=user, **more) == given
         assert len(answer(client, user=user, history=[EVENT])["history"]) == 1
         assert len(answer(client, user=user)["history"]) == len(history)
+        times = sorted(int(event["time"]) for event in history)
+        earlier = answer(client, user=user, now=times[-1] - 1.0)["history"]
+        assert len(earlier) == times.index(times[-1])
 
 
 def test_a_log_fills_the_store_but_for_erased_users(model, shop, histories, store_address):

@@ -32,11 +32,15 @@ def test_small_days_are_pooled_until_they_can_tell_but_never_hide_todays_loss():
 
 
 def usual_day(day, users=40):
-    """Each user views and buys one of their three items."""
+    """Each user views and buys one of their three items, and views another's for the first time."""
     return [
-        (f"u{user}", f"i{user * 3 + day % 3}", action, 10**9 + day * DAY + user)
+        (f"u{user}", f"i{item % 120}", action, 10**9 + day * DAY + user)
         for user in range(users)
-        for action in ("click", "purchase")
+        for item, action in (
+            (user * 3 + day % 3, "click"),
+            (user * 3 + day % 3, "purchase"),
+            (user * 3 + 3 + day, "click"),
+        )
     ]
 
 
@@ -58,8 +62,9 @@ def days_with(rows, tmp_path):
         (usual_day(20) * 2, "in the log twice"),
         ([(u, f"sku-{i}", a, t) for u, i, a, t in usual_day(20)], "item ids may be"),
         ([(f"hash-{u}", i, a, t) for u, i, a, t in usual_day(20)], "user ids may be"),
-        ([(u, f"i{(int(i[1:]) + 9) % 120}", a, t) for u, i, a, t in usual_day(20)], "mixed up"),
-        (usual_day(20)[::2], "purchases may be missing"),
+        ([(u, f"i{(int(i[1:]) + 60) % 120}", a, t) for u, i, a, t in usual_day(20)], "mixed up"),
+        (usual_day(20)[::3] + usual_day(20)[2::3], "purchases may be missing"),
+        ([(u, i, a, t + DAY) for u, i, a, t in usual_day(19)], "redated"),
     ],
 )
 def test_a_broken_day_is_named_even_before_a_good_one(tmp_path, broken, said):
@@ -67,8 +72,15 @@ def test_a_broken_day_is_named_even_before_a_good_one(tmp_path, broken, said):
         plausibility.require_usual(days_with(broken + usual_day(21), tmp_path))
 
 
-def test_a_few_new_users_are_no_fault_and_a_stray_late_event_waits(tmp_path):
-    strangers = [(f"new-{u}", i, a, t) for u, i, a, t in usual_day(21, users=2)]
-    days = days_with(usual_day(20) + strangers + usual_day(27, users=1), tmp_path)
+def test_a_few_new_users_are_no_fault_and_stray_late_events_wait(tmp_path):
+    strangers = [(f"new-{u}", i, a, t) for u, i, a, t in usual_day(20, users=2)]
+    late = usual_day(27, users=3) + usual_day(30_000)
+    days = days_with(strangers + usual_day(21) + late, tmp_path)
     plausibility.require_usual(days)
     assert [day.date for day in plausibility.days_to_learn(days)] == ["2001-09-29", "2001-09-30"]
+
+
+def test_a_day_after_an_unusual_gap_is_refused(tmp_path):
+    plausibility.require_usual(days_with(usual_day(23), tmp_path))
+    with pytest.raises(RecPilotError, match="no events between 2001-09-28 and 2001-10-09"):
+        plausibility.require_usual(days_with(usual_day(30), tmp_path))

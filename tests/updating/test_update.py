@@ -15,6 +15,7 @@ from recpilot_jax.data.config import DataConfig
 from recpilot_jax.data.prepare import Source, prepare
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS
 from recpilot_jax.model.bundle import TABLE, read_model
+from recpilot_jax.model.counted_items import with_described_counts
 from recpilot_jax.model.item_tables import ItemTables
 from recpilot_jax.model.learnt import learnt_until
 from recpilot_jax.policy.count_tables import STATISTICS, stored_name
@@ -23,7 +24,7 @@ from recpilot_jax.updating import daily, gate
 from recpilot_jax.updating.counts import recounted, with_vocabulary
 from recpilot_jax.updating.new_events import read_new_events
 from tests import stand_ins
-from tests.fixtures import contents, refusal
+from tests.fixtures import DAY, contents, refusal
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +89,19 @@ def test_the_gate_holds_out_the_newest_sessions_and_reads_nothing_of_them(export
     assert not (np.isin(past.time, events.time[test.held_out]) & (past.action == 3)).any()
 
 
+def test_an_item_that_has_sold_out_counts_for_neither_model(export, log, model):
+    updated, new = counted(read_model(export), log)
+    tests = (gate.GateTest(new, updated.card, x) for x in ((), updated.item_ids))
+    assert [test.scores(model._predictor).any() for test in tests] == [True, False]
+
+
+def test_a_catalogue_without_the_categories_leaves_them(export):
+    before, name = read_model(export), stored_name("statistics")
+    after = with_described_counts(before, {x: {"title": "A"} for x in before.item_ids}, None)
+    assert before.weights[name][:, STATISTICS.index("category")].any()
+    np.testing.assert_array_equal(after.weights[name], before.weights[name])
+
+
 def test_an_update_learns_the_new_events_and_can_be_undone(export, log, shop, tmp_path, capsys):
     out, items = (
         shutil.copytree(export, tmp_path / "served"),
@@ -141,6 +155,7 @@ def test_a_log_that_cannot_be_todays_is_refused(export, log, until, tmp_path):
     for broken, said in (
         (log[~is_new], "may be empty, missing or an earlier day's"),
         (log[is_new], "give the earlier events too"),
+        (log[is_new | (log.time < until - 15 * DAY)], "give the earlier events too"),
         (log[:0], "has no events"),
         (log.assign(item="sku" + log.item), "ids do not match"),
     ):

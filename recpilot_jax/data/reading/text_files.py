@@ -76,6 +76,7 @@ def text_table(database: Database, path: Path, name: str, wanted: ColumnSpec) ->
 @contextlib.contextmanager
 def _decoded(path: Path, name: str, wanted: ColumnSpec) -> Iterator[IO[str]]:
     flag = f"{wanted.flag_prefix}encoding"
+    advice = f"Name its encoding, as in {flag} cp1252 or {flag} gbk."
     try:
         with _unpacked(path, name) as file:
             marked = json.detect_encoding(file.read(4))  # It goes by the byte order mark.
@@ -84,7 +85,7 @@ def _decoded(path: Path, name: str, wanted: ColumnSpec) -> Iterator[IO[str]]:
     except UnicodeError as error:
         raise OtherLayout(
             f"{name} is not {wanted.encoding.upper()} text ({getattr(error, 'reason', error)}). "
-            f"Name its encoding, as in {flag} cp1252 or {flag} gbk."
+            + (advice if wanted.flag_prefix else "Save it as UTF-8.")
         ) from error
     except RecPilotError:
         raise

@@ -25,6 +25,8 @@ USERS_AT_ONCE = 500
 def to_store(predictor: Predictor, events: Sequence[object]) -> list[StoredEvent]:
     """Validates the events of a request as a history's are, and returns them as they are stored."""
     own = predictor.queries.reader.read([events], strict=True)
+    is_missing = predictor.card.format.sessions == "column" and not all(own.sessions)
+    require(not is_missing, "An event has no session, which this model's log had.")
     # A far-off event would stay its user's latest for good.
     latest = max(own.times, default=0)
     require(latest < time.time() * 10**6 + DAY, f"An event is in the future: {shown_time(latest)}.")
@@ -40,11 +42,13 @@ def _stored(predictor: Predictor, *event: Any) -> StoredEvent:
     return moment, offset, card.actions[action], item, session, *features
 
 
-def from_store(predictor: Predictor, events: Sequence[StoredEvent]) -> CheckedHistories:
-    """Returns stored events as a validated history, without actions that this model lacks."""
+def from_store(
+    predictor: Predictor, events: Sequence[StoredEvent], now: int | None
+) -> CheckedHistories:
+    """Returns the stored events up to `now` as a history, without actions that the model lacks."""
     card = predictor.card
     places = dict(zip(card.actions, itertools.count()))
-    events = [event for event in events if event[2] in places]
+    events = [event for event in events if event[2] in places and (now is None or event[0] <= now)]
     times, offsets, actions, items, sessions, *_ = [*zip(*events, strict=False)] or [()] * 5
     features: Sequence[Sequence[str]] = [()] * len(events)
     if names := card.format.features:

@@ -71,12 +71,12 @@ class HistoryRoutes:
         self._write = _Grouped(store.write, most_waiting)
         self._minute, self._taken, self._is_down = 0, collections.Counter[str](), False
 
-    async def history(self, predictor: Predictor, user: str) -> CheckedHistories:
-        """Returns a user's stored events, as `predictor` reads them."""
+    async def history(self, predictor: Predictor, user: str, now: int | None) -> CheckedHistories:
+        """Returns a user's stored events up to `now`, as `predictor` reads them."""
         with self._unavailable_if_down():
             is_local = self._store.backend.is_local
             events = self._store.read([user])[0] if is_local else await self._read(user)
-        return from_store(predictor, events)
+        return from_store(predictor, events, now)
 
     async def add_events(self, request: EventsRequest) -> Response:
         """Adds events to a user's history, and answers once they are stored. Repeats count once."""
