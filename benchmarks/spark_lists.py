@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         query = f"""SELECT count(*) FILTER (a.item IS DISTINCT FROM b.item),
             max(abs(a.score - b.score))
             FROM alone a FULL JOIN '{out}/*.parquet' b USING ("user", rank)"""
-        found["other items, largest gap in scores"] = alone.query("alone", query).fetchone()
+        found["other items, largest gap in scores"] = alone.query("alone", query).fetchall()[0]
     print(json.dumps(found, indent=2))
 
 

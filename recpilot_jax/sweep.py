@@ -15,7 +15,8 @@ from recpilot_jax.run.summary.terminal import make_console, print_table
 from recpilot_jax.run.training.progress_display import breaking_silence
 from recpilot_jax.storage.caches import keep_compiled_programs
 from recpilot_jax.storage.files import require_replaceable
-from recpilot_jax.sweeping.page import PAGE, RESULTS, findings, table, write_sweep
+from recpilot_jax.sweeping.findings import findings
+from recpilot_jax.sweeping.page import PAGE, RESULTS, table, write_sweep
 from recpilot_jax.sweeping.training import sweep
 
 

@@ -1,5 +1,7 @@
 """Verifies the research agent's reply against the shop's data, and builds the final answer."""
 
+import dataclasses
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +14,7 @@ from recpilot_jax.reports.grounding.references import masked
 from recpilot_jax.reports.grounding.sheet import (
     DESCRIPTION,
     REVIEW,
+    Claim,
     Entry,
     Fact,
     FactSheet,
@@ -23,12 +26,13 @@ from recpilot_jax.reports.language import Language
 from recpilot_jax.research.agent import MOST_CITED, MOST_NAMED, Question, Researcher
 from recpilot_jax.research.answer import Answer, Dropped
 from recpilot_jax.research.inquiry import Inquiry
-from recpilot_jax.research.tree import Row, rows_of
+from recpilot_jax.research.tree import ResearchStep, Row, rows_of
 
 _PRONOUN = re.compile(r"(?i)\b(?:it|its|they|them|their|this|that|these|those)\b")
 _INFERENCE = re.compile(r"(?i)\b(?:so|hence|thus|therefore|then|reasons?|why|as a result)\b")
 _OF_ALL = "lowest", "highest", "best", "worst"
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?")
+_SORTED_BY = re.compile(r'(?is).*order\s+by\s+"?(\w+)"?\s*(?:asc|desc|,|limit|;|$)')
 _TEXTS = "text", "summary", "content"
 LONGEST_VALUE = 40
 """A query result cell with more characters than this is cited as a quotation, not as a value."""
@@ -61,24 +65,31 @@ def checked_answer(researcher: Researcher, question: Question, inquiry: Inquiry)
         allowed = researcher.allowed_items(question, rows)
         ids, notes = _existing(reply["items"], allowed, MOST_NAMED, "items")
         picks = catalogue.items(ids)
-        _add_reply(answer, reply, picks, sheet_of(catalogue, rows, picks, question.among))
+        cut = [step for step in inquiry.seen if step.is_cut and not question.among]
+        _add_reply(answer, reply, picks, sheet_of(catalogue, rows, picks, question.among), cut)
         answer.set_aside += notes
     return answer
 
 
 def _add_reply(
-    answer: Answer, reply: Mapping[str, Any], picks: list[Item], sheet: FactSheet
+    answer: Answer,
+    reply: Mapping[str, Any],
+    picks: list[Item],
+    sheet: FactSheet,
+    cut: Sequence[ResearchStep],
 ) -> None:
     """Fills `answer` with the LLM's sentences that `sheet` supports, and what they cite."""
     rows, sentences = answer.rows, list(map(Sentence.model_validate, reply["answer"]))
     cited, notes = _existing(reply["rows"], rows, MOST_CITED, "rows")
-    verdicts = list(_without_dangling(sentences, judge(sheet, sentences, sheet.top)))
+    verdicts = list(_without_dangling(sentences, _judged(sheet, sentences, cut)))
     kept = [each for each, verdict in zip(sentences, verdicts, strict=False) if not verdict.fault]
     answer.text = " ".join(text for text, fault in verdicts if not fault)
     answer.dropped = [Dropped(sentence=printable(text), fault=why) for text, why in verdicts if why]
     spoken_of, compared = _spoken_of(kept, sheet)
+    named = spoken_of - rows.keys()
+    is_in_doubt = answer.dropped or (named and named.isdisjoint(item.id for item in picks))
     for item in picks:
-        if item.id in spoken_of or not answer.dropped:
+        if item.id in spoken_of or not is_in_doubt:
             answer.items[item.id] = item.title
         else:
             note = f"The pick {item.title} is withdrawn: no sentence about it passed the check."
@@ -87,8 +98,36 @@ def _add_reply(
     # A review supports the answer only if a sentence refers to its row.
     labels, ids = _labels(kept, rows), spoken_of | compared
     used = labels + [n for n in rows if "review" not in rows[n] and sheet.entries[n].id in ids]
-    answer.rows = {label: rows[label] for label in [*cited, *labels]}
+    answer.rows = {x: _with_stated(rows[x], x, kept, sheet) for x in [*cited, *labels]}
     answer.unused = [label for label in cited if label not in used]
+
+
+def _judged(
+    sheet: FactSheet, sentences: Sequence[Sentence], cut: Sequence[ResearchStep]
+) -> list[SentenceVerdict]:
+    """Checks the sentences. A result that was `cut` proves no superlative but by its sort order."""
+
+    def is_unproved(claim: Claim, step: ResearchStep) -> bool:
+        label, key = claim.item.strip("{} "), claim.attribute.strip("{} ")
+        order, attribute = _SORTED_BY.match(step.query or step.input), sheet.attributes.get(key)
+        is_sorted = order and attribute and order[1].lower() == attribute.name.lower()
+        return label in step.rows and not (is_sorted and label == next(iter(step.rows)))
+
+    sheets = sheet, dataclasses.replace(sheet, compared=())
+    verdicts = zip(sentences, *(judge(own, sentences, sheet.top) for own in sheets), strict=False)
+    return [
+        among_none if any(is_unproved(x, step) for x in each.claims for step in cut) else among_all
+        for each, among_all, among_none in verdicts
+    ]
+
+
+def _with_stated(row: Row, label: str, kept: Sequence[Sentence], sheet: FactSheet) -> Row:
+    """Adds to a result row the catalogue's values that `kept` sentences state of its item."""
+    entry = sheet.entries[label]
+    references = (ref for each in kept for ref in masked(each.text, sheet).references.values())
+    stated = {ref.attribute for ref in references if entry.id in ref.ids}
+    facts = (fact for fact in entry.facts.values() if fact.attribute in stated)
+    return row | {x.attribute.name: x.text for x in facts if x.attribute.name not in row}
 
 
 def _existing(
@@ -151,8 +190,10 @@ def sheet_of(
         items = catalogue.items([row.get("item") or by_title.get(row.get("title", ""), "")])
         facts = _row_facts(row, label, language)
         entries[label] = Entry(label, "", facts)
-        for item in items:  # A query can make up any cell, so the catalogue's values override it.
-            facts |= facts_of(item, catalogue.attributes, language)
+        for item in items:  # A query can make up any cell, so it must match the catalogue's.
+            listed = facts_of(item, catalogue.attributes, language)
+            unlike = {key for key in facts.keys() & listed if _differ(facts[key], listed[key])}
+            facts = {key: fact for key, fact in (facts | listed).items() if key not in unlike}
             entries[label] = Entry(item.id, item.title, facts)
         found += items
     for item in catalogue.items(among):
@@ -164,6 +205,12 @@ def sheet_of(
     cells = (fact.attribute for entry in entries.values() for fact in entry.facts.values())
     computed = {a for a in cells if a.name not in (*catalogue.attributes, "rating")}
     return FactSheet(language, entries, compared, picks[0].id if picks else None, kind, computed)
+
+
+def _differ(cell: Fact, listed: Fact) -> bool:
+    if cell.number is None or listed.number is None:
+        return False
+    return not math.isclose(cell.number, listed.number, abs_tol=0.01)
 
 
 def _row_facts(row: Row, label: str, language: Language) -> dict[str, Fact]:

@@ -228,7 +228,8 @@ class Inquiry:
         else:
             step.rows = summaries.first_rows(rows, room)
             read = len(step.rows)
-        left_out = f"Rows after the first {read} were left out." * (read < len(found.rows))
+        step.is_cut = read < len(found.rows)
+        left_out = f"Rows after the first {read} were left out." * step.is_cut
         step.note = f"{note} {left_out if found.rows else 'No rows.'}".strip()
         step.finding, stated = found.finding(len(step.rows))
         step.query, step.stated = found.query, list(step.rows)[:stated]

@@ -20,6 +20,7 @@ class ResearchStep(BaseModel):
     rows: dict[str, Row] = Field(default={}, description="By label, as in r7.")
     note: str = Field(default="", description="The rest of the observation.")
     failed: bool = False
+    is_cut: bool = Field(default=False, description="Whether the result had more than `rows`.")
     query: str = Field(default="", description="The SQL that a look-up ran.")
     finding: str = Field(default="", description="The result, in a sentence by code.")
     stated: list[str] = Field(default=[], description="The rows that `finding` states.")

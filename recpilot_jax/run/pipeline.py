@@ -25,7 +25,7 @@ from recpilot_jax.run.setup.hosts import Opened, on_all_hosts
 from recpilot_jax.run.setup.kernel_choice import choose_kernels
 from recpilot_jax.run.setup.opening import COUNTING, create_or_resume, stored_settings
 from recpilot_jax.run.stopwatch import Stopwatch
-from recpilot_jax.run.summary import decision, labels
+from recpilot_jax.run.summary import decision
 from recpilot_jax.run.summary.terminal import (
     print_data,
     print_kernels,
@@ -224,7 +224,9 @@ def _refit(console: Console, run: Run, stage: str, refit: Refit) -> None:
 def _print_models(
     console: Console, folder: Location, results: dict[str, Any], why_no_final: str | None
 ) -> None:
-    """Prints the exported models' paths, and warns against serving if a baseline clearly wins."""
+    """Prints what to do with the run's model and why, and the exported models' paths."""
+    reason = f" {decision.verdict(results)}" if results["test"] else ""
+    console.print(f"\n{decision.advice(results)}{reason}")
     if why_no_final:
         console.print(f"Model: {folder / 'export'}\nThere is no refit, since {why_no_final}.")
         if by_leader((folder / FINAL).exists):
@@ -236,9 +238,6 @@ def _print_models(
         what = "Refit" if decision.is_clearly_worse(results) else "Model to serve"
         is_refit = what != "Refit" and not (check and check["high"] < 0)
         console.print(f"{what}{', refitted on all sessions' * is_refit}: {folder / FINAL}")
-    if decision.is_clearly_worse(results):
-        baseline = labels.method_label(decision.deciding_lead(results)[1]["against"])
-        console.print(f"Do not serve this run in place of {baseline}, which is clearly better.")
 
 
 def _trained(

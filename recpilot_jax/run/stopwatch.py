@@ -29,7 +29,7 @@ class Stopwatch:
         self._clock, self._totals = clock, collections.defaultdict[str, float](float)
         self._phase, self._since = "prepare", clock()
         self._began = self._last_output = self._since
-        self._charged_to = ""
+        self._charged_to, self._pass = "", (0, 0, 0.0)
 
     def begin(self, phase: str) -> None:
         now = self._clock()
@@ -46,6 +46,10 @@ class Stopwatch:
         self.begin(self._phase)
         return {label: self._totals[name] for name, label in PHASES.items() if name in self._totals}
 
+    def note_users(self, done: int, users: int) -> None:
+        """Records how many of its users a pass of ranking or sampling has done, from 0 up."""
+        self._pass = done, users, self._pass[2] if done else self._clock()
+
     def note_output(self) -> None:
         """Records that something has just been shown to the user."""
         self._last_output = self._clock()
@@ -55,4 +59,9 @@ class Stopwatch:
         if (now := self._clock()) - self._last_output < LONGEST_SILENCE:
             return None
         self.note_output()
-        return f"Still {PHASES[self._phase]}, {now - self._began:.0f} s after the start."
+        status = f"Still {PHASES[self._phase]}, {now - self._began:.0f} s after the start."
+        done, users, since = self._pass
+        if 0 < done < users:
+            left = (now - since) * (users - done) / done
+            status += f" This pass has done {done:,} of {users:,} users, with {left:.0f} s left."
+        return status

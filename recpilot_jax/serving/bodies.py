@@ -23,11 +23,6 @@ class Event(BaseModel):
     session: Id | None = Field(None, description="Needed if the training log had sessions.")
 
 
-_EVENT: JsonValue = {"action": "cart", "item": "0105", "time": 1748770200}
-_EXAMPLE: JsonValue = {"history": [_EVENT], "k": 5}
-_EVENTS_EXAMPLE: JsonValue = {"user": "ann", "events": [_EVENT]}
-
-
 class _Request(BaseModel):
     # Unknown fields are refused, or a misspelt `deny` would silently filter nothing.
     model_config = ConfigDict(extra="forbid")
@@ -69,8 +64,6 @@ class _FilteredRequest(_Request):
 class RecommendRequest(_FilteredRequest, HistoryRequest):
     """A request for recommendations: a user's history, and filters on the items."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-
     deny_bought: bool = Field(False, description="Never list an item bought in the history.")
     deny_seen: bool = Field(False, description="Never list any item of the history.")
     only_seen: bool = Field(False, description="List only items of the history.")
@@ -99,7 +92,7 @@ class ItemRequest(_FilteredRequest):
 class EventsRequest(BaseModel):
     """New events of one user, to store."""
 
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [_EVENTS_EXAMPLE]})
+    model_config = ConfigDict(extra="forbid")
     user: Id
     events: list[Annotated[Event, SkipValidation]] = Field(max_length=MOST_NEW_EVENTS)
 

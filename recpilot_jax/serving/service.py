@@ -14,6 +14,7 @@ from fastapi import FastAPI, Response
 
 from recpilot_jax.serving import bodies
 from recpilot_jax.serving.deployment import Deployment, ServedModel
+from recpilot_jax.serving.examples import with_examples
 from recpilot_jax.serving.handler import RequestHandler
 from recpilot_jax.serving.histories.store import HistoryStore
 from recpilot_jax.serving.metrics import RequestTimer
@@ -83,7 +84,9 @@ def make_service(
         text = prometheus_client.generate_latest(metrics.registry)
         return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
-    app.add_middleware(RequestTimer, metrics=metrics, routes=frozenset(app.openapi()["paths"]))
+    schema = app.openapi()
+    vars(app)["openapi"] = lambda: with_examples(schema, deployment.current.predictor)
+    app.add_middleware(RequestTimer, metrics=metrics, routes=frozenset(schema["paths"]))
     return app
 
 

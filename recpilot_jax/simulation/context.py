@@ -67,6 +67,7 @@ class StudyContext:
     steps: int | None = None
     logs: list[str] = dataclasses.field(default_factory=list)
     lost_visits: int = 0
+    writes_logs: bool = True
     say = staticmethod(functools.partial(print, flush=True))
 
     def __post_init__(self) -> None:
@@ -109,6 +110,12 @@ class StudyContext:
         if not self.model:
             raise RecPilotError("This study needs --model, an exported policy.")
         return outside.ExportedPolicy(self.model, self.world)
+
+    def reseeded(self, seed: int) -> "StudyContext":
+        """Returns this study on another split with other random numbers, and writing no logs."""
+        world = dataclasses.replace(self.world, seed=seed)
+        members = world.members(len(self.members))
+        return dataclasses.replace(self, world=world, members=members, chosen=(), writes_logs=False)
 
     def names(self, *defaults: str, retrained: bool = False) -> list[str]:
         """Returns the names of the recommenders to study: the command line's, else `defaults`."""
@@ -167,6 +174,8 @@ class StudyContext:
         done = VisitRunner(shop, history).run(
             arm, recommender, visits, self.world.seed + round, afresh
         )
+        if not self.writes_logs:
+            return done
         self.write_log(self.out / f"logs/{stem}.parquet", history.plus(*done.events))
         lines = (json.dumps({"version": VERSION} | words) + "\n" for words in done.words)
         write_text(self.out / f"words/{stem}.jsonl", "".join(lines))

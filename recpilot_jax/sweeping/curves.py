@@ -21,6 +21,8 @@ from recpilot_jax.run.rewards import held_out
 from recpilot_jax.run.rewards.user_rewards import boost_scores, first_steering
 
 Point = dict[str, Any]
+PER_USER = "per_user"
+"""The key of a point's values for each user, which pair it with other points and are not stored."""
 BOOSTS = 0.0, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0
 BASKET_BOOSTS = -0.5, 0.0, 0.25, 0.5, 1.0, 2.0
 BASKET_SIZES = 2, 4, 8
@@ -142,4 +144,5 @@ def _point(setting: float, reward: PerUser, accuracy: PerUser) -> Point:
         "reward_interval": interval(reward, -most, most),
         "accuracy": float(accuracy.mean()),
         "accuracy_interval": interval(accuracy),
+        PER_USER: {"reward": reward, "accuracy": accuracy},
     }

@@ -37,6 +37,7 @@ def first_options(call):
             "under 1000, Polar One has the lowest",
         ),
         ("How many fridges cost 999 or more?", "and price at least 999 is 2."),
+        ("Which brand has the highest average fridge price?", "the highest average price is"),
         ("Who makes the Norda Tall?", "Norda Tall: brand Norda."),
         ("How much have I spent?", "The total price of your purchases is $25."),
         ("How much have I spent on fridges?", "Nothing with a known price is among your purchases"),
@@ -56,6 +57,11 @@ def test_a_questions_words_narrow_its_look_up_whose_finding_is_the_answer(
     assert finding in answer.text and not answer.warnings
     assert list(answer.evidence) == ["r1"] * ("Nothing" not in finding)
     assert [step.tool for step in answer.steps] == ["lookup", "finish"]
+
+
+def test_a_query_is_not_read_as_a_question(research):
+    step = research("chain", move("lookup", "SELECT title FROM items ORDER BY price")).tree.steps[0]
+    assert step.failed and "to the tool sql" in step.note
 
 
 def test_every_option_that_the_schema_offers_gives_a_query_that_runs(fridges):

@@ -34,7 +34,7 @@ def page(finished_run, tmp_path):
     def written(results, more_metrics=()):
         metrics = [*read_metrics(finished_run), *more_metrics]
         dataset = load_run(finished_run).dataset
-        write_page(tmp_path / "page.html", results, metrics, dataset, [], {"compiling": 3.0})
+        write_page(tmp_path / "page.html", results, metrics, dataset, [], True)
         return (tmp_path / "page.html").read_text()
 
     return written
@@ -73,12 +73,12 @@ def test_lists_of_only_new_items_are_scored_as_the_export_would_score_them(
 @pytest.mark.parametrize(
     ("low", "high", "verdict", "bold"),
     [
-        (0.01, 0.05, "clearly beats", ["policy"]),
-        (-0.01, 0.05, "cannot tell", []),
-        (-0.05, -0.01, "is clearly worse", ["baseline"]),
+        (0.01, 0.05, "Serve this model.", ["policy"]),
+        (-0.01, 0.05, "only in an A/B test", []),
+        (-0.05, -0.01, "Keep the baseline, recent", ["baseline"]),
     ],
 )
-def test_the_page_opens_with_the_verdict_and_only_a_clear_lead_is_bold(
+def test_the_page_opens_with_what_to_do_and_only_a_clear_lead_is_bold(
     results, page, low, high, verdict, bold
 ):
     for lead in results["leads"].values():
@@ -94,8 +94,9 @@ def test_the_page_opens_with_the_verdict_and_only_a_clear_lead_is_bold(
 def test_the_page_marks_the_export_and_names_an_own_reward_in_its_own_colour(results, page):
     own = [{"stage": "grpo", "step": 2, "reward/own/margin": 0.5}]
     text = page(results, own)
-    step = results["validation"][results["best"]]["step"]
-    assert f"exported: {labels.method_label(results['best'])} step {step}" in text
+    assert f"exported: supervised step {results['validation']['sl']['step']}" in text
+    (parts,) = [figure for figure in text.split("<figure") if "Reward parts" in figure]
+    assert "distinct endings" in parts and "length" not in parts
     assert text.count('class="ring"') == 1
     (chart,) = [figure for figure in text.split("<figure") if "color: var(--c4)" in figure]
     assert "Your reward: margin" in chart
@@ -228,7 +229,7 @@ def test_the_page_lists_what_looks_wrong_in_the_data(finished_run, results, tmp_
     dataset = load_run(finished_run).dataset
     dataset.summary["warnings"] = [{"problem": "7 rows are <guests>.", "remedy": "--keep helps."}]
     page, metrics = tmp_path / "page.html", read_metrics(finished_run)
-    write_page(page, results, metrics, dataset, [], {"compiling": 3.0})
+    write_page(page, results, metrics, dataset, [], True)
     assert "<td>7 rows are &lt;guests&gt;.</td><td>--keep helps.</td>" in page.read_text()
 
 

@@ -144,6 +144,6 @@ def test_a_sweep_draws_grpo_beside_the_re_ranks(folder, tmp_path, capsys, reward
         assert curves["boost"][0] == curves["grpo"][0]
     text = (tmp_path / page.PAGE).read_text()
     assert text.count("<polyline") == len(curves) + ("greedy" in rivals)
-    assert "At the same accuracy, GRPO clearly earns more" in capsys.readouterr().out
+    assert "The cost: NDCG@10" in capsys.readouterr().out
     assert "not 0" in refusal(sweep, *flags, "--weights=0", f"--out={tmp_path}")
     assert "Name" in refusal(sweep, *flags, f"--out={folder}")

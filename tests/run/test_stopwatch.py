@@ -18,3 +18,7 @@ def test_it_adds_up_each_phase_and_names_one_that_has_long_been_silent():
     assert (
         stopwatch.status_if_silent() is None and stopwatch.seconds()["refitting"] == LONGEST_SILENCE
     )
+    stopwatch.note_users(0, 400)
+    now[0] += 30
+    stopwatch.note_users(100, 400)
+    assert stopwatch.status_if_silent().endswith("100 of 400 users, with 90 s left.")

@@ -182,6 +182,9 @@ def test_evaluate_and_export_repeat_what_train_wrote(finished_run, run_copy, tmp
     evaluate.main([f"--run_dir={run_copy}"])
     assert "item-kNN" in capsys.readouterr().out
     assert_same_run(run_copy, finished_run)
+    shutil.copy(finished_run / "results.json", run_copy)
+    evaluate.main([f"--run_dir={run_copy}"])
+    assert "Taking supervised steps" in (run_copy / "summary.html").read_text()
     export.main([f"--run_dir={run_copy}", f"--out={tmp_path}/model"])
     for name in ("weights.safetensors", "items.json", "config.json"):
         assert (tmp_path / "model" / name).read_bytes() == (run_copy / "export" / name).read_bytes()

@@ -106,3 +106,13 @@ def test_without_a_store_nothing_is_taken_and_a_history_is_needed(model):
 )
 def test_a_flag_that_would_do_nothing_is_refused(flag, said):
     assert said in refusal(serve, "--model=m", flag)
+
+
+def test_every_body_that_the_docs_page_prefills_is_answered(model, tmp_path):
+    with client_of(model, str(tmp_path / "histories")) as client:
+        routes = client.get("/openapi.json").json()["paths"].items()
+        bodies = {x: own["post"].get("requestBody") for x, own in routes if "post" in own}
+        assert bodies.pop("/v1/reload") is None and len(bodies) == 6
+        for route, body in bodies.items():
+            found = client.post(route, json=body["content"]["application/json"]["example"])
+            assert found.status_code == 200, found.text

@@ -8,7 +8,9 @@ import pytest
 
 import recpilot_jax
 from recpilot_jax import simulate, train
+from recpilot_jax.simulation.findings import estimate
 from recpilot_jax.simulation.studies.causal import discover
+from recpilot_jax.simulation.studies.compare import _verdict
 from tests import stand_ins
 from tests.fixtures import refusal
 from tests.simulation.cinema import results
@@ -136,3 +138,17 @@ def test_a_policy_that_knows_only_purchases_meets_shoppers_who_click(flags, tiny
         train.main([tiny_flags[0], log, "--run_dir=run", *settings])
     found = results("compare", *flags, "--model=run/export", "--recommender=policy")
     assert found["recommenders"]["policy"]["watched"]["mean"] > 0
+
+
+def test_a_lead_is_called_clear_only_if_it_holds_over_seeds():
+    def gap(*values):
+        return estimate(np.array(values))
+
+    rows = {name: {"reward": gap(1.0), "recall@20": gap(0.0)} for name in "ab"}
+    for over_seeds, said in (
+        ({"b": gap(-1.0, -1.1, -0.9)}, "a is clearly the best, over"),
+        ({"b": gap(-1.0, 0.3, 0.2)}, "a is not clearly better than b"),
+        ({}, "a leads on this seed"),
+    ):
+        found = _verdict(rows, {"b": {"reward": gap(-1.0, -1.1, -0.9)}}, over_seeds, "a")
+        assert found[0].startswith(said) and "Recall" not in " ".join(found)

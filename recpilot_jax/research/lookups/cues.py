@@ -145,6 +145,14 @@ class Cues:
             return _only(options, [name for name in plain if name != "time"] or ["title"])
         return _only(options, named)
 
+    def grouped(self, show: Projection, order: SortOrder | None) -> Projection:
+        """Reads "which brand has the highest average price" as a ranking of brands, not items."""
+        by = show.column if show.column and show.column.kind == "choice" else None
+        if by and order and order.column.kind == "number" and not show.aggregate:
+            for aggregate in (x for x, words in _AGGREGATES.items() if self._says(words)):
+                return Projection(order.column, aggregate, by)
+        return show
+
     def _degrees(self) -> list[Degree]:
         """Finds words such as "cheaper" in the question. Of two that overlap, the longer wins."""
         found = [

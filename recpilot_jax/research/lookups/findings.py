@@ -31,7 +31,7 @@ class FindingWriter:
 
     def __call__(self, rows: Sequence[Row]) -> tuple[str, int]:
         """Returns a sentence (or "") on a query's result rows, and how many of them it covers."""
-        (column, aggregate), subject = self._look_up.show, self._subject()
+        (column, aggregate, by), subject = self._look_up.show, self._subject()
         if not rows:
             return f"Nothing is among {subject}.", 0
         if aggregate == "count":
@@ -44,6 +44,11 @@ class FindingWriter:
             return f"Nothing with a known {_label(column)} is among {subject}.", 0
         if column and aggregate:
             value = self._value(column, rows[0].get(aggregate))
+            if by and (order := self._look_up.order):
+                first, figure = rows[: int(rows[0][TIES])], f"{aggregate} {_label(column)}"
+                values = self._listed([row[by.name] for row in first], int(rows[0][TIES]))
+                ranked = f"the {_label(by)} with the {order.end} {figure}"
+                return f"Among {subject}, {ranked} is {values}: {value}.", len(first)
             return f"The {aggregate} {_label(column)} of {subject} is {value}.", 1
         if self._look_up.source.name.endswith("reviews"):
             return "", 0  # What a review means is for the model to say, by quoting it.

@@ -34,6 +34,8 @@ class Projection(NamedTuple):
     column: TableColumn | None = None
     aggregate: str = ""
     """The query's aggregate: `count`, `average`, `total`, `count by` (a GROUP BY), or ""."""
+    by: TableColumn | None = None
+    """The column whose values are ranked by their `average` or `total`, if any is."""
 
 
 def orders(columns: Iterable[TableColumn]) -> dict[str, SortOrder | None]:
@@ -74,7 +76,7 @@ class LookUp(NamedTuple):
     @property
     def sql(self) -> str:
         conditions = [f"({' OR '.join(f.sql for f in group)})" for group in self.conditions]
-        order, (column, aggregate) = None if self.show.aggregate else self.order, self.show
+        order, (column, aggregate, by) = None if self.show.aggregate else self.order, self.show
         conditions += [f"{order.sql} NOTNULL"] if order else []
         rows = f"FROM {self.source.sql}" + f" WHERE {' AND '.join(conditions)}" * bool(conditions)
         if aggregate == "count":
@@ -87,7 +89,15 @@ class LookUp(NamedTuple):
             )
         if column and aggregate:
             function = {"average": "avg", "total": "sum"}[aggregate]
-            return f"SELECT round({function}({column.sql}), 2) AS {aggregate} {rows}"
+            figure = f"round({function}({column.sql}), 2)"
+            if not (by and self.order):
+                return f"SELECT {figure} AS {aggregate} {rows}"
+            values = f"SELECT unnest({SPLIT.format(by.sql)}) AS {by.sql}, {column.sql} {rows}"
+            return (
+                f"SELECT {by.sql}, {figure} AS {aggregate}, count(*) OVER (PARTITION BY {figure}) "
+                f'AS "{TIES}" FROM ({values}) GROUP BY 1 HAVING {figure} NOTNULL '
+                f"ORDER BY 2 {self.order.direction}, 1"
+            )
         listed = [*self._listed(), f'count(*) OVER () AS "{MATCHES}"']
         if order:
             listed.append(f'count(*) OVER (PARTITION BY {order.sql}) AS "{TIES}"')

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from recpilot_jax.data.reading.database import literal
+from recpilot_jax.errors import require
 from recpilot_jax.llm.client import conversation
 from recpilot_jax.research.budget import BudgetedLlm, size_of_call
 from recpilot_jax.research.lookups import prompts
@@ -16,7 +17,7 @@ from recpilot_jax.research.lookups.mentions import Mention, mentions_in
 from recpilot_jax.research.lookups.query import MATCHES, TIES, LookUp, orders, shows
 from recpilot_jax.research.sandbox import SqlLimits, run_query
 from recpilot_jax.research.shop import ShopDatabase, Tables
-from recpilot_jax.research.tools import Tool, ToolResult
+from recpilot_jax.research.tools import LOOKUP, Tool, ToolResult
 
 MOST_ROWS, FIRST_ROWS = 10, 3
 """A `lookup` query returns up to MOST_ROWS rows, or if sorted the FIRST_ROWS and any ties."""
@@ -43,6 +44,8 @@ class LookUps:
         return Tool(about, self.find, min(MOST_ROWS, self.limits.rows))
 
     async def find(self, words: str) -> ToolResult:
+        is_sql = re.match(r"(?is)\W*(?:sql\s+)?select\b.*\bfrom\s+\w", words)
+        require(not is_sql, f"{LOOKUP} takes a question in words. Give a query to the tool sql.")
         is_question = len(re.findall(r"[^\W\d_]{2,}", words)) >= 3 and not re.search("[={]", words)
         note = "The shopper's own question was looked up." * bool(words and not is_question)
         look_up = await self.chosen(words if is_question else self.question)
@@ -76,7 +79,8 @@ class LookUps:
         examples = prompts.option_examples()
         reply = await self._choose("lookup", prompts.OPTIONS, examples, question, options, tokens)
         chosen = [choices[reply[name]] for name, choices in filters.items()]
-        return LookUp(source, chosen, sortings[reply["order"]], wanted[reply["show"]])
+        order = sortings[reply["order"]]
+        return LookUp(source, chosen, order, cues.grouped(wanted[reply["show"]], order))
 
     def _filled(self, source: JoinedTable, mentions: Sequence[Mention]) -> list[TableColumn]:
         """Returns a table's columns, except those that are empty for the items asked about."""

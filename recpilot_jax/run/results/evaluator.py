@@ -72,6 +72,7 @@ class Evaluator:
             seen_in=run.dataset if config.evaluation.deny_seen else None,
             every_scoring=every_scoring or len(self._sample.sessions) == len(self._test.sessions),
         )
+        self.ranker.note_users = run.stopwatch.note_users
         settings = dataclasses.asdict(config.candidates) | {"users": config.validation_users}
         self.settings = {name: value for name, value in settings.items() if value is not None}
         """The settings that must be equal for two validation scores to be compared."""

@@ -136,6 +136,8 @@ class PolicyRanker:
         self._shortlists = shortlist_program(spec, mesh)
         self.counts: Params = {}
         """The counts and their weights, which are added to each call's parameters."""
+        self.note_users: Callable[[int, int], None] = lambda done, users: None
+        """Is told how many of a call's users are done."""
 
     def denying_seen(self, dataset: Dataset) -> "PolicyRanker":
         """Returns a copy of this ranker that never recommends an item of the user's history."""
@@ -204,8 +206,12 @@ class PolicyRanker:
         inputs = (self._inputs(rows[share.rows]) for rows in padded)
         # The next histories are built while the device works on these.
         calls = itertools.chain((function(params | self.counts, *own) for own in inputs), [{}])
+        parts = list[Outputs]()
+        self.note_users(0, len(sessions))
         with keeping_freed_memory():
-            parts = [jax.device_get(found) for found, _ in itertools.pairwise(calls)]
+            for part, _ in itertools.pairwise(calls):
+                parts.append(jax.device_get(part))
+                self.note_users(len(parts) * size, len(sessions))
         found = jax.tree.map(lambda *rows: np.concatenate(rows)[: len(sessions)], *parts)
         if not all(np.isfinite(values).all() for values in found.values()):
             raise Diverged("The policy's scores are not finite")

@@ -12,13 +12,16 @@ from recpilot_jax.evaluation.metrics import DEPTH, PerUser, interval, means, pai
 from recpilot_jax.evaluation.protocol import HeldOut, Ranked
 from recpilot_jax.evaluation.stored_ranks import RANKS_FILE, RESULTS_VERSION, StoredRanks
 from recpilot_jax.evaluation.trajectories import real_measures, simulated_measures
+from recpilot_jax.learner.config import STAGE_NAMES
 from recpilot_jax.learner.progress import HIT_RATE, Progress
 from recpilot_jax.run.folder import Run
+from recpilot_jax.run.refit import why_no_refit
 from recpilot_jax.run.results.learnt_purchases import learnt_before
 from recpilot_jax.run.results.reward_results import reward_results
 from recpilot_jax.run.results.tested_lists import BaselineLists, PolicyOutputs, TunedLists
 from recpilot_jax.run.results.throughput import throughput
 from recpilot_jax.run.setup.initial_weights import InitialWeights
+from recpilot_jax.run.stopwatch import PHASES
 from recpilot_jax.run.summary.page import sampled_users, write_page
 from recpilot_jax.run.training.metric_log import read_metrics
 from recpilot_jax.run.training.selection import (
@@ -27,7 +30,7 @@ from recpilot_jax.run.training.selection import (
     follower_weight,
     why_last,
 )
-from recpilot_jax.storage.files import write_json
+from recpilot_jax.storage.files import read_json, write_json
 
 Results = dict[str, Any]
 
@@ -59,15 +62,23 @@ def write_results(
         "keeps": "last" if why_last(run, chosen) else "best",
         "why_last": why_last(run, chosen),
         "training": {stage: _ending(run, progress, metrics, stage) for stage in progress.best},
-        "throughput": throughput(run.spec, metrics),
+        "throughput": throughput(run.spec, metrics) | {"seconds": _seconds(run)},
     }
     if others:
         results |= _test_results(run, outputs, others, chosen)
         users = _users_to_show(run, outputs, chosen)
     write_json(run.folder / "results.json", results)
-    shown = results, metrics, run.dataset, users, run.stopwatch.seconds()
+    shown = results, metrics, run.dataset, users, not why_no_refit(run)
     write_page(run.folder / "summary.html", *shown)
     return results
+
+
+def _seconds(run: Run) -> dict[str, float]:
+    """Returns the times of this command's phases, or an earlier command's if only that trained."""
+    seconds, path = run.stopwatch.seconds(), run.folder / "results.json"
+    if seconds.keys() & {PHASES[stage] for stage in STAGE_NAMES} or not path.exists():
+        return seconds
+    return read_json(path).get("throughput", {}).get("seconds", seconds)
 
 
 def _users_to_show(run: Run, outputs: PolicyOutputs, stage: str) -> list[Results]:

@@ -82,6 +82,21 @@ def verdict(results: Results) -> str:
     return f"The test cannot tell the exported model from {baseline}."
 
 
+def advice(results: Results) -> str:
+    """Says what to do with the run's model, which `verdict` gives the reason for."""
+    if not results["test"]:
+        return "Serve this model only if a run with a test has done well on this log."
+    _, lead = deciding_lead(results)
+    baseline = method_label(lead["against"])
+    if is_clearly_worse(results):
+        return f"Do not serve this model. Keep the baseline, {baseline}."
+    if leak_sentence(results):
+        return "Test this model fairly before you serve it."
+    if lead["low"] > 0:
+        return "Serve this model."
+    return f"Serve this model only in an A/B test against the baseline, {baseline}."
+
+
 def is_clearly_worse(results: Results) -> bool:
     return bool(results["test"]) and deciding_lead(results)[1]["high"] < 0
 
@@ -180,12 +195,17 @@ def grpo_sentences(results: Results) -> list[str]:
     if results.get("grpo_keeps_the_list"):
         sentences.append("GRPO trained the decoder alone, so its list is the supervised one.")
     elif not custom:
-        gain = gain_label(ndcg["gain"]) + labels.noise_note(ndcg["gain"])
-        sentences.append(f"GRPO's gain over supervised in test NDCG@10 is {gain}.")
+        gain = ndcg["gain"]
+        made = "clearly worse" if gain["high"] < 0 else "clearly better" if gain["low"] > 0 else ""
+        sentences.append(
+            f"GRPO made the list {made or 'neither clearly better nor worse'}: test NDCG@10 "
+            f"changed by {gain_label(gain)}."
+        )
     sl, grpo, real = sessions["sl"], sessions["grpo"], sessions["real"]
+    before, after = sl["ends_in_real_purchase"], grpo["ends_in_real_purchase"]
     sentences.append(
-        f"After GRPO, {grpo['ends_in_real_purchase']:.1%} of sampled sessions end in a real "
-        f"purchase, against {sl['ends_in_real_purchase']:.1%} before. They have "
+        f"After GRPO, {after:.1%} of sampled sessions end in a real purchase, "
+        f"{'a loss from' if after < before else 'against'} {before:.1%} before. They have "
         f"{grpo['steps']:.1f} steps where real ones have {real['steps']:.1f}, and "
         f"{grpo['distinct_endings']:.0%} of the last items of a user's samples are distinct."
     )

@@ -30,7 +30,7 @@ def write_page(
     metrics: list[dict[str, Any]],
     dataset: Dataset,
     users: list[dict[str, Any]],
-    seconds: dict[str, float],
+    has_refit: bool,
 ) -> None:
     page = render(
         "run/summary/summary.html.jinja",
@@ -39,7 +39,8 @@ def write_page(
         data=dataset.summary,
         charts=_charts(metrics, results),
         users=users,
-        seconds=seconds,
+        seconds=results["throughput"]["seconds"],
+        has_refit=has_refit,
         titles={item: row["title"] for item, row in dataset.catalogue().items() if row["title"]},
         sources=[labels.method_label(name) for name in results.get("trajectories", ())],
         labels=labels,
@@ -64,16 +65,29 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
     losses = {"session": series("sl", "loss/session"), "purchase head": series("sl", "loss/intent")}
     if not losses["purchase head"]:
         losses = {"session": series("sl", "loss")}
-    stage, step = results["best"], results["validation"][results["best"]]["step"]
-    place, validation = before[stage] + step, both_stages("validation/ndcg@10")
+    same_list, validation = results.get("grpo_keeps_the_list"), both_stages("validation/ndcg@10")
+    stage, start_ndcg = (
+        "sl" if same_list else results["best"],
+        results["validation"]["sl"]["ndcg@10"],
+    )
+    step = results["validation"][stage]["step"]
+    place, later = before[stage] + step, validation.pop("GRPO")
+    if later and not same_list:  # GRPO starts from the best checkpoint, with its counts weighed.
+        validation["GRPO"] = [(before["grpo"], start_ndcg), *later]
     score = dict(validation[STAGE_NAMES[stage]]).get(place)
     label = f"exported: {STAGE_NAMES[stage]} step {step:,}"
     exported = None if score is None else charts.Mark(label, place, score)
     role = "It chooses the checkpoint." if results["keeps"] == "best" else "It is only monitored."
     if results["why_last"] == "grpo" or results.get("grpo_keeps_the_list"):
         role = "It chooses the supervised checkpoint."
-    if any(row["stage"] == "grpo" for row in metrics):
+    if results.get("count_weights") and start_ndcg is not None:
+        role += f" With the counts' weights then fitted, it is {start_ndcg:.3f}."
+    if "GRPO" in validation:
         role += f" GRPO's steps follow the {before['grpo']:,} supervised ones."
+    weights = {name: own["weight"] for name, own in results.get("rewards", {}).items()}
+    parts = {x: f"reward/{x}" for x in PARTS if weights.get(x, 1)}
+    parts |= {"distinct endings": "distinct_endings"} if weights.get("distinct_endings") else {}
+    lengths = grpo(steps="steps") if weights.get("steps") else {}
     keys = dict.fromkeys(key for row in metrics for key in row if key.startswith(OWN))
     own = {key.removeprefix(OWN): series("grpo", key) for key in keys}
     about_own = "On the sessions sampled in training, before weighting."
@@ -89,7 +103,8 @@ def _charts(metrics: list[dict[str, Any]], results: dict[str, Any]) -> list[char
         ("Supervised loss", "Nats for each token or item.", losses),
         ("Tokens a second", "Training tokens, and in GRPO sampled ones.", speed),
         ("GRPO reward", "The weighted sum of its parts.", grpo(reward="reward")),
-        ("Reward parts", "Before weighting.", {p: series("grpo", f"reward/{p}") for p in PARTS}),
+        ("Reward parts", "Before weighting.", grpo(**parts)),
+        ("Steps in a sampled session", "A reward holds it near the real length.", lengths),
         *((f"Your reward: {name}", about_own, {name: own[name]}, None, OWN_COLOUR) for name in own),
         (
             "Share of groups",

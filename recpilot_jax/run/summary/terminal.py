@@ -138,14 +138,14 @@ def print_traces(console: Console, traces: set[Location]) -> None:
 
 
 def print_results(console: Console, results: dict[str, Any]) -> None:
-    """Prints test metrics and the verdict against baselines, from any release's `results.json`."""
+    """Prints the verdict and the test metrics, from any release's `results.json`."""
     lines = [*decision.training_sentences(results), decision.export_sentence(results)]
     if results["test"]:
         if leak := decision.leak_sentence(results):
             console.print(f"\n{leak}")
+        console.print(f"\n{decision.verdict(results)} {decision.evidence(results)}")
         _print_test(console, results)
         lines[-1:-1] = decision.grpo_sentences(results)
-        lines.append(f"{decision.verdict(results)} {decision.evidence(results)}")
     console.print("\n".join(lines))
 
 
@@ -162,6 +162,7 @@ def _print_test(console: Console, results: dict[str, Any]) -> None:
     rows = [
         [labels.method_label(method), *(cell(method, metric) for metric in row)]
         for method, row in results["test"].items()
+        if "/" not in method  # Only the page explains the lists by other scorings.
     ]
     print_table(console, labels.headings(results["test"]["sl"]), rows)
     console.print(f"{decision.protocol_sentence(results)}\n")
