@@ -55,6 +55,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--notice", "TEXT", "text to show at the top of every report", default="")
     add("--queue", "N", "most reports queued", type=int, default=256)
     add("--public_url", "URL", "the service's address for shoppers", default="")
+    add("--link", "URL", "each item's page, with {item} for its id", default="")
     add_attribute_flags(parser)
     add_language_flags(parser)
     add_llm_flags(parser)
@@ -83,6 +84,7 @@ def _agent(flags: argparse.Namespace, memory_file: Path, database: Database | No
     """Builds the agent that writes buying guides. `database` is for product reviews, or is None."""
     language = Language(flags.language, flags.currency)
     catalogue, memory = catalogue_of(flags), Memory(memory_file)
+    catalogue.link_by(flags.link)
     llm = llm_of(flags, memory.cache)
     embedder = embedder_of(flags, llm, memory.cache)
     _describe(catalogue, language)
@@ -105,6 +107,9 @@ def _describe(catalogue: Catalogue, language: Language) -> None:
         print(f"Only shown, unless --attributes says that high or low is better: {shown}.")
     if others := ", ".join(f"{name}={role}" for name, role in catalogue.uncompared.items()):
         print(f"Also used: {printable(others)}.")
+    for name, cells in catalogue.without_addresses().items():
+        example = f"{len(cells):,}, such as {cells[0]!r:.80}"
+        print(f"Values of {printable(name)} that are no http address, and are left out: {example}.")
     if language.currency:
         _print_other_currencies(catalogue, language)
     for name, values in catalogue.unread.items():
@@ -168,6 +173,8 @@ def _write_files(flags: argparse.Namespace, database: Database | None) -> None:
 def _print_totals(batch: BatchWriter, memory_file: Path) -> None:
     usage, missing = batch.usage, sorted(batch.missing_items)
     print(f"Reports written: {batch.written:,}. Already there: {batch.present:,}.")
+    if batch.not_worth_sending:
+        print(f"Reports with no advice, whose worth_sending is false: {batch.not_worth_sending:,}.")
     if usage.calls or usage.cached:
         print(
             f"Calls: {usage.calls:,}, with {usage.prompt_tokens:,} tokens in and "

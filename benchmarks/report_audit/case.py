@@ -1,5 +1,6 @@
 """Holds the raw facts behind one report, and what the audit has found in it."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -30,10 +31,30 @@ class Case:
         self.listed = {
             x["item"]: x for x in self.record["candidates"] if x["item"] in self.shop.rows
         }
-        self.first = next(iter(self.listed))
-        self.pick = report["top_pick"]["item"]
-        self.compared = [x for x in self.listed if self.shop.kind(x) == self.shop.kind(self.pick)]
+        self.pick, rows = report["top_pick"]["item"], {x["item"]: x for x in report["ranking"]}
+        self.listed = {item: own for item, own in self.listed.items() if item in rows}
+        self.compared = [x for x in self.listed if rows[x]["score"] is not None]
         self.ids = {" ".join(report["items"][x]["title"].split()): x for x in self.listed}
+        self.owned = [event["item"] for event in history if event["action"] == "purchase"]
+        since = itertools.takewhile(lambda event: event["action"] != "purchase", reversed(history))
+        self.looks = [(event["action"], event["item"]) for event in since][:30]
+        """What the shopper has done since their last purchase."""
+
+    def days_bought(self, item: str) -> list[int]:
+        own = (x for x in self.record["history"] if (x["action"], x["item"]) == ("purchase", item))
+        return sorted({int(event["time"] // 86_400) for event in own})
+
+    def rivals(self, item: str) -> list[str]:
+        """Lists the compared items that beat an item outright, in more than a lone price."""
+        shop = self.shop
+        known = [x for x in shop.layout.qualities if shop.lead(item, item, x) is not None]
+        leads = {x: [shop.lead(x, item, column) for column in known] for x in self.compared}
+        is_specified = known not in ([], ["price"])
+        return [
+            x
+            for x, own in leads.items()
+            if is_specified and None not in own and min(own) >= 0 < max(own)
+        ]
 
     def expect(self, holds: object, finding: str) -> None:
         if not holds:

@@ -5,16 +5,25 @@ import re
 from report_audit.case import Case
 from report_audit.shop import LESS_IS_BETTER, amount
 
+FEATURES = {
+    "frost-free cooling": "frost_free",
+    "a heat pump": "heat_pump",
+    "a self-cleaning function": "self_cleaning",
+    "a cordless design": "cordless",
+}
+
 
 def parts(text: str) -> list[str]:
     """Splits a list of phrases."""
-    return re.split(r"(?:,? and|,) (?=(?:the|an?|more|higher|lower) )", text)
+    return re.split(r"(?:,? and|,) (?=(?:the|an?|more|higher|lower|frost-free) )", text)
 
 
 def quality(case: Case, phrase: str) -> str:
     """Returns the column of "a lower price" or "most doors", if the phrase points the right way."""
-    if feature := re.fullmatch(r"the feature “(.+)”", phrase):
-        return case.column(feature[1])
+    if phrase in FEATURES:
+        return FEATURES[phrase]
+    if phrase.lower().endswith(("largest capacity", "larger capacity")):
+        return "litres"
     word, _, noun = re.sub(r"^(an?|the) ", "", phrase.lower()).partition(" ")
     upwards = ("better", "best", "more", "most", "higher", "highest")
     if word not in (("lower", "lowest") if case.column(noun) in LESS_IS_BETTER else upwards):
@@ -24,7 +33,8 @@ def quality(case: Case, phrase: str) -> str:
 
 def category_value(case: Case, phrase: str) -> tuple[str, str] | None:
     """Returns the column and the value in a phrase such as "the brand Brulo", or else None."""
-    found = re.fullmatch(r"the (brand|genre|department) (.+)", phrase)
+    found = re.fullmatch(r"the (brand|genre|department|package size) (.+)", phrase)
+    found = found or re.fullmatch(r"a ([a-z ]+) that you favour \((.+)\)", phrase)
     return (case.column(found[1]), found[2]) if found else None
 
 
@@ -57,7 +67,7 @@ def is_best(case: Case, item: str, column: str) -> bool:
 
 def superlative(case: Case, item: str, phrase: str) -> bool:
     """Verifies "the lowest price here (€5.00, tied)", which must admit ties and missing values."""
-    if phrase.startswith("the feature"):
+    if phrase in FEATURES:
         return case.shop.has(item, quality(case, phrase), "yes")
     found = re.fullmatch(
         r"(.+?)(?: here|( of those here that can be compared)) \((.+?)(, tied)?\)", phrase

@@ -8,10 +8,8 @@ from xml.etree.ElementTree import Element
 from report_audit.case import Case
 from report_audit.claims import is_best, quality
 from report_audit.markup import Page
-from report_audit.sentences import LESSONS, NOTES, OPENINGS, REASONS, TRADE_OFFS, verify
+from report_audit.sentences import DROPPED, LESSONS, NOTES, OPENINGS, REASONS, TRADE_OFFS, verify
 from report_audit.shop import amount
-
-ACTIONS = {"Look": "click", "Save": "favorite", "Add to cart": "cart", "Buy": "purchase"}
 
 
 def check_report(case: Case) -> None:
@@ -25,7 +23,7 @@ def check_report(case: Case) -> None:
     case.expect(len(case.ids) == len(case.listed), "two items have one name")
     for name, item in case.ids.items():
         case.expect(shop.is_named(item, name), f"{item} is misnamed: {name}")
-    for check in (_opening, _cards, _table, _path, _rows, _markdown):
+    for check in (_opening, _cards, _table, _path, _rows, _markdown, _advice):
         try:
             check(case, page)
         except (LookupError, ValueError) as error:
@@ -54,9 +52,7 @@ def _cards(case: Case, page: Page) -> None:
     case.expect(items[0] == case.pick, "the first card is not the pick's")
     case.expect(len(set(items)) == len(items), "an item has two cards")
     text = " ".join(text for card in cards for text in card.itertext())
-    explained = case.pick == case.first or re.search(
-        "We put it ahead of|Our list for you starts", text
-    )
+    explained = case.pick == case.compared[0] or re.search("We put it ahead|We do not sugg", text)
     case.expect(explained, "the pick is not the list's first, and the page does not say why")
     praised = set(re.findall(r"shares the brand (.+?) with|has the brand (.+?), which", text))
     case.expect(len({a or b for a, b in praised}) < 2, f"two brands are the shopper's: {praised}")
@@ -77,6 +73,8 @@ def _card(case: Case, page: Page, card: Element) -> str:
     headings = [heading for heading in label.split(" · ") if heading != "Top pick"]
     columns = [_heading(case, item, heading) for heading in headings]
     columns = [column for column in columns if column in shop.layout.qualities]
+    for column in columns if item != case.pick else ():
+        case.expect(shop.lead(item, case.pick, column) != 0, f"{name} offers nothing in {column}")
     for column, details in zip(columns, card.findall("details"), strict=False):
         _ordered_list(case, page, details, column, headings)
     trade_offs = page.read(card, "p[b]")
@@ -95,7 +93,7 @@ def _card(case: Case, page: Page, card: Element) -> str:
 
 
 def _true_reason_first(case: Case, item: str, reasons: list[str]) -> None:
-    said = "".join(reasons).startswith("You have bought it")
+    said = "".join(reasons).startswith(("You have bought it", "You buy it"))
     case.expect(said or not case.events["purchase", item], f"no word that {item} was bought before")
 
 
@@ -131,10 +129,14 @@ def _ordered_list(case: Case, page: Page, details: Element, column: str, titles:
 def _table(case: Case, page: Page) -> None:
     for table in page.root.iter("table"):
         columns = [case.column(noun) for noun in page.read(table, "thead/tr/th")[1:]]
-        items = [case.ids[name] for name in page.read(table, "tbody/tr/th")]
-        case.expect(
-            sorted(items) == sorted(case.compared), f"the table is not of one kind: {items}"
-        )
+        names = page.read(table, "tbody/tr/th")
+        items = [case.ids[name.removesuffix(" In your cart")] for name in names]
+        for name, item in zip(names, items, strict=True):
+            case.expect(name.endswith(" cart") == (("cart", item) in case.looks), f"false: {name}")
+        is_whole = sorted(items) == sorted(case.compared) and not {*map(case.shop.kind, items)} - {
+            case.shop.kind(case.pick)
+        }
+        case.expect(is_whole, f"the table is not of one kind: {items}")
         for item, row in zip(items, table.findall("tbody/tr"), strict=True):
             for column, cell, shown in zip(columns, row[1:], page.read(row, "td"), strict=True):
                 _value(case, item, column, shown)
@@ -144,10 +146,6 @@ def _table(case: Case, page: Page) -> None:
 
 def _path(case: Case, page: Page) -> None:
     steps = [(x["action"], x["item"]) for x in (case.written.json["path"] or {}).get("steps", ())]
-    lines = page.read(page.root, ".//ol[@class='path']/li")
-    for ((action, item), _), line in zip(itertools.groupby(steps), lines, strict=bool(lines)):
-        verb, _, name = line.partition(": ")
-        case.expect(ACTIONS[verb] == action and case.shop.is_named(item, name), f"false: {line}")
     if steps:
         bought = {item for action, item in steps if action == "purchase"}
         leads = steps[-1] == ("purchase", case.pick) and bought == {case.pick}
@@ -162,6 +160,7 @@ def _path(case: Case, page: Page) -> None:
 def _rows(case: Case, page: Page) -> None:
     shop = case.shop
     for heading, rows in itertools.pairwise(page.root.findall("body/main/*")):
+        is_dropped = "dropped" in rows.get("class", "")
         for row in rows.findall("li"):
             (name,) = page.read(row, "bdi") + page.read(row, "a")
             item, reasons = case.ids[name], page.read(row, "p")
@@ -175,10 +174,22 @@ def _rows(case: Case, page: Page) -> None:
                 if not any(shop.shows(item, c, x) for c in shop.layout.categorical)
             ]
             for text in reasons:
-                verify(case, text, REASONS, item)
-            _true_reason_first(case, item, reasons)
-    missing = [name for name in case.ids if name not in page.text]
-    case.expect(not missing, f"candidates are not on the page: {missing}")
+                verify(case, text, DROPPED if is_dropped else REASONS, item)
+            if not is_dropped:
+                _true_reason_first(case, item, reasons)
+
+
+def _advice(case: Case, page: Page) -> None:
+    """Checks that the pick can be defended, and that the page knows the purchases and the cart."""
+    shop, kind = case.shop, case.shop.kind(case.pick)
+    rivals = case.rivals(case.pick)
+    case.expect(not rivals or "better value on paper" in page.text, f"{rivals} beat the pick")
+    alike = [item for item in case.owned if kind and shop.kind(item) == kind]
+    is_looking = any(shop.kind(item) == kind for _, item in case.looks)
+    is_second = len(alike) == 1 and alike != [case.pick] and not is_looking
+    case.expect(not (is_second and case.written.json["worth_sending"]), f"a second {kind}")
+    cart = {item for action, item in case.looks if action == "cart" and item in shop.rows}
+    case.expect(not 0 < len(cart) <= 3 or "Your cart holds" in page.text, "the cart is not named")
 
 
 def _markdown(case: Case, page: Page) -> None:

@@ -1,10 +1,13 @@
 """Lists every sentence that a report or a reply to feedback may hold, with a test of its truth."""
 
+import datetime
+import itertools
 import re
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Collection
 
 from report_audit.case import Case
-from report_audit.claims import beats, beats_most, category_value, parts, superlative
+from report_audit.claims import beats, beats_most, category_value, parts, quality, superlative
 from report_audit.shop import amount
 
 Forms = dict[str, Callable[..., object]]
@@ -16,25 +19,77 @@ def times(words: str) -> int:
 
 
 def is_choosing(c: Case, kind: str) -> bool:
-    """Says whether the history ends in a look at the pick's kind, with nothing bought since."""
-    last = c.record["history"][-1:]
-    looked = [c.shop.kind(event["item"]) for event in last if event["action"] != "purchase"]
-    return looked == [c.shop.kind(c.pick)] and kind.lower() == looked[0].lower()
-
-
-def bought_before(c: Case) -> int:
-    return sum(c.events["purchase", item] > 0 for item in c.listed)
+    """Says whether two items of the pick's kind were looked at, with nothing bought since."""
+    looked_at = {item for _, item in c.looks if c.shop.kind(item) == c.shop.kind(c.pick)}
+    return len(looked_at) > 1 and kind.lower() == c.shop.kind(c.pick).lower()
 
 
 def is_regular(c: Case) -> bool:
-    """Says whether the shopper buys items again, and has bought three of those listed, or all."""
-    several = bought_before(c) >= min(3, len(c.listed))
-    return several and any(c.events["purchase", item] > 1 for item in c.met)
+    """Says whether the shopper buys items again, and has bought the pick or another listed one."""
+    return any(c.events["purchase", item] > 1 for item in c.listed)
 
 
-def follows(c: Case, it: str, name: str) -> bool:
+def names_all(c: Case, text: str, items: Collection[str]) -> bool:
+    """Verifies that a list in words has the titles of these items, and nothing else."""
+    titles = {c.shop.cell(x, c.shop.layout.title) or x for x in items if x in c.shop.rows}
+    left = re.sub("|".join(map(re.escape, sorted(titles, key=len, reverse=True))), "", text)
+    return all(title in text for title in titles) and bool(re.fullmatch("(,? and |, )*", left))
+
+
+def last_order(c: Case) -> list[str]:
+    last = max((day for item in c.owned for day in c.days_bought(item)), default=0)
+    return [item for item in c.owned if last in c.days_bought(item)]
+
+
+def day_of(date: str) -> int:
+    return (datetime.datetime.strptime(date, "%B %d, %Y") - datetime.datetime(1970, 1, 1)).days
+
+
+def usual_gap(c: Case, it: str) -> int:
+    days = c.days_bought(it)
+    return round(statistics.median([b - a for a, b in itertools.pairwise(days)][-8:]))
+
+
+def is_due(c: Case, it: str, words: str, date: str) -> bool:
+    is_past = day_of(date) <= c.record["history"][-1]["time"] // 86_400
+    return day_of(date) == c.days_bought(it)[-1] + usual_gap(c, it) and is_past == (
+        "since" in words
+    )
+
+
+def follows(c: Case, it: str, name: str, action: str = "") -> bool:
     source = c.listed[it]["because_of"]
-    return source in c.met and c.shop.is_named(source, name)
+    is_met = c.events[action, source] if action else source in c.met
+    return bool(is_met) and c.shop.is_named(source, name)
+
+
+def is_like_theirs(c: Case, it: str, noun: str, name: str) -> bool:
+    column, theirs = c.column(noun), (x for x in c.owned if c.shop.is_named(x, name))
+    return any(c.shop.has(it, column, v) for x in theirs for v in c.shop.cell(x, column).split("|"))
+
+
+def price_gaps(c: Case, it: str) -> list[float]:
+    """Returns how much cheaper an item is than each other of its kind that is being looked at."""
+    others = {x for _, x in c.looks if x != it and c.shop.kind(x) == c.shop.kind(it)}
+    return [c.shop.lead(it, other, "price") for other in others]
+
+
+def has_merits(c: Case, it: str, text: str) -> bool:
+    found = (re.fullmatch(r"(.+) \((.+)\)", part).groups() for part in parts(text))
+    return all(beats_most(c, it, x) and c.shop.shows(it, quality(c, x), y) for x, y in found)
+
+
+def is_kept(c: Case, it: str, name: str, why: str) -> bool:
+    """Verifies the shopper's reason to take an item that another beats outright."""
+    actions = {"have bought before": "purchase", "put in your cart": "cart", "saved": "favorite"}
+    if action := actions.get(why.removeprefix("is the one that you ")):
+        is_true = c.events[action, it] or it in c.bought
+    elif same := re.fullmatch("is of the same (.+?) as your (.+)", why):
+        is_true = is_like_theirs(c, it, *same.groups())
+    else:
+        phrase = why.removeprefix("has ").removesuffix(", which you favour")
+        is_true = has_advantages(c, it, c.ids[name], phrase)
+    return bool(is_true) and c.ids[name] in c.rivals(it)
 
 
 def shares(c: Case, it: str, phrase: str, count: str) -> bool:
@@ -46,13 +101,12 @@ def shares(c: Case, it: str, phrase: str, count: str) -> bool:
     )
 
 
-def overtakes(c: Case, it: str, name: str, reasons: str) -> bool:
-    """Verifies why the pick is not the list's first. A brand counts only if the shopper met it."""
+def has_advantages(c: Case, it: str, other: str, reasons: str) -> bool:
+    """Verifies where an item beats another. A brand counts only if the shopper met it."""
     met = [*c.met, *c.bought, *c.viewed]
     values = filter(None, (category_value(c, reason) for reason in parts(reasons)))
     known = all(any(c.shop.has(item, *liked) for item in met) for liked in values)
-    true = all(beats(c, it, c.first, reason) for reason in parts(reasons))
-    return it == c.pick != c.first == c.ids[name] and true and known
+    return known and all(beats(c, it, other, reason) for reason in parts(reasons))
 
 
 def chose(c: Case, name: str, other: str) -> bool:
@@ -70,7 +124,7 @@ def favoured(c: Case, phrase: str, items: list[str], least: int) -> bool:
 
 
 def is_first_of_its_kind(c: Case, item: str) -> bool:
-    return item == next((x for x in c.listed if c.shop.kind(x) == c.shop.kind(item)), None)
+    return item == c.compared[0]
 
 
 def learnt_nothing(c: Case) -> bool:
@@ -85,37 +139,60 @@ OPENINGS: Forms = {
     "Your (.+) shortlist": lambda c, _, kind: is_choosing(c, kind),
     "You have been looking at our (.+) range": lambda c, _, kind: is_choosing(c, kind),
     "Your regular shop": lambda c, _: is_regular(c),
-    r"You have bought (\d+) of these items before": lambda c, _, n: int(n) == bought_before(c),
-    "You have bought everything here before": lambda c, _: bought_before(c) == len(c.listed),
+    "Here is what you usually buy, and when you are likely to need it": lambda c, _: is_regular(c),
+    "After your last order": lambda c, _: c.owned and not c.looks,
+    "You last bought (.+)": lambda c, _, text: names_all(c, text, last_order(c)),
+    "Your cart holds (.+)": lambda c, _, text: names_all(
+        c, text, [item for action, item in c.looks if action == "cart"]
+    ),
 }
 REASONS: Forms = {
     "You have bought it (.+)": lambda c, it, n: times(n) == c.events["purchase", it],
     "You have looked at it (.+)": lambda c, it, n: times(n) == c.events["click", it],
     "You have put it in your cart": lambda c, it: c.events["cart", it],
     "You have saved it as a favourite": lambda c, it: c.events["favorite", it],
-    "Our recommender links it to (.+), from your history": follows,
+    "The last time was on (.+)": lambda c, it, date: day_of(date) == c.days_bought(it)[-1],
+    r"You buy it about every (?:(\d+) days|()day), and last did on (.+)": lambda c, it, n, _, on: (
+        (int(n or 1), day_of(on)) == (usual_gap(c, it), c.days_bought(it)[-1])
+    ),
+    "It (is due around|has been due since) (.+)": is_due,
+    "Other shoppers have bought it together with (.+), which you have": lambda c, it, name: (
+        follows(c, it, name, "purchase") and "together" in c.listed[it]["reason"]
+    ),
+    "It may suit you, since you bought (.+)": lambda c, it, name: follows(c, it, name, "purchase"),
+    "It may suit you, since you looked at (.+)": follows,
+    "It is of the same (.+?) as (.+), which you bought": is_like_theirs,
+    "Its price is within the range of those that you have looked at": lambda c, it: (
+        min(price_gaps(c, it)) <= 0 <= max(price_gaps(c, it))
+    ),
+    "It costs less than the others that you have looked at": lambda c, it: (
+        min(price_gaps(c, it)) > 0
+    ),
+    "(.+) is better value on paper, but this (?:one )?(.+)": is_kept,
+    "We do not suggest (.+) again, since you chose another": lambda c, _, name: (
+        c.ids[name] == c.earlier_pick not in c.bought
+    ),
+    "It has (.+) than most of its kind": has_merits,
     "It is among our most popular items": lambda c, it: "popular" in c.listed[it]["reason"],
-    "It is first on our list for you": lambda c, it: it == c.first and c.met,
-    "It is first on our list for new visitors": lambda c, it: it == c.first and not c.met,
     r"It shares (.+) with ([\d,]+|one) items? in your history": shares,
     "It has (.+), which you have favoured before": lambda c, it, phrase: (
         favoured(c, phrase, [it], 1) and favoured(c, phrase, [*c.bought, *c.viewed], 1)
     ),
-    r"It has (.+[)”])": lambda c, it, text: all(superlative(c, it, x) for x in parts(text)),
-    "We put it ahead of (.+), which our list had higher, since it has (.+)": overtakes,
-    "Our list for you starts with (.+), but that is not from the range you were looking at": (
-        lambda c, _, name: (
-            c.ids[name] == c.first
-            and c.first not in c.compared
-            and is_choosing(c, c.shop.kind(c.pick))
-        )
+    "It has (.+)": lambda c, it, text: all(superlative(c, it, x) for x in parts(text)),
+    "We put it ahead of (.+), since it has (.+)": lambda c, it, name, reasons: (
+        it == c.pick != c.compared[0] == c.ids[name] and has_advantages(c, it, c.ids[name], reasons)
+    ),
+}
+DROPPED: Forms = {
+    "The top pick has (.+?)(, and is worse in nothing)?": lambda c, it, reasons, outright: (
+        has_advantages(c, c.pick, it, reasons) and bool(outright) == (c.pick in c.rivals(it))
     ),
 }
 TRADE_OFFS: Forms = {
     "(.+) has (.+): (.+), against (.+)": lambda c, it, name, *claim: (
         c.ids[name] in c.compared and beats(c, c.ids[name], it, *claim)
     ),
-    "(.+) has (the feature .+), and this one does not": lambda c, it, name, phrase: (
+    "(.+?) has (.+), and this one does not": lambda c, it, name, phrase: (
         c.ids[name] in c.compared and beats(c, c.ids[name], it, phrase)
     ),
     "We have no comparable (.+) for it": lambda c, it, noun: (
@@ -156,7 +233,7 @@ LESSONS: Forms = {
 }
 NOTES: Forms = {
     "If one thing matters most|Side by side|Shaded: the best among these items"
-    "|How a visit might go|The recommender imagined this visit|You did not take these steps"
+    "|What else we weighed, and why it lost|One thing to try"
     "|Also suggested|Buy again|Written by the built-in writer, from a template"
     "|No language model was used|Items, prices and attributes are the catalogue's": lambda *_: True,
     "What we have learnt about you": lambda c, _: c.outcome and not learnt_nothing(c),
@@ -169,7 +246,7 @@ NOTES: Forms = {
 def verify(case: Case, text: str, forms: Forms, item: str = "") -> None:
     """Checks each sentence of a passage. One that matches none of the patterns is a fault."""
     sources = [x.get("because_of", "") for x in case.listed.values()]
-    named = {*case.listed, *sources, *case.bought, *case.viewed}
+    named = {*case.listed, *sources, *case.bought, *case.viewed, *case.met}
     titles = filter(None, (case.shop.cell(x, case.shop.layout.title) for x in named))
     text = " ".join(text.split())
     # A title may hold a full stop or the word "over", so its spaces are hidden from the patterns.
@@ -183,7 +260,7 @@ def verify(case: Case, text: str, forms: Forms, item: str = "") -> None:
         )
         try:
             found, form = next(pair for pair in matches if pair[0])
-            groups = [group.replace("\0", " ") for group in found.groups()]
+            groups = [group.replace("\0", " ") for group in found.groups("")]
             case.expect(forms[form](case, item, *groups), f"false: {plain}")
-        except (StopIteration, LookupError, ValueError):
+        except (StopIteration, LookupError, ValueError, AttributeError):
             case.expect(False, f"unknown sentence: {plain}")

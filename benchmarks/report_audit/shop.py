@@ -90,15 +90,21 @@ class Shop:
         return value in self.cell(item, column).split("|")
 
     def is_named(self, item: str, name: str) -> bool:
-        """Says whether a name is the item's title, alone or with a value of its own in brackets."""
+        """Says whether a name is the item's title, alone or with values of its own in brackets."""
         title = self.cell(item, self.layout.title) or item
         own = re.fullmatch(rf"{re.escape(title)} \((.+)\)", name)
-        return any(self.shows(item, x, own[1]) for x in self.rows[item]) if own else name == title
+        if not own:
+            return name == title
+        marks = ([own[1]], own[1].split(", "))
+        return any(
+            all(any(self.shows(item, x, y) for x in self.rows[item]) for y in some)
+            for some in marks
+        )
 
     def shows(self, item: str, column: str, shown: str) -> bool:
         """Says whether a value on a page is the catalogue's, to two decimals."""
         text = self.cell(item, column)
-        raw, seen = amount(text), amount(shown.removeprefix("Price "))
+        raw, seen = amount(text), amount(shown.removeprefix("Price ").removesuffix(" litres"))
         if not raw or not seen or column in self.layout.categorical:
             return shown == (text.replace("|", ", ") or "\N{EN DASH}")
         unit = named[1] if (named := UNIT_IN_NAME.search(column)) else raw[1]

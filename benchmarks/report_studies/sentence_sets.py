@@ -12,7 +12,7 @@ from recpilot_jax.catalogue.items import Catalogue, Item
 from recpilot_jax.records.schema import RecordToReport
 from recpilot_jax.reports import builtin
 from recpilot_jax.reports.case import make_case
-from recpilot_jax.reports.decision import Decision
+from recpilot_jax.reports.decision import Decision, Winner
 from recpilot_jax.reports.document import Evidence, Quote
 from recpilot_jax.reports.grounding.judging import SentenceVerdict, judge
 from recpilot_jax.reports.grounding.sheet import FactSheet, Sentence
@@ -45,11 +45,12 @@ class _Reviews(NamedTuple):
 def sheet_of(shop: dict[str, Any]) -> FactSheet:
     """Builds the fact sheet that a report on all of a shop's items would give its writer."""
     fields = {row.pop("item"): row for row in csv.DictReader(io.StringIO(shop["items"]))}
-    listed = [{"item": item, "score": -place} for place, item in enumerate(fields)]
+    listed = [{"item": item, "score": 0} for place, item in enumerate(fields)]
     record = RecordToReport(version=1, user="", history=[], candidates=listed, trajectories=[])
     ways = {"watts": "high"} if "watts" in next(iter(fields.values())) else {}
     case = make_case(record, Catalogue(fields, ways), Language(shop["language"], "EUR"))
     decision = Decision(case, Rubric(), [], builtin.ratings(case), [])
+    decision.winners = [Winner(0, "", [], [])]  # The sentences call the first item A.
     return fact_sheet(decision, _Reviews(shop["reviews"]), 8192)
 
 

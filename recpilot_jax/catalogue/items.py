@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import re
 import unicodedata
+import urllib.parse
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ from recpilot_jax.data.reading.database import Database
 from recpilot_jax.data.reading.formats import LogFormat
 from recpilot_jax.data.reading.options import DEFAULT_OPTIONS, ReadOptions
 from recpilot_jax.data.reading.tidying import respell_items, rows_by_id
-from recpilot_jax.errors import RecPilotError
+from recpilot_jax.errors import RecPilotError, require
 
 LONGEST_TITLE = 120
 SAMPLE = 5000
@@ -85,6 +86,7 @@ class Catalogue:
         self.kind_column = next((name for name in kinds if name in self.attributes), None)
         prices = (attribute for attribute in self.attributes.values() if attribute.is_item_price)
         self.price = min(prices, key=lambda attribute: attribute.name != price, default=None)
+        self._link = ""
         self.shelf = functools.lru_cache(64)(self._shelf)
         self.shares = functools.lru_cache(64)(self._shares)
         self._item = functools.lru_cache(2**16)(self._read)
@@ -142,6 +144,21 @@ class Catalogue:
     def lacks(self, ids: Iterable[str]) -> list[str]:
         return [id for id in dict.fromkeys(ids) if self.own_id(id) not in self.fields]
 
+    def link_by(self, template: str) -> None:
+        """Gives each item with no link of its own the address `template`, with its id in it."""
+        is_address = "{item}" in template and roles.web_address(template) == template
+        usage = "--link must be an http address with {item}, as in https://shop.example/p/{item}."
+        require(is_address or not template, usage)
+        self._link = template
+        self._item.cache_clear()
+
+    def without_addresses(self) -> dict[str, list[str]]:
+        """Returns the cells of each column of links or pictures that hold no web address."""
+        names = (name for name, role in self.uncompared.items() if role != "text")
+        cells = {name: [x for row in self.fields.values() if (x := row[name])] for name in names}
+        found = {n: [x for x in own if not roles.web_address(x)] for n, own in cells.items()}
+        return {name: own for name, own in found.items() if own}
+
     def description(self, id: str) -> list[str]:
         """Returns the sentences of an item's descriptions and lists of features."""
         return list(
@@ -174,6 +191,7 @@ class Catalogue:
             next(filter(None, map(roles.web_address, self._cells(id, role))), None)
             for role in ("link", "picture")
         )
+        link = link or self._link.replace("{item}", urllib.parse.quote(id, safe="")) or None
         return Item(id, title, kind and kind.text, values, link, picture)
 
     def _cells(self, id: str, role: str) -> list[str]:

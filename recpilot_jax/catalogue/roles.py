@@ -79,7 +79,7 @@ def likely_role(column: str, values: Sequence[str]) -> str | None:
     """
     words = name_words(column)
     role = next((role for role, named in _BY_NAME.items() if named.search(" ".join(words))), None)
-    if role in ("picture", "link") and any(map(web_address, values)):
+    if role in ("picture", "link") and any("/" in value for value in values):
         return role
     if role == "text" and any(len(value.split()) > 5 or value[:1] == "[" for value in values):
         return role

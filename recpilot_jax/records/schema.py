@@ -4,6 +4,8 @@ This is its only definition. The service's response, the Parquet columns and the
 Schema are derived from it.
 """
 
+import contextlib
+import datetime
 import hashlib
 import json
 from collections.abc import Callable
@@ -138,9 +140,23 @@ class CandidateToReport(Candidate):
     because_of: _TextOrNothing = None
 
 
-class RecordToReport(Record):
-    """A trajectory record as the report agent reads it, with its candidates' reasons."""
+class StepToReport(Step):
+    """An action that the user really took. A time that is no number of seconds counts as none."""
 
+    time: pydantic.JsonValue = None
+
+    @property
+    def day(self) -> datetime.date | None:
+        with contextlib.suppress(OverflowError, ValueError):
+            if isinstance(self.time, int | float) and self.time > 0:
+                return datetime.date(1970, 1, 1) + datetime.timedelta(seconds=self.time)
+        return None
+
+
+class RecordToReport(Record):
+    """A trajectory record as the report agent reads it, with its times and reasons."""
+
+    history: list[StepToReport] = Field(max_length=MOST_EVENTS)  # type: ignore[assignment]
     candidates: list[CandidateToReport] = Field(  # type: ignore[assignment]
         max_length=MOST_CANDIDATES, description=_CANDIDATES
     )

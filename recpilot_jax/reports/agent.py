@@ -16,7 +16,7 @@ from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError
 from recpilot_jax.llm.embeddings import Embedder, HashedWords, nearest
 from recpilot_jax.records.schema import RecordToReport
-from recpilot_jax.reports import builtin, phrases
+from recpilot_jax.reports import builtin, reasons
 from recpilot_jax.reports.assembling import assemble
 from recpilot_jax.reports.case import Case, make_case
 from recpilot_jax.reports.decision import Decision
@@ -29,7 +29,7 @@ from recpilot_jax.reports.scoring import Aspect, Rubric
 
 RETRIEVED = 3
 """How many of a user's remembered preferences (experiences) one report retrieves."""
-REVISION = 2
+REVISION = 3
 """The version of the report agent's logic and prompts. Raising it changes every report's id."""
 
 
@@ -113,13 +113,14 @@ class Agent:
 async def _retrieve(order: ReportRequest, embedder: Embedder, writing: Writing) -> list[Experience]:
     """Returns the user's stored preferences nearest in embedding to what they are shopping for.
 
-    Only those about an attribute in which the compared items differ are considered.
+    Only those about an attribute in which the compared items differ are considered. Any about a
+    choice against one of these items comes first, newest first.
     """
     names = {attribute.name for attribute in order.case.attributes}
     experiences = [known for known in order.known.experiences if known.attribute in names]
     if not experiences:
         return []
-    intent = f"{phrases.opening(order.case, 'intent')} {order.case.kind or ''}"
+    intent = f"{reasons.opening(order.case, 'intent')} {order.case.kind or ''}"
     texts = [intent, *(experience.text for experience in experiences)]
     account = Account(order.case.record.user, writing.usage)
     try:
@@ -127,4 +128,7 @@ async def _retrieve(order: ReportRequest, embedder: Embedder, writing: Writing) 
     except LlmError as error:
         writing.failures["embeddings"] = str(error)
         vectors = await HashedWords().embed(texts, account)
-    return [experiences[index] for index in nearest(vectors[0], vectors[1:], RETRIEVED)]
+    ids = {item.id for item in order.case.compared}
+    about_these = [known for known in experiences if known.passed_over in ids]
+    near = (experiences[index] for index in nearest(vectors[0], vectors[1:], RETRIEVED))
+    return about_these + [known for known in near if known not in about_these]

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.catalogue.plain_text import printable
-from recpilot_jax.reports import document, phrases
+from recpilot_jax.reports import document, phrases, reasons
 from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.decision import Decision, Winner
 from recpilot_jax.reports.document import AspectRow, Prose, RankingRow
 from recpilot_jax.reports.language import capital
 from recpilot_jax.reports.scoring import ranked
+
+MOST_OTHERS = 3
 
 
 def assemble(
@@ -25,6 +27,8 @@ def assemble(
     visited = case.catalogue.items(step.item for step in steps)
     items = {item.id: item for item in (*visited, *case.candidates)}
     used = [case.attribute(name) for item in items.values() for name in item.values]
+    dropped = {case.compared[index].id: why for index, why in decision.dropped.items()}
+    known = (x for x in decision.experiences if x.language in (None, language.base))
     return document.Report(
         id=id,
         user=case.record.user,
@@ -34,20 +38,34 @@ def assemble(
         currency=language.currency,
         situation=case.situation,
         kind=case.kind,
-        heading=phrases.opening(case, "heading"),
-        path=document.SimulatedPath(steps=steps),
-        intent=_prose([phrases.opening(case, "intent")], of_intent),
+        heading=reasons.opening(case, "heading"),
+        path=document.SimulatedPath(steps=steps, dropped=dropped),
+        intent=_prose([reasons.opening(case, "intent")], of_intent),
         top_pick=top,
         ranking=_ranking(decision),
         aspects=[_priority(decision, number, best) for number, best in enumerate(bests)],
-        experiences=[experience.text for experience in decision.experiences],
+        experiences=[experience.text for experience in known],
         attributes=[_compared_attribute(decision, attribute) for attribute in case.attributes],
         labels={attribute.name: capital(language.label(attribute)) for attribute in used},
         price=case.catalogue.price.name if case.catalogue.price else None,
         items={id: _details(case, item) for id, item in items.items()},
         missing_items=case.missing,
         writing=writing,
+        last_bought=[item.id for item in case.history.last_bought],
+        worth_sending=_is_worth_sending(decision),
     )
+
+
+def _is_worth_sending(decision: Decision) -> bool:
+    """Says whether the pick suits this shopper, and the page tells them something new of it."""
+    case, item = decision.case, decision.case.compared[decision.top]
+    if not case.offered or not any(reasons.personal(case, x) for x in case.compared):
+        return False
+    if case.history.times(item.id):
+        habit = case.history.habit(item)
+        return bool(habit.days) if habit else case.history.times(item.id) > 1
+    is_new = item.id not in case.history.items
+    return bool(is_new or _shown(case)[1:] or decision.winners[0].strengths)
 
 
 def _prose(by_code: Sequence[str], by_llm: str, instead: Sequence[str] = ()) -> Prose:
@@ -71,14 +89,17 @@ def _details(case: Case, item: Item) -> document.ItemDetails:
         shown={a.name: phrases.shown(case.language, item, a) for a in attributes},
         link=item.link,
         picture=item.picture,
-        why=phrases.why_listed(case, item) if item in case.candidates else "",
+        why=reasons.why_listed(case, item) if item in case.candidates else "",
         times_bought=case.history.times(item.id),
+        in_cart=any(item.id == other.id for other in case.history.cart),
     )
 
 
 def _ranking(decision: Decision) -> list[RankingRow]:
     """Lists a report's candidates, top pick first. Only those it compares are sorted by score."""
-    case, order, rows = decision.case, iter(ranked(decision.overall)), []
+    case, rows = decision.case, []
+    order = iter(sorted(ranked(decision.overall), key=lambda index: index != decision.top))
+    shown = _shown(case)
     for item in case.candidates:
         score, ratings = None, {}
         if item in case.compared:
@@ -86,9 +107,22 @@ def _ranking(decision: Decision) -> list[RankingRow]:
             score = round(decision.overall[index], 4)
             ratings = {name: round(rated[index], 4) for name, rated in decision.ratings.items()}
         rank = case.candidates.index(item) + 1
-        rows.append(RankingRow(item=item.id, score=score, policy_rank=rank, ratings=ratings))
+        row = RankingRow(item=item.id, score=score, policy_rank=rank, ratings=ratings)
+        rows.append(row.model_copy(update={"is_offered": item in shown}))
     first = next(row for row in rows if row.score is not None)
     return [first, *(row for row in rows if row is not first)]
+
+
+def _shown(case: Case) -> list[Item]:
+    """Returns the compared items and a few others with a reason, or a regular shop's list."""
+    history, is_regular = case.history, case.situation == "regular"
+    again = [item for item in case.offered if is_regular and history.times(item.id)]
+    kinds = {item.kind for item in (*case.compared, *again) if item.kind}
+    others = [x for x in case.offered if x not in (*case.compared, *again) and x.kind not in kinds]
+    with_reasons = [item for item in others if reasons.why_listed(case, item)]
+    first_of_kind = {item.kind or item.id: item for item in reversed(with_reasons)}.values()
+    chosen = [item for item in with_reasons if item in first_of_kind]
+    return [*case.compared, *again, *chosen[: 1 if is_regular else MOST_OTHERS]]
 
 
 def _priority(decision: Decision, number: int, best: document.Pick) -> document.Priority:

@@ -26,6 +26,7 @@ class BatchWriter:
     written: int = 0
     present: int = 0
     bad_records: int = 0
+    not_worth_sending: int = 0
     failures: list[str] = dataclasses.field(default_factory=list)
     """The first error of each report in which a server failed and built-in rules did the step."""
     first_page: Location | None = None
@@ -66,6 +67,7 @@ class BatchWriter:
             for ending, render in rendering.FORMATS.items():
                 write_text(files[ending], render(report))
             self.written += 1
+        self.not_worth_sending += not report.worth_sending
         self.first_page = self.first_page or files["html"]
         self.missing_items |= set(report.missing_items)
         self.failures += list(report.writing.failures.values())[:1]

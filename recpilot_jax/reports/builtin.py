@@ -6,7 +6,8 @@ import numpy as np
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item, choices_of
-from recpilot_jax.reports.case import Case, Preference
+from recpilot_jax.reports.case import Case
+from recpilot_jax.reports.history import Preference
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, Scores
 

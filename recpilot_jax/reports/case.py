@@ -2,75 +2,26 @@
 
 import dataclasses
 import functools
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from recpilot_jax.catalogue.attributes import Attribute, Value
-from recpilot_jax.catalogue.items import Catalogue, Item, choices_of
+from recpilot_jax.catalogue.items import Catalogue, Item
 from recpilot_jax.catalogue.plain_text import printable
 from recpilot_jax.errors import require
 from recpilot_jax.records.schema import CandidateToReport, RecordToReport, Step
 from recpilot_jax.reports.document import Situation
+from recpilot_jax.reports.history import PURCHASE, HistorySummary, Preference
 from recpilot_jax.reports.language import Language, rounded
 from recpilot_jax.reports.scoring import Scores
 
-BROWSING = "cart", "favorite", "click"
-PURCHASE = "purchase"
-RECENT_EVENTS = 30
-LEAST_SHARE, LEAST_LIFT = 0.2, 0.1
-"""A preferred brand's least share of a user's items, and least excess over its catalogue share."""
-MOST_USUAL = 0.4
-"""A value (a brand, say) on more than this share of the catalogue never counts as a preference."""
-MOST_PREFERENCES = 3
 MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
-
-
-class Preference(NamedTuple):
-    """A value of a categorical attribute, such as a brand, that a shopper favours."""
-
-    value: str
-    lift: float
-    items: int
-    """How many of the shopper's past items have the preferred value, or 0 if feedback taught it."""
-
-
-class HistorySummary:
-    """One shopper's history, joined with the catalogue."""
-
-    def __init__(self, history: Sequence[Step], catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-        self._counts = Counter((step.item, step.action) for step in history)
-        self.items = {item.id: item for item in catalogue.items(step.item for step in history)}
-        looks = itertools.takewhile(lambda step: step.action in BROWSING, reversed(history))
-        looked = catalogue.items(step.item for step in itertools.islice(looks, RECENT_EVENTS))
-        kinds = Counter(item.kind for item in looked if item.kind)
-        self.browsed_kinds = [kind for kind, count in kinds.items() if count > 1]
-        """The categories with several items viewed since the last purchase, latest first."""
-
-    def times(self, item: str, action: str = PURCHASE) -> int:
-        return self._counts[item, action]
-
-    def shares(self, name: str) -> dict[str, float]:
-        """Returns the share of the shopper's past items with each value of the attribute `name`."""
-        counts = Counter(value for item in self.items.values() for value in choices_of(item, name))
-        return {value: count / len(self.items) for value, count in counts.items()}
-
-    def preferences(self, name: str) -> list[Preference]:
-        """Returns the shopper's favourite value of attribute `name`, or a few if multi-valued."""
-        shares, usual = self.shares(name), self._catalogue.shares(None, name)
-        found = [
-            Preference(value, share - usual.get(value, 0), round(share * len(self.items)))
-            for value, share in shares.items()
-            if share >= LEAST_SHARE and usual.get(value, 0) <= MOST_USUAL
-        ]
-        clear = [p for p in found if p.lift >= LEAST_LIFT and p.items > 1]
-        most = MOST_PREFERENCES if sum(shares.values()) > 1.001 else 1
-        return sorted(clear, key=lambda p: -p.lift)[:most]
+LEAST_ODDS = 0.05
+"""A candidate is left off the page if the model finds it 20 times less likely than the first."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +35,8 @@ class Case:
     situation: Situation
     candidates: list[Item]
     """The recommended items that are in the catalogue, in the model's order."""
+    offered: list[Item]
+    """The candidates that the page may show: likely ones, of no kind that the shopper has."""
     compared: list[Item]
     """The candidates that the report compares, all of one category. For a reorder, only one."""
     listed: Mapping[str, CandidateToReport]
@@ -179,7 +132,9 @@ class Case:
         items = [vars(item) for item in (*self.candidates, *self.catalogue.items(others))]
         described = [self.catalogue.description(item.id) for item in self.compared]
         columns = [vars(attribute) for attribute in self.catalogue.attributes.values()]
-        shopper = self.preferences, self.situation, self.kind
+        history = self.history
+        dates = repr([history.today, history.last_bought, *map(history.habit, self.candidates)])
+        shopper = self.preferences, self.situation, self.kind, dates, [*map(vars, history.owned)]
         locale = self.language.code, self.language.currency
         return [reasons, items, described, columns, *shopper, locale]
 
@@ -192,17 +147,57 @@ def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) 
     listed: dict[str, CandidateToReport] = {}
     for candidate in record.candidates:
         listed.setdefault(candidate.item, candidate)
-    found = catalogue.items(listed)[:MOST_COMPARED]
+    found = _distinguishable(catalogue.items(listed)[:MOST_COMPARED])
     ids = ", ".join(f"{id!r:.40}" for id in list(listed)[:5]) + ", …" * (len(listed) > 5)
     require(bool(found), f"The catalogue lacks every candidate: {ids}.")
     history = HistorySummary(record.history, catalogue)
     candidates = with_unique_titles(found, catalogue.attributes.values(), language)
-    situation, compared = _situation(history, candidates, has_kinds=bool(catalogue.kind_column))
-    return Case(record, catalogue, language, history, situation, candidates, compared, listed)
+    offered = _offered(history, candidates, listed, catalogue)
+    situation, compared = _situation(history, offered or candidates, catalogue)
+    items = candidates, offered, compared, listed
+    return Case(record, catalogue, language, history, situation, *items)
+
+
+def _distinguishable(items: list[Item]) -> list[Item]:
+    """Keeps the first of any items that a page would show in just the same way."""
+    first: dict[str, Item] = {}
+    for item in items:
+        first.setdefault(repr(dataclasses.replace(item, id="")).casefold(), item)
+    return list(first.values())
+
+
+def _offered(
+    history: HistorySummary,
+    candidates: list[Item],
+    listed: Mapping[str, CandidateToReport],
+    catalogue: Catalogue,
+) -> list[Item]:
+    """Leaves out unlikely items, a second of a kind, and an add-on of the wrong brand."""
+
+    def matches(item: Item, owned: Sequence[Item]) -> bool:
+        return any(history.are_alike(item, x, name) for x in owned for name in item.values)
+
+    def may_not_fit(item: Item) -> bool:
+        if item.id in history.items or not _has_only_a_price(item, catalogue):
+            return False
+        owned = [x for x in history.owned if x.id == listed[item.id].because_of] or history.owned
+        others = (other for other in likely if other.kind == item.kind)
+        return not matches(item, owned) and any(matches(other, owned) for other in others)
+
+    least = listed[candidates[0].id].score + np.log(LEAST_ODDS)
+    looked_at = {item.id for item in history.looked_at}
+    likely = [x for x in candidates if listed[x.id].score >= least or x.id in looked_at]
+    return [item for item in likely if not history.already_has(item) and not may_not_fit(item)]
+
+
+def _has_only_a_price(item: Item, catalogue: Catalogue) -> bool:
+    """Says whether nothing but its price would rank an item among those of its kind."""
+    attributes = (catalogue.attributes[name] for name in item.values)
+    return bool(item.kind) and all(x.is_price or x.scale == "choice" for x in attributes)
 
 
 def _situation(
-    history: HistorySummary, candidates: list[Item], has_kinds: bool
+    history: HistorySummary, candidates: list[Item], catalogue: Catalogue
 ) -> tuple[Situation, list[Item]]:
     """Decides from the history what the shopper is choosing, and among which candidates."""
     # Simulated sessions are no evidence of what the shopper is choosing, so only history counts.
@@ -216,8 +211,11 @@ def _situation(
             return "choice", of_kind(kind)
     bought = [times for item in candidates if (times := history.times(item.id))]
     if len(bought) >= min(FEWEST_REGULARS, len(candidates)) and max(bought) > 1:
-        return "regular", [first]
-    compared = [first] if has_kinds and not first.kind else of_kind(first.kind)
+        habits = (item for item in candidates if (habit := history.habit(item)) and habit.days)
+        return "regular", [next(habits, first)]
+    compared = [first] if catalogue.kind_column and not first.kind else of_kind(first.kind)
+    if history.owned and _has_only_a_price(first, catalogue):
+        compared = [first]  # Nothing says that a cheaper one would serve as well.
     return "next" if history.items else "new", compared
 
 
@@ -248,7 +246,9 @@ def with_unique_titles(
     def with_mark(item: Item) -> Item:
         if len(alike := sharing[item.title.casefold()]) == 1:
             return item
-        mark = printable(item.id)[:40]
+        marks = {other.id: _differences(other, alike, attributes, language) for other in alike}
+        is_enough = len({mark.casefold() for mark in marks.values()}) == len(alike)
+        mark = marks[item.id] if is_enough else printable(item.id)[:40]
         for attribute in attributes:
             name = attribute.name
             values = [other.values[name] for other in alike if name in other.values]
@@ -256,6 +256,19 @@ def with_unique_titles(
             speaks = attribute.scale == "choice" or all(value.unit for value in values)
             if speaks and not attribute.is_price and len(shown) == len(alike):
                 mark = language.value(attribute, item.values[name])
-        return dataclasses.replace(item, title=f"{item.title} ({mark})")
+        return dataclasses.replace(item, title=f"{item.title} ({mark})" if mark else item.title)
 
     return list(map(with_mark, items))
+
+
+def _differences(
+    item: Item, alike: Sequence[Item], attributes: Collection[Attribute], language: Language
+) -> str:
+    """Lists an item's categorical values, such as its brand, that some of `alike` do not share."""
+    own = (
+        (a, item.values[a.name])
+        for a in attributes
+        if a.scale == "choice" and a.name in item.values
+    )
+    unshared = (pair for pair in own if any(x.values.get(pair[0].name) != pair[1] for x in alike))
+    return ", ".join(language.value(*pair) for pair in unshared)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from recpilot_jax.catalogue.attributes import Attribute
-from recpilot_jax.reports import builtin, phrases, scoring
-from recpilot_jax.reports.case import Case, Preference
+from recpilot_jax.reports import builtin, phrases, reasons, scoring
+from recpilot_jax.reports.case import Case
+from recpilot_jax.reports.history import Preference
 from recpilot_jax.reports.language import capital
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.scoring import POLICY, Aspect, Rubric, Scores, aspect_scores
 
-MOST_STRENGTHS = 3
+MOST_STRENGTHS, MOST_DROPPED = 3, 4
 
 
 class Winner(NamedTuple):
@@ -45,15 +46,54 @@ class Decision:
         self.scores = [aspect_scores(aspect, rubric, ratings) for aspect in self.aspects]
         by_policy = aspect_scores((POLICY,), rubric, ratings)
         self.overall = scoring.overall_scores([by_policy, *self.scores])
-        self.top = int(scoring.ranked(self.overall)[0])
+        self.top = self._pick()
         counted = {name: ratings[name] for aspect in self.aspects for name in aspect}
         self.experiences = [known for known in experiences if known.attribute in counted]
         self.orders = list(map(self._order, self.aspects, self.scores))
         led = [a for a in case.ordered if phrases.stands_out(case, self.top, a)]
         led = sorted(led, key=lambda attribute: attribute.name not in counted)[:MOST_STRENGTHS]
-        why = phrases.why_top(case, self.top, counted, experiences)
-        top = Winner(self.top, "", why, phrases.strong_points(case, self.top, led))
+        why = reasons.why_top(case, self.top, counted, experiences)
+        merits = phrases.strong_points(case, self.top, led) or phrases.merits(case, self.top)
+        is_familiar = case.situation == "regular"
+        top = Winner(self.top, "", why, [] if is_familiar else merits or self._described())
         self.winners = [top, *map(self._winner, self.aspects, (order[0] for order in self.orders))]
+        self.dropped = self._dropped(counted)
+        """Why each other item that was weighed lost to the top pick, by its index."""
+
+    def _pick(self) -> int:
+        """Returns the best-scoring item that heeds the shopper's feedback, and can be defended."""
+        case, ranked = self.case, scoring.ranked(self.overall).tolist()
+        places = {item.id: place for place, item in enumerate(case.compared)}
+        for known in reversed(self._experiences):  # The newest lesson has the last word.
+            if (lost := places.get(known.passed_over or "")) is not None:
+                won = places.get(known.chosen or "")
+                if won is not None and ranked.index(won) > ranked.index(lost):
+                    ranked.remove(won)
+                    ranked.insert(ranked.index(lost), won)
+                ranked.append(ranked.pop(ranked.index(lost)))
+        while reasons.despite(case, ranked[0], self._experiences) is None:
+            better = next(x for x in ranked if phrases.beats_outright(case, x, ranked[0]))
+            ranked = [better, *(x for x in ranked[1:] if x != better)]
+        return int(ranked[0])
+
+    def _described(self) -> list[str]:
+        """Quotes the start of the top pick's description, for want of a merit in the attributes."""
+        language, item = self.case.language, self.case.compared[self.top]
+        texts = self.case.catalogue.description(item.id)[:1]
+        return [language.say("sentence.described", text=text) for text in texts]
+
+    def _dropped(self, ratings: Mapping[str, Scores]) -> dict[int, str]:
+        """Explains the loss of items that the shopper, or a simulated session, looked at."""
+        case, found = self.case, {}
+        looked_at = {item.id for item in case.history.looked_at}
+        weighed = looked_at | {step.item for step in case.simulated}
+        others = [n for n, item in enumerate(case.compared) if item.id in weighed and n != self.top]
+        for index in sorted(others, key=lambda n: case.compared[n].id not in looked_at):
+            key = "outright" if phrases.beats_outright(case, self.top, index) else "partly"
+            if ahead := reasons.advantages(case, self.top, index, ratings, self._experiences):
+                found[index] = case.language.say(f"dropped.{key}", advantages=ahead)
+        winners = {winner.place for winner in self.winners}
+        return {n: found[n] for n in [x for x in found if x not in winners][:MOST_DROPPED]}
 
     def _order(self, aspect: Aspect, scores: Scores) -> list[int]:
         """Ranks a report's items by their `scores` in one criterion. Pareto-dominated ties go last.
@@ -84,9 +124,14 @@ class Decision:
         return builtin.preference_met(self.case.compared[index], name, preferences)
 
     def _winner(self, aspect: Aspect, index: int) -> Winner:
-        case, attributes = self.case, list(map(self.case.attribute, aspect))
+        """Words an aspect's winner, by those of its attributes in which it is not the worse."""
+        case, rated = self.case, self.ratings
+        rivals = range(len(case.compared)) if index == self.top else [self.top]
+        held = (x for x in aspect if all(rated[x][index] >= rated[x][n] for n in rivals))
+        aspect = tuple(held) or aspect
+        attributes = list(map(case.attribute, aspect))
         met = {name: liked for name in aspect if (liked := self._preference(index, name))}
-        why = [phrases.of_preference(case, case.compared[index], *pair) for pair in met.items()]
+        why = [reasons.of_preference(case, case.compared[index], *pair) for pair in met.items()]
         ordered = [attribute for attribute in attributes if attribute.scale != "choice"]
         title = capital(self._title(attributes, met))
         return Winner(index, title, why, phrases.strong_points(case, index, ordered))

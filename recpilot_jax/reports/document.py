@@ -42,6 +42,7 @@ class ItemDetails(BaseModel):
     picture: str | None = None
     why: str = Field(default="", description="Why it is suggested, if anything shows it.")
     times_bought: int = 0
+    in_cart: bool = False
 
 
 class ComparedAttribute(BaseModel):
@@ -68,6 +69,7 @@ class RankingRow(BaseModel):
     score: float | None = Field(description="Null for an item that is not compared.")
     policy_rank: int
     ratings: dict[str, float] = Field(description="From 0 to 1, by attribute.")
+    is_offered: bool = Field(default=True, description="False if the page leaves the item out.")
 
 
 class Pick(BaseModel):
@@ -96,6 +98,9 @@ class SimulatedPath(BaseModel):
 
     simulated: Literal[True] = True
     steps: list[Step]
+    dropped: dict[str, str] = Field(
+        default={}, description="Why each other item that was weighed lost, by its id."
+    )
 
 
 class Quote(BaseModel):
@@ -141,6 +146,8 @@ class Report(BaseModel):
     heading: str = "What to choose next"
     labels: dict[str, str] = Field(default={}, description="By attribute.")
     price: str | None = Field(default=None, description="The attribute that is the price.")
+    last_bought: list[str] = Field(default=[], description="The items of the last purchase.")
+    worth_sending: bool = Field(default=True, description="False if the page has no advice.")
 
     @property
     def compared(self) -> list[RankingRow]:

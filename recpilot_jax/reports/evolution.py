@@ -56,7 +56,7 @@ class Lesson(NamedTuple):
             return language.say(f"lesson.{done}{'_value' * bool(self.choice)}", **names)
         if self.choice or attribute.scale == "yes_no":
             return language.say("lesson.over_for_value", other=other.title, **names)
-        own, theirs = (phrases.shown(language, item, attribute) for item in (self.item, other))
+        own, theirs = (phrases.figure(language, item, attribute) for item in (self.item, other))
         return language.say("lesson.over", other=other.title, own=own, theirs=theirs, **names)
 
 
@@ -150,7 +150,14 @@ async def learn(agent: Agent, feedback: Feedback) -> Outcome:
     if lesson := await asyncio.to_thread(_lesson, agent, report, seen, bool(bought), outcome):
         outcome.lesson = lesson.text(agent.language, bool(bought))
         text, name = await _reworded_by_llm(agent, lesson, outcome), lesson.attribute.name
-        outcome.experience = Experience(text=text, attribute=name, choice=lesson.choice)
+        outcome.experience = Experience(
+            text=text,
+            attribute=name,
+            choice=lesson.choice,
+            chosen=lesson.instead_of and lesson.item.id,
+            passed_over=lesson.instead_of and lesson.instead_of.id,
+            language=agent.language.base,
+        )
     return await asyncio.to_thread(memory.learn, key, outcome)
 
 
@@ -158,7 +165,10 @@ def subject(memory: Memory, feedback: Feedback) -> tuple[str, Report | None]:
     """Returns the user whom a piece of feedback is about, and the report it refers to, if any."""
     if feedback.report is None:
         require(bool(feedback.user), "Name the report, or its user.")
-        return str(feedback.user), memory.newest_report(str(feedback.user))
+        # A report that was written after the purchase cannot have led to it.
+        reports, bought = memory.newest_reports(str(feedback.user)), set(feedback.bought)
+        earlier = (x for x in reports if not bought or not bought <= set(x.last_bought))
+        return str(feedback.user), next(earlier, None)
     if not (report := memory.report(feedback.report)):
         raise NoSuchReport(f"There is no report {feedback.report!r:.40}. Its JSON has its id.")
     require(feedback.user in (None, report.user), "That report is for another user.")
@@ -212,7 +222,10 @@ def _confirm(agent: Agent, report: Report, outcome: Outcome) -> None:
     if top == first:
         _raise_the_policy(agent, outcome)
         return
-    aspect = max(report.aspects, key=lambda aspect: aspect.score_of(top) - aspect.score_of(first))
+    ahead = [aspect for aspect in report.aspects if aspect.score_of(top) > aspect.score_of(first)]
+    if not ahead:  # Earlier feedback put it first, or an attribute that is no aspect.
+        return
+    aspect = max(ahead, key=lambda aspect: aspect.score_of(top) - aspect.score_of(first))
     outcome.best_aspect, outcome.lesson = aspect.title, agent.language.say("lesson.followed")
     outcome.raised = dict.fromkeys(aspect.attributes, agent.rubric.delta)
 

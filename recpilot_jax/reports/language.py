@@ -1,5 +1,6 @@
 """A report's language: its message catalogue, and its way of writing numbers, money and lists."""
 
+import datetime
 import functools
 import operator
 import tomllib
@@ -8,6 +9,7 @@ from importlib import resources
 from typing import Any
 
 import babel
+import babel.dates
 import babel.lists
 import babel.numbers
 
@@ -48,6 +50,9 @@ class Language:
 
     def listed(self, parts: Sequence[str]) -> str:
         return babel.lists.format_list(list(parts), locale=self._locale)
+
+    def date(self, day: datetime.date) -> str:
+        return babel.dates.format_date(day, "long", self._locale)
 
     def number(self, number: float, grouped: bool = True) -> str:
         if not abs(number) < LARGEST:

@@ -16,7 +16,7 @@ from recpilot_jax.catalogue.plain_text import excerpts
 from recpilot_jax.llm.client import Llm
 from recpilot_jax.llm.config import Account, LlmError, Unreachable
 from recpilot_jax.llm.schemas import list_of, reply_model
-from recpilot_jax.reports import builtin, phrases, prompts
+from recpilot_jax.reports import builtin, prompts, reasons
 from recpilot_jax.reports.case import Case
 from recpilot_jax.reports.decision import Decision
 from recpilot_jax.reports.document import Evidence, Writing
@@ -148,7 +148,7 @@ class LlmSteps:
 
 def _context(case: Case, experiences: Sequence[Experience]) -> dict[str, Any]:
     texts = [experience.text for experience in experiences]
-    return {"intent": phrases.opening(case, "intent"), "experiences": texts}
+    return {"intent": reasons.opening(case, "intent"), "experiences": texts}
 
 
 class ReviewSource(Protocol):

@@ -16,6 +16,8 @@ from recpilot_jax.storage.sqlite import SqliteFile
 VERSION, MARK = 1, b"RPme"
 MOST_RECALLED = 100
 """How many of a user's newest remembered preferences are searched for each report."""
+MOST_REPORTS = 10
+"""Feedback that names no report is about one of this many of its user's newest."""
 _TABLES = (
     "CREATE TABLE rubric (user TEXT, attribute TEXT, learnt REAL, PRIMARY KEY (user, attribute))",
     """CREATE TABLE experiences (
@@ -35,6 +37,9 @@ class Experience(BaseModel):
     text: str
     attribute: str
     choice: str | None = Field(default=None, description="The preferred value, such as a brand.")
+    chosen: str | None = Field(default=None, description="The item that was bought.")
+    passed_over: str | None = Field(default=None, description="The pick that was not bought.")
+    language: str | None = Field(default=None, description="That of `text`, if it is known.")
 
 
 class LearntMemory(BaseModel):
@@ -145,10 +150,10 @@ class Memory:
             database.execute("REPLACE INTO reports VALUES (?, ?, ?, ?)", row)
 
     def report(self, id: str) -> Report | None:
-        return self._report("id = ?", id)
+        return next(iter(self._reports("id = ?", id)), None)
 
-    def newest_report(self, user: str) -> Report | None:
-        return self._report("user = ? ORDER BY written DESC", user)
+    def newest_reports(self, user: str) -> list[Report]:
+        return self._reports("user = ? ORDER BY written DESC", user)
 
     def outcome(self, user: str, key: str) -> Outcome | None:
         """Returns what was learnt from the user's feedback with the hash `key`, if seen before."""
@@ -173,19 +178,24 @@ class Memory:
                 database.execute("REPLACE INTO experiences VALUES (?, ?, ?, ?)", fields)
         return outcome
 
-    def _report(self, condition: str, value: str) -> Report | None:
+    def _reports(self, condition: str, value: str) -> list[Report]:
         with self._file.reading() as database:
-            query = f"SELECT report FROM reports WHERE {condition} LIMIT 1"
-            row = database.execute(query, (value,)).fetchone()
-        return row and Report.model_validate_json(row[0])
+            query = f"SELECT report FROM reports WHERE {condition} LIMIT {MOST_REPORTS}"
+            return [Report.model_validate_json(x) for (x,) in database.execute(query, (value,))]
 
 
 def _learnt(database: sqlite3.Connection, user: str, most: int) -> LearntMemory:
     query = "SELECT attribute, learnt FROM rubric WHERE user = ? ORDER BY attribute"
     rubric = dict(database.execute(query, (user,)).fetchall())
     query = "SELECT text, attribute, choice FROM experiences WHERE user = ? ORDER BY rowid DESC"
-    rows = database.execute(f"{query} LIMIT ?", (user, most))
-    experiences = [Experience(text=t, attribute=a, choice=choice) for t, a, choice in rows]
+    rows = database.execute(f"{query} LIMIT ?", (user, most)).fetchall()
+    # The table of experiences has no columns for the fields that only their feedback records.
+    query = "SELECT outcome FROM feedback WHERE user = ? ORDER BY rowid"
+    taught = (
+        Outcome.model_validate_json(x).experience for (x,) in database.execute(query, (user,))
+    )
+    whole = {known.text: known for known in taught if known}
+    experiences = [whole.get(t) or Experience(text=t, attribute=a, choice=c) for t, a, c in rows]
     return LearntMemory(rubric=rubric, experiences=experiences)
 
 

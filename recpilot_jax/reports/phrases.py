@@ -1,23 +1,37 @@
-"""Writes a report's template sentences, on why an item is recommended and how items compare."""
+"""Writes a report's template sentences, on how items compare."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from recpilot_jax.catalogue.attributes import Attribute
 from recpilot_jax.catalogue.items import Item
 from recpilot_jax.catalogue.plain_text import isolated
-from recpilot_jax.reports import builtin
-from recpilot_jax.reports.case import BROWSING, PURCHASE, Case, Preference
+from recpilot_jax.reports.case import Case, as_shown
 from recpilot_jax.reports.language import Language
-from recpilot_jax.reports.memory import Experience
-from recpilot_jax.reports.scoring import Scores
+
+BEATS_MOST = 0.55
+"""An item has a merit in an attribute if it beats this share of its kind."""
 
 
 def phrase(language: Language, attribute: Attribute, form: str) -> str:
     """Words an attribute's good direction, as "a lower price". `form` is title, best or better."""
+    if form != "title" and not attribute.low_is_better and (named := _feature(language, attribute)):
+        return named
     wording = language.messages[_style(attribute)][form][attribute.low_is_better]
     return str(wording.format(label=isolated(language.label(attribute))))
+
+
+def _feature(language: Language, attribute: Attribute) -> str:
+    """Returns a shop's words for a common yes-or-no feature, such as "a heat pump", or ""."""
+    named = language.messages["features"].get("_".join(attribute.words), "")
+    return str(named) * (attribute.scale == "yes_no")
+
+
+def figure(language: Language, item: Item, attribute: Attribute) -> str:
+    """Returns a value as a sentence gives it, with any unit that only a table's heading has."""
+    value = shown(language, item, attribute)
+    return language.say("volume.fact", value=value) if _style(attribute) == "volume" else value
 
 
 def shown(language: Language, item: Item, attribute: Attribute) -> str:
@@ -43,6 +57,34 @@ def strong_points(case: Case, index: int, attributes: Sequence[Attribute]) -> li
     return [case.language.say("sentence.has", facts=facts)] * bool(listed)
 
 
+def merits(case: Case, index: int) -> list[str]:
+    """Returns a list of one sentence on where item `index` beats most of its kind, or []."""
+    item, language, found = case.compared[index], case.language, []
+    attributes = list(map(case.attribute, _specified(case, index)))
+    shelf = [other for other in case.catalogue.shelf(item.kind) if other.id != item.id]
+    is_specified = item.kind and not all(attribute.is_price for attribute in attributes)
+    for attribute in attributes if is_specified else ():
+        values = as_shown([item, *shelf], attribute) * (-1 if attribute.low_is_better else 1)
+        others = values[1:][~np.isnan(values[1:])]
+        if len(others) > 1 and (values[0] > others).mean() >= BEATS_MOST:
+            better, value = phrase(language, attribute, "better"), figure(language, item, attribute)
+            found += [language.say("value.with", better=better, value=value)] * (
+                attribute.scale != "yes_no"
+            )
+    return [language.say("sentence.beats_most", facts=language.listed(found))] * bool(found)
+
+
+def _specified(case: Case, index: int) -> list[str]:
+    """Returns the names of the ordered attributes in which item `index` has a value."""
+    return [name for name, values in case.numbers.items() if not np.isnan(values[index])]
+
+
+def beats_outright(case: Case, one: int, other: int) -> bool:
+    """Returns whether item `one` dominates `other`, which has more than a price to judge it by."""
+    is_specified = not all(case.attribute(name).is_price for name in _specified(case, other))
+    return is_specified and dominates(case, one, other)
+
+
 def _standing(case: Case, index: int, attribute: Attribute) -> str:
     """Words an item's value, as a superlative if none beats it: "the lowest price here (429)"."""
     language, values = case.language, case.signed(attribute)
@@ -53,6 +95,7 @@ def _standing(case: Case, index: int, attribute: Attribute) -> str:
     best = phrase(language, attribute, "best")
     if attribute.scale == "yes_no":
         return best
+    value = figure(language, case.compared[index], attribute)
     if (values == values[index]).sum() > 1:
         value = language.say("value.tied", value=value)
     form = "value.of_some" if np.isnan(values).any() else "value.of_all"
@@ -89,9 +132,12 @@ def dominates(case: Case, one: int, other: int) -> bool:
 
 def _behind(language: Language, item: Item, other: Item, attribute: Attribute) -> str:
     if attribute.scale == "yes_no":
-        key = "sentence.has_unwanted" if attribute.low_is_better else "sentence.lacks"
-        return language.say(key, title=other.title, label=language.label(attribute))
-    own, theirs = (shown(language, one, attribute) for one in (item, other))
+        if attribute.low_is_better:
+            label = language.label(attribute)
+            return language.say("sentence.has_unwanted", title=other.title, label=label)
+        better = phrase(language, attribute, "better")
+        return language.say("sentence.lacks", title=other.title, better=better)
+    own, theirs = (figure(language, one, attribute) for one in (item, other))
     better = phrase(language, attribute, "better")
     return language.say("sentence.behind", title=other.title, better=better, own=own, theirs=theirs)
 
@@ -100,71 +146,7 @@ def _style(attribute: Attribute) -> str:
     is_plural = attribute.label.endswith("s") and not attribute.label.endswith("ss")
     if attribute.is_price:
         return "price"
+    if attribute.scale == "number" and attribute.label in ("litres", "liters"):
+        return "volume"
     is_count = attribute.scale == "number" and is_plural and not attribute.unit
     return "count" if is_count else attribute.scale
-
-
-def opening(case: Case, part: str) -> str:
-    """Returns a report's heading, or its sentence on what the shopper wants, as `part` says."""
-    key, kind = str(case.situation), case.kind_in_words
-    bought = sum(bool(case.history.times(item.id)) for item in case.candidates)
-    if key == "regular" and part == "intent" and bought == len(case.candidates):
-        key = "all_regular"
-    key = "some_choice" if key == "choice" and not kind else key
-    return case.language.say(f"{part}.{key}", kind=kind, count=bought)
-
-
-def why_listed(case: Case, item: Item) -> str:
-    """Says why an item is recommended: the shopper's events, the model's reason or a preference."""
-    language, listed = case.language, case.listed[item.id]
-    for action in (PURCHASE, *BROWSING):
-        if times := case.history.times(item.id, action):
-            return language.say(f"why.{action}", count=times)
-    if item.id in case.history.items:  # The shop has its own name for the action.
-        return language.say("why.met")
-    if other := case.history.items.get(listed.because_of or ""):
-        return language.say("why.goes_with", title=other.title)
-    for name, among in case.preferences.items():
-        if case.situation != "regular" and (liked := builtin.preference_met(item, name, among)):
-            return of_preference(case, item, name, liked)
-    return language.say("why.popular") if "most popular items" in (listed.reason or "") else ""
-
-
-def of_preference(case: Case, item: Item, name: str, liked: Preference) -> str:
-    key = "taste" if liked.items else "remembered"
-    label = case.language.label(case.attribute(name))
-    others = liked.items - (item.id in case.history.items)
-    return case.language.say(f"why.{key}", label=label, value=liked.value, count=others)
-
-
-def why_top(
-    case: Case, top: int, ratings: Mapping[str, Scores], experiences: Sequence[Experience]
-) -> list[str]:
-    """Says why the top pick is recommended, and why it is ahead of any item the model put first.
-
-    `ratings` has only the attributes that count in the ranking.
-    """
-    language, first = case.language, case.candidates[0]
-    why = [why_listed(case, case.compared[top])]
-    if first != case.compared[0]:
-        why.append(language.say("moved.kind", title=first.title))
-    if top:
-        ahead = [name for name, rated in ratings.items() if rated[top] > rated[0]]
-        advantages = language.listed([_advantage(case, top, n, experiences) for n in ahead])
-        why.append(
-            language.say("moved.better", title=case.compared[0].title, advantages=advantages)
-        )
-    first_choice = "why.first_for_new" if case.situation == "new" else "why.first"
-    return list(filter(None, why)) or [language.say(first_choice)]
-
-
-def _advantage(case: Case, top: int, name: str, experiences: Sequence[Experience]) -> str:
-    language, attribute, item = case.language, case.attribute(name), case.compared[top]
-    label = language.label(attribute)
-    if attribute.scale == "choice":
-        liked = builtin.preference_met(item, name, builtin.preferences(case, name, experiences))
-        value = liked.value if liked else shown(language, item, attribute)
-        return language.say("value.choice", label=label, value=value)
-    if np.isnan(case.numbers[name][0]):
-        return language.say("value.listed", label=label)
-    return phrase(language, attribute, "better")

@@ -1,6 +1,5 @@
 """Renders a report as HTML, Markdown or JSON."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,10 +46,11 @@ def _names(report: Report) -> dict[str, Any]:
     has_table = len(report.attributes) > 1 or any(column.best for column in report.attributes)
     in_table = report.compared if has_table else report.compared[:1]
     cards = _cards(report)
-    others = [row.item for row in report.ranking if row not in in_table and row.item not in cards]
+    offered = (row for row in report.ranking if row.is_offered and row not in in_table)
+    others = [row.item for row in offered if row.item not in {*cards, *report.path.dropped}]
+    rest = "to_try" if report.situation == "regular" else "others"
     again = [item for item in others if report.situation == "regular" and items[item].times_bought]
     raised = [column.label.lower() for column in report.attributes if column.learnt]
-    steps = itertools.groupby((step.action, step.item) for step in report.path.steps)
 
     def value(item: str, name: str | None) -> str | None:
         return (items[item].shown or items[item].values).get(name or "")
@@ -69,10 +69,9 @@ def _names(report: Report) -> dict[str, Any]:
         "badges": [aspect.title for aspect in report.aspects if aspect.best.item == top],
         "cards": cards,
         "ordered": {column.name for column in report.attributes if column.best},
-        "lists": {"again": again, "others": [item for item in others if item not in again]},
+        "lists": {"again": again, rest: [item for item in others if item not in again]},
         "raised": language.listed(raised),
         "missing": language.listed([f"{printable(item):.40}" for item in report.missing_items]),
-        "steps": [(language.messages["actions"].get(act, act), item) for (act, item), _ in steps],
         "stars": lambda rating: language.number(round(rating, 1)),
         "byline": _byline(report, language),
     }
@@ -87,19 +86,12 @@ def _facts(report: Report) -> dict[str, str]:
 
 
 def _cards(report: Report) -> dict[str, list[Priority]]:
-    """Groups a report's criteria, such as price, by their best item, if that is not the top pick.
-
-    A criterion in which the item only ties with the top pick is kept only if it wins no other.
-    """
+    """Groups a report's criteria, such as price, by their best item, if it beats the top pick."""
     top, cards = report.top_pick.item, dict[str, list[Priority]]()
-
-    def beats_the_pick(aspect: Priority) -> bool:
-        return aspect.score_of(top) < aspect.ranking[0].score
-
     for aspect in report.aspects:
-        if aspect.best.item != top:
+        if aspect.score_of(top) < aspect.ranking[0].score:
             cards.setdefault(aspect.best.item, []).append(aspect)
-    return {item: list(filter(beats_the_pick, won)) or won[:1] for item, won in cards.items()}
+    return cards
 
 
 def _byline(report: Report, language: Language) -> str:

@@ -36,7 +36,7 @@ def test_the_builtin_report_has_the_four_parts(agent):
     cheapest = next(aspect for aspect in report.aspects if aspect.attributes == ["price"])
     assert [row.item for row in cheapest.ranking] == list("2143")
     assert cheapest.best.reason.text == "It has the lowest price here (300)."
-    assert cheapest.best.trade_off.startswith("Arvenna One fridge has the feature “frost free”")
+    assert cheapest.best.trade_off.startswith("Arvenna One fridge has frost-free cooling")
     assert (report.ranking[3].item, report.ranking[3].score) == ("5", None)
     assert agent.memory.report(report.id) == report
 
@@ -49,7 +49,7 @@ def test_missing_items_are_named(agent):
         agent.order(shop.record(items="xy"))
 
 
-@pytest.mark.parametrize("text", ["item,title\n1,a\n2,a\n3,\n", shop.CSV])
+@pytest.mark.parametrize("text", ["item,title,price\n1,a,1\n2,a,2\n3,,3\n", shop.CSV])
 @pytest.mark.parametrize("items", ["1", "123", "1123"])
 def test_little_to_compare_still_gives_a_report(with_llm, text, items):
     bare = shop.RecordToReport(

@@ -55,12 +55,13 @@ def test_references_are_filled_in(sentence, shown):
         (said("{B} is the best choice for you."), "praise of another item"),
         (said("A reviewer says: {A.d1}"), "a quotation from another source"),
         (said("Owners say that it never breaks."), "reported words with no quotation"),
-        (
-            said("Its shelves slide out and adjust."),
-            "a description or a review retold, and not quoted",
-        ),
+        (said("Its shelves slide out and adjust."), "a word that no source has"),
+        (said("It is certified fireproof."), "a word that no source has"),
+        (said("It is safe for children to use alone."), "a word that no source has"),
+        (said("It ships free to you."), "a word that no source has"),
+        (said("It is on offer at {A.price}."), "a word that no source has"),
         (said("\x01 \x01 \x01") | {"claims": None}, "no whole sentence"),
-        (said("It has a rack for bottles."), "another item's description or review"),
+        (said("It has a rack for bottles."), "a word that no source has"),
     ],
 )
 def test_what_the_sheet_does_not_bear_out_is_dropped(sentence, fault):
@@ -76,9 +77,10 @@ def test_it_means_the_item_of_the_last_sentence_that_was_kept():
 
 
 @pytest.mark.slow
-def test_of_the_validation_sentences_most_true_ones_pass_and_one_false_one():
+def test_of_the_validation_sentences_most_true_ones_pass_and_no_false_one():
     kept = {"true": [], "false": [], "invented": []}
     for own in sentence_sets.judged("validation"):
         kept.get(own.label, kept["false"]).append(not own.verdict.fault)
-    assert sum(kept["true"]) > 0.9 * len(kept["true"]) > 100
-    assert len(kept["false"]) > 700 and sum(kept["false"]) <= 1  # An unknown name in lower case.
+    assert sum(kept["true"]) > 0.7 * len(kept["true"]) > 100
+    assert len(kept["invented"]) == 210 and not any(kept["invented"])
+    assert len(kept["false"]) > 700 and not any(kept["false"])

@@ -48,7 +48,6 @@ def test_the_page_stands_alone_and_says_what_it_is(agent):
     page = Page(rendering.as_html(shop.write(agent)))
     assert not {"src", "href"} & page.attributes and "script" not in page.tags
     assert {"ol", "table"} <= set(page.tags)
-    assert "You did not take these steps" in page.text
     assert "built-in writer" in page.text
 
 

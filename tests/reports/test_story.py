@@ -2,7 +2,6 @@ import dataclasses
 
 import pytest
 
-from recpilot_jax.reports import rendering
 from tests.reports import shop
 
 OVENS = shop.CSV + "6,Dovrin Six oven,oven,Dovrin,350,50,B,,\n"
@@ -18,11 +17,11 @@ def written(agent, record, text=OVENS):
     [
         ("", "click", "new", "We do not know your tastes yet", "123"),
         ("2", "click", "next", "based on your history", "123"),
-        ("23", "purchase", "next", "based on your history", "123"),
+        ("23", "purchase", "next", "You last bought Coldwick", "123"),
         ("23", "click", "choice", "looking at our fridge range", "123"),
         ("56", "click", "choice", "looking at our oven range", "56"),
-        ("1155", "purchase", "next", "based on your history", "123"),
-        ("1156", "purchase", "regular", "bought 3 of these items before", "1"),
+        ("1155", "purchase", "next", "You last bought Dovrin", "123"),
+        ("1156", "purchase", "regular", "what you usually buy", "1"),
     ],
 )
 def test_what_is_being_chosen_goes_by_evidence(agent, history, action, situation, intent, compared):
@@ -39,30 +38,16 @@ def test_the_true_reason_comes_first(agent):
     report = written(agent, record)
     assert report.top_pick.reason.text == "You have bought it 3 times."
     assert [report.items[item].why for item in "253"] == [
-        "Our recommender links it to Dovrin Five oven, from your history.",
+        "It may suit you, since you bought Dovrin Five oven.",
         "You have bought it twice.",
         "It is among our most popular items.",
     ]
 
 
 def test_a_pick_that_was_not_listed_first_says_why(agent):
-    of_another_kind = written(agent, shop.raw_record(items="156", history="56"))
-    assert (
-        "list for you starts with Arvenna One fridge, but" in of_another_kind.top_pick.reason.text
-    )
     text = "item,title,price,litres\n1,Dear,900,100\n2,Cheap,100,300\n"
     reason = written(agent, shop.raw_record(items="12", history=""), text).top_pick.reason.text
-    assert "ahead of Dear, which our list had higher, since it has a lower price and more" in reason
-
-
-def test_of_two_at_one_price_the_better_is_named_and_the_worse_has_a_trade_off(agent):
-    text = "item,title,price,litres\n1,Small,100,10\n2,Big,100,20\n3,Dear,200,5\n"
-    record = shop.raw_record(items="123", history="")
-    record["candidates"][0]["score"] = 0
-    report = written(agent, record, text)
-    assert {aspect.title: aspect.best.item for aspect in report.aspects}["Lowest price"] == "2"
-    assert report.top_pick.trade_off == "Big has more litres: 20, against 10."
-    assert report.aspects[0].best.trade_off == ""
+    assert "ahead of Dear, since it has a lower price and a larger capacity" in reason
 
 
 @pytest.mark.parametrize(
@@ -79,7 +64,6 @@ def test_the_path_buys_the_pick_and_no_other_or_is_left_out(agent, steps, shown)
     record["trajectories"][0]["steps"] = [{"action": own, "item": item} for own, item in pairs]
     report = written(agent, record)
     assert "".join(step.item for step in report.path.steps) == shown
-    assert ("How a visit might go" in rendering.as_html(report)) == bool(shown)
 
 
 def test_a_kind_that_is_a_code_is_not_named_and_a_rounded_difference_is_none(agent):

@@ -16,7 +16,6 @@ from recpilot_jax.reports.grounding.vocabulary import VALUE, Degree, of_topic
 _UNCHECKED = "a comparison that cannot be checked"
 _PUNCTUATION = re.compile("[,;:.]")
 _COUNTS = "bought", "viewed", "reviews"
-_NEED_A_COLUMN = "delivery", "warranty", "noise", "battery", "rating", "energy"
 
 
 class Comparative(NamedTuple):
@@ -64,8 +63,6 @@ def _require_no_hidden_comparison(
         is_excused |= parsed.is_harmless(start, end) or topic.name in _COUNTS
         is_backed = topic.attributes & (compared | given) or not topic.attributes & ordered
         check(is_backed or is_excused, f"{fault}: {text[topic.start : topic.end]}")
-        is_unlisted = not topic.attributes and topic.name in _NEED_A_COLUMN
-        check(not is_unlisted or is_excused, f"an attribute that no column has: {topic.name}")
     has_object = any(mention.role == "object" for mention in parsed.mentions)
     is_ranking = parsed.says("nobody") or parsed.says("others")
     has_grounds = claims or given - {None} or parsed.words["praise"].search(text) or is_wish

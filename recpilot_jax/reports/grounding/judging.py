@@ -11,6 +11,7 @@ from recpilot_jax.reports.grounding.parsing import Ids, ParsedSentence
 from recpilot_jax.reports.grounding.quotations import check_quotations
 from recpilot_jax.reports.grounding.references import Unsupported, check, masked
 from recpilot_jax.reports.grounding.sheet import FactSheet, Sentence
+from recpilot_jax.reports.grounding.support import check_support
 from recpilot_jax.reports.grounding.values import check_values
 from recpilot_jax.reports.grounding.vocabulary import vocabulary
 
@@ -26,8 +27,10 @@ RULES = (
     "that name the attribute, such as 'costs less than' or 'the most capacity': no idioms, and no "
     "'second', 'among the' or 'almost'. Keep each value beside its item. Take from a description "
     "or a review only by quoting it, after a few neutral words that say which of the two it is. "
-    "State nothing that the data does not. A sentence is dropped if it has a digit, a number in "
-    "words, a name or a quotation mark of its own, or a comparison that is false or unclaimed."
+    "State nothing that the data does not, and keep to everyday words about choosing and "
+    "comparing. A sentence is dropped if it has a digit, a number in words, a name or a quotation "
+    "mark of its own, a part, quality, use or service that the data does not name, or a comparison "
+    "that is false or unclaimed."
 )
 """The prompt on how to write checkable sentences. `a` and `b` label items, and `quote` a text."""
 
@@ -59,6 +62,7 @@ def judge(
             check_values(parsed)
             check_quotations(parsed)
             check_comparisons(parsed, claims)
+            check_support(found, parsed)
             check(SentenceVerdict(found.filled(), None) not in verdicts, "a repeat")
         except Unsupported as fault:
             verdicts.append(SentenceVerdict(sentence.text[:LONGEST], str(fault)))

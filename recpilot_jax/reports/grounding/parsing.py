@@ -1,5 +1,6 @@
 """Works out by word patterns which items and attributes each part of an LLM's sentence is about."""
 
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from recpilot_jax.reports.grounding.sheet import DESCRIPTION, REVIEW, FactSheet
 from recpilot_jax.reports.grounding.vocabulary import VALUE, Vocabulary, of_topic, pattern
 
 Ids = tuple[str, ...]
+OPPOSITE = "opposite"
+"""The name of a topic whose words deny its yes-or-no attribute."""
 
 
 class ItemMention(NamedTuple):
@@ -58,6 +61,9 @@ class ParsedSentence:
         """Returns the start and the end of the clause that contains a character position."""
         start = max((edge for edge in self._edges if edge <= place), default=0)
         return start, min((edge for edge in self._edges if edge > place), default=len(self.text))
+
+    def clauses(self) -> Iterator[tuple[int, int]]:
+        return itertools.pairwise(sorted({0, *self._edges, len(self.text)}))
 
     def says(self, name: str, start: int = 0, end: int = sys.maxsize) -> bool:
         """Returns whether a span has words of a class like "negation", outside attribute names."""
@@ -172,6 +178,10 @@ class ParsedSentence:
                 parts = (word for label in list(labels) for word in label.split() if len(word) > 4)
                 labels |= {word for word in parts if word not in ("times", "class", "clase")}
             else:  # "Cancels noise" names `noise_cancelling`.
+                if attribute.label.endswith("less"):  # "A cord" denies `cordless`.
+                    part = pattern(f"{re.escape(attribute.label.removesuffix('less'))}(?:s|e?d)?")
+                    for found in part.finditer(self.text):
+                        yield Topic(*found.span(), OPPOSITE, frozenset([attribute]))
                 stems = [f"{re.escape(word[:5])}\\w*" for word in attribute.words]
                 swapped = pattern(r"(?: \w+)? ".join(reversed(stems))) if stems[1:] else None
                 for found in swapped.finditer(self.text) if swapped else ():

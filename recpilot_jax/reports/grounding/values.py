@@ -4,7 +4,7 @@ import itertools
 import re
 
 from recpilot_jax.catalogue.attributes import Attribute
-from recpilot_jax.reports.grounding.parsing import Ids, ParsedSentence, Topic
+from recpilot_jax.reports.grounding.parsing import OPPOSITE, Ids, ParsedSentence, Topic
 from recpilot_jax.reports.grounding.references import Reference, check
 from recpilot_jax.reports.grounding.vocabulary import VALUE
 
@@ -108,7 +108,8 @@ def _check_feature(parsed: ParsedSentence, topic: Topic, attribute: Attribute) -
 
     def has(id: str) -> bool | None:
         fact = parsed.sheet.fact(id, attribute)
-        return None if fact is None or fact.number is None else bool(fact.number)
+        is_known = fact and fact.number is not None
+        return bool(fact.number) != (topic.name == OPPOSITE) if fact and is_known else None
 
     start, end = parsed.clause(topic.start)
     subject, fault = parsed.subject(topic.start), f"a wrong feature: {attribute.label}"

@@ -1,6 +1,6 @@
 """The word patterns that spot figures, comparisons and attributes when an LLM is fact-checked.
 
-Each language's patterns are in a TOML file in this folder. The LLM may use any other word freely.
+Each language's patterns are in a TOML file in this folder.
 """
 
 import functools

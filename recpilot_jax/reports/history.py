@@ -1,0 +1,115 @@
+"""What a shopper's history says: what they own, are choosing among, prefer and need again."""
+
+import datetime
+import itertools
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recpilot_jax.catalogue.items import Catalogue, Item, choices_of
+from recpilot_jax.data.reading.sequences import FIRST_DAY
+from recpilot_jax.records.schema import StepToReport
+
+BROWSING = CART, FAVOURITE, _ = "cart", "favorite", "click"
+PURCHASE = "purchase"
+RECENT_EVENTS = 30
+LEAST_SHARE, LEAST_LIFT = 0.2, 0.1
+"""A preferred brand's least share of a user's items, and least excess over its catalogue share."""
+MOST_USUAL = 0.4
+"""A value (a brand, say) on more than this share of the catalogue never counts as a preference."""
+MOST_PREFERENCES = 3
+FEWEST_DAYS, LATEST_GAPS, LAPSED = 3, 8, 2
+"""A habit needs purchases on 3 days, goes by its last 8 gaps, and ends after 2 gaps without one."""
+
+
+class Preference(NamedTuple):
+    """A value of a categorical attribute, such as a brand, that a shopper favours."""
+
+    value: str
+    lift: float
+    items: int
+    """How many of the shopper's past items have the preferred value, or 0 if feedback taught it."""
+
+
+class Habit(NamedTuple):
+    """When a shopper last bought an item, and their usual days between purchases, or else 0."""
+
+    last: datetime.date
+    days: int
+
+
+class HistorySummary:
+    """One shopper's history, joined with the catalogue. Its last event stands for the present."""
+
+    def __init__(self, history: Sequence[StepToReport], catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._counts = Counter((step.item, step.action) for step in history)
+        self.items = {item.id: item for item in catalogue.items(step.item for step in history)}
+        purchases = [step for step in reversed(history) if step.action == PURCHASE]
+        self.owned = catalogue.items(step.item for step in purchases)
+        """The items that the shopper has bought, latest first."""
+        last_visit = itertools.takewhile(lambda step: step.day == purchases[0].day, purchases)
+        self.last_bought = catalogue.items(step.item for step in last_visit)
+        since = itertools.takewhile(lambda step: step.action in BROWSING, reversed(history))
+        looks = list(itertools.islice(since, RECENT_EVENTS))
+        self.looked_at = catalogue.items(step.item for step in looks)
+        """The items that were viewed, saved or carted since the last purchase, latest first."""
+        self.cart = catalogue.items(step.item for step in looks if step.action == CART)
+        kinds = Counter(item.kind for item in self.looked_at if item.kind)
+        self.browsed_kinds = [kind for kind, count in kinds.items() if count > 1]
+        """The categories with several items viewed since the last purchase, latest first."""
+        is_dated = history and str(history[0].day) != str(FIRST_DAY)
+        self.today = history[-1].day if is_dated else None
+        self._days = defaultdict[str, set[datetime.date]](set)
+        for step in purchases:
+            self._days[step.item] |= {step.day} if step.day else set()
+
+    def already_has(self, item: Item) -> bool:
+        """Says whether the shopper bought another of its kind, once, and looks no more."""
+        if not item.kind or any(other.kind == item.kind for other in self.looked_at):
+            return False
+        alike = [other for other in self.owned if other.kind == item.kind]
+        return len(alike) == 1 and alike[0].id != item.id and self.times(alike[0].id) == 1
+
+    def habit(self, item: Item) -> Habit | None:
+        """Returns how an item is bought, or None if the history has no date for a purchase."""
+        if not (days := sorted(self._days.get(item.id, ()))) or not self.today:
+            return None
+        gaps = [(later - day).days for day, later in itertools.pairwise(days)][-LATEST_GAPS:]
+        usual = round(statistics.median(gaps)) if len(days) >= FEWEST_DAYS else 0
+        return Habit(days[-1], usual * ((self.today - days[-1]).days <= LAPSED * usual))
+
+    def owned_like(self, item: Item, name: str) -> Item | None:
+        """Returns the latest other purchase with the item's value of `name`, if that is rare."""
+        others = (other for other in self.owned if other.id != item.id)
+        return next((x for x in others if self.are_alike(item, x, name)), None)
+
+    def are_alike(self, item: Item, other: Item, name: str) -> bool:
+        """Says whether two items share a rare value of a categorical attribute, such as a brand."""
+        catalogue = self._catalogue
+        is_a_taste = name not in (catalogue.kind_column, *catalogue.only_shown)
+        if not is_a_taste or catalogue.attributes[name].scale != "choice":
+            return False
+        shared = {*choices_of(item, name)} & {*choices_of(other, name)}
+        return any(catalogue.shares(None, name).get(x, 0) <= MOST_USUAL for x in shared)
+
+    def times(self, item: str, action: str = PURCHASE) -> int:
+        return self._counts[item, action]
+
+    def shares(self, name: str) -> dict[str, float]:
+        """Returns the share of the shopper's past items with each value of the attribute `name`."""
+        counts = Counter(value for item in self.items.values() for value in choices_of(item, name))
+        return {value: count / len(self.items) for value, count in counts.items()}
+
+    def preferences(self, name: str) -> list[Preference]:
+        """Returns the shopper's favourite value of attribute `name`, or a few if multi-valued."""
+        shares, usual = self.shares(name), self._catalogue.shares(None, name)
+        found = [
+            Preference(value, share - usual.get(value, 0), round(share * len(self.items)))
+            for value, share in shares.items()
+            if share >= LEAST_SHARE and usual.get(value, 0) <= MOST_USUAL
+        ]
+        clear = [p for p in found if p.lift >= LEAST_LIFT and p.items > 1]
+        most = MOST_PREFERENCES if sum(shares.values()) > 1.001 else 1
+        return sorted(clear, key=lambda p: -p.lift)[:most]

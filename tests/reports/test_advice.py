@@ -1,0 +1,127 @@
+"""The advice of a report: what it picks, what it leaves out, and when it has nothing to say."""
+
+import asyncio
+import dataclasses
+
+import pytest
+
+from recpilot_jax.errors import RecPilotError
+from recpilot_jax.reports import rendering
+from recpilot_jax.reports.evolution import Feedback, learn
+from recpilot_jax.reports.language import Language
+from tests.fixtures import DAY
+from tests.reports import shop
+
+CSV = """item,title,category,brand,price,load_kg,energy_class
+a,Dear dryer,dryer,Arvenna,389,6,E
+b,Good dryer,dryer,Brulo,309,7,D
+c,Big dryer,dryer,Coldwick,700,9,A
+x,Arvenna filter,filter,Arvenna,9,,
+y,Brulo filter,filter,Brulo,5,,
+s,Soap,soap,Dovrin,3,,
+t,Tea,tea,Elquist,2,,
+u,Oil,oil,Fenmoor,4,,
+v,Rice,rice,Glimra,1,,
+w,Salt,salt,Halvo,1,,
+"""
+NEW_YEAR = 1_767_225_600
+
+
+@pytest.fixture
+def agent(agent):
+    return dataclasses.replace(agent, catalogue=shop.catalogue(CSV))
+
+
+def written(agent, items, history="", **first):
+    """The history is as in "click a 0, purchase b 7", with days of 2026."""
+    record = shop.raw_record(items=items, history="") | {"trajectories": []}
+    record["candidates"] = [{"item": x, "score": -n / 2} for n, x in enumerate(items)]
+    record["candidates"][0] |= first
+    record["history"] = [
+        {"action": action, "item": item, "time": NEW_YEAR + int(day) * DAY}
+        for action, item, day in map(str.split, filter(None, history.split(",")))
+    ]
+    return shop.write(agent, shop.RecordToReport(**record))
+
+
+def tell(agent, **feedback):
+    return asyncio.run(learn(agent, Feedback(user="ann", **feedback)))
+
+
+def test_a_pick_is_beaten_outright_only_for_a_stated_reason_of_the_shoppers(agent):
+    report = written(agent, "abc", "click a 0, click b 0")
+    assert report.top_pick.item == report.ranking[0].item == "b"
+    assert "It has the lowest price here (309)." in report.top_pick.reason.text
+    assert report.path.dropped["a"].endswith("and is worse in nothing.")
+    report = written(agent, "abc", "click b 0, cart a 0")
+    assert report.top_pick.item == "a" and "Your cart holds Dear dryer." in report.intent.text
+    assert "on paper, but this is the one that you put in your cart" in report.top_pick.reason.text
+    assert "In your cart" in rendering.as_html(report)
+
+
+def test_after_a_purchase_comes_what_goes_with_it_and_not_a_second_one(agent):
+    report = written(agent, "byxc", "click b 0, purchase a 0")
+    page = rendering.as_html(report)
+    assert (report.top_pick.item, report.worth_sending) == ("x", True)
+    assert "You last bought Dear dryer." in page
+    assert not any(title in page for title in ("Good dryer", "Big dryer", "Brulo filter"))
+    assert not written(agent, "bc", "click b 0, purchase a 0").worth_sending
+    assert written(agent, "bc", "purchase a 0, click b 9, click c 9").top_pick.item == "b"
+
+
+def test_a_regular_shop_says_what_is_due_and_has_one_thing_to_try(agent):
+    history = "purchase s 0, purchase u 0, purchase s 7, purchase t 7, purchase s 14, purchase t 15"
+    report = written(agent, "tsuvw", history)
+    assert report.top_pick.reason.text == (
+        "You buy it about every 7 days, and last did on January 15, 2026. "
+        "It is due around January 22, 2026."
+    )
+    page = rendering.as_html(written(agent, "vtsuw", history, because_of="t"))
+    assert page.index("One thing to try") < page.index("Rice") and "Salt" not in page
+
+
+@pytest.mark.parametrize(
+    ("items", "history"), [("st", ""), ("s", "purchase s 0"), ("s", "click s 0")]
+)
+def test_a_page_that_tells_the_shopper_nothing_is_not_worth_sending(agent, items, history):
+    assert not written(agent, items, history).worth_sending
+
+
+def test_no_card_only_ties_with_the_pick_or_is_headed_by_what_it_is_worse_in(with_llm, llm_server):
+    text = (
+        "item,title,price,energy_class,noise_db\n1,One,300,A,40\n2,Two,100,D,40\n3,Three,900,E,50"
+    )
+    llm_server.script = [{"aspects": [["energy_class", "price"], ["noise_db"]]}]
+    agent = dataclasses.replace(with_llm(), catalogue=shop.catalogue(text))
+    tied = rendering.as_html(written(agent, "123"))
+    assert "If one thing matters most" not in tied
+    text = text.replace("300,A", "900,A").replace("900,E", "500,G")
+    llm_server.script = [{"aspects": [["energy_class", "price"]]}]
+    agent = dataclasses.replace(with_llm(), catalogue=shop.catalogue(text))
+    ((title, best),) = [(x.title, x.best.item) for x in written(agent, "123").aspects]
+    assert (title, best) == ("Lowest price", "2")
+
+
+def test_the_page_follows_its_lesson_and_shows_it_only_in_its_own_language(agent):
+    assert written(agent, "bc").top_pick.item == "b"
+    lesson = tell(agent, bought=["c"]).lesson
+    report = written(agent, "bc")
+    assert report.top_pick.item == "c" and report.experiences == [lesson]
+    spanish = written(dataclasses.replace(agent, language=Language("es")), "bc")
+    assert spanish.top_pick.item == "c" and not spanish.experiences
+
+
+def test_late_feedback_is_about_the_report_before_the_purchase(agent):
+    before = written(agent, "bc", "click b 0")
+    written(agent, "cb", "click b 0, purchase b 1, click c 2")
+    outcome = tell(agent, bought=["b"])
+    assert outcome.report == before.id and not outcome.experience
+
+
+def test_links_come_from_a_template_and_relative_addresses_are_counted():
+    catalogue = shop.catalogue("item,title,image\na/1,A,/img/1.jpg\n")
+    catalogue.link_by("https://shop.example/p/{item}")
+    assert catalogue.items(["a/1"])[0].link == "https://shop.example/p/a%2F1"
+    assert catalogue.without_addresses() == {"image": ["/img/1.jpg"]}
+    with pytest.raises(RecPilotError, match="--link must be"):
+        catalogue.link_by("javascript:{item}")
