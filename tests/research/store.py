@@ -59,7 +59,7 @@ def first_choice(schema):
 def brief(call):
     if call.step == "answer":
         rows = first_choice(call.schema["properties"]["rows"])
-        return {"rows": rows, "items": [], "answer": [{"text": "It is so."}]}
+        return {"rows": rows, "items": [], "answer": [{"text": "It is worth a look."}]}
     replies = {
         "step": FINISH,
         "steps": {"steps": [FINISH] * 2},

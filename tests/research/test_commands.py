@@ -53,14 +53,14 @@ def test_an_answer_is_checked_cited_and_drawn_without_jax(flags, llm_server, tmp
 def test_a_spent_budget_gives_an_answer_that_says_so(flags, llm_server, capsys):
     llm_server.script = [move("search", "fridge")]
     ask.main(["Which?", *flags, "--max_steps=1"])
-    expected = "This answer is partial: the budget of 1 steps was spent.\nIt is so."
+    expected = "This answer is partial: the budget of 1 steps was spent.\nIt is worth a look."
     assert capsys.readouterr().out.startswith(expected)
 
 
 def test_an_answer_that_cites_nothing_says_so(flags, llm_server, capsys, tmp_path):
     llm_server.script = [move("search", "zebra")]
     ask.main(["Which?", *flags])
-    assert capsys.readouterr().out.startswith("This answer cites no row of the data.\nIt is so.")
+    assert capsys.readouterr().out.startswith("This answer cites no row of the data.\nIt is worth")
     assert "cites no row" in next(tmp_path.glob("*.html")).read_text()
 
 
@@ -153,7 +153,7 @@ def test_the_policy_is_a_source_of_candidates(finished_run, shop, llm_flags, llm
 
 @pytest.fixture
 def reported(store_files, llm_flags, llm_server, tmp_path):
-    candidates = [{"item": item, "score": -9 * n} for n, item in enumerate(["F1", "F2", "F3"])]
+    candidates = [{"item": item, "score": -n} for n, item in enumerate(["F1", "F2", "F3"])]
     record = {"version": 1, "user": "ann", "history": [], "trajectories": []}
     (records := tmp_path / "records.jsonl").write_text(
         json.dumps(record | {"candidates": candidates})

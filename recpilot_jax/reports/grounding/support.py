@@ -33,9 +33,11 @@ def check_support(sentence: Masked, parsed: ParsedSentence) -> None:
 
 
 def _is_a_link(parsed: ParsedSentence, start: int, end: int) -> bool:
-    """Says whether a clause only joins others, as "unlike B" and "on the other hand" do."""
+    """Says whether a clause only joins others or names a topic: "unlike B", "as for noise"."""
     text = parsed.text[start:end]
-    others = _WORD.findall(parsed.words["link"].sub("", text))
+    words = _WORD.finditer(parsed.text, start, end)
+    unnamed = (x[0] for x in words if not any(t.start <= x.start() < t.end for t in parsed.topics))
+    others = _WORD.findall(parsed.words["link"].sub("", " ".join(unnamed)))
     if any(start <= m.start < end and m.role == "subject" for m in parsed.mentions):
         return not others
     is_opening = not start and parsed.words["opening"].match(text) and parsed.text[end] == ","
@@ -59,12 +61,24 @@ def _check_words(sentence: Masked, parsed: ParsedSentence) -> None:
 
 
 def _has_a_fact(parsed: ParsedSentence, start: int, end: int) -> bool:
-    """Says whether a clause has a value, attribute or comparison, which other checks verify."""
-    values = [at for at, own in parsed.references.items() if own.kind not in ("item", "kind")]
-    places = values + [topic.start for topic in parsed.topics if topic.attributes]
-    degrees = (x for x in parsed.words.degrees if x.topic or x.level in ("more", "most", "same"))
-    is_compared = any(degree.pattern.search(parsed.text, start, end) for degree in degrees)
-    return is_compared or any(start <= place < end for place in places)
+    """Says whether a clause has a value, a feature or a comparison, which other checks verify.
+
+    Neither "its price will change" nor "it takes longer to come" has one: the first compares
+    nothing, and the second names no attribute.
+    """
+    text, words = parsed.text[start:end], parsed.words
+    references = (x for at, x in parsed.references.items() if start <= at < end)
+    named = [x for topic in parsed.topics if start <= topic.start < end for x in topic.attributes]
+    if any(x.kind in ("value", "gap", "quote") for x in references):
+        return True
+    if any(x.scale not in ("number", "grade") or x.name.startswith("times_") for x in named):
+        return True
+    for degree in words.degrees:
+        if found := degree.pattern.search(text):
+            is_open = _WORD.search(words["link"].sub("", text[found.end() :]))
+            if degree.topic or named or (degree.level != "plain" and not is_open):
+                return True
+    return False
 
 
 def _stems(texts: list[str]) -> set[str]:
