@@ -203,7 +203,7 @@ LESSONS: Forms = {
     r"You chose (.+) over (.+), and so got (.+?) \((.+), against (.+)\)": (
         lambda c, _, a, b, *claim: chose(c, a, b) and beats(c, c.bought[0], c.earlier_pick, *claim)
     ),
-    "You chose (.+), with (the .+), over (.+)": lambda c, _, a, phrase, b: (
+    "You chose (.+), with (.+), over (.+)": lambda c, _, a, phrase, b: (
         chose(c, a, b) and beats(c, c.bought[0], c.earlier_pick, phrase)
     ),
     "You (bought|looked at items such as) (.+), which has (.+) than most of its kind": (

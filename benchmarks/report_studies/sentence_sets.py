@@ -21,6 +21,8 @@ from recpilot_jax.reports.llm_steps import fact_sheet
 from recpilot_jax.reports.scoring import Rubric
 
 FOLDER = Path(__file__).with_name("sentences")
+ADMITTED = "watts", "grill"
+"""Columns that the sentences' writers saw, and for which a shop would need `--attributes`."""
 
 
 class Judged(NamedTuple):
@@ -47,7 +49,7 @@ def sheet_of(shop: dict[str, Any]) -> FactSheet:
     fields = {row.pop("item"): row for row in csv.DictReader(io.StringIO(shop["items"]))}
     listed = [{"item": item, "score": 0} for place, item in enumerate(fields)]
     record = RecordToReport(version=1, user="", history=[], candidates=listed, trajectories=[])
-    ways = {"watts": "high"} if "watts" in next(iter(fields.values())) else {}
+    ways = {name: "high" for name in ADMITTED if name in fields["1"]}
     case = make_case(record, Catalogue(fields, ways), Language(shop["language"], "EUR"))
     decision = Decision(case, Rubric(), [], builtin.ratings(case), [])
     decision.winners = [Winner(0, "", [], [])]  # The sentences call the first item A.

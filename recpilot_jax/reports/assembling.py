@@ -62,8 +62,8 @@ def _is_worth_sending(decision: Decision) -> bool:
     if not case.offered or not any(reasons.personal(case, x) for x in case.compared):
         return False
     if case.history.times(item.id):
-        habit = case.history.habit(item)
-        return bool(habit.days) if habit else case.history.times(item.id) > 1
+        habits = [(x, case.history.habit(x)) for x in _shown(case)]
+        return any(habit.days if habit else case.history.times(x.id) > 1 for x, habit in habits)
     is_new = item.id not in case.history.items
     return bool(is_new or _shown(case)[1:] or decision.winners[0].strengths)
 

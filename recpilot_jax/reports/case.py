@@ -22,6 +22,8 @@ from recpilot_jax.reports.scoring import Scores
 MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
 LEAST_ODDS = 0.05
 """A candidate is left off the page if the model finds it 20 times less likely than the first."""
+LEADING_ODDS = 0.5
+"""A browsed kind leads the page only if it is at least half as likely as the first candidate."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +155,7 @@ def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) 
     history = HistorySummary(record.history, catalogue)
     candidates = with_unique_titles(found, catalogue.attributes.values(), language)
     offered = _offered(history, candidates, listed, catalogue)
-    situation, compared = _situation(history, offered or candidates, catalogue)
+    situation, compared = _situation(history, offered or candidates, listed, catalogue)
     items = candidates, offered, compared, listed
     return Case(record, catalogue, language, history, situation, *items)
 
@@ -197,7 +199,10 @@ def _has_only_a_price(item: Item, catalogue: Catalogue) -> bool:
 
 
 def _situation(
-    history: HistorySummary, candidates: list[Item], catalogue: Catalogue
+    history: HistorySummary,
+    candidates: list[Item],
+    listed: Mapping[str, CandidateToReport],
+    catalogue: Catalogue,
 ) -> tuple[Situation, list[Item]]:
     """Decides from the history what the shopper is choosing, and among which candidates."""
     # Simulated sessions are no evidence of what the shopper is choosing, so only history counts.
@@ -205,14 +210,17 @@ def _situation(
     def of_kind(kind: str | None) -> list[Item]:
         return [item for item in candidates if item.kind == kind]
 
+    def may_lead(items: list[Item]) -> bool:
+        score = np.logaddexp.reduce([listed[item.id].score for item in items])
+        return bool(score >= listed[first.id].score + np.log(LEADING_ODDS))
+
     first = candidates[0]
     for kind in sorted(history.browsed_kinds, key=lambda kind: kind != first.kind):
-        if len(of_kind(kind)) > 1:
+        if len(of_kind(kind)) > 1 and may_lead(of_kind(kind)):
             return "choice", of_kind(kind)
     bought = [times for item in candidates if (times := history.times(item.id))]
     if len(bought) >= min(FEWEST_REGULARS, len(candidates)) and max(bought) > 1:
-        habits = (item for item in candidates if (habit := history.habit(item)) and habit.days)
-        return "regular", [next(habits, first)]
+        return "regular", [first]
     compared = [first] if catalogue.kind_column and not first.kind else of_kind(first.kind)
     if history.owned and _has_only_a_price(first, catalogue):
         compared = [first]  # Nothing says that a cheaper one would serve as well.

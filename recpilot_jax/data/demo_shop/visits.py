@@ -137,20 +137,26 @@ def _make_shortlists(
     drawn = _draw(np.where(state.has_bought[rows], -np.inf, demand), random)
     state.kind[rows] = np.where(state.kind[rows] == NONE, drawn, state.kind[rows])
     models = MODELS_OF_A_KIND * state.kind[rows, None] + np.arange(MODELS_OF_A_KIND)
-    brand = products.brand[models]
-    liking = (
-        products.appeal[day // 7, models]
-        - 6 * np.abs(products.grade[models] - state.budget[rows, None])
-        + 1.5 * (brand == state.brand[rows, None])
-        + 0.75 * (brand == state.latest_brand[rows, None])
-        + state.thrift[rows, None] * products.efficiency[models]
-        + random.gumbel(0, 0.5, models.shape)
-    )
+    liking = liking_of(products, state.take(rows), models) + random.gumbel(0, 0.5, models.shape)
     best = np.argsort(-liking, axis=1)[:, :SHORTLIST]
     state.shortlist[rows] = np.take_along_axis(models, best, axis=1)
     state.liking[rows] = np.take_along_axis(liking, best, axis=1)
     visits, chances = zip(*VISITS_TO_DECIDE.items(), strict=True)
     state.visits_left[rows] = random.choice(visits, len(rows), p=chances)
+
+
+def liking_of(
+    products: Products, state: Households, models: Int[np.ndarray, "N models"]
+) -> Float[np.ndarray, "N models"]:
+    """Returns how much each household likes some appliances, before any random whim."""
+    brand = products.brand[models]
+    return (
+        products.appeal[state.day[:, None] // 7, models]
+        - 6 * np.abs(products.grade[models] - state.budget[:, None])
+        + 1.5 * (brand == state.brand[:, None])
+        + 0.75 * (brand == state.latest_brand[:, None])
+        + state.thrift[:, None] * products.efficiency[models]
+    )
 
 
 def _install(
