@@ -93,7 +93,9 @@ def _card(case: Case, page: Page, card: Element) -> str:
 
 
 def _true_reason_first(case: Case, item: str, reasons: list[str]) -> None:
-    said = "".join(reasons).startswith(("You have bought it", "You buy it"))
+    said = "".join(reasons).startswith(
+        ("You have bought", "You buy", "You last bought", "You used")
+    )
     case.expect(said or not case.events["purchase", item], f"no word that {item} was bought before")
 
 

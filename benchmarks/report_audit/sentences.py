@@ -50,6 +50,10 @@ def usual_gap(c: Case, it: str) -> int:
     return round(statistics.median([b - a for a, b in itertools.pairwise(days)][-8:]))
 
 
+def has_habit(c: Case, it: str, days: str | None, _: str | None, last: str) -> bool:
+    return (int(days or 1), day_of(last)) == (usual_gap(c, it), c.days_bought(it)[-1])
+
+
 def is_due(c: Case, it: str, words: str, date: str) -> bool:
     is_past = day_of(date) <= c.record["history"][-1]["time"] // 86_400
     return day_of(date) == c.days_bought(it)[-1] + usual_gap(c, it) and is_past == (
@@ -140,6 +144,9 @@ OPENINGS: Forms = {
     "You have been looking at our (.+) range": lambda c, _, kind: is_choosing(c, kind),
     "Your regular shop": lambda c, _: is_regular(c),
     "Here is what you usually buy, and when you are likely to need it": lambda c, _: is_regular(c),
+    r"Still thinking it over\??|Here is where you left off": lambda c, _: (
+        c.compared[0] in [item for _, item in c.looks]
+    ),
     "After your last order": lambda c, _: c.owned and not c.looks,
     "You last bought (.+)": lambda c, _, text: names_all(c, text, last_order(c)),
     "Your cart holds (.+)": lambda c, _, text: names_all(
@@ -152,8 +159,10 @@ REASONS: Forms = {
     "You have put it in your cart": lambda c, it: c.events["cart", it],
     "You have saved it as a favourite": lambda c, it: c.events["favorite", it],
     "The last time was on (.+)": lambda c, it, date: day_of(date) == c.days_bought(it)[-1],
-    r"You buy it about every (?:(\d+) days|()day), and last did on (.+)": lambda c, it, n, _, on: (
-        (int(n or 1), day_of(on)) == (usual_gap(c, it), c.days_bought(it)[-1])
+    r"You buy it about every (?:(\d+) days|()day), and last did on (.+)": has_habit,
+    r"You used to buy it about every (?:(\d+) days|()day), and last did on (.+)": has_habit,
+    r"You last bought it on (.+), (\d+) days after the time before": lambda c, it, on, n: has_habit(
+        c, it, n, "", on
     ),
     "It (is due around|has been due since) (.+)": is_due,
     "Other shoppers have bought it together with (.+), which you have": lambda c, it, name: (

@@ -23,7 +23,7 @@ _BETTER_LOW = _PRICE | {"noise", "db", "weight", "kwh", "consumption", "delivery
 _BETTER_LOW |= {"ruido", "peso", "consumo"}
 _GRADED = {"class", "clase", "grade", "rating", "label", "energy", "score"}
 _UNREAD = {"id", "sku", "ean", "upc", "gtin", "isbn", "asin", "url", "image", "date", "time"}
-MISSING = {"n/a", "na", "#n/a", "nan", "null", "none", "-", "--", "?", "unknown"}
+MISSING = {"n/a", "na", "#n/a", "nan", "null", "none", "-", "--", "?", "unknown", "(not set)"}
 _QUANTITY = re.compile(
     rf"([{CURRENCIES}]|[A-Z]{{3}})? ?(-?[.,]?\d+(?:[.,' ]\d+)*(?:[eE][-+]\d\d?)?)"
     r"(?:[.,]-+)? ?([^\d\s.,-]\D{0,11})?"

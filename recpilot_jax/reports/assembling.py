@@ -1,5 +1,6 @@
 """Builds the stored `Report` from the ranking of the items and any passages by the LLM."""
 
+import datetime
 import functools
 from collections.abc import Sequence
 
@@ -12,8 +13,9 @@ from recpilot_jax.reports.decision import Decision, Winner
 from recpilot_jax.reports.document import AspectRow, Prose, RankingRow
 from recpilot_jax.reports.language import capital
 from recpilot_jax.reports.scoring import ranked
+from recpilot_jax.reports.titles import sort_of
 
-MOST_OTHERS = 3
+MOST_OTHERS, MOST_AGAIN = 3, 6
 
 
 def assemble(
@@ -57,15 +59,19 @@ def assemble(
 
 
 def _is_worth_sending(decision: Decision) -> bool:
-    """Says whether the pick suits this shopper, and the page tells them something new of it."""
-    case, item = decision.case, decision.case.compared[decision.top]
-    if not case.offered or not any(reasons.personal(case, x) for x in case.compared):
+    """Says whether the page suits this shopper, and tells them something that they do not know."""
+    case, history, shown = decision.case, decision.case.history, _shown(decision.case)
+    if not case.offered or not any(reasons.personal(case, item) for item in case.compared):
         return False
-    if case.history.times(item.id):
-        habits = [(x, case.history.habit(x)) for x in _shown(case)]
-        return any(habit.days if habit else case.history.times(x.id) > 1 for x, habit in habits)
-    is_new = item.id not in case.history.items
-    return bool(is_new or _shown(case)[1:] or decision.winners[0].strengths)
+
+    def is_news(item: Item) -> bool:
+        if history.times(item.id):
+            return bool(history.due(item)) if history.today else history.times(item.id) > 1
+        return item.id not in history.items and bool(reasons.personal(case, item))
+
+    is_comparison = len(case.compared) > 1 or bool(decision.winners[0].strengths)
+    is_open = not history.times(case.compared[decision.top].id)
+    return any(map(is_news, shown)) or (is_open and (is_comparison or len(shown) > 1))
 
 
 def _prose(by_code: Sequence[str], by_llm: str, instead: Sequence[str] = ()) -> Prose:
@@ -96,7 +102,10 @@ def _details(case: Case, item: Item) -> document.ItemDetails:
 
 
 def _ranking(decision: Decision) -> list[RankingRow]:
-    """Lists a report's candidates, top pick first. Only those it compares are sorted by score."""
+    """Lists a report's candidates, top pick first. Only those it compares are sorted by score.
+
+    Those to buy again come next, in the order in which they are due.
+    """
     case, rows = decision.case, []
     order = iter(sorted(ranked(decision.overall), key=lambda index: index != decision.top))
     shown = _shown(case)
@@ -110,19 +119,26 @@ def _ranking(decision: Decision) -> list[RankingRow]:
         row = RankingRow(item=item.id, score=score, policy_rank=rank, ratings=ratings)
         rows.append(row.model_copy(update={"is_offered": item in shown}))
     first = next(row for row in rows if row.score is not None)
-    return [first, *(row for row in rows if row is not first)]
+    again = [x.id for x in shown if x not in case.compared and case.history.times(x.id)]
+    places = {id: place for place, id in enumerate([first.item, *again])}
+    return sorted(rows, key=lambda row: places.get(row.item, len(places)))
 
 
 def _shown(case: Case) -> list[Item]:
-    """Returns the compared items and a few others with a reason, or a regular shop's list."""
+    """Returns the compared items, those to buy again by due date, and a few others with reasons."""
     history, is_regular = case.history, case.situation == "regular"
-    again = [item for item in case.offered if is_regular and history.times(item.id)]
-    kinds = {item.kind for item in (*case.compared, *again) if item.kind}
-    others = [x for x in case.offered if x not in (*case.compared, *again) and x.kind not in kinds]
-    with_reasons = [item for item in others if reasons.why_listed(case, item)]
-    first_of_kind = {item.kind or item.id: item for item in reversed(with_reasons)}.values()
-    chosen = [item for item in with_reasons if item in first_of_kind]
-    return [*case.compared, *again, *chosen[: 1 if is_regular else MOST_OTHERS]]
+    rest = [item for item in case.offered if item not in case.compared]
+    due = sorted(filter(history.due, rest), key=lambda item: history.due(item) or datetime.date.max)
+    undated = [x for x in rest if is_regular and history.times(x.id) and x not in due]
+    again = [*due, *undated][: max(min(len(due), MOST_AGAIN), MOST_OTHERS)]
+    seen, others = {sort_of(item, case.catalogue) for item in (*case.compared, *again)}, []
+    for item in rest:
+        sort = sort_of(item, case.catalogue)
+        is_another = not item.kind or sort not in seen
+        if is_another and not history.times(item.id) and reasons.why_listed(case, item):
+            seen.add(sort)
+            others.append(item)
+    return [*case.compared, *again, *others[: 1 if is_regular else MOST_OTHERS]]
 
 
 def _priority(decision: Decision, number: int, best: document.Pick) -> document.Priority:

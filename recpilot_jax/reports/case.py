@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from recpilot_jax.reports.document import Situation
 from recpilot_jax.reports.history import PURCHASE, HistorySummary, Preference
 from recpilot_jax.reports.language import Language, rounded
 from recpilot_jax.reports.scoring import Scores
+from recpilot_jax.reports.titles import has_only_a_price, sort_of, with_unique_titles
 
 MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
 LEAST_ODDS = 0.05
@@ -149,10 +150,10 @@ def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) 
     listed: dict[str, CandidateToReport] = {}
     for candidate in record.candidates:
         listed.setdefault(candidate.item, candidate)
-    found = _distinguishable(catalogue.items(listed)[:MOST_COMPARED])
+    history = HistorySummary(record.history, catalogue)
+    found = _distinguishable(catalogue.items(listed)[:MOST_COMPARED], history)
     ids = ", ".join(f"{id!r:.40}" for id in list(listed)[:5]) + ", …" * (len(listed) > 5)
     require(bool(found), f"The catalogue lacks every candidate: {ids}.")
-    history = HistorySummary(record.history, catalogue)
     candidates = with_unique_titles(found, catalogue.attributes.values(), language)
     offered = _offered(history, candidates, listed, catalogue)
     situation, compared = _situation(history, offered or candidates, listed, catalogue)
@@ -160,11 +161,12 @@ def make_case(record: RecordToReport, catalogue: Catalogue, language: Language) 
     return Case(record, catalogue, language, history, situation, *items)
 
 
-def _distinguishable(items: list[Item]) -> list[Item]:
-    """Keeps the first of any items that a page would show in just the same way."""
+def _distinguishable(items: list[Item], history: HistorySummary) -> list[Item]:
+    """Keeps the first of any items that look just the same, or were bought under one title."""
     first: dict[str, Item] = {}
     for item in items:
-        first.setdefault(repr(dataclasses.replace(item, id="")).casefold(), item)
+        looks = item.title if history.times(item.id) else repr(dataclasses.replace(item, id=""))
+        first.setdefault(looks.casefold(), item)
     return list(first.values())
 
 
@@ -180,7 +182,7 @@ def _offered(
         return any(history.are_alike(item, x, name) for x in owned for name in item.values)
 
     def may_not_fit(item: Item) -> bool:
-        if item.id in history.items or not _has_only_a_price(item, catalogue):
+        if item.id in history.items or not (item.kind and has_only_a_price(item, catalogue)):
             return False
         owned = [x for x in history.owned if x.id == listed[item.id].because_of] or history.owned
         others = (other for other in likely if other.kind == item.kind)
@@ -190,12 +192,6 @@ def _offered(
     looked_at = {item.id for item in history.looked_at}
     likely = [x for x in candidates if listed[x.id].score >= least or x.id in looked_at]
     return [item for item in likely if not history.already_has(item) and not may_not_fit(item)]
-
-
-def _has_only_a_price(item: Item, catalogue: Catalogue) -> bool:
-    """Says whether nothing but its price would rank an item among those of its kind."""
-    attributes = (catalogue.attributes[name] for name in item.values)
-    return bool(item.kind) and all(x.is_price or x.scale == "choice" for x in attributes)
 
 
 def _situation(
@@ -208,7 +204,9 @@ def _situation(
     # Simulated sessions are no evidence of what the shopper is choosing, so only history counts.
 
     def of_kind(kind: str | None) -> list[Item]:
-        return [item for item in candidates if item.kind == kind]
+        """Returns the first candidate of a category, and its substitutes."""
+        alike = [item for item in candidates if item.kind == kind]
+        return [x for x in alike if sort_of(x, catalogue) == sort_of(alike[0], catalogue)]
 
     def may_lead(items: list[Item]) -> bool:
         score = np.logaddexp.reduce([listed[item.id].score for item in items])
@@ -221,8 +219,10 @@ def _situation(
     bought = [times for item in candidates if (times := history.times(item.id))]
     if len(bought) >= min(FEWEST_REGULARS, len(candidates)) and max(bought) > 1:
         return "regular", [first]
+    if history.has_just_bought(first):
+        first = next((item for item in candidates if not history.times(item.id)), first)
     compared = [first] if catalogue.kind_column and not first.kind else of_kind(first.kind)
-    if history.owned and _has_only_a_price(first, catalogue):
+    if history.owned and catalogue.price and has_only_a_price(first, catalogue):
         compared = [first]  # Nothing says that a cheaper one would serve as well.
     return "next" if history.items else "new", compared
 
@@ -241,42 +241,3 @@ def comparable(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray,
 def as_shown(items: Sequence[Item], attribute: Attribute) -> Float[np.ndarray, "items"]:
     """Returns the items' values of an attribute, rounded as a report shows them, for comparing."""
     return np.array([rounded(number) for number in comparable(items, attribute).tolist()])
-
-
-def with_unique_titles(
-    items: list[Item], attributes: Collection[Attribute], language: Language
-) -> list[Item]:
-    """Makes duplicate titles unique by appending a value in which the items differ, or the id."""
-    sharing = defaultdict(list)
-    for item in items:
-        sharing[item.title.casefold()].append(item)
-
-    def with_mark(item: Item) -> Item:
-        if len(alike := sharing[item.title.casefold()]) == 1:
-            return item
-        marks = {other.id: _differences(other, alike, attributes, language) for other in alike}
-        is_enough = len({mark.casefold() for mark in marks.values()}) == len(alike)
-        mark = marks[item.id] if is_enough else printable(item.id)[:40]
-        for attribute in attributes:
-            name = attribute.name
-            values = [other.values[name] for other in alike if name in other.values]
-            shown = {language.value(attribute, value).casefold() for value in values}
-            speaks = attribute.scale == "choice" or all(value.unit for value in values)
-            if speaks and not attribute.is_price and len(shown) == len(alike):
-                mark = language.value(attribute, item.values[name])
-        return dataclasses.replace(item, title=f"{item.title} ({mark})" if mark else item.title)
-
-    return list(map(with_mark, items))
-
-
-def _differences(
-    item: Item, alike: Sequence[Item], attributes: Collection[Attribute], language: Language
-) -> str:
-    """Lists an item's categorical values, such as its brand, that some of `alike` do not share."""
-    own = (
-        (a, item.values[a.name])
-        for a in attributes
-        if a.scale == "choice" and a.name in item.values
-    )
-    unshared = (pair for pair in own if any(x.values.get(pair[0].name) != pair[1] for x in alike))
-    return ", ".join(language.value(*pair) for pair in unshared)

@@ -19,13 +19,14 @@ from recpilot_jax.llm.cache import digest
 from recpilot_jax.records.schema import Name
 from recpilot_jax.reports import phrases
 from recpilot_jax.reports.agent import Agent
-from recpilot_jax.reports.case import as_shown, with_unique_titles
+from recpilot_jax.reports.case import as_shown
 from recpilot_jax.reports.document import Report, Writing
 from recpilot_jax.reports.grounding.sheet import Entry, FactSheet, facts_of, key_of
 from recpilot_jax.reports.language import Language
 from recpilot_jax.reports.llm_steps import LlmSteps
 from recpilot_jax.reports.memory import Experience, Memory, Outcome
 from recpilot_jax.reports.scoring import POLICY, ndcg
+from recpilot_jax.reports.titles import with_unique_titles
 
 STANDS_OUT = 0.75
 """A session shows a liking for an attribute if all its items beat this share of their category."""

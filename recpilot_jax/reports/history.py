@@ -19,8 +19,10 @@ LEAST_SHARE, LEAST_LIFT = 0.2, 0.1
 MOST_USUAL = 0.4
 """A value (a brand, say) on more than this share of the catalogue never counts as a preference."""
 MOST_PREFERENCES = 3
-FEWEST_DAYS, LATEST_GAPS, LAPSED = 3, 8, 2
-"""A habit needs purchases on 3 days, goes by its last 8 gaps, and ends after 2 gaps without one."""
+LATEST_GAPS, LAPSED = 8, 2
+"""A habit goes by the last 8 gaps between purchases, and ends after 2 gaps without one."""
+SHORTEST_LONE_GAP = 7
+"""Two purchases alone suggest a habit only if they are this many days apart."""
 
 
 class Preference(NamedTuple):
@@ -33,10 +35,15 @@ class Preference(NamedTuple):
 
 
 class Habit(NamedTuple):
-    """When a shopper last bought an item, and their usual days between purchases, or else 0."""
+    """When a shopper last bought an item, and how often they do."""
 
     last: datetime.date
     days: int
+    """The usual days between purchases, or 0 if they are unknown."""
+    gaps: int
+    """The number of gaps between purchases that `days` rests on."""
+    due: datetime.date | None
+    """When the next purchase is expected, unless there is no habit or it has ended."""
 
 
 class HistorySummary:
@@ -72,13 +79,23 @@ class HistorySummary:
         alike = [other for other in self.owned if other.kind == item.kind]
         return len(alike) == 1 and alike[0].id != item.id and self.times(alike[0].id) == 1
 
+    def has_just_bought(self, item: Item) -> bool:
+        """Says whether the shopper's last order had an item, and no earlier order did."""
+        return self.times(item.id) == 1 and any(x.id == item.id for x in self.last_bought)
+
     def habit(self, item: Item) -> Habit | None:
         """Returns how an item is bought, or None if the history has no date for a purchase."""
         if not (days := sorted(self._days.get(item.id, ()))) or not self.today:
             return None
         gaps = [(later - day).days for day, later in itertools.pairwise(days)][-LATEST_GAPS:]
-        usual = round(statistics.median(gaps)) if len(days) >= FEWEST_DAYS else 0
-        return Habit(days[-1], usual * ((self.today - days[-1]).days <= LAPSED * usual))
+        is_known = len(gaps) > 1 or sum(gaps) >= SHORTEST_LONE_GAP
+        last, usual = days[-1], round(statistics.median(gaps)) if is_known else 0
+        due = last + datetime.timedelta(min(usual, (datetime.date.max - last).days))
+        is_kept = usual and (self.today - last).days <= LAPSED * usual
+        return Habit(last, usual, len(gaps), due if is_kept else None)
+
+    def due(self, item: Item) -> datetime.date | None:
+        return habit.due if (habit := self.habit(item)) else None
 
     def owned_like(self, item: Item, name: str) -> Item | None:
         """Returns the latest other purchase with the item's value of `name`, if that is rare."""

@@ -1,6 +1,5 @@
 """Writes a report's sentences about the shopper: why an item suits them, and why others lost."""
 
-import datetime
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -27,6 +26,8 @@ def opening(case: Case, part: str) -> str:
     key = "some_choice" if key == "choice" and not kind else key
     if key == "next" and 0 < len(history.last_bought) <= MOST_NAMED and not history.looked_at:
         key = "after"
+    elif key == "next" and any(item.id == case.compared[0].id for item in history.looked_at):
+        key = "seen"
 
     def titles(items: Sequence[Item]) -> str:
         return language.listed(list(dict.fromkeys(item.title for item in items)))
@@ -73,12 +74,14 @@ def _again(case: Case, item: Item) -> str:
     bought = language.say("why.purchase", count=case.history.times(item.id))
     if not (habit := case.history.habit(item)) or not today:
         return bought
-    if not habit.days:
-        return f"{bought} {language.say('why.last', date=language.date(habit.last))}"
-    due = habit.last + datetime.timedelta(min(habit.days, (datetime.date.max - habit.last).days))
-    usual = language.say("why.habit", count=habit.days, date=language.date(habit.last))
-    key = "why.due" if due > today else "why.due_now"
-    return f"{usual} {language.say(key, date=language.date(due))}"
+    last = language.date(habit.last)
+    if not habit.due and (habit.gaps < 2 or not habit.days):
+        return f"{bought} {language.say('why.last', date=last)}"
+    if not habit.due:
+        return language.say("why.lapsed", count=habit.days, date=last)
+    usual = language.say("why.habit" if habit.gaps > 1 else "why.gap", count=habit.days, date=last)
+    key = "why.due" if habit.due > today else "why.due_now"
+    return f"{usual} {language.say(key, date=language.date(habit.due))}"
 
 
 def _owned_like(case: Case, item: Item, name: str) -> str:

@@ -49,7 +49,7 @@ def _names(report: Report) -> dict[str, Any]:
     offered = (row for row in report.ranking if row.is_offered and row not in in_table)
     others = [row.item for row in offered if row.item not in {*cards, *report.path.dropped}]
     rest = "to_try" if report.situation == "regular" else "others"
-    again = [item for item in others if report.situation == "regular" and items[item].times_bought]
+    again = [item for item in others if items[item].times_bought]
     raised = [column.label.lower() for column in report.attributes if column.learnt]
 
     def value(item: str, name: str | None) -> str | None:

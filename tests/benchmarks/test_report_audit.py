@@ -150,7 +150,7 @@ def findings_with(case, **forms):
         ("html", "</header>", "<p>You lean to a higher margin.</p></header>", "unknown sentence"),
         ("html", "</main>", "Best buy!</main>", "unknown text"),
         ("html", "We do not know your tastes yet[^<]*", "Your regular shop", "false: Your regular"),
-        ("html", "These suggestions are based[^<]*", "Your sofa shortlist", "false: Your sofa"),
+        ("html", "<h1>[^<]*", "<h1>Your sofa shortlist", "false: Your sofa"),
         ("html", "looked at it once", "looked at it twice", "false: You have looked"),
         ("html", r"lowest price here \(", "lowest price here (1", "false: It has the lowest price"),
         ("html", r", tied\)", ")", "false: It has the"),

@@ -32,11 +32,10 @@ def agent(agent):
     return dataclasses.replace(agent, catalogue=shop.catalogue(CSV))
 
 
-def written(agent, items, history="", **first):
+def written(agent, items, history="", **each):
     """The history is as in "click a 0, purchase b 7", with days of 2026."""
     record = shop.raw_record(items=items, history="") | {"trajectories": []}
-    record["candidates"] = [{"item": x, "score": -n / 2} for n, x in enumerate(items)]
-    record["candidates"][0] |= first
+    record["candidates"] = [{"item": x, "score": -n / 2} | each for n, x in enumerate(items)]
     record["history"] = [
         {"action": action, "item": item, "time": NEW_YEAR + int(day) * DAY}
         for action, item, day in map(str.split, filter(None, history.split(",")))
@@ -66,18 +65,46 @@ def test_after_a_purchase_comes_what_goes_with_it_and_not_a_second_one(agent):
     assert "You last bought Dear dryer." in page
     assert not any(title in page for title in ("Good dryer", "Big dryer", "Brulo filter"))
     assert not written(agent, "bc", "click b 0, purchase a 0").worth_sending
+    assert written(agent, "ax", "purchase a 0").top_pick.item == "x"
     assert written(agent, "bc", "purchase a 0, click b 9, click c 9").top_pick.item == "b"
 
 
 def test_a_regular_shop_says_what_is_due_and_has_one_thing_to_try(agent):
     history = "purchase s 0, purchase u 0, purchase s 7, purchase t 7, purchase s 14, purchase t 15"
-    report = written(agent, "tsuvw", history)
+    report = written(agent, "stuvw", history)
+    assert report.items["t"].why == (
+        "You last bought it on January 16, 2026, 8 days after the time before. "
+        "It is due around January 24, 2026."
+    )
+    assert [row.item for row in written(agent, "utsvw", history).ranking[:3]] == list("ust")
+    lapsed = written(agent, "stuvw", f"{history}, purchase t 40").top_pick.reason.text
+    assert lapsed.startswith("You used to buy it about every 7 days")
     assert report.top_pick.reason.text == (
         "You buy it about every 7 days, and last did on January 15, 2026. "
         "It is due around January 22, 2026."
     )
-    page = rendering.as_html(written(agent, "vtsuw", history, because_of="t"))
+    page = rendering.as_html(written(agent, "tvsuw", history, because_of="t"))
     assert page.index("One thing to try") < page.index("Rice") and "Salt" not in page
+
+
+def test_a_wide_category_with_only_prices_is_split_by_its_titles(agent):
+    text = """item,title,category,brand,price
+a,Acme Black Tee,wear,(not set),20
+b,Acme Black Socks,wear,(not set),5
+c,Acme Red Tee,wear,(not set),15
+d,Acme Black Mug,home,Acme,9
+e,Acme Red Mug,home,Acme,9"""
+    report = written(dataclasses.replace(agent, catalogue=shop.catalogue(text)), "abc", "click a 0")
+    assert sorted(row.item for row in report.compared) == ["a", "c"]
+    assert "not set" not in rendering.as_html(report)
+
+
+def test_products_that_were_bought_under_one_title_are_listed_once_and_with_no_id(agent):
+    text = "item,title,category,brand\n71,Beer,ale,X\n72,Beer,ale,Y\n73,Beer,keg,X\n8,Tea,tea,X"
+    history = "purchase 71 0, purchase 72 0, purchase 73 0, purchase 8 0, purchase 71 9"
+    agent = dataclasses.replace(agent, catalogue=shop.catalogue(text))
+    report = written(agent, ["71", "72", "73", "8"], history)
+    assert [item.title for item in report.items.values()] == ["Beer", "Tea"]
 
 
 @pytest.mark.parametrize(
