@@ -182,6 +182,7 @@ REASONS: Forms = {
         c.ids[name] == c.earlier_pick not in c.bought
     ),
     "It has (.+) than most of its kind": has_merits,
+    "Its description says: “(.+)”": lambda c, it, text: c.shop.says(it, text),
     "It is among our most popular items": lambda c, it: "popular" in c.listed[it]["reason"],
     r"It shares (.+) with ([\d,]+|one) items? in your history": shares,
     "It has (.+), which you have favoured before": lambda c, it, phrase: (
@@ -261,6 +262,7 @@ def verify(case: Case, text: str, forms: Forms, item: str = "") -> None:
     # A title may hold a full stop or the word "over", so its spaces are hidden from the patterns.
     for title in sorted(titles, key=len, reverse=True):
         text = text.replace(title, title.replace(" ", "\0"))
+    text = re.sub("“.*”", lambda quoted: quoted[0].replace(" ", "\0"), text)
     for sentence in re.split(r"(?<=\.) (?=[A-Z])", text):
         case.sentences += 1
         plain = sentence.replace("\0", " ")

@@ -69,9 +69,11 @@ class Shop:
         public = {*layout[:3], *layout.categorical, *layout.qualities}
         self.internal = set(columns) - public
         self.rows: dict[str, dict[str, str]] = {}
+        self._texts = defaultdict[str, str](str)
         for cells in table.fetchall():
             row = {name: x for name, x in zip(columns, cells, strict=True) if x and name in public}
             self.rows.setdefault(row[layout.id], row)
+            self._texts[row[layout.id]] += " ".join(filter(None, cells))
         self.kinds = defaultdict(list)
         for item in self.rows:
             self.kinds[self.kind(item)].append(item)
@@ -88,6 +90,11 @@ class Shop:
 
     def has(self, item: str, column: str, value: str) -> bool:
         return value in self.cell(item, column).split("|")
+
+    def says(self, item: str, quoted: str) -> bool:
+        """Says whether a quotation's letters and digits are in an item's row, in that order."""
+        raw = re.sub(r"<[^>]*>|\\n", "", html.unescape(self._texts[item]))
+        return re.sub(r"\W", "", quoted) in re.sub(r"\W", "", raw)
 
     def is_named(self, item: str, name: str) -> bool:
         """Says whether a name is the item's title, alone or with values of its own in brackets."""

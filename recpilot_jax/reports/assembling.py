@@ -1,7 +1,7 @@
 """Builds the stored `Report` from the ranking of the items and any passages by the LLM."""
 
-import datetime
 import functools
+import math
 from collections.abc import Sequence
 
 from recpilot_jax.catalogue.attributes import Attribute
@@ -16,6 +16,8 @@ from recpilot_jax.reports.scoring import ranked
 from recpilot_jax.reports.titles import sort_of
 
 MOST_OTHERS, MOST_AGAIN = 3, 6
+HORIZON = 90
+"""An item is listed to buy again only if it is due within this many days of the last event."""
 
 
 def assemble(
@@ -66,7 +68,8 @@ def _is_worth_sending(decision: Decision) -> bool:
 
     def is_news(item: Item) -> bool:
         if history.times(item.id):
-            return bool(history.due(item)) if history.today else history.times(item.id) > 1
+            is_due = history.days_until_due(item) is not None
+            return is_due if history.today else history.times(item.id) > 1
         return item.id not in history.items and bool(reasons.personal(case, item))
 
     is_comparison = len(case.compared) > 1 or bool(decision.winners[0].strengths)
@@ -128,8 +131,10 @@ def _shown(case: Case) -> list[Item]:
     """Returns the compared items, those to buy again by due date, and a few others with reasons."""
     history, is_regular = case.history, case.situation == "regular"
     rest = [item for item in case.offered if item not in case.compared]
-    due = sorted(filter(history.due, rest), key=lambda item: history.due(item) or datetime.date.max)
-    undated = [x for x in rest if is_regular and history.times(x.id) and x not in due]
+    waits = {x.id: days for x in rest if (days := history.days_until_due(x)) is not None}
+    soon = (item for item in rest if waits.get(item.id, math.inf) <= HORIZON)
+    due = sorted(soon, key=lambda item: waits[item.id])
+    undated = [x for x in rest if is_regular and history.times(x.id) and x.id not in waits]
     again = [*due, *undated][: max(min(len(due), MOST_AGAIN), MOST_OTHERS)]
     seen, others = {sort_of(item, case.catalogue) for item in (*case.compared, *again)}, []
     for item in rest:

@@ -94,8 +94,9 @@ class HistorySummary:
         is_kept = usual and (self.today - last).days <= LAPSED * usual
         return Habit(last, usual, len(gaps), due if is_kept else None)
 
-    def due(self, item: Item) -> datetime.date | None:
-        return habit.due if (habit := self.habit(item)) else None
+    def days_until_due(self, item: Item) -> int | None:
+        habit = self.habit(item)
+        return (habit.due - self.today).days if habit and habit.due and self.today else None
 
     def owned_like(self, item: Item, name: str) -> Item | None:
         """Returns the latest other purchase with the item's value of `name`, if that is rare."""

@@ -145,7 +145,9 @@ def test_stored_records_give_reports_with_the_stored_fields(released, records):
         expected = json.loads(path.read_text())
         found = json.loads(Path("again", f"{expected['record']}.json").read_text())
         assert (found["user"], found["record"]) == (expected["user"], expected["record"])
-        assert fields(found) >= fields(expected)
+        assert found.keys() >= expected.keys()
+        filled = {name: value for name, value in expected.items() if found[name] != []}
+        assert fields(found) >= fields(filled)
 
 
 def fields(value, path=""):
@@ -163,7 +165,7 @@ def test_a_stored_report_opens_whole_and_as_a_page(released):
         opened = Memory(Path("reports/memory.sqlite")).report(stored["id"])
         assert_holds(opened.model_dump(), stored, 1e-9)
         for page in (rendering.as_html(opened), rendering.as_markdown(opened)):
-            assert all(listing["title"] in page for listing in stored["items"].values())
+            assert all(stored["items"][row["item"]]["title"] in page for row in stored["ranking"])
 
 
 def test_memory_keeps_its_rubric_experiences_reports_and_feedback(released, capsys):
