@@ -57,8 +57,12 @@ def personal(case: Case, item: Item) -> str:
     listed = case.listed[item.id]
     other = history.items.get(listed.because_of or "")
     if other and history.times(other.id):
-        key = "goes_with" if "bought them together" in (listed.reason or "") else "like_bought"
-        return language.say(f"why.{key}", title=other.title)
+        if "bought them together" in (listed.reason or ""):
+            return language.say("why.goes_with", title=other.title)
+        # The model's link alone would tell a shopper that their fridge calls for detergent.
+        if item.kind == other.kind or any(history.are_alike(item, other, x) for x in item.values):
+            return language.say("why.like_bought", title=other.title)
+        other = None
     for name, among in case.preferences.items() if case.situation != "regular" else ():
         if liked := builtin.preference_met(item, name, among):
             return of_preference(case, item, name, liked)

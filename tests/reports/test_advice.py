@@ -24,6 +24,7 @@ u,Oil,oil,Fenmoor,4,,
 v,Rice,rice,Glimra,1,,
 w,Salt,salt,Halvo,1,,
 """
+TOGETHER = "goes with t: shoppers bought them together 9 times"
 NEW_YEAR = 1_767_225_600
 
 
@@ -66,6 +67,7 @@ def test_after_a_purchase_comes_what_goes_with_it_and_not_a_second_one(agent):
     assert not any(title in page for title in ("Good dryer", "Big dryer", "Brulo filter"))
     assert not written(agent, "bc", "click b 0, purchase a 0").worth_sending
     assert written(agent, "ax", "purchase a 0").top_pick.item == "x"
+    assert "Soap" not in rendering.as_html(written(agent, "xs", "purchase a 0", because_of="a"))
     assert written(agent, "bc", "purchase a 0, click b 9, click c 9").top_pick.item == "b"
 
 
@@ -83,7 +85,7 @@ def test_a_regular_shop_says_what_is_due_and_has_one_thing_to_try(agent):
         "You buy it about every 7 days, and last did on January 15, 2026. "
         "It is due around January 22, 2026."
     )
-    page = rendering.as_html(written(agent, "tvsuw", history, because_of="t"))
+    page = rendering.as_html(written(agent, "tvsuw", history, because_of="t", reason=TOGETHER))
     assert page.index("One thing to try") < page.index("Rice") and "Salt" not in page
 
 
