@@ -10,6 +10,7 @@ from recpilot_jax.reports.case import Case, as_shown
 from recpilot_jax.reports.history import BROWSING, CART, FAVOURITE, PURCHASE, Preference
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.scoring import Scores
+from recpilot_jax.reports.titles import has_only_a_price
 
 MOST_NAMED = 3
 """The opening names the last purchases, and the cart, if they have at most this many items."""
@@ -62,6 +63,8 @@ def personal(case: Case, item: Item) -> str:
         # The model's link alone would tell a shopper that their fridge calls for detergent.
         if item.kind == other.kind or any(history.are_alike(item, other, x) for x in item.values):
             return language.say("why.like_bought", title=other.title)
+        if has_only_a_price(item, case.catalogue):
+            return ""  # An accessory of a favourite brand may not fit what they bought.
         other = None
     for name, among in case.preferences.items() if case.situation != "regular" else ():
         if liked := builtin.preference_met(item, name, among):

@@ -33,12 +33,12 @@ def test_what_is_being_chosen_goes_by_evidence(agent, history, action, situation
 
 def test_the_true_reason_comes_first(agent):
     record = shop.raw_record(items="12563", history="1115546", action="purchase")
-    record["candidates"][1] |= {"because_of": "5"}
+    record["candidates"][1] |= {"because_of": "4"}
     record["candidates"][4] |= {"reason": "among the 5% most popular items", "because_of": 7}
     report = written(agent, record)
     assert report.top_pick.reason.text == "You have bought it 3 times."
     assert [report.items[item].why for item in "253"] == [
-        "It may suit you, since you bought Dovrin Five oven.",
+        "It may suit you, since you bought Brulo Four fridge.",
         "You have bought it twice.",
         "It is among our most popular items.",
     ]
