@@ -2,7 +2,7 @@
 
 import collections
 import os
-from typing import Any
+from typing import Any, TypeGuard
 
 from recpilot_jax.data.reading.database import connect
 from recpilot_jax.data.reading.formats import LogFormat
@@ -18,7 +18,7 @@ OutsideLists = dict[str, list[str]]
 """Each user's item ids, best first."""
 
 
-def names_a_model(other: Any) -> bool:
+def names_a_model(other: object) -> TypeGuard[str | os.PathLike[str]]:
     """Says whether what a model is compared with is the path of an export or of a run."""
     if not isinstance(other, str | os.PathLike) or not (path := locate(other)).is_dir():
         return False

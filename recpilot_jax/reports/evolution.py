@@ -155,8 +155,8 @@ async def learn(agent: Agent, feedback: Feedback) -> Outcome:
             text=text,
             attribute=name,
             choice=lesson.choice,
-            chosen=lesson.instead_of and lesson.item.id,
-            passed_over=lesson.instead_of and lesson.instead_of.id,
+            chosen=lesson.item.id if lesson.instead_of else None,
+            passed_over=lesson.instead_of.id if lesson.instead_of else None,
             language=agent.language.base,
         )
     return await asyncio.to_thread(memory.learn, key, outcome)
