@@ -94,7 +94,7 @@ def _card(case: Case, page: Page, card: Element) -> str:
 
 def _true_reason_first(case: Case, item: str, reasons: list[str]) -> None:
     said = "".join(reasons).startswith(
-        ("You have bought", "You buy", "You last bought", "You used")
+        ("You have bought", "You bought", "You buy", "You last bought", "You used")
     )
     case.expect(said or not case.events["purchase", item], f"no word that {item} was bought before")
 
@@ -185,7 +185,7 @@ def _advice(case: Case, page: Page) -> None:
     """Checks that the pick can be defended, and that the page knows the purchases and the cart."""
     shop, kind = case.shop, case.shop.kind(case.pick)
     rivals = case.rivals(case.pick)
-    case.expect(not rivals or "better value on paper" in page.text, f"{rivals} beat the pick")
+    case.expect(not rivals or "better on paper" in page.text, f"{rivals} beat the pick")
     alike = [item for item in case.owned if kind and shop.kind(item) == kind]
     is_looking = any(shop.kind(item) == kind for _, item in case.looks)
     is_second = len(alike) == 1 and alike != [case.pick] and not is_looking

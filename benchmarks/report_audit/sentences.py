@@ -143,7 +143,7 @@ OPENINGS: Forms = {
     "Your (.+) shortlist": lambda c, _, kind: is_choosing(c, kind),
     "You have been looking at our (.+) range": lambda c, _, kind: is_choosing(c, kind),
     "Your regular shop": lambda c, _: is_regular(c),
-    "Here is what you usually buy, and when you are likely to need it": lambda c, _: is_regular(c),
+    "Here is what you usually buy": lambda c, _: is_regular(c),
     r"Still thinking it over\??|Here is where you left off": lambda c, _: (
         c.compared[0] in [item for _, item in c.looks]
     ),
@@ -154,11 +154,13 @@ OPENINGS: Forms = {
     ),
 }
 REASONS: Forms = {
+    "You (?:have bought it (.+), the last time|bought it) on (.+)": lambda c, it, n, on: (
+        (times(n or "once"), day_of(on)) == (c.events["purchase", it], c.days_bought(it)[-1])
+    ),
     "You have bought it (.+)": lambda c, it, n: times(n) == c.events["purchase", it],
     "You have looked at it (.+)": lambda c, it, n: times(n) == c.events["click", it],
     "You have put it in your cart": lambda c, it: c.events["cart", it],
     "You have saved it as a favourite": lambda c, it: c.events["favorite", it],
-    "The last time was on (.+)": lambda c, it, date: day_of(date) == c.days_bought(it)[-1],
     r"You buy it about every (?:(\d+) days|()day), and last did on (.+)": has_habit,
     r"You used to buy it about every (?:(\d+) days|()day), and last did on (.+)": has_habit,
     r"You last bought it on (.+), (\d+) days after the time before": lambda c, it, on, n: has_habit(
@@ -177,7 +179,10 @@ REASONS: Forms = {
     "It costs less than the others that you have looked at": lambda c, it: (
         min(price_gaps(c, it)) > 0
     ),
-    "(.+) is better value on paper, but this (?:one )?(.+)": is_kept,
+    "(.+) is better on paper, but you have passed it over": lambda c, it, name: (
+        c.ids[name] == c.earlier_pick not in c.bought and c.ids[name] in c.rivals(it)
+    ),
+    "(.+) is better on paper, but this (?:one )?(.+)": is_kept,
     "We do not suggest (.+) again, since you chose another": lambda c, _, name: (
         c.ids[name] == c.earlier_pick not in c.bought
     ),

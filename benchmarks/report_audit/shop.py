@@ -111,7 +111,10 @@ class Shop:
     def shows(self, item: str, column: str, shown: str) -> bool:
         """Says whether a value on a page is the catalogue's, to two decimals."""
         text = self.cell(item, column)
-        raw, seen = amount(text), amount(shown.removeprefix("Price ").removesuffix(" litres"))
+        raw, seen = (
+            amount(text),
+            amount(shown.removeprefix("Price ").removesuffix(" litres").removesuffix(" litre")),
+        )
         if not raw or not seen or column in self.layout.categorical:
             return shown == (text.replace("|", ", ") or "\N{EN DASH}")
         unit = named[1] if (named := UNIT_IN_NAME.search(column)) else raw[1]

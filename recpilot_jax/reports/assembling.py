@@ -1,7 +1,7 @@
 """Builds the stored `Report` from the ranking of the items and any passages by the LLM."""
 
+import datetime
 import functools
-import math
 from collections.abc import Sequence
 
 from recpilot_jax.catalogue.attributes import Attribute
@@ -16,8 +16,8 @@ from recpilot_jax.reports.scoring import ranked
 from recpilot_jax.reports.titles import sort_of
 
 MOST_OTHERS, MOST_AGAIN = 3, 6
-HORIZON = 90
-"""An item is listed to buy again only if it is due within this many days of the last event."""
+NOTICE = 7
+"""A regular shop's page is to be sent this many days before its first item is due."""
 
 
 def assemble(
@@ -57,6 +57,7 @@ def assemble(
         writing=writing,
         last_bought=[item.id for item in case.history.last_bought],
         worth_sending=_is_worth_sending(decision),
+        send_on=_send_on(case),
     )
 
 
@@ -65,6 +66,8 @@ def _is_worth_sending(decision: Decision) -> bool:
     case, history, shown = decision.case, decision.case.history, _shown(decision.case)
     if not case.offered or not any(reasons.personal(case, item) for item in case.compared):
         return False
+    if any(x.id in decision.chosen and not history.times(x.id) for x in case.compared):
+        return False  # Feedback has told of a purchase that the record's history lacks.
 
     def is_news(item: Item) -> bool:
         if history.times(item.id):
@@ -75,6 +78,14 @@ def _is_worth_sending(decision: Decision) -> bool:
     is_comparison = len(case.compared) > 1 or bool(decision.winners[0].strengths)
     is_open = not history.times(case.compared[decision.top].id)
     return any(map(is_news, shown)) or (is_open and (is_comparison or len(shown) > 1))
+
+
+def _send_on(case: Case) -> datetime.date | None:
+    history, due = case.history, case.history.due_next(case.offered)
+    if case.situation != "regular" or not due or not history.today:
+        return None
+    wait = (history.days_until_due(due[0]) or 0) - NOTICE
+    return history.today + datetime.timedelta(wait) if wait > 0 else None
 
 
 def _prose(by_code: Sequence[str], by_llm: str, instead: Sequence[str] = ()) -> Prose:
@@ -131,11 +142,9 @@ def _shown(case: Case) -> list[Item]:
     """Returns the compared items, those to buy again by due date, and a few others with reasons."""
     history, is_regular = case.history, case.situation == "regular"
     rest = [item for item in case.offered if item not in case.compared]
-    waits = {x.id: days for x in rest if (days := history.days_until_due(x)) is not None}
-    soon = (item for item in rest if waits.get(item.id, math.inf) <= HORIZON)
-    due = sorted(soon, key=lambda item: waits[item.id])
-    undated = [x for x in rest if is_regular and history.times(x.id) and x.id not in waits]
-    again = [*due, *undated][: max(min(len(due), MOST_AGAIN), MOST_OTHERS)]
+    due = [item for item in history.due_next(case.offered) if item in rest]
+    undated = [item for item in rest if history.times(item.id) > 1 and not history.today]
+    again = [*due, *undated][:MOST_AGAIN] if is_regular else []
     seen, others = {sort_of(item, case.catalogue) for item in (*case.compared, *again)}, []
     for item in rest:
         sort = sort_of(item, case.catalogue)

@@ -24,7 +24,7 @@ MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
 LEAST_ODDS = 0.05
 """A candidate is left off the page if the model finds it 20 times less likely than the first."""
 LEADING_ODDS = 0.5
-"""A browsed kind leads the page only if it is at least half as likely as the first candidate."""
+"""Items that are browsed, follow a purchase or are due may lead if half as likely as the first."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,11 +216,19 @@ def _situation(
     for kind in sorted(history.browsed_kinds, key=lambda kind: kind != first.kind):
         if len(of_kind(kind)) > 1 and may_lead(of_kind(kind)):
             return "choice", of_kind(kind)
+    unbought = [item for item in candidates if not history.times(item.id)]
+    last_order = {item.id for item in history.last_bought if history.times(item.id) == 1}
+    follow_ups = [item for item in unbought if listed[item.id].because_of in last_order]
     bought = [times for item in candidates if (times := history.times(item.id))]
-    if len(bought) >= min(FEWEST_REGULARS, len(candidates)) and max(bought) > 1:
-        return "regular", [first]
-    if history.has_just_bought(first):
-        first = next((item for item in candidates if not history.times(item.id)), first)
+    is_regular = len(bought) >= min(FEWEST_REGULARS, len(candidates)) and max(bought) > 1
+    if history.is_stocked(first) and follow_ups and may_lead(follow_ups):
+        first = follow_ups[0]
+    elif is_regular or history.days_until_due(first) is not None:
+        due = [item for item in history.due_next(candidates) if may_lead([item])]
+        can_wait = history.is_stocked(first) or first in unbought
+        return "regular", [next((x for x in candidates if x in due and can_wait), first)]
+    elif history.is_stocked(first):
+        first = next(iter(unbought), first)
     compared = [first] if catalogue.kind_column and not first.kind else of_kind(first.kind)
     if history.owned and catalogue.price and has_only_a_price(first, catalogue):
         compared = [first]  # Nothing says that a cheaper one would serve as well.

@@ -42,6 +42,8 @@ class Decision:
     ) -> None:
         self.case, self.rubric, self.ratings = case, rubric, ratings
         self._experiences = experiences
+        self.chosen = {known.chosen for known in experiences}
+        self._passed_over = {known.passed_over for known in experiences} - self.chosen
         self.aspects = [aspect for aspect in aspects if self._has_a_winner(aspect)]
         self.scores = [aspect_scores(aspect, rubric, ratings) for aspect in self.aspects]
         by_policy = aspect_scores((POLICY,), rubric, ratings)
@@ -112,12 +114,13 @@ class Decision:
         return sorted(everyone, key=place)
 
     def _has_a_winner(self, aspect: Aspect) -> bool:
-        """Returns whether a criterion separates the items, and any winning brand is preferred."""
+        """Says if a criterion has a winner that was not passed over, and whose brand is liked."""
         scores = aspect_scores(aspect, self.rubric, self.ratings).round(9)
         best = np.flatnonzero(scores == scores.max())
         unordered = [name for name in aspect if self.case.attribute(name).scale == "choice"]
         is_known = all(self._preference(int(index), name) for index in best for name in unordered)
-        return len(best) < len(scores) and is_known
+        is_open = all(self.case.compared[n].id not in self._passed_over for n in best)
+        return len(best) < len(scores) and is_known and is_open
 
     def _preference(self, index: int, name: str) -> Preference | None:
         preferences = builtin.preferences(self.case, name, self._experiences)

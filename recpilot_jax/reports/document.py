@@ -1,5 +1,6 @@
 """The schema of a report's JSON, from which its HTML and Markdown are rendered."""
 
+import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -148,6 +149,9 @@ class Report(BaseModel):
     price: str | None = Field(default=None, description="The attribute that is the price.")
     last_bought: list[str] = Field(default=[], description="The items of the last purchase.")
     worth_sending: bool = Field(default=True, description="False if the page has no advice.")
+    send_on: datetime.date | None = Field(
+        default=None, description="The day to send the page, or null if that is at once."
+    )
 
     @property
     def compared(self) -> list[RankingRow]:

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from recpilot_jax.catalogue.items import Catalogue, Item, choices_of
 from recpilot_jax.data.reading.sequences import FIRST_DAY
 from recpilot_jax.records.schema import StepToReport
+from recpilot_jax.reports.titles import sort_of
 
 BROWSING = CART, FAVOURITE, _ = "cart", "favorite", "click"
 PURCHASE = "purchase"
@@ -21,6 +23,8 @@ MOST_USUAL = 0.4
 MOST_PREFERENCES = 3
 LATEST_GAPS, LAPSED = 8, 2
 """A habit goes by the last 8 gaps between purchases, and ends after 2 gaps without one."""
+ONE_SHOP = 30
+"""Items that fall due within this many days of each other belong on one page."""
 SHORTEST_LONE_GAP = 7
 """Two purchases alone suggest a habit only if they are this many days apart."""
 
@@ -56,8 +60,10 @@ class HistorySummary:
         purchases = [step for step in reversed(history) if step.action == PURCHASE]
         self.owned = catalogue.items(step.item for step in purchases)
         """The items that the shopper has bought, latest first."""
-        last_visit = itertools.takewhile(lambda step: step.day == purchases[0].day, purchases)
-        self.last_bought = catalogue.items(step.item for step in last_visit)
+        last_order = (
+            x for n, x in enumerate(purchases) if not n or (x.day and x.day == purchases[0].day)
+        )
+        self.last_bought = catalogue.items(step.item for step in last_order)
         since = itertools.takewhile(lambda step: step.action in BROWSING, reversed(history))
         looks = list(itertools.islice(since, RECENT_EVENTS))
         self.looked_at = catalogue.items(step.item for step in looks)
@@ -79,9 +85,10 @@ class HistorySummary:
         alike = [other for other in self.owned if other.kind == item.kind]
         return len(alike) == 1 and alike[0].id != item.id and self.times(alike[0].id) == 1
 
-    def has_just_bought(self, item: Item) -> bool:
-        """Says whether the shopper's last order had an item, and no earlier order did."""
-        return self.times(item.id) == 1 and any(x.id == item.id for x in self.last_bought)
+    def is_stocked(self, item: Item) -> bool:
+        """Says whether an item is not due for a month, or was just bought for the first time."""
+        is_first = self.times(item.id) == 1 and any(x.id == item.id for x in self.last_bought)
+        return is_first or (self.days_until_due(item) or 0) > ONE_SHOP
 
     def habit(self, item: Item) -> Habit | None:
         """Returns how an item is bought, or None if the history has no date for a purchase."""
@@ -92,11 +99,26 @@ class HistorySummary:
         last, usual = days[-1], round(statistics.median(gaps)) if is_known else 0
         due = last + datetime.timedelta(min(usual, (datetime.date.max - last).days))
         is_kept = usual and (self.today - last).days <= LAPSED * usual
+        is_kept = is_kept and not self._has_switched(item, last)
         return Habit(last, usual, len(gaps), due if is_kept else None)
+
+    def _has_switched(self, item: Item, last: datetime.date) -> bool:
+        """Says whether the shopper first bought a substitute after their `last` day of an item."""
+        alike = (other for other in self.owned if item.kind and other.kind == item.kind)
+        later = (other for other in alike if min(self._days[other.id], default=last) > last)
+        return any(sort_of(x, self._catalogue) == sort_of(item, self._catalogue) for x in later)
 
     def days_until_due(self, item: Item) -> int | None:
         habit = self.habit(item)
         return (habit.due - self.today).days if habit and habit.due and self.today else None
+
+    def due_next(self, items: Sequence[Item]) -> list[Item]:
+        """Returns the items that are due first or within a month of that, soonest first."""
+        waits = {x.id: days for x in items if (days := self.days_until_due(x)) is not None}
+        latest = max(min(waits.values(), default=0), 0) + ONE_SHOP
+        return sorted(
+            (x for x in items if waits.get(x.id, math.inf) <= latest), key=lambda x: waits[x.id]
+        )
 
     def owned_like(self, item: Item, name: str) -> Item | None:
         """Returns the latest other purchase with the item's value of `name`, if that is rare."""
@@ -106,11 +128,15 @@ class HistorySummary:
     def are_alike(self, item: Item, other: Item, name: str) -> bool:
         """Says whether two items share a rare value of a categorical attribute, such as a brand."""
         catalogue = self._catalogue
-        is_a_taste = name not in (catalogue.kind_column, *catalogue.only_shown)
+        is_a_taste = name not in (catalogue.kind_column, *catalogue.only_shown, "department")
         if not is_a_taste or catalogue.attributes[name].scale != "choice":
             return False
-        shared = {*choices_of(item, name)} & {*choices_of(other, name)}
-        return any(catalogue.shares(None, name).get(x, 0) <= MOST_USUAL for x in shared)
+        shared, shares = (
+            {*choices_of(item, name)} & {*choices_of(other, name)},
+            catalogue.shares(None, name),
+        )
+        # One of only two values, such as own label or national brand, is no sign of a taste.
+        return len(shares) > 2 and any(shares.get(x, 0) <= MOST_USUAL for x in shared)
 
     def times(self, item: str, action: str = PURCHASE) -> int:
         return self._counts[item, action]

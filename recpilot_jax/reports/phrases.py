@@ -31,7 +31,9 @@ def _feature(language: Language, attribute: Attribute) -> str:
 def figure(language: Language, item: Item, attribute: Attribute) -> str:
     """Returns a value as a sentence gives it, with any unit that only a table's heading has."""
     value = shown(language, item, attribute)
-    return language.say("volume.fact", value=value) if _style(attribute) == "volume" else value
+    if _style(attribute) != "volume":
+        return value
+    return language.say("volume.one" if value == "1" else "volume.fact", value=value)
 
 
 def shown(language: Language, item: Item, attribute: Attribute) -> str:
@@ -125,9 +127,11 @@ def trade_off(case: Case, index: int, top: int) -> str:
 
 def dominates(case: Case, one: int, other: int) -> bool:
     """Returns whether item `one` Pareto-dominates item `other` in the report's attributes."""
-    columns = map(case.signed, case.ordered)
-    gaps = np.array([c[one] - c[other] for c in columns if not np.isnan(c[other])])
-    return bool((gaps >= 0).all() and (gaps > 0).any())
+    known = map(case.attribute, _specified(case, other))
+    gaps = {x: case.signed(x)[one] - case.signed(x)[other] for x in known}
+    is_ahead = any(gap > 0 and attribute in case.ordered for attribute, gap in gaps.items())
+    counted = (gap for x, gap in gaps.items() if x in case.ordered or not np.isnan(gap))
+    return is_ahead and all(gap >= 0 for gap in counted)
 
 
 def _behind(language: Language, item: Item, other: Item, attribute: Attribute) -> str:

@@ -10,7 +10,7 @@ from recpilot_jax.reports.case import Case, as_shown
 from recpilot_jax.reports.history import BROWSING, CART, FAVOURITE, PURCHASE, Preference
 from recpilot_jax.reports.memory import Experience
 from recpilot_jax.reports.scoring import Scores
-from recpilot_jax.reports.titles import has_only_a_price
+from recpilot_jax.reports.titles import has_only_a_price, sort_of
 
 MOST_NAMED = 3
 """The opening names the last purchases, and the cart, if they have at most this many items."""
@@ -61,13 +61,14 @@ def personal(case: Case, item: Item) -> str:
         if "bought them together" in (listed.reason or ""):
             return language.say("why.goes_with", title=other.title)
         # The model's link alone would tell a shopper that their fridge calls for detergent.
-        if item.kind == other.kind or any(history.are_alike(item, other, x) for x in item.values):
+        is_alike = sort_of(item, case.catalogue) == sort_of(other, case.catalogue)
+        if is_alike or any(history.are_alike(item, other, name) for name in item.values):
             return language.say("why.like_bought", title=other.title)
-        if has_only_a_price(item, case.catalogue):
-            return ""  # An accessory of a favourite brand may not fit what they bought.
         other = None
+    # An accessory of a favourite brand may not fit what they have.
+    is_accessory = case.catalogue.price and has_only_a_price(item, case.catalogue)
     for name, among in case.preferences.items() if case.situation != "regular" else ():
-        if liked := builtin.preference_met(item, name, among):
+        if not is_accessory and (liked := builtin.preference_met(item, name, among)):
             return of_preference(case, item, name, liked)
         if owned := _owned_like(case, item, name):
             return owned
@@ -78,12 +79,11 @@ def personal(case: Case, item: Item) -> str:
 def _again(case: Case, item: Item) -> str:
     """Says when an item that the shopper has bought is due, or else how often they bought it."""
     language, today = case.language, case.history.today
-    bought = language.say("why.purchase", count=case.history.times(item.id))
     if not (habit := case.history.habit(item)) or not today:
-        return bought
+        return language.say("why.purchase", count=case.history.times(item.id))
     last = language.date(habit.last)
     if not habit.due and (habit.gaps < 2 or not habit.days):
-        return f"{bought} {language.say('why.last', date=last)}"
+        return language.say("why.last", count=case.history.times(item.id), date=last)
     if not habit.due:
         return language.say("why.lapsed", count=habit.days, date=last)
     usual = language.say("why.habit" if habit.gaps > 1 else "why.gap", count=habit.days, date=last)
@@ -92,7 +92,12 @@ def _again(case: Case, item: Item) -> str:
 
 
 def _owned_like(case: Case, item: Item, name: str) -> str:
-    if not (owned := case.history.owned_like(item, name)):
+    owned = case.history.owned_like(item, name)
+    if (
+        not owned
+        or owned not in case.history.last_bought
+        or has_only_a_price(owned, case.catalogue)
+    ):
         return ""
     label = case.language.label(case.attribute(name))
     return case.language.say("why.same_as", label=label, title=owned.title)
@@ -125,12 +130,15 @@ def _keeps(case: Case, item: Item, rival: Item, experiences: Sequence[Experience
             return language.say(f"kept.{action}")
     if any(known.chosen == item.id for known in experiences):
         return language.say("kept.purchase")
+    if any(known.passed_over == rival.id for known in experiences):
+        return language.say("kept.passed_over")
     for name in (x for x in case.preferences if x not in case.catalogue.only_shown):
         label, theirs = language.label(case.attribute(name)), choices_of(rival, name)
         among = [x for x in builtin.preferences(case, name, experiences) if x.value not in theirs]
         if liked := builtin.preference_met(item, name, among):
             return language.say("kept.taste", label=label, value=liked.value)
-        if (owned := history.owned_like(item, name)) and not history.owned_like(rival, name):
+        is_theirs_too = history.times(rival.id) or history.owned_like(rival, name)
+        if (owned := history.owned_like(item, name)) and not is_theirs_too:
             return language.say("kept.same_as", label=label, title=owned.title)
     return ""
 

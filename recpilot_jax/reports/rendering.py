@@ -42,8 +42,9 @@ FORMATS = {"html": as_html, "md": as_markdown, "json": as_json}
 def _names(report: Report) -> dict[str, Any]:
     """Returns the variables that both the HTML and the Markdown template use."""
     language, items, top = Language(report.language), report.items, report.top_pick.item
-    # One column in which no value is best, such as films' genres, reads better as a list.
-    has_table = len(report.attributes) > 1 or any(column.best for column in report.attributes)
+    # A price alone, or one column with no best value, such as genres, reads better as a list.
+    columns = [column for column in report.attributes if column.name != report.price]
+    has_table = len(report.attributes) > 1 or any(column.best for column in columns)
     in_table = report.compared if has_table else report.compared[:1]
     cards = _cards(report)
     offered = (row for row in report.ranking if row.is_offered and row not in in_table)
@@ -64,7 +65,7 @@ def _names(report: Report) -> dict[str, Any]:
         "value": value,
         "prices": sum(Attribute(name, "number").is_item_price for name in report.labels),
         "has_table": has_table,
-        "details": [] if has_table else [column.name for column in report.attributes],
+        "details": [] if has_table else [column.name for column in columns],
         "facts": _facts(report),
         "badges": [aspect.title for aspect in report.aspects if aspect.best.item == top],
         "cards": cards,
@@ -79,9 +80,10 @@ def _names(report: Report) -> dict[str, Any]:
 
 def _facts(report: Report) -> dict[str, str]:
     """Returns the names and labels of the top pick's attributes to show beside its price."""
-    values = report.items[report.top_pick.item].values
+    values, title = (pick := report.items[report.top_pick.item]).values, pick.title
     labels = {column.name: column.label for column in report.attributes} | report.labels
     names = [name for name in labels if name in values and name != report.price]
+    names = [name for name in names if not title.startswith(f"{values[name]} ")]
     return {name: labels[name] for name in names[:MOST_FACTS] if values[name] != report.kind}
 
 

@@ -26,8 +26,10 @@ def sort_of(item: Item, catalogue: Catalogue) -> tuple[str | None, str]:
 
     Apparel with only prices holds both tees and socks, and a cheaper sock replaces no tee.
     """
-    if not item.kind or not has_only_a_price(item, catalogue):
+    if not has_only_a_price(item, catalogue) or not (item.kind or catalogue.price):
         return item.kind, ""
+    if not item.kind:
+        return None, "".join(item.title.casefold().split()[-1:])
     counts = _product_words(catalogue, item.kind)
     return item.kind, max(_words(item) & counts.keys(), key=lambda x: (counts[x], x), default="")
 

@@ -167,7 +167,7 @@ def findings_with(case, **forms):
             "false: The top",
         ),
         ("html", "We put it ahead[^.]*.", "", "does not say why"),
-        ("html", "better value on paper", "a fine choice", "beat the pick"),
+        ("html", "better on paper", "a fine choice", "beat the pick"),
         ("html", "<dd><bdi>", "<dd><bdi>A|", "raw text"),
         ("markdown", "looked at it once", "bought it once", "only in the Markdown"),
     ],

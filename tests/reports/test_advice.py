@@ -78,7 +78,7 @@ def test_a_regular_shop_says_what_is_due_and_has_one_thing_to_try(agent):
         "You last bought it on January 16, 2026, 8 days after the time before. "
         "It is due around January 24, 2026."
     )
-    assert [row.item for row in written(agent, "utsvw", history).ranking[:3]] == list("ust")
+    assert [row.item for row in written(agent, "utsvw", history).ranking[:2]] == ["u", "s"]
     lapsed = written(agent, "stuvw", f"{history}, purchase t 40").top_pick.reason.text
     assert lapsed.startswith("You used to buy it about every 7 days")
     assert report.top_pick.reason.text == (
@@ -154,3 +154,31 @@ def test_links_come_from_a_template_and_relative_addresses_are_counted():
     assert catalogue.without_addresses() == {"image": ["/img/1.jpg"]}
     with pytest.raises(RecPilotError, match="--link must be"):
         catalogue.link_by("javascript:{item}")
+
+
+def test_a_regular_shop_is_sent_a_week_before_its_first_item_is_due_and_leads_with_it(agent):
+    history = "purchase s 0, purchase t 0, purchase t 60, purchase u 100, purchase s 110"
+    report = written(agent, "stu", history)
+    assert (report.top_pick.item, str(report.send_on)) == ("t", "2026-04-24")
+    assert "Soap" not in rendering.as_html(report)
+    assert written(agent, "stu", f"{history}, click u 118").send_on is None
+
+
+def test_a_habit_ends_when_the_shopper_switches_to_a_substitute(agent):
+    history = "purchase x 0, purchase x 30, purchase x 60"
+    assert "It is due" in written(agent, "x", history).items["x"].why
+    assert "You used to" in written(agent, "x", f"{history}, purchase y 70").items["x"].why
+
+
+def test_with_no_categories_a_price_is_compared_only_between_items_of_one_name(agent):
+    text = "item,title,price\na,Warm jacket,95\nb,Grey joggers,37\nc,Rain jacket,60"
+    report = written(dataclasses.replace(agent, catalogue=shop.catalogue(text)), "abc", "click a 0")
+    assert sorted(row.item for row in report.compared) == ["a", "c"]
+
+
+def test_an_item_that_was_passed_over_is_neither_the_pick_nor_a_card(agent):
+    assert written(agent, "bc", "click b 0").top_pick.item == "b"
+    tell(agent, bought=["c"])
+    report = written(agent, "bc", "click b 0")
+    assert "b" not in [x.best.item for x in report.aspects] and not report.worth_sending
+    assert "but you have passed it over" in written(agent, "ba", "click b 0").top_pick.reason.text

@@ -40,6 +40,8 @@ def _is_a_link(parsed: ParsedSentence, start: int, end: int) -> bool:
     others = _WORD.findall(parsed.words["link"].sub("", " ".join(unnamed)))
     if any(start <= m.start < end and m.role == "subject" for m in parsed.mentions):
         return not others
+    if not parsed.text[end:].strip(".!? "):
+        return not others  # A last word can change the fact before it, as in "€5, used".
     is_opening = not start and parsed.words["opening"].match(text) and parsed.text[end] == ","
     return bool(is_opening) or len(others) <= LONGEST_LINK
 
