@@ -17,7 +17,7 @@ from recpilot_jax.reports.titles import sort_of
 
 MOST_OTHERS, MOST_AGAIN = 3, 6
 NOTICE = 7
-"""A regular shop's page is to be sent this many days before its first item is due."""
+"""A regular shop's page is sent this many days early, or a quarter of the habit's gap if less."""
 
 
 def assemble(
@@ -32,6 +32,7 @@ def assemble(
     items = {item.id: item for item in (*visited, *case.candidates)}
     used = [case.attribute(name) for item in items.values() for name in item.values]
     dropped = {case.compared[index].id: why for index, why in decision.dropped.items()}
+    today, wait = case.history.today, _days_to_wait(case)
     known = (x for x in decision.experiences if x.language in (None, language.base))
     return document.Report(
         id=id,
@@ -57,7 +58,7 @@ def assemble(
         writing=writing,
         last_bought=[item.id for item in case.history.last_bought],
         worth_sending=_is_worth_sending(decision),
-        send_on=_send_on(case),
+        send_on=today + datetime.timedelta(wait) if today and wait else None,
     )
 
 
@@ -66,6 +67,8 @@ def _is_worth_sending(decision: Decision) -> bool:
     case, history, shown = decision.case, decision.case.history, _shown(decision.case)
     if not case.offered or not any(reasons.personal(case, item) for item in case.compared):
         return False
+    if len(case.record.history) == 1 and not (history.owned or history.cart):
+        return False  # One look says too little.
     if any(x.id in decision.chosen and not history.times(x.id) for x in case.compared):
         return False  # Feedback has told of a purchase that the record's history lacks.
 
@@ -80,12 +83,13 @@ def _is_worth_sending(decision: Decision) -> bool:
     return any(map(is_news, shown)) or (is_open and (is_comparison or len(shown) > 1))
 
 
-def _send_on(case: Case) -> datetime.date | None:
-    history, due = case.history, case.history.due_next(case.offered)
-    if case.situation != "regular" or not due or not history.today:
-        return None
-    wait = (history.days_until_due(due[0]) or 0) - NOTICE
-    return history.today + datetime.timedelta(wait) if wait > 0 else None
+def _days_to_wait(case: Case) -> int:
+    """Returns the days until a regular shop's pick, or else its next item, is nearly due."""
+    items = [*case.compared, *case.history.due_next(case.offered)] * (case.situation == "regular")
+    for item in items:
+        if (habit := case.history.habit(item)) and habit.due:
+            return max((case.history.days_until_due(item) or 0) - min(NOTICE, habit.days // 4), 0)
+    return 0
 
 
 def _prose(by_code: Sequence[str], by_llm: str, instead: Sequence[str] = ()) -> Prose:
@@ -142,7 +146,7 @@ def _shown(case: Case) -> list[Item]:
     """Returns the compared items, those to buy again by due date, and a few others with reasons."""
     history, is_regular = case.history, case.situation == "regular"
     rest = [item for item in case.offered if item not in case.compared]
-    due = [item for item in history.due_next(case.offered) if item in rest]
+    due = [item for item in history.due_next(case.offered, _days_to_wait(case)) if item in rest]
     undated = [item for item in rest if history.times(item.id) > 1 and not history.today]
     again = [*due, *undated][:MOST_AGAIN] if is_regular else []
     seen, others = {sort_of(item, case.catalogue) for item in (*case.compared, *again)}, []

@@ -225,7 +225,8 @@ def _situation(
         first = follow_ups[0]
     elif is_regular or history.days_until_due(first) is not None:
         due = [item for item in history.due_next(candidates) if may_lead([item])]
-        can_wait = history.is_stocked(first) or first in unbought
+        has_lapsed = (habit := history.habit(first)) and habit.gaps > 1 and not habit.due
+        can_wait = history.is_stocked(first) or has_lapsed or first in unbought
         return "regular", [next((x for x in candidates if x in due and can_wait), first)]
     elif history.is_stocked(first):
         first = next(iter(unbought), first)

@@ -25,8 +25,8 @@ LATEST_GAPS, LAPSED = 8, 2
 """A habit goes by the last 8 gaps between purchases, and ends after 2 gaps without one."""
 ONE_SHOP = 30
 """Items that fall due within this many days of each other belong on one page."""
-SHORTEST_LONE_GAP = 7
-"""Two purchases alone suggest a habit only if they are this many days apart."""
+LONE_GAPS = range(7, 181)
+"""Two purchases alone suggest a habit only if the days between them are in this range."""
 
 
 class Preference(NamedTuple):
@@ -95,7 +95,7 @@ class HistorySummary:
         if not (days := sorted(self._days.get(item.id, ()))) or not self.today:
             return None
         gaps = [(later - day).days for day, later in itertools.pairwise(days)][-LATEST_GAPS:]
-        is_known = len(gaps) > 1 or sum(gaps) >= SHORTEST_LONE_GAP
+        is_known = len(gaps) > 1 or sum(gaps) in LONE_GAPS
         last, usual = days[-1], round(statistics.median(gaps)) if is_known else 0
         due = last + datetime.timedelta(min(usual, (datetime.date.max - last).days))
         is_kept = usual and (self.today - last).days <= LAPSED * usual
@@ -112,10 +112,10 @@ class HistorySummary:
         habit = self.habit(item)
         return (habit.due - self.today).days if habit and habit.due and self.today else None
 
-    def due_next(self, items: Sequence[Item]) -> list[Item]:
-        """Returns the items that are due first or within a month of that, soonest first."""
+    def due_next(self, items: Sequence[Item], after: int = 0) -> list[Item]:
+        """Returns the items due within a month of the first, or of `after` days, soonest first."""
         waits = {x.id: days for x in items if (days := self.days_until_due(x)) is not None}
-        latest = max(min(waits.values(), default=0), 0) + ONE_SHOP
+        latest = max(min(waits.values(), default=0), after) + ONE_SHOP
         return sorted(
             (x for x in items if waits.get(x.id, math.inf) <= latest), key=lambda x: waits[x.id]
         )

@@ -79,7 +79,7 @@ def test_a_regular_shop_says_what_is_due_and_has_one_thing_to_try(agent):
         "It is due around January 24, 2026."
     )
     assert [row.item for row in written(agent, "utsvw", history).ranking[:2]] == ["u", "s"]
-    lapsed = written(agent, "stuvw", f"{history}, purchase t 40").top_pick.reason.text
+    lapsed = written(agent, "stuvw", f"{history}, purchase t 40").items["s"].why
     assert lapsed.startswith("You used to buy it about every 7 days")
     assert report.top_pick.reason.text == (
         "You buy it about every 7 days, and last did on January 15, 2026. "
@@ -110,7 +110,8 @@ def test_products_that_were_bought_under_one_title_are_listed_once_and_with_no_i
 
 
 @pytest.mark.parametrize(
-    ("items", "history"), [("st", ""), ("s", "purchase s 0"), ("s", "click s 0")]
+    ("items", "history"),
+    [("st", ""), ("s", "purchase s 0"), ("s", "click s 0"), ("st", "click s 0")],
 )
 def test_a_page_that_tells_the_shopper_nothing_is_not_worth_sending(agent, items, history):
     assert not written(agent, items, history).worth_sending
@@ -156,12 +157,14 @@ def test_links_come_from_a_template_and_relative_addresses_are_counted():
         catalogue.link_by("javascript:{item}")
 
 
-def test_a_regular_shop_is_sent_a_week_before_its_first_item_is_due_and_leads_with_it(agent):
+def test_a_regular_shop_is_sent_a_week_before_its_pick_is_due(agent):
     history = "purchase s 0, purchase t 0, purchase t 60, purchase u 100, purchase s 110"
     report = written(agent, "stu", history)
     assert (report.top_pick.item, str(report.send_on)) == ("t", "2026-04-24")
     assert "Soap" not in rendering.as_html(report)
     assert written(agent, "stu", f"{history}, click u 118").send_on is None
+    weekly = "purchase t 0, purchase s 0, purchase t 7, purchase s 8, purchase s 16"
+    assert str(written(agent, "st", weekly).send_on) == "2026-01-23"
 
 
 def test_a_habit_ends_when_the_shopper_switches_to_a_substitute(agent):
