@@ -6,6 +6,8 @@ import re
 import statistics
 from collections.abc import Callable, Collection
 
+import numpy as np
+
 from report_audit.case import Case
 from report_audit.claims import beats, beats_most, category_value, parts, quality, superlative
 from report_audit.shop import amount
@@ -55,7 +57,8 @@ def has_habit(c: Case, it: str, days: str | None, _: str | None, last: str) -> b
 
 
 def is_due(c: Case, it: str, words: str, date: str) -> bool:
-    is_past = day_of(date) <= c.record["history"][-1]["time"] // 86_400
+    today, sent = c.record["history"][-1]["time"] // 86_400, c.written.json["send_on"]
+    is_past = day_of(date) <= (np.datetime64(sent).astype(int) if sent else today)
     return day_of(date) == c.days_bought(it)[-1] + usual_gap(c, it) and is_past == (
         "since" in words
     )

@@ -1,6 +1,5 @@
 """Builds the stored `Report` from the ranking of the items and any passages by the LLM."""
 
-import datetime
 import functools
 from collections.abc import Sequence
 
@@ -16,8 +15,6 @@ from recpilot_jax.reports.scoring import ranked
 from recpilot_jax.reports.titles import sort_of
 
 MOST_OTHERS, MOST_AGAIN = 3, 6
-NOTICE = 7
-"""A regular shop's page is sent this many days early, or a quarter of the habit's gap if less."""
 
 
 def assemble(
@@ -32,7 +29,6 @@ def assemble(
     items = {item.id: item for item in (*visited, *case.candidates)}
     used = [case.attribute(name) for item in items.values() for name in item.values]
     dropped = {case.compared[index].id: why for index, why in decision.dropped.items()}
-    today, wait = case.history.today, _days_to_wait(case)
     known = (x for x in decision.experiences if x.language in (None, language.base))
     return document.Report(
         id=id,
@@ -58,7 +54,7 @@ def assemble(
         writing=writing,
         last_bought=[item.id for item in case.history.last_bought],
         worth_sending=_is_worth_sending(decision),
-        send_on=today + datetime.timedelta(wait) if today and wait else None,
+        send_on=case.sent_on if case.days_to_wait else None,
     )
 
 
@@ -81,15 +77,6 @@ def _is_worth_sending(decision: Decision) -> bool:
     is_comparison = len(case.compared) > 1 or bool(decision.winners[0].strengths)
     is_open = not history.times(case.compared[decision.top].id)
     return any(map(is_news, shown)) or (is_open and (is_comparison or len(shown) > 1))
-
-
-def _days_to_wait(case: Case) -> int:
-    """Returns the days until a regular shop's pick, or else its next item, is nearly due."""
-    items = [*case.compared, *case.history.due_next(case.offered)] * (case.situation == "regular")
-    for item in items:
-        if (habit := case.history.habit(item)) and habit.due:
-            return max((case.history.days_until_due(item) or 0) - min(NOTICE, habit.days // 4), 0)
-    return 0
 
 
 def _prose(by_code: Sequence[str], by_llm: str, instead: Sequence[str] = ()) -> Prose:
@@ -146,7 +133,7 @@ def _shown(case: Case) -> list[Item]:
     """Returns the compared items, those to buy again by due date, and a few others with reasons."""
     history, is_regular = case.history, case.situation == "regular"
     rest = [item for item in case.offered if item not in case.compared]
-    due = [item for item in history.due_next(case.offered, _days_to_wait(case)) if item in rest]
+    due = [item for item in history.due_next(case.offered, case.days_to_wait) if item in rest]
     undated = [item for item in rest if history.times(item.id) > 1 and not history.today]
     again = [*due, *undated][:MOST_AGAIN] if is_regular else []
     seen, others = {sort_of(item, case.catalogue) for item in (*case.compared, *again)}, []

@@ -1,6 +1,7 @@
 """Joins a user's history and candidates with the catalogue, to find what a report compares."""
 
 import dataclasses
+import datetime
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -23,6 +24,8 @@ from recpilot_jax.reports.titles import has_only_a_price, sort_of, with_unique_t
 MOST_COMPARED, MOST_ATTRIBUTES, LONGEST_PATH, FEWEST_REGULARS = 20, 8, 8, 3
 LEAST_ODDS = 0.05
 """A candidate is left off the page if the model finds it 20 times less likely than the first."""
+NOTICE, QUIET_DAYS = 7, 3
+"""A regular shop's page is sent up to a week early, and 3 days or more after the last event."""
 LEADING_ODDS = 0.5
 """Items that are browsed, follow a purchase or are due may lead if half as likely as the first."""
 
@@ -94,6 +97,23 @@ class Case:
         score = np.array([self.listed[item.id].score for item in self.compared]).clip(-1e6, 1e6)
         # The model's order stands even if a record's scores disagree with it.
         return np.minimum.accumulate(np.exp(np.minimum(score - score[0], 0)))
+
+    @functools.cached_property
+    def days_to_wait(self) -> int:
+        """The days until a regular shop's pick, or else its next item, is nearly due."""
+        history = self.history
+        for item in [*self.compared, *history.due_next(self.offered)]:
+            if self.situation == "regular" and (habit := history.habit(item)) and habit.due:
+                early = min(NOTICE, habit.days // 4)
+                return max((history.days_until_due(item) or 0) - early, QUIET_DAYS)
+        return 0
+
+    @property
+    def sent_on(self) -> datetime.date | None:
+        """The day on which the page is to be read, if the history has dates."""
+        if today := self.history.today:
+            return today + min(datetime.timedelta(self.days_to_wait), datetime.date.max - today)
+        return None
 
     @property
     def simulated(self) -> list[Step]:

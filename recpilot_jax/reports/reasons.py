@@ -78,7 +78,7 @@ def personal(case: Case, item: Item) -> str:
 
 def _again(case: Case, item: Item) -> str:
     """Says when an item that the shopper has bought is due, or else how often they bought it."""
-    language, today = case.language, case.history.today
+    language, today = case.language, case.sent_on
     if not (habit := case.history.habit(item)) or not today:
         return language.say("why.purchase", count=case.history.times(item.id))
     last = language.date(habit.last)

@@ -162,7 +162,7 @@ def test_a_regular_shop_is_sent_a_week_before_its_pick_is_due(agent):
     report = written(agent, "stu", history)
     assert (report.top_pick.item, str(report.send_on)) == ("t", "2026-04-24")
     assert "Soap" not in rendering.as_html(report)
-    assert written(agent, "stu", f"{history}, click u 118").send_on is None
+    assert str(written(agent, "stu", f"{history}, click u 118").send_on) == "2026-05-02"
     weekly = "purchase t 0, purchase s 0, purchase t 7, purchase s 8, purchase s 16"
     assert str(written(agent, "st", weekly).send_on) == "2026-01-23"
 
