@@ -21,6 +21,7 @@ from tests.fixtures import TINY, refusal
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_the_policys_row_is_what_train_reports(finished_run, tiny_flags, tmp_path):
     dataset = load_run(finished_run).dataset
     comparison.measure(dataset, tmp_path, ["policy", "recent", "item_knn"], [0], tiny_flags[:1])
@@ -57,6 +58,7 @@ def test_the_boosted_trees_beat_popularity(shop_data, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_hidden_items_are_in_no_file_that_training_reads(shop_data, tiny_flags, tmp_path):
     text = hidden_items.run(shop_data, tmp_path, [tiny_flags[0], "--gin.GRPO_STEPS=0"])
     hidden = {

@@ -149,6 +149,7 @@ def test_it_finds_the_best_policy_of_a_small_task_with_several_updates_a_batch()
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_on_a_sharded_table_steering_learns_and_all_but_the_decoder_stays_as_it_was():
     spec = dataclasses.replace(SPEC, item_shards=2)
     config = GrpoConfig(20, learning_rate=1e-2, group_size=4, own_weight=1.0, microbatches=2)

@@ -20,6 +20,7 @@ from tests.learner.meshes import assert_like_one_device
     ],
     ids=["native, with microbatches", "the paper's network"],
 )
+@pytest.mark.longest
 def test_a_sharded_table_samples_ranks_and_learns_as_a_whole_one_does(shards, options):
     assert_like_one_device(make_mesh(item_shards=shards), **options)
 

@@ -48,6 +48,7 @@ def test_no_array_of_the_large_step_has_a_historys_length_squared():
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_a_step_is_the_same_with_sharded_layers_remat_and_blocks(shop_data, monkeypatch):
     plain = trained(shop_data, 2, **FULL)
     monkeypatch.setattr(loss, "MOST_QUERIES", 5)

@@ -85,5 +85,5 @@ def test_of_the_validation_sentences_most_true_ones_pass_and_no_false_one():
     for own in sentence_sets.judged("validation"):
         kept.get(own.label, kept["false"]).append(not own.verdict.fault)
     assert sum(kept["true"]) > 0.7 * len(kept["true"]) > 100
-    assert len(kept["invented"]) == 210 and not any(kept["invented"])
+    assert len(kept["invented"]) == 410 and not any(kept["invented"])
     assert len(kept["false"]) > 700 and not any(kept["false"])

@@ -94,6 +94,7 @@ def test_a_run_and_its_data_may_be_on_different_sides(bucket, stand_in_run, shop
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_with_everything_in_a_bucket_a_killed_run_resumes_and_serves(
     bucket, flags, stand_in_run, shop, tmp_path, monkeypatch, capsys
 ):

@@ -147,6 +147,7 @@ def test_rewards_are_named_as_a_gin_file_would_name_them():
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_a_local_function_is_a_reward_and_an_edit_of_it_is_noticed(log, shop, tiny, tmp_path):
     def odd(items):
         return lambda sessions: sessions.last_item % 2 + value

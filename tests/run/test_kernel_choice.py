@@ -42,6 +42,7 @@ def chose_native(auto_run, tmp_path):
 
 
 @needs_compiler
+@pytest.mark.longest
 def test_auto_checks_the_native_kernels_and_trains_as_xla_does(auto_run, finished_run):
     tried = read_json(auto_run / "kernels.json")["tried"]
     assert list(tried["log_probs"]) == list(tried["draw"]) == ["native"]
@@ -55,6 +56,7 @@ def test_auto_checks_the_native_kernels_and_trains_as_xla_does(auto_run, finishe
     assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-4)
 
 
+@pytest.mark.longest
 def test_the_profile_holds_five_steps_of_each_stage(auto_run):
     for stage in ("sl", "grpo"):
         (trace,) = (auto_run / "profile" / stage).rglob("perfetto_trace.json.gz")
@@ -102,6 +104,7 @@ def test_a_broken_compiler_is_named(monkeypatch, command, cause):
         native.build()
 
 
+@pytest.mark.longest
 def test_a_profile_of_an_earlier_command_is_not_passed_off_as_new(tiny_flags, auto_run, capsys):
     train.main([*tiny_flags, AUTO, "--profile", f"--run_dir={auto_run}"])
     assert "There is no profile" in capsys.readouterr().out

@@ -7,6 +7,7 @@ from recpilot_jax.run.folder import load_run
 from recpilot_jax.run.setup import opening
 from recpilot_jax.run.setup.initial_weights import InitialWeights
 from recpilot_jax.run.setup.opening import create_or_resume
+from recpilot_jax.storage import drafts
 from tests.fixtures import contents
 
 
@@ -24,6 +25,7 @@ def as_if_killed_at_each_rename(folder, monkeypatch):
         return call
 
     with monkeypatch.context() as patch:
+        patch.setattr(drafts, "_exchanged", lambda *_: False)  # As on NFS, which cannot swap.
         for name in ("rename", "replace"):
             patch.setattr(os, name, copying(getattr(os, name)))
         yield copies

@@ -47,6 +47,7 @@ def test_the_export_remembers_a_logs_own_layout_and_actions(tiny_flags, shop, tm
     assert list(loaded.recommend_log(plain)) == [alone] == [but_for_rounding(first)]
 
 
+@pytest.mark.longest
 def test_a_log_with_one_kind_of_action_trains_with_no_flags_but_its_columns(
     tiny_flags, shop, tmp_path
 ):
@@ -77,6 +78,7 @@ def test_a_log_with_few_purchases_learns_from_browsing(tmp_path):
     assert (config.sl.browsing_weight, config.grpo.steps) == (pytest.approx(0.9976**2), 50)
 
 
+@pytest.mark.longest
 def test_a_named_feature_decides_a_new_visitors_list(tiny_flags, tmp_path):
     random, rows = np.random.default_rng(0), []
     for user in range(3000):

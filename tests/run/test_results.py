@@ -184,6 +184,7 @@ def test_runs_that_cannot_be_paired_are_refused(finished_run, perfect_run, resul
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_a_run_follows_a_teams_own_protocol_and_its_export_agrees(shop, tiny_flags, tmp_path):
     log = pd.read_csv(shop.log, dtype={"item": str})
     log["part"] = pd.qcut(log.time, [0, 0.6, 0.8, 1], ["train", "validation", "test"])

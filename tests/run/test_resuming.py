@@ -113,6 +113,7 @@ def test_the_real_network_resumes_in_each_stage_bit_for_bit(
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_it_resumes_on_another_mesh_with_microbatches(
     tiny_flags, finished_run, tmp_path, monkeypatch
 ):
@@ -128,6 +129,7 @@ def test_it_resumes_on_another_mesh_with_microbatches(
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_it_outlives_random_kills(tiny_flags, stand_in_run, tmp_path, monkeypatch):
     monkeypatch.setattr(faults, "TRAIN", stand_ins.TRAIN)
     trial = faults.Trial(tiny_flags, 1, jax.device_count())

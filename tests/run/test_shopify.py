@@ -11,6 +11,7 @@ SIZES = "S", "M"
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_a_report_names_products_on_sale_and_never_sizes_or_drafts(shop, tiny_flags, tmp_path):
     items = pd.read_csv(shop.catalogue, dtype=str)
     title = items.set_index("item").title + " " + items.item.to_numpy()

@@ -21,7 +21,7 @@ from tests import stand_ins
 from tests.fixtures import contents, refusal
 from tests.model.answers import with_rare_items
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("steered")]
+pytestmark = [pytest.mark.slow, pytest.mark.longest, pytest.mark.xdist_group("steered")]
 
 BUDGET = 900
 REWARDS = {f"{__name__}.price": 3.0, f"budget(price, {BUDGET})": 0.01}

@@ -87,6 +87,7 @@ def test_ranking_that_does_not_fit_is_refused_before_training(
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_a_network_with_full_attention_trains_on_shards_and_its_export_answers(
     tiny_flags, histories, tmp_path
 ):

@@ -45,6 +45,7 @@ def test_the_judges_are_fitted_to_other_rows_than_the_trainers(request, name):
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_training_finds_the_dear_items_that_pay_and_gives_an_ordinary_export(
     finished_run, tmp_path, monkeypatch
 ):

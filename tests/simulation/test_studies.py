@@ -29,6 +29,7 @@ def test_shoppers_know_their_own_items_where_popularity_does_not_tell(flags):
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_every_trained_recommender_beats_popularity_and_a_rerun_is_the_same(flags, capsys):
     found = results("compare", *flags)
     rows = found["recommenders"]
@@ -131,6 +132,7 @@ def test_a_policy_trained_on_a_simulations_log_can_be_judged(flags, llm_flags, t
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_a_policy_that_knows_only_purchases_meets_shoppers_who_click(flags, tiny_flags):
     log = next(flag for flag in flags if flag.startswith("--data="))
     settings = "--columns=action=", "--gin.GRPO_STEPS=0", "--gin.RunConfig.refit=False"
