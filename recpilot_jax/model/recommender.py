@@ -255,8 +255,8 @@ class Recommender:
 
         Returns:
             An `item` and a `score` for each, best first. The score is 0.7 times the cosine of the
-            two items' text plus 0.3 times that of their embeddings. For a model trained with no
-            catalogue, it is the cosine of the embeddings.
+            two items' pretrained vectors, or else text, plus 0.3 times that of their embeddings.
+            For a model trained with no catalogue, it is the cosine of the embeddings.
         """
         return self._related("similar", item, k, filters)
 
