@@ -60,7 +60,8 @@ def test_the_user_can_overrule_a_column():
 
 
 def test_numbers_of_other_units_are_not_compared():
-    catalogue = shop.catalogue("item,title,price\n1,a,$5\n2,b,$9\n3,c,€1\n4,d,7\n5,e,n/a\n")
+    rows = "1,a mug,$5\n2,b mug,$9\n3,c mug,€1\n4,d mug,7\n5,e mug,n/a\n"
+    catalogue = shop.catalogue(f"item,title,price\n{rows}")
     numbers = make_case(shop.record(items="12345"), catalogue, Language()).numbers["price"]
     assert str(numbers.tolist()) == "[5.0, 9.0, nan, 7.0, nan]"
 

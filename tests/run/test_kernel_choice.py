@@ -65,6 +65,7 @@ def test_the_profile_holds_five_steps_of_each_stage(auto_run):
 
 
 @needs_compiler
+@pytest.mark.longest
 def test_the_choice_is_kept_for_its_own_device(chose_native):
     assert load_run(chose_native).spec.kernels.draw.name == "native"
     record = read_json(chose_native / "kernels.json")
@@ -73,6 +74,7 @@ def test_the_choice_is_kept_for_its_own_device(chose_native):
     assert load_run(chose_native).spec.kernels.draw.name == "xla"
 
 
+@pytest.mark.longest
 def test_with_no_compiler_a_run_goes_on_in_xla_and_says_why(
     tiny_flags, chose_native, no_compiler, capsys, monkeypatch
 ):
