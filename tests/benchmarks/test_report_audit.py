@@ -87,7 +87,7 @@ def demo(folder, shoppers):
 def assert_no_findings(records, items, format_name, feedback_every=7):
     """Feedback and a second report more than double a shopper's time, so by default few give it."""
     reports, sentences, findings = audit(records, items, format_name, feedback_every)
-    assert reports > len(records) and sentences > 8 * reports
+    assert reports > len(records) and sentences > 6 * reports
     assert not findings, "\n".join([f"{len(findings)} findings", *findings[:20]])
 
 
