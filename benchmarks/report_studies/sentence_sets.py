@@ -47,7 +47,7 @@ class _Reviews(NamedTuple):
 def sheet_of(shop: dict[str, Any]) -> FactSheet:
     """Builds the fact sheet that a report on all of a shop's items would give its writer."""
     fields = {row.pop("item"): row for row in csv.DictReader(io.StringIO(shop["items"]))}
-    listed = [{"item": item, "score": 0} for place, item in enumerate(fields)]
+    listed = [{"item": item, "score": 0} for item in fields]
     record = RecordToReport(version=1, user="", history=[], candidates=listed, trajectories=[])
     ways = {name: "high" for name in ADMITTED if name in fields["1"]}
     case = make_case(record, Catalogue(fields, ways), Language(shop["language"], "EUR"))

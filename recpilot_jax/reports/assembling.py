@@ -30,6 +30,7 @@ def assemble(
     used = [case.attribute(name) for item in items.values() for name in item.values]
     dropped = {case.compared[index].id: why for index, why in decision.dropped.items()}
     known = (x for x in decision.experiences if x.language in (None, language.base))
+    shown = _shown(case)
     return document.Report(
         id=id,
         user=case.record.user,
@@ -43,7 +44,7 @@ def assemble(
         path=document.SimulatedPath(steps=steps, dropped=dropped),
         intent=_prose([reasons.opening(case, "intent")], of_intent),
         top_pick=top,
-        ranking=_ranking(decision),
+        ranking=_ranking(decision, shown),
         aspects=[_priority(decision, number, best) for number, best in enumerate(bests)],
         experiences=[experience.text for experience in known],
         attributes=[_compared_attribute(decision, attribute) for attribute in case.attributes],
@@ -53,14 +54,14 @@ def assemble(
         missing_items=case.missing,
         writing=writing,
         last_bought=[item.id for item in case.history.last_bought],
-        worth_sending=_is_worth_sending(decision),
+        worth_sending=_is_worth_sending(decision, shown),
         send_on=case.sent_on if case.days_to_wait else None,
     )
 
 
-def _is_worth_sending(decision: Decision) -> bool:
+def _is_worth_sending(decision: Decision, shown: Sequence[Item]) -> bool:
     """Says whether the page suits this shopper, and tells them something that they do not know."""
-    case, history, shown = decision.case, decision.case.history, _shown(decision.case)
+    case, history = decision.case, decision.case.history
     if not case.offered or not any(reasons.personal(case, item) for item in case.compared):
         return False
     if len(case.record.history) == 1 and not (history.owned or history.cart):
@@ -106,14 +107,13 @@ def _details(case: Case, item: Item) -> document.ItemDetails:
     )
 
 
-def _ranking(decision: Decision) -> list[RankingRow]:
+def _ranking(decision: Decision, shown: Sequence[Item]) -> list[RankingRow]:
     """Lists a report's candidates, top pick first. Only those it compares are sorted by score.
 
     Those to buy again come next, in the order in which they are due.
     """
     case, rows = decision.case, []
     order = iter(sorted(ranked(decision.overall), key=lambda index: index != decision.top))
-    shown = _shown(case)
     for item in case.candidates:
         score, ratings = None, {}
         if item in case.compared:
@@ -121,8 +121,10 @@ def _ranking(decision: Decision) -> list[RankingRow]:
             score = round(decision.overall[index], 4)
             ratings = {name: round(rated[index], 4) for name, rated in decision.ratings.items()}
         rank = case.candidates.index(item) + 1
-        row = RankingRow(item=item.id, score=score, policy_rank=rank, ratings=ratings)
-        rows.append(row.model_copy(update={"is_offered": item in shown}))
+        row = RankingRow(
+            item=item.id, score=score, policy_rank=rank, ratings=ratings, is_offered=item in shown
+        )
+        rows.append(row)
     first = next(row for row in rows if row.score is not None)
     again = [x.id for x in shown if x not in case.compared and case.history.times(x.id)]
     places = {id: place for place, id in enumerate([first.item, *again])}

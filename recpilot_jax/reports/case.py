@@ -101,9 +101,11 @@ class Case:
     @functools.cached_property
     def days_to_wait(self) -> int:
         """The days until a regular shop's pick, or else its next item, is nearly due."""
+        if self.situation != "regular":
+            return 0
         history = self.history
         for item in [*self.compared, *history.due_next(self.offered)]:
-            if self.situation == "regular" and (habit := history.habit(item)) and habit.due:
+            if (habit := history.habit(item)) and habit.due:
                 early = min(NOTICE, habit.days // 4)
                 return max((history.days_until_due(item) or 0) - early, QUIET_DAYS)
         return 0

@@ -55,9 +55,7 @@ class Decision:
         led = [a for a in case.ordered if phrases.stands_out(case, self.top, a)]
         led = sorted(led, key=lambda attribute: attribute.name not in counted)[:MOST_STRENGTHS]
         why = reasons.why_top(case, self.top, counted, experiences)
-        merits = phrases.strong_points(case, self.top, led) or phrases.merits(case, self.top)
-        is_familiar = case.situation == "regular"
-        top = Winner(self.top, "", why, [] if is_familiar else merits or self._described())
+        top = Winner(self.top, "", why, [] if case.situation == "regular" else self._merits(led))
         self.winners = [top, *map(self._winner, self.aspects, (order[0] for order in self.orders))]
         self.dropped = self._dropped(counted)
         """Why each other item that was weighed lost to the top pick, by its index."""
@@ -78,10 +76,13 @@ class Decision:
             ranked = [better, *(x for x in ranked[1:] if x != better)]
         return int(ranked[0])
 
-    def _described(self) -> list[str]:
-        """Quotes the start of the top pick's description, for want of a merit in the attributes."""
-        language, item = self.case.language, self.case.compared[self.top]
-        texts = self.case.catalogue.description(item.id)[:1]
+    def _merits(self, led: Sequence[Attribute]) -> list[str]:
+        """Words the top pick's merits in its attributes, or else quotes its description."""
+        case, top = self.case, self.top
+        if merits := phrases.strong_points(case, top, led) or phrases.merits(case, top):
+            return merits
+        language, item = case.language, case.compared[top]
+        texts = case.catalogue.description(item.id)[:1]
         return [language.say("sentence.described", text=text) for text in texts]
 
     def _dropped(self, ratings: Mapping[str, Scores]) -> dict[int, str]:

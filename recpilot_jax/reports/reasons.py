@@ -82,7 +82,7 @@ def _again(case: Case, item: Item) -> str:
     if not (habit := case.history.habit(item)) or not today:
         return language.say("why.purchase", count=case.history.times(item.id))
     last = language.date(habit.last)
-    if not habit.due and (habit.gaps < 2 or not habit.days):
+    if not habit.due and habit.gaps < 2:
         return language.say("why.last", count=case.history.times(item.id), date=last)
     if not habit.due:
         return language.say("why.lapsed", count=habit.days, date=last)
